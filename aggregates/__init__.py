@@ -1,0 +1,1 @@
+"""The event schema, the DuckDB journal and the windowed aggregates over it."""

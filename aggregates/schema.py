@@ -1,0 +1,140 @@
+"""The event schema: kinds, types and fields. Ingest, the type checker and the docs all read it from here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["run_event", "graph_event", "fact_event", "tick"]
+FieldType = Literal["string", "int", "bool", "list"]
+
+MAX_STRING_BYTES = 1024
+MAX_LIST_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: FieldType
+    doc: str
+    values: tuple[str, ...] = ()
+    """The values that the product's sources give, where those are a fixed set."""
+
+
+ACTIONS = ("search", "read", "edit", "exec", "verify", "other")
+RESULTS = ("ok", "failed", "denied", "unknown")
+MARKS = ("user-message", "turn-end", "compaction", "subagent", "error")
+OUTCOMES = (
+    "success", "failed", "timed_out", "budget_exceeded", "cancelled", "interrupted", "skipped", "replaced",
+    "missed", "quota_parked", "model_mismatch", "model_unattested",
+)  # fmt: skip
+EDGES = (
+    "read", "edited", "verified", "spawned", "triggered_by", "recorded", "in_repo", "on_branch", "ran",
+    "loaded", "opened", "merged_as", "reverted_by", "reviewed", "depends_on", "queued",
+)  # fmt: skip
+FACT_STATUSES = ("live", "suspect", "pending_promotion", "ended", "retracted")
+FLAGS = {
+    "commit": "makes a git commit",
+    "push": "pushes to a git remote",
+    "force-push": "pushes with force and without a lease",
+    "pushes-default": "pushes to the default branch",
+    "skips-hooks": "commits or pushes with git's hooks turned off",
+    "discards-work": "throws away changes: a hard reset, a forced clean, a checkout or restore over files",
+    "recursive-delete": "deletes a folder with all that is in it",
+    "outside-repo": "edits a file outside the repository, temporary folders aside",
+    "secret-path": "touches a file that usually holds credentials",
+    "check-config": "edits lint, test or CI configuration",
+    "code-edit": "edits anything but prose",
+}
+
+_RUN = ("harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens")
+_CALL = (*_RUN, "tool", "action", "digest", "paths", "path", "programs", "flags")
+_EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session")
+_COLLISION = (*_EDGE, "scope", "harnesses", "runs")
+_FACT = (
+    "fact", "fact_kind", "predicate", "scope", "status", "previous_status", "reason", "stance", "subject",
+    "repo", "untrusted", "harness", "run",
+)  # fmt: skip
+
+COMMON_FIELDS = ("id", "kind", "type")
+TYPES: dict[Kind, dict[str, tuple[str, ...]]] = {
+    "run_event": {
+        "tool": (*_CALL, "result", "is_error"),
+        "attempt": _CALL,
+        "mark": (*_RUN, "mark"),
+        "opened": (*_RUN, "trigger"),
+        "closed": (*_RUN, "outcome", "reason", "cause_digest", "exit_code", "cost_cents", "duration_ms"),
+        "loop_stopped": (*_RUN, "tool", "digest"),
+    },
+    "graph_event": {
+        "edge_added": _EDGE,
+        "edge_ended": _EDGE,
+        "collision_started": _COLLISION,
+        "collision_ended": _COLLISION,
+    },
+    "fact_event": {"recorded": _FACT, "status_changed": _FACT, "voted": _FACT},
+    "tick": {"tick": ()},
+}
+"""For each kind, its types, and for each type the fields that it sets beside `COMMON_FIELDS`."""
+
+KIND_OF_TYPE: dict[str, Kind] = {name: kind for kind, types in TYPES.items() for name in types}
+
+FIELDS = {
+    field.name: field
+    for field in (
+        Field("id", "string", "Unique in the journal; it makes ingest idempotent."),
+        Field("kind", "string", "Which rules see the event; it follows from the type.", tuple(TYPES)),
+        Field("type", "string", "What happened.", tuple(KIND_OF_TYPE)),
+        Field("harness", "string", "The agent's name; for a transcript, `<adapter>/<project folder>`."),
+        Field("run", "string", "One stretch of work by a harness: `<harness>#<id>`."),
+        Field("adapter", "string", "The agent program, such as `claude-code` or `codex`."),
+        Field("repo", "string", "`<host>/<owner>/<name>`, or `local/<folder>` without a remote."),
+        Field("branch", "string", "The git branch."),
+        Field("session", "string", "The agent's own session id; the run, if there is none."),
+        Field("unsupervised", "bool", "Whether the run is known only from its transcript."),
+        Field("tokens", "int", "Tokens used since the run's previous event, without cache reads."),
+        Field("tool", "string", "The tool's name, as the agent spells it."),
+        Field("action", "string", "The sort of work that the call does.", ACTIONS),
+        Field("result", "string", "How the call ended; `denied` means that it never ran.", RESULTS),
+        Field("is_error", "bool", "Whether `result` is `failed`."),
+        Field("digest", "string", "The same for calls that do the same work."),
+        Field("paths", "list", "The files that the call touches, relative to the repository's root."),
+        Field("path", "string", "The first of `paths`; for a graph event, its file."),
+        Field("programs", "list", "What a shell call runs, such as `git` and `git push`."),
+        Field("flags", "list", "What the call does that deserves attention.", tuple(FLAGS)),
+        Field("mark", "string", "A point in the conversation.", MARKS),
+        Field("trigger", "string", "What started the run."),
+        Field("outcome", "string", "How the run ended; empty where nobody recorded it.", OUTCOMES),
+        Field("reason", "string", "Why the run closed, or why the fact changed."),
+        Field("cause_digest", "string", "The same for runs that failed in the same way."),
+        Field("exit_code", "int", "The exit code of the run's process."),
+        Field("cost_cents", "int", "What the run cost, in US cents."),
+        Field("duration_ms", "int", "How long the run lasted."),
+        Field("edge", "string", "The sort of edge.", EDGES),
+        Field("from", "string", "The node that the edge leaves."),
+        Field("to", "string", "The node that the edge reaches."),
+        Field("scope", "string", "For a collision, `file` or `branch`; for a fact, where it applies."),
+        Field("harnesses", "list", "The harnesses in the collision."),
+        Field("runs", "list", "The runs in the collision."),
+        Field("fact", "string", "The fact's id."),
+        Field("fact_kind", "string", "Where the fact came from."),
+        Field("predicate", "string", "What the fact says of its subject."),
+        Field("status", "string", "The fact's status.", FACT_STATUSES),
+        Field("previous_status", "string", "The fact's status before the change.", FACT_STATUSES),
+        Field("stance", "string", "Whether the vote supports or contradicts the fact."),
+        Field("subject", "string", "The node that the fact is about."),
+        Field("untrusted", "bool", "Whether the fact rests on an untrusted source."),
+    )
+}
+"""Every field. Each is also a column of the journal, and is never null."""
+
+ENTRY_KEYS = {"path": "paths", "program": "programs", "flag": "flags"}
+"""Selector keys that match any entry of a list, with that list's field."""
+
+SUMMABLE_FIELDS = ("tokens", "cost_cents", "duration_ms")
+
+
+def fields_of_type(event_type: str) -> tuple[str, ...]:
+    return (*COMMON_FIELDS, *TYPES[KIND_OF_TYPE[event_type]][event_type])
+
+
+def fields_of_kind(kind: Kind) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for event_type in TYPES[kind] for name in fields_of_type(event_type)))

@@ -1,0 +1,108 @@
+"""Opening the store: one DuckDB file, which one process at a time may write."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from aggregates.errors import RefusedError
+from aggregates.migrations import FORMAT_VERSION, migrate, stored_version
+from aggregates.sql import Database
+
+MEMORY_LIMIT = "1200MB"
+"""DuckDB spills to disk past this, which leaves the whole process room under 2 GB."""
+
+_LOCK_WAIT_SECONDS = 10.0
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "memory_limit": MEMORY_LIMIT,
+}
+
+
+@contextmanager
+def open_store(path: Path, *, write: bool, wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[Database]:
+    """The store at `path`, migrated to the current format. To a reader, a missing store is an empty one."""
+    if not write and not path.exists():
+        with scratch_store() as db:
+            yield db
+        return
+    try:
+        if not path.exists():
+            _create(path)
+        with _connect(path, write, wait_seconds) as db:
+            _check_format(db, path)
+            if write:
+                migrate(db)
+            if stored_version(db) == FORMAT_VERSION:
+                yield db
+                return
+        with _connect(path, True, wait_seconds) as db:
+            migrate(db)
+            yield db
+    except (duckdb.IOException, duckdb.FatalException) as error:
+        raise RefusedError(f"cannot use the store {path}: {error}") from error
+
+
+@contextmanager
+def scratch_store() -> Iterator[Database]:
+    """An empty store in memory."""
+    with blank_database() as db:
+        migrate(db)
+        yield db
+
+
+@contextmanager
+def blank_database() -> Iterator[Database]:
+    """A database in memory with no tables, which spills to a temporary folder, not the current one."""
+    with (
+        tempfile.TemporaryDirectory(prefix="harness-policy-") as spill,
+        duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as db,  # type: ignore[dict-item]
+    ):
+        yield _configured(db)
+
+
+def _create(path: Path) -> None:
+    """Set up under another name, so that a crash never leaves half a store."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        with duckdb.connect(draft) as db:
+            migrate(db)
+        draft.chmod(0o600)
+        with suppress(FileExistsError):
+            os.link(draft, path)
+
+
+def _connect(path: Path, write: bool, wait_seconds: float) -> Database:
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        try:
+            return _configured(duckdb.connect(path, read_only=not write, config=dict(_SETTINGS)))  # type: ignore[arg-type]
+        except duckdb.IOException as error:
+            if "lock" not in str(error).lower().replace("block", ""):
+                raise
+            if time.monotonic() >= deadline:
+                message = f"another command is using the store {path}; try again when it has finished"
+                raise RefusedError(message) from error
+            time.sleep(0.05)
+
+
+def _configured(db: Database) -> Database:
+    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+def _check_format(db: Database, path: Path) -> None:
+    version = stored_version(db)
+    if version == 0:
+        raise RefusedError(f"{path} is not a harness-policy store; move it away to start a new one")
+    if version > FORMAT_VERSION:
+        raise RefusedError(
+            f"the store {path} has format {version}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade harness-policy"
+        )

@@ -1,0 +1,13 @@
+"""Showing text that came from an agent, a rule or a file."""
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control and invisible characters spelt out, so it cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """`1 fire`, `1,200 fires`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

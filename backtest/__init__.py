@@ -1,0 +1,1 @@
+"""Replaying rules over history, and reporting what they would have done."""

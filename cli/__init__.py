@@ -1,0 +1,1 @@
+"""The `harness` command. It parses and prints, and decides nothing."""

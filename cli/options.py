@@ -1,0 +1,22 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[
+    str,
+    typer.Option(
+        metavar="30d|TIME|all", help="Start this long before --until, at this time, or at the first event."
+    ),
+]
+Until = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="End at this time (UTC by default), not at the newest event."),
+]
+Snapshot = Annotated[
+    Path | None,
+    typer.Option("--journal", metavar="FILE", help="Read this Parquet snapshot in place of the store."),
+]

@@ -1,0 +1,1 @@
+"""What rules read: events from their sources, and what is derived from them."""

@@ -1,0 +1,1 @@
+"""What a tool call does and how it ended, whichever agent made it."""

@@ -1,0 +1,1 @@
+"""Journal rows that follow from other rows: runs, edges and collisions."""

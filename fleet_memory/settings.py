@@ -1,0 +1,17 @@
+"""What the operator's configuration tells the readers and the derivations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from aggregates.times import MINUTE
+
+IDLE_CLOSE = 30 * MINUTE
+"""An unsupervised run closes after this much silence."""
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    verify_commands: tuple[str, ...] = ()
+    """More commands that count as `verify`, each given by its leading words."""
+    repo_aliases: Mapping[str, str] = field(default_factory=dict)
+    presence_window: int = 10 * MINUTE

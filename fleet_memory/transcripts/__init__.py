@@ -1,0 +1,1 @@
+"""Readers that turn the lines of an agent's transcript into observations."""

@@ -1,0 +1,63 @@
+"""The contract between a transcript reader and whoever feeds it lines."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+
+
+class Observation(msgspec.Struct, kw_only=True, gc=False):
+    """A run event before it is attributed to a run. Its strings and lists are within the schema's limits."""
+
+    id: str
+    type: str
+    at_us: int
+    adapter: str
+    session: str
+    """The session as far as this file knows it; `Harvest.parents` may lead further up."""
+    project: str
+    """The name of the project's folder, which names an unsupervised harness."""
+    claim: str = ""
+    """Where several files hold one id, the observation with the lowest claim made the call."""
+    repo: str = ""
+    branch: str = ""
+    tokens: int = 0
+    tool: str = ""
+    action: str = ""
+    result: str = ""
+    digest: str = ""
+    paths: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    mark: str = ""
+
+
+@dataclass
+class Harvest:
+    """What a reader has learnt since it was last drained."""
+
+    observations: list[Observation] = field(default_factory=list)
+    parents: dict[str, str] = field(default_factory=dict)
+    """From a subagent's session to the session that spawned it."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Line types that the reader does not know, counted."""
+
+
+class BadLineError(ValueError):
+    """A line that cannot be read. The message gives the cause; the caller adds file and line."""
+
+
+class Reader(Protocol):
+    """Reads one file. Stopping at any line and resuming from `state` gives the same observations."""
+
+    def feed(self, line: bytes) -> None:
+        """Take one whole, non-blank line. After a BadLineError the reader can go on."""
+
+    def drain(self, now: int) -> Harvest:
+        """Hand over what is complete. A call still unanswered after IDLE_CLOSE of silence ends as unknown."""
+
+    def deadline(self) -> int | None:
+        """When `drain` would give more without another line, if ever."""
+
+    def state(self) -> bytes:
+        """What a new reader of the same class needs to go on from here. It holds no commands or output."""

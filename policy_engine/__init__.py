@@ -1,0 +1,1 @@
+"""Rules: their language, their files, and what they match in the journal."""

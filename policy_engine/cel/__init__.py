@@ -1,0 +1,1 @@
+"""The rule language, stage by stage: parse, check, print, lower to SQL."""

@@ -1,0 +1,1 @@
+"""Operations as typed methods that take and return pydantic models."""

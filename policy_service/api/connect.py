@@ -1,0 +1,33 @@
+"""How a command reaches the API. Each service is imported on first use, so a command loads only its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from policy_service.home import Home
+from policy_service.workspace import Workspace
+
+if TYPE_CHECKING:
+    from policy_service.api.events import EventService
+    from policy_service.api.rules import RuleService
+
+
+@dataclass(frozen=True)
+class Api:
+    workspace: Workspace
+
+    @property
+    def events(self) -> "EventService":
+        from policy_service.api.events import EventService
+
+        return EventService(self.workspace)
+
+    @property
+    def rules(self) -> "RuleService":
+        from policy_service.api.rules import RuleService
+
+        return RuleService(self.workspace)
+
+
+def connect(*, home: Home | None = None, snapshot: Path | None = None) -> Api:
+    return Api(Workspace(home or Home.of_user(), snapshot))

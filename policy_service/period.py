@@ -1,0 +1,30 @@
+"""Reading `--since` and `--until`."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from aggregates.errors import UsageError
+from aggregates.journal import Span
+from aggregates.times import format_time, parse_duration, to_micros
+
+
+def resolve_span(since: str, until: str | None, stored: Span) -> Span:
+    """`until` defaults to the newest stored row, and a duration in `since` counts back from `until`."""
+    end = stored.until if until is None else _moment(until, "--until", "a time such as 2026-10-01T12:00:00Z")
+    if since == "all":
+        return Span(min(stored.since, end), end)
+    with suppress(ValueError):
+        return Span(min(max(end - parse_duration(since), stored.since), end), end)
+    start = _moment(since, "--since", '"all", a duration such as 30d, or a time such as 2026-10-01')
+    if start > end and until is not None:
+        raise UsageError(f"--since {format_time(start)} is after --until {format_time(end)}")
+    return Span(start, max(start, end))
+
+
+def _moment(text: str, option: str, expected: str) -> int:
+    """All output is in UTC, so a time without an offset is read as UTC too."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        return to_micros(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC))
+    except (ValueError, OverflowError):
+        raise UsageError(f'{option} takes {expected}, not "{text}"') from None

@@ -1,0 +1,31 @@
+"""What an operation works on: the operator's configuration, a journal and a clock."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from aggregates.sql import Database
+from aggregates.store import open_store
+from aggregates.times import clock
+from policy_service.config import Config, load_config
+from policy_service.home import Home
+
+
+@dataclass
+class Workspace:
+    home: Home
+    snapshot: Path | None = None
+    """A Parquet snapshot to read in place of the store."""
+    now: Callable[[], int] = clock
+
+    @cached_property
+    def config(self) -> Config:
+        return load_config(self.home.config_file)
+
+    def reading(self) -> AbstractContextManager[Database]:
+        return open_store(self.home.store, write=False)
+
+    def writing(self) -> AbstractContextManager[Database]:
+        return open_store(self.home.store, write=True)

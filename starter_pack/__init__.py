@@ -1,0 +1,1 @@
+"""The rules that ship in the wheel."""
