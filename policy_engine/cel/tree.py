@@ -1,0 +1,147 @@
+"""The typed tree of a rule's expression, which everything after the type checker works on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Type:
+    name: str
+    parameters: tuple["Type", ...] = ()
+    """A list's entry type; a map's key and value types."""
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})" if self.parameters else self.name
+
+
+BOOL = Type("bool")
+INT = Type("int")
+UINT = Type("uint")
+DOUBLE = Type("double")
+STRING = Type("string")
+BYTES = Type("bytes")
+NULL = Type("null")
+TIMESTAMP = Type("timestamp")
+DURATION = Type("duration")
+NOTHING = Type("nothing")
+"""The entry type of `[]` and `{}`, which fits wherever another type is wanted."""
+
+Value = bool | int | float | str | bytes | None
+
+
+def list_of(entry: Type) -> Type:
+    return Type("list", (entry,))
+
+
+def map_of(key: Type, value: Type) -> Type:
+    return Type("map", (key, value))
+
+
+@dataclass(frozen=True)
+class Node:
+    """`source[start:end]` is the node's text. Nodes that differ only in position are equal."""
+
+    start: int = field(compare=False)
+    end: int = field(compare=False)
+    type: Type
+
+
+@dataclass(frozen=True)
+class Literal(Node):
+    """Also `duration("1h")` and `timestamp("…")` of a literal, whose value is in microseconds."""
+
+    value: Value
+
+
+@dataclass(frozen=True)
+class Field(Node):
+    """`event.<name>`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Now(Node):
+    pass
+
+
+@dataclass(frozen=True)
+class Variable(Node):
+    """The variable of an enclosing comprehension. The outermost one has level 0."""
+
+    level: int
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    """A function or operator; a method's receiver is its first argument.
+
+    Operators go by their sign, with "neg" for unary minus, "?:", "[]" for indexing, and "list" and "map"
+    (keys and values in turn) for literals. A chain of "&&" or "||" is one call.
+    """
+
+    function: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Comprehension(Node):
+    """`all`, `exists`, `exists_one` and `filter` have a predicate; `map` has a transform and may have both."""
+
+    macro: str
+    level: int
+    over: Node
+    predicate: Node | None
+    transform: Node | None
+
+
+Selector = tuple[tuple[str, Node], ...]
+
+
+@dataclass(frozen=True)
+class Aggregate(Node):
+    """Selectors are sorted by key, and have a literal `kind`. `window` is in microseconds."""
+
+    index: int
+    function: str
+    field: str | None
+    selector: Selector
+    reset: Selector
+    window: int
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Call():
+            return node.arguments
+        case Comprehension():
+            return tuple(part for part in (node.over, node.predicate, node.transform) if part)
+        case Aggregate():
+            return tuple(value for _, value in (*node.selector, *node.reset))
+    return ()
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """`node` and everything below it, parents first."""
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting.extend(reversed(children(node)))
+
+
+def fields_read(node: Node) -> frozenset[str]:
+    """The journal columns that `node` reads from the evaluated row."""
+    return frozenset(
+        part.name if isinstance(part, Field) else "time_us"
+        for part in walk(node)
+        if isinstance(part, Field | Now)
+    )
+
+
+def has_aggregate(node: Node) -> bool:
+    return any(isinstance(part, Aggregate) for part in walk(node))
+
+
+def operands(node: Node, operator: str) -> tuple[Node, ...]:
+    """The operands of a chain of `operator`; any other node is a chain of one."""
+    return node.arguments if isinstance(node, Call) and node.function == operator else (node,)
