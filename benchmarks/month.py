@@ -1,0 +1,30 @@
+"""Write a synthetic usual month as native events: `python -m benchmarks.month FILE [--events N]`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from aggregates.errors import UsageError
+from fleet_memory.synthetic.fleet import END, write_fleet
+
+USUAL_EVENTS = 1_500_000
+
+
+def write_month(path: Path, events: int) -> None:
+    write_fleet(path, events=events, harnesses=40, days=30, end=END, seed=1)
+
+
+def main() -> None:
+    parser = ArgumentParser(
+        prog="python -m benchmarks.month", description="Write 30 days of 40 synthetic harnesses."
+    )
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--events", type=int, default=USUAL_EVENTS, help="default: %(default)s")
+    arguments = parser.parse_args()
+    try:
+        write_month(arguments.file, arguments.events)
+    except (UsageError, OSError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A seeded synthetic fleet, for the demo, the tests and the benchmarks."""
