@@ -1,0 +1,34 @@
+"""SQL for the ids of derived rows, and for the node ids of `aggregates.nodes`."""
+
+_DERIVED_TYPES = ("opened", "closed", "edge_added", "edge_ended", "collision_started", "collision_ended")
+
+IS_DERIVED_ID = f"regexp_matches(id, '^({'|'.join(_DERIVED_TYPES)}):[0-9a-f]{{24}}$')"
+
+# U+3000 is the last white space in Unicode.
+_RESERVED = "%#@:" + "".join(char for char in map(chr, range(0x3001)) if char.isspace())
+_RESERVED_CLASS = "".join(f"\\x{{{ord(char):x}}}" for char in _RESERVED)
+
+
+def fingerprint(*parts: str) -> str:
+    """What follows `<type>:` in a derived id. Stores and exports hold these ids, so it can never change."""
+    return f"left(md5(concat_ws(' ', {', '.join(parts)})), 24)"
+
+
+def run_node(run: str) -> str:
+    harness = _encoded(f"regexp_extract({run}, '(?s)^(.*)#', 1)")
+    number = _encoded(f"regexp_extract({run}, '[^#]*$')")
+    return f"'run:' || {harness} || if(contains({run}, '#'), '#', '') || {number}"
+
+
+def file_node(repo: str, path: str) -> str:
+    return f"'file:' || {_encoded(repo)} || ':' || {_encoded(path)}"
+
+
+def branch_node(repo: str, branch: str) -> str:
+    return f"'branch:' || {_encoded(repo)} || '@' || {_encoded(branch)}"
+
+
+def _encoded(part: str) -> str:
+    reserved = f"'[{_RESERVED_CLASS}]'"
+    chars = f"list_transform(string_split({part}, ''), lambda c: if(regexp_matches(c, {reserved}), url_encode(c), c))"
+    return f"if(regexp_matches({part}, {reserved}), array_to_string({chars}, ''), {part})"
