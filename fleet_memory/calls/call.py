@@ -1,0 +1,76 @@
+"""What is kept of a tool call: never its command, content or output."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from aggregates.schema import FLAGS, MAX_LIST_LENGTH
+
+_PRECEDENCE = ("verify", "edit", "exec", "search", "read", "other")
+PUBLISHING = frozenset({"commit", "push"})
+
+
+class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    action: str
+    digest: str = ""
+    paths: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    zero_passes: bool = False
+    """Exit status 0 proves that every verify command passed."""
+    nonzero_fails: bool = False
+    """Any other exit status is that of a verify command, or of a step that it needed."""
+    nonzero_unclear: bool = False
+    """Any other exit status may be that of a verify command whose summary the output lacks."""
+    one_is_answer: bool = False
+    """Exit status 1 means "no match" or "they differ", which is no failure."""
+
+
+def digest_of(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def listed(entries: Iterable[str]) -> tuple[str, ...]:
+    """The first distinct entries, as many as an event's list holds."""
+    return tuple(dict.fromkeys(entries))[:MAX_LIST_LENGTH]
+
+
+def in_order(flags: set[str]) -> tuple[str, ...]:
+    return tuple(flag for flag in FLAGS if flag in flags) if flags else ()
+
+
+def merge(calls: Sequence[Call]) -> Call:
+    """One call for several that ran in this order. No single exit status can pass all of them."""
+    if len(calls) == 1:
+        return calls[0]
+    actions = {call.action for call in calls}
+    if not _verifies_first(calls) and "verify" in actions:
+        actions = actions - {"verify"} | {"exec"}
+    action = min(actions, key=_PRECEDENCE.index, default="other")
+    leading = [call for call in calls if call.action == action]
+    # Paths become `edited` and `verified` edges by the action, so files that were only read stay out.
+    touching = leading if action in ("verify", "edit") else calls
+    return Call(
+        action,
+        _joint_digest(leading if action == "verify" else calls),
+        listed(path for call in touching for path in call.paths),
+        listed(program for call in calls for program in call.programs),
+        in_order({flag for call in calls for flag in call.flags}),
+        nonzero_fails=all(call.nonzero_fails for call in calls) and action == "verify",
+        nonzero_unclear=action == "verify" and len(leading) > 1,
+        one_is_answer=any(call.one_is_answer for call in calls),
+    )
+
+
+def _verifies_first(calls: Sequence[Call]) -> bool:
+    for call in calls:
+        if call.action == "verify":
+            return True
+        if PUBLISHING.intersection(call.flags):
+            break
+    return False
+
+
+def _joint_digest(calls: Sequence[Call]) -> str:
+    return calls[0].digest if len(calls) == 1 else digest_of(*(call.digest for call in calls))

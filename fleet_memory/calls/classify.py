@@ -1,0 +1,108 @@
+"""From a tool's name and input to a `Call`. Nothing here looks at the disk or the clock, so that a hook and a
+transcript give the same call for the same input.
+"""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from fleet_memory.calls.call import Call, digest_of, in_order, listed, merge
+from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
+from fleet_memory.calls.places import Place
+from fleet_memory.calls.shell.checks import Checks
+from fleet_memory.calls.shell.script import classify_script
+from fleet_memory.settings import SourceSettings
+
+__all__ = ["Classifier", "merge"]
+
+_SHELL_TOOLS = frozenset({"Bash", "bash", "exec_command", "shell", "shell_command", "local_shell", "Monitor"})
+_ACTION_OF_TOOL = {
+    **dict.fromkeys(("Read", "NotebookRead", "read_file", "view_image"), "read"),
+    **dict.fromkeys(("Edit", "MultiEdit", "Write", "NotebookEdit"), "edit"),
+    **dict.fromkeys(("Grep", "Glob", "LS", "grep_files", "list_dir"), "search"),
+    **dict.fromkeys(("PowerShell", "exec", "js", "js_repl"), "exec"),
+}
+_PATH_KEYS = ("file_path", "notebook_path", "path")
+_CACHED_COMMANDS = 8192
+_LONGEST_CACHED = 2048
+
+
+class Classifier:
+    def __init__(self, settings: SourceSettings) -> None:
+        self._checks = Checks(settings.verify_commands)
+        self._cached = lru_cache(_CACHED_COMMANDS)(classify_script)
+
+    def shell(self, command: str | list[str], place: Place, branch: str) -> Call:
+        """`command` is a script, or the arguments of a process."""
+        return self._script(_script_of(command), place.cwd, place, branch)
+
+    def shells(self, commands: Sequence[tuple[str, Place]], branch: str) -> Call:
+        return merge([self.shell(command, place, branch) for command, place in commands])
+
+    def patch(self, text: str, place: Place) -> Call:
+        return self.edit(patched_paths(text), place, text)
+
+    def edit(self, paths: Sequence[str], place: Place, content: object) -> Call:
+        """`content` is whatever describes the change."""
+        text = content if isinstance(content, str) else _canonical(content)
+        touches = Touches(place)
+        edited = listed(found for path in paths if path for found in touches.edit(path, place.cwd, text))
+        return Call("edit", digest_of("edit", *(edited or paths), text), edited, (), in_order(touches.flags))
+
+    def tool(self, name: str, arguments: Mapping[str, object], place: Place, branch: str) -> Call:
+        """Any tool of any agent. Its arguments are a model's raw output, and may have any shape."""
+        if not isinstance(arguments, Mapping):
+            arguments = {"input": arguments}
+        if name in _SHELL_TOOLS:
+            workdir = _text(arguments, "workdir", "working_directory")
+            folder = resolve(workdir, place.cwd, place) if workdir else place.cwd
+            return self._script(
+                _script_of(arguments.get("command") or arguments.get("cmd")), folder, place, branch
+            )
+        if name == "apply_patch":
+            return self.patch(_text(arguments, "input", "patch", "command"), place)
+        action = _ACTION_OF_TOOL.get(name, "other")
+        path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
+        if not path:
+            return Call(action, digest_of(name, _canonical(arguments)))
+        rest = {key: value for key, value in arguments.items() if key not in _PATH_KEYS}
+        if action == "edit":
+            return self.edit([path], place, rest)
+        touches = Touches(place)
+        paths = touches.read(path, place.cwd)
+        digest = digest_of(name, paths[0] if paths else path, _canonical(rest))
+        return Call(action, digest, tuple(paths) if action == "read" else (), (), in_order(touches.flags))
+
+    def _script(self, script: str, folder: str, place: Place, branch: str) -> Call:
+        classify = self._cached if len(script) <= _LONGEST_CACHED else classify_script
+        return classify(
+            script, folder, place, branch if in_repo(folder, place) is not None else "", self._checks
+        )
+
+
+def _script_of(command: object) -> str:
+    if not isinstance(command, list):
+        return command if isinstance(command, str) else ""
+    words = [word for word in command if isinstance(word, str)]
+    if len(words) == 3 and words[0].rpartition("/")[2] in ("bash", "zsh", "sh") and words[1] in ("-c", "-lc"):
+        return words[2]  # The agent's own shell is no part of the work.
+    return shlex.join(words)
+
+
+def _text(arguments: Mapping[str, object], *keys: str) -> str:
+    for key in keys:
+        value = arguments.get(key)
+        if value and isinstance(value, str):
+            return value
+    return ""
+
+
+def _canonical(value: object) -> str:
+    try:
+        return _ENCODER.encode(value)
+    except (RecursionError, TypeError, ValueError):
+        return ""
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, default=repr, check_circular=False)

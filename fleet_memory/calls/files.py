@@ -1,0 +1,125 @@
+"""The files that a call touches: where they lie, and which flags they earn."""
+
+import posixpath
+import re
+
+from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.calls.places import Place, is_within
+
+UNKNOWN_FOLDER = "$"
+"""Stands for a working directory that the command's text does not give."""
+
+_HOME = re.compile(r"/(?:Users|home)/[^/]+|/root(?=/|$)")
+_TEMPORARY = re.compile(r"(?:/private)?/(?:tmp|var/tmp|var/folders|dev|run/user)(?:/|$)")
+_PATCH_HEADER = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.M)
+_PROSE = re.compile(
+    r"(?!requirements|constraints|cmakelists).*\.txt|.*\.(?:md|mdx|mdc|markdown|rst|adoc|asciidoc|org)"
+    r"|(?:readme|licen[cs]e|copying|notice|authors|contributors|changelog|changes|news)(?:-[a-z]+)?",
+    re.I,
+)
+_SECRET = re.compile(
+    r"""(?:^|/)(?:
+        \.env(?:\.[\w.-]+)? | [\w-]+\.env | \.envrc | \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials
+      | id_(?:rsa|dsa|ecdsa|ed25519)\w* | [\w.-]+\.(?:pem|key|p12|pfx|jks|keystore|tfstate)
+      | \.?(?:credentials|secrets?)\.(?:json|ya?ml|toml) | service[-_]account[\w-]*\.json
+      | \.ssh(?:/(?!known_hosts|config$)[^/]+)? | \.gnupg(?:/.+)? | \.aws(?:/credentials)? | \.kube/config
+      | \.docker/config\.json | gh/hosts\.yml | \.codex/auth\.json | etc/shadow
+    )/?$""",
+    re.X,
+)
+_NO_SECRET = re.compile(r"[.-](?:example|sample|template|dist|defaults|pub)\b|^(?:process|import\.meta)\.env")
+_CHECK_CONFIG = re.compile(
+    r"""(?:^|/)(?:
+        \.github/(?:workflows|actions)/.+ | \.(?:forgejo|gitea)/workflows/.+ | \.git/hooks/.+
+      | \.(?:circleci|buildkite|woodpecker|ci|husky|githooks)/.+ | Jenkinsfile
+      | \.?(?:gitlab-ci|travis|drone|woodpecker|azure-pipelines|bitbucket-pipelines|codecov)\.ya?ml
+      | \.?(?:pre-commit-config|lefthook|golangci|rubocop|swiftlint|yamllint|detekt)\.(?:ya?ml|toml|json)
+      | \.(?:eslint|prettier|stylelint|mocha|nyc|oxlint|lintstaged|markdownlint)(?:rc|ignore)?(?:\.\w+)?
+      | (?:eslint|prettier|stylelint|jest|vitest|playwright|cypress|karma)\.(?:config|conf|workspace)\.[\w.]+
+      | biome\.jsonc? | tsconfig[\w.-]*\.json | pyrightconfig\.json | \.?(?:ruff|clippy|rustfmt|nextest)\.toml
+      | \.?(?:pytest|mypy|tox)\.ini | conftest\.py | noxfile\.py | \.?pylintrc | \.flake8 | \.coveragerc
+      | \.rspec | \.clang-tidy | \.shellcheckrc | (?:phpunit|phpstan|psalm|checkstyle)\.(?:xml|neon)(?:\.dist)?
+    )$""",
+    re.X,
+)
+# These hold much else, so an edit of one counts only if its text is about checks.
+_MIXED_CONFIG = frozenset(
+    {"pyproject.toml", "setup.cfg", "package.json", "deno.json", "bunfig.toml", "cargo.toml", "makefile"}
+    | {"justfile", "mise.toml", ".mise.toml", "taskfile.yml", "vite.config.ts", "vite.config.js"}
+)
+_ABOUT_CHECKS = re.compile(
+    r"tool[.:](?:ruff|mypy|pytest|pyright|pylint|coverage)|\[(?:flake8|mypy|lints|test\])|addopts|fail.under"
+    r"|\b(?:ignore|select|strict|testpaths|ignore_errors)\s*=|tasks\.\W?(?:test|lint|check)"
+    r"|\b(?:test|lint|check|typecheck|jest|eslintConfig)(?:[:-][\w-]{1,30})?\\?\"?:|\b(?:go|cargo) (?:test|vet|clippy)"
+)
+
+
+def patched_paths(patch: str) -> list[str]:
+    return [path.strip() for path in _PATCH_HEADER.findall(patch)]
+
+
+def is_secret(path: str) -> bool:
+    tail = path[-200:]
+    return bool(_SECRET.search(tail)) and not _NO_SECRET.search(posixpath.basename(tail))
+
+
+def resolve(path: str, folder: str, place: Place) -> str:
+    """`path` as seen from `folder`, by its text alone. `~` is the home folder that the project lies in."""
+    if path.startswith("~"):
+        home = _HOME.match(place.root)
+        path = home[0] + path[1:] if home and path[1:2] in ("", "/") else "/" + path
+    if path.startswith("/"):
+        return posixpath.normpath(path)
+    return UNKNOWN_FOLDER if folder == UNKNOWN_FOLDER else posixpath.normpath(posixpath.join(folder, path))
+
+
+def in_repo(path: str, place: Place) -> str | None:
+    """A resolved path relative to the root, which itself is empty. None if it lies elsewhere."""
+    if not place.root:
+        return None if path.startswith(("/", "..", UNKNOWN_FOLDER)) else path.removeprefix(".") and path
+    if is_within(path, place.root):
+        return path[len(place.root) :].lstrip("/")
+    if not place.root.startswith("/"):
+        # A relative root is the tail of a path whose start the transcript does not give.
+        _, found, rest = f"{path}/".partition(f"/{place.root}/")
+        return rest.rstrip("/") if found else None
+    return None
+
+
+class Touches:
+    """Collects the repo-relative paths and the flags of one call."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.flags: set[str] = set()
+
+    def read(self, path: str, folder: str) -> list[str]:
+        """The path as an event holds it, if it does."""
+        if is_secret(path):
+            self.flags.add("secret-path")
+        return _storable(in_repo(resolve(path, folder, self._place), self._place))
+
+    def edit(self, path: str, folder: str, content: str) -> list[str]:
+        if is_secret(path):
+            self.flags.add("secret-path")
+        resolved = resolve(path, folder, self._place)
+        relative = in_repo(resolved, self._place)
+        if relative is None:
+            if resolved == UNKNOWN_FOLDER or _TEMPORARY.match(resolved):
+                return []
+            if self._place.root:
+                self.flags.add("outside-repo")
+        name = posixpath.basename(resolved)
+        if not _PROSE.fullmatch(name):
+            self.flags.add("code-edit")
+            if _CHECK_CONFIG.search(resolved[-200:]) or (
+                name.lower() in _MIXED_CONFIG and _ABOUT_CHECKS.search(content)
+            ):
+                self.flags.add("check-config")
+        return _storable(relative)
+
+
+def _storable(path: str | None) -> list[str]:
+    if not path or "/.git/" in f"/{path}/" or not path.isprintable() or len(path.encode()) > MAX_STRING_BYTES:
+        return []
+    return [path]

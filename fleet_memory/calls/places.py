@@ -1,0 +1,127 @@
+"""From the folder that an agent worked in to its repository."""
+
+import posixpath
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+
+from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.settings import SourceSettings
+
+_USUAL_DEFAULTS = ("main", "master")
+_AGENT_WORKTREE = re.compile(r"(.+?)/\.claude/worktrees/[^/]+")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/]*@)?(\[[^\]/]*\]|[^/:@]+)(?::\d*)?/([^?#@]+)(?:[?#].*)?", re.I)
+_SCP_LIKE = re.compile(r"(?:[^/]*@)?([^/:@]{2,}):(?!//)([^@]+)")
+
+
+class Place(msgspec.Struct, frozen=True, cache_hash=True):
+    cwd: str
+    root: str
+    """The top folder of the repository or worktree; where there is none, of the project."""
+    repo: str
+    project: str
+    """The name of the main checkout's folder."""
+    default_branches: tuple[str, ...] = _USUAL_DEFAULTS
+
+
+class _Checkout(msgspec.Struct, frozen=True):
+    root: str
+    main: str
+    """The same as `root`, except in a worktree."""
+    remote: str = ""
+    default_branches: tuple[str, ...] = _USUAL_DEFAULTS
+
+
+class Places:
+    """Resolves folders, and remembers the answers for as long as it lives."""
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self._aliases = settings.repo_aliases
+        self._places: dict[tuple[str, str, str], Place] = {}
+
+    def locate(self, cwd: str, remote: str = "", start: str = "") -> Place:
+        """`remote` is the transcript's own remote URL, and `start` the folder where its session began."""
+        place = self._places.get((cwd, remote, start))
+        if place is None:
+            place = self._places[cwd, remote, start] = self._resolve(_folder(cwd), remote, _folder(start))
+        return place
+
+    def _resolve(self, cwd: str, remote: str, start: str) -> Place:
+        cwd = cwd or start
+        checkout = _on_disk(cwd, start) or _guess(cwd, start)
+        # The transcript's remote is that of the session's first folder, and says nothing of other folders.
+        began_here = not start or is_within(start, checkout.main) or is_within(cwd, start)
+        project = posixpath.basename(checkout.main)
+        key = (
+            repo_key(checkout.remote) or (began_here and repo_key(remote)) or (project and f"local/{project}")
+        )
+        repo = _storable(self._aliases.get(key, key), MAX_STRING_BYTES)
+        return Place(cwd, checkout.root, repo, _storable(project, 255), checkout.default_branches)
+
+
+def repo_key(url: str) -> str:
+    """`<host>/<owner>/<name>`, without credentials or port. Empty for a remote that is a folder."""
+    url = url.strip()[:MAX_STRING_BYTES]
+    found = _URL.fullmatch(url) or _SCP_LIKE.fullmatch(url)
+    return f"{found[1].lower()}/{found[2].strip('/').removesuffix('.git')}" if found else ""
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _folder(text: str) -> str:
+    if text.startswith("file://"):
+        text = unquote(text.removeprefix("file://"))
+    return posixpath.normpath(text[:4096]) if text else ""
+
+
+def _storable(text: str, limit: int) -> str:
+    return text.replace("\0", "").encode(errors="replace")[:limit].decode(errors="ignore")
+
+
+def _guess(cwd: str, start: str) -> _Checkout:
+    if worktree := _AGENT_WORKTREE.match(cwd):
+        return _Checkout(worktree[0], worktree[1])
+    root = start if start and is_within(cwd, start) else cwd
+    return _Checkout(root, root)
+
+
+def _on_disk(cwd: str, start: str) -> _Checkout | None:
+    """The checkout that holds `cwd`. A folder that is gone may have been a checkout of its own, so it
+    counts as part of one only if its session began in a folder that is still there, or as its worktree.
+    """
+    if not cwd.startswith("/"):
+        return None
+    try:
+        worktree = _AGENT_WORKTREE.match(cwd)
+        if worktree and not Path(worktree[0], ".git").exists():
+            main = _on_disk(worktree[1], "")
+            return main and msgspec.structs.replace(main, root=worktree[0])
+        folder = Path(cwd)
+        if not folder.is_dir() and not (start and is_within(cwd, start) and Path(start).is_dir()):
+            return None
+        root = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+    except (OSError, ValueError):
+        return None
+    return root and _read_checkout(root)
+
+
+def _read_checkout(root: Path) -> _Checkout:
+    import pygit2  # Loading it takes 0.1 s, which history without checkouts need not pay.
+
+    try:
+        repository = pygit2.Repository(str(root), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+        urls = {remote.name: remote.url for remote in repository.remotes}
+        head = repository.references.get("refs/remotes/origin/HEAD")
+    except (pygit2.GitError, OSError, ValueError, KeyError):
+        return _Checkout(str(root), str(root))
+    git_folder = Path(repository.path)
+    main = str(root)
+    if git_folder.parent.name == "worktrees" and (git_folder / "commondir").exists():
+        main = str(git_folder.parents[1]).removesuffix(".git").rstrip("/")
+    target = head.target if head is not None else None
+    defaults = (target.removeprefix("refs/remotes/origin/"),) if isinstance(target, str) else _USUAL_DEFAULTS
+    return _Checkout(str(root), main, urls.get("origin") or "", defaults)

@@ -1,0 +1,1 @@
+"""Shell commands: their syntax, and what well-known programs do."""

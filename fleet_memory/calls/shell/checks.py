@@ -1,0 +1,134 @@
+"""Which commands verify: tests, linters, type checkers and builds."""
+
+import re
+from collections.abc import Iterable
+
+from fleet_memory.calls.shell.options import names, split_options
+from fleet_memory.calls.shell.syntax import parse
+from fleet_memory.calls.shell.wrappers import Invocation
+
+_PROGRAMS = names(
+    "pytest py.test unittest nose2 tox nox mypy pyright basedpyright pylint flake8 pyflakes lint-imports"
+    " py_compile compileall jest vitest mocha ava tsc tsgo vue-tsc svelte-check eslint oxlint stylelint"
+    " staticcheck govulncheck gotestsum rspec rubocop phpunit pest phpstan psalm ctest bats shellcheck"
+    " actionlint hadolint yamllint markdownlint swiftlint ktlint clang-tidy"
+)
+_SUBCOMMANDS = {
+    "go": names("test vet build"),
+    "cargo": names("test t nextest check clippy build"),
+    "golangci-lint": names("run"),
+    "ruff": names("check"),
+    "biome": names("check lint ci"),
+    "deno": names("test lint check"),
+    "pre-commit": names("run"),
+    "npm": names("t"),
+    **dict.fromkeys(names("playwright hatch"), names("test")),
+    **dict.fromkeys(names("dotnet swift zig bazel"), names("test build")),
+    **dict.fromkeys(names("dart flutter"), names("test analyze")),
+    **dict.fromkeys(names("next vite"), names("build lint")),
+    **dict.fromkeys(names("terraform tofu"), names("validate test")),
+    "cypress": names("run"),
+    "mix": names("test credo dialyzer compile"),
+}
+_WITH_OPTION = {
+    **dict.fromkeys(names("ruff black isort prettier cargo deno rustfmt"), names("--check --check-only")),
+    "node": names("--test --check"),
+    "cmake": names("--build"),
+}
+"""Programs that verify only when given one of these options."""
+
+_NODE = names("-w -F -C --filter --workspace --cwd --prefix --dir")
+_MAKE = names("-C -f -I -o --directory --file")
+_TASK_RUNNERS = {
+    **dict.fromkeys(names("npm pnpm yarn bun deno composer mise turbo nx lerna poe pixi"), _NODE),
+    **dict.fromkeys(names("make gmake ninja"), _MAKE),
+    **dict.fromkeys(
+        names("just task rake rails mage invoke ty sbt stack cabal"), names("-f -d -t --justfile")
+    ),
+    **dict.fromkeys(
+        names("gradle gradlew mvn mvnw xcodebuild"), names("-x -p -pl -f -scheme --exclude-task")
+    ),
+}
+"""Programs that run named tasks, each with its options that take a value."""
+_MANY_TASKS = names("make gmake ninja just task rake sbt gradle gradlew mvn mvnw xcodebuild")
+_RUN = names("run r run-script task")
+_TASK_WORDS = names(
+    "test tests spec e2e lint check checks typecheck tsc vet verify validate build compile clippy"
+)
+_NOT_TASK_WORDS = names(
+    "watch dev serve clean setup install update generate gen deploy publish release push docker image seed ui"
+)
+_WORD = re.compile(r"[A-Z]?[a-z0-9]+")
+_INTERPRETERS = re.compile(r"bash|sh|zsh|node|tsx|ruby|php|python[\d.]*")
+_SCRIPT = re.compile(
+    r"(?:run[-_]?)?(?:tests?|lint|checks?|verify|ci)\.(?:sh|py)|test_\w+\.py|.+[._]test\.\w+"
+)
+_RUNS_NOTHING = names(
+    "--help -h --version -version --collect-only --co --list --listTests -list --init --showConfig"
+    " --print-config --dry-run --watch --watchAll --fixtures --markers --show-settings --install-types"
+)
+
+
+class Checks:
+    """The built-in verify commands and the operator's own."""
+
+    def __init__(self, commands: Iterable[str]) -> None:
+        own = [step.words for command in commands for step in parse(command)[:1] if step.words]
+        self._own = [_plain(words) for words in own]
+
+    def __contains__(self, invocation: Invocation) -> bool:
+        if self._own and any(
+            _plain(layer[: len(own)]) == own for own in self._own for layer in invocation.layers
+        ):
+            return True
+        return _is_check(invocation) and _RUNS_NOTHING.isdisjoint(invocation.layers[-1])
+
+
+def _plain(words: list[str]) -> list[str]:
+    return [words[0].rpartition("/")[2], *words[1:]]
+
+
+def _is_check(invocation: Invocation) -> bool:
+    program, subcommand, arguments = invocation[:3]
+    if program in _PROGRAMS or subcommand in _SUBCOMMANDS.get(program, ()):
+        return True
+    if program in _WITH_OPTION and not _WITH_OPTION[program].isdisjoint(arguments):
+        return True
+    if program in _TASK_RUNNERS:
+        return _runs_check_task(program, subcommand, arguments)
+    if arguments and _INTERPRETERS.fullmatch(program):
+        script = arguments[0].rpartition("/")[2]
+        return arguments[1:2] == ["test"] if script in ("manage.py", "artisan") else _is_script(script)
+    command = invocation.layers[-1][0]
+    return "/" in command and (_is_script(program) or (program in ("test", "lint") and "bin/" not in command))
+
+
+def _is_script(name: str) -> bool:
+    return len(name) < 100 and bool(_SCRIPT.fullmatch(name))
+
+
+def _runs_check_task(program: str, subcommand: str, arguments: list[str]) -> bool:
+    options, tasks = split_options(arguments, _TASK_RUNNERS[program])
+    if program in ("make", "gmake", "just") and "-n" in options:
+        return False
+    if program in _MANY_TASKS:
+        tasks = [task for task in tasks if "=" not in task and not task.isdigit()]
+        return any(map(_is_check_task, tasks)) or (not tasks and program in ("make", "gmake", "ninja"))
+    tasks = [subcommand, *tasks] if subcommand else tasks
+    if tasks[:1] == ["workspace"]:
+        tasks = tasks[2:]
+    if tasks and tasks[0] in _RUN:
+        tasks = tasks[1:]
+    elif tasks[:1] == ["ci"]:  # `npm ci` installs.
+        return False
+    return bool(tasks) and _is_check_task(tasks[0])
+
+
+def _is_check_task(task: str) -> bool:
+    """By the words of its name: `test`, `test:unit`, `type-check`, `:app:testDebug`; not `test:watch`."""
+    if task in _PROGRAMS or task in ("ci", "biome"):
+        return True
+    if "/" in task or "." in task:
+        return False
+    words = {word.lower() for word in _WORD.findall(task)}
+    return not _TASK_WORDS.isdisjoint(words) and _NOT_TASK_WORDS.isdisjoint(words)

@@ -1,0 +1,188 @@
+"""From a script to its steps, by tree-sitter. Nothing is run."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+MAX_SCRIPT_BYTES = 100_000
+MAX_DEPTH = 16
+
+_OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
+# The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
+# pipelines are flattened, and only the order of commands and operators is used.
+_FLATTENED = frozenset(
+    {
+        "list",
+        "pipeline",
+        "redirected_statement",
+        "do_group",
+        "else_clause",
+        "elif_clause",
+        "case_item",
+        "ERROR",
+    }
+    | {"variable_assignments"}
+)
+_GROUPS = {
+    "subshell": "subshell",
+    "compound_statement": "braces",
+    "function_definition": "control",
+    **dict.fromkeys(("for_statement", "c_style_for_statement", "while_statement"), "control"),
+    **dict.fromkeys(("if_statement", "case_statement"), "control"),
+}
+_SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
+_ESCAPE = re.compile(r"\\(?:\n|(.))")
+_QUOTED_ESCAPE = re.compile(r'\\(?:\n|([$`"\\]))')
+
+
+@dataclass(slots=True)
+class Step:
+    """A simple command, or a group of steps."""
+
+    words: list[str] = field(default_factory=list)
+    """Without quotes. Variables and substitutions stay as they are written."""
+    assignments: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Files that its standard output goes to."""
+    inputs: tuple[str, ...] = ()
+    stdin: str = ""
+    substitutions: tuple[list["Step"], ...] = ()
+    group: str = ""
+    """`subshell`, `braces` or `control` (a loop, a branch or a function), if it has a body."""
+    body: list["Step"] | None = None
+    negated: bool = False
+    then: str = ";"
+    """The operator after it."""
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def parse(script: str, depth: int = 0) -> list[Step]:
+    """What lies past MAX_SCRIPT_BYTES or below MAX_DEPTH is left out."""
+    source = script[: MAX_SCRIPT_BYTES + 1].replace("\0", "").encode(errors="replace")
+    # A parser for each script costs little, and one must not be shared between threads.
+    steps = _steps(Parser(_language()).parse(source[:MAX_SCRIPT_BYTES]).root_node, depth)
+    if len(source) > MAX_SCRIPT_BYTES:
+        steps.append(Step(["$unread"]))
+    return steps
+
+
+def _steps(parent: Node, depth: int) -> list[Step]:
+    steps: list[Step] = []
+    pending = parent.children[::-1] if depth < MAX_DEPTH else []
+    negated = False
+    while pending:
+        node = pending.pop()
+        kind = node.type
+        if kind in _FLATTENED or kind == "negated_command":
+            negated = negated or kind == "negated_command"
+            pending += node.children[::-1]
+        elif kind in _OPERATORS:
+            if steps:
+                steps[-1].then = _OPERATORS[kind]
+        elif kind.endswith("_redirect"):
+            if not steps:
+                steps.append(Step())
+            pending += _redirect(node, steps[-1], depth)[::-1]
+        elif step := _step(node, kind, depth):
+            step.negated, negated = negated, False
+            steps.append(step)
+    return steps
+
+
+def _step(node: Node, kind: str, depth: int) -> Step | None:
+    if kind in ("command", "declaration_command"):
+        return _command(node, depth)
+    if kind in _GROUPS:
+        return Step(group=_GROUPS[kind], body=_steps(node, depth + 1))
+    if not node.is_named or kind == "comment":
+        return None
+    step = Step(["test"] if kind == "test_command" else [])
+    if kind == "variable_assignment":
+        step.assignments = (_word(node, step, depth),)
+    else:
+        _find_substitutions(node, step, depth)
+    return step
+
+
+def _command(node: Node, depth: int) -> Step:
+    step = Step()
+    words = step.words
+    for child in node.children:
+        kind = child.type
+        if kind == "variable_assignment":
+            step.assignments += (_word(child, step, depth),)
+        elif kind.endswith("_redirect"):
+            _redirect(child, step, depth)
+        elif kind != "comment":
+            words.append(_word(child, step, depth))
+    return step
+
+
+def _redirect(node: Node, step: Step, depth: int) -> list[Node]:
+    """Returns what the grammar files under a here-document although it belongs to the list around it."""
+    if node.type == "heredoc_redirect":
+        rest = []
+        for child in node.children:
+            if child.type == "heredoc_body":
+                step.stdin = _text(child)
+                _find_substitutions(child, step, depth)
+            elif child.type in ("word", "string", "raw_string", "concatenation"):
+                step.words.append(_word(child, step, depth))
+            elif not child.type.startswith("heredoc_"):
+                rest.append(child)
+        return rest
+    operator, targets = "", []
+    for child in node.children:
+        if child.type == "file_descriptor" or not child.is_named:
+            operator += _text(child)
+        else:
+            targets.append(_word(child, step, depth))
+    if operator in (">", ">>", ">|", "1>", "1>>", "&>", "&>>"):
+        step.outputs += tuple(targets[:1])
+    elif operator == "<":
+        step.inputs += tuple(targets[:1])
+    elif operator == "<<<":
+        step.stdin = "".join(targets[:1])
+    step.words += targets[1:]  # Arguments that follow a redirection.
+    return []
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _word(node: Node, step: Step, depth: int) -> str:
+    text = _text(node)
+    if "'" not in text and '"' not in text and "(" not in text and "`" not in text:
+        return _ESCAPE.sub(r"\1", text) if "\\" in text else text
+    kind = node.type
+    if kind == "raw_string":
+        return text[1:-1]
+    if kind == "ansi_c_string":
+        return text[2:-1].replace("\\n", "\n").replace("\\'", "'")
+    if kind in ("concatenation", "command_name", "variable_assignment"):
+        return "".join([_word(child, step, depth) for child in node.children])
+    if "(" in text or "`" in text:
+        _find_substitutions(node, step, depth)
+    if kind == "string":
+        return _QUOTED_ESCAPE.sub(r"\1", text[1:-1]) if "\\" in text else text[1:-1]
+    return _ESCAPE.sub(r"\1", text) if kind == "word" else text
+
+
+def _find_substitutions(top: Node, step: Step, depth: int) -> None:
+    found = []
+    pending = [top]
+    while pending:
+        node = pending.pop()
+        if node.type in _SUBSTITUTIONS:
+            found.append(_steps(node, depth + 1))
+        else:
+            pending += node.named_children[::-1]
+    step.substitutions += tuple(found)

@@ -1,0 +1,143 @@
+"""Programs that run another program, and tools that have subcommands."""
+
+import re
+from typing import NamedTuple
+
+from fleet_memory.calls.shell.options import names, split_options
+
+
+class _Wrapper(NamedTuple):
+    valued: frozenset[str] = frozenset()
+    """Its options that take a value."""
+    operands: int = 0
+    """How many operands come before the command."""
+    chdir: frozenset[str] = frozenset()
+
+
+_UV = names(
+    "--with --with-requirements --with-editable --python -p --project --directory --extra --group --only-group"
+    " --package --env-file --from --index --cache-dir"
+)
+_NPX = _Wrapper(names("-p --package -w --workspace"))
+_WRAPPERS = {
+    **dict.fromkeys(
+        names("command builtin exec nohup noglob setsid caffeinate chronic unbuffer"), _Wrapper()
+    ),
+    **dict.fromkeys(("poetry run", "pdm run", "hatch run", "pipenv run", "pipx run", "rye run"), _Wrapper()),
+    **dict.fromkeys(("bundle exec", "cross-env", "xvfb-run", "xcrun", "go tool"), _Wrapper()),
+    **dict.fromkeys(("npx", "bunx", "pnpx", "npm exec", "bun x", "pnpm exec", "pnpm dlx"), _NPX),
+    **dict.fromkeys(("yarn exec", "yarn dlx"), _NPX),
+    **dict.fromkeys(("uv run", "uvx"), _Wrapper(_UV, chdir=names("--directory"))),
+    **dict.fromkeys(("sudo", "doas"), _Wrapper(names("-u -g -h -p -C -D --user --group"))),
+    **dict.fromkeys(("timeout", "gtimeout"), _Wrapper(names("-k -s --kill-after --signal"), operands=1)),
+    **dict.fromkeys(("conda run", "micromamba run"), _Wrapper(names("-n -p --name --prefix"))),
+    **dict.fromkeys(("direnv exec", "flock", "rustup run"), _Wrapper(operands=1)),
+    "env": _Wrapper(names("-u -C --unset --chdir"), chdir=names("-C --chdir")),
+    "time": _Wrapper(names("-f -o --format --output")),
+    "nice": _Wrapper(names("-n")),
+    "stdbuf": _Wrapper(names("-i -o -e")),
+    "dotenv": _Wrapper(names("-e -f")),
+    "xargs": _Wrapper(names("-I -J -n -P -L -d -s -a -E --max-args --max-procs --delimiter")),
+    "coverage run": _Wrapper(names("--source --rcfile --include --omit")),
+    "docker exec": _Wrapper(names("-e -u -w --env --user --workdir"), operands=1),
+}
+_AFTER_DASHES = names("mise:exec mise:x op:run doppler:run devbox:run")
+
+_NODE = names("-C -w -F --prefix --cwd --dir --filter --workspace")
+_TOOLS = {
+    **dict.fromkeys(names("npm pnpm yarn bun"), _NODE),
+    **dict.fromkeys(
+        names(
+            "deno pip pip3 pipx poetry pdm hatch pipenv rye conda micromamba bundle gem composer dotnet swift"
+            " mix zig dart flutter brew apt apt-get systemctl rustup ruff biome golangci-lint playwright"
+            " pre-commit coverage direnv op doppler devbox terraform tofu bazel next vite cypress"
+        ),
+        frozenset[str](),
+    ),
+    **dict.fromkeys(names("gh glab"), names("-R --repo")),
+    **dict.fromkeys(names("docker podman"), names("-H -c --host --context")),
+    **dict.fromkeys(names("kubectl helm"), names("-n --namespace --context --kube-context --kubeconfig")),
+    "git": names("-C -c --git-dir --work-tree --namespace"),
+    "go": names("-C"),
+    "cargo": names("-C -Z --config --color"),
+    "uv": _UV,
+    "mise": names("-C -E --cd --env"),
+}
+"""Tools whose subcommand is recorded, each with its options before the subcommand that take a value."""
+
+_CHDIR = names("-C --cd --prefix --cwd --dir --directory")
+_NAME = re.compile(r"\w[\w.+-]{0,63}")
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]{0,23}")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
+_MAX_WRAPPERS = 8
+
+
+class Invocation(NamedTuple):
+    """The command that is left once its wrappers are taken off."""
+
+    program: str
+    """Its base name; empty if a variable or a substitution stands there."""
+    subcommand: str
+    arguments: list[str]
+    """What follows the subcommand, or else the program."""
+    layers: list[list[str]]
+    """The words from each wrapper on, outermost first. The last is the command itself."""
+    programs: list[str]
+    assignments: list[str]
+    folders: list[str]
+    """Changes of directory that options ask for."""
+
+
+def unwrap(words: list[str]) -> Invocation:
+    layers: list[list[str]] = []
+    programs: list[str] = []
+    assignments: list[str] = []
+    folders: list[str] = []
+    while True:
+        layers.append(words)
+        program, subcommand, arguments = _program(words[0]), "", words[1:]
+        if program:
+            programs.append(program)
+        if program in _TOOLS:
+            subcommand, arguments = _subcommand(program, arguments, folders)
+            if subcommand:
+                programs.append(f"{program} {subcommand}")
+        words = _wrapped(program, subcommand, arguments, folders) if len(layers) <= _MAX_WRAPPERS else []
+        start = 0
+        while start < len(words) and _ASSIGNMENT.match(words[start]):
+            start += 1
+        if start == len(words):
+            return Invocation(program, subcommand, arguments, layers, programs, assignments, folders)
+        assignments += words[:start]
+        words = words[start:]
+
+
+def _program(word: str) -> str:
+    name = word.rpartition("/")[2].partition("@")[0]
+    return name if _NAME.fullmatch(name) else ""
+
+
+def _subcommand(program: str, arguments: list[str], folders: list[str]) -> tuple[str, list[str]]:
+    rest = arguments[1:] if arguments and arguments[0].startswith("+") else arguments  # cargo +nightly
+    if rest and rest[0].startswith("-"):
+        options, rest = split_options(rest, _TOOLS[program], leading=True)
+        folders += [value for name, value in options.items() if name in _CHDIR]
+    if rest and _SUBCOMMAND.fullmatch(rest[0]):
+        return rest[0], rest[1:]
+    return "", rest if program in ("npm", "pnpm", "yarn", "bun", "mise") else arguments
+
+
+def _wrapped(program: str, subcommand: str, arguments: list[str], folders: list[str]) -> list[str]:
+    if wrapper := _WRAPPERS.get(f"{program} {subcommand}" if subcommand else program):
+        options, rest = split_options(arguments, wrapper.valued, leading=True)
+        if program == "command" and ("-v" in options or "-V" in options):
+            return []
+        folders += [value for name, value in options.items() if name in wrapper.chdir]
+        return rest[wrapper.operands :]
+    if subcommand and f"{program}:{subcommand}" in _AFTER_DASHES and "--" in arguments:
+        return arguments[arguments.index("--") + 1 :]
+    if "-m" in arguments and _PYTHON.fullmatch(program):
+        options, rest = split_options(arguments, ("-W", "-X", "-c"), leading=True)
+        return rest if "-m" in options and "-c" not in options else []
+    return []
