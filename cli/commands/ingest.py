@@ -1,3 +1,138 @@
+"""`harness ingest`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from aggregates.text import counted, printable
+from cli.options import Json
+from cli.output import complain, print_json
+
+if TYPE_CHECKING:
+    from policy_service.api.events import IngestContents, IngestProblem, IngestProgress, IngestResult
+
 app = typer.Typer()
+
+_NAMES_SHOWN = 5
+
+
+@app.command()
+def ingest(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]...",
+            help="Files, folders, or - for standard input. "
+            "Without any: the configured sources, else the folders of Claude Code and Codex.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Import Claude Code and Codex transcripts, and event files, into the journal."""
+    from policy_service.api.connect import connect
+    from policy_service.api.events import IngestRequest
+
+    with _progress_bar() as on_progress:
+        result = connect().events.ingest(IngestRequest(paths=paths or []), on_progress)
+    if as_json:
+        print_json(result.counts)
+    else:
+        print("\n".join(_summary(result)))
+    sys.stdout.flush()
+    for warning in _warnings(result):
+        complain("warning", warning)
+    for problem in result.problems:
+        complain("error", _located(problem))
+    if failures := result.rejected + result.files.refused:
+        if unnamed := failures - len(result.problems):
+            complain("error", f"and {unnamed:,} more")
+        raise typer.Exit(1)
+    if not as_json and (result.contents or result.files.unchanged):
+        print("\nNext: harness rules backtest" + (" --since all" if result.past_retention else ""))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[["IngestProgress"], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+
+    from cli.output import console
+
+    columns = ("{task.description}", BarColumn(), DownloadColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Looking for files", total=None)
+
+        def show(progress: "IngestProgress") -> None:
+            # Rich stops the clock of a full bar, and there is work left after the last byte.
+            bar.update(
+                task,
+                description="Reading" if progress.stage == "reading" else "Working out runs and collisions",
+                completed=progress.bytes_done,
+                total=progress.bytes_total + 1 if progress.bytes_total else None,
+            )
+
+        yield show
+
+
+def _summary(result: "IngestResult") -> Iterator[str]:
+    files = result.files
+    if not (files.read or files.unchanged or files.refused):
+        yield "Found no transcripts or events in:"
+        yield from (f"  {printable(path)}" for path in result.looked_in)
+        yield "Name a file or folder with `harness ingest PATH`, or try `harness demo`."
+        return
+    left_out = _nonzero({"already known": result.duplicates, "rejected": result.rejected})
+    yield f"Admitted {counted(result.admitted, 'event')}" + (f" ({left_out})." if left_out else ".")
+    yield "  Files     " + _nonzero(
+        {
+            "read": files.read,
+            "unchanged": files.unchanged,
+            "passed over": files.passed_over,
+            "refused": files.refused,
+        }
+    )
+    if result.contents:
+        yield from _contents(result.contents)
+    if skipped := result.unknown_line_types:
+        yield f"  Skipped   {counted(sum(skipped.values()), 'line')} of unknown type: {_commonest(skipped)}"
+
+
+def _contents(contents: "IngestContents") -> Iterator[str]:
+    yield f"  Sessions  {contents.sessions:,}"
+    yield f"  Span      {contents.since:%Y-%m-%d %H:%M} to {contents.until:%Y-%m-%d %H:%M} UTC"
+    if contents.actions:
+        yield "  Calls     " + _nonzero({name or "without action": n for name, n in contents.actions.items()})
+    if verifies := contents.actions.get("verify"):
+        unknown = contents.unknown_verifies
+        yield f"  Verify    {unknown:,} of {counted(verifies, 'result')} unknown ({unknown / verifies:.0%})"
+
+
+def _warnings(result: "IngestResult") -> Iterator[str]:
+    yield from map(_located, result.unfinished[:_NAMES_SHOWN])
+    if len(result.unfinished) > _NAMES_SHOWN:
+        yield f"and {counted(len(result.unfinished) - _NAMES_SHOWN, 'more half-written line')}"
+    if keys := result.unknown_keys:
+        yield f"ignored {counted(len(keys), 'unknown key')}: {_commonest(keys)}"
+    if result.past_retention:
+        yield (
+            f"admitted {counted(result.past_retention, 'event')} older than journal_retention "
+            f"({result.retention}); raise it in policy.toml to keep such events from being pruned"
+        )
+
+
+def _located(problem: "IngestProblem") -> str:
+    return printable(f"{problem.file}{f':{problem.line}' if problem.line else ''}: {problem.cause}")
+
+
+def _nonzero(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def _commonest(counts: dict[str, int]) -> str:
+    names = [f'"{printable(name[:60])}" ({count:,})' for name, count in list(counts.items())[:_NAMES_SHOWN]]
+    return ", ".join(names) + (f" and {len(counts) - len(names):,} more" if len(counts) > len(names) else "")

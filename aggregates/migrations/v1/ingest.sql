@@ -1,0 +1,11 @@
+-- How far each transcript has been read. A row commits together with the events that it covers.
+CREATE TABLE transcript_cursors (
+    file BLOB NOT NULL,  -- the real path, without `.zst`, so that compressing a file keeps its place
+    stamp VARCHAR NOT NULL,  -- inode, size and time when the file was read to its end, else ''
+    "offset" BIGINT NOT NULL,  -- bytes read, after decompression
+    line BIGINT NOT NULL,  -- the number of the line at that offset
+    fingerprint BIGINT NOT NULL,  -- a checksum of those bytes
+    adapter VARCHAR NOT NULL,
+    state BLOB NOT NULL,  -- the reader's own
+    deadline_us BIGINT  -- when the reader has more to give without another line
+);

@@ -1,0 +1,112 @@
+"""Finding the files to read. It opens none of them, so an ingest with nothing new costs a stat per file."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from aggregates.errors import RefusedError
+
+STDIN = "-"
+
+_JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$")
+_TRANSCRIPT_FOLDERS = {"projects", "sessions", "archived_sessions"}
+# What an agent's tools printed or installed may look like events, and is not.
+_NEVER_ENTERED = {"tool-results", "node_modules", ".git"}
+# Opening the store's file a second time would release this process's lock on it.
+_STORE_SUFFIXES = (".duckdb", ".duckdb.wal")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    """As the user would write it."""
+    named: bool
+    """Whether the user named this very file, and not a folder above it."""
+    key: bytes = b""
+    """What its cursor is kept under. Empty for a pipe, which cannot be read again."""
+    stamp: str = ""
+    """Changes whenever the file does."""
+    size: int = 0
+
+    @property
+    def label(self) -> str:
+        return "<stdin>" if self.path == STDIN else self.path
+
+    @property
+    def claims_json_lines(self) -> bool:
+        return self.named or bool(_JSON_LINES_NAME.search(self.path))
+
+
+def standard_folders() -> list[Path]:
+    """Where Claude Code and Codex keep their transcripts."""
+    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
+    codex = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
+    return [claude / "projects", codex / "sessions", codex / "archived_sessions"]
+
+
+def find_sources(paths: Sequence[str], on_error: Callable[[OSError], None]) -> list[Source]:
+    """The files at or under `paths`, each once. `on_error` hears of folders that cannot be listed."""
+    found: dict[bytes | str, Source] = {}
+    for path in paths:
+        for source in _sources_at(path, on_error):
+            earlier = found.setdefault(source.key or source.path, source)
+            if source.named and not earlier.named:
+                found[source.key] = source
+    return list(found.values())
+
+
+def _sources_at(path: str, on_error: Callable[[OSError], None]) -> Iterator[Source]:
+    if path == STDIN:
+        yield Source(path, named=True)
+        return
+    try:
+        status = Path(path).stat()
+    except OSError as error:
+        raise RefusedError(f"cannot read {path}: {error.strerror}") from error
+    if stat.S_ISDIR(status.st_mode):
+        yield from _walk(path, os.path.realpath(path), set(), on_error)
+    elif not stat.S_ISREG(status.st_mode):
+        yield Source(path, named=True)
+    elif path.endswith(_STORE_SUFFIXES):
+        raise RefusedError(f"{path} is a database; ingest reads event files and transcripts")
+    else:
+        yield _file(path, os.path.realpath(path), status, named=True)
+
+
+def _walk(folder: str, real: str, seen: set[str], on_error: Callable[[OSError], None]) -> Iterator[Source]:
+    if real in seen:
+        return
+    seen.add(real)
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        on_error(error)
+        return
+    if _is_agent_home(folder, {entry.name for entry in entries}):
+        entries = [entry for entry in entries if entry.name in _TRANSCRIPT_FOLDERS]
+    for entry in entries:
+        try:
+            target = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
+            if entry.is_dir() and entry.name not in _NEVER_ENTERED:
+                yield from _walk(entry.path, target, seen, on_error)
+            elif entry.is_file() and not target.endswith(_STORE_SUFFIXES):
+                yield _file(entry.path, target, entry.stat(), named=False)
+        except FileNotFoundError:
+            continue  # The agents delete old transcripts at any time.
+        except OSError as error:
+            on_error(error)
+
+
+def _is_agent_home(folder: str, names: set[str]) -> bool:
+    """Beside its transcripts, an agent's own folder holds plugins, caches and copies of edited files."""
+    return not names.isdisjoint(_TRANSCRIPT_FOLDERS) and (
+        "history.jsonl" in names or Path(folder).name in (".claude", ".codex")
+    )
+
+
+def _file(path: str, real: str, status: os.stat_result, *, named: bool) -> Source:
+    stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+    return Source(path, named, os.fsencode(real.removesuffix(".zst")), stamp, status.st_size)

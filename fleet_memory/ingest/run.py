@@ -1,0 +1,75 @@
+"""One ingest, from paths to derived rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from aggregates.sql import Database, run, scalar
+from fleet_memory.derive.update import update_derived
+from fleet_memory.ingest.discover import Source, find_sources
+from fleet_memory.ingest.tally import Tally
+from fleet_memory.settings import SourceSettings
+
+Stage = Literal["reading", "deriving"]
+
+# The agents keep these beside their transcripts.
+_NOTES = (".md", ".meta.json")
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    settings: SourceSettings
+    now: int
+    retention: int
+    on_progress: Callable[[Stage, int, int], None]
+    """Hears the stage, the bytes done and the bytes to do."""
+
+
+def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
+    """Import what is new at `paths` as history. If it is cut short, the next ingest completes the work."""
+    tally = Tally()
+    sources = find_sources(
+        paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
+    )
+    changed = _changed(db, sources, options.now, tally)
+    if not changed:
+        update_derived(db, options.settings, options.now)
+        return tally
+
+    # The readers and their parsers take longer to import than an ingest with nothing new takes to run.
+    from fleet_memory.ingest.importer import Importer
+
+    total = sum(source.size for source in changed)
+    expired_before = _count_expired(db, options)
+    options.on_progress("reading", 0, total)
+    Importer(
+        db, options.settings, options.now, tally, lambda done: options.on_progress("reading", done, total)
+    ).read(changed)
+    options.on_progress("deriving", total, total)
+    update_derived(db, options.settings, options.now)
+    tally.past_retention = min(_count_expired(db, options) - expired_before, tally.admitted)
+    return tally
+
+
+def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> list[Source]:
+    """The files that may hold something new, or whose open calls have waited long enough."""
+    settled = run(
+        db,
+        "SELECT file, stamp FROM transcript_cursors WHERE deadline_us IS NULL OR deadline_us > $now",
+        {"now": now},
+    )
+    stamps = dict(settled.fetchall())
+    changed = []
+    for source in sources:
+        if stamps.get(source.key) == source.stamp:
+            tally.files_unchanged += 1
+        elif source.key and not source.named and (not source.size or source.path.endswith(_NOTES)):
+            tally.files_passed_over += 1
+        else:
+            changed.append(source)
+    return changed
+
+
+def _count_expired(db: Database, options: IngestOptions) -> int:
+    query = "SELECT count(*) FROM journal WHERE time_us < $oldest AND origin <> 'derived'"
+    return int(scalar(db, query, {"oldest": options.now - options.retention}))

@@ -1,0 +1,59 @@
+"""Reading what is new in one transcript. Nothing here touches the store."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+
+from fleet_memory.ingest.discover import Source
+from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Lines, Position
+from fleet_memory.ingest.transcripts.cursors import Cursor
+from fleet_memory.transcripts.formats import Readers
+from fleet_memory.transcripts.observation import BadLineError, Harvest, Reader
+
+_READING_BYTES = 16 * 2**20
+_TOO_LONG = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB, the limit for a transcript"
+
+
+@dataclass
+class Reading:
+    """What a stretch of a transcript held, and the cursor that stands after it."""
+
+    source: Source
+    harvest: Harvest
+    cursor: Cursor
+    bad_lines: list[tuple[int, str]] = field(default_factory=list)
+
+
+def read_transcript(
+    source: Source, lines: Lines, chunks: Iterable[Chunk], start: Cursor, readers: Readers, now: int
+) -> Iterator[Reading]:
+    """Read `chunks`, which are what `lines` holds after `start`, in stretches of bounded size."""
+    reader = readers.open(start.adapter, Path(source.path.removesuffix(".zst")), start.state or None)
+    bad_lines: list[tuple[int, str]] = []
+    handed_over = start.position.offset
+
+    def reading(position: Position, clock: int, stamp: str) -> Reading:
+        harvest = reader.drain(clock)
+        cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
+        return Reading(source, harvest, cursor, bad_lines)
+
+    for chunk in chunks:
+        bad_lines += _feed(reader, chunk)
+        if chunk.end.offset - handed_over >= _READING_BYTES:
+            # The time is withheld, since an open call may get its result further down.
+            yield reading(chunk.end, 0, "")
+            bad_lines, handed_over = [], chunk.end.offset
+    # A file with a half-written line is left unstamped, so that every ingest says that the line waits.
+    yield reading(lines.position, now, "" if lines.unfinished_line else source.stamp)
+
+
+def _feed(reader: Reader, chunk: Chunk) -> list[tuple[int, str]]:
+    bad_lines = [(chunk.first_line, _TOO_LONG)] if chunk.too_long else []
+    for number, line in enumerate(BytesIO(chunk.data), chunk.first_line):
+        if not line.isspace():
+            try:
+                reader.feed(line)
+            except BadLineError as error:
+                bad_lines.append((number, str(error)))
+    return bad_lines

@@ -1,0 +1,148 @@
+"""Getting events into the journal."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+
+from pydantic import Field
+
+from aggregates.model import Model
+from aggregates.times import format_duration, to_datetime
+from fleet_memory.ingest.discover import standard_folders
+from fleet_memory.ingest.run import IngestOptions, Stage, ingest
+from fleet_memory.ingest.tally import Tally
+from policy_service.workspace import Workspace
+
+
+class IngestRequest(Model):
+    paths: list[str] = Field(default_factory=list)
+    """Files, folders, or `-` for standard input. With none: the configured sources, else the agents' own."""
+
+
+class IngestProgress(Model):
+    stage: Stage
+    bytes_done: int
+    bytes_total: int
+
+
+class IngestCounts(Model):
+    """Source events only: what is derived from them is not counted."""
+
+    admitted: int
+    duplicates: int
+    rejected: int
+
+
+class IngestProblem(Model):
+    file: str
+    line: int | None
+    cause: str
+
+
+class IngestFiles(Model):
+    read: int
+    unchanged: int
+    passed_over: int
+    refused: int
+
+
+class IngestContents(Model):
+    """What was read, whether it was new or not."""
+
+    sessions: int
+    since: datetime
+    until: datetime
+    actions: dict[str, int]
+    """Tool calls by action, the commonest first."""
+    unknown_verifies: int
+
+
+class IngestResult(IngestCounts):
+    looked_in: list[str]
+    files: IngestFiles
+    contents: IngestContents | None
+    problems: list[IngestProblem]
+    """The first few of the rejected lines and refused files."""
+    unfinished: list[IngestProblem]
+    unknown_keys: dict[str, int]
+    unknown_line_types: dict[str, int]
+    past_retention: int
+    retention: str
+
+    @property
+    def counts(self) -> IngestCounts:
+        return IngestCounts(admitted=self.admitted, duplicates=self.duplicates, rejected=self.rejected)
+
+
+class EventService:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def ingest(
+        self, request: IngestRequest, on_progress: Callable[[IngestProgress], None] | None = None
+    ) -> IngestResult:
+        """Import events and transcripts as history. Bad lines and files are reported in the result."""
+
+        def report(stage: Stage, done: int, total: int) -> None:
+            if on_progress:
+                on_progress(IngestProgress(stage=stage, bytes_done=done, bytes_total=total))
+
+        config = self._workspace.config
+        usual = config.sources.follow or standard_folders()
+        paths = request.paths or [str(path) for path in usual if path.exists()]
+        retention = config.memory.rules.journal_retention
+        with self._workspace.writing() as db:
+            tally = ingest(
+                db, paths, IngestOptions(config.source_settings, self._workspace.now(), retention, report)
+            )
+        return _result(tally, request.paths or [str(path) for path in usual], retention)
+
+
+def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
+    waiting = "the last line is half written; it waits for the next ingest"
+    return IngestResult(
+        admitted=tally.admitted,
+        duplicates=tally.events - tally.admitted,
+        rejected=tally.rejected,
+        looked_in=[_shown(path) for path in looked_in],
+        files=IngestFiles(
+            read=tally.files_read,
+            unchanged=tally.files_unchanged,
+            passed_over=tally.files_passed_over,
+            refused=tally.files_refused,
+        ),
+        contents=_contents(tally),
+        problems=[
+            IngestProblem(file=_shown(file), line=line or None, cause=cause)
+            for file, line, cause in tally.problems
+        ],
+        unfinished=[
+            IngestProblem(file=_shown(file), line=line, cause=waiting) for file, line in tally.unfinished
+        ],
+        unknown_keys=_ranked(tally.unknown_keys),
+        unknown_line_types=_ranked(tally.unknown_line_types),
+        past_retention=max(tally.past_retention, 0),
+        retention=format_duration(retention),
+    )
+
+
+def _contents(tally: Tally) -> IngestContents | None:
+    if tally.span is None:
+        return None
+    return IngestContents(
+        sessions=len(tally.sessions),
+        since=to_datetime(tally.span[0]),
+        until=to_datetime(tally.span[1]),
+        actions=_ranked(tally.actions),
+        unknown_verifies=tally.unknown_verifies,
+    )
+
+
+def _ranked(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _shown(path: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return os.fsencode(path).decode(errors="backslashreplace")
