@@ -94,6 +94,7 @@ class Run:
         self._at += timedelta(milliseconds=int(micros) // 1000)
 
     def mark(self, mark: str) -> None:
+        self.wait(SECOND)
         self._add("mark", mark=mark)
 
     def call(

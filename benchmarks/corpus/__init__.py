@@ -1,0 +1,1 @@
+"""Synthetic Claude Code and Codex transcripts."""
