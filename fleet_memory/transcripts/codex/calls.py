@@ -1,0 +1,209 @@
+"""The half of the Codex reader that follows tool calls from request to result."""
+
+import posixpath
+
+import msgspec
+
+from fleet_memory.calls.call import Call
+from fleet_memory.calls.classify import merge
+from fleet_memory.calls.places import Place
+from fleet_memory.calls.verdict import summary_verdict
+from fleet_memory.transcripts.base import (
+    MAX_REMEMBERED,
+    BaseReader,
+    Origin,
+    Reply,
+    State,
+    Waiting,
+    clipped,
+    fitted,
+    is_flagged,
+    remember,
+)
+from fleet_memory.transcripts.codex.jobs import Command, Job, key_of
+from fleet_memory.transcripts.codex.lines import Line, Payload, Report
+from fleet_memory.transcripts.codex.outputs import Output, inner_outputs, read_output, reported_code, texts_of
+from fleet_memory.transcripts.codex.requests import arguments_of, classify, command_text, folder_of, tool_of
+from fleet_memory.transcripts.observation import BadLineError
+
+
+class CodexState(State):
+    identified: bool = False
+    origin: Origin = Origin()
+    start: str = ""
+    cwd: str = ""
+    remote: str = ""
+    jobs: dict[str, Job] = {}
+    """For each waiting call, how far it has come."""
+    polls: dict[str, tuple[str, str]] = {}
+    """For each unanswered poll, the call that it asks after and the process, if any."""
+    copying: bool = False
+    """Whether the lines are a fork's copy of its parent's history."""
+    turn_id: str = ""
+    marks: dict[str, int] = {}
+    """How many marks of each sort the turn has had."""
+    usage: tuple[int, int, int] = (0, 0, 0)
+    """The thread's last totals: input, cached input and output."""
+
+
+class CallFollower(BaseReader[CodexState, Line]):
+    def _locate(self, workdir: str) -> tuple[Place, str]:
+        """The session's branch says nothing of another checkout."""
+        state = self._state
+        home = self._places.locate(state.start, state.remote, state.start)
+        place = self._places.locate(posixpath.join(state.cwd, workdir or "."), state.remote, state.start)
+        return place, state.origin.branch if place.root == home.root else ""
+
+    def _read_call(self, payload: Payload, at: int) -> None:
+        state = self._state
+        call_id, tool, arguments = clipped(payload.call_id or ""), tool_of(payload), arguments_of(payload)
+        if not call_id:
+            raise BadLineError("a tool call has no call_id")
+        if tool == "write_stdin":
+            process = clipped(str(arguments.get("session_id")))
+            remember(state.polls, call_id, (self._starter_of(process), process))
+        elif tool == "wait":
+            remember(state.polls, call_id, (self._script_in(str(arguments.get("cell_id"))), ""))
+        elif call_id not in state.waiting:
+            call, job, workdir = classify(self._classifier, self._locate, tool, arguments)
+            place, branch = self._locate(workdir)
+            origin = msgspec.structs.replace(state.origin, repo=fitted(place.repo), branch=branch)
+            self._begin_call(call_id, Waiting(tool, call, origin, at))
+            state.jobs[call_id] = job
+            if tool == "spawn_agent":
+                self._mark("subagent", call_id, at, origin)
+            if reply := state.early.pop(call_id, None):
+                state.waiting[call_id].verdict = reply.verdict
+                self._hear_return(call_id, Output("", reply.exit_code, denied=reply.denied), [], reply.at)
+
+    def _starter_of(self, process: str) -> str:
+        for call_id, job in reversed(self._state.jobs.items()):
+            if any(command.process == process for command in job.commands):
+                return call_id
+        return ""
+
+    def _script_in(self, cell: str) -> str:
+        """The script that runs in that cell, else the latest that runs in any."""
+        running = {job.cell: call_id for call_id, job in self._state.jobs.items() if job.cell}
+        return running.get(cell) or next(reversed(running.values()), "")
+
+    def _read_output(self, payload: Payload, at: int) -> None:
+        state = self._state
+        first, *more = texts_of(payload)
+        output, call_id = read_output(first), clipped(payload.call_id or "")
+        if call_id in state.jobs:
+            self._hear_return(call_id, output, more, at)
+        elif call_id not in state.polls:
+            remember(
+                state.early, call_id, Reply(at, output.exit_code, output.denied, summary_verdict(output.text))
+            )
+        else:
+            starter, process = state.polls.pop(call_id)
+            if process:
+                self._hear_poll(starter, process, output, at)
+            elif starter in state.jobs and not output.denied:
+                self._hear_return(starter, output, more, at)
+
+    def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
+        job, texts = self._state.jobs[call_id], [output.text, *more]
+        self._state.waiting[call_id].denied |= output.denied
+        job.cell, job.returned = output.cell, not output.cell
+        if job.script:
+            job.exit_code = job.exit_code or output.exit_code
+            texts = self._hear_printed(job, texts, at)
+        elif job.commands:
+            job.commands[0].hear(output)
+        elif job.exit_code is None and not output.aborted:
+            job.exit_code = output.exit_code or 0
+        self._settle(call_id, "\n".join(texts), at)
+
+    def _hear_printed(self, job: Job, texts: list[str], at: int) -> list[str]:
+        """Share out what a script printed, and return the text that is its own commands'."""
+        results: list[Output] = []
+        plain: list[str] = []
+        for text in texts:
+            inner = inner_outputs(text)
+            results += inner
+            plain += [result.text for result in inner] or [text]
+        if job.commands:
+            job.hear_printed(results)
+            return plain
+        if len(job.polled) == 1 and not results:
+            results = [Output("\n".join(plain))]
+        if len(results) == len(job.polled):
+            for process, result in zip(job.polled, results, strict=True):
+                self._hear_poll(self._starter_of(process), process, result, at)
+        return []
+
+    def _hear_poll(self, call_id: str, process: str, output: Output, at: int) -> None:
+        job = self._state.jobs.get(call_id)
+        if job is None:
+            return
+        for command in job.commands:
+            if command.process == process and output.exit_code is not None:
+                command.hear(output)
+        self._settle(call_id, output.text, at)
+
+    def _read_report(self, call_id: str, report: Report, at: int) -> None:
+        """A report repeats a call, or tells of something that a script did. It is never an event itself."""
+        state = self._state
+        text = command_text(report.command)
+        if call_id not in state.jobs:
+            call_id = self._script_behind(text) if call_id.startswith("exec-") else ""
+            if not call_id:
+                return
+        job = state.jobs[call_id]
+        if job.script and report.changes:
+            self._add_edit(call_id, list(report.changes))
+        if report.status == "declined":
+            state.waiting[call_id].denied |= len(job.commands) <= 1
+        elif job.commands and (text or not job.script):
+            command = self._command_in(call_id, text, report) if job.script else job.commands[0]
+            command.hear(Output(exit_code=reported_code(report)))
+        else:
+            job.exit_code = job.exit_code or reported_code(report)
+        self._settle(call_id, report.aggregated_output or "", at)
+
+    def _script_behind(self, command: str) -> str:
+        """The script that holds this command, else the latest unfinished one that could have done the work."""
+        scripts = [(call_id, job) for call_id, job in reversed(self._state.jobs.items()) if job.script]
+        holders = (call_id for call_id, job in scripts if command and job.unreported(key_of(command)))
+        others = (call_id for call_id, job in scripts if not job.returned and (job.computes or not command))
+        return next(holders, "") or next(others, "")
+
+    def _command_in(self, call_id: str, text: str, report: Report) -> Command:
+        job, waiting = self._state.jobs[call_id], self._state.waiting[call_id]
+        command = job.unreported(key_of(text))
+        if command is None:
+            call = self._classifier.shell(text, *self._locate(folder_of(report.cwd)))
+            # The first report stands for a command whose text the script did not give.
+            known = not job.commands[0].key
+            command = Command(key_of(text), call.action == "verify")
+            job.commands = [command] if known else [*job.commands[-MAX_REMEMBERED:], command]
+            self._revise(call_id, call if known and not waiting.call.paths else merge([waiting.call, call]))
+        return command
+
+    def _add_edit(self, call_id: str, paths: list[str]) -> None:
+        before = self._state.waiting[call_id].call
+        edit = self._classifier.edit(paths, self._locate("")[0], "")
+        self._revise(call_id, msgspec.structs.replace(merge([before, edit]), digest=before.digest))
+
+    def _revise(self, call_id: str, call: Call) -> None:
+        waiting = self._state.waiting[call_id]
+        attempted, waiting.call = is_flagged(waiting.call), call
+        if is_flagged(call) and not attempted:
+            self._attempt(call_id, waiting)
+
+    def _settle(self, call_id: str, text: str, at: int) -> None:
+        waiting = self._state.waiting.get(call_id)
+        if waiting is None:
+            return
+        waiting.at = max(waiting.at, at)
+        if self._state.jobs[call_id].is_over():
+            self._end_call(call_id, text)
+        elif waiting.call.action == "verify" and waiting.verdict != "failed":
+            waiting.verdict = summary_verdict(text) or waiting.verdict
+
+    def _end_call(self, call_id: str, output: str = "") -> None:
+        self._state.waiting[call_id].exit_code = self._state.jobs.pop(call_id).overall_code()
+        super()._end_call(call_id, output)

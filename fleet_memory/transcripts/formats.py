@@ -1,0 +1,58 @@
+"""Telling the agents' formats apart, and opening a reader for one."""
+
+from pathlib import Path
+
+import msgspec
+
+from aggregates.schema import KIND_OF_TYPE
+from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.places import Places
+from fleet_memory.settings import SourceSettings
+from fleet_memory.transcripts.claude_code.reader import ClaudeCodeReader
+from fleet_memory.transcripts.codex.reader import CodexReader
+from fleet_memory.transcripts.decoding import LineDecoder
+from fleet_memory.transcripts.observation import BadLineError, Reader
+
+
+class _Signs(msgspec.Struct, rename="camel"):
+    type: str = ""
+    at: msgspec.Raw = msgspec.Raw()
+    timestamp: str = ""
+    payload: msgspec.Raw = msgspec.Raw()
+    session_id: str = ""
+    leaf_uuid: str = ""
+    message_id: str = ""
+
+
+_SIGNS = LineDecoder(_Signs)
+
+
+def adapter_of(line: bytes) -> str | None:
+    """`claude-code`, `codex`, or None when this line does not tell. A native event is never claimed."""
+    try:
+        signs = _SIGNS.decode(line)[0]
+    except BadLineError:
+        return None
+    if not signs.type or signs.type in KIND_OF_TYPE or signs.at:
+        return None
+    if signs.timestamp and signs.payload:
+        return CodexReader.adapter
+    if signs.session_id or signs.leaf_uuid or signs.message_id:
+        return ClaudeCodeReader.adapter
+    return None
+
+
+class Readers:
+    """Opens readers that share what is known about folders and commands."""
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self._places = Places(settings)
+        self._classifier = Classifier(settings)
+
+    def open(self, adapter: str, path: Path, state: bytes | None) -> Reader:
+        """`state` comes from an earlier reader of the same file; without it, reading starts at the top."""
+        if adapter == ClaudeCodeReader.adapter:
+            return ClaudeCodeReader(self._places, self._classifier, path, state)
+        if adapter == CodexReader.adapter:
+            return CodexReader(self._places, self._classifier, path, state)
+        raise ValueError(f'no reader for "{adapter}"')
