@@ -1,1 +1,1 @@
-"""The rule language, stage by stage: parse, check, print, lower to SQL."""
+"""The rule language: CEL is parsed, checked, costed, printed and lowered to DuckDB SQL."""

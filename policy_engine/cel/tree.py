@@ -145,3 +145,13 @@ def has_aggregate(node: Node) -> bool:
 def operands(node: Node, operator: str) -> tuple[Node, ...]:
     """The operands of a chain of `operator`; any other node is a chain of one."""
     return node.arguments if isinstance(node, Call) and node.function == operator else (node,)
+
+
+def common_type(one: Type, other: Type) -> Type | None:
+    """The type that both have, once the entry types of empty lists and maps are filled in."""
+    if NOTHING in (one, other):
+        return other if one == NOTHING else one
+    if one.name != other.name:
+        return None
+    parameters = tuple(filter(None, map(common_type, one.parameters, other.parameters)))
+    return Type(one.name, parameters) if len(parameters) == len(one.parameters) else None

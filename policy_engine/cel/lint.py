@@ -1,0 +1,163 @@
+"""What a rule needs in order to match, and warnings about parts that never can."""
+
+from collections.abc import Iterable, Iterator
+
+from aggregates.errors import did_you_mean
+from aggregates.schema import ENTRY_KEYS, FIELDS, TYPES, Kind, fields_of_type
+from policy_engine.cel.errors import ONE_OF, Doubt, Finding
+from policy_engine.cel.tree import (
+    Aggregate,
+    Call,
+    Comprehension,
+    Field,
+    Literal,
+    Node,
+    Selector,
+    Variable,
+    children,
+    operands,
+    walk,
+)
+
+Sort = dict[str, frozenset[str]]
+"""A sort of event: for some string fields, the values of which it has one."""
+
+_EMPTY = {"string": '""', "int": "0", "bool": "false", "list": "[]"}
+_KINDS: dict[object, Kind] = {kind: kind for kind in TYPES}
+
+
+def needs(root: Node, kind: Kind) -> tuple[Sort, ...]:
+    """Sorts of event without which there is no match; the first is that of the evaluated event."""
+    sorts = [{**_required(root), "kind": frozenset({kind})}]
+    for conjunct in operands(root, "&&"):
+        if aggregate := _must_count(conjunct):
+            sorts.append(_selected(aggregate.selector))
+    return tuple(sort for index, sort in enumerate(sorts) if sort not in sorts[:index])
+
+
+def warnings(root: Node, kind: Kind) -> tuple[Finding, ...]:
+    found = [*_guards(root, kind, {}), *_comparisons(root, kind, ())]
+    for node in walk(root):
+        if isinstance(node, Aggregate):
+            found.extend(_aggregate(node))
+    return tuple(sorted(set(found), key=lambda finding: (finding.start, finding.message)))
+
+
+def _strings(node: Node) -> list[Literal]:
+    """The string literal that `node` is, or those of a list of nothing else."""
+    entries = operands(node, "list")
+    found = [entry for entry in entries if isinstance(entry, Literal) and isinstance(entry.value, str)]
+    return found if len(found) == len(entries) else []
+
+
+def _required(node: Node) -> Sort:
+    """What holds of the event wherever `node` is true."""
+    match node:
+        case Call(function="&&"):
+            sort: Sort = {}
+            for operand in node.arguments:
+                sort = _both(sort, _required(operand))
+            return sort
+        case Call(function="||"):
+            first, *rest = map(_required, node.arguments)
+            shared = [name for name in first if all(name in other for other in rest)]
+            return {name: first[name].union(*(other[name] for other in rest)) for name in shared}
+        case (
+            Call(function="==" | "in", arguments=(Field() as field, other))
+            | Call(function="==", arguments=(other, Field() as field))
+        ) if not field.type.parameters and (literals := _strings(other)):
+            return {field.name: frozenset(str(literal.value) for literal in literals)}
+    return {}
+
+
+def _both(one: Sort, other: Sort) -> Sort:
+    return {**one, **{name: values & one.get(name, values) for name, values in other.items()}}
+
+
+def _selected(selector: Selector) -> Sort:
+    """Keys that match a list's entries are left out, as a sort speaks of whole fields."""
+    return {
+        key: frozenset({value.value})
+        for key, value in selector
+        if isinstance(value, Literal) and isinstance(value.value, str) and key not in ENTRY_KEYS
+    }
+
+
+def _must_count(node: Node) -> Aggregate | None:
+    """The aggregate, if `node` is false whenever that finds no row."""
+    match node:
+        case Aggregate():
+            return node
+        case Call(function=sign, arguments=(Aggregate() as aggregate, Literal(value=int(bound)))):
+            holds_at_zero = {">": bound < 0, ">=": bound <= 0, "==": bound == 0, "!=": bound != 0}
+        case Call(function=sign, arguments=(Literal(value=int(bound)), Aggregate() as aggregate)):
+            holds_at_zero = {"<": bound < 0, "<=": bound <= 0, "==": bound == 0, "!=": bound != 0}
+        case _:
+            return None
+    return None if holds_at_zero.get(sign, True) else aggregate
+
+
+def _guards(node: Node, kind: Kind, known: Sort) -> Iterator[Finding]:
+    """`known` is what the conditions around `node` require of the event."""
+    if isinstance(node, Field):
+        yield from _never_set(node, node.name, kind, known.get("type", ()))
+    if isinstance(node, Call) and node.function == "&&":
+        for operand in node.arguments:
+            narrowed = _both(known, _required(operand))
+            for name in narrowed:
+                if known.get(name) and not narrowed[name]:
+                    yield Doubt.CONTRADICTION.at(operand, field=f"event.{name}")
+            known = narrowed
+    for child in children(node):
+        yield from _guards(child, kind, known)
+
+
+def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Iterator[Finding]:
+    types = sorted(set(guarded) & set(TYPES[kind]))
+    field = name if name in FIELDS else ENTRY_KEYS[name]
+    if types and not any(field in fields_of_type(event_type) for event_type in types):
+        listed = " or ".join(f'"{event_type}"' for event_type in types)
+        yield Doubt.NEVER_SET.at(node, types=listed, field=field, empty=_EMPTY[FIELDS[field].type])
+
+
+def _aggregate(node: Aggregate) -> Iterator[Finding]:
+    for selector in filter(None, (node.selector, node.reset)):
+        sort = _selected(selector)
+        kind, types = _KINDS[min(sort["kind"])], sort.get("type", ())
+        if node.field and selector is node.selector:
+            yield from _never_set(node, node.field, kind, types)
+        for key, value in selector:
+            yield from _never_set(value, key, kind, types)
+            for literal in _strings(value):
+                yield from _value(ENTRY_KEYS.get(key, key), literal, kind)
+
+
+def _comparisons(node: Node, kind: Kind, variables: tuple[str | None, ...]) -> Iterator[Finding]:
+    """`variables` names the field over which each enclosing comprehension runs."""
+    if isinstance(node, Call) and node.function in ("==", "!=", "in", "startsWith"):
+        for subject, other in (node.arguments, node.arguments[::-1]):
+            name = _field_name(subject, variables)
+            if name and (node.function != "startsWith" or name in ("path", "paths")):
+                for literal in _strings(other):
+                    yield from _value(name, literal, kind)
+    for position, child in enumerate(children(node)):
+        bound = (_field_name(node.over, variables),) if isinstance(node, Comprehension) and position else ()
+        yield from _comparisons(child, kind, variables + bound)
+
+
+def _field_name(node: Node, variables: tuple[str | None, ...]) -> str | None:
+    if isinstance(node, Variable):
+        return variables[node.level]
+    return node.name if isinstance(node, Field) else None
+
+
+def _value(field: str, literal: Literal, kind: Kind) -> Iterator[Finding]:
+    text = str(literal.value)
+    known = {"type": tuple(TYPES[kind]), "kind": (kind,)}.get(field, FIELDS[field].values)
+    if known and text not in known and (text or field in ("type", "kind")):
+        hint = did_you_mean(text, known) or ONE_OF.format(", ".join(known))
+        yield Doubt.UNKNOWN_VALUE.at(literal, found=text, field=field, hint=hint)
+    if field in ("path", "paths") and text.startswith(("/", "~/", "./")):
+        yield Doubt.ABSOLUTE_PATH.at(literal, found=text)
+    if field in ("path", "paths", "branch", "repo", "harness", "tool") and "*" in text:
+        yield Doubt.GLOB.at(literal, found=text)

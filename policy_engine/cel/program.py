@@ -1,0 +1,47 @@
+"""Compiling a rule's expression: the one entry to the parser, the checker and the limits."""
+
+from dataclasses import dataclass, field
+
+from aggregates.schema import Kind
+from policy_engine.cel import lint
+from policy_engine.cel.checker.cost import checked_cost
+from policy_engine.cel.checker.expressions import check
+from policy_engine.cel.errors import Finding
+from policy_engine.cel.lower import check_plannable
+from policy_engine.cel.parser.syntax import parse
+from policy_engine.cel.printing import normalised
+from policy_engine.cel.tree import Aggregate, Node, operands, walk
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    kind: Kind
+    root: Node
+    normalised: str
+    """The text to hash. It is the same in every release."""
+    cost: int
+    aggregates: tuple[Aggregate, ...]
+    """In source order."""
+    conjuncts: tuple[Node, ...]
+    warnings: tuple[Finding, ...]
+    needs: tuple[lint.Sort, ...] = field(hash=False)
+    """Sorts of event without which there is no match. The first is the evaluated event's; each has "kind"."""
+
+
+def compile_expression(source: str, kind: Kind) -> Program:
+    """Raises `CelError`, and nothing else, for any text that is not a valid condition on events of `kind`."""
+    root = check(parse(source), kind)
+    cost = checked_cost(root)
+    check_plannable(root)
+    return Program(
+        source=source,
+        kind=kind,
+        root=root,
+        normalised=normalised(root),
+        cost=cost,
+        aggregates=tuple(node for node in walk(root) if isinstance(node, Aggregate)),
+        conjuncts=operands(root, "&&"),
+        warnings=lint.warnings(root, kind),
+        needs=lint.needs(root, kind),
+    )
