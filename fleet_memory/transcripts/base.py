@@ -5,7 +5,6 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.call import Call
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
@@ -240,11 +239,6 @@ def branch_name(branch: str) -> str:
 def clipped(name: str) -> str:
     """`name`, short enough to be part of an event's string whatever its characters."""
     return name[:_MAX_NAME]
-
-
-def fitted(text: str) -> str:
-    """`text` within the limit of an event's string."""
-    return text.encode()[:MAX_STRING_BYTES].decode(errors="ignore")
 
 
 def token_count(number: int) -> int:

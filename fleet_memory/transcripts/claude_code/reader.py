@@ -17,7 +17,6 @@ from fleet_memory.transcripts.base import (
     Waiting,
     branch_name,
     clipped,
-    fitted,
     remember,
     token_count,
 )
@@ -45,7 +44,7 @@ class _State(State):
     """The folder in which the session began."""
     cwd: str = ""
     branch: str = ""
-    usage: dict[str, int] = {}
+    usage: dict[str, int] = msgspec.field(default_factory=dict)
     """The tokens counted so far for each recent message."""
     ended: str = ""
     """The message that ended the last turn."""
@@ -107,7 +106,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             origin = Origin(
                 session=clipped(session),
                 project=clipped(self._places.locate(state.start).project),
-                repo=fitted(place.repo),
+                repo=place.repo,
                 branch=branch_name(state.branch),
                 claim=f"{rank}{state.started:018}",
             )
@@ -251,7 +250,7 @@ def _message_of(line: Line) -> Message:
 
 
 def _starting_folder(cwd: str, path: Path) -> str:
-    """A subagent's file may begin deeper down, but it is stored under a name made from the session's folder."""
+    """A subagent may begin deeper down, but its file lies under a name made from the session's folder."""
     folder = PurePosixPath(cwd[:4096])
     for candidate in (folder, *folder.parents):
         if re.sub(r"[^A-Za-z0-9]", "-", str(candidate)) in path.parts:

@@ -5,7 +5,6 @@ import posixpath
 import msgspec
 
 from fleet_memory.calls.call import Call
-from fleet_memory.calls.classify import merge
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.verdict import summary_verdict
 from fleet_memory.transcripts.base import (
@@ -16,11 +15,10 @@ from fleet_memory.transcripts.base import (
     State,
     Waiting,
     clipped,
-    fitted,
     is_flagged,
     remember,
 )
-from fleet_memory.transcripts.codex.jobs import Command, Job, key_of
+from fleet_memory.transcripts.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.transcripts.codex.lines import Line, Payload, Report
 from fleet_memory.transcripts.codex.outputs import Output, inner_outputs, read_output, reported_code, texts_of
 from fleet_memory.transcripts.codex.requests import arguments_of, classify, command_text, folder_of, tool_of
@@ -33,14 +31,14 @@ class CodexState(State):
     start: str = ""
     cwd: str = ""
     remote: str = ""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, Job] = msgspec.field(default_factory=dict)
     """For each waiting call, how far it has come."""
-    polls: dict[str, tuple[str, str]] = {}
+    polls: dict[str, tuple[str, str]] = msgspec.field(default_factory=dict)
     """For each unanswered poll, the call that it asks after and the process, if any."""
     copying: bool = False
     """Whether the lines are a fork's copy of its parent's history."""
     turn_id: str = ""
-    marks: dict[str, int] = {}
+    marks: dict[str, int] = msgspec.field(default_factory=dict)
     """How many marks of each sort the turn has had."""
     usage: tuple[int, int, int] = (0, 0, 0)
     """The thread's last totals: input, cached input and output."""
@@ -67,7 +65,7 @@ class CallFollower(BaseReader[CodexState, Line]):
         elif call_id not in state.waiting:
             call, job, workdir = classify(self._classifier, self._locate, tool, arguments)
             place, branch = self._locate(workdir)
-            origin = msgspec.structs.replace(state.origin, repo=fitted(place.repo), branch=branch)
+            origin = msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
             self._begin_call(call_id, Waiting(tool, call, origin, at))
             state.jobs[call_id] = job
             if tool == "spawn_agent":
@@ -165,7 +163,7 @@ class CallFollower(BaseReader[CodexState, Line]):
         self._settle(call_id, report.aggregated_output or "", at)
 
     def _script_behind(self, command: str) -> str:
-        """The script that holds this command, else the latest unfinished one that could have done the work."""
+        """The script that holds this command, else the latest unfinished one that could have done it."""
         scripts = [(call_id, job) for call_id, job in reversed(self._state.jobs.items()) if job.script]
         holders = (call_id for call_id, job in scripts if command and job.unreported(key_of(command)))
         others = (call_id for call_id, job in scripts if not job.returned and (job.computes or not command))
@@ -180,13 +178,13 @@ class CallFollower(BaseReader[CodexState, Line]):
             known = not job.commands[0].key
             command = Command(key_of(text), call.action == "verify")
             job.commands = [command] if known else [*job.commands[-MAX_REMEMBERED:], command]
-            self._revise(call_id, call if known and not waiting.call.paths else merge([waiting.call, call]))
+            self._revise(call_id, call if known and not waiting.call.paths else joined([waiting.call, call]))
         return command
 
     def _add_edit(self, call_id: str, paths: list[str]) -> None:
         before = self._state.waiting[call_id].call
         edit = self._classifier.edit(paths, self._locate("")[0], "")
-        self._revise(call_id, msgspec.structs.replace(merge([before, edit]), digest=before.digest))
+        self._revise(call_id, msgspec.structs.replace(joined([before, edit]), digest=before.digest))
 
     def _revise(self, call_id: str, call: Call) -> None:
         waiting = self._state.waiting[call_id]
@@ -205,5 +203,6 @@ class CallFollower(BaseReader[CodexState, Line]):
             waiting.verdict = summary_verdict(text) or waiting.verdict
 
     def _end_call(self, call_id: str, output: str = "") -> None:
-        self._state.waiting[call_id].exit_code = self._state.jobs.pop(call_id).overall_code()
+        waiting = self._state.waiting[call_id]
+        waiting.exit_code = self._state.jobs.pop(call_id).overall_code(waiting.call)
         super()._end_call(call_id, output)

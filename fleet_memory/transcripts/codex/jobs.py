@@ -2,8 +2,9 @@
 
 import zlib
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from fleet_memory.calls.call import Call, merge
 from fleet_memory.transcripts.base import MAX_REMEMBERED
 from fleet_memory.transcripts.codex.outputs import Output
 
@@ -37,9 +38,9 @@ class Job(Struct, omit_defaults=True):
     def is_over(self) -> bool:
         return self.returned and not any(command.process for command in self.commands)
 
-    def overall_code(self) -> int | None:
+    def overall_code(self, call: Call) -> int | None:
         """Where a script verifies, only its verifying commands count: a grep beside them may well exit 1."""
-        verifying = [command for command in self.commands if command.verifies]
+        verifying = [command for command in self.commands if command.verifies and call.action == "verify"]
         codes = [command.exit_code for command in verifying or self.commands]
         failure = next(filter(None, codes), None)
         if failure or not codes:
@@ -65,6 +66,19 @@ class Job(Struct, omit_defaults=True):
 
     def unreported(self, key: int) -> Command | None:
         return next((each for each in self.commands if each.key == key and each.exit_code is None), None)
+
+
+def joined(calls: list[Call]) -> Call:
+    """One call for a script, to be judged by `Job.overall_code`, which has an exit code for each command."""
+    call = merge(calls)
+    if call.action != "verify":
+        return call
+    verifying = [each for each in calls if each.action == "verify"]
+    return structs.replace(
+        call,
+        zero_passes=all(each.zero_passes for each in verifying),
+        nonzero_fails=all(each.nonzero_fails for each in verifying),
+    )
 
 
 def key_of(command: str) -> int:

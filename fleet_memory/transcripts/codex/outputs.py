@@ -23,8 +23,8 @@ _NEVER_RAN = re.compile(
 )
 _SANDBOX_CODE = re.compile(r"exit[ _]code: (-?\d{1,10})")
 _FAILED = (
-    "apply_patch verification failed", "failed in sandbox", "execution error", "error:", "exec_command failed",
-    "command timed out",
+    "apply_patch verification failed", "failed in sandbox", "execution error", "error:",
+    "exec_command failed", "command timed out",
 )  # fmt: skip
 _ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted(?: by user|$)")
 _MAX_DEPTH = 4

@@ -8,7 +8,7 @@ import msgspec
 from aggregates.times import SECOND
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
-from fleet_memory.transcripts.base import Origin, Turn, branch_name, clipped, fitted, token_count
+from fleet_memory.transcripts.base import Origin, Turn, branch_name, clipped, token_count
 from fleet_memory.transcripts.codex.calls import CallFollower, CodexState
 from fleet_memory.transcripts.codex.lines import Info, Line, Payload, Source, Subagent
 from fleet_memory.transcripts.decoding import LineDecoder, read_time
@@ -22,10 +22,10 @@ _REPORTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
 _REPORT_ITEMS = ("CommandExecution", "FileChange", "McpToolCall")
 _WITHOUT_EVENTS = frozenset((
     "world_state", "inter_agent_communication_metadata", "message", "reasoning", "agent_message",
-    "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call", "web_search_end",
-    "tool_search_call", "tool_search_output", "sub_agent_activity", "thread_settings_applied",
-    "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end", "collab_close_end",
-    "entered_review_mode", "exited_review_mode",
+    "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
+    "web_search_end", "tool_search_call", "tool_search_output", "sub_agent_activity",
+    "thread_settings_applied", "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end",
+    "collab_close_end", "entered_review_mode", "exited_review_mode",
 ))  # fmt: skip
 _COPYING_PAUSE = 2 * SECOND
 
@@ -86,7 +86,7 @@ class CodexReader(CallFollower):
         state.origin = Origin(
             session=session,
             project=clipped(place.project),
-            repo=fitted(place.repo),
+            repo=place.repo,
             branch=branch_name((meta.git and meta.git.branch) or state.origin.branch),
             claim=f"{state.started:018}",
         )
@@ -153,7 +153,7 @@ class CodexReader(CallFollower):
             self._end_turn()
 
     def _new_tokens(self, info: Info) -> int:
-        """A record is repeated with the totals unchanged. Totals can restart, so the last call's usage counts."""
+        """A repeated record has the same totals. Totals can restart, so the last call's usage counts."""
         total, last = info.total_token_usage, info.last_token_usage
         before = self._state.usage
         if total is not None:

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from fleet_memory.calls.call import Call
-from fleet_memory.calls.classify import Classifier, merge
+from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.transcripts.base import MAX_REMEMBERED, clipped
-from fleet_memory.transcripts.codex.jobs import Command, Job, key_of
+from fleet_memory.transcripts.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.transcripts.codex.lines import Payload
 from fleet_memory.transcripts.codex.script import scan
 from fleet_memory.transcripts.decoding import LineDecoder
@@ -92,7 +92,7 @@ def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tup
     if script.computes:
         job.commands = job.commands or [Command()]
     if calls:
-        return merge(calls), job, workdir
+        return joined(calls), job, workdir
     if set(script.tools) == {"write_stdin"}:
         # With no digest, polling again and again does not look like a loop.
         return Call(action="other", digest=""), job, workdir
