@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 
 import duckdb
 
@@ -58,12 +58,19 @@ def time_zone(node: Node) -> Node:
 
 
 def check_pattern(pattern: Literal) -> None:
+    if cause := _pattern_fault(str(pattern.value)):
+        raise Fault.BAD_PATTERN.at(pattern, cause=cause)
+
+
+@lru_cache(maxsize=256)
+def _pattern_fault(pattern: str) -> str:
     """Ask the RE2 that will run it: versions differ in what they accept."""
     with blank_database() as db:
         try:
-            db.execute("SELECT regexp_matches('', ?)", [pattern.value]).fetchall()
+            db.execute("SELECT regexp_matches('', ?)", [pattern]).fetchall()
         except (duckdb.Error, UnicodeDecodeError) as error:
-            raise Fault.BAD_PATTERN.at(pattern, cause=str(error).partition("Error: ")[2]) from None
+            return str(error).removeprefix("Invalid Input Error: ")
+    return ""
 
 
 def _text(node: Node, what: str) -> str:

@@ -1,12 +1,9 @@
 """Running cel-python's parser, and saying what is wrong with the syntax."""
 
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-
 import lark
 
 from policy_engine.cel.errors import NOT_IN, SPELLINGS, USE_DURATION, WRITE, CelError, Fault
+from policy_engine.cel.parser.tables import cel_parser
 from policy_engine.cel.parser.tokens import Token, tokens
 
 MAX_LENGTH = 4096
@@ -22,7 +19,8 @@ def parse_tree(source: str) -> ParseTree:
     if len(source) > MAX_LENGTH:
         excess = Token("other", "", MAX_LENGTH, len(source))
         raise Fault.TOO_LONG.at(excess, limit=f"{MAX_LENGTH:,}", found=f"{len(source):,}")
-    grammar, signs = _grammar()
+    grammar = cel_parser()
+    signs = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
     parser = grammar.parse_interactive("")
     stream = _without_trailing_commas(list(tokens(source)))
     opened: list[Token] = []
@@ -46,21 +44,6 @@ def parse_tree(source: str) -> ParseTree:
         last = stream[-1] if stream else Token("other", "", 0, 0)
         raise Fault.EARLY_END.at(last, expected=_expected(stream, opened)) from None
     return tree
-
-
-@cache
-def _grammar() -> tuple[lark.Lark, dict[str, str]]:
-    """The parser, and the terminal for each sign.
-
-    The grammar is read without importing `celpy`, whose interpreter is slow to load and is not used.
-    """
-    package = find_spec("celpy")
-    assert package and package.origin
-    text = Path(package.origin).with_name("cel.lark").read_text(encoding="utf-8")
-    grammar = lark.Lark(
-        text, parser="lalr", lexer="basic", start="expr", keep_all_tokens=True, maybe_placeholders=False
-    )
-    return grammar, {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
 
 
 def _without_trailing_commas(stream: list[Token]) -> list[Token]:
