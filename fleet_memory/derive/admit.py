@@ -2,9 +2,10 @@
 
 import msgspec
 
-from aggregates.journal import append_history
+from aggregates.journal import append_history, last_seq
 from aggregates.sql import Database, columns, run, scalar
 from fleet_memory.derive.ids import IS_DERIVED_ID
+from fleet_memory.derive.staging import stage
 from fleet_memory.derive.subagents import record_parents
 from fleet_memory.transcripts.observation import Observation
 
@@ -20,7 +21,7 @@ def admit_native(db: Database, table: str) -> int:
 
     `table` has the journal's fields, `at_us` and `ordinal`. Its rows are valid and its ids unique.
     """
-    before = scalar(db, "SELECT last_seq FROM admission")
+    before = last_seq(db)
     admitted = append_history(
         db, f"FROM {table} ANTI JOIN journal USING (id) ANTI JOIN observations USING (id)", "native"
     )
@@ -45,16 +46,11 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     record_parents(db, parents)
     if not observations:
         return 0
-    run(
-        db,
-        f"""CREATE OR REPLACE TEMP TABLE offered AS
-            FROM (SELECT unnest(from_json($batch, $shape), max_depth := 2))
-            QUALIFY row_number() OVER (PARTITION BY id ORDER BY {_PRECEDENCE}) = 1""",
-        {
-            "batch": msgspec.json.encode(observations).decode(),
-            "shape": msgspec.json.encode([_SHAPE]).decode(),
-        },
-    )
+    stage(db, "offered", observations, _SHAPE)
+    db.execute(f"""
+        DELETE FROM offered WHERE rowid IN (
+            SELECT rowid FROM offered WHERE id IN (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY {_PRECEDENCE}) > 1)""")
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE contested AS
         SELECT id, stored."session", stored.at_us, offer.precedence < stored.precedence AS beaten

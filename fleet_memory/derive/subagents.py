@@ -1,8 +1,7 @@
 """Which session each subagent works for."""
 
-import msgspec
-
-from aggregates.sql import Database, run
+from aggregates.sql import Database
+from fleet_memory.derive.staging import stage
 
 
 def record_parents(db: Database, parents: dict[str, str]) -> None:
@@ -24,13 +23,7 @@ def record_parents(db: Database, parents: dict[str, str]) -> None:
     ]
     if not changed:
         return
-    run(
-        db,
-        """CREATE OR REPLACE TEMP TABLE relinked AS SELECT unnest(
-               from_json($changed, '[{"session": "VARCHAR", "parent": "VARCHAR", "root": "VARCHAR"}]'),
-               max_depth := 2)""",
-        {"changed": msgspec.json.encode(changed).decode()},
-    )
+    stage(db, "relinked", changed, dict.fromkeys(changed[0], "VARCHAR"))
     db.execute("""
         INSERT INTO stale_sessions
         SELECT unnest([relinked.root, coalesce(subagents.root, "session")]), since, NULL

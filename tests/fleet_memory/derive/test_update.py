@@ -1,0 +1,111 @@
+import random
+
+import pytest
+
+from aggregates.store import open_store, scratch_store
+from aggregates.times import MINUTE
+from fleet_memory.derive import update
+from tests.fleet_memory.derive.histories import admit, at, edit, event, ingest, journal, minute_of, seen
+from tests.fleet_memory.derive.reference import expected_journal
+
+PARENTS = {"s1": "s0", "s2": "s1"}
+
+
+def random_call(rng, world):
+    return {
+        "type": rng.choice(["tool"] * 9 + ["attempt"]),
+        "repo": rng.choice([f"r{world}"] * 12 + [f"r{world} @2", ""]),
+        "branch": rng.choice(["f#1"] * 5 + ["g", "main", ""]),
+        "action": rng.choice(["edit"] * 5 + ["read", "verify", "exec"]),
+        "result": rng.choice(["ok"] * 6 + ["failed", "denied", "unknown"]),
+        "paths": tuple(rng.sample(["a.py", "b: %.py", "c"], rng.choice([0, 1, 1, 1, 2]))),
+    }
+
+
+def random_world(rng, world):
+    """A few runs in repositories of their own. Times fall on a coarse grid, to meet each other and deadlines."""
+    items = []
+    grid = rng.choice([1, 5, 5, 10])
+
+    def minute(start):
+        return start + grid * rng.randrange(10) + rng.choice([0] * 8 + [1 / MINUTE, -1 / MINUTE])
+
+    for number in range(rng.randrange(5)):
+        run, start = f"{rng.choice('ab')} {world}#{number}", 5 * rng.randrange(8)
+        unsupervised = rng.random() < 0.25
+        for n in range(rng.randrange(1, 9)):
+            call = random_call(rng, world) if rng.random() < 0.88 else {"type": "closed"}
+            call |= {"paths": list(call.get("paths", ())), "unsupervised": unsupervised}
+            items.append(event(minute(start), run, id=f"{run}/{n}", **call))
+    for number in rng.sample(range(6), rng.randrange(5)):
+        start = 5 * rng.randrange(8)
+        for n in rng.sample(range(30), rng.randrange(1, 9)):
+            own = {"id": f"{world}:{n}", "claim": rng.choice("12"), "project": rng.choice("pq")}
+            items.append(seen(minute(start), f"{world}s{number}", **own, **random_call(rng, world)))
+    return items
+
+
+def assert_effects_follow_causes(rows):
+    runs, instants, edges = set(), set(), set()
+    sources = {(row["run"], row["at_us"]) for row in rows if row["kind"] == "run_event"}
+    for row in rows:
+        if row["origin"] == "transcript":
+            assert row["run"] in runs, row
+        if row["type"] == "opened":
+            runs.add(row["run"])
+        if row["kind"] == "run_event":
+            instants.add((row["run"], row["at_us"]))
+        elif row["type"] != "collision_ended":
+            assert (row["run"], row["at_us"]) in instants & sources, row
+        if row["type"] == "edge_added":
+            edges.add((row["from"], row["edge"], row["to"]))
+        if row["type"] == "edge_ended":
+            assert (row["from"], row["edge"], row["to"]) in edges, row
+
+
+def content(rows):
+    by_id = {row["id"]: {k: v for k, v in row.items() if k not in ("seq", "origin")} for row in rows}
+    assert len(by_id) == len(rows)
+    return by_id
+
+
+def check_against_reference(db, seed, monkeypatch):
+    # Many small worlds share a store, since a query costs about the same for one as for all.
+    rng = random.Random(seed)
+    worlds = range(30)
+    items = [item for world in worlds for item in random_world(rng, world)]
+    links = [(f"{w}{child}", f"{w}{parent}") for w in worlds for child, parent in PARENTS.items()]
+    rng.shuffle(items)
+    rng.shuffle(links)
+    if seed % 2:
+        items.sort(key=lambda item: item["at_us"] if isinstance(item, dict) else item.at_us)
+    if seed % 4 == 2:
+        monkeypatch.setattr(update, "_BATCH_WEIGHT", 250)
+    window = rng.choice([5, 10, 30])
+    for step, now in enumerate([20, 40, 60, 100, 2000], start=1):
+        if rng.random() < 0.15:
+            window = rng.choice([5, 10, 90])
+        known, linked = items[: len(items) * step // 4], dict(links[: len(links) * step // 4])
+        old = len(items) * (step - 1) // 4
+        batch = known[old:] + rng.sample(known[:old], min(old, 20))
+        ingest(db, batch, linked, now, window)
+        rows = journal(db)
+        expected = {}
+        for world in worlds:
+            own = [item for item in known if world_of(item) == str(world)]
+            expected |= expected_journal(own, linked, window * MINUTE, at(now))
+        found = content(rows)
+        assert [
+            (found.get(id), expected.get(id)) for id in found | expected if found.get(id) != expected.get(id)
+        ][:3] == []
+        assert_effects_follow_causes(rows)
+    assert len({(row["type"], row.get("scope")) for row in rows if row["kind"] == "graph_event"}) == 6
+
+
+def world_of(item):
+    return item["harness"][2:] if isinstance(item, dict) else item.id.partition(":")[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_and_batching_gives_the_rows_of_the_reference(db, seed, monkeypatch):
+    check_against_reference(db, seed, monkeypatch)
