@@ -1,6 +1,5 @@
 """Replaying a whole journal row by row. It takes rules on events, not on ticks, that do not read `now`."""
 
-import gc
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +17,7 @@ from aggregates.times import parse_duration
 from benchmarks.baseline.windows import Windows
 
 _KEY_FIELDS = ("run", "harness", "repo", "path", "subject")
+_BATCH = 100_000
 
 
 @dataclass
@@ -88,26 +88,26 @@ def _replay_kind(journal: Database, windows: Windows, kind: str, rules: list[_Ru
     variables = [f"event.{name}" for name in fields]
     env = cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN), functions=_host_functions(windows))
     programs = [(env.compile(rule.when).eval, rule) for rule in rules]
-    rows = journal.execute(
+    query = (
         f"SELECT {columns([*fields, *_KEY_FIELDS])}, seq, position FROM journal JOIN places USING (seq) "
-        "WHERE kind = ? ORDER BY position",
-        [kind],
-    ).fetchall()
-    gc.freeze()  # Or the collector would walk the loaded rows on the baseline's time.
+        "WHERE kind = ? AND position >= ? AND position < ? ORDER BY position"
+    )
     windows.kind = kind
-    started = perf_counter()
-    for row in rows:
-        windows.position = row[-1]
-        activation = env.Activation(dict(zip(variables, row, strict=False)))
-        for evaluate, rule in programs:
-            result = evaluate(activation).value()
-            if result is True:
-                keys = dict(zip(_KEY_FIELDS, row[len(fields) :], strict=False))
-                rule.matched(row[-2], windows.times[row[-1]], keys)
-            elif result is not False:
-                rule.verdict.eval_errors += 1
-    seconds = perf_counter() - started
-    gc.unfreeze()
+    seconds = 0.0
+    for first in range(0, len(windows.times), _BATCH):
+        rows = journal.execute(query, [kind, first, first + _BATCH]).fetchall()
+        started = perf_counter()
+        for row in rows:
+            windows.position = row[-1]
+            activation = env.Activation(dict(zip(variables, row, strict=False)))
+            for evaluate, rule in programs:
+                result = evaluate(activation).value()
+                if result is True:
+                    keys = dict(zip(_KEY_FIELDS, row[len(fields) :], strict=False))
+                    rule.matched(row[-2], windows.times[row[-1]], keys)
+                elif result is not False:
+                    rule.verdict.eval_errors += 1
+        seconds += perf_counter() - started
     return seconds
 
 

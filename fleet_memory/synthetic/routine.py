@@ -56,12 +56,12 @@ def _explore(run: Run) -> None:
     random = run.random
     for _ in range(2 + int(random.random() * 9)):
         roll = random.random()
-        if roll < 0.45:
+        if roll < 0.26:
             run.read(_pick_file(random, hot=0.15))
-        elif roll < 0.7:
+        elif roll < 0.47:
             run.call("search")
-        elif roll < 0.92:
-            result = "ok" if roll < 0.905 else "failed" if roll < 0.917 else "denied"
+        elif roll < 0.83:
+            result = "ok" if roll < 0.81 else "failed" if roll < 0.826 else "denied"
             run.call("exec", result=result, programs=random.choice(_CHORES))
         elif roll < 0.992:
             run.call("other")
@@ -81,7 +81,7 @@ def _change(run: Run, trouble: bool) -> bool:
         for _ in range(1 + int(random.random() * 3)):
             run.edit(path, "failed" if random.random() < 0.03 else "ok")
         if random.random() > (0.7 if trouble else 0.14):
-            run.verify(tests, "ok" if random.random() < 0.95 else "unknown")
+            run.verify(tests, "ok" if random.random() < 0.85 else "unknown")
             return True
         run.verify(tests, "failed")
     return False

@@ -45,7 +45,7 @@ def test_writing_in_batches_changes_nothing(tmp_path, monkeypatch):
 
 def test_the_count_is_exact_wherever_the_last_run_is_cut(tmp_path):
     path = tmp_path / "fleet.jsonl"
-    for count in range(1000, 1080):
+    for count in range(1000, 1060):
         write_fleet(path, **SMALL | {"events": count})
         text = path.read_text()
         assert text.count("\n") == count

@@ -1,0 +1,52 @@
+"""The demo: a synthetic fleet, ingested and backtested in a scratch home that is gone afterwards."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from aggregates.model import Model
+from backtest.results import Backtest
+from fleet_memory.synthetic.fleet import END, write_fleet
+from fleet_memory.synthetic.incidents import Incident
+from policy_service.api.connect import connect
+from policy_service.api.events import IngestRequest
+from policy_service.api.rules import BacktestRequest
+from policy_service.home import Home
+
+_EVENTS = 20_000
+_HARNESSES = 10
+_DAYS = 7
+_SEED = 1
+_ENFORCED = ["restart-into-same-failure", "commit-on-red"]
+
+
+class Demo(Model):
+    synthetic: Literal[True] = True
+    events: int
+    harnesses: int
+    days: int
+    enforced: list[str]
+    """The rules that the scratch policy.toml lists under `enforce`."""
+    incidents: list[Incident]
+    backtest: Backtest
+
+
+def run_demo() -> Demo:
+    with tempfile.TemporaryDirectory(prefix="harness-policy-demo-") as folder:
+        home = Home.at(Path(folder))
+        home.config_file.write_text(f"[memory.rules]\nenforce = {json.dumps(_ENFORCED)}\n", encoding="utf-8")
+        history = Path(folder) / "fleet.jsonl"
+        incidents = write_fleet(
+            history, events=_EVENTS, harnesses=_HARNESSES, days=_DAYS, end=END, seed=_SEED
+        )
+        api = connect(home=home)
+        ingested = api.events.ingest(IngestRequest(paths=[str(history)]))
+        return Demo(
+            events=ingested.admitted,
+            harnesses=_HARNESSES,
+            days=_DAYS,
+            enforced=_ENFORCED,
+            incidents=incidents,
+            backtest=api.rules.backtest(BacktestRequest(since="all")),
+        )

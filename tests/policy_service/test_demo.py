@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from policy_service.demo import run_demo
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return run_demo()
+
+
+def test_each_starter_rule_fires_during_the_incident_planted_for_it(demo):
+    fires = {rule.rule: rule.fires for rule in demo.backtest.rules}
+    assert sorted(name for incident in demo.incidents for name in incident.rules) == sorted(fires)
+    assert len(fires) == 11
+    for incident in demo.incidents:
+        for name in incident.rules:
+            assert any(incident.since <= fire.at <= incident.until for fire in fires[name]), name
+
+
+def test_routine_work_fires_only_now_and_then(demo):
+    assert sum(len(rule.fires) for rule in demo.backtest.rules) < demo.events / 400
+
+
+def test_only_the_enforced_rules_hold_or_stop(demo):
+    acting = {
+        rule.rule for rule in demo.backtest.rules for fire in rule.fires if fire.level in ("hold", "stop")
+    }
+    assert acting == set(demo.enforced)
+
+
+def test_the_command_gives_the_same_fires_and_leaves_the_users_home_alone(demo, harness, home):
+    (home / "policy.toml").write_text("not TOML")
+    (home / "journal.duckdb").write_text("not a store")
+    (home / "rules").mkdir()
+    (home / "rules" / "mine.toml").write_text("not a rule")
+    before = sorted(home.parent.rglob("*"))
+    done = harness("demo", "--json")
+    assert json.loads(done.stdout) == demo.model_dump(mode="json")
+    assert done.stderr == ""
+    assert sorted(home.parent.rglob("*")) == before
+
+
+def test_the_report_says_that_it_is_synthetic_and_ends_with_what_to_try(demo, harness):
+    report = harness("demo").stdout
+    assert report.startswith("A synthetic fleet: 20,000 events")
+    assert all(incident.name in report for incident in demo.incidents)
+    assert [line.split("#")[0].strip() for line in report.splitlines()[-2:]] == [
+        "harness ingest",
+        "harness rules backtest",
+    ]
