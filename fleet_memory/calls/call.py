@@ -22,9 +22,13 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     nonzero_fails: bool = False
     """Any other exit status is that of a verify command, or of a step that it needed."""
     nonzero_unclear: bool = False
-    """Any other exit status may be that of a verify command whose summary the output lacks."""
+    """Any other exit status may come from either of two commands, and the output need not tell which."""
     one_is_answer: bool = False
     """Exit status 1 means "no match" or "they differ", which is no failure."""
+    echoes_status: bool = False
+    """The script prints the exit status of each verify command."""
+    line_limit: int = 0
+    """Output of this many lines was cut off by `head`, so a failure may have followed."""
 
 
 def digest_of(*parts: str) -> str:
@@ -60,6 +64,7 @@ def merge(calls: Sequence[Call]) -> Call:
         nonzero_fails=all(call.nonzero_fails for call in calls) and action == "verify",
         nonzero_unclear=action == "verify" and len(leading) > 1,
         one_is_answer=any(call.one_is_answer for call in calls),
+        line_limit=max((call.line_limit for call in leading), default=0),
     )
 
 

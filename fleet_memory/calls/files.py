@@ -19,8 +19,9 @@ _PROSE = re.compile(
 )
 _SECRET = re.compile(
     r"""(?:^|/)(?:
-        \.env(?:\.[\w.-]+)? | [\w-]+\.env | \.envrc | \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials
-      | id_(?:rsa|dsa|ecdsa|ed25519)\w* | [\w.-]+\.(?:pem|key|p12|pfx|jks|keystore|tfstate)
+        \.env(?:\.[\w.-]+)? | [\w-]+\.env | \.envrc | \.netrc | \.npmrc | \.pypirc | \.pgpass
+      | \.git-credentials | id_(?:rsa|dsa|ecdsa|ed25519)\w*
+      | [\w.-]+\.(?:pem|key|p12|pfx|jks|keystore|tfstate)
       | \.?(?:credentials|secrets?)\.(?:json|ya?ml|toml) | service[-_]account[\w-]*\.json
       | \.ssh(?:/(?!known_hosts|config$)[^/]+)? | \.gnupg(?:/.+)? | \.aws(?:/credentials)? | \.kube/config
       | \.docker/config\.json | gh/hosts\.yml | \.codex/auth\.json | etc/shadow
@@ -38,7 +39,8 @@ _CHECK_CONFIG = re.compile(
       | (?:eslint|prettier|stylelint|jest|vitest|playwright|cypress|karma)\.(?:config|conf|workspace)\.[\w.]+
       | biome\.jsonc? | tsconfig[\w.-]*\.json | pyrightconfig\.json | \.?(?:ruff|clippy|rustfmt|nextest)\.toml
       | \.?(?:pytest|mypy|tox)\.ini | conftest\.py | noxfile\.py | \.?pylintrc | \.flake8 | \.coveragerc
-      | \.rspec | \.clang-tidy | \.shellcheckrc | (?:phpunit|phpstan|psalm|checkstyle)\.(?:xml|neon)(?:\.dist)?
+      | \.rspec | \.clang-tidy | \.shellcheckrc
+      | (?:phpunit|phpstan|psalm|checkstyle)\.(?:xml|neon)(?:\.dist)?
     )$""",
     re.X,
 )
@@ -50,7 +52,8 @@ _MIXED_CONFIG = frozenset(
 _ABOUT_CHECKS = re.compile(
     r"tool[.:](?:ruff|mypy|pytest|pyright|pylint|coverage)|\[(?:flake8|mypy|lints|test\])|addopts|fail.under"
     r"|\b(?:ignore|select|strict|testpaths|ignore_errors)\s*=|tasks\.\W?(?:test|lint|check)"
-    r"|\b(?:test|lint|check|typecheck|jest|eslintConfig)(?:[:-][\w-]{1,30})?\\?\"?:|\b(?:go|cargo) (?:test|vet|clippy)"
+    r"|\b(?:test|lint|check|typecheck|jest|eslintConfig)(?:[:-][\w-]{1,30})?\\?\"?:"
+    r"|\b(?:go|cargo) (?:test|vet|clippy)"
 )
 
 
@@ -76,7 +79,7 @@ def resolve(path: str, folder: str, place: Place) -> str:
 def in_repo(path: str, place: Place) -> str | None:
     """A resolved path relative to the root, which itself is empty. None if it lies elsewhere."""
     if not place.root:
-        return None if path.startswith(("/", "..", UNKNOWN_FOLDER)) else path.removeprefix(".") and path
+        return None if path.startswith(("/", "..", UNKNOWN_FOLDER)) else "" if path == "." else path
     if is_within(path, place.root):
         return path[len(place.root) :].lstrip("/")
     if not place.root.startswith("/"):

@@ -103,10 +103,15 @@ def _on_disk(cwd: str, start: str) -> _Checkout | None:
         folder = Path(cwd)
         if not folder.is_dir() and not (start and is_within(cwd, start) and Path(start).is_dir()):
             return None
-        root = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+        root = next((above for above in (folder, *folder.parents) if _is_checkout(above)), None)
     except (OSError, ValueError):
         return None
     return root and _read_checkout(root)
+
+
+def _is_checkout(folder: Path) -> bool:
+    """Sandboxes leave empty `.git` folders behind, which do not count."""
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
 
 
 def _read_checkout(root: Path) -> _Checkout:

@@ -12,8 +12,9 @@ _HEAD, _TAIL = 2_000, 6_000
 # Each pattern matches from the start of a line, after its indentation.
 _FAILED = {
     "go test": r"FAIL\b|--- FAIL: |panic: .",
-    "go build, go vet, golangci-lint": r"(?:vet: )?\S+\.go:\d+:\d+: |[1-9]\d* issues?[:.]",
-    "pytest, bun, playwright, mocha": r"(?:=+ )?(?:\d+ \w+, )*[1-9]\d* (?:failed|fail|failing|errors?)(?:$|,| in \d| \()",
+    "go build, go vet, golangci-lint": r"(?:vet: )?\S+\.go:\d+:\d+: (?!warning|note)|[1-9]\d* issues?[:.]",
+    "pytest, bun, playwright, mocha, pyright": r"(?:=+ )?(?:\d+ \w+, )*"
+    r"[1-9]\d* (?:failed|fail|failing|errors?)(?:$|,| in \d| \()",
     "pytest, unittest": r"FAILED\b|ERROR \S+\.py\b|!+ Interrupted: ",
     "bun": r"\(fail\) |error: script .* exited with code",
     "jest, vitest": r"(?:Tests|Test Suites|Test Files):? +[1-9]\d* failed",
@@ -30,17 +31,20 @@ _FAILED = {
     "bundlers": r"error during build:|Failed to compile",
     "gradle, maven, xcode": r"(?:\[\w+\] |\*\* )?(?:BUILD|TEST) FAIL(?:ED|URE)",
     "dotnet": r"Failed! +- Failed:|Build FAILED|Test summary: total: \d+, failed: [1-9]",
-    "rspec, minitest, exunit, swift": r"(?:Executed )?\d+ (?:examples?|runs|tests?|doctests?), .*\b[1-9]\d* (?:failures?|errors?)",
+    "rspec, minitest, exunit, swift": r"(?:Executed )?\d+ (?:examples?|runs|tests?|doctests?), "
+    r".*\b[1-9]\d* (?:failures?|errors?)",
     "phpunit, ctest, rubocop": r"FAILURES!|ERRORS!|\d+% tests passed, [1-9]|\d+ files? inspected, [1-9]",
 }
 _PASSED = {
     "go test": r"ok\s+\S+\s+(?:\(cached\)|[\d.]+s)|PASS$",
     "golangci-lint": r"0 issues\.",
     "pytest, playwright, mocha": r"(?:=+ )?[1-9]\d* (?:passed|passing)(?:$|,| in \d| \()",
-    "unittest, phpunit": r"OK \((?:skipped=|expected failures=|\d+ tests?)",
+    "unittest": r"Ran [1-9]\d* tests? in \S+\s+OK\b|OK \((?:skipped|expected failures)=",
+    "phpunit": r"OK \(\d+ tests?",
     "bun, node --test": r"0 fail$|[#\u2139] fail 0",
     "jest, vitest": r"(?:Tests|Test Files):? +(?:\d+ (?:skipped|todo), )*[1-9]\d* passed",
-    "cargo": r"test result: ok\.|Summary \[.*\] \d+ tests? run: \d+ passed(?!.*failed)",
+    "cargo": r"test result: ok\.|Summary \[.*\] \d+ tests? run: \d+ passed(?!.*failed)"
+    r"|Finished .* target\(s\) in ",
     "ruff, mypy, pyright": r"All checks passed!|Success: no issues found|0 errors, \d+ warnings?"
     r"|Found \d+ errors? \(\d+ fixed, 0 remaining",
     "eslint, biome": r"\u2716 \d+ problems? \(0 errors|Checked \d+ files? in ",
@@ -48,14 +52,16 @@ _PASSED = {
     "bundlers": r"\u2713 (?:built in|Compiled successfully)",
     "gradle, maven, xcode": r"(?:\[INFO\] |\*\* )?(?:BUILD|TEST) SUCCE(?:SS|EDED)",
     "dotnet": r"Passed! +- Failed: +0|Build succeeded|Test summary: total: \d+, failed: 0",
-    "rspec, minitest, exunit, swift": r"(?:Executed )?[1-9]\d* (?:examples?|runs|tests?|doctests?), .*\b0 failures",
+    "rspec, minitest, exunit, swift": r"(?:Executed )?[1-9]\d* (?:examples?|runs|tests?|doctests?), "
+    r".*\b0 failures",
     "ctest, rubocop": r"100% tests passed|\d+ files? inspected, no offenses",
 }
 # Task runners put the task's name before each line: `[lint] `, `web:test: `.
 _PREFIX = r"\n[ \t]*+(?:\[[\w:.-]+\] +|[\w@/-]+:[\w:-]+: +)?"
 _FAILED_LINE = re.compile(f"{_PREFIX}(?:{'|'.join(_FAILED.values())})", re.M)
-_PASSED_LINE = re.compile(
-    f"{_PREFIX}(?:{'|'.join(_PASSED.values())}|Ran [1-9]\\d* tests? in \\S+\\s+OK$)", re.M
+_PASSED_LINE = re.compile(f"{_PREFIX}(?:{'|'.join(_PASSED.values())})", re.M)
+_ECHOED_STATUS = re.compile(
+    r"^\W{0,8}(?:\w+[ _-])?(?:exit|rc|status|code)[a-z _]{0,9}[:= ]+(\d+)\W*$", re.I | re.M
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -75,7 +81,7 @@ def summary_verdict(output: str) -> Verdict | None:
 def result_of(call: Call, exit_code: int | None, output: str, earlier: str | None = None) -> str:
     """`ok`, `failed` or `unknown`. `earlier` is the `summary_verdict` of the output that came before."""
     if call.action != "verify":
-        if exit_code is None:
+        if exit_code is None or (exit_code == 1 and call.nonzero_unclear):
             return "unknown"
         return "ok" if exit_code == 0 or (exit_code == 1 and call.one_is_answer) else "failed"
     if earlier == "failed" or (exit_code and call.nonzero_fails):
@@ -85,4 +91,7 @@ def result_of(call: Call, exit_code: int | None, output: str, earlier: str | Non
         return "failed"
     if exit_code == 0 and call.zero_passes:
         return "ok"
-    return "ok" if summary == "ok" and not (exit_code and call.nonzero_unclear) else "unknown"
+    if call.echoes_status and (statuses := _ECHOED_STATUS.findall(output[-_TAIL:])):
+        return "ok" if set(statuses) == {"0"} else "failed"
+    cut_off = call.line_limit and output.rstrip("\n").count("\n") + 1 >= call.line_limit
+    return "ok" if summary == "ok" and not cut_off and not (exit_code and call.nonzero_unclear) else "unknown"

@@ -17,7 +17,7 @@ _SUBCOMMANDS = {
     "go": names("test vet build"),
     "cargo": names("test t nextest check clippy build"),
     "golangci-lint": names("run"),
-    "ruff": names("check"),
+    **dict.fromkeys(names("ruff ty pyrefly"), names("check")),
     "biome": names("check lint ci"),
     "deno": names("test lint check"),
     "pre-commit": names("run"),
@@ -42,9 +42,7 @@ _MAKE = names("-C -f -I -o --directory --file")
 _TASK_RUNNERS = {
     **dict.fromkeys(names("npm pnpm yarn bun deno composer mise turbo nx lerna poe pixi"), _NODE),
     **dict.fromkeys(names("make gmake ninja"), _MAKE),
-    **dict.fromkeys(
-        names("just task rake rails mage invoke ty sbt stack cabal"), names("-f -d -t --justfile")
-    ),
+    **dict.fromkeys(names("just task rake rails mage invoke sbt stack cabal"), names("-f -d -t --justfile")),
     **dict.fromkeys(
         names("gradle gradlew mvn mvnw xcodebuild"), names("-x -p -pl -f -scheme --exclude-task")
     ),
@@ -63,9 +61,14 @@ _INTERPRETERS = re.compile(r"bash|sh|zsh|node|tsx|ruby|php|python[\d.]*")
 _SCRIPT = re.compile(
     r"(?:run[-_]?)?(?:tests?|lint|checks?|verify|ci)\.(?:sh|py)|test_\w+\.py|.+[._]test\.\w+"
 )
+_SOURCE_FILE = re.compile(r"[^=:]+\.[A-Za-z]{1,5}(?=::|$)")
+_NOT_BEFORE_CHECKED_FILE = names(
+    "-o -c -f -k -m -p -t -run -coverprofile --config --project --output --ignore"
+)
+_INCIDENTAL_VARIABLE = re.compile(r"\w{0,40}(?:CACHE|TMP|COLOR)\w{0,40}=|PATH=")
 _RUNS_NOTHING = names(
     "--help -h --version -version --collect-only --co --list --listTests -list --init --showConfig"
-    " --print-config --dry-run --watch --watchAll --fixtures --markers --show-settings --install-types"
+    " --print-config --dry-run --watch --watchAll --fixtures --markers --show-settings"
 )
 
 
@@ -121,14 +124,30 @@ def _runs_check_task(program: str, subcommand: str, arguments: list[str]) -> boo
         tasks = tasks[1:]
     elif tasks[:1] == ["ci"]:  # `npm ci` installs.
         return False
+    if len(tasks) > 1 and tasks[1] in _SUBCOMMANDS.get(tasks[0], ()):  # pnpm playwright test
+        return True
     return bool(tasks) and _is_check_task(tasks[0])
 
 
 def _is_check_task(task: str) -> bool:
     """By the words of its name: `test`, `test:unit`, `type-check`, `:app:testDebug`; not `test:watch`."""
-    if task in _PROGRAMS or task in ("ci", "biome"):
+    if task in _PROGRAMS or task == "ci":
         return True
     if "/" in task or "." in task:
         return False
     words = {word.lower() for word in _WORD.findall(task)}
     return not _TASK_WORDS.isdisjoint(words) and _NOT_TASK_WORDS.isdisjoint(words)
+
+
+def work_of(check: Invocation) -> list[str]:
+    """The words that say what a verify command checks, without its wrappers and where it keeps its caches."""
+    settings = sorted(word for word in check.assignments if not _INCIDENTAL_VARIABLE.match(word))
+    words = (
+        [check.subcommand, *check.arguments] if check.folders and check.subcommand else check.layers[-1][1:]
+    )
+    return [*settings, check.program, *words]
+
+
+def checked_files(check: Invocation) -> list[str]:
+    operands = split_options(check.arguments, _NOT_BEFORE_CHECKED_FILE)[1]
+    return [file[0] for word in operands if (file := _SOURCE_FILE.match(word[:1024]))]

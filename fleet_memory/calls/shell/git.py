@@ -19,11 +19,11 @@ _FILE_LIKE = re.compile(r"\.|\.\.?/.*|.*[/*]|.*\*.*|.*\.[A-Za-z]{2,5}|.*[A-Za-z]
 
 
 def git_flags(
-    git: Invocation, variables: Mapping[str, str], branch: str, defaults: Sequence[str]
+    git: Invocation, environment: Mapping[str, str], branch: str, defaults: Sequence[str]
 ) -> set[str]:
     """`branch` is the one checked out, if known."""
     subcommand, arguments = git.subcommand, git.arguments
-    if arguments[:1] in (["--help"], ["-h"]):
+    if arguments[-1:] in (["--help"], ["-h"]):
         return set()
     if subcommand in _DISCARDS:
         return {"discards-work"} if _DISCARDS[subcommand](arguments) else set()
@@ -41,7 +41,9 @@ def git_flags(
     else:
         return set()
     settings = git.layers[-1][: -len(arguments) - 1]
-    turned_off = variables.get("SKIP") or any(variables.get(name) == off for name, off in _HOOKS_OFF.items())
+    turned_off = environment.get("SKIP") or any(
+        environment.get(name) == off for name, off in _HOOKS_OFF.items()
+    )
     if flags and (turned_off or any(map(_NO_HOOKS_FOLDER.fullmatch, settings))):
         flags.add("skips-hooks")
     return flags

@@ -1,6 +1,11 @@
-"""Whose failure a script's exit status can show."""
+"""How much of a command's outcome the script's exit status and output can show."""
+
+import re
 
 from fleet_memory.calls.shell.syntax import Step
+
+_COUNT = re.compile(r"[0-9]{1,9}")
+_LONGEST_PIPELINE = 16
 
 
 def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
@@ -27,3 +32,28 @@ def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
 def _gives_up(step: Step) -> bool:
     words = step.body[-1].words if step.body and step.group == "braces" else step.words
     return words[:1] == ["exit"] and words[1:] != ["0"] and (len(words) > 1 or not step.body)
+
+
+def echoes_status(steps: list[Step], index: int) -> bool:
+    """Whether the next command prints this one's exit status: `make test; echo "exit: $?"`."""
+    rest = _pipeline_after(steps, index)
+    end = index + len(rest)
+    if steps[end].then != ";" or end + 1 == len(steps) or steps[end + 1].words[:1] != ["echo"]:
+        return False
+    return ("${PIPESTATUS[0]}" if rest else "$?") in " ".join(steps[end + 1].words)
+
+
+def line_limit(steps: list[Step], index: int) -> int:
+    """How many lines a `head` lets through of this step's output, or 0 without one."""
+    for step in _pipeline_after(steps, index):
+        if step.words[:1] == ["head"]:
+            count = _COUNT.search(" ".join(step.words))
+            return int(count[0]) if count else 10
+    return 0
+
+
+def _pipeline_after(steps: list[Step], index: int) -> list[Step]:
+    end = index
+    while steps[end].then == "|" and end + 1 < len(steps) and end - index < _LONGEST_PIPELINE:
+        end += 1
+    return steps[index + 1 : end + 1]

@@ -7,8 +7,14 @@ from functools import cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-MAX_SCRIPT_BYTES = 100_000
+from fleet_memory.calls.shell.heredocs import without_heredocs
+
 MAX_DEPTH = 16
+_MAX_WITH_HEREDOCS = 2_000_000
+_MAX_CHARACTERS = 32_000
+# The parser's time grows with the square of the number of pipes and unmatched brackets.
+_MAX_PUNCTUATION = 1_000
+_UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUATION}}}")
 
 _OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
 # The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
@@ -64,13 +70,28 @@ def _language() -> Language:
 
 
 def parse(script: str, depth: int = 0) -> list[Step]:
-    """What lies past MAX_SCRIPT_BYTES or below MAX_DEPTH is left out."""
-    source = script[: MAX_SCRIPT_BYTES + 1].replace("\0", "").encode(errors="replace")
+    """What lies below MAX_DEPTH, or past the limits of size, is left out."""
+    script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
+    head = script[:_MAX_CHARACTERS]
+    if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
+        head = enough[0]
+    # The grammar would join a line that starts with a backslash to the line before.
+    source = head.replace("\0", "").replace("\n\\", "\n \\").encode(errors="replace")
     # A parser for each script costs little, and one must not be shared between threads.
-    steps = _steps(Parser(_language()).parse(source[:MAX_SCRIPT_BYTES]).root_node, depth)
-    if len(source) > MAX_SCRIPT_BYTES:
+    steps = _steps(Parser(_language()).parse(source).root_node, depth)
+    if len(head) < len(script):
         steps.append(Step(["$unread"]))
+    if bodies:
+        _restore_heredocs(steps, bodies)
     return steps
+
+
+def _restore_heredocs(steps: list[Step], bodies: dict[str, str]) -> None:
+    for step in steps:
+        if step.inputs and step.inputs[-1] in bodies:
+            step.stdin, step.inputs = bodies[step.inputs[-1]], ()
+        for inner in (*step.substitutions, step.body or []):
+            _restore_heredocs(inner, bodies)
 
 
 def _steps(parent: Node, depth: int) -> list[Step]:
@@ -120,6 +141,8 @@ def _command(node: Node, depth: int) -> Step:
             step.assignments += (_word(child, step, depth),)
         elif kind.endswith("_redirect"):
             _redirect(child, step, depth)
+        elif kind == "subshell":  # time (make test)
+            step.substitutions += (_steps(child, depth + 1),)
         elif kind != "comment":
             words.append(_word(child, step, depth))
     return step

@@ -7,13 +7,15 @@ from fleet_memory.calls.shell.wrappers import Invocation
 
 WRITERS = names("cat echo printf")
 """Their output is text that the agent wrote, so sending it to a file is an edit. Other output is a log."""
-ANSWERING = names("grep egrep fgrep zgrep rg ag ack diff cmp test which pgrep command type lsof")
+_ANSWERING = names("grep egrep fgrep zgrep rg ag ack diff cmp test which pgrep command type lsof")
 """They exit 1 to say "no"."""
 
 _NEUTRAL = names(
-    "cd pushd popd pwd echo printf true export local declare readonly set unset sleep test exit read wc sort uniq"
-    " cut tr column paste rev tee dirname basename realpath readlink date xargs"
+    "cd pushd popd pwd echo printf true export local declare readonly set unset sleep test exit read wc"
+    " sort uniq cut tr column paste rev tee dirname basename realpath readlink date xargs"
 )
+_LOOKUPS = frozenset({("go", "env"), ("git", "rev-parse")})
+_GIT_LOOKS = names("status diff log show")
 _SEARCHERS = names("grep egrep fgrep zgrep rg ag ack")
 _LISTERS = names("find fd fdfind ls tree eza locate which du stat file")
 _READERS = {
@@ -61,8 +63,23 @@ def use_of(invocation: Invocation) -> Use:
         return Use("search", [], operands if options.keys() & {"-e", "-f", "--regexp"} else operands[1:])
     if program in _LISTERS or (program == "git" and subcommand in ("grep", "ls-files", "ls-tree")):
         return Use("exec" if program == "find" and "-delete" in arguments else "search", [], [])
+    if (program, subcommand) in _LOOKUPS:
+        return Use("", [], [])
     takes_files = program in _FILE_TAKERS or invocation.layers[-1][0] == "." or subcommand == "add"
     return Use("" if program in _NEUTRAL else "exec", [], split_options(arguments)[1] if takes_files else [])
+
+
+def role_in_status(invocation: Invocation, action: str) -> str:
+    """Whether a non-zero status of this command is an `answer`, a failed `look` or failed `work`.
+
+    Empty for a command that hardly ever fails.
+    """
+    program, subcommand = invocation[:2]
+    if program in _ANSWERING or (program, subcommand) == ("git", "grep"):
+        return "answer"
+    if program == "git" and subcommand in _GIT_LOOKS:
+        return "" if {"--quiet", "--exit-code"}.isdisjoint(invocation.arguments) else "answer"
+    return "look" if action in ("read", "search") else "work" if action else ""
 
 
 def deletes_recursively(program: str, arguments: list[str]) -> bool:

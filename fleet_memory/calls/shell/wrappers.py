@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from fleet_memory.calls.shell.options import names, split_options
+from fleet_memory.calls.shell.syntax import Step
 
 
 class _Wrapper(NamedTuple):
@@ -15,14 +16,13 @@ class _Wrapper(NamedTuple):
 
 
 _UV = names(
-    "--with --with-requirements --with-editable --python -p --project --directory --extra --group --only-group"
-    " --package --env-file --from --index --cache-dir"
+    "--with --with-requirements --with-editable --python -p --project --directory --extra --group"
+    " --only-group --package --env-file --from --index --cache-dir"
 )
 _NPX = _Wrapper(names("-p --package -w --workspace"))
+_IN_CONTAINER = _Wrapper(names("-e -u -v -w --env --user --volume --workdir"), operands=1)
 _WRAPPERS = {
-    **dict.fromkeys(
-        names("command builtin exec nohup noglob setsid caffeinate chronic unbuffer"), _Wrapper()
-    ),
+    **dict.fromkeys(names("command builtin exec nohup noglob setsid caffeinate unbuffer"), _Wrapper()),
     **dict.fromkeys(("poetry run", "pdm run", "hatch run", "pipenv run", "pipx run", "rye run"), _Wrapper()),
     **dict.fromkeys(("bundle exec", "cross-env", "xvfb-run", "xcrun", "go tool"), _Wrapper()),
     **dict.fromkeys(("npx", "bunx", "pnpx", "npm exec", "bun x", "pnpm exec", "pnpm dlx"), _NPX),
@@ -39,9 +39,13 @@ _WRAPPERS = {
     "dotenv": _Wrapper(names("-e -f")),
     "xargs": _Wrapper(names("-I -J -n -P -L -d -s -a -E --max-args --max-procs --delimiter")),
     "coverage run": _Wrapper(names("--source --rcfile --include --omit")),
-    "docker exec": _Wrapper(names("-e -u -w --env --user --workdir"), operands=1),
+    **dict.fromkeys(("docker exec", "docker compose exec", "docker compose run"), _IN_CONTAINER),
+    **dict.fromkeys(("rtk", "rtk test", "rtk err", "rtk proxy", "rtk summary"), _Wrapper()),
 }
-_AFTER_DASHES = names("mise:exec mise:x op:run doppler:run devbox:run")
+"""By the words that name them."""
+_WRAPPER_PROGRAMS = {name.partition(" ")[0] for name in _WRAPPERS}
+_SHELLS = names("bash sh zsh dash ksh")
+_AFTER_DASHES = ("mise exec", "mise x", "op run", "doppler run", "devbox run")
 
 _NODE = names("-C -w -F --prefix --cwd --dir --filter --workspace")
 _TOOLS = {
@@ -51,6 +55,7 @@ _TOOLS = {
             "deno pip pip3 pipx poetry pdm hatch pipenv rye conda micromamba bundle gem composer dotnet swift"
             " mix zig dart flutter brew apt apt-get systemctl rustup ruff biome golangci-lint playwright"
             " pre-commit coverage direnv op doppler devbox terraform tofu bazel next vite cypress"
+            " ty pyrefly"
         ),
         frozenset[str](),
     ),
@@ -89,10 +94,11 @@ class Invocation(NamedTuple):
     """Changes of directory that options ask for."""
 
 
-def unwrap(words: list[str]) -> Invocation:
+def unwrap(words: list[str], prefix: tuple[str, ...]) -> Invocation:
+    """`prefix` holds the `NAME=value` words before the command."""
     layers: list[list[str]] = []
     programs: list[str] = []
-    assignments: list[str] = []
+    assignments = list(prefix)
     folders: list[str] = []
     while True:
         layers.append(words)
@@ -129,15 +135,32 @@ def _subcommand(program: str, arguments: list[str], folders: list[str]) -> tuple
 
 
 def _wrapped(program: str, subcommand: str, arguments: list[str], folders: list[str]) -> list[str]:
-    if wrapper := _WRAPPERS.get(f"{program} {subcommand}" if subcommand else program):
+    name = f"{program} {subcommand}" if subcommand else program
+    if program in _WRAPPER_PROGRAMS and arguments and f"{name} {arguments[0]}" in _WRAPPERS:
+        name, arguments = f"{name} {arguments[0]}", arguments[1:]
+    if wrapper := _WRAPPERS.get(name):
         options, rest = split_options(arguments, wrapper.valued, leading=True)
         if program == "command" and ("-v" in options or "-V" in options):
             return []
-        folders += [value for name, value in options.items() if name in wrapper.chdir]
+        folders += [value for option, value in options.items() if option in wrapper.chdir]
         return rest[wrapper.operands :]
-    if subcommand and f"{program}:{subcommand}" in _AFTER_DASHES and "--" in arguments:
+    if name in _AFTER_DASHES and "--" in arguments:
         return arguments[arguments.index("--") + 1 :]
     if "-m" in arguments and _PYTHON.fullmatch(program):
         options, rest = split_options(arguments, ("-W", "-X", "-c"), leading=True)
         return rest if "-m" in options and "-c" not in options else []
     return []
+
+
+def inner_script(invocation: Invocation, step: Step) -> str | None:
+    """The script that `bash -c`, `bash <<EOF` or `eval` runs."""
+    if invocation.program == "eval":
+        return " ".join(invocation.arguments)
+    if invocation.program not in _SHELLS:
+        return None
+    options, operands = split_options(invocation.arguments, ("-o",), leading=True)
+    if "-n" in options:
+        return None
+    if operands:
+        return operands[0] if "-c" in options else None
+    return step.stdin or None
