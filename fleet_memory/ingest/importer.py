@@ -1,16 +1,19 @@
 """Reading changed files into the journal, each by its format."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 
 from aggregates.sql import Database
 from fleet_memory.ingest.discover import Source
-from fleet_memory.ingest.lines import Chunk, Lines, Position, UnreadableError, open_lines
+from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.native.batch import NativeBatch
-from fleet_memory.ingest.sniff import NATIVE, sniff
+from fleet_memory.ingest.opening import Cursor, open_source
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.batch import TranscriptBatch
-from fleet_memory.ingest.transcripts.cursors import Cursor, load_cursors
+from fleet_memory.ingest.transcripts.cursors import load_cursors
 from fleet_memory.ingest.transcripts.reading import read_transcript
+from fleet_memory.ingest.transcripts.workers import read_ahead
 from fleet_memory.settings import SourceSettings
 from fleet_memory.transcripts.formats import Readers
 
@@ -20,6 +23,7 @@ class Importer:
         self, db: Database, settings: SourceSettings, now: int, tally: Tally, on_bytes: Callable[[int], None]
     ) -> None:
         self._db = db
+        self._settings = settings
         self._now = now
         self._tally = tally
         self._on_bytes = on_bytes
@@ -30,44 +34,40 @@ class Importer:
 
     def read(self, sources: list[Source]) -> None:
         cursors = load_cursors(self._db, [source.key for source in sources])
-        for source in sources:
-            try:
-                self._read_file(source, cursors.get(source.key))
-            except UnreadableError as error:
-                self._tally.refuse_file(source.label, str(error))
-            self._bytes_done += source.size
-            self._on_bytes(self._bytes_done)
+        jobs = [(source, cursors.get(source.key)) for source in sources]
+        with closing(read_ahead(jobs, self._settings, self._now)) as outcomes:
+            for (source, cursor), outcome in zip(jobs, outcomes, strict=True):
+                if outcome:
+                    for reading in outcome.readings:
+                        self._transcripts.add(reading)
+                    self._finish(source, outcome.unfinished_line)
+                else:
+                    self._read_file(source, cursor)
+                self._bytes_done += source.size
+                self._on_bytes(self._bytes_done)
         self._native.admit()
         self._transcripts.admit()
 
     def _read_file(self, source: Source, cursor: Cursor | None) -> None:
-        if cursor:
-            with open_lines(source.path) as lines:
-                if lines.skip_to(cursor.position):
-                    self._read_transcript(source, lines, lines, cursor)
+        try:
+            with open_source(source, cursor) as opened:
+                opened = replace(opened, chunks=self._reported(source, opened.chunks))
+                if opened.native:
+                    self._native.add_file(source.label, opened.chunks)
+                elif opened.start:
+                    for reading in read_transcript(opened, self._readers, self._now):
+                        self._transcripts.add(reading)
+                elif not (source.claims_json_lines and opened.lines.unfinished_line == 1):
+                    self._tally.files_passed_over += 1
                     return
-        with open_lines(source.path) as lines:
-            found, chunks = sniff(source, lines)
-            if found == NATIVE:
-                self._native.add_file(source.label, self._reported(source, chunks))
-                self._finish(source, lines)
-            elif found:
-                self._read_transcript(source, lines, chunks, Cursor(found, Position(), b"", None, ""))
-            elif source.claims_json_lines and lines.unfinished_line:
-                self._finish(source, lines)
-            else:
-                self._tally.files_passed_over += 1
+                self._finish(source, opened.lines.unfinished_line)
+        except UnreadableError as error:
+            self._tally.refuse_file(source.label, str(error))
 
-    def _read_transcript(self, source: Source, lines: Lines, chunks: Iterable[Chunk], start: Cursor) -> None:
-        chunks = self._reported(source, chunks)
-        for reading in read_transcript(source, lines, chunks, start, self._readers, self._now):
-            self._transcripts.add(reading)
-        self._finish(source, lines)
-
-    def _finish(self, source: Source, lines: Lines) -> None:
+    def _finish(self, source: Source, unfinished_line: int | None) -> None:
         self._tally.files_read += 1
-        if lines.unfinished_line:
-            self._tally.unfinished.append((source.label, lines.unfinished_line))
+        if unfinished_line:
+            self._tally.unfinished.append((source.label, unfinished_line))
 
     def _reported(self, source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:

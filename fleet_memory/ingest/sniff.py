@@ -1,5 +1,6 @@
 """Telling a file's format from its content."""
 
+import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from io import BytesIO
@@ -16,6 +17,7 @@ NATIVE = "native"
 
 _LINES_TRIED = 1000
 _CHUNKS_TRIED = 3
+_ARRAY_START = re.compile(rb"\s*\[\s*\{")
 
 
 class _Head(msgspec.Struct):
@@ -34,6 +36,8 @@ def sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
         head.append(chunk)
         if not source.claims_json_lines and not head[0].data.lstrip().startswith(b"{"):
             break
+        if _ARRAY_START.match(head[0].data):
+            break  # Its last element may stand alone on a line, and pass for an event.
         if found := _format_of(chunk.data, source.named):
             break
     if found is None and source.claims_json_lines:
@@ -64,7 +68,7 @@ def _refuse_foreign(text: bytes, named: bool) -> None:
         raise UnreadableError("is UTF-16; save it as UTF-8")
     if text.startswith(b"\x1f\x8b"):
         raise UnreadableError("is compressed with gzip; use `gunzip -c FILE | harness ingest -`")
-    if text.startswith(b"[") and text[1:].lstrip()[:1] in (b"{", b"]"):
+    if _ARRAY_START.match(text):
         raise UnreadableError("is a JSON array; write one object on each line, as `jq -c '.[]'` does")
     if text.startswith((b"{\n", b"{\r")):
         raise UnreadableError("is JSON spread over lines; write one object on each line, as `jq -c .` does")

@@ -4,8 +4,9 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, transaction
 from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
+from fleet_memory.ingest.opening import Cursor
 from fleet_memory.ingest.tally import Tally
-from fleet_memory.ingest.transcripts.cursors import Cursor, save_cursors
+from fleet_memory.ingest.transcripts.cursors import save_cursors
 from fleet_memory.ingest.transcripts.reading import Reading
 from fleet_memory.transcripts.observation import Observation
 
@@ -20,6 +21,8 @@ class TranscriptBatch:
         self._observations: list[Observation] = []
         self._parents: dict[str, str] = {}
         self._cursors: dict[bytes, Cursor] = {}
+        self._premature: set[bytes] = set()
+        """Files whose cursors stay put, so that events dated ahead are offered again."""
         self._counted: set[int] = set()
         self._subagents: set[str] = set()
 
@@ -35,8 +38,9 @@ class TranscriptBatch:
             else:
                 cause = f"an event at {format_time(seen.at_us)} is more than 5 minutes ahead; check the clock"
                 self._tally.reject_line(source.label, 0, cause)
+                self._premature.add(source.key)
         self._parents |= harvest.parents
-        if source.key:
+        if source.key and source.key not in self._premature:
             self._cursors[source.key] = reading.cursor
         if len(self._observations) >= _BATCH_OBSERVATIONS:
             self.admit()

@@ -1,22 +1,12 @@
 """Where reading stopped in each transcript."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
 from aggregates.sql import Database, run
 from fleet_memory.ingest.lines import Position
-
-
-@dataclass(frozen=True)
-class Cursor:
-    adapter: str
-    position: Position
-    state: bytes
-    deadline: int | None
-    stamp: str
-    """The file's stamp if it was read to its end, else empty."""
+from fleet_memory.ingest.opening import Cursor
 
 
 def load_cursors(db: Database, keys: list[bytes]) -> dict[bytes, Cursor]:

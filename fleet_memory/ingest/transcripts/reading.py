@@ -1,13 +1,13 @@
 """Reading what is new in one transcript. Nothing here touches the store."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
 from fleet_memory.ingest.discover import Source
-from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Lines, Position
-from fleet_memory.ingest.transcripts.cursors import Cursor
+from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Position
+from fleet_memory.ingest.opening import Cursor, Opened
 from fleet_memory.transcripts.formats import Readers
 from fleet_memory.transcripts.observation import BadLineError, Harvest, Reader
 
@@ -22,13 +22,13 @@ class Reading:
     source: Source
     harvest: Harvest
     cursor: Cursor
-    bad_lines: list[tuple[int, str]] = field(default_factory=list)
+    bad_lines: list[tuple[int, str]]
 
 
-def read_transcript(
-    source: Source, lines: Lines, chunks: Iterable[Chunk], start: Cursor, readers: Readers, now: int
-) -> Iterator[Reading]:
-    """Read `chunks`, which are what `lines` holds after `start`, in stretches of bounded size."""
+def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Reading]:
+    """Read an opened transcript to its end, in stretches of bounded size."""
+    source, lines, start = opened.source, opened.lines, opened.start
+    assert start is not None
     reader = readers.open(start.adapter, Path(source.path.removesuffix(".zst")), start.state or None)
     bad_lines: list[tuple[int, str]] = []
     handed_over = start.position.offset
@@ -38,7 +38,7 @@ def read_transcript(
         cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
         return Reading(source, harvest, cursor, bad_lines)
 
-    for chunk in chunks:
+    for chunk in opened.chunks:
         bad_lines += _feed(reader, chunk)
         if chunk.end.offset - handed_over >= _READING_BYTES:
             # The time is withheld, since an open call may get its result further down.

@@ -45,6 +45,7 @@ def _claude_line(role, block, second, session):
         "uuid": f"{session}-line-{second}",
         "sessionId": session,
         "timestamp": format_time(START + second * SECOND),
+        "isSidechain": True,  # A subagent's lines give calls alone, with no turn-end marks.
         "cwd": "/gone/app",
         "message": {"role": role, "content": [block]},
     }
