@@ -68,7 +68,8 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         INSERT INTO observations BY NAME FROM offered ORDER BY "session", at_us;
         INSERT INTO stale_sessions
         SELECT coalesce(root, "session"), min(at_us), NULL
-        FROM (SELECT "session", at_us FROM offered UNION ALL SELECT "session", at_us FROM contested WHERE beaten)
+        FROM (SELECT "session", at_us FROM offered
+              UNION ALL SELECT "session", at_us FROM contested WHERE beaten)
         LEFT JOIN subagents USING ("session") GROUP BY 1;
         DROP TABLE offered;
         DROP TABLE contested""")

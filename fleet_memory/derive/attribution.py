@@ -41,7 +41,8 @@ _RUNS = """
             lead(ordinal - 1, 1, (SELECT count(*) FROM moments)) OVER (ORDER BY ordinal) AS tail
         FROM starts
     )
-    SELECT head, tail, opening."session", opening.adapter, opening.adapter || '/' || opening.project AS harness,
+    SELECT head, tail, opening."session", opening.adapter,
+        opening.adapter || '/' || opening.project AS harness,
         harness || '#' || left(md5(first.id), 12) AS run,
         first.at_us AS first_at, first.repo AS first_repo, first.branch AS first_branch,
         last.at_us AS last_at, last.repo AS last_repo, last.branch AS last_branch
@@ -64,10 +65,11 @@ _OPENED_AND_CLOSED = f"""
 
 _EVENTS = """
     SELECT id, 'run_event' AS kind, type, at_us, harness, run, moments.adapter, moments."session",
-        true AS unsupervised, repo, branch, tokens, tool, action, result, result = 'failed' AS is_error, digest,
-        paths, coalesce(paths[1], '') AS path, programs, flags, mark, ordinal
+        true AS unsupervised, repo, branch, tokens, tool, action, result, digest,
+        result = 'failed' AS is_error, paths, coalesce(paths[1], '') AS path, programs, flags, mark, ordinal
     FROM moments
-    JOIN (SELECT harness, run, unnest(generate_series(head, tail)) AS ordinal FROM session_runs) USING (ordinal)
+    JOIN (SELECT harness, run, unnest(generate_series(head, tail)) AS ordinal FROM session_runs)
+        USING (ordinal)
     JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
 _PART = """
@@ -101,7 +103,8 @@ def attribute_sessions(db: Database, now: int) -> None:
            SELECT run, min(at_us), max(at_us), count(*) FROM journal WHERE seq > $before GROUP BY run""",
         """DELETE FROM stale_sessions WHERE "session" IN (SELECT "session" FROM due_sessions)""",
         """INSERT INTO stale_sessions
-           SELECT "session", last_at + $idle, last_at + $idle FROM session_runs WHERE last_at + $idle > $now""",
+           SELECT "session", last_at + $idle, last_at + $idle
+           FROM session_runs WHERE last_at + $idle > $now""",
         "DROP TABLE moments",
     ):
         run(db, step, values)

@@ -1,7 +1,7 @@
 """Collisions: the times in which runs that can collide are present on one node.
 
-Supervised runs are counted in a sweep, so a crowded file costs no more than a sort. Only unsupervised runs, for
-which it matters who the other run is, are taken in pairs, and only with the presences near them in time.
+Supervised runs are counted in a sweep, so a crowded file costs no more than a sort. Only unsupervised runs,
+for which it matters who the other run is, are taken in pairs, and only with presences near them in time.
 """
 
 from aggregates.schema import MAX_LIST_LENGTH
@@ -12,7 +12,7 @@ from fleet_memory.derive.reconcile import reconcile
 
 
 def _crossings(steps: str, keys: str, level: int) -> str:
-    """The instants at which the running sum of `steps` reaches `level` (step 1) or falls below it (step -1)."""
+    """When the running sum of `steps` reaches `level` (step 1) or falls below it (step -1)."""
     return f"""
         SELECT {keys}, at_us, sign(change) AS step FROM (
             SELECT {keys}, at_us, sum(step)::INT AS change,
@@ -30,7 +30,8 @@ _PRESENT = """
     CREATE OR REPLACE TEMP TABLE present AS
     SELECT presences.rowid AS presence, place, run, since, until, lapses, run_since, unsupervised,
         if(harness = '', run, harness) AS party,
-        greatest(since, stale_since - 1) // $slot AS first_slot, least(until, stale_until) // $slot AS last_slot
+        greatest(since, stale_since - 1) // $slot AS first_slot,
+        least(until, stale_until) // $slot AS last_slot
     FROM presences JOIN due_nodes USING (node)
     WHERE until >= stale_since AND since <= stale_until AND until >= $earliest AND since <= $latest"""
 
@@ -39,8 +40,8 @@ _SLOTTED = "(SELECT *, unnest(generate_series(first_slot, last_slot)) AS slot FR
 _HARNESS_STEPS = _crossings(_steps("present WHERE NOT unsupervised", "place, party"), "place, party", 1)
 _SUPERVISED = f"CREATE OR REPLACE TEMP TABLE supervised_steps AS {_crossings(_HARNESS_STEPS, 'place', 2)}"
 
-# Each pair gives a row for either side. A side whose presence began no later than the other run did has yet to
-# show that it is alive.
+# Each pair gives a row for either side. A side whose presence began no later than the other run did has
+# yet to show that it is alive.
 _SIDES = f"""
     CREATE OR REPLACE TEMP TABLE sides AS
     SELECT pair, place, until, unnest(side) FROM (
@@ -67,7 +68,8 @@ _PAIRS = """
         FROM (FROM sides WHERE awaits IS NOT NULL) waiting
         ASOF LEFT JOIN activity ON activity.run = waiting.run AND at_us > awaits
     )
-    SELECT place, presence, until, leaves, max(ready) OVER (PARTITION BY pair) AS since, ready = since AS arrives
+    SELECT place, presence, until, leaves, max(ready) OVER (PARTITION BY pair) AS since,
+        ready = since AS arrives
     FROM readied QUALIFY since < until"""
 
 _ALL_STEPS = f"FROM supervised_steps UNION ALL {_steps('pairs', 'place')}"
@@ -101,8 +103,9 @@ _TURNS = f"""
 _COLLISIONS = f"""
     SELECT if(step = 1, 'collision_started', 'collision_ended') AS type,
         type || ':' || {fingerprint("node", "at_us")} AS id, 'graph_event' AS kind, at_us,
-        {run_node("run")} AS "from", node AS "to", repo, branch, path, if(path = '', [], [path]) AS paths, harness,
-        run, "session", if(path = '', 'branch', 'file') AS scope, harnesses, runs, (step, node) AS ordinal
+        {run_node("run")} AS "from", node AS "to", repo, branch, path, harness, run, "session",
+        if(path = '', [], [path]) AS paths, if(path = '', 'branch', 'file') AS scope, harnesses, runs,
+        (step, node) AS ordinal
     FROM turns JOIN presences ON presences.rowid = cause WHERE NOT waits"""
 
 _PART = """
@@ -128,5 +131,7 @@ def derive_collisions(db: Database, presence_window: int, now: int) -> None:
     db.execute("""
         DELETE FROM stale_nodes USING due_nodes
         WHERE stale_nodes.node = due_nodes.node AND since >= stale_since AND until <= stale_until;
-        INSERT INTO stale_nodes SELECT node, at_us, at_us, 1, at_us FROM turns JOIN due_nodes USING (place) WHERE waits;
-        DROP TABLE present; DROP TABLE supervised_steps; DROP TABLE sides; DROP TABLE pairs; DROP TABLE turns""")
+        INSERT INTO stale_nodes
+        SELECT node, at_us, at_us, 1, at_us FROM turns JOIN due_nodes USING (place) WHERE waits;
+        DROP TABLE present; DROP TABLE supervised_steps; DROP TABLE sides;
+        DROP TABLE pairs; DROP TABLE turns""")

@@ -30,5 +30,6 @@ def branch_node(repo: str, branch: str) -> str:
 
 def _encoded(part: str) -> str:
     reserved = f"'[{_RESERVED_CLASS}]'"
-    chars = f"list_transform(string_split({part}, ''), lambda c: if(regexp_matches(c, {reserved}), url_encode(c), c))"
+    encode = f"lambda c: if(regexp_matches(c, {reserved}), url_encode(c), c)"
+    chars = f"list_transform(string_split({part}, ''), {encode})"
     return f"if(regexp_matches({part}, {reserved}), array_to_string({chars}, ''), {part})"

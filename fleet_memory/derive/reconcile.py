@@ -27,7 +27,8 @@ def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapp
     run(
         db,
         f"""CREATE OR REPLACE TEMP TABLE compared AS
-            SELECT seq, id, stored.run, stored.at_us, stored.content IS NOT DISTINCT FROM wanted.content AS same
+            SELECT seq, id, stored.run, stored.at_us,
+                stored.content IS NOT DISTINCT FROM wanted.content AS same
             FROM (SELECT seq, id, run, at_us, ({fields}) AS content FROM ({stored})) stored
             LEFT JOIN (SELECT id, ({fields}) AS content FROM wanted) wanted USING (id)""",
         values,

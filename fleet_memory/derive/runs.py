@@ -47,21 +47,24 @@ _FIRST_TOUCHES = f"""
     SELECT context, at_us, edge, path, {file_node("repo", "path")} AS node,
         {fingerprint("run_node", "edge", "node")} AS fingerprint
     FROM (
-        SELECT edge, path, min(at_us) AS at_us, arg_min(context, at_us::HUGEINT * (1::BIGINT << 32) + context) AS context
+        SELECT edge, path, min(at_us) AS at_us,
+            arg_min(context, at_us::HUGEINT * (1::BIGINT << 32) + context) AS context
         FROM touches GROUP BY repo_number, edge, path
     ) JOIN contexts USING (context)
     WHERE at_us >= stale_since OR closed_at BETWEEN stale_since AND {_NEVER - 1}"""
 
 _EDGES = f"""
     SELECT type || ':' || fingerprint AS id, 'graph_event' AS kind, type,
-        if(ends, closed_at, first_touches.at_us) AS at_us, edge, run_node AS "from", node AS "to", repo, branch,
-        path, [path] AS paths, harness, run, "session", (ends, fingerprint) AS ordinal
-    FROM first_touches JOIN contexts USING (context), (VALUES ('edge_added', false), ('edge_ended', true)) _(type, ends)
+        if(ends, closed_at, first_touches.at_us) AS at_us, edge, run_node AS "from", node AS "to",
+        repo, branch, path, [path] AS paths, harness, run, "session", (ends, fingerprint) AS ordinal
+    FROM first_touches JOIN contexts USING (context),
+        (VALUES ('edge_added', false), ('edge_ended', true)) _(type, ends)
     WHERE if(ends, closed_at, first_touches.at_us) BETWEEN stale_since AND {_NEVER - 1}"""
 
 _EDGES_PART = """
     JOIN due_runs USING (run)
-    WHERE type IN ('edge_added', 'edge_ended') AND at_us >= stale_since AND at_us BETWEEN $earliest AND $last"""
+    WHERE type IN ('edge_added', 'edge_ended') AND at_us >= stale_since
+        AND at_us BETWEEN $earliest AND $last"""
 
 
 def _stays(signs: str, track: str) -> str:
@@ -87,7 +90,8 @@ _ON_FILES = _stays(
 _ON_BRANCHES = _stays(
     f"""SELECT context, run_number, branch_number AS place, '' AS path, at_us,
             at_us + if(unsupervised, {IDLE_CLOSE}, {_ABANDONED}) AS expires, closed_at
-        FROM {_ACTS} AND branch <> '' AND run_number IN (SELECT run_number FROM contexts WHERE off_default)""",
+        FROM {_ACTS} AND branch <> ''
+            AND run_number IN (SELECT run_number FROM contexts WHERE off_default)""",
     track="run_number",
 )
 
@@ -101,8 +105,8 @@ _MARK_NODES = f"""
 
 _NEW_PRESENCES = f"""
     INSERT INTO presences
-    SELECT if(path = '', {branch_node("repo", "branch")}, {file_node("repo", "path")}), run, since, until, lapses,
-        run_since, harness, "session", unsupervised, repo, branch, path
+    SELECT if(path = '', {branch_node("repo", "branch")}, {file_node("repo", "path")}), run, since,
+        until, lapses, run_since, harness, "session", unsupervised, repo, branch, path
     FROM (({_ON_FILES}) UNION ALL ({_ON_BRANCHES})) JOIN contexts USING (context)
     WHERE since < until AND until >= stale_since AND (path <> '' OR off_default)"""
 

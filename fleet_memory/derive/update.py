@@ -1,6 +1,6 @@
 """Working off what is stale: sessions give runs, runs give edges and presences, presences give collisions.
 
-Each transaction removes its own notes and leaves those for the next stage, so a later call finishes a killed one.
+Each transaction swaps its own notes for those of the next stage, so a later call finishes a killed one.
 """
 
 from aggregates.sql import Database, run, scalar, transaction
@@ -31,7 +31,8 @@ _RUNS_DONE = """
 
 _NEXT_NODES = f"""
     CREATE OR REPLACE TEMP TABLE due_nodes AS
-    SELECT node, min(since) AS stale_since, max(until) AS stale_until, row_number() OVER (ORDER BY node)::INT AS place
+    SELECT node, min(since) AS stale_since, max(until) AS stale_until,
+        row_number() OVER (ORDER BY node)::INT AS place
     FROM stale_nodes WHERE {_IS_DUE} GROUP BY node
     QUALIFY sum(sum(weight)) OVER (ORDER BY node) - sum(weight) < $batch"""
 

@@ -5,7 +5,7 @@ import pytest
 from aggregates.store import open_store, scratch_store
 from aggregates.times import MINUTE
 from fleet_memory.derive import update
-from tests.fleet_memory.derive.histories import admit, at, edit, event, ingest, journal, minute_of, seen
+from tests.fleet_memory.derive.histories import at, edit, event, ingest, journal, minute_of, seen
 from tests.fleet_memory.derive.reference import expected_journal
 
 PARENTS = {"s1": "s0", "s2": "s1"}
@@ -23,7 +23,7 @@ def random_call(rng, world):
 
 
 def random_world(rng, world):
-    """A few runs in repositories of their own. Times fall on a coarse grid, to meet each other and deadlines."""
+    """A few runs in repositories of their own. Times fall on a grid, so they meet each other and deadlines."""
     items = []
     grid = rng.choice([1, 5, 5, 10])
 
@@ -109,3 +109,63 @@ def world_of(item):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_and_batching_gives_the_rows_of_the_reference(db, seed, monkeypatch):
     check_against_reference(db, seed, monkeypatch)
+
+
+def busy_history():
+    return [
+        edit(0, "a#1", branch="f"),
+        edit(1, "b#1", branch="f"),
+        event(5, "a#1", "closed"),
+        seen(2, "s", action="edit", paths=("a.py",)),
+        seen(3, "s"),
+    ]
+
+
+def test_rows_that_an_import_leaves_unchanged_keep_their_seq(db):
+    ingest(db, busy_history())
+    before = journal(db)
+    assert ingest(db, busy_history()) == 0
+    assert journal(db) == before
+
+    ingest(db, [edit(4, "b#1", "b.py"), seen(4, "s")])
+    after = journal(db)
+    assert [(row["type"], minute_of(row)) for row in before if row not in after] == [
+        ("closed", 33),
+        ("edge_ended", 33),
+    ]
+
+
+def test_an_exported_journal_gives_no_doubles(db):
+    ingest(db, busy_history())
+    exported = content(journal(db))
+    assert ingest(db, list(exported.values())) == 0
+    with scratch_store() as fresh:
+        assert ingest(fresh, list(exported.values())) == len(exported)
+        assert ingest(fresh, busy_history()) == 0
+        assert content(journal(fresh)) == exported
+
+
+def test_changing_the_presence_window_derives_again(db):
+    ingest(db, [edit(0, "a#1"), edit(15, "b#1")])
+    assert journal(db, "collision_started") == []
+    ingest(db, [], window=20)
+    assert [minute_of(row) for row in journal(db, "collision_started", "collision_ended")] == [15, 20]
+    ingest(db, [], window=15)
+    assert journal(db, "collision_started", "collision_ended") == []
+
+
+@pytest.mark.parametrize("stage", ["attribute_sessions", "derive_runs", "derive_collisions"])
+def test_the_next_call_finishes_an_interrupted_one(tmp_path, monkeypatch, stage):
+    work = getattr(update, stage)
+
+    def interrupted(*arguments):
+        work(*arguments)
+        raise KeyboardInterrupt
+
+    with open_store(tmp_path / "store", write=True) as store, monkeypatch.context() as patch:
+        patch.setattr(update, stage, interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            ingest(store, busy_history())
+    with open_store(tmp_path / "store", write=True) as store:
+        ingest(store, [])
+        assert content(journal(store)) == expected_journal(busy_history(), {}, 10 * MINUTE, at(10_000))
