@@ -44,6 +44,8 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     verdict: str | None = None
     """What a runner's summary has said so far."""
     denied: bool = False
+    background: bool = False
+    """Its result says only that it has started."""
     tokens: int | None = None
     """Set where the call carries its own tokens, and not those that the file has gathered."""
 
@@ -159,12 +161,10 @@ class BaseReader(ABC, Generic[S, L]):
         # It carries no tokens, since a hook's report of the same attempt may be the one that is kept.
         self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", 0)
 
-    def _end_call(self, call_id: str, output: str = "") -> None:
+    def _end_call(self, call_id: str) -> None:
         waiting = self._state.waiting.pop(call_id)
         result = (
-            "denied"
-            if waiting.denied
-            else result_of(waiting.call, waiting.exit_code, output, waiting.verdict)
+            "denied" if waiting.denied else result_of(waiting.call, waiting.exit_code, "", waiting.verdict)
         )
         tokens = self._take_tokens() if waiting.tokens is None else waiting.tokens
         self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, tokens)

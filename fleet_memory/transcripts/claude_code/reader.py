@@ -21,7 +21,7 @@ from fleet_memory.transcripts.base import (
     token_count,
 )
 from fleet_memory.transcripts.claude_code.lines import Block, Line, Message, Nested
-from fleet_memory.transcripts.claude_code.texts import is_typed, output_of, reply_of
+from fleet_memory.transcripts.claude_code.texts import in_background, is_typed, output_of, reply_of
 from fleet_memory.transcripts.decoding import LineDecoder, read_time
 from fleet_memory.transcripts.observation import BadLineError
 
@@ -169,11 +169,14 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         if call_id in state.waiting:
             return
         call = self._classifier.tool(block.name, block.input, place, origin.branch)
-        self._begin_call(call_id, Waiting(clipped(block.name), call, origin, at, tokens=tokens))
+        waiting = Waiting(
+            clipped(block.name), call, origin, at, background=in_background(block), tokens=tokens
+        )
+        self._begin_call(call_id, waiting)
         if block.name in _SPAWNING_TOOLS and tokens is None:
             self._mark("subagent", call_id, at, origin)
         if call_id in state.early:
-            self._answer(call_id, state.early.pop(call_id), "")
+            self._answer(call_id, state.early.pop(call_id))
 
     def _read_results(self, line: Nested, blocks: list[Block], at: int) -> bool:
         found = False
@@ -183,18 +186,21 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             found = True
             call_id, output = clipped(block.tool_use_id), output_of(block)
             reply = reply_of(block, output, line.tool_use_result, at)
-            if call_id in self._state.waiting:
-                self._answer(call_id, reply, output)
-            else:
+            waiting = self._state.waiting.get(call_id)
+            if waiting is None or waiting.call.action == "verify":
                 reply.verdict = summary_verdict(output)
+            if waiting is not None:
+                self._answer(call_id, reply)
+            else:
                 remember(self._state.early, call_id, reply)
         return found
 
-    def _answer(self, call_id: str, reply: Reply, output: str) -> None:
+    def _answer(self, call_id: str, reply: Reply) -> None:
         waiting = self._state.waiting[call_id]
         waiting.at = max(waiting.at, reply.at)
-        waiting.exit_code, waiting.denied, waiting.verdict = reply.exit_code, reply.denied, reply.verdict
-        self._end_call(call_id, output)
+        waiting.exit_code = None if waiting.background and not reply.exit_code else reply.exit_code
+        waiting.denied, waiting.verdict = reply.denied, reply.verdict
+        self._end_call(call_id)
 
     def _read_user(self, line: Line, message: Message, at: int) -> None:
         state, content = self._state, message.content

@@ -25,6 +25,10 @@ _NOT_TYPED = (
 )  # fmt: skip
 
 
+def in_background(call: Block) -> bool:
+    return call.name == "Monitor" or (call.name == "Bash" and call.input.get("run_in_background") is True)
+
+
 def output_of(block: Block) -> str:
     content = block.content or ""
     return content if isinstance(content, str) else "\n".join(part.text for part in content)

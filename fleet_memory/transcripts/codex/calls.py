@@ -27,6 +27,7 @@ from fleet_memory.transcripts.observation import BadLineError
 
 class CodexState(State):
     identified: bool = False
+    paginated: bool = False
     origin: Origin = Origin()
     start: str = ""
     cwd: str = ""
@@ -48,8 +49,9 @@ class CallFollower(BaseReader[CodexState, Line]):
     def _locate(self, workdir: str) -> tuple[Place, str]:
         """The session's branch says nothing of another checkout."""
         state = self._state
+        folder = workdir if workdir.startswith("/") else posixpath.join(state.cwd, workdir)
         home = self._places.locate(state.start, state.remote, state.start)
-        place = self._places.locate(posixpath.join(state.cwd, workdir or "."), state.remote, state.start)
+        place = self._places.locate(folder, state.remote, state.start)
         return place, state.origin.branch if place.root == home.root else ""
 
     def _read_call(self, payload: Payload, at: int) -> None:
@@ -104,14 +106,14 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
         job, texts = self._state.jobs[call_id], [output.text, *more]
-        self._state.waiting[call_id].denied |= output.denied
+        self._state.waiting[call_id].denied |= output.denied and not job.has_run()
         job.cell, job.returned = output.cell, not output.cell
         if job.script:
             job.exit_code = job.exit_code or output.exit_code
             texts = self._hear_printed(job, texts, at)
         elif job.commands:
             job.commands[0].hear(output)
-        elif job.exit_code is None and not output.aborted:
+        elif job.exit_code is None:
             job.exit_code = output.exit_code or 0
         self._settle(call_id, "\n".join(texts), at)
 
@@ -147,20 +149,21 @@ class CallFollower(BaseReader[CodexState, Line]):
         state = self._state
         text = command_text(report.command)
         if call_id not in state.jobs:
-            call_id = self._script_behind(text) if call_id.startswith("exec-") else ""
+            call_id = "" if call_id.startswith("call_") else self._script_behind(text)
             if not call_id:
                 return
-        job = state.jobs[call_id]
+        job, output = state.jobs[call_id], report.aggregated_output or ""
         if job.script and report.changes:
             self._add_edit(call_id, list(report.changes))
         if report.status == "declined":
-            state.waiting[call_id].denied |= len(job.commands) <= 1
+            state.waiting[call_id].denied |= len(job.commands) <= 1 and not job.has_run()
         elif job.commands and (text or not job.script):
             command = self._command_in(call_id, text, report) if job.script else job.commands[0]
             command.hear(Output(exit_code=reported_code(report)))
+            output = output if command.verifies else ""
         else:
             job.exit_code = job.exit_code or reported_code(report)
-        self._settle(call_id, report.aggregated_output or "", at)
+        self._settle(call_id, output, at)
 
     def _script_behind(self, command: str) -> str:
         """The script that holds this command, else the latest unfinished one that could have done it."""
@@ -193,16 +196,16 @@ class CallFollower(BaseReader[CodexState, Line]):
             self._attempt(call_id, waiting)
 
     def _settle(self, call_id: str, text: str, at: int) -> None:
-        waiting = self._state.waiting.get(call_id)
-        if waiting is None:
-            return
+        waiting, job = self._state.waiting[call_id], self._state.jobs[call_id]
         waiting.at = max(waiting.at, at)
-        if self._state.jobs[call_id].is_over():
-            self._end_call(call_id, text)
-        elif waiting.call.action == "verify" and waiting.verdict != "failed":
+        if waiting.call.action == "verify" and waiting.verdict != "failed":
             waiting.verdict = summary_verdict(text) or waiting.verdict
+        # A paginated file reports each command when it ends, which may be after its script has.
+        report_due = self._state.paginated and job.lacks_check() and not (waiting.verdict or waiting.denied)
+        if job.is_over() and not report_due:
+            self._end_call(call_id)
 
-    def _end_call(self, call_id: str, output: str = "") -> None:
+    def _end_call(self, call_id: str) -> None:
         waiting = self._state.waiting[call_id]
         waiting.exit_code = self._state.jobs.pop(call_id).overall_code(waiting.call)
-        super()._end_call(call_id, output)
+        super()._end_call(call_id)

@@ -35,6 +35,13 @@ class Job(Struct, omit_defaults=True):
     exit_code: int | None = None
     """That of the call itself, apart from its commands."""
 
+    def has_run(self) -> bool:
+        return self.exit_code == 0 or any(command.exit_code not in (None, -1) for command in self.commands)
+
+    def lacks_check(self) -> bool:
+        """Whether a script has completed without the exit code of one of its verifying commands."""
+        return self.exit_code == 0 and any(each.verifies and each.exit_code is None for each in self.commands)
+
     def is_over(self) -> bool:
         return self.returned and not any(command.process for command in self.commands)
 

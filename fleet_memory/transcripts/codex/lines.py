@@ -64,6 +64,7 @@ class Payload(Report, gc=False):
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
     source: Source | str | None = None
+    history_mode: str | None = None
     git: Git | None = None
     turn_id: str | None = None
     error: Any = None

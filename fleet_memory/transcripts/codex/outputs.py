@@ -17,6 +17,7 @@ _STATUS = re.compile(
 )
 _NEVER_RAN = re.compile(
     r"(?:exec command |patch |exec |command )?rejected\b|failed to parse function arguments|unsupported "
+    r"|(?:Wall time: [^\n]*\n)?aborted(?: by user|$)"
     r"|user (?:rejected|cancelled)|approval policy is|(?:Command|Tool call) blocked by"
     r"|(?:exec_command failed|execution error).*(?:Rejected\(|rejected by|CreateProcess)",
     re.DOTALL,
@@ -26,7 +27,6 @@ _FAILED = (
     "apply_patch verification failed", "failed in sandbox", "execution error", "error:",
     "exec_command failed", "command timed out",
 )  # fmt: skip
-_ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted(?: by user|$)")
 _MAX_DEPTH = 4
 
 
@@ -38,7 +38,6 @@ class Output(msgspec.Struct, gc=False):
     cell: str = ""
     """The same for a script."""
     denied: bool = False
-    aborted: bool = False
 
 
 def texts_of(payload: Payload) -> list[str]:
@@ -56,11 +55,9 @@ def read_output(text: str) -> Output:
             return Output(str(found["output"]), _integer(found["metadata"].get("exit_code")))
     if _NEVER_RAN.match(text, 0, 20_000):
         return Output(denied=True)
-    if _ABORTED.match(text):
-        return Output(aborted=True)
     if text.startswith(_FAILED):
-        code = _SANDBOX_CODE.search(text)
-        return Output(text, int(code[1]) if code else 1)
+        stated = _SANDBOX_CODE.search(text)
+        return Output(text, int(stated[1]) if stated else 1)
     # The header may open with the command itself, so its last status line is the true one.
     start = text.find("\nChunk ID: ") if text.startswith("Command: ") else 0
     end = text.find("\nOutput:\n", max(start, 0))

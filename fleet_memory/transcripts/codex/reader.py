@@ -72,7 +72,7 @@ class CodexReader(CallFollower):
         session = clipped(meta.id or state.origin.session)
         if not state.identified:
             state.identified, state.copying = True, bool(meta.forked_from_id)
-            state.start = meta.cwd or ""
+            state.start, state.paginated = meta.cwd or "", meta.history_mode == "paginated"
             if isinstance(meta.source, Source) and meta.source.subagent is not None:
                 state.subagent = True
                 parent = clipped(_parent_of(meta, meta.source.subagent))
