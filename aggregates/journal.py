@@ -1,10 +1,11 @@
 """Adding rows to the journal, and measuring what it holds."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from aggregates.sql import Database, run, scalar
+from aggregates.sql import Database, columns, run, scalar
 from aggregates.times import MINUTE
 
 Origin = Literal["native", "transcript", "derived"]
@@ -49,3 +50,18 @@ def extent(db: Database) -> Span | None:
     """From the oldest row to the newest; None for an empty journal."""
     oldest, newest = db.execute("SELECT min(time_us), max(time_us) FROM journal").fetchall()[0]
     return None if oldest is None else Span(oldest, newest)
+
+
+def count_rows(db: Database, span: Span) -> int:
+    return int(scalar(db, "SELECT count(*) FROM journal WHERE time_us BETWEEN $since AND $until", vars(span)))
+
+
+def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> dict[int, dict[str, Any]]:
+    """The columns `names` of the given rows."""
+    # A list crosses into DuckDB far quicker as one JSON text than as Python objects.
+    rows = run(
+        db,
+        f"SELECT seq, {columns(names)} FROM journal WHERE seq IN (SELECT unnest($seqs::JSON::BIGINT[]))",
+        {"seqs": json.dumps(list(seqs))},
+    ).fetchall()
+    return {seq: dict(zip(names, values, strict=True)) for seq, *values in rows}

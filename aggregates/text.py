@@ -11,3 +11,8 @@ def printable(text: str) -> str:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """`1 fire`, `1,200 fires`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def clipped(text: str, most: int) -> str:
+    """At most `most` characters. The middle goes, since ids and paths differ at their ends."""
+    return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"

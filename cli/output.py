@@ -1,6 +1,8 @@
 """Printing. Results go to standard output; progress, warnings and errors to standard error."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from aggregates.text import printable
@@ -19,6 +21,16 @@ def console(*, stderr: bool = False) -> "Console":
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _PIPED_WIDTH
     return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def report() -> Iterator["Console"]:
+    """A console for results, printed on exit without the spaces that pad its tables' lines."""
+    out = console()
+    with out.capture() as captured:
+        yield out
+    for line in captured.get().splitlines():
+        print(line.rstrip())
 
 
 def print_json(result: "BaseModel") -> None:

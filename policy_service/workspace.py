@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from aggregates.snapshot import open_snapshot
 from aggregates.sql import Database
 from aggregates.store import open_store
 from aggregates.times import clock
@@ -25,7 +26,7 @@ class Workspace:
         return load_config(self.home.config_file)
 
     def reading(self) -> AbstractContextManager[Database]:
-        return open_store(self.home.store, write=False)
+        return open_snapshot(self.snapshot) if self.snapshot else open_store(self.home.store, write=False)
 
     def writing(self) -> AbstractContextManager[Database]:
         return open_store(self.home.store, write=True)

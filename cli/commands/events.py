@@ -1,3 +1,60 @@
+"""`harness events` and `harness journal`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from aggregates.text import counted, printable
+from cli.options import Json, Since, Snapshot, Until
+from cli.output import print_json
+
 app = typer.Typer()
+journal = typer.Typer(help="Work with the journal as a whole.", no_args_is_help=True)
+app.add_typer(journal, name="journal")
+
+
+@app.command()
+def events(
+    since: Since = "all",
+    until: Until = None,
+    event_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
+    snapshot: Snapshot = None,
+) -> None:
+    """List the journal's events, oldest first."""
+    from cli.reports.events import event_line
+    from policy_service.api.connect import connect
+    from policy_service.api.journal import EventsRequest
+
+    request = EventsRequest(since=since, until=until, type=event_type, run=run)
+    render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
+    listed = 0
+    for page in connect(snapshot=snapshot).journal.events(request):
+        print("\n".join(map(render, page.events)))
+        listed += len(page.events)
+    if not listed and not as_json:
+        narrowed = request != EventsRequest()
+        print(
+            "No event matches." if narrowed else "The journal is empty: run `harness ingest`.",
+            file=sys.stderr,
+        )
+
+
+@journal.command()
+def export(
+    file: Annotated[Path, typer.Argument(metavar="FILE.parquet", help="Where to write the snapshot.")],
+    as_json: Json = False,
+) -> None:
+    """Write the journal as a Parquet snapshot, which reading commands take as --journal FILE."""
+    from policy_service.api.connect import connect
+    from policy_service.api.journal import ExportRequest
+
+    result = connect().journal.export(ExportRequest(path=file.absolute()))
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Wrote {counted(result.rows, 'row')} to {printable(str(file))}")

@@ -9,6 +9,7 @@ from policy_service.workspace import Workspace
 
 if TYPE_CHECKING:
     from policy_service.api.events import EventService
+    from policy_service.api.journal import JournalService
     from policy_service.api.rules import RuleService
 
 
@@ -21,6 +22,12 @@ class Api:
         from policy_service.api.events import EventService
 
         return EventService(self.workspace)
+
+    @property
+    def journal(self) -> "JournalService":
+        from policy_service.api.journal import JournalService
+
+        return JournalService(self.workspace)
 
     @property
     def rules(self) -> "RuleService":

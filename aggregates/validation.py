@@ -1,0 +1,69 @@
+"""Wording pydantic's findings about a file that a user wrote."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from aggregates.errors import did_you_mean
+from aggregates.times import parse_duration
+
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "tuple_type": "a list in [brackets]",
+    "list_type": "a list in [brackets]",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+def _duration(value: object) -> int:
+    if not isinstance(value, str):
+        raise ValueError('a duration needs a unit and quotes, such as "30m" or "7d"')
+    return parse_duration(value)
+
+
+Duration = Annotated[int, BeforeValidator(_duration)]
+"""Written as `30m`, held as microseconds."""
+
+
+def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[list[str], str]]:
+    """For each fault, the nested key that it concerns and a message that names it."""
+    for fault in error.errors():
+        keys = [part for part in fault["loc"] if isinstance(part, str)]
+        name, context = ".".join(keys), fault.get("ctx", {})
+        match fault["type"]:
+            case "extra_forbidden":
+                known = _keys_under(model, keys[:-1])
+                hint = did_you_mean(keys[-1], known) or f"; the keys here are {', '.join(known)}"
+                message = f'unknown key "{name}"{hint}'
+            case "missing":
+                message = f'the key "{name}" is missing; add it'
+            case "literal_error":
+                choices = context["expected"].replace("'", '"')
+                hint = did_you_mean(str(fault["input"]), choices.split('"')[1::2])
+                message = f'"{name}" must be {choices}{hint}'
+            case "string_too_long":
+                message = f'"{name}" is longer than {context["max_length"]:,} characters; shorten it'
+            case "value_error":
+                message = f'"{name}": {context["error"]}' if name else str(context["error"])
+            case kind if kind in _EXPECTED:
+                message = f'"{name}" must be {_EXPECTED[kind]}'
+            case _:
+                message = f'"{name}": {fault["msg"]}'
+        yield keys, message
+
+
+def _keys_under(model: type[BaseModel], keys: list[str]) -> list[str]:
+    for key in keys:
+        if key in model.model_fields:
+            model = _model_in(model.model_fields[key].annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

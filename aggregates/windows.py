@@ -1,0 +1,177 @@
+"""The five windowed aggregates, as SQL over a set of *subjects*: the rows at which they are read.
+
+Every aggregate is one range sum. The selected rows become *entries*, each an amount at a position in
+journal order; a subject reads the total of its key's entries from a lower bound up to its own position.
+Sorting entries and subjects together answers all subjects at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aggregates.journal import Span
+from aggregates.schema import ENTRY_KEYS
+
+_SEQS_PER_INSTANT = 2**48
+AFTER_EVENTS = _SEQS_PER_INSTANT - 1
+"""The `seq` of a subject that comes after every row of its instant, as a tick does."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """One entry of a selector."""
+
+    key: str
+    value: str
+    """SQL over the subject, aliased `e`. NULL makes the aggregate NULL."""
+    is_literal: bool
+
+
+@dataclass(frozen=True)
+class Window:
+    function: str
+    field: str | None
+    selector: tuple[Term, ...]
+    reset: tuple[Term, ...]
+    length: int
+
+
+def with_aggregates(subjects: str, windows: Sequence[Window], span: Span) -> str:
+    """A query for the rows of `subjects`, with the value of each window added as `a0`, `a1`, ….
+
+    `subjects` is a query with a unique integer `subject_id`, a `time_us` within `span`, a `seq`, and the
+    columns that the terms read. The window of a subject holds the journal's rows in
+    (time_us - length, time_us] that are not after (time_us, seq).
+    """
+    if not windows:
+        return subjects
+    values = "".join(f", v{index}.value AS a{index}" for index in range(len(windows)))
+    joins = "".join(
+        f"\nLEFT JOIN ({_values(window, span)}) v{index} USING (subject_id)"
+        for index, window in enumerate(windows)
+    )
+    return f"WITH subjects AS MATERIALIZED ({subjects})\nSELECT subjects.*{values} FROM subjects{joins}"
+
+
+def _position(time: str = "time_us", seq: str = "seq") -> str:
+    """One number that sorts as (time, seq) does. No row has seq 0, so that comes before its instant."""
+    return f"(({time})::HUGEINT * {_SEQS_PER_INSTANT} + {seq})"
+
+
+def _values(window: Window, span: Span) -> str:
+    """(subject_id, value) for each subject whose selector has no error."""
+    lower = _position(f"time_us - {window.length} + 1", "0")
+    probes, frame = "probes", "reach PRECEDING"
+    if window.function == "count_since":
+        probes = f"probes JOIN ({_last_resets(window, span)}) USING (subject_id)"
+        lower = f"greatest({lower}, last_reset + 1)"
+    elif window.function == "distinct":
+        frame = "UNBOUNDED PRECEDING"
+    entries = _distinct_entries(window, span) if window.function == "distinct" else _amounts(window, span)
+    value = "total > 0" if window.function == "exists" else "TRY_CAST(total AS BIGINT)"
+    # A subject that is itself the reset has its lower bound after it: an empty range, whose total is 0.
+    return f"""
+        WITH {_keyed(window.selector, window, span)},
+        line AS (
+            SELECT k, place, amount, NULL AS subject_id, 0 AS reach FROM ({entries})
+            UNION ALL
+            SELECT k, {_position()}, 0, subject_id, {_position()} - {lower} FROM {probes}
+        ),
+        totals AS (
+            SELECT subject_id, if(reach < 0, 0, sum(amount) OVER (
+                PARTITION BY k ORDER BY place
+                RANGE BETWEEN {frame.replace("reach", "greatest(reach, 0)")} AND CURRENT ROW
+            )) AS total FROM line
+        )
+        SELECT subject_id, {value} AS value FROM totals WHERE subject_id IS NOT NULL"""
+
+
+def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
+    """The relations `probes` (the subjects) and `selected` (the rows that any of them may count).
+
+    Both carry `k`, a small number for each combination of the selector's computed values. Rows with a
+    combination that no subject asks for drop out before anything is sorted.
+    """
+    computed = [term for term in selector if not term.is_literal]
+    names = [f"k{index}" for index in range(len(computed))]
+    asked = "".join(f", {term.value} AS {name}" for term, name in zip(computed, names, strict=True))
+    same_key = " AND ".join(f"r.{name} = keys.{name}" for name in names) or "true"
+    wanted = {name: term.key for term, name in zip(computed, names, strict=True)}
+    if window.field:
+        wanted["value"] = window.field
+    return f"""
+        asked AS NOT MATERIALIZED (SELECT subject_id, time_us, seq{asked} FROM subjects e),
+        keys AS MATERIALIZED (
+            SELECT (row_number() OVER ())::INTEGER AS k, *
+            FROM (SELECT DISTINCT {", ".join(names) or "true"} FROM asked)
+        ),
+        probes AS NOT MATERIALIZED (SELECT k, subject_id, time_us, seq FROM asked r JOIN keys ON {same_key}),
+        selected AS NOT MATERIALIZED (
+            SELECT k, r.* FROM ({_rows(selector, wanted, window.length, span)}) r JOIN keys ON {same_key}
+        )"""
+
+
+def _rows(selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span) -> str:
+    """The rows in reach that match the literal terms, once for each entry of the lists that are wanted."""
+    conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}"]
+    conditions += [
+        f"list_contains({ENTRY_KEYS[term.key]}, {term.value})"
+        if term.key in ENTRY_KEYS
+        else f'"{term.key}" = {term.value}'
+        for term in selector
+        if term.is_literal
+    ]
+    picked = "".join(f', "{ENTRY_KEYS.get(key, key)}" AS {name}' for name, key in wanted.items())
+    rows = f"SELECT time_us, seq{picked} FROM journal WHERE {' AND '.join(conditions)}"
+    for name, key in wanted.items():
+        if key in ENTRY_KEYS:
+            rows = f"SELECT * EXCLUDE ({name}), unnest(list_distinct({name})) AS {name} FROM ({rows})"
+    return rows
+
+
+def _amounts(window: Window, span: Span) -> str:
+    """Entries for the aggregates that add up: 1 for each row, or the value of its field."""
+    amount = "value" if window.function == "sum" else "1"
+    each = f"SELECT k, {_position()} AS place, {amount} AS amount FROM selected"
+    if window.function == "count_since" or span.until - span.since >= window.length // 2:
+        return each
+    # The span is short beside the window, so most rows count for every subject: total those unsorted.
+    settled = f"time_us > {span.until - window.length} AND time_us < {span.since}"
+    return f"""
+        {each} WHERE time_us >= {span.since}
+        UNION ALL {each} WHERE time_us <= {span.until - window.length}
+        UNION ALL SELECT k, {_position(str(span.since), "0")}, sum({amount})
+                  FROM selected WHERE {settled} GROUP BY k"""
+
+
+def _distinct_entries(window: Window, span: Span) -> str:
+    """+1 where a value enters the window, and -1 where its last sighting leaves it.
+
+    Of the sightings before the span, only each value's latest can matter.
+    """
+    return f"""
+        WITH sightings AS (
+            SELECT k, value, time_us, min(seq) AS seq FROM selected
+            WHERE time_us >= {span.since} AND value <> '' GROUP BY ALL
+            UNION ALL
+            SELECT k, value, max(time_us), 1 FROM selected
+            WHERE time_us < {span.since} AND value <> '' GROUP BY ALL
+        ),
+        stays AS MATERIALIZED (
+            SELECT k, time_us, seq,
+                coalesce(time_us - lag(time_us) OVER same >= {window.length}, true) AS enters,
+                coalesce(lead(time_us) OVER same - time_us >= {window.length}, true) AS leaves
+            FROM sightings WINDOW same AS (PARTITION BY k, value ORDER BY time_us)
+        )
+        SELECT k, {_position()} AS place, 1 AS amount FROM stays WHERE enters
+        UNION ALL
+        SELECT k, {_position(f"time_us + {window.length}", "0")}, -1 FROM stays
+        WHERE leaves AND time_us <= {span.until - window.length}"""
+
+
+def _last_resets(window: Window, span: Span) -> str:
+    """(subject_id, last_reset): the position of the latest row that matches `reset`, or NULL."""
+    return f"""
+        WITH {_keyed(window.reset, window, span)}
+        SELECT subject_id, place AS last_reset
+        FROM (SELECT k, subject_id, {_position()} AS own FROM probes) p
+        ASOF LEFT JOIN (SELECT k, {_position()} AS place FROM selected) r ON p.k = r.k AND own >= place"""

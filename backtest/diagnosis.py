@@ -1,0 +1,67 @@
+"""Why a rule was silent, and what its evaluation errors were."""
+
+from collections.abc import Mapping
+
+from aggregates.journal import Span
+from aggregates.sql import Database, run
+from aggregates.times import to_datetime
+from aggregates.windows import with_aggregates
+from backtest.results import ErrorExample, Missing
+from policy_engine.cel.lower import failure_causes, lower
+from policy_engine.cel.program import Program
+from policy_engine.evaluation.matches import Match
+from policy_engine.evaluation.plan import Plan, rows_of
+
+_TRANSCRIPTS = "Claude Code and Codex transcripts bring them: run `harness ingest`."
+_SUPERVISOR = "Transcripts never have them: ingest native events from whatever supervises your agents."
+_SOURCES = {
+    "loop_stopped": _SUPERVISOR,
+    "fact_event": "Transcripts never have them: ingest them as native events.",
+    "graph_event": "They are derived from calls that read or edit a repo's files: run `harness ingest`.",
+}
+_SUPERVISOR_FIELDS = ("outcome", "cause_digest", "exit_code", "cost_cents", "trigger")
+
+
+def missing_events(db: Database, program: Program, span: Span) -> Missing | None:
+    """What the journal lacks for the rule to have had a chance. A fleet that behaved well lacks nothing."""
+    if program.kind == "tick":
+        return None
+    need = program.needs[0]
+    kinds = need["kind"]
+    # Collisions and attempts are absent from a calm history too, so only their raw material is needed.
+    types = {"tool" if name == "attempt" else name for name in need.get("type", ())}
+    if program.kind == "graph_event":
+        types = set()
+    if not _has_rows(db, span, {"kind": kinds, "type": frozenset(types)}):
+        sort = " or ".join(sorted(types)) or program.kind
+        source = _SOURCES.get(sort) or (_SUPERVISOR if _supervised(need) else _TRANSCRIPTS)
+        return Missing(events=f"{sort} events" if types else f"{sort} rows", source=source)
+    for name in _supervised(need):
+        if not _has_rows(db, span, {"kind": kinds}, f"\"{name}\" <> ''"):
+            return Missing(events=f"events with their {name} set", source=_SUPERVISOR)
+    return None
+
+
+def _supervised(need: Mapping[str, frozenset[str]]) -> list[str]:
+    return [name for name in _SUPERVISOR_FIELDS if name in need and "" not in need[name]]
+
+
+def _has_rows(db: Database, span: Span, among: Mapping[str, frozenset[str]], condition: str = "true") -> bool:
+    choices = {name: sorted(values) for name, values in among.items() if values}
+    tests = "".join(f' AND list_contains(${name}, "{name}")' for name in choices)
+    query = f"SELECT 1 FROM journal WHERE time_us BETWEEN $since AND $until AND {condition}{tests} LIMIT 1"
+    return bool(run(db, query, {**choices, **vars(span)}).fetchall())
+
+
+def error_example(db: Database, program: Program, error: Match) -> ErrorExample:
+    """The innermost part of the expression that gave an error at this row."""
+    time, seq = error[:2]
+    plan, instant = Plan.of(program), Span(time, time)
+    suspects = [*failure_causes(program), (program.root, "an evaluation error")]
+    failed = ", ".join(f"({lower(node, plan.values)}) IS NULL" for node, _ in suspects)
+    subject = f"SELECT * FROM ({rows_of(program.kind, instant)}) WHERE seq = {seq}"
+    query = f"SELECT id, {failed} FROM ({with_aggregates(subject, plan.windows, instant)}) e"
+    event_id, *failures = run(db, query, plan.values).fetchall()[0]
+    node, cause = suspects[failures.index(True)]
+    expression = " ".join(program.source[node.start : node.end].split())
+    return ErrorExample(event_id=event_id, at=to_datetime(time), expression=expression, cause=cause)

@@ -1,0 +1,1 @@
+"""Renderings of a backtest that leave the terminal, and the wording that all renderings share."""

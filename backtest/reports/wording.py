@@ -1,0 +1,126 @@
+"""The sentences and figures that every report gives for a backtest."""
+
+from datetime import datetime, timedelta
+
+from aggregates.text import counted
+from aggregates.times import DAY, MINUTE, format_duration, to_micros
+from backtest.results import Backtest, Fire, RuleBacktest
+
+_ROW_NOUNS = {
+    "run_event": "run event",
+    "graph_event": "graph event",
+    "fact_event": "fact event",
+    "tick": "tick",
+}
+_TARGET_PLURALS = {"harness": "harnesses"}
+_SMALLEST_RATE = 0.01
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def length(span: timedelta) -> str:
+    """Rounded to what a reader cares about: days, else minutes, else seconds."""
+    micros = span // timedelta(microseconds=1)
+    if micros >= 3 * DAY:
+        return counted(round(micros / DAY), "day")
+    return format_duration(round(micros / MINUTE) * MINUTE if micros >= MINUTE else micros)
+
+
+def period(result: Backtest) -> str:
+    return (
+        f"{result.since:%Y-%m-%d %H:%M} to {result.until:%Y-%m-%d %H:%M} UTC "
+        f"({length(result.until - result.since)}, {counted(result.rows, 'event')})"
+    )
+
+
+def fires_per_day(result: Backtest, rule: RuleBacktest) -> float:
+    """A span shorter than a day counts as one, so that a short history is not blown up."""
+    return len(rule.fires) * DAY / max(DAY, to_micros(result.until) - to_micros(result.since))
+
+
+def rate(per_day: float) -> str:
+    if 0 < per_day < _SMALLEST_RATE:
+        return f"<{_SMALLEST_RATE}"
+    return f"{per_day:,.0f}" if per_day >= 10 else f"{round(per_day, 2 if per_day < 1 else 1):g}"
+
+
+def target_count(rule: RuleBacktest) -> int:
+    return len({fire.target for fire in rule.fires} - {""})
+
+
+def no_fires(rule: RuleBacktest) -> str:
+    return f"No fires in {counted(rule.rows, _ROW_NOUNS[rule.on])}."
+
+
+def frequency(result: Backtest, rule: RuleBacktest) -> str:
+    """How often the rule fired, or that it did not."""
+    if not rule.fires:
+        return no_fires(rule)
+    targets = counted(target_count(rule), rule.target, _TARGET_PLURALS.get(rule.target, ""))
+    where = "the fleet" if rule.target == "fleet" else targets
+    text = f"{counted(len(rule.fires), 'fire')}, {rate(fires_per_day(result, rule))} a day, on {where}."
+    if rule.suppressed:
+        text += f" The {rule.cooldown} cooldown suppressed {counted(rule.suppressed, 'more match', 'more matches')}."
+    if keyless := sum(not fire.target for fire in rule.fires):
+        text += f" {counted(keyless, 'fire')} had no {rule.target} to act on."
+    return text
+
+
+def silence(rule: RuleBacktest) -> str:
+    """Why the rule had no chance to fire, or ""."""
+    return f"This span has no {rule.missing.events}. {rule.missing.source}" if rule.missing else ""
+
+
+def power(rule: RuleBacktest) -> str:
+    """What a fire would do, and what stands between the rule and its declared level."""
+    effects = {
+        "annotate": f"leaves a note on the {rule.target}",
+        "notify": "notifies the operator",
+        "hold": "holds the harness, so that it starts no new run",
+        "stop": "stops the run and holds its harness",
+    }
+    if rule.level != rule.declared_level:
+        return (
+            f"A fire only notifies the operator. It {effects[rule.declared_level]} only if the operator "
+            "adds this rule to the enforce list in policy.toml."
+        )
+    listed = " The operator's enforce list allows that." if rule.level in ("hold", "stop") else ""
+    return f"A fire {effects[rule.level]}.{listed}"
+
+
+def level(rule: RuleBacktest) -> str:
+    return (
+        rule.level
+        if rule.level == rule.declared_level
+        else f"{rule.level} ({rule.declared_level} if enforced)"
+    )
+
+
+def hold_heading(rule: RuleBacktest) -> str:
+    """The heading of the column of hold spans, or "" if there is none."""
+    if not any(fire.hold for fire in rule.fires):
+        return ""
+    return "Held for" if rule.enforced else "Hold, if enforced"
+
+
+def hold_length(rule: RuleBacktest, fire: Fire) -> str:
+    if fire.hold is None:
+        return ""
+    if fire.hold.until is None:
+        return "past the span's end" if rule.aggregate_calls else "until cleared"
+    return length(fire.hold.until - fire.hold.since)
+
+
+def fires_over_time(result: Backtest, fires: list[Fire], most_bars: int) -> tuple[int, dict[datetime, int]]:
+    """The days that each bar covers, and each bar's first UTC day with its count."""
+    first = result.since.replace(hour=0, minute=0, second=0, microsecond=0)
+    days = (result.until - first).days + 1
+    days_per_bar = -(-days // most_bars)
+    counts = [0] * -(-days // days_per_bar)
+    for fire in fires:
+        counts[(fire.at - first).days // days_per_bar] += 1
+    return days_per_bar, {
+        first + timedelta(days=bar * days_per_bar): count for bar, count in enumerate(counts)
+    }

@@ -1,0 +1,113 @@
+"""Replaying rules over a span of the journal. Nothing is written, and nothing acted on."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from aggregates.journal import Span, count_rows, rows_by_seq
+from aggregates.slices import cut
+from aggregates.sql import Database, scalar
+from aggregates.times import format_duration, format_time, to_datetime
+from backtest.diagnosis import error_example, missing_events
+from backtest.results import Backtest, Fire, HoldSpan, RuleBacktest
+from policy_engine.authority import Level, effective_level, is_enforced, restrains
+from policy_engine.evaluation.holds import Hold, advance_holds
+from policy_engine.evaluation.plan import rows_of
+from policy_engine.evaluation.replay import Tally, replay
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.lint import RuleCheck
+from policy_engine.rules.message import EVENT_FIELDS, fill_message
+from policy_engine.rules.rule import Rule
+
+_TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
+
+
+def run_backtest(db: Database, entries: Sequence[Entry], span: Span, enforce: Collection[str]) -> Backtest:
+    slices = cut(db, span)
+
+    def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
+        with db.cursor() as cursor:
+            return _backtest_rule(cursor, entry, rule, slices, enforce)
+
+    # Planning a query and reading its result use one core; a second rule keeps the others busy meanwhile.
+    with ThreadPoolExecutor(2) as pool:
+        running = [pool.submit(backtest, entry, entry.file.rule) for entry in entries if entry.file.rule]
+        try:
+            rules = [future.result() for future in running]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return Backtest(
+        since=to_datetime(span.since),
+        until=to_datetime(span.until),
+        rows=count_rows(db, span),
+        earlier_rows=scalar(db, "SELECT count(*) FROM journal WHERE time_us < $since", vars(span)),
+        rules=rules,
+        disabled=[RuleCheck.of(entry.file) for entry in entries if not entry.file.rule],
+    )
+
+
+def _backtest_rule(
+    db: Database, entry: Entry, rule: Rule, slices: Sequence[Span], enforce: Collection[str]
+) -> RuleBacktest:
+    span, program = Span(slices[0].since, slices[-1].until), rule.program
+    level = effective_level(rule.name, rule.hash, rule.level, enforce)
+    tally = replay(db, rule, slices)
+    fires = describe_fires(db, rule, level, tally)
+    if restrains(rule.level):
+        _add_holds(db, rule, tally, fires, slices)
+    return RuleBacktest(
+        rule=rule.name,
+        description=rule.description,
+        source=entry.source,
+        hash=rule.hash,
+        expression_hash=rule.expression_hash,
+        on=rule.on,
+        when=program.source.strip(),
+        aggregate_calls=[
+            " ".join(program.source[call.start : call.end].split()) for call in program.aggregates
+        ],
+        target=rule.target,
+        cooldown=format_duration(rule.cooldown),
+        declared_level=rule.level,
+        level=level,
+        enforced=is_enforced(rule.name, rule.hash, enforce),
+        rows=scalar(db, f"SELECT count(*) FROM ({rows_of(rule.on, span)})", {"kind": rule.on}),
+        suppressed=tally.suppressed,
+        eval_errors=tally.errors,
+        error_example=error_example(db, program, tally.first_error) if tally.first_error else None,
+        missing=None if fires else missing_events(db, program, span),
+        warnings=[warning.message for warning in entry.file.warnings],
+        fires=fires,
+    )
+
+
+def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list[Fire]:
+    is_tick = rule.on == "tick"
+    seqs = [] if is_tick else [match[1] for match, _ in tally.fires]
+    events = rows_by_seq(db, seqs, ("id", *EVENT_FIELDS)) if seqs else {}
+    fires = []
+    for (time, seq, *aggregates), key in tally.fires:
+        event = _TICK | {"id": f"tick:{format_time(time)}"} if is_tick else events[seq]
+        fires.append(
+            Fire(
+                at=to_datetime(time),
+                seq=0 if is_tick else seq,
+                event_id=event["id"],
+                target=key,
+                level=level,
+                aggregates=aggregates,
+                message=fill_message(rule.message, rule.name, level, time, event, aggregates),
+                **{name: event[name] for name in ("harness", "run", "repo", "branch", "path")},
+            )
+        )
+    return fires
+
+
+def _add_holds(db: Database, rule: Rule, tally: Tally, fires: list[Fire], slices: Sequence[Span]) -> None:
+    """A fire without a key acts on nothing, so it holds nothing."""
+    held = [
+        (fire, Hold.of_fire(*match[:2])) for fire, (match, key) in zip(fires, tally.fires, strict=True) if key
+    ]
+    advance_holds(db, rule, [hold for _, hold in held], slices)
+    for fire, hold in held:
+        fire.hold = HoldSpan(since=fire.at, until=None if hold.ended is None else to_datetime(hold.ended))

@@ -1,0 +1,1 @@
+"""The one evaluator: what a rule matches in a span of the journal, and which matches fire."""

@@ -1,0 +1,102 @@
+"""A rule's expression, split into the SQL that picks candidate rows and the SQL that decides them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from aggregates.journal import Span
+from aggregates.schema import Kind
+from aggregates.sql import columns
+from aggregates.times import MINUTE
+from aggregates.windows import AFTER_EVENTS, Term, Window, with_aggregates
+from policy_engine.cel import tree
+from policy_engine.cel.lower import lower
+from policy_engine.cel.program import Program
+
+_NEVER_FAIL = frozenset(
+    {"&&", "||", "!", "==", "!=", "<", "<=", ">", ">=", "in", "list", "startsWith", "endsWith", "contains"}
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    program: Program
+    guard: str
+    """SQL that is false for rows that cannot match whatever their aggregates are."""
+    verdict: str
+    """SQL that decides a row which passed the guard. NULL is an evaluation error."""
+    reads: frozenset[str]
+    """The columns of the row that `verdict` and `windows` read."""
+    windows: tuple[Window, ...]
+    values: dict[str, object]
+
+    @classmethod
+    def of(cls, program: Program) -> Self:
+        values: dict[str, object] = {"kind": program.kind}
+        guards, undecided = [], []
+        for conjunct in program.conjuncts:
+            if _is_plain(conjunct):
+                guards.append(lower(conjunct, values))
+                continue
+            undecided.append(conjunct)
+            if not tree.has_aggregate(conjunct):
+                # An error still counts as one unless a later conjunct is false, so the row stays in.
+                guards.append(f"({lower(conjunct, values)}) IS NOT FALSE")
+        return cls(
+            program,
+            guard=_all(guards),
+            verdict=_all(lower(conjunct, values) for conjunct in undecided),
+            reads=frozenset().union(*map(tree.fields_read, undecided)),
+            windows=tuple(
+                Window(
+                    call.function,
+                    call.field,
+                    _terms(call.selector, values),
+                    _terms(call.reset, values),
+                    call.window,
+                )
+                for call in program.aggregates
+            ),
+            values=values,
+        )
+
+    def candidates(self, span: Span, also: Iterable[str] = ()) -> str:
+        """A query for the rows of `span` that pass the guard, with their aggregates and the columns `also`."""
+        picked = columns(sorted({"time_us", "seq", *self.reads, *also}))
+        subjects = (
+            f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {self.guard}"
+        )
+        return with_aggregates(subjects, self.windows, span)
+
+
+def rows_of(kind: Kind, span: Span) -> str:
+    """A query for the rows that a rule on `kind` is evaluated at, as subjects. It binds `$kind`."""
+    if kind != "tick":
+        return f"""SELECT seq AS subject_id, * FROM journal
+                   WHERE kind = $kind AND time_us BETWEEN {span.since} AND {span.until}"""
+    return f"""
+        SELECT time_us AS subject_id, time_us, {AFTER_EVENTS} AS seq, 'tick' AS kind, 'tick' AS "type",
+            'tick:' || strftime(make_timestamp(time_us), '%Y-%m-%dT%H:%M:%SZ') AS id
+        FROM generate_series({next_tick(span.since)}, {span.until}, {MINUTE}) ticks(time_us)"""
+
+
+def next_tick(time: int) -> int:
+    """The first tick that comes after an event at `time`."""
+    return -(-time // MINUTE) * MINUTE
+
+
+def _is_plain(node: tree.Node) -> bool:
+    """Whether `node` reads only the row and can give no error."""
+    return all(
+        isinstance(part, tree.Literal | tree.Field | tree.Now)
+        or (isinstance(part, tree.Call) and part.function in _NEVER_FAIL)
+        for part in tree.walk(node)
+    )
+
+
+def _all(conditions: Iterable[str]) -> str:
+    return " AND ".join(f"({condition})" for condition in conditions) or "true"
+
+
+def _terms(selector: tree.Selector, values: dict[str, object]) -> tuple[Term, ...]:
+    return tuple(Term(key, lower(value, values), isinstance(value, tree.Literal)) for key, value in selector)

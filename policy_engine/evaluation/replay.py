@@ -1,0 +1,45 @@
+"""The fires of one rule over adjacent spans of the journal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from aggregates.journal import Span
+from aggregates.sql import Database
+from policy_engine.evaluation.cooldown import past_cooldown
+from policy_engine.evaluation.matches import Match, Matches, find_matches
+from policy_engine.evaluation.plan import Plan
+from policy_engine.rules.rule import Rule
+
+
+@dataclass
+class Tally:
+    """What a rule has done so far. Cooldowns carry over from one `add` to the next."""
+
+    cooldown: int
+    fires: list[tuple[Match, str]] = field(default_factory=list)
+    """With their keys, in journal order."""
+    suppressed: int = 0
+    errors: int = 0
+    first_error: Match | None = None
+    last_fires: dict[str, int] = field(default_factory=dict)
+
+    def add(self, found: Matches) -> None:
+        """`found` must come after everything added before."""
+        fires = []
+        for key, matches in found.by_key.items():
+            fired = past_cooldown(matches, self.last_fires.get(key), self.cooldown)
+            self.suppressed += len(matches) - len(fired)
+            if fired:
+                self.last_fires[key] = fired[-1][0]
+                fires += [(match, key) for match in fired]
+        self.fires += sorted(fires)
+        self.errors += found.errors
+        self.first_error = self.first_error or found.first_error
+
+
+def replay(db: Database, rule: Rule, slices: Iterable[Span]) -> Tally:
+    """Windows look back before the first slice; cooldowns start empty."""
+    plan, tally = Plan.of(rule.program), Tally(rule.cooldown)
+    for span in slices:
+        tally.add(find_matches(db, plan, rule.target, span))
+    return tally

@@ -1,0 +1,1 @@
+"""Rule files: reading one, and choosing which of them are in force."""

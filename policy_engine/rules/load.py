@@ -1,0 +1,136 @@
+"""Turning one rule file into a rule, or into the problems that disable it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, ValidationError, field_validator
+
+from aggregates.errors import did_you_mean
+from aggregates.model import Model
+from aggregates.schema import Kind
+from aggregates.times import DAY, HOUR, MINUTE
+from aggregates.tomltext import TomlError, key_offset, parse_toml, value_offset
+from aggregates.validation import Duration, findings
+from policy_engine.authority import RULE_NAME, Level, restrains
+from policy_engine.cel.errors import CelError
+from policy_engine.cel.program import compile_expression
+from policy_engine.rules import message
+from policy_engine.rules.problem import Problem, Reason
+from policy_engine.rules.rule import Rule, Target
+from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    """`rule` is None exactly when there are errors."""
+
+    origin: RuleText
+    rule: Rule | None = None
+    errors: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.origin.stem
+
+
+class _Keys(Model):
+    name: str
+    description: Annotated[str, Field(max_length=200)]
+    on: Kind
+    when: str
+    level: Level
+    target: Target
+    cooldown: Duration = HOUR
+    message: Annotated[str, Field(max_length=280)]
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if not re.fullmatch(RULE_NAME, name):
+            raise ValueError("use up to 63 lower-case letters, digits and hyphens, starting with a letter")
+        return name
+
+    @field_validator("description")
+    @classmethod
+    def _is_one_line(cls, description: str) -> str:
+        if len(description.strip().splitlines()) != 1:
+            raise ValueError("say in one line what the rule catches")
+        return description.strip()
+
+    @field_validator("cooldown")
+    @classmethod
+    def _is_in_range(cls, cooldown: int) -> int:
+        if not MINUTE <= cooldown <= 7 * DAY:
+            raise ValueError("choose a duration from 1m to 7d")
+        return cooldown
+
+
+def load_rule(origin: RuleText) -> RuleFile:
+    """Never raises: a faulty file disables itself alone."""
+    text = origin.text
+    if origin.fault or len(text) > MAX_RULE_BYTES:
+        fault = origin.fault or f"the file is larger than {MAX_RULE_BYTES:,} bytes"
+        return RuleFile(origin, errors=(Problem(reason="schema", message=fault),))
+    try:
+        keys = _Keys.model_validate(parse_toml(text))
+    except TomlError as error:
+        return RuleFile(origin, errors=(Problem.at("schema", str(error), text, error.offset),))
+    except ValidationError as error:
+        return RuleFile(origin, errors=tuple(_key_problems(error, text)))
+
+    errors = [_at_value("schema", said, text, key) for key, said in _conflicts(keys, origin.stem)]
+    try:
+        program = compile_expression(keys.when, keys.on)
+    except CelError as error:
+        errors.append(_in_string(error.reason, error.message, text, "when", error.start, error.end))
+    if errors:
+        return RuleFile(origin, errors=tuple(errors))
+
+    rule = Rule(keys.name, keys.description, program, keys.level, keys.target, keys.cooldown, keys.message)
+    return RuleFile(origin, rule, warnings=tuple(_warnings(rule, text)))
+
+
+def _key_problems(error: ValidationError, text: str) -> Iterator[Problem]:
+    for (keys, said), fault in list(zip(findings(error, _Keys), error.errors(), strict=True))[:10]:
+        if fault["type"] == "missing":
+            yield Problem(reason="schema", message=said)
+        elif fault["type"] == "extra_forbidden":
+            start = key_offset(text, keys)
+            yield Problem.at("schema", said, text, start, start + len(keys[0]))
+        else:
+            yield _at_value("schema", said, text, keys[0])
+
+
+def _conflicts(keys: _Keys, stem: str) -> Iterator[tuple[str, str]]:
+    if keys.name != stem:
+        yield "name", f'the rule is named "{keys.name}" and its file "{stem}"; give both the same name'
+    if keys.target == "node" and restrains(keys.level):
+        yield "level", 'a node cannot be held or stopped; use level "notify", or target "run" or "harness"'
+    if keys.target == "fleet" and keys.level != "notify":
+        yield "level", 'a rule with target "fleet" can only notify; use level "notify"'
+
+
+def _warnings(rule: Rule, text: str) -> Iterator[Problem]:
+    for finding in rule.program.warnings:
+        yield _in_string("lint", finding.message, text, "when", finding.start, finding.end)
+    if rule.on == "tick" and rule.target != "fleet":
+        said = f'a tick has no {rule.target}, so this rule fires without acting; use target "fleet"'
+        yield _at_value("lint", said, text, "target")
+    for found in message.PLACEHOLDER.finditer(rule.message):
+        if found[1] not in message.NAMES:
+            hint = did_you_mean(found[1], message.NAMES) or f"; the names are {', '.join(message.NAMES)}"
+            yield _in_string("lint", f"{found[0]} is not replaced{hint}", text, "message", *found.span())
+        elif found[1] == "count" and not rule.program.aggregates:
+            said = "{{count}} is empty, since the rule has no aggregate"
+            yield _in_string("lint", said, text, "message", *found.span())
+
+
+def _at_value(reason: Reason, said: str, text: str, key: str) -> Problem:
+    return Problem.at(reason, said, text, value_offset(text, key))
+
+
+def _in_string(reason: Reason, said: str, text: str, key: str, start: int, end: int) -> Problem:
+    return Problem.at(reason, said, text, value_offset(text, key, start), value_offset(text, key, end))

@@ -1,0 +1,34 @@
+"""A fire's message: plain replacement of a closed set of names, never a template."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aggregates.times import format_time
+
+PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags")
+NAMES = ("rule", "level", *EVENT_FIELDS, "at", "count")
+
+
+def fill_message(
+    message: str, rule: str, level: str, time: int, event: Mapping[str, Any], aggregates: Sequence[object]
+) -> str:
+    """`event` holds EVENT_FIELDS. Replaced text is not searched again."""
+
+    def replacement(found: re.Match[str]) -> str:
+        match found[1]:
+            case "rule":
+                return rule
+            case "level":
+                return level
+            case "at":
+                return format_time(time)
+            case "count":
+                return str(aggregates[0]).lower() if aggregates and aggregates[0] is not None else ""
+            case "flags":
+                return ", ".join(event["flags"])
+            case name:
+                return str(event[name]) if name in EVENT_FIELDS else found[0]
+
+    return PLACEHOLDER.sub(replacement, message)

@@ -1,0 +1,60 @@
+"""Operations that read the journal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aggregates.errors import RefusedError, UsageError, did_you_mean
+from aggregates.listing import native_events
+from aggregates.model import Model
+from aggregates.schema import KIND_OF_TYPE
+from aggregates.snapshot import write_snapshot
+from policy_service.period import stored_span
+from policy_service.workspace import Workspace
+
+
+class EventsRequest(Model):
+    since: str = "all"
+    until: str | None = None
+    type: str | None = None
+    run: str | None = None
+
+
+class EventPage(Model):
+    events: list[dict[str, Any]]
+    """In the native format."""
+
+
+class ExportRequest(Model):
+    path: Path
+
+
+class Export(Model):
+    path: Path
+    rows: int
+
+
+@dataclass(frozen=True)
+class JournalService:
+    workspace: Workspace
+
+    def events(self, request: EventsRequest) -> Iterator[EventPage]:
+        if request.type is not None and request.type not in KIND_OF_TYPE:
+            hint = did_you_mean(request.type, KIND_OF_TYPE) or f"; the types are {', '.join(KIND_OF_TYPE)}"
+            raise UsageError(f'"{request.type}" is not an event type{hint}')
+        equal = request.model_dump(include={"type", "run"}, exclude_none=True)
+        with self.workspace.reading() as db:
+            span = stored_span(db, request.since, request.until, self.workspace.now())
+            for events in native_events(db, span, equal):
+                yield EventPage.model_construct(events=events)
+
+    def export(self, request: ExportRequest) -> Export:
+        if request.path.suffix != ".parquet":
+            raise UsageError(
+                f"a snapshot is a Parquet file; name it {request.path.stem or 'journal'}.parquet"
+            )
+        if not request.path.parent.is_dir():
+            raise RefusedError(f"the folder {request.path.parent} does not exist; create it first")
+        with self.workspace.reading() as db:
+            return Export(path=request.path, rows=write_snapshot(db, request.path))

@@ -1,0 +1,71 @@
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+from aggregates.journal import Span
+from aggregates.times import DAY, MINUTE
+from backtest.reports.markdown import render_markdown
+from backtest.run import run_backtest
+from policy_engine.rules.catalog import Entry, load_together
+from policy_engine.rules.source import RuleText
+from tests.support import START, row, rule_text, store_rows
+
+HOSTILE = [
+    "a || b | c \\| d",
+    "@name fixes #1 GH-2 !3 https://forge.example/acme/api/issues/4",
+    "<script>alert(1)</script></details><img src=x>",
+    "`` ` ``` [link](x) $x$ :smile: \\",
+    "line\n# heading\r| row |\x1b[31m\u202e",
+]
+
+
+def backtest(db, *texts):
+    files = load_together(RuleText(path=f"r{index}.toml", text=text) for index, text in enumerate(texts))
+    return run_backtest(db, [Entry("file", file, False) for file in files], Span(START, START + 29 * DAY), ())
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_foreign_text_stays_text(db, text):
+    store_rows(db, [row(START, run=text, paths=[text])])
+    line = text.split("\n")[0]
+    rule = rule_text(f"true || false // {line}\n", "r0", description=line, message="{{path}} " + text)
+
+    tokens = MarkdownIt("commonmark").enable("table").parse(render_markdown(backtest(db, rule)))
+
+    inline = [part for token in tokens for part in token.children or ()]
+    assert {part.type for part in inline} <= {"text", "code_inline", "strong_open", "strong_close"}
+    prose = "".join(part.content for part in inline if part.type == "text")
+    assert not re.search(r"@\w|[#!]\d|GH-\d|://|:smile:", prose)
+    assert line in prose.replace("\u200b", "")
+    tags = re.findall(r"</?(\w+)", "".join(token.content for token in tokens if token.type == "html_block"))
+    assert tags == ["details", "summary", "summary", "details"]
+    cells = [tokens[index + 1].children for index, token in enumerate(tokens) if token.type == "td_open"]
+    assert [[part.type for part in cell] for cell in cells] == [["text"], ["code_inline"], ["code_inline"]]
+    assert cells[1][0].content.replace("\u200b", "").startswith(line)
+
+
+def test_many_long_fires_fit_and_the_rest_are_counted(db):
+    store_rows(
+        db, [row(START + at * MINUTE, run=f"{at}" + "|" * 900, paths=["`" * 900]) for at in range(1000)]
+    )
+
+    body = render_markdown(backtest(db, rule_text("true", "r0", message="{{path}}")))
+
+    listed = len(re.findall(r"^\| 2026", body, re.MULTILINE))
+    assert len(body) < 60_000
+    assert 0 < listed <= 200
+    assert "1,000 fires" in body
+    assert f"{1000 - listed} earlier fires are left out" in body
+    assert "bar [1000, 0" in body
+
+
+def test_rules_share_the_200_listed_fires(db):
+    store_rows(db, [row(START + at * MINUTE, run=f"h#{at}", tokens=at) for at in range(300)])
+    rules = [rule_text(f"event.tokens < {limit}", f"r{index}") for index, limit in enumerate((300, 10, 0))]
+
+    body = render_markdown(backtest(db, *rules, "broken"))
+
+    assert [body.count(f"`r{index} fired`") for index in range(3)] == [190, 10, 0]
+    assert "No fires in 300 run events." in body
+    assert "1 rule did not load" in body

@@ -1,0 +1,61 @@
+"""The engine equals a naive row-by-row evaluator. REFERENCE_SEEDS=2000 runs a longer search."""
+
+import os
+from itertools import pairwise
+from random import Random
+
+import pytest
+
+from aggregates.journal import Span
+from aggregates.times import MINUTE, SECOND
+from policy_engine.evaluation.holds import Hold, advance_holds
+from policy_engine.evaluation.replay import replay
+from tests.policy_engine.reference import RandomRule, random_history
+from tests.support import START
+
+SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "8")))
+RULES_PER_HISTORY = 10
+
+
+def random_slices(random, minutes=24):
+    """Adjacent slices whose edges fall on, just before and just after the rows' times."""
+    grid = [START + step * 30 * SECOND + off for step in range(-1, 2 * minutes) for off in (0, 1)]
+    first = random.choice([grid[0], grid[0], random.choice(grid[:40])])
+    inner = random.sample([at for at in grid if at > first], random.choice([0, 1, 4]))
+    edges = [first, *sorted(inner), START + minutes * MINUTE + 1]
+    return [Span(start, end - 1) for start, end in pairwise(edges)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed):
+    random = Random(seed)
+    history, fired = random_history(db, random), 0
+    for _ in range(RULES_PER_HISTORY):
+        expected, slices = RandomRule(random), random_slices(random)
+        fires, suppressed, errors = expected.replay(history, slices[0].since, slices[-1].until)
+
+        tally = replay(db, expected.rule, slices)
+
+        assert [(match[0], key, list(match[2:])) for match, key in tally.fires] == [
+            (event["at_us"], key, values) for event, key, values in fires
+        ], expected.when
+        if expected.on != "tick":
+            assert [match[1] for match, _ in tally.fires] == [event["seq"] for event, _, _ in fires]
+        assert (tally.suppressed, tally.errors) == (suppressed, errors), expected.when
+        fired += len(fires)
+    assert fired
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_holds_end_when_the_reference_ends_them(db, seed):
+    random = Random(seed)
+    history = random_history(db, random)
+    for _ in range(RULES_PER_HISTORY // 2):
+        expected, slices = RandomRule(random, "run_event", "hold"), random_slices(random, minutes=200)
+        events = [event for event, _, _ in expected.replay(history, slices[0].since, slices[-1].until)[0]]
+        holds = [Hold.of_fire(event["at_us"], event["seq"]) for event in events]
+
+        advance_holds(db, expected.rule, holds, slices)
+
+        ends = [expected.hold_end(history, event, slices[-1].until) for event in events]
+        assert [hold.ended for hold in holds] == ends, expected.when

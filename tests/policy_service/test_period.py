@@ -1,0 +1,32 @@
+import pytest
+
+from aggregates.errors import UsageError
+from aggregates.journal import Span
+from aggregates.times import DAY, HOUR
+from policy_service.period import stored_span
+from tests.support import START, row, store_rows
+
+END = START + 40 * DAY
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "span"),
+    [
+        ("30d", None, Span(END - 30 * DAY, END)),
+        ("90d", None, Span(START, END)),
+        ("all", None, Span(START, END)),
+        ("1h", "2026-03-03", Span(START + 23 * HOUR, START + DAY)),
+        ("2026-03-02 02:00+02:00", "2026-03-02t01:00:00z", Span(START, START + HOUR)),
+    ],
+)
+def test_spans(db, since, until, span):
+    store_rows(db, [row(START), row(END)])
+    assert stored_span(db, since, until, now=END + 99 * DAY) == span
+
+
+@pytest.mark.parametrize(
+    ("since", "until"), [("30", None), ("01/02/2026", None), ("2026-03-09", "2026-03-03"), ("all", "1d")]
+)
+def test_wrong_spans(db, since, until):
+    with pytest.raises(UsageError):
+        stored_span(db, since, until, now=END)
