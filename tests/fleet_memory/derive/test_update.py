@@ -23,7 +23,7 @@ def random_call(rng, world):
 
 
 def random_world(rng, world):
-    """A few runs in repositories of their own. Times fall on a grid, so they meet each other and deadlines."""
+    """A few runs in repositories of their own. Times fall on a grid, to meet each other and deadlines."""
     items = []
     grid = rng.choice([1, 5, 5, 10])
 
