@@ -62,7 +62,8 @@ def frequency(result: Backtest, rule: RuleBacktest) -> str:
     where = "the fleet" if rule.target == "fleet" else targets
     text = f"{counted(len(rule.fires), 'fire')}, {rate(fires_per_day(result, rule))} a day, on {where}."
     if rule.suppressed:
-        text += f" The {rule.cooldown} cooldown suppressed {counted(rule.suppressed, 'more match', 'more matches')}."
+        more = counted(rule.suppressed, "more match", "more matches")
+        text += f" The {rule.cooldown} cooldown suppressed {more}."
     if keyless := sum(not fire.target for fire in rule.fires):
         text += f" {counted(keyless, 'fire')} had no {rule.target} to act on."
     return text

@@ -6,8 +6,8 @@ from typing import Any
 from aggregates.text import printable
 
 _DETAILS = (
-    "tool", "action", "result", "mark", "trigger", "outcome", "reason", "edge", "scope", "predicate", "status",
-    "stance", "subject",
+    "tool", "action", "result", "mark", "trigger", "outcome", "reason", "edge", "scope", "predicate",
+    "status", "stance", "subject",
 )  # fmt: skip
 
 

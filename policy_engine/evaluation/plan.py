@@ -61,7 +61,7 @@ class Plan:
         )
 
     def candidates(self, span: Span, also: Iterable[str] = ()) -> str:
-        """A query for the rows of `span` that pass the guard, with their aggregates and the columns `also`."""
+        """A query for the rows of `span` that pass the guard, with their aggregates and columns `also`."""
         picked = columns(sorted({"time_us", "seq", *self.reads, *also}))
         subjects = (
             f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {self.guard}"
