@@ -10,7 +10,7 @@ from functools import lru_cache
 from fleet_memory.calls.call import Call, digest_of, in_order, listed, merge
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.shell.checks import Checks
+from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import classify_script
 from fleet_memory.settings import SourceSettings
 

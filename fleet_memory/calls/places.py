@@ -106,7 +106,7 @@ def _on_disk(cwd: str, start: str) -> _Checkout | None:
         root = next((above for above in (folder, *folder.parents) if _is_checkout(above)), None)
     except (OSError, ValueError):
         return None
-    return root and _read_checkout(root)
+    return _read_checkout(root) if root else None
 
 
 def _is_checkout(folder: Path) -> bool:

@@ -67,7 +67,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def summary_verdict(output: str) -> Verdict | None:
-    """What the runners' summaries near the start and the end of `output` say. One failure outweighs passes."""
+    """What the runners' summaries near either end of `output` say. One failure outweighs passes."""
     if len(output) > _HEAD + _TAIL:
         output = output[:_HEAD].rpartition("\n")[0] + "\n" + output[-_TAIL:].partition("\n")[2]
     if "\x1b" in output:

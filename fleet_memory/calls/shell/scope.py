@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from fleet_memory.calls.files import UNKNOWN_FOLDER
-from fleet_memory.calls.shell.syntax import Step
+from fleet_memory.calls.shell.parsing.syntax import Step
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _LONGEST_VALUE = 512

@@ -5,20 +5,20 @@ import re
 from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.shell.checks import Checks, checked_files, work_of
-from fleet_memory.calls.shell.git import branch_after, git_flags
-from fleet_memory.calls.shell.options import names, split_options
-from fleet_memory.calls.shell.scope import Scope
-from fleet_memory.calls.shell.status import deciding, echoes_status, line_limit
-from fleet_memory.calls.shell.syntax import MAX_DEPTH, Step, parse
-from fleet_memory.calls.shell.utilities import (
+from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, Step, parse
+from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
+from fleet_memory.calls.shell.programs.git import branch_after, git_flags
+from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.utilities import (
     WRITERS,
     deletes_recursively,
     role_in_status,
     run_by_find,
     use_of,
 )
-from fleet_memory.calls.shell.wrappers import Invocation, inner_script, unwrap
+from fleet_memory.calls.shell.programs.wrappers import Invocation, inner_script, unwrap
+from fleet_memory.calls.shell.scope import Scope
+from fleet_memory.calls.shell.status import deciding, echoes_status, line_limit
 
 _DECLARATIONS = names("export local declare readonly")
 _NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")

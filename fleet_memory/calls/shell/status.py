@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_memory.calls.shell.syntax import Step
+from fleet_memory.calls.shell.parsing.syntax import Step
 
 _COUNT = re.compile(r"[0-9]{1,9}")
 _LONGEST_PIPELINE = 16

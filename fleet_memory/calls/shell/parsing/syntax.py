@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from fleet_memory.calls.shell.heredocs import without_heredocs
+from fleet_memory.calls.shell.parsing.grammar import tree_of
+from fleet_memory.calls.shell.parsing.heredocs import without_heredocs
 
 MAX_DEPTH = 16
 _MAX_WITH_HEREDOCS = 2_000_000
@@ -64,21 +63,13 @@ class Step:
     """The operator after it."""
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def parse(script: str, depth: int = 0) -> list[Step]:
     """What lies below MAX_DEPTH, or past the limits of size, is left out."""
     script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
     head = script[:_MAX_CHARACTERS]
     if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
         head = enough[0]
-    # The grammar would join a line that starts with a backslash to the line before.
-    source = head.replace("\0", "").replace("\n\\", "\n \\").encode(errors="replace")
-    # A parser for each script costs little, and one must not be shared between threads.
-    steps = _steps(Parser(_language()).parse(source).root_node, depth)
+    steps = _steps(tree_of(head), depth)
     if len(head) < len(script):
         steps.append(Step(["$unread"]))
     if bodies:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fleet_memory.calls.shell.options import names, split_options
-from fleet_memory.calls.shell.wrappers import Invocation
+from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.wrappers import Invocation
 
 WRITERS = names("cat echo printf")
 """Their output is text that the agent wrote, so sending it to a file is an edit. Other output is a log."""

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from fleet_memory.calls.shell.options import names, split_options
-from fleet_memory.calls.shell.syntax import Step
+from fleet_memory.calls.shell.parsing.syntax import Step
+from fleet_memory.calls.shell.programs.options import names, split_options
 
 
 class _Wrapper(NamedTuple):

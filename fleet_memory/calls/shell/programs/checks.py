@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from fleet_memory.calls.shell.options import names, split_options
-from fleet_memory.calls.shell.syntax import parse
-from fleet_memory.calls.shell.wrappers import Invocation
+from fleet_memory.calls.shell.parsing.syntax import parse
+from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.wrappers import Invocation
 
 _PROGRAMS = names(
     "pytest py.test unittest nose2 tox nox mypy pyright basedpyright pylint flake8 pyflakes lint-imports"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from fleet_memory.calls.shell.options import names, split_options
-from fleet_memory.calls.shell.wrappers import Invocation
+from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.wrappers import Invocation
 
 _COMMIT = names(
     "-m -F -C -c -t --message --file --author --date --reuse-message --reedit-message --fixup --squash"

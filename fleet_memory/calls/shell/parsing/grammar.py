@@ -1,0 +1,48 @@
+"""tree-sitter-bash, with its known misreadings put right."""
+
+from functools import cache
+from itertools import pairwise
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
+
+_MAX_REPAIRS = 3
+
+
+def tree_of(script: str) -> Node:
+    # A line that starts with a backslash would be joined to the line before.
+    source = script.replace("\0", "").replace("\n\\", "\n \\").encode(errors="replace")
+    parser = Parser(_language())  # It costs little, and must not be shared between threads.
+    root = parser.parse(source).root_node
+    # After a pipeline of three commands, the next lines are sometimes read as arguments of the last.
+    if b"\n" in source and source.count(b"|") > 1:
+        for _ in range(_MAX_REPAIRS):
+            ends = _missed_ends(root, source)
+            if not ends:
+                break
+            source = b";".join(source[start:end] for start, end in pairwise((0, *ends, len(source))))
+            root = parser.parse(source).root_node
+    return root
+
+
+def _missed_ends(root: Node, source: bytes) -> list[int]:
+    """Where a command ends with its line although the tree has it go on."""
+    ends = set()
+    for node in QueryCursor(_commands()).captures(root).get("command", ()):
+        if source.find(b"\n", node.start_byte, node.end_byte) < 0:
+            continue
+        for before, after in pairwise(child for child in node.children if child.type != "comment"):
+            if b"\n" in source[before.end_byte : after.start_byte].replace(b"\\\n", b""):
+                ends.add(before.end_byte)
+                break
+    return sorted(ends)
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+@cache
+def _commands() -> Query:
+    return Query(_language(), "[(command) (file_redirect)] @command")

@@ -1,0 +1,1 @@
+"""What well-known programs do, as tables that are meant to grow."""
