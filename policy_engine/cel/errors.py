@@ -121,7 +121,7 @@ SPELLINGS = {
     "and": "&&", "or": "||", "not": "!", "True": "true", "False": "false", "#": "//", "=~": ".matches(…)",
     "“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "AND": "&&", "OR": "||", "NOT": "!", "IN": "in",
     "len": "size", "length": "size", "any": "exists", "some": "exists", "every": "all", "str": "string",
-    "includes": "contains", "now": "now",
+    "includes": "contains",
 }  # fmt: skip
 """How CEL writes what other languages write otherwise."""
 
@@ -129,6 +129,7 @@ WRITE = "; write `{}`"
 QUOTE = '; a string needs quotes: "{}"'
 ONE_OF = "; expected one of {}"
 OTHER_KIND = "; that is a field of a {}"
+OTHER_TYPE = " for a {}; it needs the kind {}"
 NOT_IN = "; write `!(x in list)`"
 USE_IN = "; to test a list, write `x in list`"
 COMPARE = "; compare it with something, as in `{}`"

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from aggregates.errors import did_you_mean
-from aggregates.schema import ENTRY_KEYS, FIELDS, TYPES, Kind, fields_of_type
-from policy_engine.cel.errors import ONE_OF, Doubt, Finding
+from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, TYPES, Kind, fields_of_type
+from policy_engine.cel.errors import ONE_OF, OTHER_TYPE, Doubt, Finding
 from policy_engine.cel.tree import (
     Aggregate,
     Call,
@@ -156,6 +156,8 @@ def _value(field: str, literal: Literal, kind: Kind) -> Iterator[Finding]:
     known = {"type": tuple(TYPES[kind]), "kind": (kind,)}.get(field, FIELDS[field].values)
     if known and text not in known and (text or field in ("type", "kind")):
         hint = did_you_mean(text, known) or ONE_OF.format(", ".join(known))
+        if field == "type" and text in KIND_OF_TYPE:
+            hint = OTHER_TYPE.format(kind, KIND_OF_TYPE[text])
         yield Doubt.UNKNOWN_VALUE.at(literal, found=text, field=field, hint=hint)
     if field in ("path", "paths") and text.startswith(("/", "~/", "./")):
         yield Doubt.ABSOLUTE_PATH.at(literal, found=text)

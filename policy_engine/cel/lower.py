@@ -184,7 +184,7 @@ def _collection(node: Call, values: _Values) -> str:
     if node.function == "[]":
         lookup = "map_extract_value({0}, {1})"
         if left.type.name == "list":
-            lookup = "(CASE WHEN {1} BETWEEN 0 AND 2147483647 THEN list_extract({0}, least({1}, 2147483647) + 1) END)"
+            lookup = "(CASE WHEN {1} >= 0 THEN list_extract({0}, least({1}, 2147483647) + 1) END)"
         return _fill(lookup, lower(left, values), lower(right, values))
     shared = common_type(left.type, right.type) or NOTHING
     operands = _lower_as(left, shared, values), _lower_as(right, shared, values)

@@ -32,6 +32,7 @@ METHODS = frozenset({*CLOCK_PARTS, "contains", "startsWith", "endsWith"})
 """Those that are written `x.f(…)` only."""
 EITHER_WAY = frozenset({"size", "matches"})
 
+_OVERFLOW = "integer overflow"
 _BLANK = r"[\s\v]*"
 _DECIMAL = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity|nan))"
 
@@ -52,12 +53,15 @@ _Row = tuple[str, tuple[Type, ...], Overload]
 def _arithmetic() -> Iterator[_Row]:
     for whole in (INT, UINT):
         for sign in "+-*":
-            yield sign, (whole, whole), Overload(whole, f"({{0}} {sign} {{1}})", "integer overflow", True)
+            yield sign, (whole, whole), Overload(whole, f"({{0}} {sign} {{1}})", _OVERFLOW, True)
         yield "/", (whole, whole), Overload(whole, "({0} // {1})", "division by zero", True)
-        yield "%", (whole, whole), Overload(whole, "({0} % {1})", "modulus by zero", True)
+    yield "%", (UINT, UINT), Overload(UINT, "({0} % {1})", "modulus by zero", True)
+    # CEL overflows where DuckDB gives the least int modulo -1 as 0, and widens it to negate it.
+    remainder = f"(CASE WHEN {{1}} <> -1 OR {{0}} >= {1 - 2**63} THEN {{0}} % {{1}} END)"
+    yield "%", (INT, INT), Overload(INT, remainder, "modulus by zero", True)
+    yield "neg", (INT,), Overload(INT, "(0 - {0})", _OVERFLOW, True)
     for sign in "+-*/":
         yield sign, (DOUBLE, DOUBLE), Overload(DOUBLE, f"({{0}} {sign} {{1}})")
-    yield "neg", (INT,), Overload(INT, "(- {0})", "integer overflow", True)
     yield "neg", (DOUBLE,), Overload(DOUBLE, "(- {0})")
     yield "!", (BOOL,), Overload(BOOL, "(NOT {0})")
 
@@ -111,6 +115,10 @@ def _times() -> Iterator[_Row]:
     yield "getMilliseconds", (DURATION,), Overload(INT, "({0} // 1000 % 1000)")
 
 
+def _cast_if(condition: str, value: str, sql_type: str) -> str:
+    return f"(CASE WHEN {condition} THEN TRY_CAST({value} AS {sql_type}) END)"
+
+
 def _parsed(pattern: str, sql_type: str) -> str:
     """DuckDB's casts also read `1_000` and `0x10`, and round `1.5`."""
     return f"TRY_CAST(regexp_extract({{0}}, '^{_BLANK}({pattern}){_BLANK}$', 1) AS {sql_type})"
@@ -125,10 +133,10 @@ def _conversions() -> Iterator[_Row]:
     for same in (INT, UINT, DOUBLE, STRING, BYTES, BOOL, TIMESTAMP, DURATION):
         yield same.name, (same,), Overload(same, "{0}")
     for source, target, sql, failure in (
-        (UINT, INT, "(CASE WHEN {0} <= 9223372036854775807 THEN TRY_CAST({0} AS BIGINT) END)", "integer overflow"),
-        (INT, UINT, "(CASE WHEN {0} >= 0 THEN TRY_CAST({0} AS UBIGINT) END)", "integer overflow"),
-        (DOUBLE, INT, "(CASE WHEN abs({0}) < 2 ** 63 THEN TRY_CAST(trunc({0}) AS BIGINT) END)", "integer overflow"),
-        (DOUBLE, UINT, "(CASE WHEN {0} >= 0 THEN TRY_CAST(trunc({0}) AS UBIGINT) END)", "integer overflow"),
+        (UINT, INT, _cast_if(f"{{0}} <= {2**63 - 1}", "{0}", "BIGINT"), _OVERFLOW),
+        (INT, UINT, _cast_if("{0} >= 0", "{0}", "UBIGINT"), _OVERFLOW),
+        (DOUBLE, INT, _cast_if("abs({0}) < 2 ** 63", "trunc({0})", "BIGINT"), _OVERFLOW),
+        (DOUBLE, UINT, _cast_if("{0} >= 0", "trunc({0})", "UBIGINT"), _OVERFLOW),
         (STRING, INT, _parsed("[+-]?[0-9]+", "BIGINT"), "the string is not an int"),
         (STRING, UINT, _parsed(r"\+?[0-9]+", "UBIGINT"), "the string is not a uint"),
         (STRING, DOUBLE, _parsed(_DECIMAL, "DOUBLE"), "the string is not a double"),
@@ -151,8 +159,18 @@ _BOOL_OF_STRING = (
     "(CASE WHEN {0} IN ('1', 't', 'true', 'TRUE', 'True') THEN true"
     " WHEN {0} IN ('0', 'f', 'false', 'FALSE', 'False') THEN false END)"
 )
-_TIME_OF_SECONDS = f"(CASE WHEN {{0}} BETWEEN {FIRST_TIME // SECOND} AND {LAST_TIME // SECOND} THEN TRY({{0}} * {SECOND}) END)"
+_TIME_OF_SECONDS = (
+    f"(CASE WHEN {{0}} BETWEEN {FIRST_TIME // SECOND} AND {LAST_TIME // SECOND}"
+    f" THEN TRY({{0}} * {SECOND}) END)"
+)
 
-OVERLOADS: dict[str, dict[tuple[Type, ...], Overload]] = {}
-for _name, _operands, _overload in (*_arithmetic(), *_orderings(), *_text(), *_times(), *_conversions()):
-    OVERLOADS.setdefault(_name, {})[_operands] = _overload
+
+def _table() -> dict[str, dict[tuple[Type, ...], Overload]]:
+    table: dict[str, dict[tuple[Type, ...], Overload]] = {}
+    for rows in (_arithmetic, _orderings, _text, _times, _conversions):
+        for name, operands, overload in rows():
+            table.setdefault(name, {})[operands] = overload
+    return table
+
+
+OVERLOADS = _table()

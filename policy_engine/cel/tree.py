@@ -86,7 +86,7 @@ class Call(Node):
 
 @dataclass(frozen=True)
 class Comprehension(Node):
-    """`all`, `exists`, `exists_one` and `filter` have a predicate; `map` has a transform and may have both."""
+    """`map` has a transform, and may have a predicate; the other macros have only a predicate."""
 
     macro: str
     level: int

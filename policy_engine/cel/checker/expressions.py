@@ -89,6 +89,8 @@ def _name(form: Form, scope: _Scope) -> Node:
         hint = errors.WRITE.format(f"event.{form.name}")
     elif form.name in errors.SPELLINGS:
         hint = errors.WRITE.format(errors.SPELLINGS[form.name])
+    elif any(form.name in known.values for known in FIELDS.values()):
+        hint = ""
     else:
         hint = did_you_mean(form.name, ["event", "now", "true", "false", *dict(scope.variables)])
     raise Fault.UNKNOWN_NAME.at(form, found=form.name, hint=hint or errors.QUOTE.format(form.name))

@@ -14,7 +14,9 @@ from policy_engine.cel.errors import Fault
 from policy_engine.cel.overloads import FIRST_TIME, LAST_TIME, LONGEST_DURATION
 from policy_engine.cel.tree import DURATION, Literal, Node
 
-_UNITS = {"ns": Fraction(1, 1000), "us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_UNITS: dict[str, Fraction | int] = {
+    "ns": Fraction(1, 1000), "us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY,
+}  # fmt: skip
 _PART = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})"
 _OFFSET = r"([+-]?)([01][0-9]|2[0-3]):([0-5][0-9])"
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6}(\d*))?(?:Z|[+-]\d\d:[0-5]\d)"

@@ -37,7 +37,7 @@ def parse_tree(source: str) -> ParseTree:
         if len(opened) > MAX_DEPTH:
             raise Fault.TOO_DEEP.at(token, limit=MAX_DEPTH)
     try:
-        tree: ParseTree = parser.feed_eof()
+        tree: ParseTree = parser.feed_token(lark.Token("$END", ""))
     except lark.UnexpectedToken:
         if opened:
             raise Fault.OPEN_BRACKET.at(opened[-1], found=opened[-1].text) from None

@@ -17,7 +17,7 @@ _NUMBERS = ("INT_LIT", "FLOAT_LIT")
 
 @dataclass(frozen=True)
 class Form:
-    """Anything but a literal. Operators are named as in `tree.Call`; a method's receiver is its first part."""
+    """Anything but a literal. Its name and parts are as in `tree.Call`."""
 
     start: int
     end: int

@@ -1,7 +1,8 @@
 """cel-python's parser, made quickly.
 
 Importing `celpy` loads an interpreter that is not used, so only its grammar is read. Building the parser's
-tables would be most of a backtest's start, so they are kept beside this module's bytecode, as trusted as that.
+tables would be most of a backtest's start, so they are kept beside this module's bytecode, which
+whoever could tamper with them could change as well.
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import Any
 
 import lark
 
+_BYTECODE_FOLDER = Path(cache_from_source(__file__)).parent
 _OPTIONS: dict[str, Any] = {
     "parser": "lalr",
     "lexer": "basic",
@@ -24,7 +26,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 @cache
-def cel_parser(folder: Path = Path(cache_from_source(__file__)).parent) -> lark.Lark:
+def cel_parser(folder: Path = _BYTECODE_FOLDER) -> lark.Lark:
     package = find_spec("celpy")
     assert package and package.origin
     grammar = Path(package.origin).with_name("cel.lark").read_text(encoding="utf-8")
