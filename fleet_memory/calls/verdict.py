@@ -66,16 +66,24 @@ _ECHOED_STATUS = re.compile(
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def summary_verdict(output: str) -> Verdict | None:
-    """What the runners' summaries near either end of `output` say. One failure outweighs passes."""
-    if len(output) > _HEAD + _TAIL:
-        output = output[:_HEAD].rpartition("\n")[0] + "\n" + output[-_TAIL:].partition("\n")[2]
-    if "\x1b" in output:
-        output = _COLOUR.sub("", output)
-    output = "\n" + output.replace("\r", "\n")
-    if _FAILED_LINE.search(output):
+def summary_verdict(output: str, call: Call | None = None) -> Verdict | None:
+    """What the runners' summaries near either end of `output` say. One failure outweighs passes.
+
+    With its `call`, an echoed exit status counts too, and a pass that `head` cut short does not.
+    """
+    text = output
+    if len(text) > _HEAD + _TAIL:
+        text = text[:_HEAD].rpartition("\n")[0] + "\n" + text[-_TAIL:].partition("\n")[2]
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    text = "\n" + text.replace("\r", "\n")
+    if _FAILED_LINE.search(text):
         return "failed"
-    return "ok" if _PASSED_LINE.search(output) else None
+    if call and call.echoes_status and (statuses := _ECHOED_STATUS.findall(text)):
+        return "ok" if set(statuses) == {"0"} else "failed"
+    if call and 0 < call.line_limit <= output.rstrip("\n").count("\n") + 1:
+        return None
+    return "ok" if _PASSED_LINE.search(text) else None
 
 
 def result_of(call: Call, exit_code: int | None, output: str, earlier: str | None = None) -> str:
@@ -86,12 +94,9 @@ def result_of(call: Call, exit_code: int | None, output: str, earlier: str | Non
         return "ok" if exit_code == 0 or (exit_code == 1 and call.one_is_answer) else "failed"
     if earlier == "failed" or (exit_code and call.nonzero_fails):
         return "failed"
-    summary = summary_verdict(output) or earlier
+    summary = summary_verdict(output, call) or earlier
     if summary == "failed":
         return "failed"
     if exit_code == 0 and call.zero_passes:
         return "ok"
-    if call.echoes_status and (statuses := _ECHOED_STATUS.findall(output[-_TAIL:])):
-        return "ok" if set(statuses) == {"0"} else "failed"
-    cut_off = call.line_limit and output.rstrip("\n").count("\n") + 1 >= call.line_limit
-    return "ok" if summary == "ok" and not cut_off and not (exit_code and call.nonzero_unclear) else "unknown"
+    return "ok" if summary == "ok" and not (exit_code and call.nonzero_unclear) else "unknown"

@@ -91,7 +91,9 @@ def test_summaries(output, verdict):
     ],
 )
 def test_results(command, status, output, result):
-    assert result_of(CLASSIFIER.shell(command, SHOP, ""), status, output) == result
+    call = CLASSIFIER.shell(command, SHOP, "")
+    assert result_of(call, status, output) == result
+    assert result_of(call, status, "", earlier=summary_verdict(output, call)) == result
 
 
 @pytest.mark.parametrize(

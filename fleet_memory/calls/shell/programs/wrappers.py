@@ -40,7 +40,7 @@ _WRAPPERS = {
     "xargs": _Wrapper(names("-I -J -n -P -L -d -s -a -E --max-args --max-procs --delimiter")),
     "coverage run": _Wrapper(names("--source --rcfile --include --omit")),
     **dict.fromkeys(("docker exec", "docker compose exec", "docker compose run"), _IN_CONTAINER),
-    **dict.fromkeys(("rtk", "rtk test", "rtk err", "rtk proxy", "rtk summary"), _Wrapper()),
+    **dict.fromkeys(("rtk", "rtk test", "rtk lint", "rtk err", "rtk proxy", "rtk summary"), _Wrapper()),
 }
 """By the words that name them."""
 _WRAPPER_PROGRAMS = {name.partition(" ")[0] for name in _WRAPPERS}
