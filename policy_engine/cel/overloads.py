@@ -54,10 +54,13 @@ def _arithmetic() -> Iterator[_Row]:
     for whole in (INT, UINT):
         for sign in "+-*":
             yield sign, (whole, whole), Overload(whole, f"({{0}} {sign} {{1}})", _OVERFLOW, True)
-        yield "/", (whole, whole), Overload(whole, "({0} // {1})", "division by zero", True)
-    yield "%", (UINT, UINT), Overload(UINT, "({0} % {1})", "modulus by zero", True)
+        # A TRY alone would do, but takes far longer over each row that raises.
+        quotient = "(CASE WHEN {1} <> 0 THEN {0} // {1} END)"
+        yield "/", (whole, whole), Overload(whole, quotient, "division by zero", True)
+    remainder = "(CASE WHEN {1} <> 0 THEN {0} % {1} END)"
+    yield "%", (UINT, UINT), Overload(UINT, remainder, "modulus by zero", True)
     # CEL overflows where DuckDB gives the least int modulo -1 as 0, and widens it to negate it.
-    remainder = f"(CASE WHEN {{1}} <> -1 OR {{0}} >= {1 - 2**63} THEN {{0}} % {{1}} END)"
+    remainder = f"(CASE WHEN {{1}} <> 0 AND ({{1}} <> -1 OR {{0}} >= {1 - 2**63}) THEN {{0}} % {{1}} END)"
     yield "%", (INT, INT), Overload(INT, remainder, "modulus by zero", True)
     yield "neg", (INT,), Overload(INT, "(0 - {0})", _OVERFLOW, True)
     for sign in "+-*/":

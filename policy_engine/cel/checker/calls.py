@@ -31,6 +31,7 @@ from policy_engine.cel.tree import (
 MACROS = ("all", "exists", "exists_one", "filter", "map")
 
 _FUNCTIONS = [*(name for name in OVERLOADS if name.isalpha() and name != "neg"), *MACROS, *SIGNATURES, "has"]
+_KEY_TYPES = (STRING, INT, UINT, BOOL)
 _GENERIC = {
     "==": ["two values of one type"],
     "!=": ["two values of one type"],
@@ -123,8 +124,8 @@ def _collection_type(name: str, arguments: tuple[Node, ...]) -> Type | None:
     match name, *(argument.type for argument in arguments):
         case "==" | "!=", Type() as left, Type() as right if common_type(left, right):
             return BOOL
-        case "in", Type() as entry, Type("list" | "map", (held, *_)) if common_type(entry, held):
-            return BOOL
+        case "in", Type() as entry, Type("list" | "map" as sort, (held, *_)) if common_type(entry, held):
+            return BOOL if sort == "list" or entry in _KEY_TYPES else None
         case "+", Type("list") as left, Type() as right:
             return common_type(left, right)
         case "size", Type("list" | "map"):
@@ -149,7 +150,7 @@ def _shared_type(nodes: Sequence[Node], others: str) -> Type:
 def _check_keys(keys: Sequence[Node]) -> None:
     seen = set()
     for key in keys:
-        if key.type not in (STRING, INT, UINT, BOOL):
+        if key.type not in _KEY_TYPES:
             raise Fault.MAP_KEY.at(key, found=key.type)
         if isinstance(key, Literal):
             if key in seen:
