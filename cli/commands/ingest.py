@@ -46,12 +46,13 @@ def ingest(
         complain("warning", warning)
     for problem in result.problems:
         complain("error", _located(problem))
-    if failures := result.rejected + result.files.refused:
-        if unnamed := failures - len(result.problems):
-            complain("error", f"and {unnamed:,} more")
-        raise typer.Exit(1)
+    failures = result.rejected + result.files.refused
+    if unnamed := failures - len(result.problems):
+        complain("error", f"and {unnamed:,} more")
     if not as_json and (result.contents or result.files.unchanged):
         print("\nNext: harness rules backtest" + (" --since all" if result.past_retention else ""))
+    if failures:
+        raise typer.Exit(1)
 
 
 @contextmanager

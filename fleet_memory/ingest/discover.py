@@ -11,7 +11,7 @@ from aggregates.errors import RefusedError
 
 STDIN = "-"
 
-_JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$")
+_JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$", re.IGNORECASE)
 _TRANSCRIPT_FOLDERS = {"projects", "sessions", "archived_sessions"}
 # What an agent's tools printed or installed may look like events, and is not.
 _NEVER_ENTERED = {"tool-results", "node_modules", ".git"}

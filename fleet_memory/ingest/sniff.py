@@ -72,6 +72,8 @@ def _refuse_foreign(text: bytes, named: bool) -> None:
         raise UnreadableError("is a JSON array; write one object on each line, as `jq -c '.[]'` does")
     if text.startswith((b"{\n", b"{\r")):
         raise UnreadableError("is JSON spread over lines; write one object on each line, as `jq -c .` does")
+    if b"}\r{" in text:
+        raise UnreadableError("ends its lines with a bare CR; save it with LF or CRLF")
     if text and named:
         raise UnreadableError(
             'is in no known format: expected JSON Lines, either events with "type" and "at" '

@@ -27,6 +27,7 @@ def test_files_as_people_save_them_give_the_clean_result(take, tmp_path):
 def test_a_named_file_of_another_format_is_refused_with_its_cause(take, tmp_path):
     causes = {
         "UTF-16": CLEAN.decode().encode("utf-16"),
+        "bare CR": CLEAN.replace(b"\n", b"\r"),
         "gzip": gzip.compress(CLEAN),
         "JSON array": b"[\n" + event().strip() + b",\n" + event() + b"]\n",
         "spread over lines": b'{\n  "type": "tool"\n}\n',
