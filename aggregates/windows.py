@@ -52,6 +52,22 @@ def with_aggregates(subjects: str, windows: Sequence[Window], span: Span) -> str
     return f"WITH subjects AS MATERIALIZED ({subjects})\nSELECT subjects.*{values} FROM subjects{joins}"
 
 
+def may_reach(window: Window, rows: int, span: Span) -> str:
+    """SQL that is false for a subject `e` whose key has fewer than `rows` rows in reach of the whole span.
+
+    One unsorted pass, which spares the sort most rows when a threshold is high. No term may be NULL.
+    """
+    computed = [term for term in window.selector if not term.is_literal]
+    wanted = {f"k{index}": term.key for index, term in enumerate(computed)}
+    selected = _rows(
+        window.selector, wanted | ({"value": window.field} if window.field else {}), window.length, span
+    )
+    keys = ", ".join(wanted)
+    same_key = " AND ".join(f"{name} = {term.value}" for name, term in zip(wanted, computed, strict=True))
+    busy = f"SELECT {keys} FROM ({selected}) GROUP BY {keys} HAVING count(*) >= {rows}"
+    return f"EXISTS (SELECT 1 FROM ({busy}) WHERE {same_key})" if computed else "true"
+
+
 def _position(time: str = "time_us", seq: str = "seq") -> str:
     """One number that sorts as (time, seq) does. No row has seq 0, so that comes before its instant."""
     return f"(({time})::HUGEINT * {_SEQS_PER_INSTANT} + {seq})"

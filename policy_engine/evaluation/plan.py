@@ -8,7 +8,7 @@ from aggregates.journal import Span
 from aggregates.schema import Kind
 from aggregates.sql import columns
 from aggregates.times import MINUTE
-from aggregates.windows import AFTER_EVENTS, Term, Window, with_aggregates
+from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggregates
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
@@ -16,6 +16,8 @@ from policy_engine.cel.program import Program
 _NEVER_FAIL = frozenset(
     {"&&", "||", "!", "==", "!=", "<", "<=", ">", ">=", "in", "list", "startsWith", "endsWith", "contains"}
 )
+_WORTH_RULING_OUT = 5
+"""Below this many rows, a threshold rules out too few keys to pay for a pass of its own."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Plan:
     reads: frozenset[str]
     """The columns of the row that `verdict` and `windows` read."""
     windows: tuple[Window, ...]
+    floors: tuple[tuple[int, int], ...]
+    """An aggregate's index, and the number of rows without which the rule is false."""
     values: dict[str, object]
 
     @classmethod
@@ -57,15 +61,17 @@ class Plan:
                 )
                 for call in program.aggregates
             ),
+            floors=tuple(filter(None, map(_floor, undecided))),
             values=values,
         )
 
     def candidates(self, span: Span, also: Iterable[str] = ()) -> str:
         """A query for the rows of `span` that pass the guard, with their aggregates and columns `also`."""
         picked = columns(sorted({"time_us", "seq", *self.reads, *also}))
-        subjects = (
-            f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {self.guard}"
+        guard = _all(
+            [self.guard, *(may_reach(self.windows[index], rows, span) for index, rows in self.floors)]
         )
+        subjects = f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {guard}"
         return with_aggregates(subjects, self.windows, span)
 
 
@@ -92,6 +98,18 @@ def _is_plain(node: tree.Node) -> bool:
         or (isinstance(part, tree.Call) and part.function in _NEVER_FAIL)
         for part in tree.walk(node)
     )
+
+
+def _floor(conjunct: tree.Node) -> tuple[int, int] | None:
+    match conjunct:
+        case tree.Call(
+            function=">=" | ">",
+            arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(rows))),
+        ) if (
+            call.function != "sum" and rows >= _WORTH_RULING_OUT and all(map(_is_plain, tree.children(call)))
+        ):
+            return call.index, rows
+    return None
 
 
 def _all(conditions: Iterable[str]) -> str:

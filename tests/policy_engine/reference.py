@@ -183,7 +183,7 @@ class RandomRule:
         if self.aggregates[index].function == "exists":
             sign, limit = "==", random.choice([True, False])
         else:
-            sign, limit = random.choice(list(COMPARISONS)), random.randrange(1, 4)
+            sign, limit = random.choice(list(COMPARISONS)), random.choice([1, 1, 2, 2, 3, 5, 6])
 
         def holds(event, now, values):
             return ERROR if values[index] is ERROR else COMPARISONS[sign](values[index], limit)
