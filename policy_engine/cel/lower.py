@@ -60,7 +60,7 @@ def lower(node: Node, values: _Values) -> str:
         case Comprehension():
             return _comprehension(node, values)
         case Call() if overload := _overload(node):
-            sql = _scalar(node, overload, values)
+            sql = _fill(overload.sql, *(lower(argument, values) for argument in node.arguments))
             return f"TRY({sql})" if overload.raises and _failure(node) else sql
         case Call():
             return _structure(node, values) or _collection(node, values)
@@ -140,18 +140,6 @@ def _fill(template: str, *operands: str) -> str:
     packed = ", ".join(f"o{n} := {sql}" for n, sql in enumerate(operands))
     body = template.format(*(f"struct_extract(_o, 'o{n}')" for n in range(len(operands))))
     return f"list_transform([struct_pack({packed})], lambda _o: {body})[1]"
-
-
-def _scalar(node: Call, overload: Overload, values: _Values) -> str:
-    """One TRY serves a whole nest of operations that raise."""
-    guarded = overload.raises and _failure(node)
-    operands = [
-        _scalar(argument, inner, values)
-        if guarded and isinstance(argument, Call) and (inner := _overload(argument)) and inner.raises
-        else lower(argument, values)
-        for argument in node.arguments
-    ]
-    return _fill(overload.sql, *operands)
 
 
 def _structure(node: Call, values: _Values) -> str | None:

@@ -51,18 +51,22 @@ _Row = tuple[str, tuple[Type, ...], Overload]
 
 
 def _arithmetic() -> Iterator[_Row]:
-    for whole in (INT, UINT):
+    """Whole numbers are computed in 128 bits and narrowed.
+
+    Catching overflow with TRY is slow on each row that raises, and inexact: inside it DuckDB turns
+    `x + 1 - 1` into `x`.
+    """
+    for whole, narrow in ((INT, "BIGINT"), (UINT, "UBIGINT")):
         for sign in "+-*":
-            yield sign, (whole, whole), Overload(whole, f"({{0}} {sign} {{1}})", _OVERFLOW, True)
-        # A TRY alone would do, but takes far longer over each row that raises.
-        quotient = "(CASE WHEN {1} <> 0 THEN {0} // {1} END)"
-        yield "/", (whole, whole), Overload(whole, quotient, "division by zero", True)
-    remainder = "(CASE WHEN {1} <> 0 THEN {0} % {1} END)"
-    yield "%", (UINT, UINT), Overload(UINT, remainder, "modulus by zero", True)
-    # CEL overflows where DuckDB gives the least int modulo -1 as 0, and widens it to negate it.
-    remainder = f"(CASE WHEN {{1}} <> 0 AND ({{1}} <> -1 OR {{0}} >= {1 - 2**63}) THEN {{0}} % {{1}} END)"
-    yield "%", (INT, INT), Overload(INT, remainder, "modulus by zero", True)
-    yield "neg", (INT,), Overload(INT, "(0 - {0})", _OVERFLOW, True)
+            wide = "UHUGEINT" if (whole, sign) == (UINT, "*") else "HUGEINT"
+            sql = f"TRY_CAST({{0}}::{wide} {sign} {{1}}::{wide} AS {narrow})"
+            yield sign, (whole, whole), Overload(whole, sql, _OVERFLOW)
+        quotient = _cast_if("{1} <> 0", "{0}::HUGEINT // {1}::HUGEINT", narrow)
+        yield "/", (whole, whole), Overload(whole, quotient, "division by zero")
+        # In CEL the least int modulo -1 overflows, as its quotient does.
+        defined = "{1} <> 0" + (f" AND ({{1}} <> -1 OR {{0}} >= {1 - 2**63})" if whole == INT else "")
+        yield "%", (whole, whole), Overload(whole, _cast_if(defined, "{0} % {1}", narrow), "modulus by zero")
+    yield "neg", (INT,), Overload(INT, "TRY_CAST(0 - {0}::HUGEINT AS BIGINT)", _OVERFLOW)
     for sign in "+-*/":
         yield sign, (DOUBLE, DOUBLE), Overload(DOUBLE, f"({{0}} {sign} {{1}})")
     yield "neg", (DOUBLE,), Overload(DOUBLE, "(- {0})")
@@ -162,9 +166,8 @@ _BOOL_OF_STRING = (
     "(CASE WHEN {0} IN ('1', 't', 'true', 'TRUE', 'True') THEN true"
     " WHEN {0} IN ('0', 'f', 'false', 'FALSE', 'False') THEN false END)"
 )
-_TIME_OF_SECONDS = (
-    f"(CASE WHEN {{0}} BETWEEN {FIRST_TIME // SECOND} AND {LAST_TIME // SECOND}"
-    f" THEN TRY({{0}} * {SECOND}) END)"
+_TIME_OF_SECONDS = _cast_if(
+    f"{{0}} BETWEEN {FIRST_TIME // SECOND} AND {LAST_TIME // SECOND}", f"{{0}}::HUGEINT * {SECOND}", "BIGINT"
 )
 
 

@@ -170,6 +170,30 @@ def test_every_pair_of_extreme_numbers():
     agree_everywhere(sources, tokens=set(generator.INTS), exit_code=set(generator.INTS))
 
 
+def test_overflow_survives_algebra():
+    """DuckDB simplifies arithmetic on constants as if it could not overflow."""
+    inner = [
+        "event.tokens + 1",
+        "-1 + event.tokens",
+        "event.tokens * 2",
+        "-event.tokens",
+        "event.tokens / -1",
+    ]
+    outer = [
+        "(@) - 1 > 2",
+        "(@) + 1 != 2",
+        "(@) * 0 == 0",
+        "(@) / 2 <= 1",
+        "-(@) < 5",
+        "(@) == (@)",
+        "(@) > 0",
+    ]
+    outer += ["(@) - (@) == 0", "(@) % 1 == 0", "(@) <= 9223372036854775807", "(@) > 0 || (@) <= 0"]
+    agree_everywhere(
+        [form.replace("@", part) for form in outer for part in inner], tokens=set(generator.INTS)
+    )
+
+
 def test_every_awkward_string():
     sources = [f"event.tool.matches({pattern})" for pattern in generator.WORDS["pattern"]]
     sources += [f"{name}(event.tool)" for name in ("int", "uint", "double", "bool", "bytes", "size")]
