@@ -29,7 +29,7 @@ def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, harnes
             f"name = '{name}'\ndescription = 'A test.'\non = 'run_event'\nwhen = '{when}'\n"
             "level = 'notify'\ntarget = 'node'\nmessage = 'Fired.'\n"
         )
-    write_fleet(tmp_path / "fleet.jsonl", events=6000, harnesses=5, days=1, end=END, seed=3)
+    write_fleet(tmp_path / "fleet.jsonl", events=10_000, harnesses=5, days=1, end=END, seed=3)
     connect().events.ingest(IngestRequest(paths=[str(tmp_path / "fleet.jsonl")]))
 
     product = verdicts_of(json.loads(harness("rules", "backtest", *rules, "--since", "all", "--json").stdout))
