@@ -48,6 +48,11 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     """Its result says only that it has started."""
     tokens: int | None = None
     """Set where the call carries its own tokens, and not those that the file has gathered."""
+    reported: int = 0
+    """The `at` with which it was last given up as unknown."""
+
+    def is_awaited(self) -> bool:
+        return self.at > self.reported
 
 
 class Reply(msgspec.Struct, omit_defaults=True):
@@ -116,7 +121,7 @@ class BaseReader(ABC, Generic[S, L]):
 
     def deadline(self) -> int | None:
         state = self._state
-        return state.clock + IDLE_CLOSE if state.waiting or state.turn else None
+        return state.clock + IDLE_CLOSE if state.turn or self._awaited() else None
 
     def state(self) -> bytes:
         return msgspec.msgpack.encode(self._state)
@@ -136,9 +141,12 @@ class BaseReader(ABC, Generic[S, L]):
         return at or state.clock
 
     def _fall_silent(self) -> None:
-        for call_id in list(self._state.waiting):
-            self._end_call(call_id)
+        for call_id in self._awaited():
+            self._give_up(call_id)
         self._end_turn()
+
+    def _awaited(self) -> list[str]:
+        return [call_id for call_id, waiting in self._state.waiting.items() if waiting.is_awaited()]
 
     def _skip(self, line_type: str) -> None:
         name = clipped(line_type) or "(no type)"
@@ -162,15 +170,33 @@ class BaseReader(ABC, Generic[S, L]):
         self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", 0)
 
     def _end_call(self, call_id: str) -> None:
-        waiting = self._state.waiting.pop(call_id)
-        result = (
-            "denied" if waiting.denied else result_of(waiting.call, waiting.exit_code, "", waiting.verdict)
-        )
-        tokens = self._take_tokens() if waiting.tokens is None else waiting.tokens
-        self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, tokens)
+        self._report(call_id)
+        self._forget(call_id)
+
+    def _give_up(self, call_id: str) -> None:
+        """Report a call as it stands. An unknown one is kept, so that a late result can replace it."""
+        if self._report(call_id) != "unknown":
+            self._forget(call_id)
+
+    def _report(self, call_id: str) -> str:
+        waiting = self._state.waiting[call_id]
+        code = self._exit_code(call_id)
+        result = "denied" if waiting.denied else result_of(waiting.call, code, "", waiting.verdict)
+        if waiting.tokens is None:
+            waiting.tokens = self._take_tokens()
+        if result != "unknown" or not waiting.reported:
+            self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.tokens)
+        waiting.reported = waiting.at
+        return result
+
+    def _exit_code(self, call_id: str) -> int | None:
+        return self._state.waiting[call_id].exit_code
+
+    def _forget(self, call_id: str) -> None:
+        del self._state.waiting[call_id]
 
     def _end_turn(self) -> None:
-        """A subagent's turn is not the run's: its end is marked only to carry its last tokens."""
+        """A subagent's turn is not the run's: its last tokens go on a mark with no name."""
         state = self._state
         turn, state.turn = state.turn, None
         if turn is None:
@@ -178,7 +204,7 @@ class BaseReader(ABC, Generic[S, L]):
         if not state.subagent:
             self._mark("turn-end", turn.key, turn.at, turn.origin)
         elif state.tokens:
-            self._mark("subagent", turn.key, turn.at, turn.origin)
+            self._mark("", turn.key, turn.at, turn.origin)
 
     def _take_tokens(self) -> int:
         tokens, self._state.tokens = self._state.tokens, 0

@@ -54,7 +54,10 @@ class Reader(Protocol):
         """Take one whole, non-blank line. After a BadLineError the reader can go on."""
 
     def drain(self, now: int) -> Harvest:
-        """Hand over what is complete. A call still unanswered after IDLE_CLOSE of silence ends as unknown."""
+        """Hand over what is complete. A call still unanswered after IDLE_CLOSE of silence ends as unknown.
+
+        If its result comes after all, the call is observed again under the same id.
+        """
 
     def deadline(self) -> int | None:
         """When `drain` would give more without another line, if ever."""

@@ -188,7 +188,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             reply = reply_of(block, output, line.tool_use_result, at)
             waiting = self._state.waiting.get(call_id)
             if waiting is None or waiting.call.action == "verify":
-                reply.verdict = summary_verdict(output)
+                reply.verdict = summary_verdict(output, waiting.call if waiting else None)
             if waiting is not None:
                 self._answer(call_id, reply)
             else:
@@ -211,12 +211,12 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         if line.is_meta or line.is_compact_summary or line.is_sidechain or state.subagent:
             return
         if is_typed(line, content):
-            # The conversation has moved on. Only a subagent in the background can still get a result.
+            # The conversation has moved on. Only the calls of a subagent in the background are still awaited.
             for call_id in [key for key, waiting in state.waiting.items() if waiting.tokens is None]:
-                self._end_call(call_id)
+                self._give_up(call_id)
             self._end_turn()
             self._mark_line("user-message", line, at)
-        elif not state.waiting:
+        elif not self._awaited():
             self._end_turn()
 
     def _read_nested(self, line: Line, nested: Nested, at: int) -> None:

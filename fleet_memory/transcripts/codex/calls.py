@@ -199,13 +199,15 @@ class CallFollower(BaseReader[CodexState, Line]):
         waiting, job = self._state.waiting[call_id], self._state.jobs[call_id]
         waiting.at = max(waiting.at, at)
         if waiting.call.action == "verify" and waiting.verdict != "failed":
-            waiting.verdict = summary_verdict(text) or waiting.verdict
+            waiting.verdict = summary_verdict(text, waiting.call) or waiting.verdict
         # A paginated file reports each command when it ends, which may be after its script has.
         report_due = self._state.paginated and job.lacks_check() and not (waiting.verdict or waiting.denied)
         if job.is_over() and not report_due:
             self._end_call(call_id)
 
-    def _end_call(self, call_id: str) -> None:
-        waiting = self._state.waiting[call_id]
-        waiting.exit_code = self._state.jobs.pop(call_id).overall_code(waiting.call)
-        super()._end_call(call_id)
+    def _exit_code(self, call_id: str) -> int | None:
+        return self._state.jobs[call_id].overall_code(self._state.waiting[call_id].call)
+
+    def _forget(self, call_id: str) -> None:
+        del self._state.jobs[call_id]
+        super()._forget(call_id)

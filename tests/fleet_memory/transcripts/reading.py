@@ -45,6 +45,6 @@ def marks(transcript):
 def winners(observations):
     """One observation for each id, as ingest picks it."""
     best = {}
-    for each in sorted(observations, key=lambda each: (each.claim, each.session)):
+    for each in sorted(observations, key=lambda each: (each.claim, each.result == "unknown", each.session)):
         best.setdefault(each.id, each)
     return list(best.values())

@@ -29,6 +29,9 @@ def test_a_call_is_one_event_at_the_time_of_its_result():
         ("pytest | tail", RED, False, "failed"),
         ("pytest | tail", [{"type": "text", "text": RED}], False, "failed"),
         ("pytest | tail", "", False, "unknown"),
+        ('pytest -q; echo "exit: $?"', "exit: 1", False, "failed"),
+        ("go test ./... | head -1", "ok  app/a  0.1s", False, "unknown"),
+        ("go test ./... | head -5", "ok  app/a  0.1s", False, "ok"),
         ("pytest", "Command running in background with ID: b1", False, "unknown"),
         ("pytest", "Exit code 137\n[Request interrupted by user for tool use]", True, "unknown"),
         ("pytest", "The user doesn't want to proceed with this tool use.", True, "denied"),
@@ -80,10 +83,10 @@ def test_an_attempt_comes_at_once_and_silence_ends_the_call():
     assert reader.deadline() is None
 
 
-@pytest.mark.parametrize(("minutes", "result"), [(29, "ok"), (31, "unknown")])
-def test_a_gap_in_history_counts_as_silence(minutes, result):
+@pytest.mark.parametrize(("minutes", "results"), [(29, ["ok"]), (31, ["unknown", "ok"])])
+def test_a_gap_in_history_counts_as_silence(minutes, results):
     session = ClaudeCode().call("Bash", {"command": "pytest"}).wait(minutes=minutes).result()
-    assert [event.result for event in tools(session)] == [result]
+    assert [event.result for event in tools(session)] == results
 
 
 def test_progress_keeps_a_long_call_alive():
@@ -142,7 +145,7 @@ def test_a_subagent_counts_once_through_its_file_and_progress_lines():
         parent.progress(record)
     parent.result(call_id="toolu_task")
     assert sum(each.tokens for each in observe(parent)) == 110
-    assert marks(child) == ["subagent"]
+    assert (marks(parent) + marks(child)).count("subagent") == 1
     both = winners(observe(parent) + observe(child))
     assert sum(each.tokens for each in both) == 140
     assert sorted((each.tool, each.session) for each in both if each.tool) == [("Bash", "s1"), ("Task", "s1")]

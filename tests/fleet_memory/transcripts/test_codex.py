@@ -47,6 +47,18 @@ def test_results(output, result):
     assert tools(Codex().call("exec_command", {"cmd": "pytest"}).output(output))[0].result == result
 
 
+@pytest.mark.parametrize(
+    ("command", "output", "result"),
+    [
+        ('pytest -q; echo "exit: $?"', "exit: 1", "failed"),
+        ("go test ./... | head -1", "ok  app/a  0.1s", "unknown"),
+        ("go test ./... | head -5", "ok  app/a  0.1s", "ok"),
+    ],
+)
+def test_a_summary_is_read_in_the_light_of_its_command(command, output, result):
+    assert tools(Codex().bash(command, output))[0].result == result
+
+
 def test_every_shell_shape_gives_the_same_call():
     thread = Codex().bash("pytest -q").call("shell", {"command": ["bash", "-lc", "pytest -q"]}).exited()
     thread.call("shell_command", {"command": "pytest -q"}).exited().call("exec", run("pytest -q"))
@@ -215,9 +227,9 @@ def test_tokens_count_once_even_when_totals_restart():
 def test_a_fork_gives_only_its_own_work(subagent):
     parent = Codex().prompt().bash("git commit").usage(10, 10).reply()
     fork = parent.fork(subagent).prompt().usage(10, 10).bash("ls", call_id="own").usage(14, 4).reply()
-    found = [(each.mark or each.id, each.tokens) for each in observe(fork)]
+    found = [(each.mark if each.type == "mark" else each.id, each.tokens) for each in observe(fork)]
     if subagent:
-        assert found == [("codex:own", 0), ("subagent", 4)]
+        assert found == [("codex:own", 0), ("", 4)]
     else:
         assert found == [("user-message", 0), ("codex:own", 0), ("turn-end", 4)]
     harvest = read_lines("codex", fork.lines())

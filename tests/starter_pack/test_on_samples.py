@@ -1,0 +1,54 @@
+"""The starter pack on real transcripts. The pinned fires are model-labelled, from the raw lines."""
+
+import pytest
+
+from policy_service.api.connect import connect
+from policy_service.api.events import IngestRequest
+from policy_service.api.rules import BacktestRequest
+from policy_service.home import Home
+
+FOLDERS = ["claude-code-log", "context-evaluator", "entire-graph", "git-sync"]
+FIRES = {
+    "budget-exhaustion-recurring": 0,
+    "check-config-edited-on-red": 1,
+    "commit-on-red": 1,
+    "cross-run-churn": 7,
+    "destructive-command": 1,
+    "edit-conflict": 5,
+    "long-unattended": 3,
+    "loop-stop-recurs": 0,
+    "repeated-verify-failure": 2,
+    "restart-into-same-failure": 0,
+    "same-file-collision": 3,
+}
+
+
+def backtest_after(imports, folder):
+    """The backtest without `seq`, after one ingest for each list of paths."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))
+        patch.setenv("HARNESS_POLICY_HOME", str(folder))
+        api = connect(home=Home.of_user())
+        for paths in imports:
+            api.events.ingest(IngestRequest(paths=[str(path) for path in paths]), None)
+        backtest = api.rules.backtest(BacktestRequest(since="all")).model_dump()
+    for rule in backtest["rules"]:
+        for fire in rule["fires"]:
+            del fire["seq"]
+    return backtest
+
+
+@pytest.fixture(scope="module")
+def backtest(samples, tmp_path_factory):
+    return backtest_after([[samples / name for name in FOLDERS]], tmp_path_factory.mktemp("at-once"))
+
+
+def test_each_rule_fires_as_often_as_the_transcripts_warrant(backtest):
+    assert {rule["rule"]: len(rule["fires"]) for rule in backtest["rules"]} == FIRES
+    assert not any(rule["eval_errors"] for rule in backtest["rules"])
+
+
+def test_another_order_of_import_gives_the_same_backtest(backtest, samples, tmp_path):
+    """Interleaved thirds, last name first, part forks and subagents from their parents."""
+    files = sorted(samples.rglob("*.jsonl"), reverse=True)
+    assert backtest_after([files[start::3] for start in range(3)], tmp_path) == backtest
