@@ -18,6 +18,7 @@ class HoldSpan(Model):
 
 
 class Fire(Model):
+    id: str
     at: datetime
     seq: int
     """0 for a tick."""

@@ -14,6 +14,7 @@ from policy_engine.authority import Level, effective_level, is_enforced, restrai
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import Tally, replay
+from policy_engine.fire_id import fire_id
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.lint import RuleCheck
 from policy_engine.rules.message import EVENT_FIELDS, fill_message
@@ -90,6 +91,7 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list
         event = _TICK | {"id": f"tick:{format_time(time)}"} if is_tick else events[seq]
         fires.append(
             Fire(
+                id=fire_id(rule.name, rule.hash, event["id"]),
                 at=to_datetime(time),
                 seq=0 if is_tick else seq,
                 event_id=event["id"],

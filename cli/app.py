@@ -2,7 +2,14 @@
 
 import typer
 
-from cli.commands import demo, events, ingest, rules
+from cli.commands import authoring, demo, events, explain, ingest, rules
+
+rule_commands = typer.Typer(
+    help="Write rules, try them on history, and see why they fire.", no_args_is_help=True
+)
+rule_commands.add_typer(rules.app)
+rule_commands.add_typer(authoring.app)
+rule_commands.add_typer(explain.app)
 
 app = typer.Typer(
     help="Guardrails for fleets of coding agents, backtested on their real history.",
@@ -10,6 +17,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(ingest.app)
-app.add_typer(rules.app, name="rules")
+app.add_typer(rule_commands, name="rules")
 app.add_typer(events.app)
 app.add_typer(demo.app)

@@ -10,7 +10,7 @@ from cli.options import Json, Since, Snapshot, Until
 from cli.output import print_json
 from cli.rule_arguments import Rules, names_and_files
 
-app = typer.Typer(help="Check rules, and try them on history.", no_args_is_help=True)
+app = typer.Typer()
 
 
 class Format(StrEnum):
@@ -58,8 +58,8 @@ def backtest(
 def lint(rules: Rules = None, as_json: Json = False) -> None:
     """Check rule files: syntax, types, limits, and conditions that can never hold."""
     from cli.reports.lint import print_lint
+    from policy_service.api.choice import RuleChoice
     from policy_service.api.connect import connect
-    from policy_service.api.rules import RuleChoice
 
     names, files = names_and_files(rules)
     result = connect().rules.lint(RuleChoice(names=names, files=files))

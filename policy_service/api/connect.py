@@ -8,7 +8,9 @@ from policy_service.home import Home
 from policy_service.workspace import Workspace
 
 if TYPE_CHECKING:
+    from policy_service.api.authoring import AuthoringService
     from policy_service.api.events import EventService
+    from policy_service.api.explain import ExplainService
     from policy_service.api.journal import JournalService
     from policy_service.api.rules import RuleService
 
@@ -34,6 +36,18 @@ class Api:
         from policy_service.api.rules import RuleService
 
         return RuleService(self.workspace)
+
+    @property
+    def authoring(self) -> "AuthoringService":
+        from policy_service.api.authoring import AuthoringService
+
+        return AuthoringService(self.workspace)
+
+    @property
+    def explain(self) -> "ExplainService":
+        from policy_service.api.explain import ExplainService
+
+        return ExplainService(self.workspace)
 
 
 def connect(*, home: Home | None = None, snapshot: Path | None = None) -> Api:
