@@ -6,7 +6,7 @@ Sorting entries and subjects together answers all subjects at once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aggregates.journal import Span
 from aggregates.schema import ENTRY_KEYS
@@ -68,6 +68,51 @@ def may_reach(window: Window, rows: int, span: Span) -> str:
     return f"EXISTS (SELECT 1 FROM ({busy}) WHERE {same_key})" if computed else "true"
 
 
+def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) -> str:
+    """A query for the rows behind `window`'s value at each of `subjects` whose selectors have no error.
+
+    Its columns: `subject_id`; how many rows count; the seqs of the latest `most`, in journal order; the seq
+    of the resetting row; and that of the latest row which only a window of twice the length would count.
+    The selected rows are numbered for each key, so the work does not grow with the size of the windows.
+    """
+    window, reach = replace(window, field=None), Span(span.since - window.length, span.until)
+    resets = _last_resets(window, reach) if window.reset else "SELECT subject_id, NULL FROM subjects"
+    sound = " AND ".join(f"({term.value}) IS NOT NULL" for term in (*window.selector, *window.reset))
+    first = "before + 1" if most is None else f"greatest(before, last - {most}) + 1"
+    return f"""
+        WITH subjects AS MATERIALIZED (SELECT * FROM ({subjects}) e WHERE {sound}),
+        {_keyed(window.selector, window, reach)},
+        numbered AS MATERIALIZED (
+            SELECT k, seq, {_position()} AS place, row_number() OVER (PARTITION BY k ORDER BY time_us, seq) AS n
+            FROM selected
+        ),
+        bounds AS (
+            SELECT subject_id, k, last_reset::HUGEINT AS last_reset, {_position()} AS own,
+                {_window_start(window.length)} AS opens, {_window_start(2 * window.length)} AS horizon
+            FROM probes JOIN ({resets}) resets(subject_id, last_reset) USING (subject_id)
+        ),
+        ranges AS MATERIALIZED (
+            SELECT subject_id, b.k, coalesce(low.n, 0) AS before, coalesce(high.n, 0) AS last,
+                if(last_reset >= opens, (last_reset & {AFTER_EVENTS})::BIGINT, NULL) AS reset_seq,
+                if(low.place > greatest(horizon, last_reset), low.seq, NULL) AS expired_seq
+            FROM (SELECT *, greatest(opens, last_reset) AS edge FROM bounds) b
+            ASOF LEFT JOIN numbered low ON b.k = low.k AND b.edge >= low.place
+            ASOF LEFT JOIN numbered high ON b.k = high.k AND b.own >= high.place
+        ),
+        listed AS (
+            SELECT subject_id, list(seq ORDER BY n) AS seqs
+            FROM (SELECT subject_id, k, unnest(generate_series({first}, last)) AS n FROM ranges)
+            JOIN numbered USING (k, n) GROUP BY subject_id
+        )
+        SELECT subject_id, last - before, coalesce(seqs, []), reset_seq, expired_seq
+        FROM ranges LEFT JOIN listed USING (subject_id)"""
+
+
+def _window_start(length: int) -> str:
+    """The position just before the first row that a subject's window can hold."""
+    return _position(f"time_us - {length} + 1", "0")
+
+
 def _position(time: str = "time_us", seq: str = "seq") -> str:
     """One number that sorts as (time, seq) does. No row has seq 0, so that comes before its instant."""
     return f"(({time})::HUGEINT * {_SEQS_PER_INSTANT} + {seq})"
@@ -75,7 +120,7 @@ def _position(time: str = "time_us", seq: str = "seq") -> str:
 
 def _values(window: Window, span: Span) -> str:
     """(subject_id, value) for each subject whose selector has no error."""
-    lower = _position(f"time_us - {window.length} + 1", "0")
+    lower = _window_start(window.length)
     probes, frame = "probes", "reach PRECEDING"
     if window.function == "count_since":
         probes = f"probes JOIN ({_last_resets(window, span)}) USING (subject_id)"

@@ -1,0 +1,84 @@
+"""The value of each part of a rule at a row, from the evaluator's own SQL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from aggregates.sql import Database, run
+from aggregates.windows import with_aggregates
+from backtest.explain.places import Place, subject_ids, subjects_at
+from backtest.explain.results import Failure
+from policy_engine.cel.lower import failure_causes, lower
+from policy_engine.cel.program import Program
+from policy_engine.cel.tree import Node
+from policy_engine.evaluation.plan import Plan
+
+Selector = dict[str, str | bool | None]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Any value is None where it is an error. Lists are in source order."""
+
+    matched: bool | None
+    conjuncts: list[bool | None]
+    failures: list[Failure | None]
+    """For each conjunct, where its error arose."""
+    aggregates: list[bool | int | None]
+    selectors: list[tuple[Selector, Selector]]
+    """For each aggregate, its selector and its reset."""
+
+
+def evaluate_at(db: Database, program: Program, time: int, seq: int) -> Evaluation:
+    """The row must be of the program's kind. A tick's seq is `AFTER_EVENTS`."""
+    return evaluate_at_each(db, program, [(time, seq)])[0]
+
+
+def evaluate_at_each(db: Database, program: Program, places: Sequence[Place]) -> list[Evaluation]:
+    """`evaluate_at` for each place, in one query."""
+    plan, (subjects, span) = Plan.of(program), subjects_at(program.kind, places)
+    suspects = failure_causes(program)
+    suspects += [(call, "the total is too large") for call in program.aggregates if call.function == "sum"]
+    selected = [
+        f"{plan.guard} AND {plan.verdict}",
+        *(lower(node, plan.values) for node in (*program.conjuncts, *program.aggregates)),
+        *(f"({lower(node, plan.values)}) IS NULL" for node, _ in suspects),
+        *(term.value for window in plan.windows for term in (*window.selector, *window.reset)),
+    ]
+    query = (
+        f"SELECT subject_id, {', '.join(selected)} FROM ({with_aggregates(subjects, plan.windows, span)}) e"
+    )
+    found = {
+        subject_id: _evaluation(program, suspects, values)
+        for subject_id, *values in run(db, query, plan.values).fetchall()
+    }
+    return [found[subject_id] for subject_id in subject_ids(program.kind, places)]
+
+
+def source_of(program: Program, node: Node) -> str:
+    """The node as its author wrote it, on one line."""
+    return " ".join(program.source[node.start : node.end].split())
+
+
+def _evaluation(program: Program, suspects: list[tuple[Node, str]], row: list[Any]) -> Evaluation:
+    values = iter(row)
+    matched = next(values)
+    conjuncts = list(islice(values, len(program.conjuncts)))
+    aggregates = list(islice(values, len(program.aggregates)))
+    failed = [suspect for suspect in suspects if next(values)]
+    selectors = [
+        ({key: next(values) for key, _ in call.selector}, {key: next(values) for key, _ in call.reset})
+        for call in program.aggregates
+    ]
+    failures = [
+        _failure(program, conjunct, failed) if value is None else None
+        for conjunct, value in zip(program.conjuncts, conjuncts, strict=True)
+    ]
+    return Evaluation(matched, conjuncts, failures, aggregates, selectors)
+
+
+def _failure(program: Program, conjunct: Node, failed: list[tuple[Node, str]]) -> Failure:
+    inside = ((node, cause) for node, cause in failed if conjunct.start <= node.start < conjunct.end)
+    node, cause = next(inside, (conjunct, "an evaluation error"))
+    return Failure(expression=source_of(program, node), cause=cause)

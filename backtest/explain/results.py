@@ -1,0 +1,100 @@
+"""An explanation. Terminal, JSON and HTML are renderings of these models."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from aggregates.model import Model
+from aggregates.schema import Kind
+from policy_engine.authority import Level
+from policy_engine.rules.rule import Target
+
+Verdict = Literal["fired", "suppressed", "no_match", "error", "wrong_kind"]
+Mode = Literal["active", "disabled", "not_loaded"]
+"""`not_loaded` is for a rule file given as an argument."""
+
+
+class Row(Model):
+    seq: int
+    """0 for a tick."""
+    at: datetime
+    """The journal time."""
+    event: dict[str, Any]
+    """As `harness events --json` gives it: empty fields are left out."""
+
+
+class Failure(Model):
+    expression: str
+    """The innermost part that gave the error."""
+    cause: str
+
+
+class Condition(Model):
+    """One operand of the outermost `&&`."""
+
+    expression: str
+    value: bool | None
+    """None for an error."""
+    error: Failure | None
+    reads: dict[str, Any]
+    """The values that it reads outside its aggregates, by their spelling: `event.tool`, `now`."""
+    aggregates: list[int]
+    """Positions in `Explanation.aggregates`."""
+
+
+class AggregateReading(Model):
+    call: str
+    function: str
+    field: str | None
+    value: bool | int | None
+    """None for an error."""
+    window: str
+    after: datetime
+    """The window holds the rows later than this, up to the evaluated one."""
+    selector: dict[str, str | bool | None]
+    """With the values that it had at this event. None for an error."""
+    reset: dict[str, str | bool | None]
+    total_rows: int
+    rows: list[Row]
+    """The latest of the `total_rows` that it counted, in journal order."""
+    reset_row: Row | None
+    """The latest row in the window that matches `reset`."""
+    expired_row: Row | None
+    """The latest row that a window of twice the length would have counted as well."""
+
+
+class Cooldown(Model):
+    length: str
+    until: datetime | None = None
+    """When the target may fire again: after this fire, or after `started_by`."""
+    started_by: str | None = None
+    """The id of the earlier fire whose cooldown was running at this event."""
+    replayed_since: datetime | None = None
+    """Where the replay began, with no cooldown running. None if there was no replay."""
+
+
+class Explanation(Model):
+    rule: str
+    description: str
+    source: str
+    hash: str
+    on: Kind
+    verdict: Verdict
+    summary: str
+    """The verdict and its cause, in a sentence."""
+    fire_id: str | None
+    message: str | None
+    """The fire's message."""
+    row: Row
+    conditions: list[Condition]
+    aggregates: list[AggregateReading]
+    """In source order."""
+    target: Target
+    key: str
+    """The run, harness or node that a fire acts on, and that the cooldown is kept for."""
+    cooldown: Cooldown
+    mode: Mode
+    mode_reason: str | None
+    declared_level: Level
+    level: Level
+    level_reason: str
+    notes: list[str] = []
