@@ -14,5 +14,6 @@ class UsageError(RefusedError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suggestion to append to a message, or "" when no known word is near."""
-    near = get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
-    return f'; did you mean "{near[0]}"?' if near else ""
+    spellings = {each.lower(): each for each in known}
+    near = get_close_matches(word[:100].strip().lower(), spellings, n=1, cutoff=0.7)
+    return f'; did you mean "{spellings[near[0]]}"?' if near else ""

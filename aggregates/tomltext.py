@@ -36,6 +36,10 @@ def parse_toml(text: str) -> dict[str, Any]:
         if place and place[1]:
             offset = sum(len(line) + 1 for line in text.split("\n")[: int(place[1]) - 1]) + int(place[2]) - 1
         hint = f"; {_HINTS[cause]}" if cause in _HINTS else ""
+        if text[offset : offset + 1] == "\N{NO-BREAK SPACE}":
+            hint = "; this is a no-break space: type a plain one"
+        elif text.startswith("```", offset):
+            hint = "; remove the Markdown fence"
         raise TomlError(f"not valid TOML: {cause[0].lower()}{cause[1:]}{hint}", offset) from None
 
 

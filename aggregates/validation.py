@@ -1,7 +1,7 @@
 """Wording pydantic's findings about a file that a user wrote."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
@@ -38,6 +38,8 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
             case "extra_forbidden":
                 known = _keys_under(model, keys[:-1])
                 hint = did_you_mean(keys[-1], known) or f"; the keys here are {', '.join(known)}"
+                if table := next((table for table, key in _all_keys(model) if key == keys[-1]), None):
+                    hint = f"; it belongs under [{table}]"
                 message = f'unknown key "{name}"{hint}'
             case "missing":
                 message = f'the key "{name}" is missing; add it'
@@ -61,6 +63,15 @@ def _keys_under(model: type[BaseModel], keys: list[str]) -> list[str]:
         if key in model.model_fields:
             model = _model_in(model.model_fields[key].annotation) or model
     return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _all_keys(model: type[BaseModel], table: str = "") -> Iterator[tuple[str, str]]:
+    """Each key of `model` and of the models in it, with the name of its table."""
+    for name, field in model.model_fields.items():
+        yield table, name
+        if inner := _model_in(field.annotation):
+            named = f"{name}.NAME" if get_origin(field.annotation) is dict else name
+            yield from _all_keys(inner, f"{table}.{named}".lstrip("."))
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -1,5 +1,7 @@
 """The tree of commands. A command imports the layers below only when it runs, which keeps `--help` quick."""
 
+from typing import Annotated
+
 import typer
 
 from cli.commands import authoring, demo, events, explain, ingest, rules
@@ -20,3 +22,20 @@ app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
 app.add_typer(events.app)
 app.add_typer(demo.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"harness-policy {version('harness-policy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -2,12 +2,25 @@
 
 import sys
 
-from aggregates.errors import RefusedError, UsageError
-from cli.output import complain
+_INTERRUPTED = 130
 
 
 def main() -> None:
+    try:
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except RuntimeError as error:
+        # DuckDB reports Ctrl-C during a query in this way.
+        if str(error) != "Query interrupted":
+            raise
+        sys.exit(_INTERRUPTED)
+
+
+def _run() -> None:
+    from aggregates.errors import RefusedError, UsageError
     from cli.app import app
+    from cli.output import complain
 
     try:
         app()

@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 from aggregates.errors import UsageError
 from aggregates.journal import Span, extent
 from aggregates.sql import Database
-from aggregates.times import format_time, parse_duration, to_micros
+from aggregates.times import DAY, format_time, parse_duration, to_micros
 
 
 def stored_span(db: Database, since: str, until: str | None, now: int) -> Span:
     """`until` defaults to the newest row. A duration counts back from it, to the oldest row at most."""
     stored = extent(db) or Span(now, now)
     end = stored.until if until is None else _moment(until, "--until", "a time such as 2026-10-01T12:00:00Z")
+    if until is not None and len(until.strip()) <= len("2026-10-01"):
+        end += DAY - 1  # a bare date includes that whole day
     if since == "all":
         return Span(min(stored.since, end), end)
     with suppress(ValueError):

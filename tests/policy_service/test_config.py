@@ -41,6 +41,11 @@ def test_without_a_file_nothing_is_enforced(tmp_path):
         ('[memory.rules]\nenforce = ["a@3f2a"]', "16 or more digits"),
         ('[memory.rules]\njournal_retention = "36d"', "from 37d"),
         ('[sources]\nfollow = ["logs"]', "start it with / or ~/"),
+        ('enforce = ["a"]', "it belongs under [memory.rules]"),
+        (
+            "[graph]\npresence_window =\u00a0'5m'",
+            ":2: not valid TOML: invalid value; this is a no-break space",
+        ),
         ("[memory.rules\n", ":1: not valid TOML"),
     ],
 )

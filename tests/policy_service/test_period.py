@@ -15,7 +15,8 @@ END = START + 40 * DAY
         ("30d", None, Span(END - 30 * DAY, END)),
         ("90d", None, Span(START, END)),
         ("all", None, Span(START, END)),
-        ("1h", "2026-03-03", Span(START + 23 * HOUR, START + DAY)),
+        ("1h", "2026-03-03 00:00", Span(START + 23 * HOUR, START + DAY)),
+        ("2026-03-03", "2026-03-03", Span(START + DAY, START + 2 * DAY - 1)),
         ("2026-03-02 02:00+02:00", "2026-03-02t01:00:00z", Span(START, START + HOUR)),
     ],
 )

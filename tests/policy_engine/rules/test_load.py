@@ -23,6 +23,7 @@ def load(text):
         ({"when": "(" * 10_000 + "true" + ")" * 10_000}, "compile", 4, "4,096"),
         ({"when": "event.paths.all(a, event.paths.all(b, a == b))"}, "cost_estimate", 4, "5,000"),
         ({"when": 3}, "schema", 4, "must be text"),
+        ({"level": "STOP"}, "schema", 5, 'did you mean "stop"'),
         ({"level": "notfy"}, "schema", 5, 'did you mean "notify"'),
         ({"level": "hold", "target": "node"}, "schema", 5, "cannot be held"),
         ({"level": "annotate", "target": "fleet"}, "schema", 5, "only notify"),

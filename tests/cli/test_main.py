@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+INTERRUPTED_QUERY = """
+import signal, duckdb, cli.app, cli.main
+
+@cli.app.app.command()
+def forever():
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    duckdb.execute("SELECT sum(hash(i)) FROM range(10000000000000) t(i)")
+
+cli.main.main()
+"""
+
+
+def test_an_interrupted_query_ends_quietly():
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_QUERY, "forever"], capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+def test_version(harness):
+    assert harness("--version").stdout.startswith("harness-policy 0.")
