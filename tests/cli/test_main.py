@@ -8,7 +8,8 @@ import signal, duckdb, cli.app, cli.main
 def forever():
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
-    duckdb.execute("SELECT sum(hash(i)) FROM range(10000000000000) t(i)")
+    while True:
+        duckdb.execute("SELECT DISTINCT hash(i) FROM range(3000000) t(i) ORDER BY 1 LIMIT 1")
 
 cli.main.main()
 """
