@@ -83,7 +83,8 @@ def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) ->
         WITH subjects AS MATERIALIZED (SELECT * FROM ({subjects}) e WHERE {sound}),
         {_keyed(window.selector, window, reach)},
         numbered AS MATERIALIZED (
-            SELECT k, seq, {_position()} AS place, row_number() OVER (PARTITION BY k ORDER BY time_us, seq) AS n
+            SELECT k, seq, {_position()} AS place,
+                row_number() OVER (PARTITION BY k ORDER BY time_us, seq) AS n
             FROM selected
         ),
         bounds AS (

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 from aggregates.journal import Span
 from aggregates.sql import Database, run
-from aggregates.times import to_datetime
-from aggregates.windows import with_aggregates
+from backtest.explain.conditions import evaluate_at
+from backtest.explain.evidence import row_at
 from backtest.results import ErrorExample, Missing
-from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.matches import Match
-from policy_engine.evaluation.plan import Plan, rows_of
 
 _TRANSCRIPTS = "Claude Code and Codex transcripts bring them: run `harness ingest`."
 _SUPERVISOR = "Transcripts never have them: ingest native events from whatever supervises your agents."
@@ -56,12 +54,6 @@ def _has_rows(db: Database, span: Span, among: Mapping[str, frozenset[str]], con
 def error_example(db: Database, program: Program, error: Match) -> ErrorExample:
     """The innermost part of the expression that gave an error at this row."""
     time, seq = error[:2]
-    plan, instant = Plan.of(program), Span(time, time)
-    suspects = [*failure_causes(program), (program.root, "an evaluation error")]
-    failed = ", ".join(f"({lower(node, plan.values)}) IS NULL" for node, _ in suspects)
-    subject = f"SELECT * FROM ({rows_of(program.kind, instant)}) WHERE seq = {seq}"
-    query = f"SELECT id, {failed} FROM ({with_aggregates(subject, plan.windows, instant)}) e"
-    event_id, *failures = run(db, query, plan.values).fetchall()[0]
-    node, cause = suspects[failures.index(True)]
-    expression = " ".join(program.source[node.start : node.end].split())
-    return ErrorExample(event_id=event_id, at=to_datetime(time), expression=expression, cause=cause)
+    failure = next(filter(None, evaluate_at(db, program, time, seq).failures))
+    row = row_at(db, time, seq)
+    return ErrorExample(event_id=row.event["id"], at=row.at, **failure.model_dump())

@@ -1,3 +1,91 @@
+"""`harness rules explain`, `list` and `show`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from cli.options import Json, Snapshot, Until
+from cli.output import complain, print_json
+from cli.rule_arguments import names_and_files
+
+if TYPE_CHECKING:
+    from policy_service.api.choice import RuleChoice
+
 app = typer.Typer()
+
+_LATEST_ROWS = 5
+
+
+@app.command()
+def explain(
+    fire_id: Annotated[
+        str | None, typer.Argument(metavar="[FIRE_ID]", help="A fire's id, as a backtest gives it.")
+    ] = None,
+    rule: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The rule to explain.")] = None,
+    event: Annotated[
+        str | None, typer.Option(metavar="ID", help="An id from `harness events`, or tick:<time>.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="30d|TIME|all", help="Work out cooldowns as a backtest with this --since does."),
+    ] = None,
+    until: Until = None,
+    every_row: Annotated[
+        bool, typer.Option("--all", help="List all counted rows, up to 10,000 for each aggregate.")
+    ] = False,
+    as_json: Json = False,
+    snapshot: Snapshot = None,
+) -> None:
+    """Show why a rule fired at an event, or why it did not."""
+    from cli.reports.explain import print_explanation
+    from policy_service.api.connect import connect
+    from policy_service.api.explain import MAX_LISTED_ROWS, ExplainRequest
+
+    request = ExplainRequest(
+        fire_id=fire_id,
+        rule=None if rule is None else _choice(rule),
+        event_id=event,
+        since=since,
+        until=until,
+        most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
+    )
+    result = connect(snapshot=snapshot).explain.explain(request)
+    if as_json:
+        print_json(result)
+    else:
+        print_explanation(result, every_row)
+
+
+@app.command("list")
+def list_rules(as_json: Json = False) -> None:
+    """List the loaded rules, whether each is active, and what it may do."""
+    from cli.reports.catalog import print_rules
+    from policy_service.api.connect import connect
+
+    result = connect().explain.list_rules()
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json")["rules"], indent=2))
+    else:
+        print_rules(result.rules)
+    for warning in result.warnings:
+        complain("warning", warning)
+
+
+@app.command()
+def show(
+    rule: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A loaded rule, or a rule file.")],
+    as_json: Json = False,
+) -> None:
+    """Show one rule in full, with the enforce entry that pins it."""
+    from cli.reports.catalog import print_rule
+    from policy_service.api.connect import connect
+
+    (print_json if as_json else print_rule)(connect().explain.show_rule(_choice(rule)))
+
+
+def _choice(argument: str) -> "RuleChoice":
+    from policy_service.api.choice import RuleChoice
+
+    names, files = names_and_files([argument])
+    return RuleChoice(names=names, files=files)

@@ -1,0 +1,107 @@
+"""What a rule did at one event: its evaluation, and a replay for the cooldown."""
+
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+
+from aggregates.journal import Span
+from aggregates.schema import KIND_OF_TYPE
+from aggregates.slices import cut
+from aggregates.sql import Database
+from aggregates.text import clipped
+from aggregates.times import format_time, to_datetime, to_micros
+from backtest.explain.evidence import Evidence, gather, row_at
+from backtest.explain.fires import as_fire, as_verdict, key_of
+from backtest.explain.places import Place
+from backtest.explain.results import Explanation, Verdict
+from backtest.results import Fire
+from backtest.run import describe_fires
+from policy_engine.authority import effective_level
+from policy_engine.evaluation.replay import Tally, replay
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.rule import Rule
+
+_QUOTED = 48
+"""How much of an expression the summary quotes."""
+
+
+def explain_event(
+    db: Database,
+    entry: Entry,
+    rule: Rule,
+    place: Place,
+    starts: Sequence[int],
+    enforce: Collection[str],
+    most_rows: int,
+) -> Explanation:
+    """The verdict of a replay from the first of `starts` that makes the event fire, else from the first."""
+    row = row_at(db, *place)
+    if (kind := KIND_OF_TYPE[row.event["type"]]) != rule.on:
+        summary = f"Not evaluated: this is a {kind}, and the rule is on {rule.on}."
+        return as_verdict(entry, rule, enforce, Evidence(row, False, [], []), "wrong_kind", summary)
+    (evidence,) = gather(db, rule.program, [place], most_rows)
+
+    def replayed(since: int) -> Explanation:
+        fire = _cooling_fire(db, rule, enforce, key_of(rule, evidence), place, since)
+        if fire and (fire.at, fire.seq) == (row.at, row.seq):
+            explained = as_fire(entry, rule, enforce, evidence, fire)
+        else:
+            explained = _as_no_fire(entry, rule, enforce, evidence, fire)
+        explained.cooldown.replayed_since = to_datetime(since)
+        return explained
+
+    first = replayed(starts[0])
+    if first.verdict == "suppressed":
+        for other in map(replayed, starts[1:]):
+            if other.verdict == "fired":
+                other.notes.append(
+                    f"Cooldowns depend on where a replay starts. From {format_time(starts[0])}, "
+                    f"this match is suppressed by {first.cooldown.started_by}."
+                )
+                return other
+    return first
+
+
+def _cooling_fire(
+    db: Database, rule: Rule, enforce: Collection[str], key: str, place: Place, since: int
+) -> Fire | None:
+    """The fire whose cooldown runs for `key` just after `place`; it may be the one at `place`."""
+    fires = [
+        (match, key)
+        for match, fired_for in replay(db, rule, cut(db, Span(since, place[0]))).fires
+        if fired_for == key and match[:2] <= place and place[0] < match[0] + rule.cooldown
+    ]
+    level = effective_level(rule.name, rule.hash, rule.level, enforce)
+    return describe_fires(db, rule, level, Tally(rule.cooldown, fires))[0] if fires else None
+
+
+def _as_no_fire(
+    entry: Entry, rule: Rule, enforce: Collection[str], evidence: Evidence, earlier: Fire | None
+) -> Explanation:
+    until = earlier.at + timedelta(microseconds=rule.cooldown) if earlier else None
+    if evidence.matched and earlier and until:
+        since, ends = format_time(to_micros(earlier.at)), format_time(to_micros(until))
+        verdict: tuple[Verdict, str] = "suppressed", f"Suppressed until {ends} by the fire at {since}."
+    else:
+        verdict = _mismatch(evidence)
+    explained = as_verdict(entry, rule, enforce, evidence, *verdict)
+    explained.cooldown.started_by, explained.cooldown.until = earlier.id if earlier else None, until
+    return explained
+
+
+def _mismatch(evidence: Evidence) -> tuple[Verdict, str]:
+    """A false condition outweighs an error, as it does in `&&`."""
+    numbered = list(enumerate(evidence.conditions, 1))
+    false = [(number, condition) for number, condition in numbered if condition.value is False]
+    if not false:
+        number, error = next((number, condition.error) for number, condition in numbered if condition.error)
+        return "error", f"Error in condition {number}: {error.cause} in {clipped(error.expression, _QUOTED)}"
+    number, condition = false[0]
+    if len(false) > 1:
+        earlier = ", ".join(str(number) for number, _ in false[:-1])
+        return "no_match", f"No match: conditions {earlier} and {false[-1][0]} are false."
+    expression = condition.expression
+    for index in condition.aggregates:
+        reading = evidence.aggregates[index]
+        value = "error" if reading.value is None else str(reading.value).lower()
+        expression = expression.replace(reading.call, f"{reading.function}(…)={value}", 1)
+    return "no_match", f"No match: condition {number} is false: {clipped(expression, _QUOTED)}"

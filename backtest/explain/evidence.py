@@ -1,0 +1,124 @@
+"""What a rule saw at each of some rows: the row, the conditions' values, and the aggregates' rows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aggregates.journal import rows_by_seq
+from aggregates.schema import FIELDS, fields_of_type
+from aggregates.sql import Database
+from aggregates.times import format_duration, format_time, to_datetime
+from aggregates.windows import AFTER_EVENTS
+from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
+from backtest.explain.counted import CountedRows, counted_at_each
+from backtest.explain.places import Place
+from backtest.explain.results import AggregateReading, Condition, Row
+from policy_engine.cel import tree
+from policy_engine.cel.program import Program
+
+_EMPTY = {"string": "", "int": 0, "bool": False, "list": []}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    row: Row
+    matched: bool | None
+    conditions: list[Condition]
+    aggregates: list[AggregateReading]
+
+
+def gather(db: Database, program: Program, places: Sequence[Place], most_rows: int) -> list[Evidence]:
+    """The number of queries does not depend on the number of places."""
+    evaluations = evaluate_at_each(db, program, places)
+    counts = counted_at_each(db, program, places, most_rows)
+    seqs = {
+        seq
+        for counted in counts
+        for each in counted
+        for seq in (*each.seqs, each.reset_seq, each.expired_seq)
+        if seq
+    }
+    rows = _stored_rows(db, seqs | {seq for _, seq in places if seq != AFTER_EVENTS})
+    found = []
+    for (time, seq), evaluation, counted in zip(places, evaluations, counts, strict=True):
+        row = _tick_row(time) if seq == AFTER_EVENTS else rows[seq]
+        aggregates = [
+            _reading(program, call, time, evaluation, counted[call.index], rows)
+            for call in program.aggregates
+        ]
+        conditions = _conditions(program, evaluation, row, time)
+        found.append(Evidence(row, evaluation.matched, conditions, aggregates))
+    return found
+
+
+def row_at(db: Database, time: int, seq: int) -> Row:
+    return _tick_row(time) if seq == AFTER_EVENTS else _stored_rows(db, [seq])[seq]
+
+
+def _tick_row(time: int) -> Row:
+    at = format_time(time)
+    return Row(seq=0, at=to_datetime(time), event={"at": at, "id": f"tick:{at}", "type": "tick"})
+
+
+def _stored_rows(db: Database, seqs: Collection[int]) -> dict[int, Row]:
+    rows = {}
+    for seq, stored in rows_by_seq(db, seqs, ("time_us", "at_us", *FIELDS)).items():
+        event = {name: stored[name] for name in fields_of_type(stored["type"]) if stored[name]}
+        del event["kind"]
+        at = format_time(stored["at_us"])
+        rows[seq] = Row(seq=seq, at=to_datetime(stored["time_us"]), event={"at": at, **event})
+    return rows
+
+
+def _conditions(program: Program, evaluation: Evaluation, row: Row, time: int) -> list[Condition]:
+    event = row.event | {"kind": program.kind}
+    return [
+        Condition(
+            expression=source_of(program, conjunct),
+            value=value,
+            error=failure,
+            reads=_reads(conjunct, event, time),
+            aggregates=[node.index for node in tree.walk(conjunct) if isinstance(node, tree.Aggregate)],
+        )
+        for conjunct, value, failure in zip(
+            program.conjuncts, evaluation.conjuncts, evaluation.failures, strict=True
+        )
+    ]
+
+
+def _reads(node: tree.Node, event: Mapping[str, Any], time: int) -> dict[str, Any]:
+    match node:
+        case tree.Field():
+            return {f"event.{node.name}": event.get(node.name, _EMPTY[FIELDS[node.name].type])}
+        case tree.Now():
+            return {"now": format_time(time)}
+        case tree.Aggregate():
+            return {}
+    return {
+        name: value for child in tree.children(node) for name, value in _reads(child, event, time).items()
+    }
+
+
+def _reading(
+    program: Program,
+    call: tree.Aggregate,
+    time: int,
+    evaluation: Evaluation,
+    counted: CountedRows,
+    rows: Mapping[int, Row],
+) -> AggregateReading:
+    selector, reset = evaluation.selectors[call.index]
+    return AggregateReading(
+        call=source_of(program, call),
+        function=call.function,
+        field=call.field,
+        value=evaluation.aggregates[call.index],
+        window=format_duration(call.window),
+        after=to_datetime(time - call.window),
+        selector=selector,
+        reset=reset,
+        total_rows=counted.total,
+        rows=[rows[seq] for seq in counted.seqs],
+        reset_row=rows[counted.reset_seq] if counted.reset_seq else None,
+        expired_row=rows[counted.expired_seq] if counted.expired_seq else None,
+    )

@@ -1,0 +1,69 @@
+"""The loaded rules in the terminal."""
+
+from rich.table import Table
+
+from aggregates.text import printable
+from cli.output import report
+from cli.reports.explain import labelled, mode_text
+from cli.reports.lint import problem_lines
+from policy_engine.rules.lint import RuleCheck
+from policy_service.api.catalog import RuleDetail, RuleSummary
+
+_SHORT_HASH = 8
+_MARGIN = 13
+
+
+def print_rules(rules: list[RuleSummary]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("Rule", overflow="fold")
+    for heading in ("Source", "Hash", "Mode", "Declared", "Effective"):
+        table.add_column(heading, no_wrap=True)
+    for rule in rules:
+        cells = (rule.source, (rule.hash or "-")[:_SHORT_HASH], rule.mode, rule.declared_level, rule.level)
+        table.add_row(
+            printable(rule.rule), *(cell or "-" for cell in cells), style="dim" if rule.reason else ""
+        )
+    notes = [f"{rule.rule} is disabled ({rule.reason}): {rule.detail}" for rule in rules if rule.reason]
+    if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
+        notes.append(
+            "A hold or stop rule only notifies until the enforce list in policy.toml names it. "
+            "`harness rules show NAME` gives the entry."
+        )
+    with report() as out:
+        out.print(table)
+        for note in notes:
+            out.print()
+            labelled(out, "", note, margin=0)
+
+
+def print_rule(rule: RuleDetail) -> None:
+    facts = [
+        ("Rule", rule.rule),
+        ("Description", rule.description),
+        ("Source", f"{rule.source}, {rule.path}"),
+        ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),
+        ("On", rule.on),
+        ("When", rule.when),
+        ("Level", rule.level and f"{rule.level}. {rule.level_reason}"),
+        ("Target", rule.target),
+        ("Cooldown", rule.cooldown),
+        ("Message", rule.message),
+        ("Cost", rule.cost and f"{rule.cost:,}"),
+        ("Hash", rule.hash),
+        ("Expr. hash", rule.expression_hash),
+        ("To pin", rule.enforce_entry and f'enforce = ["{rule.enforce_entry}"]'),
+    ]
+    with report() as out:
+        for label, value in facts:
+            for number, line in enumerate(str(value or "").expandtabs(4).splitlines()):
+                labelled(out, "" if number else label, line, margin=_MARGIN)
+    check = RuleCheck(
+        rule=rule.rule,
+        path=rule.path,
+        ok=not rule.errors,
+        hash=rule.hash,
+        errors=rule.errors,
+        warnings=rule.warnings,
+    )
+    for line in problem_lines([check]):
+        print(line)

@@ -1,0 +1,139 @@
+"""An explanation in the terminal."""
+
+import json
+from collections.abc import Mapping
+from textwrap import wrap
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from aggregates.schema import ENTRY_KEYS
+from aggregates.text import counted, printable
+from aggregates.times import format_duration, format_time, to_micros
+from backtest.explain.results import AggregateReading, Condition, Explanation, Row
+from backtest.reports.wording import moment
+from cli.output import report
+from cli.reports.events import event_details
+
+_VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
+_TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}
+_MARGIN = 10
+_GLUE = "\0"
+"""Stands for a space at which a line should not break. `printable` leaves no such character."""
+
+
+def print_explanation(result: Explanation, every_row: bool) -> None:
+    with report() as out:
+        labelled(out, "", result.summary, margin=0, style=_VERDICT_STYLES.get(result.verdict, "bold"))
+        out.print()
+        labelled(out, "Rule", f"{result.rule} ({result.source}): {result.description}")
+        if result.fire_id:
+            labelled(out, "Fire", result.fire_id)
+            labelled(out, "Message", result.message or "")
+        _print_event(out, result.row)
+        if result.conditions:
+            out.print()
+        for number, condition in enumerate(result.conditions, 1):
+            _print_condition(out, number, condition)
+            for index in condition.aggregates:
+                _print_aggregate(out, result.aggregates[index], result.row, every_row)
+        out.print()
+        if result.verdict != "wrong_kind":
+            labelled(out, "Cooldown", _cooldown(result))
+        labelled(out, "Mode", mode_text(result.mode, result.mode_reason))
+        labelled(out, "Level", f"{result.level}. {result.level_reason}")
+        for note in result.notes:
+            labelled(out, "Note", note)
+
+
+def labelled(out: Console, label: str | Text, *parts: str, margin: int = _MARGIN, style: str = "") -> None:
+    """Text that hangs beside a label. Several parts are joined by commas, and each is kept on one line.
+
+    A word is never cut, however long, so that ids can be copied.
+    """
+    width = max(out.width - margin, 20)
+    texts = [printable(part) for part in parts]
+    if len(texts) > 1:
+        texts = [text.replace(" ", _GLUE) if len(text) < width else text for text in texts]
+    head = Text(label, "bold") if isinstance(label, str) else label
+    for line in wrap(", ".join(texts), width, break_long_words=False, break_on_hyphens=False):
+        gap = " " * (margin - len(head))
+        out.print(Text.assemble(head, gap, (line.replace(_GLUE, " "), style)), soft_wrap=True)
+        head = Text()
+
+
+def mode_text(mode: str, reason: str | None) -> str:
+    return mode.replace("_", " ") + (f": {reason}" if reason else "")
+
+
+def _print_event(out: Console, row: Row) -> None:
+    labelled(out, "Event", f"{row.event['id']} at {moment(row.at)} UTC")
+    labelled(out, "", *_pairs({name: value for name, value in row.event.items() if name not in ("id", "at")}))
+
+
+def _print_condition(out: Console, number: int, condition: Condition) -> None:
+    labelled(out, Text.assemble(f"{number:>2} ", _TRUTHS[condition.value]), condition.expression)
+    labelled(out, "", *_pairs(condition.reads), margin=_MARGIN + 2, style="dim")
+    if error := condition.error:
+        labelled(out, "", f"{error.cause} in {error.expression}", margin=_MARGIN + 2, style="yellow")
+
+
+def _print_aggregate(out: Console, reading: AggregateReading, own: Row, every_row: bool) -> None:
+    def say(*parts: str, label: str = "", style: str = "") -> None:
+        labelled(out, Text(" " * (_MARGIN + 2) + label), *parts, margin=_MARGIN + 2 + len(label), style=style)
+
+    def show(row: Row, role: str = "") -> None:
+        age = format_duration(to_micros(own.at) - to_micros(row.at))
+        label = f"{'this event' if row.seq == own.seq else age + ' ago':>13}  "
+        say(_row_text(row, reading, own, role), label=label, style="dim" if role else "")
+
+    name = f"{reading.function} {reading.field}" if reading.field else reading.function
+    rows = f"{counted(reading.total_rows, 'row')} in the {reading.window} after {moment(reading.after)}"
+    say(f"{name} = {_spelt(reading.value)}" + ("" if reading.value is None else f": {rows}"), style="bold")
+    say(*_pairs(reading.selector), label="where ", style="dim")
+    say(*_pairs(reading.reset), label="reset ", style="dim")
+    if reading.expired_row:
+        show(reading.expired_row, "too old")
+    if reading.reset_row:
+        show(reading.reset_row, "reset")
+    if left_out := reading.total_rows - len(reading.rows):
+        remedy = f"; the limit is {len(reading.rows):,}" if every_row else ": add --all"
+        say(f"{counted(left_out, 'earlier row')} not shown{remedy}", label=f"{'…':>13}  ", style="dim")
+    for row in reading.rows:
+        show(row)
+
+
+def _row_text(row: Row, reading: AggregateReading, own: Row, role: str) -> str:
+    """Beside the event's details: the field that is aggregated, and the run if it is another one."""
+    event, words = row.event, [f"({role})"] if role else []
+    if reading.field:
+        value = event.get(
+            ENTRY_KEYS.get(reading.field, reading.field), 0 if reading.function == "sum" else ""
+        )
+        words += _pairs({reading.field: value})
+    if reading.field != "run" and event.get("run") not in (None, own.event.get("run")):
+        words.append(event["run"])
+    return " ".join(filter(None, [*words, event["type"], event_details(event), f"id={event['id']}"]))
+
+
+def _cooldown(result: Explanation) -> str:
+    cooldown = result.cooldown
+    whose = f"{result.target} {result.key}" if result.key else f"events with no {result.target}"
+    text = f"{cooldown.length} for {'the fleet' if result.target == 'fleet' else whose}. "
+    if cooldown.until:
+        text += f"{cooldown.started_by or 'This fire'} started one that runs until {moment(cooldown.until)}."
+    else:
+        text += "None was running."
+    if cooldown.replayed_since:
+        text += f" Replayed as with --since {format_time(to_micros(cooldown.replayed_since))}."
+    return text
+
+
+def _pairs(values: Mapping[str, Any]) -> list[str]:
+    return [f"{name} = {_spelt(value)}" for name, value in values.items()]
+
+
+def _spelt(value: object) -> str:
+    """As a rule would spell it."""
+    return "error" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,151 @@
+"""Operations that say what the rules are, and why one did or did not fire."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from aggregates.errors import RefusedError, UsageError
+from aggregates.model import Model
+from aggregates.sql import Database, run
+from aggregates.text import clipped
+from aggregates.times import MINUTE, format_time, to_micros
+from aggregates.windows import AFTER_EVENTS
+from backtest.explain.event import explain_event
+from backtest.explain.places import Place
+from backtest.explain.results import Explanation
+from backtest.explain.standing import mode_of
+from policy_engine.fire_id import FireRef, parse_fire_id
+from policy_engine.rules.catalog import Entry, load_catalog
+from policy_engine.rules.rule import Rule
+from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, idle_entries
+from policy_service.api.choice import RuleChoice, chosen_rules
+from policy_service.period import stored_span
+from policy_service.workspace import Workspace
+
+MAX_LISTED_ROWS = 10_000
+_USUAL_SINCE = "30d"
+_TICK = "tick:"
+_TICK_YEARS = range(1970, 9999)
+
+
+class ExplainRequest(Model):
+    """A fire id, or a rule and an event id. Beside a fire id, `rule` stands in for the loaded rule."""
+
+    fire_id: str | None = None
+    rule: RuleChoice | None = None
+    event_id: str | None = None
+    since: str | None = None
+    until: str | None = None
+    most_rows: Annotated[int, Field(ge=0, le=MAX_LISTED_ROWS)] = MAX_LISTED_ROWS
+    """For each aggregate."""
+
+
+@dataclass(frozen=True)
+class ExplainService:
+    workspace: Workspace
+
+    def explain(self, request: ExplainRequest) -> Explanation:
+        if request.fire_id is not None and request.event_id is None:
+            fire = parse_fire_id(request.fire_id)
+            entry, event_id = self._entry_of_fire(fire, request.rule), fire.event_id
+        elif request.fire_id is None and request.rule and request.event_id is not None:
+            entry, event_id = self._only_entry(request.rule), request.event_id
+        else:
+            raise UsageError("give either a fire id, or both --rule and --event")
+        rule, enforce = _loaded(entry), self.workspace.config.memory.rules.enforce
+        with self.workspace.reading() as db:
+            place = _place_of(db, rule, event_id)
+            starts = _replay_starts(db, request, place[0], self.workspace.now())
+            return explain_event(db, entry, rule, place, starts, enforce, request.most_rows)
+
+    def list_rules(self) -> RuleList:
+        config, catalog = self.workspace.config.memory.rules, self._catalog()
+        return RuleList(
+            rules=[RuleSummary.of(entry, config) for entry in catalog],
+            warnings=list(idle_entries(catalog, config)),
+        )
+
+    def show_rule(self, request: RuleChoice) -> RuleDetail:
+        return RuleDetail.of(self._only_entry(request), self.workspace.config.memory.rules)
+
+    def _catalog(self) -> list[Entry]:
+        return load_catalog(self.workspace.home.rules_folder, self.workspace.config.memory.rules.disable)
+
+    def _only_entry(self, choice: RuleChoice) -> Entry:
+        entries = chosen_rules(self.workspace, choice)
+        if len(entries) != 1:
+            raise UsageError(f"that is {len(entries)} rules; give the name or the file of one")
+        return entries[0]
+
+    def _entry_of_fire(self, fire: FireRef, choice: RuleChoice | None) -> Entry:
+        entries = chosen_rules(self.workspace, choice) if choice else self._catalog()
+        entry = next((entry for entry in entries if entry.file.name == fire.rule), None)
+        if entry is None:
+            which = "--rule does not give" if choice else "is not loaded"
+            raise RefusedError(
+                f'this fire is of the rule "{fire.rule}", which {which}; add --rule with its file'
+            )
+        if not (rule_hash := _loaded(entry).hash).startswith(fire.hash_prefix):
+            raise RefusedError(
+                f'this fire is of another version of "{fire.rule}": its hash starts with {fire.hash_prefix}, '
+                f"and that of {entry.file.origin.path} with {rule_hash[: len(fire.hash_prefix)]}.\n"
+                "Add --rule with the file of that version, or see what this version does at the event: "
+                f"give --rule and --event {fire.event_id} in place of the fire id"
+            )
+        return entry
+
+
+def _loaded(entry: Entry) -> Rule:
+    if not entry.file.rule:
+        raise RefusedError(f"the rule does not load: {mode_of(entry)[1]}")
+    return entry.file.rule
+
+
+def _place_of(db: Database, rule: Rule, event_id: str) -> Place:
+    """A stored event may have an id like a tick's. The rule's kind decides which is meant."""
+    stored: list[Place] = run(
+        db, "SELECT time_us, seq FROM journal WHERE id = $id", {"id": event_id}
+    ).fetchall()
+    if event_id.startswith(_TICK) and (rule.on == "tick" or not stored):
+        return _tick_time(event_id), AFTER_EVENTS
+    if not stored:
+        raise RefusedError(
+            f'the journal has no event with the id "{clipped(event_id, 200)}"; `harness events` lists the ids'
+        )
+    return stored[0]
+
+
+def _tick_time(event_id: str) -> int:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(event_id.removeprefix(_TICK))
+        time = to_micros(moment.replace(tzinfo=moment.tzinfo or UTC))
+        if time % MINUTE == 0 and moment.year in _TICK_YEARS:
+            return time
+    raise UsageError(
+        f'"{clipped(event_id, 200)}" is not a tick, which is a whole minute such as tick:2026-10-01T12:00:00Z'
+    )
+
+
+def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -> list[int]:
+    """Where a backtest with the request's options starts.
+
+    Without options: that of the usual backtest, or of one that reaches the event. A fire id may come from
+    any backtest, so it gets further starts to try.
+    """
+    span = stored_span(db, _USUAL_SINCE if request.since is None else request.since, request.until, now)
+    if request.since is not None or request.until is not None:
+        if not span.since <= time <= span.until:
+            raise UsageError(
+                f"the event is at {format_time(time)}, outside the span from {format_time(span.since)} "
+                f"to {format_time(span.until)}; widen it with --since or --until"
+            )
+        return [span.since]
+    if time > span.until:
+        starts = [stored_span(db, _USUAL_SINCE, format_time(time), now).since, time]
+    else:
+        starts = [span.since, stored_span(db, "all", None, now).since, time]
+    starts = [start for start in dict.fromkeys(starts) if start <= time]
+    return starts if request.fire_id else starts[:1]
