@@ -1,0 +1,1 @@
+"""Tests of rules: timelines of events, each marked as firing or not."""

@@ -1,0 +1,200 @@
+"""Reading a test file into cases. What an event's fields may hold is left to ingest's own checks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
+
+from aggregates.errors import did_you_mean
+from aggregates.model import Model
+from aggregates.schema import FIELDS, KIND_OF_TYPE, Kind, fields_of_type
+from aggregates.text import clipped
+from aggregates.times import DAY, MINUTE, to_micros
+from aggregates.tomltext import TomlError, line_and_column, parse_toml
+from aggregates.validation import Duration, findings
+from backtest.testing.files import MAX_TEST_BYTES
+from backtest.testing.positions import KeyPath, Positions
+from policy_engine.rules.problem import Problem
+from policy_engine.rules.source import RuleText
+
+DEFAULT_START = datetime(2026, 1, 5, 12, tzinfo=UTC)
+MAX_CASES = 500
+MAX_EVENTS = 20_000
+MAX_LENGTH = 30 * DAY
+MAX_PROBLEMS = 10
+
+_SAME_THING = {"result": "is_error", "is_error": "result", "path": "paths", "paths": "path"}
+
+
+class Entry(Model):
+    """One item of `events`. Its other keys are the event's fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    at: Duration
+    fires: StrictBool = False
+    repeat: Annotated[StrictInt, Field(ge=1, le=MAX_EVENTS)] = 1
+    every: Duration = 0
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    @property
+    def last(self) -> int:
+        return self.at + (self.repeat - 1) * self.every
+
+    def times(self) -> list[int]:
+        return [self.at + step * self.every for step in range(self.repeat)]
+
+
+class Case(Model):
+    name: str
+    start: datetime = DEFAULT_START
+    defaults: dict[str, Any] = {}
+    events: list[Entry]
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _is_a_moment(cls, start: object) -> datetime:
+        with suppress(ValueError):
+            start = datetime.fromisoformat(start.upper()) if isinstance(start, str) else start
+        if not isinstance(start, datetime) or start.tzinfo is None or not 1970 < start.year < 3000:
+            raise ValueError("write a time after 1970 with its offset, such as 2026-03-07T22:00:00Z")
+        return start
+
+    @property
+    def length(self) -> int:
+        return max(entry.last for entry in self.events)
+
+    def fields_of(self, entry: Entry) -> dict[str, Any]:
+        """The entry's own fields, over those defaults that its type has."""
+        own = entry.own_fields
+        event_type = str(own.get("type", self.defaults.get("type")))
+        known = fields_of_type(event_type) if event_type in KIND_OF_TYPE else FIELDS
+        inherited = {
+            key: value
+            for key, value in self.defaults.items()
+            if key in known and _SAME_THING.get(key) not in own
+        }
+        return inherited | own
+
+    def is_tick(self, entry: Entry) -> bool:
+        return bool(entry.own_fields.get("type", self.defaults.get("type")) == "tick")
+
+
+class _File(Model):
+    case: list[Case] = []
+
+
+@dataclass
+class Suite:
+    """A test file. Its cases can be run only if it has no problems."""
+
+    text: str
+    cases: list[Case]
+    problems: list[Problem]
+
+    @cached_property
+    def _positions(self) -> Positions:
+        return Positions(self.text)
+
+    def line(self, *path: str | int) -> int:
+        return line_and_column(self.text, self._positions.offset(path))[0]
+
+    def complain(self, path: KeyPath, message: str) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
+            problem = Problem.at("schema", clipped(message, 500), self.text, self._positions.offset(path))
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+
+def read_suite(origin: RuleText, kind: Kind) -> Suite:
+    """The tests of a rule on `kind`. Never raises."""
+    suite = Suite(origin.text, [], [])
+    if origin.fault or len(origin.text) > MAX_TEST_BYTES:
+        fault = origin.fault or f"the file is larger than {MAX_TEST_BYTES:,} bytes"
+        return Suite("", [], [Problem(reason="schema", message=fault)])
+    try:
+        suite.cases = _File.model_validate(parse_toml(origin.text)).case
+    except TomlError as error:
+        suite.problems.append(Problem.at("schema", str(error), origin.text, error.offset))
+    except ValidationError as error:
+        for (keys, said), fault in zip(findings(error, _File), error.errors(), strict=True):
+            suite.complain(fault["loc"], _reworded(keys, said, fault))
+    else:
+        for path, said in _file_faults(suite.cases, kind):
+            suite.complain(path, said)
+    return suite
+
+
+def _reworded(keys: list[str], said: str, fault: Mapping[str, Any]) -> str:
+    if fault["loc"] == ("case",):
+        return "start each case with [[case]], in double brackets"
+    if fault["type"] == "extra_forbidden" and (keys[-1] in FIELDS or keys[-1] in Entry.model_fields):
+        if keys[-1] != "name":
+            return f'"{keys[-1]}" belongs in an entry of "events"'
+    return said.replace(f'"{".".join(keys)}"', f'"{keys[-1]}"').replace("under [case]", "under [[case]]")
+
+
+def _file_faults(cases: list[Case], kind: Kind) -> Iterator[tuple[KeyPath, str]]:
+    if not cases:
+        yield (), "the file has no case; add a [[case]] with a name and events"
+    elif len(cases) > MAX_CASES:
+        yield ("case", MAX_CASES), f"a file holds at most {MAX_CASES} cases"
+    elif sum(entry.repeat for case in cases for entry in case.events) > MAX_EVENTS:
+        yield (), f"a file holds at most {MAX_EVENTS:,} events, repeats included"
+    else:
+        for number, case in enumerate(cases):
+            yield from ((("case", number, *path), said) for path, said in _case_faults(case, kind))
+
+
+def _case_faults(case: Case, kind: Kind) -> Iterator[tuple[KeyPath, str]]:
+    if not case.events:
+        yield ("events",), 'the case has no events; add one such as { at = "0s", type = "tool" }'
+        return
+    types = {str(case.fields_of(entry).get("type")) for entry in case.events}
+    for key in case.defaults:
+        if key in Entry.model_fields:
+            yield ("defaults", key), f'"{key}" cannot have a default; give it in each event'
+        elif said := _unknown(key, types):
+            yield ("defaults", key), said
+    ids: set[str] = set()
+    for number, entry in enumerate(case.events):
+        for key, said in _entry_faults(case, entry, kind, ids):
+            yield ("events", number, key), said
+
+
+def _entry_faults(case: Case, entry: Entry, kind: Kind, ids: set[str]) -> Iterator[tuple[str, str]]:
+    fields = case.fields_of(entry)
+    for key in entry.own_fields:
+        if said := _unknown(key, {str(fields.get("type"))}):
+            yield key, said
+    if entry.last > MAX_LENGTH:
+        yield "at", f"a case lasts at most {MAX_LENGTH // DAY} days"
+    if entry.every and entry.repeat == 1:
+        yield "every", '"every" spaces out repeats; add "repeat", or remove it'
+    if given := str(fields.get("id", "")):
+        if given in ids or entry.repeat > 1:
+            yield "id", 'two events of this case have the same "id"; change it, or leave it out'
+        ids.add(given)
+    if case.is_tick(entry):
+        if kind != "tick":
+            yield "type", f"the rule is on {kind}, so no tick can fire it; remove this entry"
+        elif (to_micros(case.start) + entry.at) % MINUTE or entry.every % MINUTE:
+            yield "at", 'ticks come at whole minutes; write a time such as "31m"'
+
+
+def _unknown(key: str, types: set[str]) -> str:
+    """What is wrong with `key` for events of these types, if anything. Ingest names a wrong type."""
+    if key not in FIELDS:
+        hint = did_you_mean(key, [*Entry.model_fields, *FIELDS])
+        return f'unknown key "{key}"{hint or "; give the fields of an event, and at, fires, repeat or every"}'
+    if types <= KIND_OF_TYPE.keys() and not any(key in fields_of_type(each) for each in types):
+        owners = ", ".join(each for each in KIND_OF_TYPE if key in fields_of_type(each))
+        return f'an event of type {" or ".join(sorted(types))} has no "{key}"; it is a field of {owners}'
+    return ""

@@ -1,0 +1,136 @@
+"""Playing cases through the evaluator, and saying what the rule did at an event."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from aggregates.journal import Span, rows_by_seq
+from aggregates.schema import KIND_OF_TYPE
+from aggregates.sql import Database
+from aggregates.times import DAY, format_duration, to_micros
+from aggregates.windows import AFTER_EVENTS
+from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
+from backtest.explain.places import Place
+from backtest.testing.cases import Case
+from backtest.testing.results import Mismatch, Reading, Verdict
+from backtest.testing.stage import Stage, Timeline
+from policy_engine.cel.tree import fields_read
+from policy_engine.evaluation.replay import replay
+from policy_engine.evaluation.targets import key_fields, target_key
+from policy_engine.rules.rule import Rule
+
+_APART = 8 * DAY
+"""Longer than any window or cooldown."""
+
+
+@dataclass(frozen=True)
+class Played:
+    """What a rule did in one case."""
+
+    db: Database
+    rule: Rule
+    timeline: Timeline
+    fires: dict[Place, str]
+    """With their keys, in journal order."""
+    eval_errors: int
+    """Of all the cases that shared its replay, given with the first of them."""
+
+    def surprises(self) -> list[Place]:
+        events = self.timeline.case.events
+        expected = {place for place, position in self.timeline.entries.items() if events[position].fires}
+        return sorted(expected ^ self.fires.keys())
+
+    def mismatches(self, places: Sequence[Place], lines: Sequence[int]) -> list[Mismatch]:
+        seen = [place for place in places if KIND_OF_TYPE[self._event(place)["type"]] == self.rule.on]
+        found = evaluate_at_each(self.db, self.rule.program, seen) if seen else []
+        evaluations = dict(zip(seen, found, strict=True))
+        return [
+            self._mismatch(place, line, evaluations.get(place))
+            for place, line in zip(places, lines, strict=True)
+        ]
+
+    def _event(self, place: Place) -> dict[str, str]:
+        case, position = self.timeline.case, self.timeline.entries.get(place)
+        return {"type": "tick"} if position is None else case.fields_of(case.events[position])
+
+    def _mismatch(self, place: Place, line: int, evaluation: Evaluation | None) -> Mismatch:
+        program = self.rule.program
+        actual, why = self._verdict(place, evaluation)
+        mismatch = Mismatch(
+            line=line,
+            at=self._since_start(place),
+            event=self._event(place),
+            expected="no_fire" if place in self.fires else "fire",
+            actual=actual,
+            why=why,
+        )
+        if evaluation:
+            mismatch.conditions = [
+                Reading(expression=source_of(program, node), value=value)
+                for node, value in zip(program.conjuncts, evaluation.conjuncts, strict=True)
+            ]
+            mismatch.aggregates = [
+                Reading(expression=source_of(program, node), value=value)
+                for node, value in zip(program.aggregates, evaluation.aggregates, strict=True)
+            ]
+        return mismatch
+
+    def _verdict(self, place: Place, evaluation: Evaluation | None) -> tuple[Verdict, str]:
+        rule = self.rule
+        if evaluation is None:
+            kind = KIND_OF_TYPE[self._event(place)["type"]]
+            return "wrong_kind", f"the rule is on {rule.on}, and this is a {kind}"
+        if place in self.fires:
+            return "fired", "every condition held"
+        if evaluation.matched:
+            key = key_at(self.db, rule, place)
+            earlier = max(fire for fire, fired_on in self.fires.items() if fired_on == key and fire < place)
+            cooldown = format_duration(rule.cooldown)
+            return "suppressed", (
+                f"it matched, but the {cooldown} cooldown of the fire at {self._since_start(earlier)} "
+                "suppressed it"
+            )
+        if evaluation.matched is None:
+            failure = next(filter(None, evaluation.failures))
+            return "error", f"{failure.expression} gave an error: {failure.cause}"
+        false = rule.program.conjuncts[evaluation.conjuncts.index(False)]
+        return "no_match", f"{source_of(rule.program, false)} was false"
+
+    def _since_start(self, place: Place) -> str:
+        return format_duration(place[0] - self.timeline.span.since)
+
+
+def play(stage: Stage, rule: Rule, cases: Sequence[Case]) -> Iterator[Played]:
+    """Each case's outcome, in order. Use one before taking the next: the journal changes between them."""
+    for starts in _sittings(rule, cases):
+        timelines = stage.lay_out(starts)
+        tally = replay(stage.db, rule, [Span(timelines[0].span.since, timelines[-1].span.until)])
+        for number, timeline in enumerate(timelines):
+            since, until = timeline.span.since, timeline.span.until
+            fires = {match[:2]: key for match, key in tally.fires if since <= match[0] <= until}
+            yield Played(stage.db, rule, timeline, fires, 0 if number else tally.errors)
+
+
+def key_at(db: Database, rule: Rule, place: Place) -> str:
+    """The key that a fire at `place` would have."""
+    names, seq = key_fields(rule.target, rule.on), place[1]
+    return target_key(
+        rule.target, rows_by_seq(db, [seq], names)[seq] if names and seq != AFTER_EVENTS else {}
+    )
+
+
+def reads_clock(rule: Rule) -> bool:
+    return rule.on == "tick" or "time_us" in fields_read(rule.program.root)
+
+
+def _sittings(rule: Rule, cases: Sequence[Case]) -> list[list[tuple[Case, int]]]:
+    """Groups of cases that share one replay, with their starts.
+
+    A rule that cannot tell the time sees no difference when its cases follow each other, far apart.
+    """
+    if reads_clock(rule):
+        return [[(case, to_micros(case.start))] for case in cases]
+    starts, start = [], _APART
+    for case in cases:
+        starts.append((case, start))
+        start += case.length + _APART
+    return [starts]

@@ -1,0 +1,60 @@
+"""What running a rule's tests found. Terminal and JSON are renderings of these models."""
+
+from typing import Any, Literal
+
+from aggregates.model import Model
+from policy_engine.rules.problem import Problem
+
+Verdict = Literal["fired", "suppressed", "no_match", "error", "wrong_kind"]
+Status = Literal["passed", "failed", "error", "untested"]
+
+
+class Reading(Model):
+    expression: str
+    value: bool | int | None
+    """None for an evaluation error."""
+
+
+class Mismatch(Model):
+    """An event or tick at which the rule did not do what the case says."""
+
+    line: int
+    """In the test file: the event's, or the case's for a tick that it does not list."""
+    at: str
+    """Since the case's start."""
+    event: dict[str, Any]
+    """As written, with the case's defaults."""
+    expected: Literal["fire", "no_fire"]
+    actual: Verdict
+    why: str
+    conditions: list[Reading] = []
+    aggregates: list[Reading] = []
+    """In source order."""
+
+
+class CaseResult(Model):
+    name: str
+    line: int
+    ok: bool
+    total_mismatches: int
+    mismatches: list[Mismatch]
+    """The first few."""
+
+
+class RuleResult(Model):
+    rule: str
+    path: str
+    tests_path: str
+    """Where its test file is, or would be."""
+    status: Status
+    rule_errors: list[Problem] = []
+    test_errors: list[Problem] = []
+    cases: list[CaseResult] = []
+    eval_errors: int = 0
+    """Events at which the expression gave an error, which is no match."""
+
+
+class Report(Model):
+    ok: bool
+    """Some case ran, none failed, and every file could be read."""
+    rules: list[RuleResult]
