@@ -50,6 +50,54 @@ class Missing(Model):
     source: str
 
 
+class Baseline(Model):
+    """The rule that another was compared against."""
+
+    rule: str
+    source: str
+    hash: str
+    on: Kind
+    when: str
+    target: Target
+    cooldown: str
+    declared_level: Level
+
+
+class SweepPoint(Model):
+    value: int | float
+    fires: int
+    targets: int
+
+
+class Sweep(Model):
+    """What a rule would have done with one threshold moved, and all else as it is."""
+
+    comparison: str
+    """As the rule spells it, on one line."""
+    value: int | float
+    """The present one."""
+    points: list[SweepPoint]
+    """By rising value. The present one is among them."""
+
+
+class Outcomes(Model):
+    """How some runs ended."""
+
+    known: dict[str, int] = {}
+    """Runs by outcome, commonest first."""
+    unknown: int = 0
+    """Runs that are still open, or closed without an outcome."""
+
+
+class FiredOutcomes(Outcomes):
+    """How the runs that a rule fired on ended. Each is in one of `known`, `unknown` and `at_close`."""
+
+    at_close: int = 0
+    """Runs on which the rule first fired at or after the close, which predicts nothing."""
+    median_lead_seconds: float | None = None
+    """From a run's first fire to its close, over the runs in `known`."""
+
+
 class RuleBacktest(Model):
     rule: str
     description: str
@@ -73,6 +121,15 @@ class RuleBacktest(Model):
     missing: Missing | None = None
     warnings: list[str]
     fires: list[Fire]
+    outcomes: FiredOutcomes = FiredOutcomes()
+    sweep: list[Sweep] | None = None
+    """One for each threshold, in source order. None unless a sweep was asked for."""
+    against: Baseline | None = None
+    """None without a baseline, as are the next three. Two fires are the same if their event is."""
+    gained: list[Fire] | None = None
+    lost: list[Fire] | None = None
+    """These are the baseline's fires, with its ids."""
+    kept: int | None = None
 
 
 class Backtest(Model):
@@ -81,6 +138,8 @@ class Backtest(Model):
     rows: int
     earlier_rows: int
     """How many rows the journal holds before `since`."""
+    outcomes: Outcomes = Outcomes()
+    """Of all runs with an event in the span."""
     rules: list[RuleBacktest]
     disabled: list[RuleCheck]
     """The rules that did not load."""

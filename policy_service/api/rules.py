@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from policy_engine.rules.lint import Lint, RuleCheck
+from policy_engine.rules.source import RuleText
 from policy_service.api.choice import RuleChoice, chosen_rules
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
@@ -13,6 +14,9 @@ from policy_service.workspace import Workspace
 class BacktestRequest(RuleChoice):
     since: str = "30d"
     until: str | None = None
+    sweep: bool = False
+    baselines: dict[str, str | RuleText] = {}
+    """By the name of a chosen rule, what to compare it against: a loaded rule's name, or a file."""
 
 
 @dataclass(frozen=True)
