@@ -1,7 +1,8 @@
 """The value of each part of a rule at a row, from the evaluator's own SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -10,8 +11,9 @@ from aggregates.windows import with_aggregates
 from backtest.explain.places import Place, subject_ids, subjects_at
 from backtest.explain.results import Failure
 from policy_engine.cel.lower import failure_causes, lower
+from policy_engine.cel.parser.tokens import tokens
 from policy_engine.cel.program import Program
-from policy_engine.cel.tree import Node
+from policy_engine.cel.tree import Call, Node, children, walk
 from policy_engine.evaluation.plan import Plan
 
 Selector = dict[str, str | bool | None]
@@ -43,7 +45,12 @@ def evaluate_at_each(db: Database, program: Program, places: Sequence[Place]) ->
     selected = [
         f"{plan.guard} AND {plan.verdict}",
         *(lower(node, plan.values) for node in (*program.conjuncts, *program.aggregates)),
-        *(f"({lower(node, plan.values)}) IS NULL" for node, _ in suspects),
+        *(
+            " AND ".join(_spreads(conjunct, node, plan.values))
+            for node, _ in suspects
+            for conjunct in program.conjuncts
+            if _holds(conjunct, node)
+        ),
         *(term.value for window in plan.windows for term in (*window.selector, *window.reset)),
     ]
     query = (
@@ -57,8 +64,35 @@ def evaluate_at_each(db: Database, program: Program, places: Sequence[Place]) ->
 
 
 def source_of(program: Program, node: Node) -> str:
-    """The node as its author wrote it, on one line."""
-    return " ".join(program.source[node.start : node.end].split())
+    """The node as its author wrote it, on one line and without comments."""
+    return _one_line(program.source[node.start : node.end])
+
+
+@lru_cache(maxsize=1024)
+def _one_line(source: str) -> str:
+    text, end = "", 0
+    for token in tokens(source):
+        text += " " * (token.start > end) + token.text
+        end = token.end
+    return text
+
+
+def _spreads(node: Node, suspect: Node, values: dict[str, object]) -> Iterator[str]:
+    """SQL conditions under which `suspect` gives an error that nothing from `node` down absorbs."""
+    if node is suspect:
+        yield f"({lower(node, values)}) IS NULL"
+        return
+    inner = next(child for child in children(node) if _holds(child, suspect))
+    match node:
+        case Call(function="&&" | "||"):
+            yield f"({lower(node, values)}) IS NULL"
+        case Call(function="?:", arguments=(test, chosen, _)) if inner is not test:
+            yield f"({lower(test, values)}) IS {inner is chosen}"
+    yield from _spreads(inner, suspect, values)
+
+
+def _holds(node: Node, part: Node) -> bool:
+    return any(each is part for each in walk(node))
 
 
 def _evaluation(program: Program, suspects: list[tuple[Node, str]], row: list[Any]) -> Evaluation:
@@ -79,6 +113,6 @@ def _evaluation(program: Program, suspects: list[tuple[Node, str]], row: list[An
 
 
 def _failure(program: Program, conjunct: Node, failed: list[tuple[Node, str]]) -> Failure:
-    inside = ((node, cause) for node, cause in failed if conjunct.start <= node.start < conjunct.end)
+    inside = ((node, cause) for node, cause in failed if _holds(conjunct, node))
     node, cause = next(inside, (conjunct, "an evaluation error"))
     return Failure(expression=source_of(program, node), cause=cause)

@@ -99,9 +99,10 @@ def _mismatch(evidence: Evidence) -> tuple[Verdict, str]:
     if len(false) > 1:
         earlier = ", ".join(str(number) for number, _ in false[:-1])
         return "no_match", f"No match: conditions {earlier} and {false[-1][0]} are false."
-    expression = condition.expression
-    for index in condition.aggregates:
-        reading = evidence.aggregates[index]
-        value = "error" if reading.value is None else str(reading.value).lower()
-        expression = expression.replace(reading.call, f"{reading.function}(…)={value}", 1)
-    return "no_match", f"No match: condition {number} is false: {clipped(expression, _QUOTED)}"
+    expression, values = condition.expression, []
+    for reading in (evidence.aggregates[index] for index in condition.aggregates):
+        expression = expression.replace(reading.call, f"{reading.function}(…)", 1)
+        value = "an error" if reading.value is None else str(reading.value).lower()
+        values.append(f"{reading.function} is {value}")
+    where = f", where {' and '.join(values)}." if values else ""
+    return "no_match", f"No match: condition {number} is false: {clipped(expression, _QUOTED)}{where}"

@@ -36,6 +36,8 @@ def as_fire(
     summary = "Fired: the rule matched, and no cooldown was running."
     if not fire.target:
         summary = f"Fired, but the event has no {rule.target} to act on."
+    if entry.silenced:
+        summary = "Fired in the replay only: the rule is disabled."
     explained = as_verdict(entry, rule, enforce, evidence, "fired", summary)
     explained.fire_id, explained.message = fire.id, fire.message
     explained.cooldown.until = fire.at + timedelta(microseconds=rule.cooldown)

@@ -43,7 +43,6 @@ def print_rule(rule: RuleDetail) -> None:
         ("Source", f"{rule.source}, {rule.path}"),
         ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),
         ("On", rule.on),
-        ("When", rule.when),
         ("Level", rule.level and f"{rule.level}. {rule.level_reason}"),
         ("Target", rule.target),
         ("Cooldown", rule.cooldown),
@@ -55,8 +54,11 @@ def print_rule(rule: RuleDetail) -> None:
     ]
     with report() as out:
         for label, value in facts:
-            for number, line in enumerate(str(value or "").expandtabs(4).splitlines()):
-                labelled(out, "" if number else label, line, margin=_MARGIN)
+            labelled(out, label, str(value or ""), margin=_MARGIN)
+        if rule.when:
+            out.print("When", style="bold")
+            for line in rule.when.expandtabs(4).splitlines():
+                out.print(f"  {printable(line)}", soft_wrap=True)
     check = RuleCheck(
         rule=rule.rule,
         path=rule.path,

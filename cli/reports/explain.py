@@ -68,7 +68,7 @@ def mode_text(mode: str, reason: str | None) -> str:
 
 
 def _print_event(out: Console, row: Row) -> None:
-    labelled(out, "Event", f"{row.event['id']} at {moment(row.at)} UTC")
+    labelled(out, "Event", f"{moment(row.at)} UTC", f"id={row.event['id']}")
     labelled(out, "", *_pairs({name: value for name, value in row.event.items() if name not in ("id", "at")}))
 
 
@@ -105,16 +105,17 @@ def _print_aggregate(out: Console, reading: AggregateReading, own: Row, every_ro
 
 
 def _row_text(row: Row, reading: AggregateReading, own: Row, role: str) -> str:
-    """Beside the event's details: the field that is aggregated, and the run if it is another one."""
-    event, words = row.event, [f"({role})"] if role else []
+    """The field that is aggregated, the run if it is another one, and the details that can differ."""
+    fixed = reading.reset if role == "reset" else reading.selector
+    event = {name: value for name, value in row.event.items() if name not in fixed}
+    words = [f"({role})"] if role else []
     if reading.field:
-        value = event.get(
-            ENTRY_KEYS.get(reading.field, reading.field), 0 if reading.function == "sum" else ""
-        )
-        words += _pairs({reading.field: value})
-    if reading.field != "run" and event.get("run") not in (None, own.event.get("run")):
-        words.append(event["run"])
-    return " ".join(filter(None, [*words, event["type"], event_details(event), f"id={event['id']}"]))
+        empty = 0 if reading.function == "sum" else ""
+        words += _pairs({reading.field: row.event.get(ENTRY_KEYS.get(reading.field, reading.field), empty)})
+    if reading.field not in ("run", "session") and event.get("run") != own.event.get("run"):
+        words.append(event.get("run", ""))
+    words += [event.get("type", ""), event_details(event), f"id={row.event['id']}"]
+    return " ".join(filter(None, words))
 
 
 def _cooldown(result: Explanation) -> str:

@@ -1,5 +1,6 @@
 """Operations that say what the rules are, and why one did or did not fire."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -93,7 +94,7 @@ class ExplainService:
                 f'this fire is of another version of "{fire.rule}": its hash starts with {fire.hash_prefix}, '
                 f"and that of {entry.file.origin.path} with {rule_hash[: len(fire.hash_prefix)]}.\n"
                 "Add --rule with the file of that version, or see what this version does at the event: "
-                f"give --rule and --event {fire.event_id} in place of the fire id"
+                f"give --rule and --event {shlex.quote(fire.event_id)} in place of the fire id"
             )
         return entry
 
@@ -106,9 +107,8 @@ def _loaded(entry: Entry) -> Rule:
 
 def _place_of(db: Database, rule: Rule, event_id: str) -> Place:
     """A stored event may have an id like a tick's. The rule's kind decides which is meant."""
-    stored: list[Place] = run(
-        db, "SELECT time_us, seq FROM journal WHERE id = $id", {"id": event_id}
-    ).fetchall()
+    wanted = {"id": event_id.encode(errors="backslashreplace").decode()}  # an argument need not be UTF-8
+    stored: list[Place] = run(db, "SELECT time_us, seq FROM journal WHERE id = $id", wanted).fetchall()
     if event_id.startswith(_TICK) and (rule.on == "tick" or not stored):
         return _tick_time(event_id), AFTER_EVENTS
     if not stored:
