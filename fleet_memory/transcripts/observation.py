@@ -6,7 +6,7 @@ from typing import Protocol
 import msgspec
 
 
-class Observation(msgspec.Struct, kw_only=True, gc=False):
+class Observation(msgspec.Struct, gc=False):
     """A run event before it is attributed to a run. Its strings and lists are within the schema's limits."""
 
     id: str

@@ -10,7 +10,8 @@ from fleet_memory.ingest.transcripts.cursors import save_cursors
 from fleet_memory.ingest.transcripts.reading import Reading
 from fleet_memory.transcripts.observation import Observation
 
-_BATCH_OBSERVATIONS = 50_000
+_BATCH_OBSERVATIONS = 20_000
+"""Few, since the last batch is admitted while no worker has anything left to do."""
 
 
 class TranscriptBatch:

@@ -1,21 +1,20 @@
 """Reading the transcripts of a large import in other processes, while this one admits them."""
 
-import multiprocessing
 import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from queue import SimpleQueue
 
 from aggregates.errors import RefusedError
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import UnreadableError
 from fleet_memory.ingest.opening import Cursor, open_source
+from fleet_memory.ingest.transcripts.processes import Process, ProcessLostError
 from fleet_memory.ingest.transcripts.reading import Reading, read_transcript
 from fleet_memory.settings import SourceSettings
 from fleet_memory.transcripts.formats import Readers
@@ -27,8 +26,6 @@ _WORTHWHILE_BYTES = 48 * 2**20
 _PARCEL_BYTES = 4 * 2**20
 # A worker hands over a whole file's readings at once, so a larger file is left to the caller.
 _LARGEST_FILE_BYTES = 256 * 2**20
-
-_readers: Readers
 
 
 @dataclass
@@ -43,18 +40,33 @@ def read_ahead(jobs: list[Job], settings: SourceSettings, now: int) -> Generator
     if _WORKERS < 2 or sum(sizes) - max(sizes, default=0) < _WORTHWHILE_BYTES:
         yield from [None] * len(jobs)
         return
-    # A forked child would inherit DuckDB's locks without the threads that release them.
-    pool = ProcessPoolExecutor(_WORKERS, multiprocessing.get_context("spawn"), _start_worker, (settings,))
-    try:
-        submitted = (pool.submit(_read_parcel, parcel, now) for parcel in _parcels(jobs))
-        ahead = deque(islice(submitted, 8 * _WORKERS))
+    idle: SimpleQueue[Process[list[Job], list[Outcome | None]]] = SimpleQueue()
+
+    def read(parcel: list[Job]) -> list[Outcome | None]:
+        worker = idle.get()
+        try:
+            return worker.ask(parcel)
+        except ProcessLostError as error:
+            raise RefusedError(
+                "a process that read transcripts ended early; ingest again to go on"
+            ) from error
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        workers = [
+            stack.enter_context(closing(Process(_ParcelReader(settings, now)))) for _ in range(_WORKERS)
+        ]
+        threads = ThreadPoolExecutor(_WORKERS)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        for worker in workers:
+            idle.put(worker)
+            stack.callback(worker.kill)  # Runs first, so that no thread is waited for.
+        submitted = (threads.submit(read, parcel) for parcel in _parcels(jobs))
+        ahead = deque(islice(submitted, 16 * _WORKERS))
         while ahead:
             ahead.extend(islice(submitted, 1))
             yield from ahead.popleft().result()
-    except BrokenProcessPool as error:
-        raise RefusedError("a process that read transcripts was killed; ingest again to go on") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _weight(job: Job) -> int:
@@ -76,26 +88,23 @@ def _parcels(jobs: list[Job]) -> Iterator[list[Job]]:
     yield parcel
 
 
-def _start_worker(settings: SourceSettings) -> None:
-    global _readers
-    _readers = Readers(settings)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+@dataclass
+class _ParcelReader:
+    settings: SourceSettings
+    now: int
 
+    @cached_property
+    def _readers(self) -> Readers:
+        """Made in the worker, since its caches cannot be pickled."""
+        return Readers(self.settings)
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    def __call__(self, parcel: list[Job]) -> list[Outcome | None]:
+        return [self._read(job) if _weight(job) else None for job in parcel]
 
-
-def _read_parcel(parcel: list[Job], now: int) -> list[Outcome | None]:
-    return [_read_job(job, now) if _weight(job) else None for job in parcel]
-
-
-def _read_job(job: Job, now: int) -> Outcome | None:
-    # The caller meets the same error when it tries the file, and reports it.
-    with suppress(UnreadableError), open_source(*job) as opened:
-        if opened.start:
-            return Outcome(list(read_transcript(opened, _readers, now)), opened.lines.unfinished_line)
-    return None
+    def _read(self, job: Job) -> Outcome | None:
+        # The caller meets the same error when it tries the file, and reports it.
+        with suppress(UnreadableError), open_source(*job) as opened:
+            if opened.start:
+                readings = list(read_transcript(opened, self._readers, self.now))
+                return Outcome(readings, opened.lines.unfinished_line)
+        return None

@@ -7,6 +7,7 @@ from tree_sitter import Node
 
 from fleet_memory.calls.shell.parsing.grammar import tree_of
 from fleet_memory.calls.shell.parsing.heredocs import without_heredocs
+from fleet_memory.calls.shell.parsing.plain import plain_commands
 
 MAX_DEPTH = 16
 _MAX_WITH_HEREDOCS = 2_000_000
@@ -69,7 +70,10 @@ def parse(script: str, depth: int = 0) -> list[Step]:
     head = script[:_MAX_CHARACTERS]
     if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
         head = enough[0]
-    steps = _steps(tree_of(head), depth)
+    if depth < MAX_DEPTH and (commands := plain_commands(head)):
+        steps = [Step(words, then=then) for words, then in commands]
+    else:
+        steps = _steps(tree_of(head), depth)
     if len(head) < len(script):
         steps.append(Step(["$unread"]))
     if bodies:
