@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from aggregates.model import Model
 from aggregates.schema import Kind
 from policy_engine.authority import Level
@@ -121,7 +123,7 @@ class RuleBacktest(Model):
     missing: Missing | None = None
     warnings: list[str]
     fires: list[Fire]
-    outcomes: FiredOutcomes = FiredOutcomes()
+    outcomes: FiredOutcomes = Field(default_factory=FiredOutcomes)
     sweep: list[Sweep] | None = None
     """One for each threshold, in source order. None unless a sweep was asked for."""
     against: Baseline | None = None
@@ -138,7 +140,7 @@ class Backtest(Model):
     rows: int
     earlier_rows: int
     """How many rows the journal holds before `since`."""
-    outcomes: Outcomes = Outcomes()
+    outcomes: Outcomes
     """Of all runs with an event in the span."""
     rules: list[RuleBacktest]
     disabled: list[RuleCheck]

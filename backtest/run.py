@@ -1,6 +1,6 @@
 """Replaying rules over a span of the journal. Nothing is written, and nothing acted on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +9,9 @@ from aggregates.slices import cut
 from aggregates.sql import Database, scalar
 from aggregates.times import format_duration, format_time, to_datetime
 from backtest.diagnosis import error_example, missing_events
-from backtest.results import Backtest, Fire, HoldSpan, RuleBacktest
+from backtest.outcomes import read_run_ends
+from backtest.results import Backtest, Baseline, Fire, HoldSpan, RuleBacktest
+from backtest.sweep import describe_sweep, variants_to_try
 from policy_engine.authority import Level, effective_level, is_enforced, restrains
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import rows_of
@@ -23,12 +25,24 @@ from policy_engine.rules.rule import Rule
 _TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
-def run_backtest(db: Database, entries: Sequence[Entry], span: Span, enforce: Collection[str]) -> Backtest:
+def run_backtest(
+    db: Database,
+    entries: Sequence[Entry],
+    span: Span,
+    enforce: Collection[str],
+    *,
+    sweep: bool = False,
+    baselines: Mapping[str, Entry] | None = None,
+) -> Backtest:
+    """`baselines` gives, by a rule's name, the rule to compare it against."""
     slices = cut(db, span)
 
     def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
         with db.cursor() as cursor:
-            return _backtest_rule(cursor, entry, rule, slices, enforce)
+            result = _backtest_rule(cursor, entry, rule, slices, enforce, sweep)
+            if (other := (baselines or {}).get(rule.name)) and other.file.rule:
+                _compare(result, _backtest_rule(cursor, other, other.file.rule, slices, enforce, sweep=False))
+            return result
 
     # Planning a query and reading its result use one core; a second rule keeps the others busy meanwhile.
     with ThreadPoolExecutor(2) as pool:
@@ -37,22 +51,27 @@ def run_backtest(db: Database, entries: Sequence[Entry], span: Span, enforce: Co
             rules = [future.result() for future in running]
         finally:
             pool.shutdown(cancel_futures=True)
+    ends = read_run_ends(db, span, {fire.run for rule in rules for fire in rule.fires})
+    for rule in rules:
+        rule.outcomes = ends.fired_on(rule.fires)
     return Backtest(
         since=to_datetime(span.since),
         until=to_datetime(span.until),
         rows=count_rows(db, span),
         earlier_rows=scalar(db, "SELECT count(*) FROM journal WHERE time_us < $since", vars(span)),
+        outcomes=ends.of_span,
         rules=rules,
         disabled=[RuleCheck.of(entry.file) for entry in entries if not entry.file.rule],
     )
 
 
 def _backtest_rule(
-    db: Database, entry: Entry, rule: Rule, slices: Sequence[Span], enforce: Collection[str]
+    db: Database, entry: Entry, rule: Rule, slices: Sequence[Span], enforce: Collection[str], sweep: bool
 ) -> RuleBacktest:
     span, program = Span(slices[0].since, slices[-1].until), rule.program
     level = effective_level(rule.name, rule.hash, rule.level, enforce)
-    tally = replay(db, rule, slices)
+    variants = variants_to_try(program) if sweep else []
+    tally = replay(db, rule, slices, variants)
     fires = describe_fires(db, rule, level, tally)
     if restrains(rule.level):
         _add_holds(db, rule, tally, fires, slices)
@@ -79,7 +98,16 @@ def _backtest_rule(
         missing=None if fires else missing_events(db, program, span),
         warnings=[warning.message for warning in entry.file.warnings],
         fires=fires,
+        sweep=describe_sweep(program, variants, tally) if sweep else None,
     )
+
+
+def _compare(result: RuleBacktest, baseline: RuleBacktest) -> None:
+    before, after = ({fire.event_id for fire in each.fires} for each in (baseline, result))
+    result.against = Baseline(**baseline.model_dump(include=set(Baseline.model_fields)))
+    result.gained = [fire for fire in result.fires if fire.event_id not in before]
+    result.lost = [fire for fire in baseline.fires if fire.event_id not in after]
+    result.kept = len(before & after)
 
 
 def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list[Fire]:

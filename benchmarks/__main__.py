@@ -11,13 +11,14 @@ from pathlib import Path
 
 from aggregates.errors import did_you_mean
 from benchmarks.bench import ROOT, Bench, BenchmarkError, Row
-from benchmarks.targets import every_row, native, start_up, starter_pack, transcripts, volume
+from benchmarks.targets import every_row, native, start_up, starter_pack, sweep, transcripts, volume
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
 _BENCHMARKS = {
     "native": native.measure,
     "starter-pack": starter_pack.measure,
     "every-row": every_row.measure,
+    "sweep": sweep.measure,
     "volume": volume.measure,
     "transcripts": transcripts.measure,
     "start-up": start_up.measure,

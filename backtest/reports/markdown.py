@@ -6,7 +6,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from aggregates.text import counted
 from backtest.reports import markdown_text, wording
-from backtest.results import Backtest, RuleBacktest
+from backtest.results import Backtest, Fire, RuleBacktest
 
 MAX_CHARACTERS = 60_000
 MAX_LISTED_FIRES = 200
@@ -32,7 +32,8 @@ _TEMPLATES.globals["say"] = wording
 
 def render_markdown(result: Backtest, max_characters: int = MAX_CHARACTERS) -> str:
     """To stay under `max_characters` it lists fewer fires, then fewer rules, and says what is left out."""
-    ranked = sorted(result.rules, key=lambda rule: -len(rule.fires))
+    ranked = sorted(result.rules, key=wording.prominence, reverse=True)
+    lists = [_fire_lists(rule) for rule in ranked]
     all_fires = [fire for rule in ranked for fire in rule.fires]
     days_per_bar, bars = wording.fires_over_time(result, all_fires, _MOST_BARS)
     most_fires, most_rules = MAX_LISTED_FIRES, max(len(ranked), len(result.disabled))
@@ -41,7 +42,7 @@ def render_markdown(result: Backtest, max_characters: int = MAX_CHARACTERS) -> s
             result=result,
             rules=ranked[:most_rules],
             disabled=result.disabled[:most_rules],
-            listed=_shares(ranked[:most_rules], most_fires),
+            listed=_listed(lists[:most_rules], most_fires),
             total_fires=len(all_fires),
             days_per_bar=days_per_bar,
             bars=bars,
@@ -54,9 +55,25 @@ def render_markdown(result: Backtest, max_characters: int = MAX_CHARACTERS) -> s
             most_rules = most_rules * 3 // 4
 
 
-def _shares(ranked: list[RuleBacktest], most_fires: int) -> list[int]:
-    """How many fires each rule may list: equal shares, and what a quiet rule leaves goes to the others."""
-    shares: list[int] = []
-    for remaining, rule in zip(range(len(ranked), 0, -1), reversed(ranked), strict=True):
-        shares.append(min(len(rule.fires), (most_fires - sum(shares)) // remaining))
-    return shares[::-1]
+def _fire_lists(rule: RuleBacktest) -> dict[str, list[Fire]]:
+    """By what each calls its fires. A comparison lists the change first."""
+    if rule.gained is None or rule.lost is None:
+        return {"fire": rule.fires}
+    gained = {fire.id for fire in rule.gained}
+    kept = [fire for fire in rule.fires if fire.id not in gained]
+    return {"gained fire": rule.gained, "lost fire": rule.lost, "kept fire": kept}
+
+
+def _listed(lists: list[dict[str, list[Fire]]], most_fires: int) -> list[list[tuple[str, list[Fire], int]]]:
+    """Each list with how many fires it may show: equal shares, and what a short one leaves goes to others."""
+    sizes = sorted(
+        (len(fires), index, noun) for index, each in enumerate(lists) for noun, fires in each.items()
+    )
+    shares = {}
+    for done, (size, index, noun) in enumerate(sizes):
+        shares[index, noun] = min(size, most_fires // (len(sizes) - done))
+        most_fires -= shares[index, noun]
+    return [
+        [(noun, fires, shares[index, noun]) for noun, fires in each.items()]
+        for index, each in enumerate(lists)
+    ]

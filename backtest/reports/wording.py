@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from aggregates.text import counted
+from aggregates.text import clipped, counted
 from aggregates.times import DAY, MINUTE, format_duration, to_micros
-from backtest.results import Backtest, Fire, RuleBacktest
+from backtest.results import Backtest, Fire, Outcomes, RuleBacktest
 
 _ROW_NOUNS = {
     "run_event": "run event",
@@ -14,6 +14,9 @@ _ROW_NOUNS = {
 }
 _TARGET_PLURALS = {"harness": "harnesses"}
 _SMALLEST_RATE = 0.01
+_MOST_OUTCOMES = 3
+
+NO_THRESHOLD = "Nothing to sweep: the rule compares no aggregate with a number."
 
 
 def moment(time: datetime) -> str:
@@ -112,6 +115,100 @@ def hold_length(rule: RuleBacktest, fire: Fire) -> str:
     if fire.hold.until is None:
         return "past the span's end" if rule.aggregate_calls else "until cleared"
     return length(fire.hold.until - fire.hold.since)
+
+
+def prominence(rule: RuleBacktest) -> tuple[int, int]:
+    """Reports begin with the rules that changed most, then those that fired most."""
+    return len(rule.gained or ()) + len(rule.lost or ()), len(rule.fires)
+
+
+def baseline(rule: RuleBacktest) -> str:
+    """What the rule was compared against, or ""."""
+    if not (other := rule.against):
+        return ""
+    name = f"{other.rule}@{other.hash[:8]}"
+    return f"the file's {name}" if other.source == "file" else f"the {other.source} rule {name}"
+
+
+def change(rule: RuleBacktest) -> str:
+    """How the fires differ from the baseline's, or "" without one."""
+    if rule.gained is None or rule.lost is None or rule.kept is None:
+        return ""
+    if not rule.gained and not rule.lost:
+        return f"No fire gained or lost, {rule.kept:,} kept."
+    return (
+        f"{counted(len(rule.gained), 'fire')} gained, {len(rule.lost):,} lost, {rule.kept:,} kept "
+        f"({len(rule.lost) + rule.kept:,} before, {len(rule.fires):,} now)."
+    )
+
+
+def changed_settings(rule: RuleBacktest) -> str:
+    """What differs from the baseline beside the expression, or "". A new level changes no fire."""
+    if not (other := rule.against):
+        return ""
+    settings = {
+        "Level": (other.declared_level, rule.declared_level),
+        "Kind": (other.on, rule.on),
+        "Target": (other.target, rule.target),
+        "Cooldown": (other.cooldown, rule.cooldown),
+    }
+    return " ".join(f"{name} was {old}, is {new}." for name, (old, new) in settings.items() if old != new)
+
+
+def all_outcomes(result: Backtest) -> str:
+    """How the span's runs ended, or "" if it has none."""
+    runs = _runs(result.outcomes)
+    if not runs:
+        return ""
+    if not result.outcomes.known:
+        return (
+            f"No run has a known outcome ({counted(runs, 'run')} still open, or closed without one as in "
+            "transcripts), so fires cannot be set beside how runs ended."
+        )
+    return f"All runs: {_split(result.outcomes)}."
+
+
+def fired_outcomes(result: Backtest, rule: RuleBacktest) -> str:
+    """How the runs that the rule fired on ended, or "" where `all_outcomes` says all there is to say."""
+    fired = rule.outcomes
+    if fired.at_close and not _runs(fired):
+        return "It fires only once a run has closed, so it predicts nothing about how runs end."
+    if not result.outcomes.known or not _runs(fired):
+        return ""
+    text = f"Its runs: {_split(fired, result.outcomes)}."
+    if fired.median_lead_seconds is not None:
+        text += (
+            f" First fire: a median {length(timedelta(seconds=fired.median_lead_seconds))} before the end."
+        )
+    if fired.at_close:
+        text += (
+            f" On {counted(fired.at_close, 'more run')} it fired only at the close, which predicts nothing."
+        )
+    return text
+
+
+def _runs(outcomes: Outcomes) -> int:
+    return sum(outcomes.known.values()) + outcomes.unknown
+
+
+def _split(outcomes: Outcomes, beside: Outcomes | None = None) -> str:
+    """Shares are of the runs with a known outcome."""
+    shown = list(outcomes.known)[:_MOST_OUTCOMES]
+    parts = [
+        f"{outcomes.known[name]:,} {clipped(name, 40)} ({_share(outcomes, name)}"
+        + (f" vs {_share(beside, name)}{' of all runs' * (name == shown[0])})" if beside else ")")
+        for name in shown
+    ]
+    if others := sum(runs for name, runs in outcomes.known.items() if name not in shown):
+        parts.append(f"{others:,} other")
+    if outcomes.unknown:
+        parts.append(f"{outcomes.unknown:,} unknown")
+    return ", ".join(parts)
+
+
+def _share(outcomes: Outcomes, name: str) -> str:
+    share = outcomes.known.get(name, 0) / sum(outcomes.known.values())
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def fires_over_time(result: Backtest, fires: list[Fire], most_bars: int) -> tuple[int, dict[datetime, int]]:

@@ -7,37 +7,46 @@ from rich.text import Text
 
 from aggregates.text import clipped, counted, printable
 from backtest.reports import wording
-from backtest.results import Backtest, RuleBacktest
+from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
+from cli.reports.commands import Commands, shell_word
 
 _FIRES_OF_ONE_RULE = 40
 _FIRES_OF_EACH_RULE = 3
+_MESSAGE_COLUMN = len("  2026-10-01 12:00:00  ")
 _SPARK_BARS = 31
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _WIDTH_FOR_SPARKS = 120
 _LEVEL_STYLES = {"annotate": "", "notify": "cyan", "hold": "yellow", "stop": "red"}
 
 
-def print_backtest(result: Backtest) -> None:
+def print_backtest(result: Backtest, commands: Commands | None = None) -> None:
+    """Without `commands` it suggests none, as for a store that will not outlive the report."""
     with report() as out:
-        _print_all(out, result)
+        _print_all(out, result, commands)
 
 
-def _print_all(out: Console, result: Backtest) -> None:
+def _print_all(out: Console, result: Backtest, commands: Commands | None) -> None:
     if not result.rows and not any(rule.fires for rule in result.rules):
         out.print(f"No events from {wording.period(result)}, so no rule fired.")
         out.print("Run `harness ingest` to import history, or widen the span with `--since all`.")
         return
     out.print(Text.assemble(("Backtest ", "bold"), wording.period(result)))
+    if all_runs := wording.all_outcomes(result):
+        out.print(printable(all_runs))
     alone = len(result.rules) == 1
-    ranked = sorted(result.rules, key=lambda rule: -len(rule.fires))
+    ranked = sorted(result.rules, key=wording.prominence, reverse=True)
     for rule in ranked:
-        if alone or rule.fires or rule.eval_errors or rule.warnings:
-            _print_rule(out, result, rule, _FIRES_OF_ONE_RULE if alone else _FIRES_OF_EACH_RULE)
+        if alone or rule.fires or rule.eval_errors or rule.warnings or rule.against or rule.sweep:
+            _print_rule(out, result, rule, commands)
     if not alone:
         out.print()
         out.print(_summary(result, ranked, with_sparks=out.width >= _WIDTH_FOR_SPARKS))
         _print_silent(out, ranked)
+        if unswept := [rule.rule for rule in ranked if rule.sweep == []]:
+            out.print(Text.assemble("\n", (", ".join(unswept), "bold"), f". {wording.NO_THRESHOLD}"))
+    if commands:
+        _print_commands(out, ranked, commands)
     if result.earlier_rows:
         out.print(f"\n{counted(result.earlier_rows, 'older event')} can be replayed with `--since all`.")
 
@@ -68,12 +77,19 @@ def _spark(result: Backtest, rule: RuleBacktest) -> str:
     return "".join(_SPARKS[-(-count * (len(_SPARKS) - 1) // tallest)] for count in counts) if tallest else ""
 
 
-def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, most_fires: int) -> None:
+def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Commands | None) -> None:
+    alone = len(result.rules) == 1
     out.print()
     out.print(Text.assemble((rule.rule, "bold"), "  ", printable(rule.description)))
-    lines = [(f"{wording.frequency(result, rule)} {wording.silence(rule)}", "")]
-    if len(result.rules) == 1:
-        lines.append((wording.power(rule), ""))
+    lines = [
+        (f"{wording.frequency(result, rule)} {wording.silence(rule)}", ""),
+        (wording.fired_outcomes(result, rule), ""),
+    ]
+    if rule.against:
+        change = f"{wording.change(rule)} {wording.changed_settings(rule)}"
+        lines.insert(0, (f"Against {wording.baseline(rule)}: {change}", "bold"))
+    if alone:
+        lines += [(wording.power(rule), ""), (wording.NO_THRESHOLD * (rule.sweep == []), "")]
     if example := rule.error_example:
         said = f"{counted(rule.eval_errors, 'evaluation')} gave an error, which is no match. For example"
         lines.append(
@@ -81,28 +97,68 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, most_fires: 
         )
     lines += [(f"warning: {warning}", "yellow") for warning in rule.warnings]
     for line, style in lines:
-        out.print(Padding.indent(Text(printable(line.strip()), style), 2))
-    if rule.fires:
-        out.print(Padding.indent(_fires(rule, most_fires), 2))
-    if (left_out := len(rule.fires) - most_fires) > 0:
-        command = "--json" if most_fires == _FIRES_OF_ONE_RULE or rule.source == "file" else rule.rule
-        said = f"{counted(left_out, 'earlier fire')} not shown: add `{command}` to the command."
-        out.print(Padding.indent(Text(said, "dim"), 2))
+        if line:
+            out.print(Padding.indent(Text(printable(line.strip()), style), 2))
+    most = _FIRES_OF_ONE_RULE if alone else _FIRES_OF_EACH_RULE
+    lists = {"Gained:": rule.gained, "Lost:": rule.lost} if rule.against else {"": rule.fires}
+    for heading, fires in lists.items():
+        if not fires:
+            continue
+        if heading:
+            out.print(Text(f"  {heading}", "bold"))
+        _print_fires(
+            out, rule, fires[-most:], with_ids=alone and commands is not None, lost=fires is rule.lost
+        )
+        if len(fires) > most:
+            said = f"{counted(len(fires) - most, 'earlier fire')} not shown; `--format json` lists all."
+            out.print(Padding.indent(Text(said, "dim"), 2))
+    for sweep in rule.sweep or ():
+        out.print()
+        out.print(Padding.indent(Text(f"Sweep of {printable(sweep.comparison)}"), 2))
+        out.print(Padding.indent(_sweep(sweep), 4))
 
 
-def _fires(rule: RuleBacktest, most: int) -> Table:
-    table = _table()
-    table.show_header = False
-    table.add_column(no_wrap=True, style="dim")
-    table.add_column(overflow="fold")
-    for fire in rule.fires[-most:]:
+def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: bool, lost: bool) -> None:
+    """A lost fire is the baseline's, so its id and its hold say nothing of `rule`."""
+    for fire in fires:
         text = Text(clipped(printable(fire.message), 400))
         if fire.target not in fire.message and rule.target in ("run", "harness"):
             text.append(f" ({clipped(printable(fire.target), 120)})")
-        if fire.hold:
+        if fire.hold and not lost:
             text.append(f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}.", "yellow")
+        table = _table()
+        table.show_header = False
+        table.add_column(no_wrap=True, style="dim")
+        table.add_column(overflow="fold")
         table.add_row(wording.moment(fire.at), text)
+        out.print(Padding.indent(table, 2))
+        if with_ids:
+            name = f"event {shell_word(fire.event_id)}" if lost else shell_word(fire.id)
+            # Never folded, so that it can be copied whole.
+            out.print(Text(f"{'':{_MESSAGE_COLUMN}}{name}", "dim"), soft_wrap=True)
+
+
+def _sweep(sweep: Sweep) -> Table:
+    table = _table()
+    for heading in ("Value", "Fires", "Targets", ""):
+        table.add_column(heading, justify="right", overflow="fold")
+    for point in sweep.points:
+        present = point.value == sweep.value
+        cells = (f"{number:,}" for number in (point.value, point.fires, point.targets))
+        table.add_row(*cells, "now" * present, style="bold" * present)
     return table
+
+
+def _print_commands(out: Console, ranked: list[RuleBacktest], commands: Commands) -> None:
+    rule, suggested = ranked[0], {}
+    if fires := rule.gained or rule.fires:
+        suggested["To see why a rule fired:"] = commands.explain(rule, fires[-1])
+    if rule.lost:
+        suggested["To see why it no longer fires:"] = commands.explain_silence(rule, rule.lost[-1])
+    if rule.fires and len(ranked) > 1:
+        suggested["For more of one rule's fires, with their ids:"] = commands.backtest(rule)
+    for purpose, command in suggested.items():
+        out.print(f"\n{purpose}\n  {command}", soft_wrap=True)
 
 
 def _print_silent(out: Console, rules: list[RuleBacktest]) -> None:

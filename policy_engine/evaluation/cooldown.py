@@ -1,16 +1,19 @@
 """Which matches fire."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from policy_engine.evaluation.matches import Match
+_Match = TypeVar("_Match")
 
 
-def past_cooldown(matches: Sequence[Match], last_fire: int | None, cooldown: int) -> list[Match]:
+def past_cooldown(
+    matches: Sequence[_Match], time_of: Callable[[_Match], int], last_fire: int | None, cooldown: int
+) -> list[_Match]:
     """Those of one key's `matches` that fire. The others are suppressed, and do not extend the cooldown."""
     fires = []
-    index = 0 if last_fire is None else bisect_left(matches, (last_fire + cooldown,))
+    index = 0 if last_fire is None else bisect_left(matches, last_fire + cooldown, key=time_of)
     while index < len(matches):
         fires.append(matches[index])
-        index = bisect_left(matches, (matches[index][0] + cooldown,), index + 1)
+        index = bisect_left(matches, time_of(matches[index]) + cooldown, index + 1, key=time_of)
     return fires

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from aggregates.journal import Span
@@ -20,28 +21,44 @@ class Matches:
     """In journal order."""
     errors: int = 0
     first_error: Match | None = None
+    of_variants: list[dict[str, list[list[int]]]] = field(default_factory=list)
+    """For each of the plan's variants and each key, the times of its matches, as several sorted lists."""
 
 
 def find_matches(db: Database, plan: Plan, target: Target, span: Span) -> Matches:
     """Memory grows with the rows in `span`: cut a long one with `aggregates.slices.cut`."""
     keyed_by = key_fields(target, plan.program.kind)
-    lists = ", ".join(
-        f"list({name})" for name in ("time_us", "seq", *(f"a{i}" for i in range(len(plan.windows))))
+    # A row that only a variant matches crosses into Python as its time alone.
+    lists = "".join(
+        f", list({name}) FILTER (verdict IS NOT FALSE)"
+        for name in ("seq", *(f"a{i}" for i in range(len(plan.windows))))
+    )
+    variants = [f"variant{index}" for index in range(len(plan.variants))]
+    verdicts = "".join(
+        f", ({sql}) IS TRUE AS {name}" for sql, name in zip(plan.variants, variants, strict=True)
     )
     groups = run(
         db,
-        f"""SELECT {columns(("verdict", *keyed_by))}, {lists}
-            FROM (SELECT *, {plan.verdict} AS verdict FROM ({plan.candidates(span, keyed_by)}) e)
-            WHERE verdict IS NOT FALSE GROUP BY ALL""",
+        f"""SELECT {columns(("verdict", *variants, *keyed_by))}, list(time_us){lists}
+            FROM (SELECT *, {plan.verdict} AS verdict{verdicts} FROM ({plan.candidates(span, keyed_by)}) e)
+            WHERE {" OR ".join(["verdict IS NOT FALSE", *variants])} GROUP BY ALL""",
         plan.values,
     ).fetchall()
 
-    found = Matches()
+    found = Matches(of_variants=[defaultdict(list) for _ in variants])
     while groups:
         verdict, *rest = groups.pop()
+        matched_in, rest = rest[: len(variants)], rest[len(variants) :]
+        key = target_key(target, dict(zip(keyed_by, rest, strict=False)))
+        if any(matched_in):
+            times = sorted(rest[len(keyed_by)])
+            for by_key in compress(found.of_variants, matched_in):
+                by_key[key].append(times)
+        if verdict is False:
+            continue
         rows: list[Match] = list(zip(*rest[len(keyed_by) :], strict=True))
         if verdict:
-            found.by_key[target_key(target, dict(zip(keyed_by, rest, strict=False)))] += rows
+            found.by_key[key] += rows
         else:
             found.errors += len(rows)
             found.first_error = min(min(rows), found.first_error or rows[0])

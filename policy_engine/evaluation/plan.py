@@ -1,6 +1,6 @@
 """A rule's expression, split into the SQL that picks candidate rows and the SQL that decides them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggre
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
+from policy_engine.evaluation.thresholds import Variant
 
 _NEVER_FAIL = frozenset(
     {"&&", "||", "!", "==", "!=", "<", "<=", ">", ">=", "in", "list", "startsWith", "endsWith", "contains"}
@@ -27,15 +28,17 @@ class Plan:
     """SQL that is false for rows that cannot match whatever their aggregates are."""
     verdict: str
     """SQL that decides a row which passed the guard. NULL is an evaluation error."""
+    variants: tuple[str, ...]
+    """The verdict of each variant of the rule. They share its guard and its aggregates."""
     reads: frozenset[str]
     """The columns of the row that `verdict` and `windows` read."""
     windows: tuple[Window, ...]
     floors: tuple[tuple[int, int], ...]
-    """An aggregate's index, and the number of rows without which the rule is false."""
+    """An aggregate's index, and the number of rows without which the rule and its variants are false."""
     values: dict[str, object]
 
     @classmethod
-    def of(cls, program: Program) -> Self:
+    def of(cls, program: Program, variants: Sequence[Variant] = ()) -> Self:
         values: dict[str, object] = {"kind": program.kind}
         guards, undecided = [], []
         for conjunct in program.conjuncts:
@@ -50,6 +53,9 @@ class Plan:
             program,
             guard=_all(guards),
             verdict=_all(lower(conjunct, values) for conjunct in undecided),
+            variants=tuple(
+                _all(lower(variant.of(conjunct), values) for conjunct in undecided) for variant in variants
+            ),
             reads=frozenset().union(*map(tree.fields_read, undecided)),
             windows=tuple(
                 Window(
@@ -61,7 +67,7 @@ class Plan:
                 )
                 for call in program.aggregates
             ),
-            floors=tuple(filter(None, map(_floor, undecided))),
+            floors=tuple(filter(None, (_shared_floor(conjunct, variants) for conjunct in undecided))),
             values=values,
         )
 
@@ -100,14 +106,20 @@ def _is_plain(node: tree.Node) -> bool:
     )
 
 
+def _shared_floor(conjunct: tree.Node, variants: Sequence[Variant]) -> tuple[int, int] | None:
+    """The lowest floor that `conjunct` has in the rule or a variant."""
+    if not (floor := _floor(conjunct)) or floor[1] < _WORTH_RULING_OUT:
+        return None
+    lowest = min([floor, *filter(None, (_floor(variant.of(conjunct)) for variant in variants))])
+    return lowest if lowest[1] > 0 else None
+
+
 def _floor(conjunct: tree.Node) -> tuple[int, int] | None:
     match conjunct:
         case tree.Call(
             function=">=" | ">",
             arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(rows))),
-        ) if (
-            call.function != "sum" and rows >= _WORTH_RULING_OUT and all(map(_is_plain, tree.children(call)))
-        ):
+        ) if call.function != "sum" and all(map(_is_plain, tree.children(call))):
             return call.index, rows
     return None
 

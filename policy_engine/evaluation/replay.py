@@ -1,14 +1,32 @@
 """The fires of one rule over adjacent spans of the journal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 
 from aggregates.journal import Span
 from aggregates.sql import Database
 from policy_engine.evaluation.cooldown import past_cooldown
 from policy_engine.evaluation.matches import Match, Matches, find_matches
 from policy_engine.evaluation.plan import Plan
+from policy_engine.evaluation.thresholds import Variant
 from policy_engine.rules.rule import Rule
+
+
+@dataclass
+class VariantTally:
+    """How often a variant of a rule has fired so far, under cooldowns of its own."""
+
+    fires: int = 0
+    last_fires: dict[str, int] = field(default_factory=dict)
+
+    def add(self, times_by_key: dict[str, list[list[int]]], cooldown: int) -> None:
+        for key, parts in times_by_key.items():
+            times = parts[0] if len(parts) == 1 else sorted(chain(*parts))
+            if fired := past_cooldown(times, int, self.last_fires.get(key), cooldown):
+                self.fires += len(fired)
+                self.last_fires[key] = fired[-1]
 
 
 @dataclass
@@ -22,12 +40,13 @@ class Tally:
     errors: int = 0
     first_error: Match | None = None
     last_fires: dict[str, int] = field(default_factory=dict)
+    variants: list[VariantTally] = field(default_factory=list)
 
     def add(self, found: Matches) -> None:
         """`found` must come after everything added before."""
         fires = []
         for key, matches in found.by_key.items():
-            fired = past_cooldown(matches, self.last_fires.get(key), self.cooldown)
+            fired = past_cooldown(matches, itemgetter(0), self.last_fires.get(key), self.cooldown)
             self.suppressed += len(matches) - len(fired)
             if fired:
                 self.last_fires[key] = fired[-1][0]
@@ -35,11 +54,14 @@ class Tally:
         self.fires += sorted(fires)
         self.errors += found.errors
         self.first_error = self.first_error or found.first_error
+        for variant, times_by_key in zip(self.variants, found.of_variants, strict=True):
+            variant.add(times_by_key, self.cooldown)
 
 
-def replay(db: Database, rule: Rule, slices: Iterable[Span]) -> Tally:
+def replay(db: Database, rule: Rule, slices: Iterable[Span], variants: Sequence[Variant] = ()) -> Tally:
     """Windows look back before the first slice; cooldowns start empty."""
-    plan, tally = Plan.of(rule.program), Tally(rule.cooldown)
+    plan = Plan.of(rule.program, variants)
+    tally = Tally(rule.cooldown, variants=[VariantTally() for _ in variants])
     for span in slices:
         tally.add(find_matches(db, plan, rule.target, span))
     return tally

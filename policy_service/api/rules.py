@@ -1,9 +1,13 @@
 """Operations on rules."""
 
+import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 
+from aggregates.errors import RefusedError, UsageError
 from backtest.results import Backtest
 from backtest.run import run_backtest
+from policy_engine.rules.catalog import Entry
 from policy_engine.rules.lint import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
 from policy_service.api.choice import RuleChoice, chosen_rules
@@ -29,6 +33,31 @@ class RuleService:
 
     def backtest(self, request: BacktestRequest) -> Backtest:
         entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
+        if strays := request.baselines.keys() - {entry.file.name for entry in entries}:
+            raise UsageError(f'"{min(strays)}" has a baseline, but is not among the rules to replay')
+        baselines = {name: self._baseline(given) for name, given in request.baselines.items()}
         with self.workspace.reading() as db:
             span = stored_span(db, request.since, request.until, self.workspace.now())
-            return run_backtest(db, entries, span, enforce)
+            return run_backtest(db, entries, span, enforce, sweep=request.sweep, baselines=baselines)
+
+    def _baseline(self, given: str | RuleText) -> Entry:
+        if isinstance(given, str):
+            (entry,) = chosen_rules(self.workspace, RuleChoice(names=[given]))
+            path = entry.file.origin.path
+        else:
+            (entry,) = chosen_rules(self.workspace, RuleChoice(files=[_under_its_own_name(given)]))
+            path = given.path
+        if not entry.file.rule:
+            problem = entry.file.errors[0]
+            raise RefusedError(
+                f"the rule to compare against does not load: {path}:{problem.line}:{problem.column}: "
+                f"{problem.message}"
+            )
+        return entry
+
+
+def _under_its_own_name(file: RuleText) -> RuleText:
+    """An earlier version is often a copy such as `old.toml`, whose stem is not the rule's name."""
+    with suppress(ValueError, KeyError, RecursionError):
+        return file.model_copy(update={"path": f"{tomllib.loads(file.text)['name']}.toml"})
+    return file
