@@ -1,5 +1,6 @@
 """Reading a test file into cases. What an event's fields may hold is left to ingest's own checks."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -120,7 +121,10 @@ def read_suite(origin: RuleText, kind: Kind) -> Suite:
         fault = origin.fault or f"the file is larger than {MAX_TEST_BYTES:,} bytes"
         return Suite("", [], [Problem(reason="schema", message=fault)])
     try:
-        suite.cases = _File.model_validate(parse_toml(origin.text)).case
+        # Events are JSON, which has no dates or times: those become text.
+        suite.cases = _File.model_validate(json.loads(json.dumps(parse_toml(origin.text), default=str))).case
+    except RecursionError:
+        suite.problems.append(Problem(reason="schema", message="the file is nested too deeply"))
     except TomlError as error:
         suite.problems.append(Problem.at("schema", str(error), origin.text, error.offset))
     except ValidationError as error:
@@ -136,8 +140,7 @@ def _reworded(keys: list[str], said: str, fault: Mapping[str, Any]) -> str:
     if fault["loc"] == ("case",):
         return "start each case with [[case]], in double brackets"
     if fault["type"] == "extra_forbidden" and (keys[-1] in FIELDS or keys[-1] in Entry.model_fields):
-        if keys[-1] != "name":
-            return f'"{keys[-1]}" belongs in an entry of "events"'
+        return f'"{keys[-1]}" belongs in an entry of "events"'
     return said.replace(f'"{".".join(keys)}"', f'"{keys[-1]}"').replace("under [case]", "under [[case]]")
 
 

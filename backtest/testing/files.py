@@ -23,6 +23,11 @@ class RuleAndTests(Model):
         return cls(rule=rule, tests=_read_tests(path) if os.path.lexists(path) else None)
 
 
+def rule_file_in(folder: Path, name: str) -> Path:
+    """`folder` is `rules/` itself, or the one that holds it."""
+    return (folder if _is_named(folder, "rules") else folder / "rules") / f"{name}.toml"
+
+
 def tests_file_of(rule_file: Path) -> Path:
     return _tests_folder_of(rule_file.parent) / rule_file.name
 

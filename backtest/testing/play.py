@@ -10,8 +10,9 @@ from aggregates.times import DAY, format_duration, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
 from backtest.explain.places import Place
+from backtest.explain.results import Verdict
 from backtest.testing.cases import Case
-from backtest.testing.results import Mismatch, Reading, Verdict
+from backtest.testing.results import Mismatch, Reading
 from backtest.testing.stage import Stage, Timeline
 from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.replay import replay
@@ -118,7 +119,7 @@ def key_at(db: Database, rule: Rule, place: Place) -> str:
     )
 
 
-def reads_clock(rule: Rule) -> bool:
+def _reads_clock(rule: Rule) -> bool:
     return rule.on == "tick" or "time_us" in fields_read(rule.program.root)
 
 
@@ -127,7 +128,7 @@ def _sittings(rule: Rule, cases: Sequence[Case]) -> list[list[tuple[Case, int]]]
 
     A rule that cannot tell the time sees no difference when its cases follow each other, far apart.
     """
-    if reads_clock(rule):
+    if _reads_clock(rule):
         return [[(case, to_micros(case.start))] for case in cases]
     starts, start = [], _APART
     for case in cases:

@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from aggregates.model import Model
+from backtest.explain.results import Verdict
 from policy_engine.rules.problem import Problem
 
-Verdict = Literal["fired", "suppressed", "no_match", "error", "wrong_kind"]
 Status = Literal["passed", "failed", "error", "untested"]
 
 
@@ -58,3 +58,16 @@ class Report(Model):
     ok: bool
     """Some case ran, none failed, and every file could be read."""
     rules: list[RuleResult]
+
+
+class Captured(Model):
+    rule: str
+    tests_path: str
+    addition: str
+    """The text to append to the test file. Empty if the file holds this case already."""
+    events: int
+    verdict: Verdict
+    aggregates: list[bool | int | None]
+    kept: list[str]
+    """The sorts of identifier, such as `path`, of which the case holds real values that the rule needs."""
+    notes: list[str]

@@ -92,7 +92,7 @@ class Stage:
         fields = queries.fields_in_use({key for shape in known.values() for key in shape})
         run(
             db,
-            f"""CREATE OR REPLACE TEMP TABLE test_checked AS {queries.checked_lines(fields)}""",
+            f"CREATE OR REPLACE TEMP TABLE test_checked AS {queries.checked_lines(fields)}",
             {"latest": 2**62},
         )
         db.execute(f"""CREATE OR REPLACE TEMP TABLE test_events AS
@@ -104,4 +104,4 @@ class Stage:
 
 def _line(case: Case, entry: Entry) -> str:
     native = case.fields_of(entry) | {"at": format_time(to_micros(case.start) + entry.at)}
-    return json.dumps(native, default=str)
+    return json.dumps(native)

@@ -1,15 +1,43 @@
-"""The results of rules' tests, for a terminal."""
+"""New rules, their tests' results and captured cases, for a terminal."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from aggregates.text import clipped, counted, printable
-from backtest.testing.results import Mismatch, Report, RuleResult
+from backtest.testing.case_text import inline_table
+from backtest.testing.results import Captured, Mismatch, Report, RuleResult
 from cli.reports.lint import problem_lines
 from policy_engine.rules.lint import RuleCheck
+from policy_service.api.authoring import NewRule
 
 _LABELS = {"passed": "ok", "failed": "FAILED", "error": "ERROR", "untested": "no tests"}
+_VERDICTS = {
+    "fired": "fires",
+    "suppressed": "is suppressed by the cooldown",
+    "no_match": "does not match",
+    "error": "gives an evaluation error",
+}
+
+
+def print_new_rule(new: NewRule) -> None:
+    for file in filter(None, (new.rule, new.tests)):
+        print(printable(f"Wrote {file.path}"))
+    print("\nEdit the rule, then:")
+    for command in ("test", "backtest --sweep"):
+        print(printable(f"  harness rules {command} {shlex.quote(new.rule.path)}"))
+
+
+def print_captured(captured: Captured) -> None:
+    if not captured.addition:
+        print(printable(f"{captured.tests_path} holds this case already."))
+        return
+    print(printable(f"Added a case of {counted(captured.events, 'event')} to {captured.tests_path}"))
+    values = f", with the aggregates {json.dumps(captured.aggregates)}" if captured.aggregates else ""
+    print(f"Its last entry {_VERDICTS[captured.verdict]}{values}, as in history.")
+    for note in captured.notes:
+        print(note)
 
 
 def print_report(report: Report) -> None:
@@ -46,11 +74,7 @@ def _failures(rule: RuleResult) -> Iterator[str]:
 
 
 def _details(mismatch: Mismatch) -> Iterator[tuple[str, str]]:
-    fields = {"at": mismatch.at, **mismatch.event}
-    pairs = (
-        f"{key} = {clipped(json.dumps(value, ensure_ascii=False), 200)}" for key, value in fields.items()
-    )
-    yield "event", f"{{ {', '.join(pairs)} }}"
+    yield "event", clipped(inline_table({"at": mismatch.at, **mismatch.event}), 1000)
     yield "expected", "a fire" if mismatch.expected == "fire" else "no fire"
     yield "actual", f"{'a fire' if mismatch.actual == 'fired' else 'no fire'}: {mismatch.why}"
     for reading in mismatch.aggregates:

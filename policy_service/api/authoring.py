@@ -1,13 +1,46 @@
 """Operations for writing a rule: a start, its tests, and cases from history. None writes a file."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
-from backtest.testing.files import RuleAndTests, stray_tests
-from backtest.testing.results import Report
+from aggregates.text import clipped
+from aggregates.times import format_time, to_micros
+from backtest.explain.results import Explanation
+from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture
+from backtest.testing.files import RuleAndTests, rule_file_in, stray_tests, tests_file_of
+from backtest.testing.results import Captured, Report
 from backtest.testing.run import run_tests
+from backtest.testing.scaffold import example_texts, renamed
+from policy_engine.authority import RULE_NAME
+from policy_engine.fire_id import FireRef, parse_fire_id
+from policy_engine.rules.load import load_rule
+from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
 from policy_service.api.choice import RuleChoice, chosen_rules
+from policy_service.api.explain import ExplainRequest, ExplainService
 from policy_service.workspace import Workspace
+from starter_pack import RULES_FOLDER
+
+
+class NewRuleRequest(Model):
+    name: str
+    copy_of: str | None = None
+    """The name of a loaded rule."""
+    folder: str | None = None
+    """Where `rules/` and `tests/` are; by default, beside policy.toml."""
+
+
+class NewRule(Model):
+    """The files to create."""
+
+    name: str
+    rule: RuleText
+    tests: RuleText | None
+    """None for a copy of a rule that has no tests."""
 
 
 class RunTestsRequest(Model):
@@ -17,15 +50,115 @@ class RunTestsRequest(Model):
     files: list[RuleAndTests] = []
 
 
+class CaptureRequest(RunTestsRequest):
+    """For one rule, which a fire id can name by itself."""
+
+    event: str
+    """An event's id, or a fire's."""
+
+
 @dataclass(frozen=True)
 class AuthoringService:
     workspace: Workspace
 
+    def new(self, request: NewRuleRequest) -> NewRule:
+        name = request.name
+        if not re.fullmatch(RULE_NAME, name):
+            raise UsageError(
+                f'"{clipped(name, 80)}" cannot name a rule; use up to 63 lower-case letters, digits and '
+                "hyphens, starting with a letter"
+            )
+        if request.copy_of is not None:
+            rule_text, tests_text = self._copied_texts(request.copy_of, name)
+        elif rule_file_in(RULES_FOLDER, name).exists():
+            raise RefusedError(
+                f'"{name}" would replace the starter rule of that name; choose another name, or start '
+                f"from that rule with --from {name}"
+            )
+        else:
+            rule_text, tests_text = example_texts(name)
+        path = rule_file_in(Path(request.folder or self.workspace.home.rules_folder), name)
+        tests = None if tests_text is None else RuleText(path=str(tests_file_of(path)), text=tests_text)
+        return NewRule(name=name, rule=RuleText(path=str(path), text=rule_text), tests=tests)
+
     def test(self, request: RunTestsRequest) -> Report:
+        return run_tests(self._pairs(request))
+
+    def capture(self, request: CaptureRequest) -> Captured:
+        fire = _as_fire(request.event)
+        pair = self._only_pair(request, fire)
+        rule, choice = _loaded(pair.rule), RuleChoice(files=[pair.rule])
+        own_fire = fire and fire.rule == rule.name and rule.hash.startswith(fire.hash_prefix)
+
+        def explain(**which: str | None) -> Explanation:
+            asked = ExplainRequest.model_validate({"rule": choice, "most_rows": MAX_CAPTURED_EVENTS, **which})
+            return ExplainService(self.workspace).explain(asked)
+
+        def explain_earlier(event_id: str) -> Explanation:
+            # Rows from before the replay began are counted too, and have no verdict within it.
+            with suppress(UsageError):
+                since, until = subject.cooldown.replayed_since or subject.row.at, subject.row.at
+                return explain(
+                    event_id=event_id,
+                    since=format_time(to_micros(since)),
+                    until=format_time(to_micros(until)),
+                )
+            return explain(event_id=event_id)
+
+        if own_fire:
+            subject = explain(fire_id=request.event)
+        else:
+            subject = explain(event_id=fire.event_id if fire else request.event)
+        tests = pair.tests or RuleText(path=str(tests_file_of(Path(pair.rule.path))))
+        captured = capture(rule, subject, explain_earlier, tests)
+        if fire and not own_fire:
+            captured.notes.append(
+                "That fire was of another rule or version; the case shows what this one does."
+            )
+        return captured
+
+    def _pairs(self, request: RunTestsRequest) -> list[RuleAndTests]:
         pairs = []
         if request.names or not request.files:
             entries = chosen_rules(self.workspace, RuleChoice(names=request.names))
             pairs = [RuleAndTests.of(entry.file.origin) for entry in entries]
         if not request.names and not request.files:
             pairs += stray_tests(self.workspace.home.rules_folder)
-        return run_tests(list({pair.rule.path: pair for pair in (*pairs, *request.files)}.values()))
+        return list({pair.rule.path: pair for pair in (*pairs, *request.files)}.values())
+
+    def _only_pair(self, request: RunTestsRequest, fire: FireRef | None) -> RuleAndTests:
+        pairs = self._pairs(request)
+        if fire and len(pairs) > 1:
+            pairs = [pair for pair in pairs if pair.rule.stem == fire.rule]
+            pairs = pairs or self._pairs(RunTestsRequest(names=[fire.rule]))
+        if len(pairs) != 1:
+            raise UsageError("--capture adds a case to one rule; give its name or its file")
+        origin = pairs[0].rule
+        if Path(origin.path).parent == RULES_FOLDER:
+            raise RefusedError(
+                f'"{origin.stem}" is a starter rule, whose tests are part of the installation; make your own '
+                f"copy with `harness rules new {origin.stem} --from {origin.stem}`, and capture into that"
+            )
+        return pairs[0]
+
+    def _copied_texts(self, original: str, name: str) -> tuple[str, str | None]:
+        (pair,) = self._pairs(RunTestsRequest(names=[original]))
+        _loaded(pair.rule)
+        if pair.tests and pair.tests.fault:
+            raise RefusedError(f"{pair.tests.path}: {pair.tests.fault}")
+        return renamed(pair.rule.text, name), pair.tests.text if pair.tests else None
+
+
+def _as_fire(text: str) -> FireRef | None:
+    with suppress(UsageError):
+        return parse_fire_id(text)
+    return None
+
+
+def _loaded(origin: RuleText) -> Rule:
+    file = load_rule(origin)
+    if not file.rule:
+        raise RefusedError(
+            f"the rule does not load: {origin.path}:{file.errors[0].line}: {file.errors[0].message}"
+        )
+    return file.rule
