@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint bench install clean
 
 demo: $(VENV)/.runtime
-	@$(BIN)/harness demo
+	@$(BIN)/harness demo --output demo-report.html
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
@@ -22,7 +22,7 @@ bench: $(VENV)/.dev
 install: $(VENV)/.dev
 
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) dist demo-report.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from aggregates.model import Model
+from backtest.explain.results import Explanation
 from backtest.results import Backtest
 from fleet_memory.synthetic.fleet import END, write_fleet
 from fleet_memory.synthetic.incidents import Incident
@@ -32,7 +33,8 @@ class Demo(Model):
     backtest: Backtest
 
 
-def run_demo() -> Demo:
+def run_demo() -> tuple[Demo, list[Explanation]]:
+    """Also gives the explanations for the HTML report."""
     with tempfile.TemporaryDirectory(prefix="harness-policy-demo-") as folder:
         home = Home.at(Path(folder))
         home.config_file.write_text(f"[memory.rules]\nenforce = {json.dumps(_ENFORCED)}\n", encoding="utf-8")
@@ -42,11 +44,13 @@ def run_demo() -> Demo:
         )
         api = connect(home=home)
         ingested = api.events.ingest(IngestRequest(paths=[str(history)]))
-        return Demo(
+        report = api.report.backtest(BacktestRequest(since="all"))
+        demo = Demo(
             events=ingested.admitted,
             harnesses=_HARNESSES,
             days=_DAYS,
             enforced=_ENFORCED,
             incidents=incidents,
-            backtest=api.rules.backtest(BacktestRequest(since="all")),
+            backtest=report.backtest,
         )
+        return demo, report.explanations

@@ -1,9 +1,13 @@
 """`harness demo`."""
 
-from typing import TYPE_CHECKING
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from aggregates.errors import RefusedError
 from aggregates.text import counted
 from cli.options import Json
 from cli.output import console, print_json
@@ -21,18 +25,41 @@ Now try it on your own history. Neither command changes your agents or their tra
 
 
 @app.command()
-def demo(as_json: Json = False) -> None:
+def demo(
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the HTML report here, not to the temporary folder."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Backtest the starter rules on a synthetic fleet. Reads and keeps nothing of yours."""
+    from backtest.reports.html import render_html
     from cli.reports.backtest import print_backtest
     from policy_service.demo import run_demo
 
-    result = run_demo()
+    result, explanations = run_demo()
+    if output or not as_json:
+        output = _save(render_html(result.backtest, explanations, synthetic=True), output)
     if as_json:
         print_json(result)
         return
     _print_introduction(result)
     print_backtest(result.backtest)
+    if output:
+        print(f"\nOpen the HTML report to see why each rule fired: {output.absolute().as_uri()}")
     print(_NEXT_STEPS)
+
+
+def _save(page: str, path: Path | None) -> Path:
+    try:
+        if path is None:
+            descriptor, name = tempfile.mkstemp(prefix="harness-policy-demo-", suffix=".html")
+            os.close(descriptor)
+            path = Path(name)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise RefusedError(f"{path or 'the report'} cannot be written: {error.strerror}") from None
+    return path
 
 
 def _print_introduction(result: "Demo") -> None:

@@ -7,7 +7,7 @@ from policy_service.demo import run_demo
 
 @pytest.fixture(scope="module")
 def demo():
-    return run_demo()
+    return run_demo()[0]
 
 
 def test_each_starter_rule_fires_during_the_incident_planted_for_it(demo):
@@ -30,20 +30,26 @@ def test_only_the_enforced_rules_hold_or_stop(demo):
     assert acting == set(demo.enforced)
 
 
-def test_the_command_gives_the_same_fires_and_leaves_the_users_home_alone(demo, harness, home):
+def test_the_command_gives_the_same_fires_and_leaves_the_users_home_alone(demo, harness, home, tmp_path):
     (home / "policy.toml").write_text("not TOML")
     (home / "journal.duckdb").write_text("not a store")
     (home / "rules").mkdir()
     (home / "rules" / "mine.toml").write_text("not a rule")
     before = sorted(home.parent.rglob("*"))
-    done = harness("demo", "--json")
+    done = harness("demo", "--json", "--output", tmp_path / "demo.html")
     assert json.loads(done.stdout) == demo.model_dump(mode="json")
     assert done.stderr == ""
+    page = (tmp_path / "demo.html").read_text(encoding="utf-8")
+    assert page.count('class="fire"') == sum(len(rule.fires) for rule in demo.backtest.rules)
     assert sorted(home.parent.rglob("*")) == before
 
 
-def test_the_report_says_that_it_is_synthetic_and_ends_with_what_to_try(demo, harness):
+def test_the_report_says_that_it_is_synthetic_and_ends_with_what_to_try(demo, harness, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     report = harness("demo").stdout
+    (page,) = tmp_path.iterdir()
+    assert page.as_uri() in report
+    assert "synthetic fleet" in page.read_text(encoding="utf-8")
     assert report.startswith("A synthetic fleet: 20,000 events")
     assert all(incident.name in report for incident in demo.incidents)
     assert [line.split("#")[0].strip() for line in report.splitlines()[-2:]] == [

@@ -1,0 +1,13 @@
+"""A backtest as an HTML page."""
+
+from backtest.reports.html import render_html
+from backtest.results import Backtest
+from cli.reports.commands import Commands
+from policy_service.api.connect import Api
+from policy_service.api.rules import BacktestRequest
+
+
+def html_report(api: Api, request: BacktestRequest) -> tuple[str, Backtest]:
+    report = api.report.backtest(request)
+    commands = Commands.after(request, api.workspace.snapshot)
+    return render_html(report.backtest, report.explanations, commands.explain), report.backtest
