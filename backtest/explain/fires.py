@@ -3,10 +3,13 @@
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 
+from aggregates.journal import Span
+from aggregates.slices import cut
 from aggregates.sql import Database
 from aggregates.times import format_duration, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.evidence import Evidence, gather
+from backtest.explain.places import Place
 from backtest.explain.results import Cooldown, Explanation, Verdict
 from backtest.explain.standing import level_reason, mode_of
 from backtest.results import Fire
@@ -14,6 +17,9 @@ from policy_engine.authority import effective_level
 from policy_engine.evaluation.targets import key_fields, target_key
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
+
+_ROWS_PER_SLICE = 2_000_000
+"""More than in a replay, since few of the rows are subjects."""
 
 
 def explain_fires(
@@ -24,9 +30,12 @@ def explain_fires(
     if not rule or not fires:
         return []
     places = [(to_micros(fire.at), fire.seq or AFTER_EVENTS) for fire in fires]
+    found: dict[Place, Evidence] = {}
+    for span in cut(db, Span(min(places)[0], max(places)[0]), _ROWS_PER_SLICE):
+        if inside := [place for place in places if span.since <= place[0] <= span.until]:
+            found.update(zip(inside, gather(db, rule.program, inside, most_rows), strict=True))
     return [
-        as_fire(entry, rule, enforce, evidence, fire)
-        for fire, evidence in zip(fires, gather(db, rule.program, places, most_rows), strict=True)
+        as_fire(entry, rule, enforce, found[place], fire) for fire, place in zip(fires, places, strict=True)
     ]
 
 

@@ -16,7 +16,8 @@ from tests.support import START
 
 
 @pytest.mark.parametrize(("seed", "on"), [(0, "run_event"), (2, "graph_event"), (3, "tick")])
-def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on):
+def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on, monkeypatch):
+    monkeypatch.setattr("backtest.explain.fires._ROWS_PER_SLICE", 25)
     random = Random(seed)
     history, span = random_history(db, random), Span(START + 3 * MINUTE, START + 22 * MINUTE)
     while not (expected := RandomRule(random, on)).aggregates or not all(
