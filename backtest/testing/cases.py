@@ -118,8 +118,8 @@ def read_suite(origin: RuleText, kind: Kind) -> Suite:
     """The tests of a rule on `kind`. Never raises."""
     suite = Suite(origin.text, [], [])
     if origin.fault or len(origin.text) > MAX_TEST_BYTES:
-        fault = origin.fault or f"the file is larger than {MAX_TEST_BYTES:,} bytes"
-        return Suite("", [], [Problem(reason="schema", message=fault)])
+        said = origin.fault or f"the file is larger than {MAX_TEST_BYTES:,} bytes"
+        return Suite("", [], [Problem(reason="schema", message=said)])
     try:
         # Events are JSON, which has no dates or times: those become text.
         suite.cases = _File.model_validate(json.loads(json.dumps(parse_toml(origin.text), default=str))).case

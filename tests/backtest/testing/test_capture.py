@@ -1,0 +1,120 @@
+import tomllib
+
+import pytest
+
+from aggregates.errors import RefusedError
+from aggregates.store import open_store
+from aggregates.times import MINUTE, SECOND, format_time
+from backtest.testing.files import RuleAndTests
+from backtest.testing.run import run_tests
+from policy_engine.fire_id import fire_id
+from policy_engine.rules.source import RuleText
+from policy_service.api.authoring import CaptureRequest
+from policy_service.api.connect import connect
+from tests.support import START, make_rule, row, rule_text, store_rows
+
+STREAK = 'count_since({"run": event.run, "type": "tool"}, {"type": "mark"}, duration("10m")) >= 2'
+PRIVATE = {
+    "harness": "secret",
+    "run": "secret#1",
+    "session": "secret-s",
+    "repo": "x/secret",
+    "branch": "main",
+}
+
+
+def call(minutes, event_type="tool", **fields):
+    return row(START + round(minutes * MINUTE), event_type, **PRIVATE | fields)
+
+
+@pytest.fixture
+def captured(home):
+    """Captures from `rows`, and checks that the rule passes the file with the case added."""
+
+    def run(rows, event, when, existing="", **keys):
+        with open_store(home / "journal.duckdb", write=True) as db:
+            if rows:
+                store_rows(db, rows)
+        rule, tests = RuleText(path="r.toml", text=rule_text(when, **keys)), RuleText(path="t", text=existing)
+        request = CaptureRequest(files=[RuleAndTests(rule=rule, tests=tests)], event=event)
+        result = connect().authoring.capture(request)
+        tests.text += result.addition
+        assert run_tests([RuleAndTests(rule=rule, tests=tests)]).ok
+        case = tomllib.loads(tests.text)["case"][-1]
+        return result, [(each["at"], each.get("fires", False)) for each in case["events"]]
+
+    return run
+
+
+def test_it_takes_the_counted_rows_and_the_reset_and_replaces_identifiers(captured):
+    rows = [
+        call(0),
+        call(1, "mark", mark="user-message"),
+        call(2, paths=["secret.py", "b/secret"], digest="secret-d", tool='a"\\\x7f\x1b\n😀'),
+        call(3, run="secret#2"),
+        call(4.51, paths=["b/secret"]),
+    ]
+    when = f'event.branch == "main" && {STREAK}'
+    result, timeline = captured(rows, fire_id("r", make_rule(when).hash, "e5"), when)
+    assert timeline == [("0s", False), ("1m", False), ("3m30s", True)]
+    assert (result.verdict, result.aggregates, result.kept, result.notes) == ("fired", [2], [], [])
+    assert "secret" not in result.addition
+    assert 'branch = "main"' in result.addition
+    assert 'paths = ["path-1", "path-2"]' in result.addition
+    assert 'paths = ["path-2"]' in result.addition
+    assert captured([], "e5", when, existing=result.addition)[0].addition == ""
+
+
+def test_a_row_just_inside_a_window_stays_inside(captured):
+    rows = [call(0), row(START + 10 * MINUTE - SECOND // 10, **PRIVATE)]
+    assert captured(rows, "e2", STREAK)[1] == [("0s", False), ("9m59s", True)]
+
+
+def test_it_keeps_only_the_real_values_that_the_rule_needs(captured):
+    rows = [call(0, paths=["secret.py"]), call(1, paths=["db/1.sql"])]
+    result, _ = captured(rows, "e2", f'event.path.endsWith(".sql") && {STREAK}')
+    assert (result.kept, "db/1.sql" in result.addition, "secret" in result.addition) == (
+        ["path"],
+        True,
+        False,
+    )
+    assert "Real path values were kept" in result.notes[0]
+
+
+def test_an_alias_never_equals_a_value_that_the_rule_names(captured):
+    result, _ = captured([call(0)], "e1", 'event.run == "run-1"')
+    assert (result.verdict, result.kept, 'run = "run-2"' in result.addition) == ("no_match", [], True)
+
+
+def test_a_suppressed_match_brings_the_fire_that_suppressed_it(captured):
+    result, timeline = captured([call(0), call(1), call(30), call(31)], "e4", STREAK)
+    assert result.verdict == "suppressed"
+    assert timeline == [("0s", False), ("1m", True), ("30m", False), ("31m", False)]
+
+
+def test_a_fire_is_not_suppressed_by_a_match_that_history_suppressed(captured):
+    rows = [call(minutes) for minutes in (0, 1, 55, 56, 62)]
+    result, timeline = captured(rows, "e5", STREAK)
+    assert (result.verdict, [at for at, fires in timeline if fires]) == ("fired", ["1m", "1h2m"])
+
+
+def test_a_tick_and_the_clock(captured):
+    when = """now.getHours() == 0 && exists({"kind": "run_event"}, duration("2h"))
+              && !exists({"kind": "run_event"}, duration("30m"))"""
+    tick = f"tick:{format_time(START + 31 * MINUTE)}"
+    result, timeline = captured([call(0.5), call(200)], tick, when, on="tick", target="fleet")
+    assert timeline == [("30s", False), ("31m", True)]
+    assert f"start = {format_time(START)}" in result.addition
+
+
+@pytest.mark.parametrize(
+    ("rows", "existing", "said"),
+    [
+        ([call(0)] * 2001, "", "would need 2,001 events"),
+        ([call(0, "edge_added")], "", "never sees this event"),
+        ([call(0)], "[[case]]\nnme = 1\n", "cannot add a case to t: line"),
+    ],
+)
+def test_refusals(captured, rows, existing, said):
+    with pytest.raises(RefusedError, match=said):
+        captured(rows, f"e{len(rows)}", STREAK, existing)

@@ -1,0 +1,97 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from aggregates.errors import RefusedError
+from aggregates.store import open_store
+from cli.app import app
+from tests.support import START, row, store_rows, write_rule
+
+
+def rules(*arguments, code=0):
+    done = CliRunner().invoke(app, ["rules", *arguments], catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done.output
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_new_rule_passes_and_fails_once_its_threshold_is_off_by_one(harness):
+    Path("rules").mkdir()
+    suggested = shlex.split(rules("new", "flaky").splitlines()[-2])
+    assert "2 cases passed, 0 failed" in harness(*suggested[1:]).stdout
+    assert "0 warnings" in rules("lint", "rules")
+    rule = Path("rules/flaky.toml")
+    rule.write_text(rule.read_text().replace(">= 3", ">= 4"))
+    count = 'count({"run": event.run, "action": "verify", "result": "failed"}, duration("10m"))'
+    assert rules("test", code=1).splitlines() == [
+        "FAILED   flaky (1 of 2 cases)",
+        "",
+        "tests/flaky.toml:9: the third failure in 10 minutes fires",
+        '    event     { at = "9m59s", type = "tool", run = "api#1", action = "verify", result = "failed" }',
+        "    expected  a fire",
+        f"    actual    no fire: {count} >= 4 was false",
+        f"    value     {count} = 3",
+        "",
+        "1 case passed, 1 failed",
+    ]
+
+
+def test_new_goes_beside_the_configuration_or_into_dir_and_can_copy(home):
+    rules("new", "mine", "--from", "edit-conflict")
+    assert rules("test", "mine").startswith("ok       mine (6 cases)")
+    made = json.loads(rules("new", "other", "--from", "mine", "--dir", "policy", "--json"))
+    assert (made["rule"]["path"], made["tests"]["path"]) == (
+        "policy/rules/other.toml",
+        "policy/tests/other.toml",
+    )
+    assert Path(made["tests"]["path"]).read_text() == (home / "tests/mine.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["new", "../up"], "cannot name a rule"),
+        (["new", "taken"], "taken.toml exists already"),
+        (["new", "commit-on-red"], "would replace the starter"),
+        (["new", "x", "--from", "comit-on-red"], 'did you mean "commit-on-red"'),
+        (["test", "--capture", "e1"], "give its name or its file"),
+        (["test", "commit-on-red", "--capture", "e1"], "--from commit-on-red"),
+    ],
+)
+def test_a_refusal_writes_nothing(home, arguments, said):
+    (home / "tests").mkdir()
+    (home / "tests/taken.toml").write_text("mine")
+    with pytest.raises(RefusedError, match=said):
+        rules(*arguments)
+    assert [path.read_text() for path in home.rglob("*.toml")] == ["mine"]
+
+
+def test_without_arguments_it_tests_the_loaded_rules_and_finds_stray_tests(home):
+    write_rule(home / "rules", "true", "bare")
+    (home / "tests").mkdir()
+    (home / "tests/gone.toml").write_text("")
+    output = rules("test", code=1)
+    assert f"no tests bare (write them in {home}/tests/bare.toml)" in output
+    assert "there is no such rule" in output
+    assert output.endswith("0 failed; 1 rule could not be tested; 1 rule without tests\n")
+
+
+def test_capture_creates_the_test_file_and_then_adds_to_it(home):
+    write_rule(home / "rules", "event.is_error")
+    with open_store(home / "journal.duckdb", write=True) as db:
+        store_rows(db, [row(START, is_error=True, result="failed"), row(START + 1, result="ok")])
+    (fire,) = json.loads(rules("backtest", "r", "--json"))["rules"][0]["fires"]
+    assert "Its last entry fires" in rules("test", "--capture", fire["id"])
+    tests = home / "tests/r.toml"
+    edited = b"\xef\xbb\xbf" + tests.read_bytes().replace(b"\n", b"\r\n") + b"# no line end"
+    tests.write_bytes(edited)
+    assert "does not match" in rules("test", "r", "--capture", "e2")
+    assert tests.read_bytes().startswith(edited)
+    assert "2 cases passed" in rules("test", "r")
