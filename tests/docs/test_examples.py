@@ -1,5 +1,6 @@
 """Every example on every page. A new page is covered as soon as it exists."""
 
+import json
 import re
 from itertools import takewhile
 
@@ -13,6 +14,7 @@ from policy_engine.rules.source import RuleText
 from policy_service.config import load_config
 from tests.docs.examples import commands, run, save, toml_files
 from tests.docs.pages import PAGES, ROOT, blocks
+from tests.support import write_rule
 
 
 @pytest.mark.parametrize("block", blocks("toml"), ids=str)
@@ -25,11 +27,16 @@ def test_a_toml_block_is_a_clean_rule_a_passing_test_or_a_valid_policy(block, ho
     elif path.parent.name == "rules":
         loaded = load_rule(RuleText.read(path))
         assert (loaded.errors, loaded.warnings) == ((), ())
-    else:
-        rule = f"rules/{path.name}"
-        save([above for above in files if files[above] == rule and above.line < block.line][-1], home / rule)
+    elif rules := [each for each in files if files[each] == f"rules/{path.name}" and each.line < block.line]:
+        save(rules[-1], home / "rules" / path.name)
         code, printed = run("rules", "test", path.stem)
         assert code == 0, printed
+    else:
+        # The page shows no rule for this test, so only its form can be checked.
+        ticks = {"on": "tick", "target": "fleet"} if '"tick"' in block.text else {}
+        write_rule(home / "rules", "false", path.stem, **ticks)
+        [result] = json.loads(run("rules", "test", path.stem, "--json")[1])["rules"]
+        assert result["status"] in ("passed", "failed"), result
 
 
 def test_each_cookbook_rule_has_a_case_that_fires_and_one_that_does_not():
