@@ -20,9 +20,11 @@ HOSTILE = [
 ]
 
 
-def backtest(db, *texts):
+def backtest(db, *texts, **options):
     files = load_together(RuleText(path=f"r{index}.toml", text=text) for index, text in enumerate(texts))
-    return run_backtest(db, [Entry("file", file, False) for file in files], Span(START, START + 29 * DAY), ())
+    return run_backtest(
+        db, [Entry("file", file, False) for file in files], Span(START, START + 29 * DAY), (), **options
+    )
 
 
 @pytest.mark.parametrize("text", HOSTILE)
@@ -69,3 +71,42 @@ def test_rules_share_the_200_listed_fires(db):
     assert [body.count(f"`r{index} fired`") for index in range(3)] == [190, 10, 0]
     assert "No fires in 300 run events." in body
     assert "1 rule did not load" in body
+
+
+def baseline(when):
+    return {"r0": Entry("file", load_together([RuleText(path="r.toml", text=rule_text(when))])[0], False)}
+
+
+def test_a_comparison_leads_with_the_change_and_keeps_the_limits(db):
+    store_rows(db, [row(START + at * MINUTE, run=f"h#{at}", tokens=at) for at in range(900)])
+    rule = rule_text("event.tokens >= 300", "r0", level="annotate")
+
+    body = render_markdown(backtest(db, rule, baselines=baseline("event.tokens < 310")))
+
+    assert re.findall(r"^- \*\*(.*?):", body, re.MULTILINE)[0] == "What changes"
+    assert "590 fires gained, 300 lost, 10 kept (310 before, 600 now). Level was notify, is annotate." in body
+    assert re.findall("<summary>(.*)</summary>", body) == [
+        "The latest 95 of 590 gained fires",
+        "The latest 95 of 300 lost fires",
+        "10 kept fires",
+    ]
+    assert "205 earlier lost fires are left out" in body
+
+
+def test_sweeps_and_outcomes_are_tables_and_text(db):
+    store_rows(db, [row(START, run="a"), row(START + MINUTE, "closed", run="a", outcome="<b>@x|")])
+    swept = rule_text('count({"tool": "|`"}, duration("1h")) < 1', "r0")
+
+    body = render_markdown(
+        backtest(db, swept, rule_text("false", "r1"), sweep=True, baselines=baseline("false"))
+    )
+
+    assert (
+        "| Value | **1** (now) | 2 | 3 | 4 | 5 |\n|---|--:|--:|--:|--:|--:|\n| Fires | 1 | 1 | 1 | 1 | 1 |"
+        in body
+    )
+    assert "| `r0` | 1 | 0 | 0 | 1 |" in body
+    assert "| `r1` | | | | 0 |" in body
+    assert body.count("Nothing to sweep") == 1
+    assert "a median 1m before the end" in body
+    assert not re.search("<b>|@x", body)
