@@ -117,7 +117,7 @@ class Suite:
 def read_suite(origin: RuleText, kind: Kind) -> Suite:
     """The tests of a rule on `kind`. Never raises."""
     suite = Suite(origin.text, [], [])
-    if origin.fault or len(origin.text) > MAX_TEST_BYTES:
+    if origin.fault or len(origin.text.encode()) > MAX_TEST_BYTES:
         said = origin.fault or f"the file is larger than {MAX_TEST_BYTES:,} bytes"
         return Suite("", [], [Problem(reason="schema", message=said)])
     try:
