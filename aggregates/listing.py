@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from aggregates.journal import Span
-from aggregates.schema import FIELDS, KIND_OF_TYPE, fields_of_type
+from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, fields_of_type
 from aggregates.slices import cut
 from aggregates.sql import Database, columns, run
 from aggregates.times import format_time
@@ -18,11 +18,16 @@ _TYPE_SLOT = list(FIELDS).index("type")
 
 
 def native_events(db: Database, span: Span, equal: Mapping[str, str]) -> Iterator[list[dict[str, Any]]]:
-    """Batches of the events in `span` whose fields have the values in `equal`, in journal order.
+    """Batches of the events in `span` that the selector `equal` matches, in journal order.
 
     Empty fields are left out, since they read the same when absent.
     """
-    tests = "".join(f' AND "{FIELDS[name].name}" = ${name}' for name in equal)
+    tests = "".join(
+        f" AND list_contains({ENTRY_KEYS[name]}, ${name})"
+        if name in ENTRY_KEYS
+        else f' AND "{FIELDS[name].name}" = ${name}'
+        for name in equal
+    )
     query = f"""SELECT {columns(FIELDS)}, at_us FROM journal
                 WHERE time_us BETWEEN $since AND $until{tests} ORDER BY time_us, seq"""
     for piece in cut(db, span, _ROWS_AT_ONCE):

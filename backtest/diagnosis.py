@@ -8,6 +8,7 @@ from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import row_at
 from backtest.results import ErrorExample, Missing
 from policy_engine.cel.program import Program
+from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.matches import Match
 
 _TRANSCRIPTS = "Claude Code and Codex transcripts bring them: run `harness ingest`."
@@ -32,16 +33,19 @@ def missing_events(db: Database, program: Program, span: Span) -> Missing | None
         types = set()
     if not _has_rows(db, span, {"kind": kinds, "type": frozenset(types)}):
         sort = " or ".join(sorted(types)) or program.kind
-        source = _SOURCES.get(sort) or (_SUPERVISOR if _supervised(need) else _TRANSCRIPTS)
+        source = _SOURCES.get(sort) or (_SUPERVISOR if _supervised(program) else _TRANSCRIPTS)
         return Missing(events=f"{sort} events" if types else f"{sort} rows", source=source)
-    for name in _supervised(need):
-        if not _has_rows(db, span, {"kind": kinds}, f"\"{name}\" <> ''"):
+    for name in _supervised(program):
+        if not _has_rows(db, span, {}, f"\"{name}\"::VARCHAR NOT IN ('', '0')"):
             return Missing(events=f"events with their {name} set", source=_SUPERVISOR)
     return None
 
 
-def _supervised(need: Mapping[str, frozenset[str]]) -> list[str]:
-    return [name for name in _SUPERVISOR_FIELDS if name in need and "" not in need[name]]
+def _supervised(program: Program) -> list[str]:
+    """The fields that the rule reads and that only a supervisor sets."""
+    named = {*fields_read(program.root), *(call.field for call in program.aggregates)}
+    named.update(key for call in program.aggregates for key, _ in call.selector)
+    return [name for name in _SUPERVISOR_FIELDS if name in named]
 
 
 def _has_rows(db: Database, span: Span, among: Mapping[str, frozenset[str]], condition: str = "true") -> bool:

@@ -9,6 +9,7 @@ from aggregates.slices import cut
 from aggregates.sql import Database, scalar
 from aggregates.times import format_duration, format_time, to_datetime
 from backtest.diagnosis import error_example, missing_events
+from backtest.explain.conditions import source_of
 from backtest.outcomes import read_run_ends
 from backtest.results import Backtest, Baseline, Fire, HoldSpan, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
@@ -83,9 +84,7 @@ def _backtest_rule(
         expression_hash=rule.expression_hash,
         on=rule.on,
         when=program.source.strip(),
-        aggregate_calls=[
-            " ".join(program.source[call.start : call.end].split()) for call in program.aggregates
-        ],
+        aggregate_calls=[source_of(program, call) for call in program.aggregates],
         target=rule.target,
         cooldown=format_duration(rule.cooldown),
         declared_level=rule.level,

@@ -61,8 +61,7 @@ def frequency(result: Backtest, rule: RuleBacktest) -> str:
     """How often the rule fired, or that it did not."""
     if not rule.fires:
         return no_fires(rule)
-    targets = counted(target_count(rule), rule.target, _TARGET_PLURALS.get(rule.target, ""))
-    where = "the fleet" if rule.target == "fleet" else targets
+    where = _targets(rule, target_count(rule))
     text = f"{counted(len(rule.fires), 'fire')}, {rate(fires_per_day(result, rule))} a day, on {where}."
     if rule.suppressed:
         more = counted(rule.suppressed, "more match", "more matches")
@@ -87,8 +86,8 @@ def power(rule: RuleBacktest) -> str:
     }
     if rule.level != rule.declared_level:
         return (
-            f"A fire only notifies the operator. It {effects[rule.declared_level]} only if the operator "
-            "adds this rule to the enforce list in policy.toml."
+            "A fire only notifies the operator. If the enforce list in policy.toml names this version of the "
+            f"rule, it also {effects[rule.declared_level]}."
         )
     listed = " The operator's enforce list allows that." if rule.level in ("hold", "stop") else ""
     return f"A fire {effects[rule.level]}.{listed}"
@@ -136,9 +135,20 @@ def change(rule: RuleBacktest) -> str:
         return ""
     if not rule.gained and not rule.lost:
         return f"No fire gained or lost, {rule.kept:,} kept."
-    return (
+    text = (
         f"{counted(len(rule.gained), 'fire')} gained, {len(rule.lost):,} lost, {rule.kept:,} kept "
         f"({len(rule.lost) + rule.kept:,} before, {len(rule.fires):,} now)."
+    )
+    if moved := {fire.target for fire in rule.gained} & {fire.target for fire in rule.lost}:
+        text += f" On {_targets(rule, len(moved))} it still fires, but at another event."
+    return text
+
+
+def _targets(rule: RuleBacktest, count: int) -> str:
+    return (
+        "the fleet"
+        if rule.target == "fleet"
+        else counted(count, rule.target, _TARGET_PLURALS.get(rule.target, ""))
     )
 
 

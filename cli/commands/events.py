@@ -22,6 +22,9 @@ def events(
     until: Until = None,
     event_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type.")] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
+    action: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this action.")] = None,
+    result: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this result.")] = None,
+    flag: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this flag.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
     snapshot: Snapshot = None,
 ) -> None:
@@ -30,7 +33,9 @@ def events(
     from policy_service.api.connect import connect
     from policy_service.api.journal import EventsRequest
 
-    request = EventsRequest(since=since, until=until, type=event_type, run=run)
+    request = EventsRequest(
+        since=since, until=until, type=event_type, run=run, action=action, result=result, flag=flag
+    )
     render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
     listed = 0
     for page in connect(snapshot=snapshot).journal.events(request):

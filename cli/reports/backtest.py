@@ -5,13 +5,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from aggregates.text import clipped, counted, printable
+from aggregates.text import clipped, counted, printable, shell_word
 from backtest.reports import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
-from cli.reports.commands import Commands, shell_word
+from cli.reports.commands import Commands
 
-_FIRES_OF_ONE_RULE = 40
+_FIRES_OF_ONE_RULE = 20
 _FIRES_OF_EACH_RULE = 3
 _MESSAGE_COLUMN = len("  2026-10-01 12:00:00  ")
 _SPARK_BARS = 31
@@ -99,7 +99,7 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
     for line, style in lines:
         if line:
             out.print(Padding.indent(Text(printable(line.strip()), style), 2))
-    most = _FIRES_OF_ONE_RULE if alone else _FIRES_OF_EACH_RULE
+    most = _FIRES_OF_ONE_RULE if alone and not rule.sweep else _FIRES_OF_EACH_RULE
     lists = {"Gained:": rule.gained, "Lost:": rule.lost} if rule.against else {"": rule.fires}
     for heading, fires in lists.items():
         if not fires:

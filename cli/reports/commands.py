@@ -1,11 +1,11 @@
 """The commands that a backtest's report suggests. Each works as printed, over the same span."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from aggregates.text import shell_word
 from backtest.results import Fire, RuleBacktest
 from policy_service.api.rules import BacktestRequest
 
@@ -39,14 +39,3 @@ class Commands:
 
     def _command(self, *words: str) -> str:
         return " ".join(map(shell_word, ("harness", "rules", *words, *self.options)))
-
-
-def shell_word(text: str) -> str:
-    """`text` as one printable word for bash or zsh."""
-    if text.isprintable():
-        return shlex.quote(text)
-    escaped = (
-        chr(byte) if 32 <= byte < 127 and chr(byte) not in "\\'!" else f"\\x{byte:02x}"
-        for byte in text.encode(errors="surrogateescape")
-    )
-    return f"$'{''.join(escaped)}'"

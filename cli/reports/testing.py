@@ -1,11 +1,10 @@
 """New rules, their tests' results and captured cases, for a terminal."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from aggregates.text import clipped, counted, printable
+from aggregates.text import clipped, counted, printable, shell_word
 from backtest.testing.case_text import inline_table
 from backtest.testing.results import Captured, Mismatch, Report, RuleResult
 from cli.reports.lint import problem_lines
@@ -26,7 +25,7 @@ def print_new_rule(new: NewRule) -> None:
         print(printable(f"Wrote {file.path}"))
     print("\nEdit the rule, then:")
     for command in ("test", "backtest --sweep"):
-        print(printable(f"  harness rules {command} {shlex.quote(new.rule.path)}"))
+        print(printable(f"  harness rules {command} {shell_word(new.rule.path)}"))
 
 
 def print_captured(captured: Captured) -> None:

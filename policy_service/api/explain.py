@@ -1,6 +1,5 @@
 """Operations that say what the rules are, and why one did or did not fire."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from pydantic import Field
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
 from aggregates.sql import Database, run
-from aggregates.text import clipped
+from aggregates.text import clipped, shell_word
 from aggregates.times import MINUTE, format_time, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
@@ -94,7 +93,7 @@ class ExplainService:
                 f'this fire is of another version of "{fire.rule}": its hash starts with {fire.hash_prefix}, '
                 f"and that of {entry.file.origin.path} with {rule_hash[: len(fire.hash_prefix)]}.\n"
                 "Add --rule with the file of that version, or see what this version does at the event: "
-                f"give --rule and --event {shlex.quote(fire.event_id)} in place of the fire id"
+                f"give --rule and --event {shell_word(fire.event_id)} in place of the fire id"
             )
         return entry
 

@@ -8,7 +8,7 @@ from typing import Any
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from aggregates.listing import native_events
 from aggregates.model import Model
-from aggregates.schema import KIND_OF_TYPE
+from aggregates.schema import ENTRY_KEYS, FIELDS
 from aggregates.snapshot import write_snapshot
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
@@ -19,6 +19,9 @@ class EventsRequest(Model):
     until: str | None = None
     type: str | None = None
     run: str | None = None
+    action: str | None = None
+    result: str | None = None
+    flag: str | None = None
 
 
 class EventPage(Model):
@@ -40,10 +43,11 @@ class JournalService:
     workspace: Workspace
 
     def events(self, request: EventsRequest) -> Iterator[EventPage]:
-        if request.type is not None and request.type not in KIND_OF_TYPE:
-            hint = did_you_mean(request.type, KIND_OF_TYPE) or f"; the types are {', '.join(KIND_OF_TYPE)}"
-            raise UsageError(f'"{request.type}" is not an event type{hint}')
-        equal = request.model_dump(include={"type", "run"}, exclude_none=True)
+        equal = request.model_dump(exclude={"since", "until"}, exclude_none=True)
+        for name, value in equal.items():
+            if (known := FIELDS[ENTRY_KEYS.get(name, name)].values) and value not in known:
+                hint = did_you_mean(value, known) or f"; choose from {', '.join(known)}"
+                raise UsageError(f'"{value}" is no {name}{hint}')
         with self.workspace.reading() as db:
             span = stored_span(db, request.since, request.until, self.workspace.now())
             for events in native_events(db, span, equal):

@@ -1,17 +1,14 @@
 """A backtest together with the explanations that its HTML report shows."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from aggregates.errors import RefusedError
 from aggregates.model import Model
-from aggregates.sql import Database
 from backtest.explain.fires import explain_fires
 from backtest.explain.results import Explanation
 from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
 from backtest.results import Backtest
 from policy_service.api.choice import chosen_rules
-from policy_service.api.rules import BacktestRequest, RuleService
+from policy_service.api.rules import BacktestRequest, backtest_entries
 from policy_service.workspace import Workspace
 
 
@@ -29,23 +26,10 @@ class ReportService:
         """Always sweeps. The store stays open throughout, so the explanations see the backtest's rows."""
         entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
         with self.workspace.reading() as db:
-            rules = RuleService(_HeldOpen(self.workspace.home, now=self.workspace.now, db=db))
-            result = rules.backtest(request.model_copy(update={"sweep": True}))
+            result = backtest_entries(self.workspace, db, entries, request.model_copy(update={"sweep": True}))
             loaded = [entry for entry in entries if entry.file.rule]
-            if [entry.file.rule.hash for entry in entries if entry.file.rule] != [
-                rule.hash for rule in result.rules
-            ]:
-                raise RefusedError("a rule changed during the backtest; run the command again")
             listed, explanations = listed_fires(result), []
             for entry, replayed in zip(loaded, result.rules, strict=True):
                 fires = [fire for rule, fire in listed if rule is replayed]
                 explanations += explain_fires(db, entry, fires, enforce, MAX_COUNTED_ROWS)
         return Report(backtest=result, explanations=explanations)
-
-
-@dataclass(kw_only=True)
-class _HeldOpen(Workspace):
-    db: Database
-
-    def reading(self) -> AbstractContextManager[Database]:
-        return nullcontext(self.db)

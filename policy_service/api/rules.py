@@ -1,10 +1,12 @@
 """Operations on rules."""
 
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from aggregates.errors import RefusedError, UsageError
+from aggregates.sql import Database
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from policy_engine.rules.catalog import Entry
@@ -32,28 +34,37 @@ class RuleService:
         return Lint(ok=all(check.ok for check in checks), rules=checks)
 
     def backtest(self, request: BacktestRequest) -> Backtest:
-        entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
-        if strays := request.baselines.keys() - {entry.file.name for entry in entries}:
-            raise UsageError(f'"{min(strays)}" has a baseline, but is not among the rules to replay')
-        baselines = {name: self._baseline(given) for name, given in request.baselines.items()}
+        entries = chosen_rules(self.workspace, request)
         with self.workspace.reading() as db:
-            span = stored_span(db, request.since, request.until, self.workspace.now())
-            return run_backtest(db, entries, span, enforce, sweep=request.sweep, baselines=baselines)
+            return backtest_entries(self.workspace, db, entries, request)
 
-    def _baseline(self, given: str | RuleText) -> Entry:
-        if isinstance(given, str):
-            (entry,) = chosen_rules(self.workspace, RuleChoice(names=[given]))
-            path = entry.file.origin.path
-        else:
-            (entry,) = chosen_rules(self.workspace, RuleChoice(files=[_under_its_own_name(given)]))
-            path = given.path
-        if not entry.file.rule:
-            problem = entry.file.errors[0]
-            raise RefusedError(
-                f"the rule to compare against does not load: {path}:{problem.line}:{problem.column}: "
-                f"{problem.message}"
-            )
-        return entry
+
+def backtest_entries(
+    workspace: Workspace, db: Database, entries: Sequence[Entry], request: BacktestRequest
+) -> Backtest:
+    """For operations that do more with the same rules and rows. `entries` stands for the request's choice."""
+    if strays := request.baselines.keys() - {entry.file.name for entry in entries}:
+        raise UsageError(f'"{min(strays)}" has a baseline, but is not among the rules to replay')
+    baselines = {name: _baseline(workspace, given) for name, given in request.baselines.items()}
+    span = stored_span(db, request.since, request.until, workspace.now())
+    enforce = workspace.config.memory.rules.enforce
+    return run_backtest(db, entries, span, enforce, sweep=request.sweep, baselines=baselines)
+
+
+def _baseline(workspace: Workspace, given: str | RuleText) -> Entry:
+    if isinstance(given, str):
+        (entry,) = chosen_rules(workspace, RuleChoice(names=[given]))
+        path = entry.file.origin.path
+    else:
+        (entry,) = chosen_rules(workspace, RuleChoice(files=[_under_its_own_name(given)]))
+        path = given.path
+    if not entry.file.rule:
+        problem = entry.file.errors[0]
+        raise RefusedError(
+            f"the rule to compare against does not load: {path}:{problem.line}:{problem.column}: "
+            f"{problem.message}"
+        )
+    return entry
 
 
 def _under_its_own_name(file: RuleText) -> RuleText:

@@ -85,6 +85,19 @@ def test_a_snapshot_stands_in_for_the_store(harness, history, tmp_path):
     assert "not a whole journal snapshot" in harness("events", "--journal", snapshot, code=1).stderr
 
 
+def test_events_are_narrowed_by_what_a_call_did(harness, home):
+    calls = [("verify", "failed", []), ("exec", "failed", ["commit", "push"]), ("exec", "ok", ["push"])]
+    with open_store(home / "journal.duckdb", write=True) as db:
+        store_rows(
+            db, [row(START, action=action, result=result, flags=flags) for action, result, flags in calls]
+        )
+
+    (line,) = harness("events", "--flag", "push", "--result", "failed").stdout.splitlines()
+
+    assert line == "2026-03-02T00:00:00Z  -  tool  exec failed [commit, push]  id=e2"
+    assert 'did you mean "verify"' in harness("events", "--action", "verfy", code=2).stderr
+
+
 def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "cli", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
