@@ -1,0 +1,1 @@
+"""Gitea and GitHub behind one interface. `connect.py` is the way in."""

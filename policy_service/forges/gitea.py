@@ -1,0 +1,46 @@
+"""Where Gitea has its own way."""
+
+from collections.abc import Sequence
+
+from policy_service.forges.forge import Forge, Json
+from policy_service.forges.rest import Dialect, ForgeError
+
+
+class Gitea(Forge):
+    DIALECT = Dialect(headers={"Accept": "application/json"}, page_size={"limit": 50})
+    _OLDEST_FIRST = {"sort": "oldest"}
+
+    def _login(self) -> str:
+        try:
+            return str(self._rest.call("GET", "user")["login"])
+        except ForgeError as error:
+            if error.status != 403:
+                raise
+            scopes = "read:user, write:repository and write:issue"
+            raise ForgeError(f"the token may not ask who it is; give it the scopes {scopes}", 403) from None
+
+    def _branch(self, head: Json) -> str:
+        # `ref` turns into refs/pull/N/head once the branch is deleted.
+        return str(head["label"])
+
+    def _line_comments(self, number: int, reviews: list[Json]) -> list[Json]:
+        return [
+            comment
+            for review in reviews
+            if review.get("comments_count")
+            for comment in self._rest.call(
+                "GET", f"{self._repo}/pulls/{number}/reviews/{review['id']}/comments"
+            )
+        ]
+
+    def _attach_labels(self, number: int, names: Sequence[str]) -> list[str]:
+        # By id, since a name attaches every label that has it. Only a name reaches an organisation's
+        # labels, and an unknown one is dropped in silence.
+        ids = {label["name"].casefold(): label["id"] for label in reversed(self._labels())}
+        if unknown := [name for name in names if name.casefold() not in ids]:
+            attached = self._post_labels(number, unknown)
+            for name in unknown:
+                if name.casefold() not in attached:
+                    ids[name.casefold()] = self._create_label(name, "#ededed")["id"]
+        attached = self._post_labels(number, [ids[key] for key in map(str.casefold, names) if key in ids])
+        return [name for name in names if name.casefold() not in attached]
