@@ -1,58 +1,85 @@
-"""A backtest as the body of a pull request."""
+"""A backtest in Markdown, within the size that forges take for a pull request or a comment."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from aggregates.text import counted
 from backtest.reports import markdown_text, wording
+from backtest.reports.charts import grid_lines
 from backtest.results import Backtest, Fire, RuleBacktest
 
 MAX_CHARACTERS = 60_000
 MAX_LISTED_FIRES = 200
 _MOST_BARS = 31
+_MOST_LABELS = 8
+_MOST_SWEEPS = 8
+_LOWEST_TOP = 10
+"""Mermaid marks a shorter axis in fractions of a fire."""
 
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent / "templates"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-_TEMPLATES.filters |= {
-    "prose": markdown_text.prose,
-    "code": markdown_text.code,
-    "cell": markdown_text.cell,
-    "fenced": markdown_text.fenced,
-    "counted": counted,
-    "number": "{:,}".format,
-}
-_TEMPLATES.globals["say"] = wording
+
+@dataclass(frozen=True)
+class _Bars:
+    unit: str
+    labels: list[str]
+    counts: list[int]
+    top: int
 
 
 def render_markdown(result: Backtest, max_characters: int = MAX_CHARACTERS) -> str:
+    return render_within("backtest.md.j2", result, max_characters)
+
+
+def render_within(template: str, result: Backtest, max_characters: int, **values: object) -> str:
     """To stay under `max_characters` it lists fewer fires, then fewer rules, and says what is left out."""
     ranked = sorted(result.rules, key=wording.prominence, reverse=True)
-    lists = [_fire_lists(rule) for rule in ranked]
-    all_fires = [fire for rule in ranked for fire in rule.fires]
-    days_per_bar, bars = wording.fires_over_time(result, all_fires, _MOST_BARS)
+    lists, bars = [_fire_lists(rule) for rule in ranked], _bars(result)
     most_fires, most_rules = MAX_LISTED_FIRES, max(len(ranked), len(result.disabled))
     while True:
-        text = _TEMPLATES.get_template("backtest.md.j2").render(
+        text = _TEMPLATES.get_template(template).render(
+            values,
             result=result,
             rules=ranked[:most_rules],
             disabled=result.disabled[:most_rules],
             listed=_listed(lists[:most_rules], most_fires),
-            total_fires=len(all_fires),
-            days_per_bar=days_per_bar,
             bars=bars,
         )
         if len(text) < max_characters or most_rules == 0:
             return text
-        if most_fires > 20:
+        if most_fires > (20 if most_rules > 1 else 0):
             most_fires = most_fires * 3 // 4
         else:
             most_rules = most_rules * 3 // 4
+
+
+def _bars(result: Backtest) -> _Bars:
+    fires = [fire for rule in result.rules for fire in rule.fires]
+    days_per_bar, counts = wording.fires_over_time(result, fires, _MOST_BARS)
+    step = -(-len(counts) // _MOST_LABELS)
+    # Mermaid prints every label, however they overlap, and merges bars whose labels are equal. So most
+    # labels are blank, each in its own way.
+    labels = [
+        markdown_text.INVISIBLE * bar
+        if bar % step
+        else f"{day:%b} {day.day}" + (f", {day.year}" if days_per_bar > 1 else "")
+        for bar, day in enumerate(counts)
+    ]
+    unit = "day" if days_per_bar == 1 else f"{days_per_bar} days"
+    return _Bars(unit, labels, list(counts.values()), max(grid_lines(max(counts.values()))[-1], _LOWEST_TOP))
+
+
+def _is_silent(rule: RuleBacktest) -> bool:
+    """Whether there is nothing to say of the rule but that it did not fire."""
+    near_miss = any(point.fires for sweep in rule.sweep or () for point in sweep.points)
+    return not (rule.fires or rule.against or rule.eval_errors or rule.warnings or near_miss)
+
+
+def _silent_by_reason(rules: list[RuleBacktest]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for rule in filter(_is_silent, rules):
+        names.setdefault(wording.silence(rule) or wording.no_fires(rule), []).append(rule.rule)
+    return names
 
 
 def _fire_lists(rule: RuleBacktest) -> dict[str, list[Fire]]:
@@ -77,3 +104,24 @@ def _listed(lists: list[dict[str, list[Fire]]], most_fires: int) -> list[list[tu
         [(noun, fires, shares[index, noun]) for noun, fires in each.items()]
         for index, each in enumerate(lists)
     ]
+
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent / "templates" / "markdown"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {
+    "prose": markdown_text.prose,
+    "code": markdown_text.code,
+    "cell": markdown_text.cell,
+    "fenced": markdown_text.fenced,
+    "changed_to": markdown_text.changed_to,
+    "counted": counted,
+    "number": "{:,}".format,
+    "silent_by_reason": _silent_by_reason,
+}
+_TEMPLATES.tests["silent"] = _is_silent
+_TEMPLATES.globals |= {"say": wording, "most_sweeps": _MOST_SWEEPS}

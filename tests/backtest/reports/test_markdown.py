@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -20,10 +21,10 @@ HOSTILE = [
 ]
 
 
-def backtest(db, *texts, **options):
+def backtest(db, *texts, days=29, **options):
     files = load_together(RuleText(path=f"r{index}.toml", text=text) for index, text in enumerate(texts))
     return run_backtest(
-        db, [Entry("file", file, False) for file in files], Span(START, START + 29 * DAY), (), **options
+        db, [Entry("file", file, False) for file in files], Span(START, START + days * DAY), (), **options
     )
 
 
@@ -107,6 +108,48 @@ def test_sweeps_and_outcomes_are_tables_and_text(db):
     )
     assert "| `r0` | 1 | 0 | 0 | 1 |" in body
     assert "| `r1` | | | | 0 |" in body
-    assert body.count("Nothing to sweep") == 1
     assert "a median 1m before the end" in body
     assert not re.search("<b>|@x", body)
+
+
+def test_silent_rules_share_a_line_unless_there_is_more_to_say(db):
+    store_rows(db, [row(START)])
+    near_miss = 'count({"type": "tool"}, duration("1h")) >= 2'
+    whens = ["event.tokens == 1", "event.tokens == 2", "true", "1 / event.tokens == 1", near_miss]
+
+    body = render_markdown(
+        backtest(db, *(rule_text(when, f"r{n}") for n, when in enumerate(whens)), sweep=True)
+    )
+
+    assert re.findall("^### `(.*)`", body, re.MULTILINE) == ["r2", "r3", "r4"]
+    assert re.findall("^Silent: (.*?)[.]", body, re.MULTILINE) == ["`r0`, `r1`"]
+    assert "Nothing to sweep" in render_markdown(backtest(db, rule_text("true", "r0"), sweep=True))
+
+
+@pytest.mark.parametrize(
+    ("days", "unit", "first_labels"),
+    [
+        (0, "day", ["Mar 2"]),
+        (30, "day", ["Mar 2", "Mar 6"]),
+        (400, "13 days", ["Mar 2, 2026", "Apr 23, 2026"]),
+    ],
+)
+def test_the_chart_names_months_and_gives_each_bar_its_own_label(db, days, unit, first_labels):
+    store_rows(db, [row(START)])
+
+    body = render_markdown(backtest(db, rule_text("true", "r0"), days=days))
+
+    labels, bars = (json.loads(re.search(f"{key} (.*)", body)[1]) for key in ("x-axis", "bar"))
+    shown = [label for label in labels if label.strip("\u200b")]
+    assert len(set(labels)) == len(bars)
+    assert shown[:2] == first_labels
+    assert len(shown) <= 8
+    assert f"Fires per {unit} (UTC)" in body
+
+
+def test_a_changed_expression_is_a_diff(db):
+    rule = rule_text("event.tokens > 1\n&& event.tokens < 9", "r0")
+
+    body = render_markdown(backtest(db, rule, baselines=baseline("event.tokens > 1\n&& event.tokens < 5")))
+
+    assert "```diff\n  event.tokens > 1\n- && event.tokens < 5\n+ && event.tokens < 9\n```" in body
