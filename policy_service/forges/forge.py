@@ -113,7 +113,7 @@ class Forge(ABC):
 
     @_understood
     def last_review_comment(self, number: int) -> str | None:
-        """The newest words in a review, on a line or in the conversation. A tool's marked ones are skipped."""
+        """The newest words in a review, on a line or in the conversation. Tools' comments are skipped."""
         reviews = self._reviews(number)
         remarks = [*reviews, *self._line_comments(number, reviews), *self._comments(number)]
         said = [
