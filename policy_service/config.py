@@ -1,9 +1,10 @@
 """The operator's hand-written `policy.toml`. The product only ever reads it."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
@@ -13,8 +14,12 @@ from aggregates.tomltext import TomlError, key_offset, line_and_column, parse_to
 from aggregates.validation import Duration, findings
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
+from policy_engine.repo.address import Address
 
 MAX_CONFIG_BYTES = 256 * 1024
+
+_OTHER_SOURCES = ("starter", "local", "file")
+_NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^$")
 
 
 def _enforce_entry(entry: str) -> str:
@@ -66,11 +71,89 @@ class GraphConfig(Model):
     presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
 
 
+class PolicyRepoConfig(Model):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    remote: str
+    """An address, or an absolute path."""
+    branch: str = "main"
+    forge: Literal["gitea", "github"] = "gitea"
+    """By default `github` for a remote on github.com."""
+    api_url: str | None = None
+    credential_file: UserPath | None = None
+    ssh_key: UserPath | None = None
+    reviewers: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    public: Annotated[bool, Field(strict=True)] = True
+    branch_prefix: str = "harness-rules/"
+    max_proposals_per_week: Annotated[int, Field(strict=True, ge=0)] = 3
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.remote)
+
+    @field_validator("remote")
+    @classmethod
+    def _is_an_address(cls, remote: str) -> str:
+        remote = str(_absolute(Path(remote))) if remote.startswith("~") else remote
+        Address.parse(remote)
+        return remote
+
+    @field_validator("api_url")
+    @classmethod
+    def _may_carry_the_token(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if not url.startswith(("https://", "http://")) or not Address.parse(url).may_carry_token:
+            raise ValueError("the token goes there, so use https:// (or http:// to this machine)")
+        return url.rstrip("/")
+
+    @field_validator("branch")
+    @classmethod
+    def _is_a_branch(cls, branch: str) -> str:
+        if _NOT_IN_A_BRANCH.search(branch):
+            raise ValueError("git allows no branch of that name")
+        return branch
+
+    @field_validator("branch_prefix")
+    @classmethod
+    def _starts_a_branch(cls, prefix: str) -> str:
+        if not prefix or _NOT_IN_A_BRANCH.search(prefix + "name"):
+            raise ValueError('give the start of a branch\'s name, such as "harness-rules/"')
+        return prefix
+
+    @model_validator(mode="after")
+    def _knows_github(self) -> Self:
+        if "forge" not in self.model_fields_set and self.address.host in ("github.com", "ssh.github.com"):
+            self.forge = "github"
+        return self
+
+    @model_validator(mode="after")
+    def _proposes_to_other_branches(self) -> Self:
+        if self.branch.startswith(self.branch_prefix):
+            raise ValueError("a proposal could be pushed to branch itself; choose another branch_prefix")
+        return self
+
+
 class Config(Model):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     sources: SourcesConfig = Field(default_factory=SourcesConfig)
     graph: GraphConfig = Field(default_factory=GraphConfig)
     repos: dict[str, str] = Field(default_factory=dict)
+    policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
+
+    @field_validator("policy_repo")
+    @classmethod
+    def _has_usable_names(cls, repos: dict[str, PolicyRepoConfig]) -> dict[str, PolicyRepoConfig]:
+        """A name is a folder's, also where case is ignored, and a rule's source."""
+        for name in repos:
+            if name in _OTHER_SOURCES:
+                raise ValueError(f'"{name}" is the name of another source of rules; choose another')
+            if not re.fullmatch("[a-z0-9][a-z0-9_-]{0,62}", name):
+                raise ValueError(f'"{name}" cannot name a repo; use up to 63 of a-z, 0-9, - and _')
+        return repos
 
     @property
     def source_settings(self) -> SourceSettings:

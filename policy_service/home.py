@@ -35,3 +35,7 @@ class Home:
     @property
     def store(self) -> Path:
         return self.state_folder / "journal.duckdb"
+
+    def clone_folder(self, policy_repo: str) -> Path:
+        """The bare clone of `[policy_repo.<name>]`."""
+        return self.state_folder / "policy-repos" / f"{policy_repo}.git"

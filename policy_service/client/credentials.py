@@ -1,0 +1,25 @@
+"""The forge token."""
+
+from pydantic import SecretStr
+
+from aggregates.errors import RefusedError
+from aggregates.textfile import read_text_file
+from policy_service.config import PolicyRepoConfig
+
+_MAX_TOKEN_BYTES = 4096
+
+
+def read_token(config: PolicyRepoConfig) -> SecretStr | None:
+    """None without a `credential_file`. No error quotes the file's content."""
+    if config.credential_file is None:
+        return None
+    where = f"credential_file {config.credential_file}"
+    try:
+        token = read_text_file(config.credential_file, _MAX_TOKEN_BYTES).strip()
+    except RefusedError as error:
+        raise RefusedError(f"{where}: {error}") from None
+    if not token:
+        raise RefusedError(f"{where} is empty; put an access token of the forge in it")
+    if not all("!" <= char <= "~" and char not in "\"'" for char in token):
+        raise RefusedError(f"{where} must hold the token alone: one word, with no quotes or comment")
+    return SecretStr(token)
