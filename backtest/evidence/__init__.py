@@ -1,0 +1,1 @@
+"""Evidence packets: sealed records of why a rule was thought safe."""

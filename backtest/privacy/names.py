@@ -1,0 +1,108 @@
+"""Finding the fleet's names in a text that is about to be published."""
+
+import html
+import json
+import re
+from urllib.parse import unquote
+
+from aggregates.sql import Database, run
+from backtest.privacy.identifying import WORD, identifying_names, whole_occurrences
+from policy_engine.authority import RULE_NAME
+
+_ESCAPE = re.compile(
+    r"\\(?:(?P<octal>[0-3][0-7]{2})|[xX](?P<x>[0-9a-fA-F]{2})|x\{(?P<braced>[0-9a-fA-F]{1,5})\}"
+    r"|u(?P<u>[0-9a-fA-F]{4})|U(?P<long>000[0-9a-fA-F]{5})|(?P<fold>[ \t]*\r?\n\s*)|(?P<char>.))"
+)
+_JOINT = re.compile(r"""["']\s*\+\s*["']|\N{ZERO WIDTH SPACE}""")
+_LAYERS = 3
+"""TOML, around a CEL string, around a regular expression."""
+
+# A policy repo's own files are paths of the fleet too, as soon as an agent writes a rule.
+_POLICY_FILE = f"(^|/)((rules|tests)/{RULE_NAME}\\.toml$|evidence/{RULE_NAME}/(packet-|artifacts/))"
+
+# Paths, runs and sessions can number millions, so only those whose every word is in the text leave SQL.
+_CANDIDATES = """
+    WITH nodes AS MATERIALIZED (
+        SELECT regexp_extract(node, '^([a-z]+):([^:@]*)[:@]?(.*)', ['sort', 'owner', 'own']) AS n
+        FROM (SELECT "from" AS node FROM journal UNION SELECT "to" FROM journal
+              UNION SELECT subject FROM journal UNION SELECT scope FROM journal)
+    ),
+    named AS MATERIALIZED (
+        SELECT n.sort AS sort, try(url_decode(n.owner)) AS owner, try(url_decode(n.own)) AS own FROM nodes
+    ),
+    files AS MATERIALIZED (
+        SELECT name FROM (
+            SELECT path AS name FROM journal UNION SELECT unnest(paths) FROM journal WHERE len(paths) > 1
+            UNION SELECT own FROM named WHERE sort = 'file'
+        ) WHERE NOT regexp_matches(name, $policy_file)
+    ),
+    folders AS (SELECT DISTINCT string_split(regexp_extract(name, '(?s)^(.*)/', 1), '/') AS parts FROM files),
+    runs AS MATERIALIZED (
+        SELECT run AS name FROM journal UNION SELECT unnest(runs) FROM journal WHERE len(runs) > 0
+        UNION SELECT owner FROM named WHERE sort = 'run'
+    ),
+    plain AS MATERIALIZED (
+        SELECT name FROM files
+        UNION SELECT regexp_extract(name, '[^/]+\\.[^/]+$') FROM files
+        UNION SELECT array_to_string(parts[:depth], '/')
+            FROM (SELECT parts, unnest(generate_series(2, len(parts))) AS depth FROM folders)
+        UNION SELECT branch FROM journal UNION SELECT own FROM named WHERE sort = 'branch'
+        UNION SELECT "session" FROM journal UNION SELECT name FROM runs
+    )
+    SELECT 'plain', name FROM plain ANTI JOIN (
+        SELECT name FROM (SELECT name, unnest(regexp_extract_all(lower(name), $word)) AS word FROM plain)
+        WHERE word NOT IN (SELECT unnest($words::JSON::VARCHAR[]))
+    ) USING (name)
+    UNION SELECT 'repo', repo FROM journal
+    UNION SELECT 'repo', owner FROM named WHERE sort IN ('file', 'branch', 'repo')
+    UNION SELECT 'harness', harness FROM journal
+    UNION SELECT 'harness', unnest(harnesses) FROM journal WHERE len(harnesses) > 0
+    UNION SELECT 'harness', owner FROM named WHERE sort = 'harness'
+    UNION SELECT 'harness', regexp_extract(name, '(?s)^(.*)#', 1) FROM runs"""
+
+
+def names_of_fleet_in(db: Database, text: str) -> list[str]:
+    """The identifying names of the whole journal that `text` spells, in any case and under any escapes.
+
+    A name that is only part of another one found is left out. Each call reads the journal, so join texts.
+    """
+    spelt = "\n".join(_readings(text)).lower()
+    values = {
+        "word": WORD,
+        "words": json.dumps(list(set(re.findall(WORD, spelt)))),
+        "policy_file": _POLICY_FILE,
+    }
+    names = {
+        each
+        for sort, name in run(db, _CANDIDATES, values).fetchall()
+        if name
+        for each in identifying_names(sort, name)
+    }
+    spans = sorted(
+        (start, -len(name), name) for name in names for start in whole_occurrences(name.lower(), spelt)
+    )
+    found, done = set(), 0
+    for start, _, name in spans:
+        if start + len(name) > done:
+            found.add(name)
+            done = start + len(name)
+    return sorted(found)
+
+
+def _readings(text: str) -> set[str]:
+    """`text` as written, and as it reads once each layer of escapes is undone."""
+    readings = {text}
+    for _ in range(_LAYERS):
+        text = _JOINT.sub("", _ESCAPE.sub(_unescaped, text))
+        readings |= {text, unquote(html.unescape(text))}
+    return readings
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    match escape.lastgroup:
+        case "fold":
+            return ""
+        case "char":
+            return " " if escape["char"].isalpha() else escape["char"]
+        case sort:
+            return chr(int(escape[str(sort)], 8 if sort == "octal" else 16))
