@@ -118,6 +118,7 @@ _TEMPLATES.filters |= {
     "code": markdown_text.code,
     "cell": markdown_text.cell,
     "fenced": markdown_text.fenced,
+    "wrapped": markdown_text.wrapped,
     "changed_to": markdown_text.changed_to,
     "counted": counted,
     "number": "{:,}".format,

@@ -1,6 +1,7 @@
 """Foreign text in Markdown. It cannot break a table, mention a person, close an issue or inject HTML."""
 
 import re
+import textwrap
 from difflib import SequenceMatcher
 
 from aggregates.text import clipped, printable
@@ -41,6 +42,11 @@ def fenced(text: str, language: str = "", most: int = 4500) -> str:
     body = _inert(clipped("\n".join(printable(line.expandtabs(4)) for line in _lines(text)), most))
     fence = _longer_than_any_run(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"
+
+
+def wrapped(text: str) -> str:
+    """Forges do not wrap the lines of a fence."""
+    return "\n".join(textwrap.fill(line, 100) for line in _lines(text.strip()))
 
 
 def changed_to(before: str, after: str) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from policy_service.api.events import EventService
     from policy_service.api.explain import ExplainService
     from policy_service.api.journal import JournalService
+    from policy_service.api.proposals import ProposalService
     from policy_service.api.report import ReportService
     from policy_service.api.rules import RuleService
 
@@ -49,6 +50,12 @@ class Api:
         from policy_service.api.explain import ExplainService
 
         return ExplainService(self.workspace)
+
+    @property
+    def proposals(self) -> "ProposalService":
+        from policy_service.api.proposals import ProposalService
+
+        return ProposalService(self.workspace)
 
     @property
     def report(self) -> "ReportService":

@@ -1,14 +1,37 @@
 """Turning a rule into what its pull request holds. Nothing here touches git or a forge."""
 
+from dataclasses import dataclass
+from hashlib import sha256
+
 from aggregates.model import Model
+from aggregates.sql import Database
+from aggregates.text import clipped
+from backtest.evidence.build import rule_evidence
+from backtest.privacy.labels import load_labeller
+from backtest.privacy.names import names_of_fleet_in
+from backtest.privacy.redact import redact
+from backtest.reports.proposal import Surroundings, proposal_body, proposal_title
+from backtest.results import Backtest
+from backtest.run import run_backtest
+from backtest.testing.files import RuleAndTests
+from backtest.testing.results import RuleResult
+from backtest.testing.run import run_tests
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
+from policy_service.period import stored_span
+from policy_service.workspace import Workspace
+from starter_pack import RULES_FOLDER
+
+_HISTORY = "30d"
+_MOST_NAMES_SHOWN = 5
 
 
 class PrepareRequest(Model):
     rule: RuleText
     tests: RuleText | None = None
     baseline: RuleText | None = None
-    """The version on the policy repo's default branch."""
+    """The version on the policy repo's default branch. Without one, a starter of this name is compared."""
     rationale: str = ""
     public: bool = True
     policy_commit: str
@@ -28,3 +51,110 @@ class Prepared(Model):
     body: str = ""
     files: dict[str, str] = {}
     """By their paths in the policy repo."""
+
+
+@dataclass(frozen=True)
+class ProposalService:
+    workspace: Workspace
+
+    def prepare(self, request: PrepareRequest) -> Prepared:
+        """The same request, journal, configuration and label key give the same bytes."""
+        texts, file = RuleAndTests(rule=request.rule, tests=request.tests), load_rule(request.rule)
+        (tested,) = run_tests([texts]).rules
+        prepared = Prepared(rule=file.name, problems=_faults(tested))
+        if file.rule:
+            prepared.hash, prepared.expression_hash = file.rule.hash, file.rule.expression_hash
+        if prepared.problems:
+            return prepared
+
+        config = self.workspace.config
+        with self.workspace.reading() as db:
+            if request.public and (leaks := _leaks(db, texts)):
+                return prepared.model_copy(update={"problems": leaks})
+            labeller = load_labeller(self.workspace.home.state_folder) if request.public else None
+            result = run_backtest(
+                db,
+                [Entry("file", file, silenced=False)],
+                stored_span(db, _HISTORY, None, self.workspace.now()),
+                config.memory.rules.enforce,
+                sweep=True,
+                baselines=_baselines(file.name, request.baseline),
+            )
+            evidence = rule_evidence(
+                db,
+                texts,
+                tested,
+                result,
+                actor=request.actor,
+                policy_commit=request.policy_commit,
+                config_hash=sha256(config.model_dump_json().encode()).hexdigest(),
+                rationale=request.rationale.strip(),
+                labeller=labeller,
+            )
+            if labeller:
+                _withhold_telling_baseline(db, result)
+                result = redact(result, labeller)
+
+        surroundings = self._surroundings(file.name, is_new=request.baseline is None)
+        prepared.title = proposal_title(result.rules[0], surroundings)
+        prepared.body = proposal_body(result, evidence, surroundings)
+        folders = {"rules": request.rule, "tests": request.tests}
+        files = {f"{folder}/{file.name}.toml": each.text for folder, each in folders.items() if each}
+        prepared.files = files | evidence.files
+        return prepared
+
+    def _surroundings(self, name: str, is_new: bool) -> Surroundings:
+        settings = self.workspace.config.memory.rules
+        return Surroundings(
+            is_new=is_new,
+            shadow_period=settings.shadow_period,
+            enforce=settings.enforce,
+            silenced=name in settings.disable,
+            has_local_twin=(self.workspace.home.rules_folder / f"{name}.toml").exists(),
+        )
+
+
+def _faults(tested: RuleResult) -> list[str]:
+    files = ((tested.path, tested.rule_errors), (tested.tests_path, tested.test_errors))
+    return [
+        *(
+            f"{path}:{error.line}:{error.column}: {error.message}"
+            for path, errors in files
+            for error in errors
+        ),
+        *(
+            f'{tested.tests_path}:{case.line}: the case "{clipped(case.name, 80)}" fails; '
+            "`harness rules test` shows why"
+            for case in tested.cases
+            if not case.ok
+        ),
+    ]
+
+
+def _leaks(db: Database, texts: RuleAndTests) -> list[str]:
+    problems = []
+    for file in filter(None, (texts.rule, texts.tests)):
+        if names := names_of_fleet_in(db, file.text):
+            shown = ", ".join(f'"{clipped(name, 80)}"' for name in names[:_MOST_NAMES_SHOWN])
+            more = f" and {len(names) - _MOST_NAMES_SHOWN:,} more" if len(names) > _MOST_NAMES_SHOWN else ""
+            problems.append(
+                f"{file.path} names {shown}{more} of your fleet, and the policy repo counts as public; use "
+                "made-up names, or set public = false for that repo in policy.toml"
+            )
+    return problems
+
+
+def _baselines(name: str, present: RuleText | None) -> dict[str, Entry]:
+    """One that does not load is not compared against, and must not block its own repair."""
+    if present:
+        source, text = "file", present.model_copy(update={"path": f"{name}.toml"})
+    else:
+        source, text = "starter", RuleText.read(RULES_FOLDER / f"{name}.toml")
+    return {name: Entry(source, load_rule(text), silenced=False)}
+
+
+def _withhold_telling_baseline(db: Database, result: Backtest) -> None:
+    """The present version may name the fleet, and the proposal be what mends that."""
+    (rule,) = result.rules
+    if rule.against and rule.against.when != rule.when and names_of_fleet_in(db, rule.against.when):
+        rule.against.when = ""

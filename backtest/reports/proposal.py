@@ -1,0 +1,96 @@
+"""The title and body of the pull request that proposes one rule."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from aggregates.times import format_duration
+from backtest.evidence.build import Evidence
+from backtest.reports import wording
+from backtest.reports.markdown import render_within
+from backtest.results import Backtest, RuleBacktest
+from policy_engine.authority import ENFORCE_ENTRY, restrains
+
+MAX_BODY_CHARACTERS = 59_000
+"""Leaves room for what the proposer appends."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What decides how the rule acts once merged, beside its own text."""
+
+    is_new: bool
+    """Whether the policy repo has no file of this name yet."""
+    shadow_period: int
+    enforce: Collection[str]
+    silenced: bool
+    has_local_twin: bool
+
+
+def proposal_title(rule: RuleBacktest, surroundings: Surroundings) -> str:
+    if not surroundings.is_new:
+        return f"Change rule {rule.rule}"
+    return f"Replace starter rule {rule.rule}" if rule.against else f"Add rule {rule.rule}"
+
+
+def proposal_body(result: Backtest, evidence: Evidence, surroundings: Surroundings) -> str:
+    """`result` is of one rule. For a public repo it must be redacted, and `evidence` made with a labeller."""
+    (rule,) = result.rules
+    return render_within(
+        "proposal.md.j2",
+        result,
+        MAX_BODY_CHARACTERS,
+        packet=evidence.packet,
+        packet_path=evidence.packet_path,
+        statuses=Counter(check.status for check in evidence.packet.checks),
+        alerts=_alerts(rule, surroundings),
+        once_merged=f"{_shadow(rule, surroundings)} {wording.power(rule)}",
+        not_compared=not surroundings.is_new and not rule.against,
+    )
+
+
+def _keeps_its_hash(rule: RuleBacktest, surroundings: Surroundings) -> bool:
+    return not surroundings.is_new and rule.against is not None and rule.against.hash == rule.hash
+
+
+def _shadow(rule: RuleBacktest, surroundings: Surroundings) -> str:
+    if _keeps_its_hash(rule, surroundings):
+        return "Its hash does not change, so no new shadow begins."
+    if not surroundings.shadow_period:
+        return "Shadow is turned off, so it is active as soon as it is synced."
+    return (
+        f"It first serves {format_duration(surroundings.shadow_period)} in shadow, where its fires are "
+        "logged and do nothing. Then it is active."
+    )
+
+
+def _alerts(rule: RuleBacktest, surroundings: Surroundings) -> list[str]:
+    """In Markdown."""
+    alerts = [_of_enforcement(rule, surroundings)]
+    if surroundings.has_local_twin:
+        alerts.append(
+            "**The operator has a local rule of this name.** Once this one is synced, both are disabled "
+            "until the local file is removed."
+        )
+    if surroundings.silenced:
+        alerts.append(
+            "**This name is on the operator's disable list,** so the rule will not run until it is off it."
+        )
+    return [alert for alert in alerts if alert]
+
+
+def _of_enforcement(rule: RuleBacktest, surroundings: Surroundings) -> str:
+    entries = filter(None, map(ENFORCE_ENTRY.fullmatch, surroundings.enforce))
+    if not any(entry["name"] == rule.rule for entry in entries):
+        return ""
+    lead = f"**`{rule.rule}` is on the operator's enforce list"
+    if not rule.enforced:
+        return f"{lead}, pinned to another version.** This version will hold or stop nothing."
+    if not restrains(rule.level):
+        return f"{lead}.** This version inherits that, but at level {rule.level} it holds or stops nothing."
+    waits = surroundings.shadow_period and not _keeps_its_hash(rule, surroundings)
+    act = "stop runs and hold their harnesses" if rule.level == "stop" else "hold harnesses"
+    return (
+        f"{lead}.** This version inherits that: {'after its shadow' if waits else 'once synced'} it will "
+        f"**{act}**, with no further approval."
+    )
