@@ -1,5 +1,6 @@
 """The entry point of `harness` and `harness-policy`."""
 
+import gc
 import sys
 
 _INTERRUPTED = 130
@@ -18,6 +19,8 @@ def main() -> None:
 
 
 def _run() -> None:
+    # Imports and large results make many objects and few cycles; the default would scan them again and again.
+    gc.set_threshold(50_000)
     from aggregates.errors import RefusedError, UsageError
     from cli.app import app
     from cli.output import complain
