@@ -4,12 +4,13 @@ import re
 import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from pydantic import SecretStr
 
 from aggregates.errors import RefusedError
 from aggregates.times import clock
+from policy_engine.repo.address import Address
 from policy_service.forges.forge import Forge
 from policy_service.forges.gitea import Gitea
 from policy_service.forges.github import GitHub
@@ -17,7 +18,6 @@ from policy_service.forges.rest import Rest
 
 Kind = Literal["gitea", "github"]
 
-_SCP_STYLE = re.compile(r"(?:[^/]*@)?(\[[^/\]]+\]|[^/:]+):(?!//)(.*)")
 _NAME = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)
 
 
@@ -32,8 +32,12 @@ class Location(NamedTuple):
 
 def locate(remote: str, kind: Kind | None = None, api_url: str | None = None) -> Location:
     """Without `kind`, github.com is GitHub and any other host is Gitea. A local path needs `api_url`."""
-    scheme, host, path = _split(remote)
-    parts = unquote(path).strip("/").removesuffix(".git").split("/")
+    try:
+        address = Address.parse(remote)
+    except ValueError as error:
+        raise RefusedError(f"the remote cannot be used: {error}") from None
+    host, site = address.host, _site(address)
+    parts = unquote(address.path).strip("/").removesuffix(".git").split("/")
     if len(parts) < 2 or not all(map(_NAME.fullmatch, parts[-2:])):
         raise RefusedError("the remote does not end in OWNER/REPOSITORY, so its forge cannot be found")
     *sub_path, owner, name = parts
@@ -44,11 +48,11 @@ def locate(remote: str, kind: Kind | None = None, api_url: str | None = None) ->
     elif not host:
         raise RefusedError("the remote is a local path, which has no forge; use its URL, or set api_url")
     elif kind == "gitea":
-        api_url = "/".join([f"{scheme}://{host}", *sub_path])
+        api_url = "/".join([site, *sub_path])
     elif on_github:
         api_url = "https://api.github.com"
     else:
-        api_url = f"https://api.{host}" if host.endswith(".ghe.com") else f"{scheme}://{host}/api/v3"
+        api_url = f"https://api.{host}" if host.endswith(".ghe.com") else f"{site}/api/v3"
     if kind == "gitea":
         api_url = api_url.removesuffix("/api/v1") + "/api/v1"
     return Location(kind, api_url, owner, name)
@@ -72,15 +76,8 @@ def open_forge(
     return forge(Rest(api_url, token, forge.DIALECT, sleep, now, timeout), owner, name)
 
 
-def _split(remote: str) -> tuple[str, str, str]:
-    """The web scheme, host and path, without credentials. An SSH port says nothing about the web's."""
-    if scp := _SCP_STYLE.fullmatch(remote):
-        return "https", scp[1].lower(), scp[2]
-    try:
-        url = urlsplit(remote)
-    except ValueError:
-        raise RefusedError("the remote is neither a URL nor a path") from None
-    host = url.netloc.rpartition("@")[2].lower()
-    if url.scheme in ("http", "https"):
-        return url.scheme, host, url.path
-    return "https", "" if url.scheme == "file" else re.sub(r":\d*$", "", host), url.path
+def _site(address: Address) -> str:
+    host = f"[{address.host}]" if ":" in address.host else address.host
+    if address.scheme == "ssh":
+        return f"https://{host}"  # an SSH port says nothing about the web's
+    return f"{address.scheme}://{host}:{address.port}" if address.port else f"{address.scheme}://{host}"

@@ -1,7 +1,7 @@
 """What the product does on a forge. It has no way to approve, merge or close."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, wraps
@@ -31,8 +31,6 @@ class Pull:
     body: str
     created: int
     labels: tuple[str, ...]
-    requested: tuple[str, ...]
-    """Those asked to review: logins, and teams as `owner/team`."""
 
 
 def _understood(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -57,7 +55,7 @@ class Forge(ABC):
     _OLDEST_FIRST: ClassVar[dict[str, str]]
 
     def __init__(self, rest: Rest, owner: str, name: str) -> None:
-        self._rest, self._owner, self._repo = rest, owner, f"repos/{owner}/{name}"
+        self._rest, self._repo = rest, f"repos/{owner}/{name}"
 
     def __enter__(self) -> Self:
         return self
@@ -75,6 +73,10 @@ class Forge(ABC):
     def pulls(self) -> list[Pull]:
         """Every pull request, oldest first."""
         return sorted(map(self._pull, self._listed("all")), key=lambda pull: pull.number)
+
+    @_understood
+    def pull(self, number: int) -> Pull:
+        return self._pull(self._rest.call("GET", f"{self._repo}/pulls/{number}"))
 
     @_understood
     def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
@@ -95,10 +97,10 @@ class Forge(ABC):
         self._rest.call("PATCH", f"{self._repo}/pulls/{number}", {"title": title, "body": body})
 
     @_understood
-    def add_labels(self, number: int, names: Sequence[str]) -> None:
-        """Creates those that the repository lacks."""
-        if missing := self._attach_labels(number, names):
-            raise ForgeError(f"the forge did not apply the label {', '.join(missing)}")
+    def add_label(self, number: int, name: str) -> None:
+        """Creates the label if the repository lacks it."""
+        if not self._attach_label(number, name):
+            raise ForgeError("the forge dropped it without a reason", 422)
 
     def request_review(self, number: int, reviewer: str) -> None:
         """`reviewer` is a login or `owner/team`. One at a time, since a bad name stops those after it."""
@@ -156,23 +158,20 @@ class Forge(ABC):
         listed = self._rest.pages(f"{self._repo}/pulls/{number}/reviews")
         return [review for review in listed if review["state"] not in ("PENDING", "REQUEST_REVIEW")]
 
-    def _labels(self) -> list[Json]:
-        return sorted(self._rest.pages(f"{self._repo}/labels"), key=lambda label: label["id"])
+    def _label(self, name: str) -> Json | None:
+        """The oldest, since Gitea allows several of one name."""
+        labels = sorted(self._rest.pages(f"{self._repo}/labels"), key=lambda label: label["id"])
+        return next((label for label in labels if label["name"].casefold() == name.casefold()), None)
 
     def _create_label(self, name: str, colour: str) -> Json:
-        def find() -> Json | None:
-            return next((label for label in self._labels() if label["name"] == name), None)
+        asked = {"name": name, "color": colour}
+        return dict(self._rest.create(f"{self._repo}/labels", asked, lambda: self._label(name)))
 
-        label: Json = self._rest.create(f"{self._repo}/labels", {"name": name, "color": colour}, find)
-        return label
-
-    def _post_labels(self, number: int, labels: Sequence[str | int]) -> set[str]:
-        """The names, case-folded, that the pull request has afterwards."""
-        attached = self._rest.call("POST", f"{self._repo}/issues/{number}/labels", {"labels": list(labels)})
-        return {label["name"].casefold() for label in attached or ()}
+    def _post_label(self, number: int, name: str, reference: str | int) -> bool:
+        attached = self._rest.call("POST", f"{self._repo}/issues/{number}/labels", {"labels": [reference]})
+        return any(label["name"].casefold() == name.casefold() for label in attached or ())
 
     def _pull(self, raw: Json) -> Pull:
-        teams = raw.get("requested_teams") or raw.get("requested_reviewers_teams") or ()
         return Pull(
             number=raw["number"],
             url=raw["html_url"],
@@ -185,10 +184,6 @@ class Forge(ABC):
             body=_body(raw),
             created=_time(raw["created_at"]),
             labels=tuple(label["name"] for label in raw.get("labels") or ()),
-            requested=(
-                *(user["login"] for user in raw.get("requested_reviewers") or () if user),
-                *(f"{self._owner}/{team.get('slug') or team['name']}" for team in teams),
-            ),
         )
 
     @abstractmethod
@@ -201,8 +196,8 @@ class Forge(ABC):
     def _line_comments(self, number: int, reviews: list[Json]) -> list[Json]: ...
 
     @abstractmethod
-    def _attach_labels(self, number: int, names: Sequence[str]) -> list[str]:
-        """Gives the names that did not stick."""
+    def _attach_label(self, number: int, name: str) -> bool:
+        """Whether the pull request has it afterwards."""
 
 
 def _author(raw: Json) -> str:

@@ -1,7 +1,5 @@
 """Where Gitea has its own way."""
 
-from collections.abc import Sequence
-
 from policy_service.forges.forge import Forge, Json
 from policy_service.forges.rest import Dialect, ForgeError
 
@@ -33,14 +31,10 @@ class Gitea(Forge):
             )
         ]
 
-    def _attach_labels(self, number: int, names: Sequence[str]) -> list[str]:
-        # By id, since a name attaches every label that has it. Only a name reaches an organisation's
-        # labels, and an unknown one is dropped in silence.
-        ids = {label["name"].casefold(): label["id"] for label in reversed(self._labels())}
-        if unknown := [name for name in names if name.casefold() not in ids]:
-            attached = self._post_labels(number, unknown)
-            for name in unknown:
-                if name.casefold() not in attached:
-                    ids[name.casefold()] = self._create_label(name, "#ededed")["id"]
-        attached = self._post_labels(number, [ids[key] for key in map(str.casefold, names) if key in ids])
-        return [name for name in names if name.casefold() not in attached]
+    def _attach_label(self, number: int, name: str) -> bool:
+        # By id, since a name attaches every label that has it. But only a name reaches an organisation's
+        # label, and an unknown one is dropped in silence.
+        label = self._label(name)
+        if not label and self._post_label(number, name, name):
+            return True
+        return self._post_label(number, name, (label or self._create_label(name, "#ededed"))["id"])

@@ -1,7 +1,5 @@
 """Where GitHub has its own way."""
 
-from collections.abc import Sequence
-
 from policy_service.forges.forge import Forge, Json
 from policy_service.forges.rest import Dialect, ForgeError
 
@@ -27,10 +25,6 @@ class GitHub(Forge):
     def _line_comments(self, number: int, reviews: list[Json]) -> list[Json]:
         return self._rest.pages(f"{self._repo}/pulls/{number}/comments")
 
-    def _attach_labels(self, number: int, names: Sequence[str]) -> list[str]:
-        known = {label["name"].casefold() for label in self._labels()}
-        for name in names:
-            if name.casefold() not in known:
-                self._create_label(name, "ededed")
-        attached = self._post_labels(number, names)
-        return [name for name in names if name.casefold() not in attached]
+    def _attach_label(self, number: int, name: str) -> bool:
+        label = self._label(name) or self._create_label(name, "ededed")
+        return self._post_label(number, name, label["name"])

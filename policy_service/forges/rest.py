@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
 from pydantic import SecretStr
@@ -14,6 +13,7 @@ from pydantic import SecretStr
 from aggregates.errors import RefusedError
 from aggregates.text import clipped, printable
 from aggregates.times import SECOND, to_micros
+from policy_engine.repo.address import Address, Scheme
 
 _BACKOFF = (1, 3, 9)
 """Seconds before each repeat."""
@@ -23,7 +23,7 @@ _MAX_PAGES = 400
 _REMEDIES = {
     401: "the token is wrong or has expired",
     403: "the token or its user lacks a permission",
-    404: "check the repository's address, and that the token's user can see it",
+    404: "it does not exist, or the token's user cannot see it",
 }
 
 _Made = TypeVar("_Made")
@@ -187,15 +187,9 @@ def _checked_root(api_url: str) -> httpx.URL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
         raise RefusedError("the forge's API address must be like https://HOST/PATH, with no user or query")
-    if url.scheme == "http" and not _is_loopback(url.host):
+    if not Address(cast(Scheme, url.scheme), url.path, url.host).may_carry_token:
         raise RefusedError(f"the token is not sent to {url.host} over plain http; use https")
     return url
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _explanation(response: httpx.Response) -> str:

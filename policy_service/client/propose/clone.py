@@ -1,0 +1,68 @@
+"""The policy repo as a proposal sees it: rules at a commit, pull requests' heads, and our own commits."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from aggregates.errors import RefusedError
+from backtest.testing.files import MAX_TEST_BYTES
+from policy_engine.rules.load import RuleFile, load_rule
+from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+from policy_service.client.git import Clone
+from policy_service.client.propose.marks import Trailers
+
+
+@dataclass(frozen=True)
+class OwnCommit:
+    id: str
+    parent: str
+    trailers: Trailers
+
+
+class ProposalClone(Clone):
+    def fetch_heads(self, numbers: Iterable[int]) -> dict[int, str]:
+        """The forge keeps a pull request's last commit, even after its branch is deleted or used again."""
+        names = {number: f"refs/pull/{number}/head" for number in numbers}
+        if names:
+            with self._connection("fetch pull requests from") as (remote, login):
+                remote.fetch([f"+{ref}:{ref}" for ref in names.values()], callbacks=login, proxy=self._proxy)
+        found = {number: self.repository.references.get(name) for number, name in names.items()}
+        return {number: str(reference.target) for number, reference in found.items() if reference}
+
+    def rule_at(self, commit: str, name: str) -> RuleFile | None:
+        """None unless it is there and loads."""
+        text = self._text_at(commit, f"rules/{name}.toml", MAX_RULE_BYTES)
+        file = load_rule(text) if text else None
+        return file if file and file.rule else None
+
+    def tests_at(self, commit: str, name: str) -> RuleText | None:
+        return self._text_at(commit, f"tests/{name}.toml", MAX_TEST_BYTES)
+
+    def expressions_at(self, commit: str) -> dict[str, str]:
+        """Rules' names by their expression hashes."""
+        paths = map(PurePosixPath, self.list_folder(commit, "rules"))
+        files = (self.rule_at(commit, path.stem) for path in paths if path.suffix == ".toml")
+        return {file.rule.expression_hash: file.name for file in files if file and file.rule}
+
+    def own_commits(self, tip: str) -> Iterator[OwnCommit]:
+        """Newest first, passing over those that people added."""
+        walk = self.repository.walk(tip)
+        walk.simplify_first_parent()
+        for commit in walk:
+            if commit.parent_ids and (trailers := Trailers.read(commit.raw_message.decode(errors="replace"))):
+                yield OwnCommit(str(commit.id), str(commit.parent_ids[0]), trailers)
+
+    def commit_afresh(self, files: Mapping[str, str], base: str, old_tip: str | None, message: str) -> str:
+        """`base` with `files`. It descends from an old branch without its content, so no force is needed."""
+        if old_tip is None or self.is_ancestor(old_tip, base):
+            parents = [base]
+        else:
+            parents = [old_tip] if self.is_ancestor(base, old_tip) else [old_tip, base]
+        return self.commit(files, parents, message, base=base)
+
+    def _text_at(self, commit: str, path: str, max_bytes: int) -> RuleText | None:
+        with suppress(RefusedError, UnicodeDecodeError):
+            if (content := self.read_file(commit, path, max_bytes)) is not None:
+                return RuleText(path=path, text=content.decode("utf-8-sig").replace("\r\n", "\n"))
+        return None
