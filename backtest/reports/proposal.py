@@ -1,6 +1,5 @@
 """The title and body of the pull request that proposes one rule."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -42,7 +41,6 @@ def proposal_body(result: Backtest, evidence: Evidence, surroundings: Surroundin
         MAX_BODY_CHARACTERS,
         packet=evidence.packet,
         packet_path=evidence.packet_path,
-        statuses=Counter(check.status for check in evidence.packet.checks),
         alerts=_alerts(rule, surroundings),
         once_merged=f"{_shadow(rule, surroundings)} {wording.power(rule)}",
         not_compared=not surroundings.is_new and not rule.against,

@@ -36,7 +36,7 @@ def test_foreign_text_stays_text(db, text):
 
     tokens = MarkdownIt("commonmark").enable("table").parse(render_markdown(backtest(db, rule)))
 
-    inline = [part for token in tokens for part in token.children or ()]
+    inline = [part for token in tokens for part in token.children or () if part.content != "<br>"]
     assert {part.type for part in inline} <= {"text", "code_inline", "strong_open", "strong_close"}
     prose = "".join(part.content for part in inline if part.type == "text")
     assert not re.search(r"@\w|[#!]\d|GH-\d|://|:smile:", prose)
@@ -44,7 +44,11 @@ def test_foreign_text_stays_text(db, text):
     tags = re.findall(r"</?(\w+)", "".join(token.content for token in tokens if token.type == "html_block"))
     assert tags == ["details", "summary", "summary", "details"]
     cells = [tokens[index + 1].children for index, token in enumerate(tokens) if token.type == "td_open"]
-    assert [[part.type for part in cell] for cell in cells] == [["text"], ["code_inline"], ["code_inline"]]
+    assert [[part.type for part in cell] for cell in cells] == [
+        ["text"],
+        ["code_inline", "html_inline", "text", "code_inline"],
+    ]
+    assert cells[1][3].content.replace("\u200b", "").startswith(line)
     assert cells[1][0].content.replace("\u200b", "").startswith(line)
 
 

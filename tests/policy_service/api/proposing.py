@@ -1,0 +1,27 @@
+"""Prepared proposals for tests to read."""
+
+from aggregates.store import open_store
+from policy_engine.rules.source import RuleText
+from policy_service.api.connect import connect
+from policy_service.api.proposals import PrepareRequest
+from policy_service.home import Home
+from tests.support import store_rows
+
+
+def store(home, rows):
+    with open_store(Home.at(home).store, write=True) as db:
+        store_rows(db, rows)
+
+
+def prepare(home, rule, tests=None, baseline=None, name="r", **request):
+    texts = {"rule": rule, "tests": tests, "baseline": baseline}
+    files = {
+        role: RuleText(path=f"/drafts/{role}/{name}.toml", text=text) for role, text in texts.items() if text
+    }
+    request = {"public": False, "policy_commit": "c" * 40, "actor": "bot"} | files | request
+    return connect(home=Home.at(home)).proposals.prepare(PrepareRequest(**request))
+
+
+def published(prepared):
+    assert not prepared.problems
+    return "\n".join([prepared.title, prepared.body, *prepared.files, *prepared.files.values()])
