@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cli.commands import authoring, demo, events, explain, ingest, propose, rules
+from cli.commands import authoring, demo, events, evidence, explain, ingest, policy, propose, rules
 
 rule_commands = typer.Typer(
     help="Write rules, try them on history, and see why they fire.", no_args_is_help=True
@@ -21,7 +21,9 @@ app = typer.Typer(
 )
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
+app.add_typer(policy.app)
 app.add_typer(events.app)
+app.add_typer(evidence.app, name="evidence")
 app.add_typer(demo.app)
 
 

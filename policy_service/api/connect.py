@@ -10,6 +10,7 @@ from policy_service.workspace import Workspace
 if TYPE_CHECKING:
     from policy_service.api.authoring import AuthoringService
     from policy_service.api.events import EventService
+    from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
     from policy_service.api.journal import JournalService
     from policy_service.api.proposals import ProposalService
@@ -56,6 +57,12 @@ class Api:
         from policy_service.api.proposals import ProposalService
 
         return ProposalService(self.workspace)
+
+    @property
+    def evidence(self) -> "EvidenceService":
+        from policy_service.api.evidence import EvidenceService
+
+        return EvidenceService(self.workspace)
 
     @property
     def report(self) -> "ReportService":

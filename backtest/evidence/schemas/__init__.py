@@ -1,0 +1,16 @@
+"""The published JSON Schemas. Each file is made once from its model, and then never changes."""
+
+from typing import Any
+
+from aggregates.model import Model
+from backtest.evidence.packet import FireRecord, RulePacket
+
+MODELS: dict[str, type[Model]] = {"rule-evidence-v1.json": RulePacket, "fire-v1.json": FireRecord}
+
+
+def schema_of(file: str) -> dict[str, Any]:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$id": f"urn:harness-policy:schema:{file.removesuffix('.json')}",
+        **MODELS[file].model_json_schema(),
+    }
