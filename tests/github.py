@@ -94,7 +94,7 @@ class GitHub:
     """`acme/policy`, at the addresses of GitHub Enterprise. A user's token is `token_of(login)`."""
 
     owner, name = "acme", "policy"
-    collaborators = ("acme", "bot", "alice", "bob")
+    collaborators = ("acme", "bot", "reviewer")
 
     def __init__(self, folder):
         self.url = ""

@@ -27,7 +27,6 @@ class Pull:
     """Known even after the branch is deleted."""
     base: str
     from_fork: bool
-    title: str
     body: str
     created: int
     labels: tuple[str, ...]
@@ -93,8 +92,8 @@ class Forge(ABC):
             )
         )
 
-    def edit_pull(self, number: int, title: str, body: str) -> None:
-        self._rest.call("PATCH", f"{self._repo}/pulls/{number}", {"title": title, "body": body})
+    def edit_body(self, number: int, body: str) -> None:
+        self._rest.call("PATCH", f"{self._repo}/pulls/{number}", {"body": body})
 
     @_understood
     def add_label(self, number: int, name: str) -> None:
@@ -180,7 +179,6 @@ class Forge(ABC):
             branch=self._branch(raw["head"]),
             base=raw["base"]["ref"],
             from_fork=(raw["head"].get("repo") or {}).get("id") != raw["base"]["repo"]["id"],
-            title=raw["title"],
             body=_body(raw),
             created=_time(raw["created_at"]),
             labels=tuple(label["name"] for label in raw.get("labels") or ()),

@@ -3,6 +3,8 @@
 from policy_service.forges.forge import Forge, Json
 from policy_service.forges.rest import Dialect, ForgeError
 
+_FIRST_PUSH_SECONDS = 8
+
 
 class Gitea(Forge):
     DIALECT = Dialect(headers={"Accept": "application/json"}, page_size={"limit": 50})
@@ -16,6 +18,19 @@ class Gitea(Forge):
                 raise
             scopes = "read:user, write:repository and write:issue"
             raise ForgeError(f"the token may not ask who it is; give it the scopes {scopes}", 403) from None
+
+    def _listed(self, state: str) -> list[Json]:
+        """An empty repository answers 404, and one counts as empty for some seconds after its first push."""
+        try:
+            return super()._listed(state)
+        except ForgeError as error:
+            if error.status != 404:
+                raise
+        for _ in range(_FIRST_PUSH_SECONDS):
+            if not self._rest.call("GET", self._repo)["empty"]:
+                return super()._listed(state)
+            self._rest.sleep(1)
+        return []
 
     def _branch(self, head: Json) -> str:
         # `ref` turns into refs/pull/N/head once the branch is deleted.

@@ -60,7 +60,7 @@ class Rest:
         # An HTTP library quotes a header that it cannot send.
         if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
             raise RefusedError("the forge token is empty, or holds a space or a character that no token has")
-        self._token, self._dialect, self._sleep, self._now = token, dialect, sleep, now
+        self._token, self._dialect, self.sleep, self._now = token, dialect, sleep, now
         self._client = httpx.Client(
             base_url=self._root,
             headers={
@@ -88,7 +88,7 @@ class Rest:
                 return self._json(self._send("POST", path, body))
             except ForgeError as error:
                 if isinstance(error, _UncertainError):
-                    self._sleep(_BACKOFF[0])  # the forge may still be working on it
+                    self.sleep(_BACKOFF[0])  # the forge may still be working on it
                 elif error.status not in (409, 422):
                     raise
                 if made := find():
@@ -114,7 +114,7 @@ class Rest:
         for pause in _BACKOFF:
             with suppress(_UncertainError):
                 return attempt()
-            self._sleep(pause)
+            self.sleep(pause)
         return attempt()
 
     def _send(self, method: str, path: str, body: object) -> httpx.Response:
@@ -124,7 +124,7 @@ class Rest:
             wait = self._rate_limit_wait(response)
             if wait is None or wait > _LONGEST_WAIT:
                 break
-            self._sleep(wait)
+            self.sleep(wait)
             response = self._exchange(method, path, body)
         if (wait := self._rate_limit_wait(response)) is not None:
             raise ForgeError(f"{self._root.host} is limiting requests; try again in {wait:,.0f} seconds")

@@ -5,9 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from pygit2 import Tree
+from pygit2 import hash as blob_id
+
 from aggregates.errors import RefusedError
 from backtest.testing.files import MAX_TEST_BYTES
 from policy_engine.rules.load import RuleFile, load_rule
+from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
 from policy_service.client.git import Clone
 from policy_service.client.propose.marks import Trailers
@@ -16,7 +20,6 @@ from policy_service.client.propose.marks import Trailers
 @dataclass(frozen=True)
 class OwnCommit:
     id: str
-    parent: str
     trailers: Trailers
 
 
@@ -30,9 +33,12 @@ class ProposalClone(Clone):
         found = {number: self.repository.references.get(name) for number, name in names.items()}
         return {number: str(reference.target) for number, reference in found.items() if reference}
 
+    def rule_text_at(self, commit: str, name: str) -> RuleText | None:
+        return self._text_at(commit, f"rules/{name}.toml", MAX_RULE_BYTES)
+
     def rule_at(self, commit: str, name: str) -> RuleFile | None:
         """None unless it is there and loads."""
-        text = self._text_at(commit, f"rules/{name}.toml", MAX_RULE_BYTES)
+        text = self.rule_text_at(commit, name)
         file = load_rule(text) if text else None
         return file if file and file.rule else None
 
@@ -47,11 +53,21 @@ class ProposalClone(Clone):
 
     def own_commits(self, tip: str) -> Iterator[OwnCommit]:
         """Newest first, passing over those that people added."""
-        walk = self.repository.walk(tip)
-        walk.simplify_first_parent()
-        for commit in walk:
-            if commit.parent_ids and (trailers := Trailers.read(commit.raw_message.decode(errors="replace"))):
-                yield OwnCommit(str(commit.id), str(commit.parent_ids[0]), trailers)
+        return (OwnCommit(commit, trailers) for commit, trailers in self._lineage(tip) if trailers)
+
+    def previous_version(self, tip: str, rule: Rule) -> RuleFile | None:
+        """The newest version in an open pull request that does not act just as `rule` does."""
+        for commit, trailers in self._lineage(tip):
+            file = self.rule_at(commit, rule.name)
+            if file and file.rule and file.rule.hash != rule.hash:
+                return file
+            if not file or (trailers and trailers.revision == 1):
+                break
+        return None
+
+    def holds(self, commit: str, files: Mapping[str, str]) -> bool:
+        tree = self.repository[commit].peel(Tree)
+        return all(path in tree and tree[path].id == blob_id(text.encode()) for path, text in files.items())
 
     def commit_afresh(self, files: Mapping[str, str], base: str, old_tip: str | None, message: str) -> str:
         """`base` with `files`. It descends from an old branch without its content, so no force is needed."""
@@ -60,6 +76,12 @@ class ProposalClone(Clone):
         else:
             parents = [old_tip] if self.is_ancestor(base, old_tip) else [old_tip, base]
         return self.commit(files, parents, message, base=base)
+
+    def _lineage(self, tip: str) -> Iterator[tuple[str, Trailers | None]]:
+        walk = self.repository.walk(tip)
+        walk.simplify_first_parent()
+        for commit in walk:
+            yield str(commit.id), Trailers.read(commit.raw_message.decode(errors="replace"))
 
     def _text_at(self, commit: str, path: str, max_bytes: int) -> RuleText | None:
         with suppress(RefusedError, UnicodeDecodeError):

@@ -13,7 +13,9 @@ _MARKER = re.compile(
     rf"\s*<!-- harness-policy proposal (?P<rule>{RULE_NAME}) "
     r"expression=(?P<expression_hash>[0-9a-f]{64}) input=(?P<fingerprint>[0-9a-f]{16}) -->"
 )
-_TRAILERS = re.compile(r"^Proposed-by: (\S+)\nProposal-input: ([0-9a-f]{16})$", re.MULTILINE)
+_TRAILERS = re.compile(
+    r"^Proposed-by: (\S+)\nProposal-input: ([0-9a-f]{16})\nProposal-revision: ([0-9]{1,9})$", re.MULTILINE
+)
 
 
 def fingerprint(proposal: Proposal, public: bool) -> str:
@@ -46,11 +48,18 @@ class Trailers:
 
     proposer: str
     fingerprint: str
+    revision: int
+    """1 for a pull request's first commit."""
 
     @classmethod
     def read(cls, message: str) -> Self | None:
         found = _TRAILERS.search(message)
-        return cls(found[1], found[2]) if found else None
+        return cls(found[1], found[2], int(found[3])) if found else None
 
-    def below(self, subject: str) -> str:
-        return f"{subject}\n\nProposed-by: {self.proposer}\nProposal-input: {self.fingerprint}\n"
+    def message(self, rule: str) -> str:
+        """It holds no text of the rule's, since a forge acts on `fixes #1` in a commit."""
+        return (
+            f"{'Propose' if self.revision == 1 else 'Revise'} the rule {rule}\n\n"
+            f"Proposed-by: {self.proposer}\nProposal-input: {self.fingerprint}\n"
+            f"Proposal-revision: {self.revision}\n"
+        )

@@ -1,0 +1,64 @@
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from cli.main import main
+from policy_service.api.connect import connect
+from policy_service.api.events import IngestRequest
+from tests.policy_service.sites import KINDS, site_of
+from tests.support import event, write_events, write_rule
+
+
+@pytest.fixture(params=KINDS)
+def empty_site(request, tmp_path, home):
+    with site_of(request.param, request, tmp_path) as site:
+        site.configure(home)
+        yield site
+
+
+@pytest.fixture
+def site(empty_site):
+    empty_site.commit("main", {"README.md": "Rules\n"})
+    return empty_site
+
+
+@pytest.fixture
+def journal(tmp_path):
+    """Nine runs, each with one call: three of each of the tools t0, t1 and t2."""
+    events = [event(n * 7200, run=f"fleet-x#{n}", harness="fleet-x", tool=f"t{n % 3}") for n in range(9)]
+    connect().events.ingest(IngestRequest(paths=[str(write_events(tmp_path / "events.jsonl", events))]))
+
+
+@pytest.fixture
+def rule(tmp_path):
+    """Writes a rule that fires on the given tools."""
+
+    def write(name, *tools, **keys):
+        when = " || ".join(f'event.tool == "{tool}"' for tool in tools or [name])
+        return write_rule(tmp_path / "drafts", when, name, **keys)
+
+    return write
+
+
+@pytest.fixture
+def inside(monkeypatch, capsys):
+    """Like `harness`, but in this process."""
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
+        with pytest.raises(SystemExit) as left:
+            main()
+        out, err = capsys.readouterr()
+        assert left.value.code == code, out + err
+        return SimpleNamespace(stdout=out, stderr=err)
+
+    return run
+
+
+@pytest.fixture
+def propose(inside):
+    return lambda *arguments, **code: json.loads(
+        inside("rules", "propose", "--json", *arguments, **code).stdout
+    )

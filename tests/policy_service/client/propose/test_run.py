@@ -1,0 +1,179 @@
+import pytest
+
+from aggregates.times import DAY, clock
+from policy_engine.rules.source import RuleText
+from policy_service.api.connect import Api
+from policy_service.client.propose import run
+from policy_service.client.propose.results import Proposal
+from policy_service.home import Home
+from policy_service.workspace import Workspace
+from starter_pack import RULES_FOLDER
+
+github_only = pytest.mark.parametrize("empty_site", ["github"], indirect=True)
+
+
+def states(outcomes):
+    return [each["state"] for each in outcomes]
+
+
+def test_an_unchanged_run_keeps_what_reviewers_did(site, rule, propose, home):
+    site.configure(home, reviewers=["@Reviewer"], labels=["policy"])
+    propose(rule("a"))
+    site.api("POST", "/pulls/1/reviews", {"event": "COMMENT", "body": "Fine."})
+    site.requests.clear()
+    (outcome,) = propose(rule("a"))
+    assert (outcome["state"], outcome["detail"][:13], site.writes) == ("updated", "no new commit", [])
+
+    site.commit("harness-rules/a", {"notes.md": "By a reviewer\n"})
+    propose(rule("a", "other"))
+    assert len(site.commits("harness-rules/a")) == 3
+    assert site.read("harness-rules/a", "notes.md") == "By a reviewer\n"
+    assert site.writes[-1].path.endswith("requested_reviewers")
+
+
+def test_suppression_outlives_the_branch_the_body_and_the_machine(site, rule, propose, tmp_path, monkeypatch):
+    (opened,) = propose(rule("a", "x"))
+    site.api("POST", "/issues/1/comments", {"body": "We do this on purpose."})
+    with site.forge() as forge:
+        forge.keep_comment(1, "review", "A tool's report")
+    site.close(1, body="Rewritten by hand")
+    site.delete_branch("harness-rules/a")
+    site.configure(tmp_path / "elsewhere", user="reviewer")
+    monkeypatch.setenv("HARNESS_POLICY_HOME", str(tmp_path / "elsewhere"))
+    (outcome,) = propose(rule("b", "x", level="annotate"))
+    assert (outcome["state"], outcome["url"]) == ("suppressed", opened["url"])
+    assert outcome["comment"] == "We do this on purpose."
+
+
+@pytest.mark.parametrize("ending", ["closed", "squash"])
+def test_an_old_branch_gets_a_new_commit_without_its_content(site, rule, propose, ending):
+    propose(rule("a", "x"))
+    if ending == "closed":
+        site.commit("harness-rules/a", {"rejected.md": "No\n"})
+        site.close(1)
+    else:
+        site.merge(1, ending)
+    site.commit("main", {"later.md": "Later\n"})
+    old = site.commits("harness-rules/a")
+    assert states(propose(rule("a", "y"))) == ["opened"]
+    assert site.commits("harness-rules/a")[1:] == old
+    assert site.read("harness-rules/a", "later.md") == "Later\n"
+    assert site.read("harness-rules/a", "rejected.md") is None
+    # The branch has moved on, and the first pull request still stands for the first expression.
+    assert states(propose(rule("b", "x"))) == ["suppressed" if ending == "closed" else "duplicate"]
+    site.merge(2)
+    assert site.read("main", "rules/a.toml") == rule("a", "y").read_text()
+
+
+def test_a_look_alike_from_someone_else_counts_for_nothing(site, rule, propose, inside, home):
+    site.configure(home, max_proposals_per_week=2)
+    site.commit("harness-rules/a", {"rules/a.toml": rule("a").read_text()})
+    propose(rule("b"))
+    copied = site.pulls()[0]["body"]
+    site.api("POST", "/pulls", {"head": "harness-rules/a", "base": "main", "title": "a", "body": copied})
+    assert "not a proposal" in inside("rules", "propose", rule("a"), code=1).stderr
+    site.close(2)
+    assert states(propose(rule("a"), rule("b"))) == ["opened", "updated"]
+
+
+@github_only
+def test_a_fork_s_look_alike_counts_for_nothing(site, rule, propose):
+    propose(rule("a"))
+    asked = {"head": "bot:harness-rules/a", "base": "main", "title": "a", "body": site.pulls()[0]["body"]}
+    site.api("POST", "/pulls", asked, user="bot")
+    site.close(2)
+    site.api("POST", "/pulls", asked, user="bot")
+    (outcome,) = propose(rule("a"))
+    assert (outcome["state"], outcome["url"]) == ("updated", site.pulls()[0]["html_url"])
+
+
+def test_bad_reviewers(site, rule, inside, home):
+    site.configure(home, reviewers=["reviewer", "BOT"])
+    assert "whose token this is" in inside("rules", "propose", rule("a"), code=1).stderr
+    assert site.writes == []
+
+    site.configure(home, reviewers=["nobody-here", "reviewer"])
+    done = inside("rules", "propose", rule("a"), code=1)
+    assert "a: opened" in done.stdout
+    assert "nobody-here was not asked to review" in done.stderr
+    assert [user["login"] for user in site.pulls()[0]["requested_reviewers"]] == ["reviewer"]
+
+
+@github_only
+def test_the_cap_frees_after_a_week_and_a_rationale_is_carried(site, rule, propose, home):
+    site.configure(home, max_proposals_per_week=1, public=False)
+    assert states(propose(rule("a"), rule("b"))) == ["opened", "waiting"]
+    proposal = Proposal(rule=RuleText.read(rule("b")), rationale="Seen on Tuesday")
+    for days, state in ((6, "waiting"), (7, "opened")):
+        api = Api(Workspace(Home.at(home), now=lambda days=days: clock() + days * DAY))
+        assert run.propose(api, [proposal]).outcomes[0].state == state
+    assert "Seen on Tuesday" in site.pulls()[1]["body"]
+
+
+@github_only
+def test_invalid_rules_do_not_stop_the_others(site, rule, propose):
+    broken = rule("broken", level="loud")
+    untrue = rule("untrue")
+    (untrue.parent / "tests").mkdir()
+    (untrue.parent / "tests/untrue.toml").write_text("not toml")
+    outcomes = propose(broken, untrue, rule("good"), code=1)
+    assert states(outcomes) == ["invalid", "invalid", "opened"]
+    assert outcomes[0]["detail"].startswith(f"{broken}:5: ")
+    assert len(site.pulls()) == 1
+
+
+@github_only
+def test_what_a_proposal_is_compared_with(site, rule, propose):
+    def compared_with(name, *tools):
+        propose(rule(name, *tools))
+        return site.pulls()[-1]["body"].partition("```diff")[2].partition("\n+")[0]
+
+    site.commit("main", {"rules/a.toml": rule("a", "merged").read_text()})
+    assert '"merged"' in compared_with("a", "first")
+    assert '"merged"' in compared_with("a", "second")
+    assert (RULES_FOLDER / "destructive-command.toml").exists()
+    assert "destructive" in compared_with("destructive-command", "first")
+    assert '"first"' in compared_with("destructive-command", "second")
+    assert [pull["title"] for pull in site.pulls()] == [
+        "Change rule a",
+        "Replace starter rule destructive-command",
+    ]
+
+
+@github_only
+def test_a_dry_run_shows_the_body_and_writes_nothing(site, journal, rule, inside, home):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in home.parent.rglob("*")}
+
+    site.configure(home, max_proposals_per_week=1, labels=["policy"])
+    before = files()
+    shown = inside("rules", "propose", "--dry-run", rule("a", "t0"), rule("b")).stdout
+    assert shown.startswith("a: would be opened\n")
+    assert "3 fires" in shown
+    assert "b: waiting" in shown
+    assert (site.writes, files()) == ([], before)
+
+
+@github_only
+def test_a_pull_request_closed_during_the_run_is_not_rewritten(site, rule, propose, inside):
+    propose(rule("a", "x"))
+    site.after = lambda request: site.close(1) if request.path.endswith("pulls") else None
+    assert "closed meanwhile" in inside("rules", "propose", rule("a", "y"), code=1).stderr
+    site.after = lambda request: None
+    assert states(propose(rule("a", "y"))) == ["opened"]
+
+
+@github_only
+def test_what_is_missing_is_named(empty_site, rule, inside, home):
+    def refusal(*arguments, code=1):
+        return inside("rules", "propose", *arguments, code=code).stderr
+
+    assert "give a rule file" in refusal(code=2)
+    assert 'did you mean "ops"' in refusal(rule("a"), "--policy-repo", "opss", code=2)
+    assert "has no branch main" in refusal(rule("a"))
+    (home / "ops.token").write_text("expired")
+    assert "wrong or has expired" in refusal(rule("a"))
+    empty_site.configure(home, credential_file=None)
+    assert "needs a token" in refusal(rule("a"))
+    (home / "policy.toml").unlink()
+    assert "harness policy init" in refusal(rule("a"))

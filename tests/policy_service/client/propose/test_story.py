@@ -1,0 +1,71 @@
+"""From `policy init` to a loaded rule. On Gitea, every step is the real command."""
+
+import json
+import re
+import subprocess
+
+
+def test_a_rule_goes_through_review_and_comes_home(
+    empty_site, journal, rule, harness, inside, home, tmp_path
+):
+    site, said = empty_site, []
+
+    def run(*arguments, **code):
+        done = (harness if site.kind == "gitea" else inside)(*arguments, **code)
+        said.append(done.stdout + done.stderr)
+        return done
+
+    def propose(*files):
+        outcomes = json.loads(run("rules", "propose", "--json", *files).stdout)
+        return [(each["rule"], each["state"], each["url"]) for each in outcomes]
+
+    site.configure(home, reviewers=["reviewer"], labels=["policy"], max_proposals_per_week=2)
+    run("policy", "init", tmp_path / "repo")
+    header = f"http.extraHeader=Authorization: Bearer {site.tokens['reviewer']}"
+    subprocess.run(
+        ["git", "-C", tmp_path / "repo", "-c", header, "push", "-q", site.remote, "main"], check=True
+    )
+
+    opened = propose(rule("kept", "t0", "t1"), rule("unwanted", "t2"), rule("third"))
+    first, second = site.pulls()
+    assert opened == [
+        ("kept", "opened", first["html_url"]),
+        ("unwanted", "opened", second["html_url"]),
+        ("third", "waiting", None),
+    ]
+    assert [label["name"] for label in first["labels"]] == ["policy"]
+    assert [user["login"] for user in first["requested_reviewers"]] == ["reviewer"]
+    assert "fleet-x" not in first["body"]
+
+    (before,) = site.commits("harness-rules/kept")
+    changed = rule("kept", "t1", "t2")
+    assert propose(changed) == [("kept", "updated", first["html_url"])]
+    assert site.commits("harness-rules/kept")[1:] == [before]
+    assert site.read("harness-rules/kept", "rules/kept.toml") == changed.read_text()
+    assert re.search(r"(?i)gains 3\b.*loses 3\b|3 (fires )?gained.*3 lost", site.pulls()[0]["body"])
+
+    site.merge(1)
+    run("policy", "sync")
+    listed = {each["rule"]: each for each in json.loads(run("rules", "list", "--json").stdout)}
+    assert "ops" in listed["kept"]["source"]
+
+    site.api("POST", "/pulls/2/reviews", {"event": "REQUEST_CHANGES", "body": "Too noisy."})
+    site.close(2)
+    shown = run("rules", "propose", rule("renamed", "t2"), rule("again", "t1", "t2"), rule("third")).stdout
+    assert f"renamed: suppressed {second['html_url']}\n" in shown
+    assert "> Too noisy.\n" in shown
+    assert "again: duplicate\n  rules/kept.toml on main" in shown
+    assert "third: waiting\n  2 proposals in 7 days" in shown
+
+    site.configure(home)
+    site.protect()
+    assert "rejected" in run("rules", "propose", rule("third"), code=1).stderr
+    assert len(site.pulls()) == 2
+
+    token = site.tokens["bot"]
+    assert not [text for text in (*said, *(each.target for each in site.requests)) if token in text]
+    holders = [
+        path for path in home.parent.rglob("*") if path.is_file() and token.encode() in path.read_bytes()
+    ]
+    assert holders == [home / "ops.token"]
+    assert not [each for each in site.requests if token.encode() in each.content]
