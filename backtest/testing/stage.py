@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregates.journal import Span, append_history, last_seq
-from aggregates.sql import Database, run
+from aggregates.sql import Database
 from aggregates.times import format_time, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.places import Place
 from backtest.testing.cases import Case, Entry, Suite
-from fleet_memory.ingest.native import queries, shapes
+from fleet_memory.ingest.native.check import NativeLines
 
 
 @dataclass(frozen=True)
@@ -69,37 +69,14 @@ class Stage:
         return timelines
 
     def _check(self, lines: list[str]) -> list[tuple[int, str]]:
-        db = self.db
-        run(
-            db,
-            f"""CREATE OR REPLACE TEMP TABLE native_shaped AS
-                SELECT n - 1 AS ordinal, 0 AS file, n AS line, text, {queries.SHAPE} AS shape
-                FROM unnest($lines::JSON::VARCHAR[]) WITH ORDINALITY AS lines (text, n)""",
-            {"lines": json.dumps(lines)},
-        )
-        found = db.execute("SELECT DISTINCT shape FROM native_shaped WHERE shape IS NOT NULL").fetchall()
-        known = {
-            text: {key: json.dumps(value) for key, value in json.loads(text).items()} for (text,) in found
-        }
-        errors = [(text, *error) for text, shape in known.items() for error in shapes.type_errors(shape)]
-        run(
-            db,
-            """CREATE OR REPLACE TEMP TABLE native_type_errors AS
-               SELECT e[1] AS shape, e[2] AS type, e[3] AS type_error
-               FROM unnest($errors::JSON::VARCHAR[][]) AS errors (e)""",
-            {"errors": json.dumps(errors)},
-        )
-        fields = queries.fields_in_use({key for shape in known.values() for key in shape})
-        run(
-            db,
-            f"CREATE OR REPLACE TEMP TABLE test_checked AS {queries.checked_lines(fields)}",
-            {"latest": 2**62},
-        )
-        db.execute(f"""CREATE OR REPLACE TEMP TABLE test_events AS
-                       SELECT ordinal, anonymous, {queries.all_fields(fields)} FROM test_checked""")
-        return db.execute(
-            "SELECT ordinal, problem FROM test_checked WHERE problem IS NOT NULL ORDER BY ordinal"
-        ).fetchall()
+        """Fill `test_events`, and return the position and problem of each bad line."""
+        native = NativeLines(self.db)
+        native.add("\n".join(lines), first_line=0)
+        problems = native.check(latest=2**62).problems
+        self.db.execute("""CREATE OR REPLACE TEMP TABLE test_events AS
+                           SELECT * EXCLUDE (at_us, ordinal, file, line), line AS ordinal
+                           FROM native_events""")
+        return [(line, cause) for _, line, cause in problems]
 
 
 def _line(case: Case, entry: Entry) -> str:

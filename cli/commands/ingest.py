@@ -1,5 +1,6 @@
 """`harness ingest`."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _NAMES_SHOWN = 5
+_RETUNED = "verify_commands or the readers have changed"
 
 
 @app.command()
@@ -82,29 +84,41 @@ def _progress_bar() -> Iterator[Callable[["IngestProgress"], None] | None]:
 
 def _summary(result: "IngestResult") -> Iterator[str]:
     files = result.files
-    if not (files.read or files.unchanged or files.refused):
+    if not (files.read or files.unchanged or files.refused or result.remapped):
         yield "Found no transcripts or events in:"
         yield from (f"  {printable(path)}" for path in result.looked_in)
         yield "Name a file or folder with `harness ingest PATH`, or try `harness demo`."
         return
     left_out = _nonzero({"already known": result.duplicates, "rejected": result.rejected})
     yield f"Admitted {counted(result.admitted, 'event')}" + (f" ({left_out})." if left_out else ".")
-    yield "  Files     " + _nonzero(
-        {
-            "read": files.read,
-            "unchanged": files.unchanged,
-            "passed over": files.passed_over,
-            "refused": files.refused,
-        }
-    )
+    fates = {
+        "read": files.read,
+        "unchanged": files.unchanged,
+        "passed over": files.passed_over,
+        "refused": files.refused,
+    }
+    yield f"  Files     {_nonzero(fates) or 'none'}"
+    if files.read_again:
+        yield f"  Updated   {counted(files.read_again, 'transcript')} read again, since {_RETUNED}"
+    if result.remapped:
+        yield f"  Updated   the repo of {counted(result.remapped, 'stored event')}, since [repos] has changed"
     if result.contents:
         yield from _contents(result.contents)
     if skipped := result.unknown_line_types:
         yield f"  Skipped   {counted(sum(skipped.values()), 'line')} of unknown type: {_commonest(skipped)}"
+    if result.twin_repos:
+        yield "\nA repository seems to have two keys. To join them, add this to policy.toml and ingest again:"
+        yield "  [repos]"
+        for local, remotes in result.twin_repos.items():
+            key, *values = (json.dumps(name, ensure_ascii=False) for name in (local, *remotes))
+            yield printable(f"  {key} = {'  # or '.join(values)}")
 
 
 def _contents(contents: "IngestContents") -> Iterator[str]:
     yield f"  Sessions  {contents.sessions:,}"
+    if repos := contents.repos:
+        more = f" and {len(repos) - _NAMES_SHOWN:,} more" if len(repos) > _NAMES_SHOWN else ""
+        yield f"  Repos     {printable(', '.join(repos[:_NAMES_SHOWN]))}{more}"
     yield f"  Span      {contents.since:%Y-%m-%d %H:%M} to {contents.until:%Y-%m-%d %H:%M} UTC"
     if contents.actions:
         yield "  Calls     " + _nonzero({name or "without action": n for name, n in contents.actions.items()})
@@ -117,6 +131,19 @@ def _warnings(result: "IngestResult") -> Iterator[str]:
     yield from map(_located, result.unfinished[:_NAMES_SHOWN])
     if len(result.unfinished) > _NAMES_SHOWN:
         yield f"and {counted(len(result.unfinished) - _NAMES_SHOWN, 'more half-written line')}"
+    yield from (f"passed over {_located(problem)}" for problem in result.passed_over[:_NAMES_SHOWN])
+    if len(result.passed_over) > _NAMES_SHOWN:
+        yield f"passed over {counted(len(result.passed_over) - _NAMES_SHOWN, 'more .jsonl file')}"
+    if result.files.gone:
+        yield (
+            f"{_RETUNED}, but {counted(result.files.gone, 'transcript')} read earlier cannot be found; "
+            "such events stay as they were classified, unless you ingest the files from their new place"
+        )
+    if result.first_oddity:
+        yield (
+            f"kept {counted(result.odd_events, 'event')} with a value that no rule would expect, "
+            f"such as {_located(result.first_oddity)}"
+        )
     if keys := result.unknown_keys:
         yield f"ignored {counted(len(keys), 'unknown key')}: {_commonest(keys)}"
     if result.past_retention:

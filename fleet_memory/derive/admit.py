@@ -1,5 +1,7 @@
 """Admitting source events, with a durable note of what they make stale. Call these inside a transaction."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from aggregates.journal import append_history, last_seq
@@ -13,7 +15,8 @@ _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ..
 _SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
 
 # The lowest wins. Every field takes part, so that the order of import never decides.
-_PRECEDENCE = f"""(claim, result = 'unknown', "session", at_us, {columns(_SHAPE)})"""
+_PRECEDENCE = f"""claim, result = 'unknown', "session", at_us, {columns(_SHAPE)}"""
+_AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
 
 
 def admit_native(db: Database, table: str) -> int:
@@ -41,7 +44,8 @@ def admit_native(db: Database, table: str) -> int:
 def admit_observations(db: Database, observations: list[Observation], parents: dict[str, str]) -> int:
     """Keep the best observation of each id, and return how many ids were new.
 
-    They reach the journal with the next `update_derived`.
+    They reach the journal with the next `update_derived`. Give them as read without `[repos]`, which is
+    applied here. They replace whatever an earlier edition of the readers made of the same calls.
     """
     record_parents(db, parents)
     if not observations:
@@ -50,12 +54,20 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     db.execute(f"""
         DELETE FROM offered WHERE rowid IN (
             SELECT rowid FROM offered WHERE id IN (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
-            QUALIFY row_number() OVER (PARTITION BY id ORDER BY {_PRECEDENCE}) > 1)""")
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_PRECEDENCE})) > 1)""")
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE contested AS
-        SELECT id, stored."session", stored.at_us, offer.precedence < stored.precedence AS beaten
-        FROM (SELECT *, {_PRECEDENCE} AS precedence FROM observations SEMI JOIN offered USING (id)) stored
-        JOIN (SELECT id, {_PRECEDENCE} AS precedence FROM offered) offer USING (id)""")
+        SELECT id, stored."session", stored.at_us, edition < reading_now AS outdated,
+            outdated OR offer.precedence < stored.precedence AS beaten
+        FROM (SELECT *, ({_PRECEDENCE}) AS precedence FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
+        JOIN (SELECT id, ({_PRECEDENCE}) AS precedence FROM offered) offer USING (id)
+        CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
+    if scalar(db, "SELECT bool_or(outdated) FROM contested"):
+        # A call that is no longer flagged has no attempt. One that still is gave its attempt first.
+        db.execute("""
+            INSERT INTO contested SELECT id, "session", at_us, true, true FROM observations
+            WHERE edition < (SELECT edition FROM reading) AND id NOT IN (SELECT id FROM offered)
+                AND id IN (SELECT 'attempt:' || id FROM contested WHERE outdated)""")
     unseen = scalar(db, "SELECT count(*) FROM offered ANTI JOIN contested USING (id)")
     held_by_native_rows = scalar(
         db,
@@ -65,7 +77,10 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     db.execute("""
         DELETE FROM offered WHERE id IN (SELECT id FROM contested WHERE NOT beaten);
         DELETE FROM observations WHERE id IN (SELECT id FROM contested WHERE beaten);
-        INSERT INTO observations BY NAME FROM offered ORDER BY "session", at_us;
+        INSERT INTO observations BY NAME
+        SELECT offered.* REPLACE (coalesce(alias, repo) AS repo), repo AS repo_key,
+            (SELECT edition FROM reading) AS edition
+        FROM offered LEFT JOIN repo_aliases ON repo_key = repo ORDER BY "session", at_us;
         INSERT INTO stale_sessions
         SELECT coalesce(root, "session"), min(at_us), NULL
         FROM (SELECT "session", at_us FROM offered
@@ -74,3 +89,20 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         DROP TABLE offered;
         DROP TABLE contested""")
     return int(unseen - held_by_native_rows)
+
+
+def map_repos(db: Database, aliases: Mapping[str, str]) -> int:
+    """Put `aliases` in place of the earlier ones, and return how many stored observations that moved."""
+    rows = [{"repo_key": key, "alias": alias} for key, alias in aliases.items()]
+    stage(db, "new_aliases", rows, {"repo_key": "VARCHAR", "alias": "VARCHAR"})
+    db.execute("""
+        DELETE FROM repo_aliases;
+        INSERT INTO repo_aliases BY NAME FROM new_aliases;
+        CREATE OR REPLACE TEMP TABLE moved AS
+        SELECT id, "session", at_us, coalesce(alias, repo_key) AS wanted
+        FROM observations LEFT JOIN repo_aliases USING (repo_key) WHERE repo <> wanted;
+        INSERT INTO stale_sessions SELECT coalesce(root, "session"), min(at_us), NULL
+        FROM moved LEFT JOIN subagents USING ("session") GROUP BY 1""")
+    moved = scalar(db, "UPDATE observations SET repo = wanted FROM moved WHERE observations.id = moved.id")
+    db.execute("DROP TABLE new_aliases; DROP TABLE moved")
+    return int(moved)

@@ -12,6 +12,8 @@ from aggregates.errors import RefusedError
 STDIN = "-"
 
 _JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$", re.IGNORECASE)
+_SIDE_FILE = re.compile(r"(^|/)(history|session_index|subagents/.*/journal)\.jsonl$")
+_TRANSCRIPT_NAME = re.compile(r"(^|/)(agent-[^/]*|[^/]*[0-9a-f]{4}-[0-9a-f]{12})\.jsonl$")
 _TRANSCRIPT_FOLDERS = {"projects", "sessions", "archived_sessions"}
 # What an agent's tools printed or installed may look like events, and is not.
 _NEVER_ENTERED = {"tool-results", "node_modules", ".git"}
@@ -38,6 +40,12 @@ class Source:
     @property
     def claims_json_lines(self) -> bool:
         return self.named or bool(_JSON_LINES_NAME.search(self.path))
+
+    @property
+    def would_be_missed(self) -> bool:
+        """Whether to say so if it is passed over. The agents leave side files and empty transcripts."""
+        usual = _SIDE_FILE.search(self.path) or (not self.size and _TRANSCRIPT_NAME.search(self.path))
+        return bool(_JSON_LINES_NAME.search(self.path)) and not usual
 
 
 def standard_folders() -> list[Path]:
@@ -73,7 +81,7 @@ def _sources_at(path: str, on_error: Callable[[OSError], None]) -> Iterator[Sour
     elif path.endswith(_STORE_SUFFIXES):
         raise RefusedError(f"{path} is a database; ingest reads event files and transcripts")
     else:
-        yield _file(path, os.path.realpath(path), status, named=True)
+        yield file_source(path, os.path.realpath(path), status, named=True)
 
 
 def _walk(folder: str, real: str, seen: set[str], on_error: Callable[[OSError], None]) -> Iterator[Source]:
@@ -93,7 +101,7 @@ def _walk(folder: str, real: str, seen: set[str], on_error: Callable[[OSError], 
             if entry.is_dir() and entry.name not in _NEVER_ENTERED:
                 yield from _walk(entry.path, target, seen, on_error)
             elif entry.is_file() and not target.endswith(_STORE_SUFFIXES):
-                yield _file(entry.path, target, entry.stat(), named=False)
+                yield file_source(entry.path, target, entry.stat(), named=False)
         except FileNotFoundError:
             continue  # The agents delete old transcripts at any time.
         except OSError as error:
@@ -107,6 +115,6 @@ def _is_agent_home(folder: str, names: set[str]) -> bool:
     )
 
 
-def _file(path: str, real: str, status: os.stat_result, *, named: bool) -> Source:
+def file_source(path: str, real: str, status: os.stat_result, *, named: bool) -> Source:
     stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
     return Source(path, named, os.fsencode(real.removesuffix(".zst")), stamp, status.st_size)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 from aggregates.sql import Database
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.native.batch import NativeBatch
 from fleet_memory.ingest.opening import Cursor, open_source
+from fleet_memory.ingest.sniff import UNKNOWN_FORMAT
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.batch import TranscriptBatch
 from fleet_memory.ingest.transcripts.cursors import load_cursors
@@ -23,14 +25,15 @@ class Importer:
         self, db: Database, settings: SourceSettings, now: int, tally: Tally, on_bytes: Callable[[int], None]
     ) -> None:
         self._db = db
-        self._settings = settings
+        # `[repos]` is applied on admission, so that it can change without the transcripts.
+        self._settings = replace(settings, repo_aliases={})
         self._now = now
         self._tally = tally
         self._on_bytes = on_bytes
         self._bytes_done = 0
-        self._readers = Readers(settings)
+        self._readers = Readers(self._settings)
         self._native = NativeBatch(db, tally, now)
-        self._transcripts = TranscriptBatch(db, tally, now)
+        self._transcripts = TranscriptBatch(db, tally, now, settings.repo_aliases)
 
     def read(self, sources: list[Source]) -> None:
         cursors = load_cursors(self._db, [source.key for source in sources])
@@ -46,7 +49,7 @@ class Importer:
                 self._bytes_done += source.size
                 self._on_bytes(self._bytes_done)
         self._native.admit()
-        self._transcripts.admit()
+        self._transcripts.finish()
 
     def _read_file(self, source: Source, cursor: Cursor | None) -> None:
         try:
@@ -58,7 +61,8 @@ class Importer:
                     for reading in read_transcript(opened, self._readers, self._now):
                         self._transcripts.add(reading)
                 elif not (source.claims_json_lines and opened.lines.unfinished_line == 1):
-                    self._tally.files_passed_over += 1
+                    blank = not any(chunk.data.strip() for chunk in islice(opened.chunks, 1))
+                    self._tally.pass_over(source, "is empty" if blank else UNKNOWN_FORMAT)
                     return
                 self._finish(source, opened.lines.unfinished_line)
         except UnreadableError as error:
@@ -66,7 +70,10 @@ class Importer:
 
     def _finish(self, source: Source, unfinished_line: int | None) -> None:
         self._tally.files_read += 1
-        if unfinished_line:
+        if unfinished_line and not source.key:
+            cause = "the input ends in the middle of this line; send the whole line again"
+            self._tally.reject_line(source.label, unfinished_line, cause)
+        elif unfinished_line:
             self._tally.unfinished.append((source.label, unfinished_line))
 
     def _reported(self, source: Source, chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -7,6 +7,8 @@ from typing import Literal
 from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import Source, find_sources
+from fleet_memory.ingest.repos import likely_twins
+from fleet_memory.ingest.retune import forget_outdated, outdated_sources, retune
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.settings import SourceSettings
 
@@ -31,11 +33,20 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
     sources = find_sources(
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     )
-    changed = _changed(db, sources, options.now, tally)
-    if not changed:
+    retune(db, options.settings, tally)
+    sources += outdated_sources(db, sources, tally)
+    if changed := _changed(db, sources, options.now, tally):
+        _import(db, changed, options, tally)
+    else:
         update_derived(db, options.settings, options.now)
-        return tally
+    if tally.files_read_again or tally.files_gone:
+        forget_outdated(db)
+    if tally.events:
+        tally.twin_repos = likely_twins(db)
+    return tally
 
+
+def _import(db: Database, changed: list[Source], options: IngestOptions, tally: Tally) -> None:
     # The readers and their parsers take longer to import than an ingest with nothing new takes to run.
     from fleet_memory.ingest.importer import Importer
 
@@ -48,14 +59,14 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
     options.on_progress("deriving", total, total)
     update_derived(db, options.settings, options.now)
     tally.past_retention = min(_count_expired(db, options) - expired_before, tally.admitted)
-    return tally
 
 
 def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> list[Source]:
     """The files that may hold something new, or whose open calls have waited long enough."""
     settled = run(
         db,
-        "SELECT file, stamp FROM transcript_cursors WHERE deadline_us IS NULL OR deadline_us > $now",
+        """SELECT file, stamp FROM transcript_cursors
+           WHERE NOT outdated AND (deadline_us IS NULL OR deadline_us > $now)""",
         {"now": now},
     )
     stamps = dict(settled.fetchall())
@@ -64,7 +75,7 @@ def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> lis
         if stamps.get(source.key) == source.stamp:
             tally.files_unchanged += 1
         elif source.key and not source.named and (not source.size or source.path.endswith(_NOTES)):
-            tally.files_passed_over += 1
+            tally.pass_over(source, "is a note" if source.size else "is empty")
         else:
             changed.append(source)
     return changed

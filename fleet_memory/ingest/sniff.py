@@ -15,6 +15,11 @@ from fleet_memory.transcripts.formats import adapter_of
 
 NATIVE = "native"
 
+UNKNOWN_FORMAT = (
+    'is in no known format: expected JSON Lines, either events with "type" and "at" '
+    "or a Claude Code or Codex transcript"
+)
+
 _LINES_TRIED = 1000
 _CHUNKS_TRIED = 3
 _ARRAY_START = re.compile(rb"\s*\[\s*\{")
@@ -38,7 +43,7 @@ def sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
             break
         if _ARRAY_START.match(head[0].data):
             break  # Its last element may stand alone on a line, and pass for an event.
-        if found := _format_of(chunk.data, source.named):
+        if found := _format_of(chunk.data, source):
             break
     if found is None and source.claims_json_lines:
         _refuse_foreign(b"".join(chunk.data for chunk in head).strip(), source.named)
@@ -46,7 +51,7 @@ def sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
     return found, chain(head, lines)
 
 
-def _format_of(data: bytes, named: bool) -> str | None:
+def _format_of(data: bytes, source: Source) -> str | None:
     """The first line that is plainly of one format decides. Failing that, faulty events still count."""
     resembles_events = False
     for line in islice(filter(bytes.strip, BytesIO(data)), _LINES_TRIED):
@@ -59,7 +64,8 @@ def _format_of(data: bytes, named: bool) -> str | None:
             return NATIVE
         if adapter := adapter_of(line):
             return adapter
-        resembles_events |= named and (known_type or head.at is not None)
+        resembles_events |= source.named and (known_type or head.at is not None)
+        resembles_events |= known_type and source.would_be_missed
     return NATIVE if resembles_events else None
 
 
@@ -75,7 +81,4 @@ def _refuse_foreign(text: bytes, named: bool) -> None:
     if b"}\r{" in text:
         raise UnreadableError("ends its lines with a bare CR; save it with LF or CRLF")
     if text and named:
-        raise UnreadableError(
-            'is in no known format: expected JSON Lines, either events with "type" and "at" '
-            "or a Claude Code or Codex transcript"
-        )
+        raise UnreadableError(UNKNOWN_FORMAT)

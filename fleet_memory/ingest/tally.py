@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fleet_memory.ingest.discover import Source
+
 MAX_NAMED_PROBLEMS = 10
 
 
@@ -20,6 +22,14 @@ class Tally:
     files_unchanged: int = 0
     files_passed_over: int = 0
     files_refused: int = 0
+    missed: list[Problem] = field(default_factory=list)
+    """The files passed over that the user may have meant to import."""
+
+    files_read_again: int = 0
+    files_gone: int = 0
+    """Transcripts that were due to be read again."""
+    remapped: int = 0
+    """Stored events that a change of `[repos]` moved."""
 
     events: int = 0
     """Valid source events, whether new or not."""
@@ -32,7 +42,11 @@ class Tally:
     """The file and number of each half-written last line."""
     unknown_keys: Counter[str] = field(default_factory=Counter)
     unknown_line_types: Counter[str] = field(default_factory=Counter)
+    odd_events: int = 0
+    first_oddity: Problem | None = None
 
+    repos: set[str] = field(default_factory=set)
+    twin_repos: dict[str, list[str]] = field(default_factory=dict)
     sessions: set[str] = field(default_factory=set)
     span: tuple[int, int] | None = None
     actions: Counter[str] = field(default_factory=Counter)
@@ -49,11 +63,11 @@ class Tally:
         self.files_refused += 1
         self.name([Problem(file, 0, cause)])
 
+    def pass_over(self, source: Source, cause: str) -> None:
+        self.files_passed_over += 1
+        if source.would_be_missed:
+            self.missed.append(Problem(source.label, 0, cause))
+
     def cover(self, first: int, last: int) -> None:
         since, until = self.span or (first, last)
         self.span = min(since, first), max(until, last)
-
-    def count_calls(self, action: str, result: str, calls: int) -> None:
-        self.actions[action] += calls
-        if (action, result) == ("verify", "unknown"):
-            self.unknown_verifies += calls

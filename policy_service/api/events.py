@@ -11,7 +11,7 @@ from aggregates.model import Model
 from aggregates.times import format_duration, to_datetime
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.run import IngestOptions, Stage, ingest
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import Problem, Tally
 from policy_service.workspace import Workspace
 
 
@@ -45,12 +45,17 @@ class IngestFiles(Model):
     unchanged: int
     passed_over: int
     refused: int
+    read_again: int
+    """Transcripts that were read from the top, since `verify_commands` or the readers have changed."""
+    gone: int
+    """Those that would have been, but are no longer there."""
 
 
 class IngestContents(Model):
     """What was read, whether it was new or not."""
 
     sessions: int
+    repos: list[str]
     since: datetime
     until: datetime
     actions: dict[str, int]
@@ -65,6 +70,15 @@ class IngestResult(IngestCounts):
     problems: list[IngestProblem]
     """The first few of the rejected lines and refused files."""
     unfinished: list[IngestProblem]
+    passed_over: list[IngestProblem]
+    """The `.jsonl` files that gave nothing, apart from the agents' own side files."""
+    remapped: int
+    """Stored events whose repo a change of `[repos]` has changed."""
+    twin_repos: dict[str, list[str]]
+    """From a `local/<name>` key in the journal to the remote keys that end in that name."""
+    odd_events: int
+    """Valid native events with a value that no rule would expect."""
+    first_oddity: IngestProblem | None
     unknown_keys: dict[str, int]
     unknown_line_types: dict[str, int]
     past_retention: int
@@ -111,15 +125,17 @@ def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
             unchanged=tally.files_unchanged,
             passed_over=tally.files_passed_over,
             refused=tally.files_refused,
+            read_again=tally.files_read_again,
+            gone=tally.files_gone,
         ),
         contents=_contents(tally),
-        problems=[
-            IngestProblem(file=_shown(file), line=line or None, cause=cause)
-            for file, line, cause in tally.problems
-        ],
-        unfinished=[
-            IngestProblem(file=_shown(file), line=line, cause=waiting) for file, line in tally.unfinished
-        ],
+        problems=[_problem(problem) for problem in tally.problems],
+        unfinished=[_problem(Problem(file, line, waiting)) for file, line in tally.unfinished],
+        passed_over=[_problem(problem) for problem in sorted(tally.missed)],
+        remapped=tally.remapped,
+        twin_repos=tally.twin_repos,
+        odd_events=tally.odd_events,
+        first_oddity=_problem(tally.first_oddity) if tally.first_oddity else None,
         unknown_keys=_ranked(tally.unknown_keys),
         unknown_line_types=_ranked(tally.unknown_line_types),
         past_retention=max(tally.past_retention, 0),
@@ -127,11 +143,16 @@ def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
     )
 
 
+def _problem(problem: Problem) -> IngestProblem:
+    return IngestProblem(file=_shown(problem.file), line=problem.line or None, cause=problem.cause)
+
+
 def _contents(tally: Tally) -> IngestContents | None:
     if tally.span is None:
         return None
     return IngestContents(
         sessions=len(tally.sessions),
+        repos=sorted(tally.repos - {""}),
         since=to_datetime(tally.span[0]),
         until=to_datetime(tally.span[1]),
         actions=_ranked(tally.actions),

@@ -17,8 +17,17 @@ CREATE TABLE observations (
     paths VARCHAR[] NOT NULL,
     programs VARCHAR[] NOT NULL,
     flags VARCHAR[] NOT NULL,
-    mark VARCHAR NOT NULL
+    mark VARCHAR NOT NULL,
+    repo_key VARCHAR NOT NULL,  -- `repo` as it was read, before `repo_aliases`
+    edition INTEGER NOT NULL
 );
+
+-- How transcripts are read now. `edition` rises whenever `readers`, their version and settings, changes.
+CREATE TABLE reading (edition INTEGER NOT NULL, readers VARCHAR NOT NULL);
+INSERT INTO reading VALUES (0, '');
+
+-- The `[repos]` table that `observations` follows.
+CREATE TABLE repo_aliases (repo_key VARCHAR NOT NULL, alias VARCHAR NOT NULL);
 
 -- Each subagent's session, the one that spawned it, and the one at the top of that chain.
 CREATE TABLE subagents ("session" VARCHAR NOT NULL, parent VARCHAR NOT NULL, root VARCHAR NOT NULL);

@@ -7,5 +7,6 @@ CREATE TABLE transcript_cursors (
     fingerprint BIGINT NOT NULL,  -- a checksum of those bytes
     adapter VARCHAR NOT NULL,
     state BLOB NOT NULL,  -- the reader's own
-    deadline_us BIGINT  -- when the reader has more to give without another line
+    deadline_us BIGINT,  -- when the reader has more to give without another line
+    outdated BOOLEAN NOT NULL  -- it was read in an earlier edition, and must be read again
 );

@@ -94,7 +94,8 @@ def _checks(fields: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _time_checks() -> Iterator[tuple[str, str]]:
-    yield """coalesce("at", '') = ''""", """'"at" is missing'"""
+    advice = """if(json_exists(text, '/timestamp'), '; rename "timestamp" to "at"', '')"""
+    yield """coalesce("at", '') = ''""", f"""'"at" is missing' || {advice}"""
     yield (
         f"""CASE WHEN at_us IS NULL THEN regexp_full_match("at", '{_LOCAL_TIME}') END""",
         _about("at", "which has no offset; add Z for UTC, or one such as +02:00"),
@@ -127,7 +128,8 @@ def _one_of(name: str, values: Iterable[str]) -> tuple[str, str]:
 
 
 def _about(name: str, complaint: str) -> str:
-    return f"""'"{name}" is "' || left("{name}", 60) || '", {complaint}'"""
+    quote = f"""if(json_type(text, '/{name}') = 'VARCHAR', '"', '')"""
+    return f"""'"{name}" is ' || {quote} || left("{name}", 60) || {quote} || ', {complaint}'"""
 
 
 def _normalised(name: str) -> str:

@@ -1,7 +1,10 @@
 """Admitting readings a batch at a time, each batch together with its cursors."""
 
+import json
+from collections.abc import Mapping
+
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, transaction
+from aggregates.sql import Database, scalar, transaction
 from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.ingest.opening import Cursor
@@ -15,7 +18,8 @@ _BATCH_OBSERVATIONS = 20_000
 
 
 class TranscriptBatch:
-    def __init__(self, db: Database, tally: Tally, now: int) -> None:
+    def __init__(self, db: Database, tally: Tally, now: int, repo_aliases: Mapping[str, str]) -> None:
+        self._aliases = repo_aliases
         self._db = db
         self._tally = tally
         self._latest = now + MAX_CLOCK_SKEW
@@ -25,6 +29,7 @@ class TranscriptBatch:
         self._premature: set[bytes] = set()
         """Files whose cursors stay put, so that events dated ahead are offered again."""
         self._counted: set[int] = set()
+        self._once_unknown: set[str] = set()
         self._subagents: set[str] = set()
 
     def add(self, reading: Reading) -> None:
@@ -55,16 +60,31 @@ class TranscriptBatch:
         self._count()
         self._observations, self._parents, self._cursors = [], {}, {}
 
+    def finish(self) -> None:
+        """Admit the rest. Only now is it clear which unknown results no later one has replaced."""
+        self.admit()
+        if self._once_unknown:
+            self._tally.unknown_verifies += scalar(
+                self._db,
+                """SELECT count(*) FROM observations
+                   WHERE result = 'unknown' AND id IN (SELECT unnest($ids::JSON::VARCHAR[]))""",
+                {"ids": json.dumps(list(self._once_unknown))},
+            )
+
     def _count(self) -> None:
-        """A call that a fork copied counts once, and a subagent is no session of its own."""
+        """An event counts once, though a fork or a late result repeats it. A subagent is no session."""
         tally = self._tally
-        tally.events += len(self._observations)
         if times := [seen.at_us for seen in self._observations]:
             tally.cover(min(times), max(times))
         for seen in self._observations:
-            if seen.type == "tool" and hash(seen.id) not in self._counted:
+            if seen.result == "unknown" and seen.action == "verify":
+                self._once_unknown.add(seen.id)
+            if hash(seen.id) not in self._counted:
                 self._counted.add(hash(seen.id))
-                tally.count_calls(seen.action, seen.result, 1)
+                tally.events += 1
+                if seen.type == "tool":
+                    tally.actions[seen.action] += 1
+        tally.repos.update(self._aliases.get(key, key) for key in {seen.repo for seen in self._observations})
         self._subagents.update(self._parents)
         tally.sessions.update(seen.session for seen in self._observations)
         tally.sessions.update(self._parents.values())

@@ -13,7 +13,7 @@ def load_cursors(db: Database, keys: list[bytes]) -> dict[bytes, Cursor]:
     rows = run(
         db,
         f"""SELECT file, adapter, "offset", line, fingerprint, state, deadline_us, stamp
-            FROM transcript_cursors WHERE file IN ({_KEYS})""",
+            FROM transcript_cursors WHERE NOT outdated AND file IN ({_KEYS})""",
         {"keys": _json(keys)},
     )
     return {row[0]: Cursor(row[1], Position(*row[2:5]), *row[5:]) for row in rows.fetchall()}
@@ -38,7 +38,7 @@ def save_cursors(db: Database, cursors: Mapping[bytes, Cursor]) -> None:
     run(
         db,
         """INSERT INTO transcript_cursors
-           SELECT from_base64(c[1]), c[2], c[3], c[4], c[5], c[6], from_base64(c[7]), c[8]
+           SELECT from_base64(c[1]), c[2], c[3], c[4], c[5], c[6], from_base64(c[7]), c[8], false
            FROM unnest(json_transform($rows, '[["VARCHAR"]]')) AS cursors (c)""",
         {"rows": _json(rows)},
     )

@@ -54,8 +54,8 @@ def test_the_next_ingest_completes_one_that_was_killed(tmp_path):
     write(folder / "s1.jsonl", calls(1, 2, 3))
     expected = completed(Home.at(tmp_path / "whole"), folder)
     assert {"tool", "opened", "closed", "edge_added", "collision_started"} <= {row[3] for row in expected}
-    # Two native batches, two of the transcript, then the derivation.
-    for commits in (1, 3, 5):
+    # The settings, two native batches, two of the transcript, then the derivation.
+    for commits in (2, 4, 6):
         home = Home.at(tmp_path / str(commits))
         child = subprocess.run([sys.executable, "-c", CHILD, home.store, folder, str(NOW), str(commits)])
         assert child.returncode == -signal.SIGKILL

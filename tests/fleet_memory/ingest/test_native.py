@@ -16,11 +16,11 @@ BAD_LINES = [
     (b"{}\n", '"type" is missing'),
     (b'{"type":"tool","run":"\xe9"}\n', "not UTF-8"),
     (event(type="tol"), '"type" is "tol", not one of tool, attempt'),
-    (event(type=3), '"type" is "3"'),
+    (event(type=3), '"type" is 3, not one of'),
     (event(type="tick"), "ticks come by themselves"),
     (event(kind="tick"), "this type is a run_event"),
     (event(at=None), '"at" is missing'),
-    (event(at=1790823620), "not an RFC 3339 time"),
+    (event(at=1790823620), '"at" is 1790823620, not an RFC 3339 time'),
     (event(at="2026-10-01"), "not an RFC 3339 time"),
     (event(at="2026-02-30T00:00:00Z"), "not an RFC 3339 time"),
     (event(at="2026-10-01T03:00:20"), "no offset; add Z"),
@@ -150,3 +150,20 @@ def test_the_tally_describes_what_was_read(take, tmp_path):
     assert (result.actions, result.unknown_verifies) == ({"verify": 2}, 1)
     assert (result.unknown_keys, result.past_retention, result.span[1]) == ({"colour": 1}, 1, START)
     assert take(path).past_retention == 0
+
+
+ODD = [
+    ({"type": "closed", "outcome": "faild"}, 'did you mean "failed"'),
+    ({"type": "mark", "mark": "zzz"}, "the usual values are user-message"),
+    ({"flags": ["push", "force_push"]}, 'did you mean "force-push"'),
+    ({"tokens": -5}, '"tokens" is -5'),
+    ({"paths": ["a.py", "/srv/a.py"]}, 'a path is "/srv/a.py"'),
+]
+
+
+@pytest.mark.parametrize(("fields", "complaint"), ODD)
+def test_unexpected_values_are_kept_and_counted(take, tmp_path, fields, complaint):
+    usual = event(type="closed", outcome="failed", exit_code=-9) + event(flags=["push"], path=".ci/run")
+    result = take(write(tmp_path / "e", usual, event(**fields), event(path="C:\\a.py")))
+    assert (result.admitted, result.odd_events, result.first_oddity.line) == (4, 2, 3)
+    assert complaint in result.first_oddity.cause

@@ -63,3 +63,16 @@ def test_a_folder_gives_only_its_events_and_transcripts(take, db, tmp_path):
     result = take(tmp_path, project / "s1.jsonl")
     assert (result.problems, result.files_read, result.events) == ([], 2, 2)
     assert stored(db) == ["native", "claude-code:s1-1"]
+    assert result.missed == [(str(project / "empty.jsonl"), 0, "is empty")]
+
+
+def test_a_jsonl_file_in_a_folder_is_not_passed_over_in_silence(take, tmp_path):
+    misspelt = write(tmp_path / "x.jsonl", event().replace(b'"at"', b'"timestamp"'))
+    foreign = write(tmp_path / "y.jsonl", b'{"level":"info"}\n')
+    write(tmp_path / "s1/subagents/workflows/w/journal.jsonl", b'{"step":1}\n')
+    write(tmp_path / "agent-1.jsonl")
+    result = take(tmp_path)
+    assert result.problems == [(str(misspelt), 1, '"at" is missing; rename "timestamp" to "at"')]
+    assert [(file, cause[:21]) for file, _, cause in result.missed] == [
+        (str(foreign), "is in no known format")
+    ]

@@ -101,3 +101,10 @@ def test_worker_processes_give_what_one_process_gives(take, db, tmp_path, monkey
     ]
     assert (result.files_read, result.unfinished) == (3, [(str(tmp_path / "b.jsonl"), 3)])
     assert results(db) == [("native", "ok"), ("s1-1", "ok"), ("s2-2", "ok")]
+
+
+def test_a_late_result_is_counted_in_place_of_the_unknown_one(take, db, tmp_path):
+    late, never = (call(n).replace(b'"ls"', b'"pytest"') for n in (1, 2))
+    result = take(write(tmp_path / "s1.jsonl", late, never, calls(2000), answer(1)))
+    assert results(db) == [("s1-1", "ok"), ("s1-2", "unknown"), ("s1-2000", "ok")]
+    assert (result.events, result.actions["verify"], result.unknown_verifies) == (3, 2, 1)
