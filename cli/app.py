@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cli.commands import authoring, demo, events, evidence, explain, ingest, policy, propose, rules
+from cli.commands import authoring, demo, events, evidence, explain, ingest, policy, propose, review, rules
 
 rule_commands = typer.Typer(
     help="Write rules, try them on history, and see why they fire.", no_args_is_help=True
@@ -12,6 +12,7 @@ rule_commands = typer.Typer(
 rule_commands.add_typer(rules.app)
 rule_commands.add_typer(authoring.app)
 rule_commands.add_typer(explain.app)
+rule_commands.add_typer(review.app)
 rule_commands.add_typer(propose.app)
 
 app = typer.Typer(

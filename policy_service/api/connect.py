@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from policy_service.api.journal import JournalService
     from policy_service.api.proposals import ProposalService
     from policy_service.api.report import ReportService
+    from policy_service.api.review import ReviewService
     from policy_service.api.rules import RuleService
 
 
@@ -69,6 +70,12 @@ class Api:
         from policy_service.api.report import ReportService
 
         return ReportService(self.workspace)
+
+    @property
+    def review(self) -> "ReviewService":
+        from policy_service.api.review import ReviewService
+
+        return ReviewService(self.workspace)
 
 
 def connect(*, home: Home | None = None, snapshot: Path | None = None) -> Api:

@@ -1,0 +1,78 @@
+"""The backtest of a change, and the gate on noisy rules."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from aggregates.journal import Span
+from aggregates.sql import Database
+from aggregates.text import counted
+from backtest.reports import wording
+from backtest.results import Backtest
+from backtest.review.changes import Succession
+from backtest.review.results import ChangedRule, Finding, Severity
+from backtest.review.rule_checks import Checked, concluded
+from backtest.run import run_backtest
+
+
+def replay_change(
+    db: Database, span: Span, changes: Sequence[Succession], enforce: Collection[str]
+) -> tuple[Backtest | None, Backtest | None]:
+    """The backtests of the arriving rules and of the removed ones. Each change's summary gets its counts."""
+    arriving = [each.after for each in changes if each.after and each.after.file.rule]
+    leaving = [each.before for each in changes if not each.after and each.before and each.before.file.rule]
+    baselines = {each.summary.rule: each.before for each in changes if each.before}
+    backtest = run_backtest(db, arriving, span, enforce, baselines=baselines) if arriving else None
+    removed = run_backtest(db, leaving, span, enforce) if leaving else None
+    summaries = {each.summary.rule: each.summary for each in changes}
+    if backtest:
+        for rule in backtest.rules:
+            summary = summaries[rule.rule]
+            summary.fires, summary.fires_per_day = len(rule.fires), wording.fires_per_day(backtest, rule)
+            summary.gained = len(rule.fires if rule.gained is None else rule.gained)
+            summary.lost = len(rule.lost or ())
+    for rule in removed.rules if removed else ():
+        summary = summaries[rule.rule]
+        summary.fires, summary.fires_per_day, summary.gained, summary.lost = 0, 0.0, 0, len(rule.fires)
+    return backtest, removed
+
+
+def check_backtest(
+    changes: Sequence[ChangedRule], replayed: Backtest | None, has_history: bool, most_per_day: float | None
+) -> Checked:
+    """`replayed` is either backtest, for its span. It passes only if every rule in it showed something."""
+    if not changes:
+        return concluded("backtest", "skipped", "No rule changed.", [])
+    if not has_history:
+        said = "There is no history to replay: give a snapshot with --journal FILE."
+        unjudged = "its fires are unknown: the review had no journal snapshot"
+        findings = [_about(change, "warning", unjudged) for change in changes]
+        return concluded("backtest", "unverified", said, findings)
+    findings = [finding for change in changes for finding in _judge(change, most_per_day)]
+    count = sum(change.fires is not None for change in changes)
+    said = f"{count:,} of {counted(len(changes), 'rule')} replayed"
+    said += f" over {wording.period(replayed)}." if replayed else "."
+    if most_per_day is not None:
+        said += f" The limit is {most_per_day:g} a day."
+    return concluded(
+        "backtest", "unverified" if findings or count < len(changes) else "passed", said, findings
+    )
+
+
+def _judge(change: ChangedRule, most_per_day: float | None) -> Iterator[Finding]:
+    if change.fires_per_day is None:
+        return
+    if most_per_day is not None and change.fires_per_day > most_per_day:
+        who = "the starter rule that comes back" if change.starter == "restored" else "the rule"
+        yield _about(
+            change,
+            "error",
+            f"{who} fires {change.fires_per_day:,.2f} times a day, above the limit of {most_per_day:g}; "
+            "narrow it, or lengthen its cooldown",
+        )
+    elif not change.fires and not change.lost:
+        yield _about(change, "warning", "the rule never fired in this history, which shows nothing about it")
+    elif not change.fires and change.change != "removed":
+        yield _about(change, "warning", "the rule no longer fires at all in this history")
+
+
+def _about(change: ChangedRule, severity: Severity, message: str) -> Finding:
+    return Finding(severity=severity, check="backtest", path=change.path, message=message)

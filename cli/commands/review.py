@@ -1,0 +1,142 @@
+"""`harness rules review`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from aggregates.errors import RefusedError, UsageError
+from cli.options import Json, Since, Until
+from cli.output import complain, print_json
+
+if TYPE_CHECKING:
+    from backtest.review.results import Review
+    from policy_service.client.review.job import CommentPlace
+
+app = typer.Typer()
+
+_Format = Literal["table", "json", "markdown"]
+_COMMENT = "The comment (in Actions these are found by themselves)"
+
+
+@app.command()
+def review(
+    base: Annotated[
+        str, typer.Option(metavar="REF", help="The branch or commit that the change will be merged into.")
+    ],
+    snapshot: Annotated[
+        Path | None,
+        typer.Option("--journal", metavar="FILE", help="The Parquet snapshot to backtest the change on."),
+    ] = None,
+    since: Since = "30d",
+    until: Until = None,
+    max_fires_per_day: Annotated[
+        float | None, typer.Option(metavar="N", min=0, help="Fail a changed rule that fires more often.")
+    ] = None,
+    private: Annotated[
+        bool, typer.Option("--private", help="Show the fleet's repos, branches and paths.")
+    ] = False,
+    report: Annotated[_Format, typer.Option("--format", help="markdown is the comment.")] = "table",
+    as_json: Json = False,
+    comment: Annotated[
+        bool, typer.Option("--comment", help="Keep one comment on the pull request up to date.")
+    ] = False,
+    forge: Annotated[
+        Literal["github", "gitea"] | None, typer.Option(help="The kind of forge.", rich_help_panel=_COMMENT)
+    ] = None,
+    api_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The root of its API.", rich_help_panel=_COMMENT)
+    ] = None,
+    repo: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="The policy repo.", rich_help_panel=_COMMENT)
+    ] = None,
+    pull: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, help="The pull request.", rich_help_panel=_COMMENT)
+    ] = None,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with the token.", rich_help_panel=_COMMENT)
+    ] = None,
+) -> None:
+    """In a policy repo: lint and test every rule, and backtest what changed since the base."""
+    from policy_service.api.connect import connect
+    from policy_service.api.review import ReviewRequest
+    from policy_service.client.review.checkout import read_change
+    from policy_service.client.review.job import CommentPlace, running_forge
+
+    if not comment and any((forge, api_url, repo, pull, token_file)):
+        raise UsageError("--forge, --api-url, --repo, --pull and --token-file go with --comment")
+    in_job, report = running_forge(os.environ) is not None, "json" if as_json else report
+    with _starting_no_command(report) if in_job else nullcontext():
+        place = None
+        if comment:
+            place = CommentPlace.find(
+                os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=token_file
+            )
+        api = connect(snapshot=snapshot)
+        result = api.review.review(
+            ReviewRequest(
+                change=read_change(Path.cwd(), base, api.workspace.home),
+                with_history=snapshot is not None,
+                since=since,
+                until=until,
+                max_fires_per_day=max_fires_per_day,
+                public=not private,
+            )
+        )
+        _print(result, report)
+    if in_job:
+        _tell_job(result)
+    if place:
+        _comment(result, place)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _print(result: "Review", report: _Format) -> None:
+    from backtest.reports.review import render_review
+    from cli.reports.review import print_review
+
+    if report == "markdown":
+        print(render_review(result), end="")
+    else:
+        (print_json if report == "json" else print_review)(result)
+
+
+def _tell_job(result: "Review") -> None:
+    """A runner reads commands from standard error too, which leaves standard output to the report."""
+    from backtest.reports.review import render_review
+    from cli.reports.workflow_commands import annotations
+    from policy_service.client.review.job import add_to_summary
+
+    for line in annotations(result.findings):
+        print(line, file=sys.stderr)
+    add_to_summary(os.environ, render_review(result))
+
+
+def _comment(result: "Review", place: "CommentPlace") -> None:
+    from backtest.reports.review import render_review
+
+    if url := place.keep(render_review(result)):
+        complain("comment", url)
+    else:
+        complain("warning", "no comment was written, since a fork's or Dependabot's token is read-only")
+
+
+@contextmanager
+def _starting_no_command(report: _Format) -> Iterator[None]:
+    """Text from the checkout reaches the log through the report and through errors."""
+    from cli.reports.workflow_commands import inert, inert_json
+
+    try:
+        with redirect_stdout(StringIO()) as printed:
+            yield
+    except RefusedError as error:
+        raise type(error)(inert(str(error))) from None
+    except OSError as error:
+        raise RefusedError(inert(str(error))) from None
+    print((inert_json if report == "json" else inert)(printed.getvalue()), end="", flush=True)

@@ -1,0 +1,35 @@
+"""Talking to an Actions runner, which takes certain lines of a job's log as commands."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from aggregates.text import printable
+from backtest.review.results import Finding
+
+_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
+_IN_MESSAGE = str.maketrans(_MESSAGE)
+_IN_PROPERTY = str.maketrans(_MESSAGE | {":": "%3A", ",": "%2C"})
+
+# A runner obeys `::name::` after any indent, and the older `##[name]` anywhere in a line.
+_COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(##)(?=\[)", re.MULTILINE)
+
+
+def annotations(findings: Iterable[Finding]) -> Iterator[str]:
+    for finding in findings:
+        place = {"file": finding.path, "line": finding.line, "col": finding.column} if finding.path else {}
+        properties = ",".join(
+            f"{key}={inert(printable(str(value))).translate(_IN_PROPERTY)}"
+            for key, value in (place | {"title": finding.check}).items()
+        )
+        message = "\n".join(map(printable, [finding.message, *finding.details]))
+        yield f"::{finding.severity} {properties}::{inert(message).translate(_IN_MESSAGE)}"
+
+
+def inert(text: str) -> str:
+    """`text` with a space in whatever would start a command. Its lines must be `printable` already."""
+    return _COMMAND.sub(r"\g<0> ", text)
+
+
+def inert_json(text: str) -> str:
+    """The same value. No line of JSON starts with a colon, and `##[` can only stand in a string."""
+    return text.replace("##[", "##\\u005b")

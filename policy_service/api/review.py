@@ -1,0 +1,62 @@
+"""Reviewing a change to a policy repo. The request holds plain texts: nothing here reads a checkout."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from aggregates.model import Model
+from backtest.privacy.labels import existing_labeller, load_labeller
+from backtest.review.changes import RepoChange, successions
+from backtest.review.evidence_check import check_evidence
+from backtest.review.privacy_check import check_privacy, make_public
+from backtest.review.replay_check import check_backtest, replay_change
+from backtest.review.results import Review
+from backtest.review.rule_checks import check_lint, check_tests
+from policy_service.period import stored_span
+from policy_service.workspace import Workspace
+
+
+class ReviewRequest(Model):
+    change: RepoChange
+    with_history: bool
+    """Whether to read the journal. Without it, what needs history is unverified."""
+    since: str = "30d"
+    until: str | None = None
+    max_fires_per_day: float | None = None
+    public: bool = True
+
+
+@dataclass(frozen=True)
+class ReviewService:
+    workspace: Workspace
+
+    def review(self, request: ReviewRequest) -> Review:
+        change, state = request.change, self.workspace.home.state_folder
+        changed = successions(change.base_rules, change.rules)
+        changes = [each.summary for each in changed]
+        backtest = removed = None
+        with self.workspace.reading() if request.with_history else nullcontext() as db:
+            if db:
+                span = stored_span(db, request.since, request.until, self.workspace.now())
+                enforce = self.workspace.config.memory.rules.enforce
+                backtest, removed = replay_change(db, span, changed, enforce)
+            checked = [
+                check_lint(change.rules),
+                check_tests(change.rules, change.tests),
+                check_backtest(changes, backtest or removed, request.with_history, request.max_fires_per_day),
+                check_evidence(db, change, changes, existing_labeller(state)),
+                check_privacy(db, change, request.public),
+            ]
+            findings = [finding for _, found in checked for finding in found]
+            review = Review(
+                ok=all(check.status != "failed" for check, _ in checked),
+                base=change.base,
+                public=request.public,
+                checks=[check for check, _ in checked],
+                findings=sorted(findings, key=lambda finding: finding.severity != "error"),
+                changes=changes,
+                backtest=backtest,
+                removed=removed,
+            )
+            if db and request.public:
+                make_public(db, review, change.base_rules, load_labeller(state))
+        return review

@@ -1,0 +1,296 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from policy_engine.rules.source import RuleText
+from policy_service.api.connect import connect
+from policy_service.api.proposals import PrepareRequest
+from policy_service.home import Home
+from tests.github import WORKFLOW_USER, running_github, serving
+from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
+from tests.support import rule_text
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    checkout = Checkout.in_folder(tmp_path)
+    monkeypatch.chdir(checkout.root)
+    for name in ("GITEA_ACTIONS", "GITEA_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    return checkout
+
+
+@pytest.fixture
+def enter_job(tmp_path, monkeypatch):
+    def enter(api_url="", token="", **pull):
+        variables = pull_request_job(tmp_path, api_url, "acme/policy", 1, **pull) | {"GITHUB_TOKEN": token}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return Path(variables["GITHUB_STEP_SUMMARY"])
+
+    return enter
+
+
+def counts(result):
+    keys = ("change", "starter", "gained", "lost", "fires")
+    return {change["rule"]: tuple(change[key] for key in keys) for change in result["changes"]}
+
+
+def errors(result):
+    return [(each["check"], each["path"]) for each in result["findings"] if each["severity"] == "error"]
+
+
+def test_each_kind_of_change_is_compared_with_what_it_displaces(repo):
+    for name in ("same", "edited", "gone", "edit-conflict"):
+        repo.rule(QUIET, name)
+    repo.write("rules/mended.toml", "not toml")
+    repo.merge()
+    repo.rule(NOISY, "edited")
+    for name in ("new", "mended", "destructive-command"):
+        repo.rule(QUIET, name)
+    repo.git("rm", "-q", "rules/gone.toml", "rules/edit-conflict.toml")
+    same = repo.root / "rules/same.toml"
+    same.write_bytes(b"\xef\xbb\xbf" + same.read_bytes().replace(b"\n", b"\r\n"))
+
+    result = repo.review()
+    assert counts(result) == {
+        "destructive-command": ("added", "replaced", 3, 0, 3),
+        "edit-conflict": ("removed", "restored", 0, 3, 0),
+        "edited": ("changed", None, 6, 0, 9),
+        "gone": ("removed", None, 0, 3, 0),
+        "mended": ("changed", None, 3, 0, 3),
+        "new": ("added", None, 3, 0, 3),
+    }
+    assert result["backtest"]["rules"][0]["against"]["source"] == "starter"
+    assert [len(rule["fires"]) for rule in result["removed"]["rules"]] == [3]
+
+
+def test_what_the_base_gained_since_the_branch_began_is_no_part_of_the_change(repo, monkeypatch):
+    fork = repo.git("rev-parse", "HEAD")
+    repo.rule(QUIET, "later")
+    repo.merge()
+    repo.git("reset", "-q", "--hard", fork)
+    monkeypatch.chdir(repo.root / "rules")
+    result = repo.review()
+    assert (result["base"], result["changes"], result["status"]["backtest"]) == (fork, [], "skipped")
+
+
+@pytest.mark.parametrize(("limit", "code", "status"), [(1.5, 0, "passed"), (1.49, 1, "failed")])
+def test_the_limit_itself_is_allowed(repo, limit, code, status):
+    repo.rule(QUIET)
+    assert repo.review("--max-fires-per-day", limit, code=code)["status"]["backtest"] == status
+
+
+@pytest.mark.parametrize(("when", "history"), [(QUIET, False), (SILENT, True)])
+def test_a_backtest_that_shows_nothing_is_never_passed(repo, when, history):
+    repo.rule(when)
+    printed = repo.printed("--max-fires-per-day", 1, history=history)
+    assert re.search(r"^backtest +unverified", printed, re.MULTILINE)
+    assert "unverified: tests, backtest" in printed.splitlines()[-1]
+
+
+def test_unchanged_rules_are_linted_and_tested_and_links_are_not_followed(repo, tmp_path):
+    repo.rule("event.nope", "faulty")
+    repo.rule(QUIET, "wrong", cases(fires=False))
+    repo.write("tests/stray.toml", cases())
+    repo.rule(QUIET, "linked-tests")
+    repo.merge()
+    for path, text in (("rules/link.toml", rule_text(QUIET, "link")), ("tests/linked-tests.toml", cases())):
+        (outside := tmp_path / Path(path).name).write_text(text)
+        (repo.root / path).symlink_to(outside)
+    assert errors(repo.review(code=1, history=False)) == [
+        ("lint", "rules/faulty.toml"),
+        ("lint", "rules/link.toml"),
+        ("tests", "tests/linked-tests.toml"),
+        ("tests", "tests/wrong.toml"),
+        ("tests", "tests/stray.toml"),
+    ]
+
+
+def test_only_the_operators_configuration_enforces(repo, home, monkeypatch):
+    enforce = '[memory.rules]\nenforce = ["r"]\n'
+    repo.rule(QUIET, level="stop")
+    repo.write("policy.toml", enforce)
+    assert repo.review()["backtest"]["rules"][0]["level"] == "notify"
+    (home / "policy.toml").write_text(enforce)
+    assert repo.review()["backtest"]["rules"][0]["level"] == "stop"
+    monkeypatch.setenv("HARNESS_POLICY_HOME", ".")
+    assert "inside the checkout" in repo.printed(code=1)
+
+
+def _shallow(repo):
+    repo.commit()
+    repo.write(".git/shallow", repo.git("rev-parse", "HEAD") + "\n")
+
+
+def _unrelated(repo):
+    repo.git("checkout", "-q", "--orphan", "other")
+    repo.git("commit", "-q", "-m", "Another start")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (_shallow, "git fetch --unshallow"),
+        (_unrelated, "shares no history"),
+        (lambda repo: repo.git("branch", "-D", "main"), '"main" is no branch, tag or commit'),
+        (lambda repo: shutil.rmtree(repo.root / ".git"), "not in a git work tree"),
+        (lambda repo: shutil.rmtree(repo.root / "rules"), "has no rules/ folder"),
+        (lambda repo: (repo.root / "tests").symlink_to("rules"), "tests is a link"),
+        (lambda repo: repo.journal.write_text("<html>"), "not a whole journal snapshot"),
+    ],
+)
+def test_what_cannot_be_reviewed_is_refused(repo, spoil, said):
+    spoil(repo)
+    assert said in repo.printed(code=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--comment", "--pull", 3], "give --forge, --api-url, --repo, --token-file"),
+        (["--pull", 3], "go with --comment"),
+        (["--max-fires-per-day", "nan"], "Invalid value"),
+    ],
+)
+def test_options_that_make_no_sense(repo, options, said):
+    assert said in repo.printed(*options, code=2)
+
+
+def test_public_output_names_nothing_of_the_fleet(repo, enter_job):
+    repo.rule('event.branch == "feat/narwhal"', "mended")
+    repo.rule('event.branch == "feat/narwhal"', "gone")
+    repo.merge()
+    (repo.root / "rules/gone.toml").unlink()
+    repo.rule(QUIET, "mended")
+    repo.rule('event.repo == "github.com/zebra/wombat"', "telling", cases())
+    repo.rule(QUIET, "tested", cases(fires=False, paths=["src/ocelot.py"]))
+    repo.rule(QUIET, "wombat-errors")
+
+    result = repo.review(code=1)
+    places = {(each["path"], each["line"]) for each in result["findings"] if each["check"] == "privacy"}
+    assert len(places) == 3
+    assert {("rules/telling.toml", 4), ("tests/tested.toml", 3)} < places
+    assert counts(result)["gone"] == ("removed", None, 0, 9, 0)
+    assert [rule["rule"] for rule in result["backtest"]["rules"]] == ["mended"]
+
+    summary = enter_job()
+    public = json.dumps(result) + repo.printed(code=1) + summary.read_text()
+    assert [name for name in SECRETS if name in public] == []
+    private = repo.printed("--private", "--json", code=1)
+    assert [name for name in SECRETS if name not in private] == []
+    assert "title=privacy" not in private
+
+
+@pytest.mark.parametrize("form", ["table", "json", "markdown"])
+def test_only_annotations_are_workflow_commands(repo, enter_job, form):
+    text = "::warning::x ##[error]y 100%"
+    repo.rule(f'{QUIET} || event.tool == """\n{text}\n"""', description=text, message=text)
+    repo.write("rules/::a,b.toml", text)
+    repo.write("tests/r.toml", cases(fires=False, name=f"a\n{text}"))
+    enter_job()
+    lines = repo.printed("--format", form, code=1).splitlines()
+    commands = [line for line in lines if line.lstrip().startswith("::")]
+    assert [line.split("::")[1] for line in commands] == [
+        "error file=rules/%3A%3Aa%2Cb.toml,line=1,col=1,title=lint",
+        "error file=tests/r.toml,line=3,col=1,title=tests",
+    ]
+    assert "%0A" in commands[0] and "100%25" in commands[0]
+    assert not [line for line in lines if "##[" in line]
+    if form == "json":
+        assert json.loads("\n".join(lines[:-2]))["backtest"]["rules"][0]["description"] == text
+
+
+def test_an_error_starts_no_workflow_command(repo, enter_job):
+    enter_job()
+    assert '"a\n: :error::b ## [error]"' in repo.printed("--base", "a\n::error::b ##[error]", code=1)
+
+
+def test_one_comment_is_kept_on_github_from_the_job_or_from_flags(repo, enter_job, tmp_path):
+    with running_github(tmp_path / "github") as github:
+        (tmp_path / "token").write_text(github.token_of(WORKFLOW_USER) + "\n")
+        flags = ["--forge", "github", "--api-url", github.api_url, "--repo", "acme/policy", "--pull", 1]
+        repo.write("rules/r.toml", "not toml")
+        repo.printed("--comment", *flags, "--token-file", tmp_path / "token", code=1, history=False)
+        assert "failed (lint)" in github.comments[0]["body"]
+
+        (repo.root / "rules/r.toml").unlink()
+        summary = enter_job(github.api_url, github.token_of(WORKFLOW_USER))
+        printed = repo.printed("--comment")
+    (comment,) = github.comments
+    assert comment["body"].endswith(summary.read_text()) and "review: passed" in comment["body"]
+    assert comment["html_url"] in printed and github.token_of(WORKFLOW_USER) not in printed
+
+
+@pytest.mark.parametrize(
+    ("head_repo", "status", "code", "said"),
+    [
+        ("stranger/policy", 403, 0, "warning: no comment was written"),
+        ("stranger/policy", 404, 1, "error: the comment was not written"),
+        ("acme/policy", 403, 1, "error: the comment was not written"),
+    ],
+)
+def test_only_a_forks_read_only_token_is_excused(repo, enter_job, head_repo, status, code, said):
+    def answer(request):
+        is_listing = request.method == "GET" and request.path.endswith("/comments")
+        return (200, []) if is_listing else (status, {"message": "Resource not accessible by integration"})
+
+    with serving(answer) as url:
+        summary = enter_job(url, "token-1", head_repo=head_repo)
+        assert said in repo.printed("--comment", code=code, history=False)
+    assert "Rule review" in summary.read_text()
+
+
+def add_evidence(repo, home, public=True):
+    """Gives the paths of the packet and of its fire list."""
+    request = PrepareRequest(
+        rule=RuleText.read(repo.root / "rules/r.toml"), public=public, policy_commit="a" * 40, actor="a"
+    )
+    files = connect(home=Home.at(home), snapshot=repo.journal).proposals.prepare(request).files
+    for path, text in files.items():
+        repo.write(path, text)
+    return [next(path for path in files if path.endswith(ending)) for ending in (".json", ".jsonl")]
+
+
+def evidence_findings(result):
+    return {each["path"]: each["message"] for each in result["findings"] if each["check"] == "evidence"}
+
+
+def test_a_new_packet_must_verify(repo, home):
+    repo.rule(QUIET)
+    packet, fires = add_evidence(repo, home)
+    assert repo.review()["status"]["evidence"] == "passed"
+    assert repo.review(history=False)["status"]["evidence"] == "unverified"
+    for path, said in ((fires, "does not match its hash"), (packet, "changed after it was sealed")):
+        repo.write(path, (repo.root / path).read_text() + "\n")
+        assert said in evidence_findings(repo.review(code=1, history=False))[packet]
+
+
+def test_evidence_is_append_only_and_a_rule_can_outgrow_it(repo, home):
+    repo.rule(QUIET)
+    packet, fires = add_evidence(repo, home)
+    repo.merge()
+    repo.rule(QUIET, description="Other words for the same rule.")
+    assert repo.review(history=False)["status"]["evidence"] == "skipped"
+    repo.rule(NOISY)
+    assert "changed since its evidence" in evidence_findings(repo.review(history=False))["rules/r.toml"]
+
+    (repo.root / packet).unlink()
+    repo.write(fires, "")
+    (repo.root / "evidence/link").symlink_to(home)
+    found = evidence_findings(repo.review(code=1, history=False))
+    assert {path: said.split()[3] for path, said in found.items()} == {
+        packet: "deleted,",
+        fires: "altered,",
+        "evidence/link": "link;",
+    }
+
+
+def test_a_packet_with_real_names_needs_a_private_review(repo, home):
+    repo.rule(QUIET)
+    packet, _ = add_evidence(repo, home, public=False)
+    assert errors(repo.review(code=1, history=False)) == [("privacy", packet)]
+    assert repo.review("--private")["status"]["evidence"] == "passed"

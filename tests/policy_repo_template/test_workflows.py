@@ -1,0 +1,139 @@
+"""The workflows' own shell steps, run as a runner would run them. Only pip is a stand-in."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import policy_repo_template
+from tests.gitea import find_tool
+from tests.github import WORKFLOW_USER, running_github, serving
+from tests.review import NOISY, QUIET, SECRETS, Checkout, cases, pull_request_job, snapshot_bytes
+
+TEMPLATE = Path(policy_repo_template.__file__).parent
+WORKFLOWS = {forge: TEMPLATE / f".{forge}/workflows/review.yml" for forge in ("github", "gitea")}
+SOURCE = {"vars.HARNESS_POLICY_SOURCE": "https://example.invalid/harness-policy.git"}
+
+
+def run_job(forge, clone, context, variables=None, only=slice(None)):
+    """Runs the `run:` steps until one fails. `context` has the values of `${{ }}`; others are empty."""
+    folder = clone.parent
+    (folder / "bin").mkdir(exist_ok=True)
+    (folder / "bin/python").write_text('#!/bin/sh\necho "python $*"\n')
+    (folder / "bin/python").chmod(0o755)
+    (exported := folder / "exported").write_text("")
+    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    job = {"PATH": path, "HOME": os.environ["HOME"], "TMPDIR": str(folder), "GITHUB_ENV": str(exported)}
+    steps = yaml.safe_load(WORKFLOWS[forge].read_text())["jobs"]["review"]["steps"]
+    log = ""
+    for step in [step for step in steps if "run" in step][only]:
+        environment = job | (variables or {}) | dict(re.findall("(.+?)=(.*)", exported.read_text()))
+        environment |= {name: context.get(value.strip("${ }"), "") for name, value in step["env"].items()}
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        done = subprocess.run(
+            command, cwd=clone, env=environment, capture_output=True, text=True, timeout=120
+        )
+        log += done.stdout + done.stderr
+        if done.returncode:
+            break
+    return done.returncode, log
+
+
+def test_the_workflows_pass_actionlint():
+    command = [find_tool("actionlint"), *WORKFLOWS.values()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_workflows_ask_for_little_and_differ_only_in_their_token():
+    text = WORKFLOWS["github"].read_text()
+    assert text.replace("GITHUB_TOKEN", "GITEA_TOKEN") == WORKFLOWS["gitea"].read_text()
+    workflow = yaml.safe_load(text)
+    assert workflow[True] == "pull_request"  # YAML 1.1 reads the key `on` as true
+    assert workflow["permissions"] == {"contents": "read", "pull-requests": "write"}
+    assert not any("${{" in step.get("run", "") for step in workflow["jobs"]["review"]["steps"])
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "said"),
+    [
+        ("", 1, "Set the repository variable HARNESS_POLICY_SOURCE"),
+        ("harness-policy", 1, "must be a git URL or a wheel"),
+        ("https://example.invalid/a.git@v1", 0, "-- git+https://example.invalid/a.git@v1\n"),
+        ("git+ssh://example.invalid/a", 0, "-- git+ssh://example.invalid/a\n"),
+        ("https://example.invalid/a.whl#sha256=0", 0, "-- https://example.invalid/a.whl#sha256=0\n"),
+    ],
+)
+def test_it_installs_only_from_the_operators_source(tmp_path, source, code, said):
+    (tmp_path / "work").mkdir()
+    ended, log = run_job("github", tmp_path / "work", {"vars.HARNESS_POLICY_SOURCE": source}, only=slice(1))
+    assert (ended, said in log) == (code, True), log
+
+
+def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path, harness):
+    harness("policy", "init", tmp_path / "origin")
+    clone = Checkout(tmp_path / "clone", tmp_path / "unused")
+    subprocess.run(["git", "clone", "-q", tmp_path / "origin", clone.root], check=True)
+    clone.rule(QUIET, tests=cases())
+
+    def store(request):
+        return (200, snapshot_bytes()) if request.headers.get("authorization") == "Bearer t" else (401, b"")
+
+    with running_github(tmp_path / "github") as github, serving(store) as store_url:
+        job = pull_request_job(tmp_path, github.api_url, "acme/policy", 1)
+        context = SOURCE | {
+            "github.event.pull_request.base.sha": clone.git("rev-parse", "HEAD"),
+            "secrets.GITHUB_TOKEN": github.token_of(WORKFLOW_USER),
+        }
+        code, log = run_job("github", clone.root, context, job)
+        assert (code, "unverified: backtest" in github.comments[0]["body"]) == (0, True), log
+
+        context["secrets.HARNESS_POLICY_JOURNAL_URL"] = store_url
+        code, log = run_job("github", clone.root, context, job)
+        assert code != 0 and "401" in log and "Review against" not in log
+
+        context |= {"secrets.HARNESS_POLICY_JOURNAL_TOKEN": "t", "vars.HARNESS_POLICY_PRIVATE": "true"}
+        code, log = run_job("github", clone.root, context, job)
+    (comment,) = github.comments
+    assert code == 0, log
+    assert "Rule review: passed" in comment["body"] and "zebra/wombat" in comment["body"]
+
+
+def test_on_gitea_a_broken_test_and_a_noisy_rule_fail_a_good_one_passes_and_one_comment_follows(
+    gitea, tmp_path
+):
+    author, remote = Checkout.in_folder(tmp_path), gitea.new_repo(private=False)
+    remote.push(author.root)
+    context = SOURCE | {
+        "github.event.pull_request.base.sha": author.git("rev-parse", "HEAD"),
+        "secrets.GITEA_TOKEN": gitea.tokens["bot"],
+        "secrets.HARNESS_POLICY_JOURNAL_URL": author.journal.as_uri(),
+        "vars.HARNESS_POLICY_MAX_FIRES_PER_DAY": "2",
+    }
+    job = pull_request_job(tmp_path, f"{gitea.url}/api/v1", remote.full_name, 1) | {"GITEA_ACTIONS": "true"}
+    rounds = [
+        (QUIET, cases(fires=False), 1, "failed (tests)"),
+        (NOISY, cases(), 1, "failed (backtest)"),
+        (QUIET, cases(), 0, "passed"),
+    ]
+    comment_ids = set()
+    for number, (when, tests, expected, verdict) in enumerate(rounds):
+        author.rule(when, tests=tests)
+        author.commit()
+        remote.push(author.root, "HEAD:refs/heads/change")
+        if number == 0:
+            remote.api("POST", "/pulls", {"title": "Add a rule", "head": "change", "base": "main"})
+        clone = tmp_path / f"clone-{number}"
+        author.git("-c", "http.proxy=", "clone", "-q", "-b", "change", remote.url, clone)
+
+        code, log = run_job("gitea", clone, context, job)
+        assert code == expected, log
+        (comment,) = remote.api("GET", "/issues/1/comments")
+        assert f"## Rule review: {verdict}\n" in comment["body"]
+        assert [name for name in (*SECRETS, gitea.tokens["bot"]) if name in log + comment["body"]] == []
+        comment_ids.add(comment["id"])
+    assert len(comment_ids) == 1
