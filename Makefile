@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS ?= $(CURDIR)/.tools
 
-.PHONY: demo test lint bench install clean
+.PHONY: demo test lint bench install tools clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
@@ -21,8 +22,12 @@ bench: $(VENV)/.dev
 
 install: $(VENV)/.dev
 
+# The tests that need these programs skip without them.
+tools:
+	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge gitea=1.25 actionlint
+
 clean:
-	rm -rf $(VENV) dist demo-report.html
+	rm -rf $(VENV) .tools dist demo-report.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

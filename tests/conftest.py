@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from aggregates.store import scratch_store
 
+pytest_plugins = ["tests.gitea"]
+
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
 settings.register_profile(

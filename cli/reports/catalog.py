@@ -24,6 +24,11 @@ def print_rules(rules: list[RuleSummary]) -> None:
             printable(rule.rule), *(cell or "-" for cell in cells), style="dim" if rule.reason else ""
         )
     notes = [f"{rule.rule} is disabled ({rule.reason}): {rule.detail}" for rule in rules if rule.reason]
+    if any(rule.mode == "shadow" for rule in rules):
+        notes.append(
+            "A rule in shadow does nothing until a service has run with it for shadow_period. "
+            "A starter rule that it replaces acts until then."
+        )
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(
             "A hold or stop rule only notifies until the enforce list in policy.toml names it. "
@@ -41,6 +46,8 @@ def print_rule(rule: RuleDetail) -> None:
         ("Rule", rule.rule),
         ("Description", rule.description),
         ("Source", f"{rule.source}, {rule.path}"),
+        ("Commit", rule.commit),
+        ("Replaces", "the starter rule of this name" if rule.replaces_starter else None),
         ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),
         ("On", rule.on),
         ("Level", rule.level and f"{rule.level}. {rule.level_reason}"),

@@ -1,10 +1,11 @@
-"""Which rules are in force: the starter pack, and the operator's own."""
+"""Which rules are in force: the starter pack, the operator's own, and those of policy repos."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from policy_engine.repo.contents import RepoRules
 from policy_engine.rules.load import RuleFile, load_rule
 from policy_engine.rules.problem import Problem
 from policy_engine.rules.source import RuleText, read_folder
@@ -14,26 +15,39 @@ from starter_pack import RULES_FOLDER
 @dataclass(frozen=True)
 class Entry:
     source: str
-    """`starter` or `local`."""
+    """`starter`, `local` or the name of a policy repo; `file` for a rule that is not loaded."""
     file: RuleFile
     silenced: bool
     """Whether the configuration's `disable` lists it."""
+    replaces: "Entry | None" = None
+    """The starter of the same name, which goes on acting while this entry is in shadow."""
+    commit: str | None = None
+    """The commit that it was read from, exactly when its source is a policy repo."""
 
 
-def load_catalog(local_folder: Path, disable: Collection[str]) -> list[Entry]:
+def load_catalog(
+    local_folder: Path, disable: Collection[str], repos: Sequence[RepoRules] = ()
+) -> list[Entry]:
     """Every rule, in name order.
 
-    A local rule replaces the starter of its name even when it is faulty: falling back could enforce a
-    version that the operator meant to relax.
+    A local or policy rule replaces the starter of its name even when it is faulty: falling back could enforce
+    a version that the operator meant to relax.
     """
-    local = read_folder(local_folder)
-    replaced = {text.stem for text in local}
-    starters = [text for text in read_folder(RULES_FOLDER) if text.stem not in replaced]
-    entries = [
-        Entry(source, file, file.name in disable)
-        for source, texts in (("starter", starters), ("local", local))
-        for file in load_together(texts)
+    starters = {
+        file.name: Entry("starter", file, file.name in disable)
+        for file in load_together(read_folder(RULES_FOLDER))
+    }
+    origins: list[tuple[str, str | None, RuleText]] = [
+        *(("local", None, text) for text in read_folder(local_folder)),
+        *((repo.name, repo.commit, text) for repo in repos for text in repo.rules),
     ]
+    files = {file.origin.path: file for file in load_together(text for *_, text in origins)}
+    entries = [
+        Entry(source, files[text.path], text.stem in disable, starters.get(text.stem), commit)
+        for source, commit, text in origins
+    ]
+    replaced = {entry.file.name for entry in entries}
+    entries += [starter for name, starter in starters.items() if name not in replaced]
     return sorted(entries, key=lambda entry: entry.file.name)
 
 

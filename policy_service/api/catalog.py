@@ -10,6 +10,7 @@ from aggregates.times import format_duration
 from backtest.explain.results import Mode
 from backtest.explain.standing import enforced_name, level_reason, mode_of, pinning_entry
 from policy_engine.authority import Level, effective_level, is_enforced, restrains
+from policy_engine.repo.contents import RepoRules
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.problem import Problem, Reason
 from policy_engine.rules.rule import Target
@@ -22,18 +23,24 @@ class RuleSummary(Model):
     rule: str
     source: str
     hash: str | None = None
-    mode: Mode
+    mode: Mode | Literal["shadow"]
     reason: Reason | Literal["silenced"] | None = None
     """Why it is disabled."""
     detail: str | None
     """Why it is not active, in words."""
     declared_level: Level | None = None
     level: Level | None = None
+    replaces_starter: bool = False
+    commit: str | None = None
+    """Of the policy repo that it came from."""
 
     @classmethod
     def of(cls, entry: Entry, config: RulesConfig) -> Self:
         mode, detail = mode_of(entry)
         summary = cls(rule=entry.file.name, source=entry.source, mode=mode, detail=detail)
+        summary.replaces_starter, summary.commit = entry.replaces is not None, entry.commit
+        if mode == "active" and entry.commit and config.shadow_period:
+            summary.mode, summary.detail = "shadow", _shadow_detail(entry, config)
         if rule := entry.file.rule:
             summary.hash, summary.declared_level = rule.hash, rule.level
             summary.level = effective_level(rule.name, rule.hash, rule.level, config.enforce)
@@ -46,7 +53,7 @@ class RuleSummary(Model):
 class RuleList(Model):
     rules: list[RuleSummary]
     warnings: list[str]
-    """Entries of the enforce and disable lists that have no effect."""
+    """Entries of the enforce and disable lists that have no effect, and policy repos that supply nothing."""
 
 
 class RuleDetail(RuleSummary):
@@ -89,3 +96,17 @@ def idle_entries(catalog: Sequence[Entry], config: RulesConfig) -> Iterator[str]
             yield f"{where}, which names no loaded rule{did_you_mean(name, rules)}"
         elif key == "enforce" and (rule := rules[name]) and not is_enforced(name, rule.hash, [entry]):
             yield f'{where}, which pins another version; the loaded one is "{pinning_entry(rule)}"'
+
+
+def idle_repos(repos: Sequence[RepoRules]) -> Iterator[str]:
+    """A sentence for each policy repo whose rules are not loaded."""
+    for repo in repos:
+        if repo.commit is None:
+            never = f"it was never synced from this remote and branch; run `harness policy sync {repo.name}`"
+            yield f'the policy repo "{repo.name}" supplies no rules: {repo.fault or never}'
+
+
+def _shadow_detail(entry: Entry, config: RulesConfig) -> str:
+    period = format_duration(config.shadow_period)
+    meanwhile = "; until then the starter rule of its name acts" if entry.replaces else ""
+    return f"it does nothing until a service has run with this version for {period}{meanwhile}"

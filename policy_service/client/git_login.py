@@ -15,6 +15,8 @@ from aggregates.text import clipped
 from policy_service.config import PolicyRepoConfig
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
+_OPENSSH_WITHOUT_CIPHER = b"b3BlbnNzaC1rZXktdjEAAAAABG5vbmU"
+"""The Base64 of that format's first bytes, up to the cipher's name, `none`."""
 _MAX_SAID = 2000
 _HINTS = {
     "non-fastforwardable": "the branch has moved on the remote; run the command again",
@@ -84,14 +86,21 @@ class Login(pygit2.RemoteCallbacks):
     def explain(self, error: Exception) -> str:
         """The cause and, where known, the remedy. A server could echo the token, so that is struck out."""
         said = str(error).strip()
+        if self._token_offered and "authentication that we do not support" in said:
+            # Gitea's answer to a wrong token has no challenge, so libgit2 does not ask a second time.
+            said = self._token_refused
         if self._token:
             said = said.replace(self._token.get_secret_value(), "[token]")
         hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign in said), "")
         return clipped(said, _MAX_SAID).rstrip(".") + hint
 
+    @property
+    def _token_refused(self) -> str:
+        return f"the server refused the token in {self._config.credential_file}; renew it"
+
     def _token_for(self, url: str) -> pygit2.UserPass:
-        asking = urlsplit(url)
-        if (asking.scheme, asking.hostname) != (self._address.scheme, self._address.host):
+        asking, meant = urlsplit(url), self._address
+        if (asking.scheme, asking.hostname, asking.port) != (meant.scheme, meant.host, meant.port):
             raise RefusedError(f"{asking.hostname} asks for a login, and the token is not meant for it")
         if not self._address.may_carry_token:
             raise RefusedError("the server asks for a login, and no token is sent over plain http; use https")
@@ -101,7 +110,7 @@ class Login(pygit2.RemoteCallbacks):
                 "access token"
             )
         if self._token_offered:
-            raise RefusedError(f"the server refused the token in {self._config.credential_file}; renew it")
+            raise RefusedError(self._token_refused)
         self._token_offered = True
         return pygit2.UserPass("x-access-token", self._token.get_secret_value())
 
@@ -110,8 +119,16 @@ class Login(pygit2.RemoteCallbacks):
         if key := self._config.ssh_key:
             if not key.is_file():
                 raise RefusedError(f"ssh_key {key} does not exist")
-            yield str(key)
-            return
+            if _needs_no_passphrase(key):
+                yield str(key)
+                return
         if os.environ.get("SSH_AUTH_SOCK"):
             yield None
-        yield from (str(path) for name in _USUAL_KEYS if (path := Path.home() / ".ssh" / name).is_file())
+        usual = () if key else (Path.home() / ".ssh" / name for name in _USUAL_KEYS)
+        yield from (str(path) for path in usual if path.is_file() and _needs_no_passphrase(path))
+
+
+def _needs_no_passphrase(key: Path) -> bool:
+    """libgit2 gives up at a locked key, and would try no other."""
+    text = key.read_bytes()
+    return _OPENSSH_WITHOUT_CIPHER in text if b"BEGIN OPENSSH" in text else b"ENCRYPTED" not in text

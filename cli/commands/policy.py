@@ -1,0 +1,59 @@
+"""`harness init`, `harness policy init` and `harness policy sync`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer()
+repo_commands = typer.Typer(help="Keep rules in a git repository that a team reviews.", no_args_is_help=True)
+app.add_typer(repo_commands, name="policy")
+
+
+@app.command("init")
+def first_config(as_json: Json = False) -> None:
+    """Write a commented first policy.toml, with the transcripts that are found. It never overwrites."""
+    from cli.reports.policy import print_first_config
+    from policy_service.client.init import write_first_config
+    from policy_service.home import Home
+
+    (print_json if as_json else print_first_config)(write_first_config(Home.of_user()))
+
+
+@repo_commands.command("init")
+def new_repo(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Make a policy repo: a git repository with an example rule, its tests, and workflows for review."""
+    from cli.reports.policy import print_new_repo
+    from policy_service.client.init import create_policy_repo
+    from policy_service.home import Home
+
+    result = create_policy_repo(folder)
+    if as_json:
+        print_json(result)
+    else:
+        print_new_repo(result, Home.of_user().config_file)
+
+
+@repo_commands.command("sync")
+def sync_repos(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Which policy repo; by default, each one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Fetch the policy repos, and load the rules at their branches' tips."""
+    from cli.reports.policy import print_sync
+    from policy_service.client.sync import sync
+    from policy_service.home import Home
+    from policy_service.workspace import Workspace
+
+    result = sync(Workspace(Home.of_user()), name)
+    (print_json if as_json else print_sync)(result)
+    if not result.ok:
+        raise typer.Exit(1)

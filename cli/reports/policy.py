@@ -1,0 +1,58 @@
+"""What `init`, `policy init` and `policy sync` did, in the terminal."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aggregates.text import counted, printable, shell_word
+from cli.output import complain
+
+if TYPE_CHECKING:
+    from policy_service.client.init import FirstConfig, NewPolicyRepo
+    from policy_service.client.sync import Sync
+
+_SHORT_COMMIT = 12
+
+
+def print_first_config(result: "FirstConfig") -> None:
+    print(f"Wrote {printable(result.path)}. It enforces nothing.")
+    if result.sources:
+        print(f"Found transcripts in {printable(', '.join(result.sources))}.")
+        print("Next: `harness ingest`, then `harness rules backtest`.")
+    else:
+        print("Found no transcripts of Claude Code or Codex; name their folders under [sources].")
+
+
+def print_new_repo(result: "NewPolicyRepo", config_file: Path) -> None:
+    folder = printable(shell_word(result.path))
+    remote = printable(json.dumps(result.path, ensure_ascii=False))
+    print(f"""\
+Made a policy repo in {printable(result.path)}, with {counted(len(result.files), "file")} on {result.branch}.
+
+1. Name its reviewers in CODEOWNERS, and push it to an empty repository on your forge:
+     git -C {folder} remote add origin URL
+     git -C {folder} push -u origin {result.branch}
+2. Add it to {printable(str(config_file))}:
+     [policy_repo.ops]
+     remote = {remote}  # or the URL, with credential_file
+3. Load its rules:
+     harness policy sync""")
+
+
+def print_sync(result: "Sync") -> None:
+    from cli.reports.lint import problem_lines
+
+    for repo in result.repos:
+        commit = (repo.commit or "")[:_SHORT_COMMIT]
+        if repo.error:
+            complain("error", f"{repo.repo}: {repo.error}")
+            print(f"{repo.repo}: failed; " + (f"its rules stay at {commit}" if commit else "it has no rules"))
+        else:
+            print(f"{repo.repo}: {'up to date at' if repo.state == 'unchanged' else 'updated to'} {commit}")
+        faulty = [check.rule for check in repo.faulty]
+        groups = {"added": repo.added, "changed": repo.changed, "removed": repo.removed, "faulty": faulty}
+        for label, rules in groups.items():
+            for rule in rules:
+                print(f"  {label:<8}{printable(rule)}")
+        for line in problem_lines(repo.faulty):
+            print(line)

@@ -1,0 +1,88 @@
+"""The commit that the last sync of a policy repo accepted, and its files.
+
+One reference in the bare clone records it. A fetch does not move that, so only a sync brings new rules. Its
+name is a digest of the remote and the branch, so other settings find no commit.
+"""
+
+import io
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from pygit2 import GitError, Repository
+from pygit2.enums import RepositoryOpenFlag
+
+from aggregates.errors import RefusedError
+from policy_engine.repo.contents import RepoRules
+from policy_engine.repo.trees import list_folder, read_file
+from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+
+MAX_REPO_RULES = 1000
+
+_SYNCED = "refs/synced/"
+
+
+@dataclass(frozen=True)
+class SyncedRepo:
+    name: str
+    folder: Path
+    remote: str
+    branch: str
+
+    def load(self) -> RepoRules:
+        """Never raises: a damaged clone loses its own rules alone."""
+        if not self.folder.exists():
+            return RepoRules(self.name)
+        try:
+            reference = self._open().references.get(self._reference)
+            return self.rules_at(str(reference.target)) if reference else RepoRules(self.name)
+        except (RefusedError, GitError, KeyError, OSError) as error:
+            fault = f"its clone cannot be read ({error}); delete {self.folder} and sync again"
+            return RepoRules(self.name, fault=fault)
+
+    def rules_at(self, commit: str) -> RepoRules:
+        repository = self._open()
+        names = list_folder(repository, commit, "rules")
+        paths = [f"rules/{name}" for name in names if name.endswith(".toml") and not name.startswith(".")]
+        if len(paths) > MAX_REPO_RULES:
+            raise RefusedError(f"rules/ holds {len(paths):,} rules; keep it to {MAX_REPO_RULES:,}")
+        texts = [
+            self._text(repository, commit, path, MAX_RULE_BYTES)
+            or RuleText(path=f"{self.name}:{path}", fault="the file's name is not UTF-8; rename it")
+            for path in paths
+        ]
+        return RepoRules(self.name, commit, tuple(texts))
+
+    def tests_at(self, commit: str, rule: str, max_bytes: int) -> RuleText | None:
+        repository, path = self._open(), f"tests/{rule}.toml"
+        try:
+            list_folder(repository, commit, "tests")
+        except RefusedError as error:
+            return RuleText(path=f"{self.name}:{path}", fault=str(error))
+        return self._text(repository, commit, path, max_bytes)
+
+    def accept(self, commit: str) -> None:
+        """From now on, the rules are those of `commit`."""
+        references = self._open().references
+        references.create(self._reference, commit, force=True)
+        for name in list(references):
+            if name.startswith(_SYNCED) and name != self._reference:
+                references.delete(name)
+
+    @property
+    def _reference(self) -> str:
+        return _SYNCED + sha256(f"{self.remote}\n{self.branch}".encode()).hexdigest()[:32]
+
+    def _open(self) -> Repository:
+        return Repository(self.folder, RepositoryOpenFlag.NO_SEARCH)
+
+    def _text(self, repository: Repository, commit: str, path: str, max_bytes: int) -> RuleText | None:
+        shown = f"{self.name}:{path}"
+        try:
+            if (data := read_file(repository, commit, path, max_bytes)) is None:
+                return None
+            return RuleText(path=shown, text=io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
+        except UnicodeDecodeError:
+            return RuleText(path=shown, fault="the file is not UTF-8 text; save it as UTF-8")
+        except RefusedError as error:
+            return RuleText(path=shown, fault=str(error))

@@ -1,0 +1,102 @@
+"""`harness policy sync`: the only way that a policy repo's rules arrive."""
+
+from typing import Literal
+
+from aggregates.errors import RefusedError, did_you_mean
+from aggregates.model import Model
+from policy_engine.repo.contents import RepoRules
+from policy_engine.rules.lint import RuleCheck
+from policy_service.api.choice import loaded_rules, synced_repo
+from policy_service.client.credentials import read_token
+from policy_service.workspace import Workspace
+
+
+class RepoSync(Model):
+    repo: str
+    state: Literal["updated", "unchanged", "failed"]
+    commit: str | None
+    """Where its rules now come from, also after a failure."""
+    previous: str | None
+    added: list[str] = []
+    changed: list[str] = []
+    removed: list[str] = []
+    faulty: list[RuleCheck] = []
+    """Its rules that do not load, new or not."""
+    error: str | None = None
+
+
+class Sync(Model):
+    ok: bool
+    """False if a repo failed. A faulty rule disables itself alone, and fails nothing."""
+    repos: list[RepoSync]
+
+
+def sync(workspace: Workspace, name: str | None = None) -> Sync:
+    """Sync the policy repo `name`, or each one."""
+    results = {each: _sync_one(workspace, each) for each in _names(workspace, name)}
+    for entry in loaded_rules(workspace):
+        if entry.source in results and entry.file.errors:
+            results[entry.source].faulty.append(RuleCheck.of(entry.file))
+    return Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
+
+
+def _names(workspace: Workspace, name: str | None) -> list[str]:
+    known = list(workspace.config.policy_repo)
+    if not known:
+        raise RefusedError(
+            f'no policy repo is configured; add [policy_repo.NAME] with remote = "…" to '
+            f"{workspace.home.config_file}"
+        )
+    if name is not None and name not in known:
+        hint = did_you_mean(name, known) or f"; the configured ones are {', '.join(known)}"
+        raise RefusedError(f'no policy repo is named "{name}"{hint}')
+    return known if name is None else [name]
+
+
+def _sync_one(workspace: Workspace, name: str) -> RepoSync:
+    before = synced_repo(workspace, name).load()
+    try:
+        after = _fast_forward(workspace, before)
+    except (RefusedError, OSError) as error:
+        kept = before.commit
+        return RepoSync(repo=name, state="failed", commit=kept, previous=kept, error=str(error))
+    old, new = ({text.stem: text for text in each.rules} for each in (before, after))
+    return RepoSync(
+        repo=name,
+        state="unchanged" if after.commit == before.commit else "updated",
+        commit=after.commit,
+        previous=before.commit,
+        added=sorted(new.keys() - old.keys()),
+        changed=sorted(rule for rule in new.keys() & old.keys() if new[rule] != old[rule]),
+        removed=sorted(old.keys() - new.keys()),
+    )
+
+
+def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
+    from pygit2 import GitError
+
+    from policy_service.client.git import Clone
+
+    if before.fault:
+        raise RefusedError(before.fault)
+    config, synced = workspace.config.policy_repo[before.name], synced_repo(workspace, before.name)
+    # Only HTTP uses the token, so a machine that reads by SSH or a path needs no such file.
+    token = read_token(config) if config.address.scheme in ("https", "http") else None
+    clone = Clone(synced.folder, config, token)
+    clone.fetch()
+    if (tip := clone.tip(config.branch)) is None:
+        others = ", ".join(clone.branches()[:10])
+        remedy = f"set branch to one that it has: {others}" if others else "it is empty, so push to it first"
+        raise RefusedError(f'{config.remote} has no branch "{config.branch}"; {remedy}')
+    try:
+        if before.commit and not clone.is_ancestor(before.commit, tip):
+            raise RefusedError(
+                f"the history of {config.branch} has diverged: its tip {tip[:12]} does not follow from the "
+                f"synced commit {before.commit[:12]}. Restore the branch on the remote; or, if you trust the "
+                f"rewrite, delete {synced.folder} and sync again"
+            )
+        after = synced.rules_at(tip)
+        synced.accept(tip)
+    except GitError as error:
+        raise RefusedError(f"its clone is damaged ({error}); delete {synced.folder} and sync again") from None
+    return after
