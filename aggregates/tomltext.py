@@ -10,12 +10,25 @@ from typing import Any
 _PLACE = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 _STRING_OPENER = re.compile(r"""('''|\"\"\")\n?|['"]""")
 _ESCAPE = re.compile(r"(?P<fold>\\[ \t]*\n\s*)|\\u.{4}|\\U.{8}|\\.")
-_HINTS = {
-    "Unescaped '\\' in a string": "double the backslash, or put the text in '''single quotes'''",
-    "Cannot overwrite a value": "this key is set twice",
-    "Invalid value": "text needs straight quotes around it",
-    "Expected newline or end of document after a statement": "text that holds \" goes in '''single quotes'''",
-}
+_AFTER_VALUE = ("Unclosed", "Expected newline")
+_IN_TABLE = ("Unclosed inline table", "Invalid initial character for a key")
+_HINTS: tuple[tuple[str | tuple[str, ...], str, str], ...] = (
+    ("", "\N{NO-BREAK SPACE}", "this is a no-break space: type a plain one"),
+    ("", "```", "remove the Markdown fence"),
+    ("Unescaped '\\'", "", "double the backslash, or put the text in '''single quotes'''"),
+    ("Cannot overwrite a value", "", "this key is set twice"),
+    ("Invalid value", r"(?i)(true|false)\b", "write true or false in lower case"),
+    ("Invalid value", r"[\r\n,}#]|\Z", "a value is missing here"),
+    ("Invalid value", "", "text needs straight quotes around it"),
+    (_AFTER_VALUE, r"(?<=\d)[a-z]", 'a duration needs quotes around it, as in "5m"'),
+    (_IN_TABLE, r"[\r\n#]|\Z", "a { … } table must close on the line where it opens"),
+    ("Invalid initial character for a key", "}", "remove the comma before }"),
+    ("Unclosed array", r"\s*\Z|\[\[|[\w-]+ *=", "a ] is missing before this"),
+    ("Unclosed", "", "a comma is missing before this"),
+    ("Expected newline", ",", "remove this comma"),
+    ("Expected newline", "", "text that holds \" goes in '''single quotes'''"),
+)
+"""How the parser's message starts, what stands at the fault, and the remedy. The first that fits is given."""
 
 
 class TomlError(ValueError):
@@ -35,12 +48,16 @@ def parse_toml(text: str) -> dict[str, Any]:
         offset = len(text.rstrip())
         if place and place[1]:
             offset = sum(len(line) + 1 for line in text.split("\n")[: int(place[1]) - 1]) + int(place[2]) - 1
-        hint = f"; {_HINTS[cause]}" if cause in _HINTS else ""
-        if text[offset : offset + 1] == "\N{NO-BREAK SPACE}":
-            hint = "; this is a no-break space: type a plain one"
-        elif text.startswith("```", offset):
-            hint = "; remove the Markdown fence"
-        raise TomlError(f"not valid TOML: {cause[0].lower()}{cause[1:]}{hint}", offset) from None
+        hint = _hint(cause, text, offset)
+        said = f"not valid TOML: {cause[0].lower()}{cause[1:]}"
+        raise TomlError(f"{said}; {hint}" if hint else said, offset) from None
+
+
+def _hint(cause: str, text: str, offset: int) -> str | None:
+    for causes, pattern, hint in _HINTS:
+        if cause.startswith(causes) and re.compile(pattern).match(text, offset):
+            return hint
+    return None
 
 
 def line_and_column(text: str, offset: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from aggregates.journal import Span
+from aggregates.schema import TYPES
 from aggregates.sql import Database, run
 from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import row_at
@@ -27,8 +28,11 @@ def missing_events(db: Database, program: Program, span: Span) -> Missing | None
         return None
     need = program.needs[0]
     kinds = need["kind"]
+    possible = need.get("type", frozenset()).intersection(TYPES[program.kind])
+    if "type" in need and not possible:
+        return None  # No journal would do: the rule is at fault, and has a warning that says so.
     # Collisions and attempts are absent from a calm history too, so only their raw material is needed.
-    types = {"tool" if name == "attempt" else name for name in need.get("type", ())}
+    types = {"tool" if name == "attempt" else name for name in possible}
     if program.kind == "graph_event":
         types = set()
     if not _has_rows(db, span, {"kind": kinds, "type": frozenset(types)}):

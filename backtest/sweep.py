@@ -1,7 +1,7 @@
 """Which values a sweep tries for each threshold, and what it found at them."""
 
 from decimal import Decimal
-from math import ceil, floor, isfinite
+from math import isfinite
 from sys import float_info
 
 from backtest.results import Sweep, SweepPoint
@@ -27,7 +27,7 @@ def variants_to_try(program: Program) -> list[Variant]:
 
 
 def neighbours(threshold: Threshold) -> list[int | float]:
-    """Four round values around the present one: two on each side, where there is room."""
+    """Four values at even steps from the present one: two on each side, where there is room."""
     value, whole = threshold.value, threshold.literal.type != tree.DOUBLE
     if not isfinite(value):
         return []
@@ -38,8 +38,8 @@ def neighbours(threshold: Threshold) -> list[int | float]:
         # Of a count, `>= 0` is always true and `< 0` never, so neither is worth a point.
         least = 1 if whole and threshold.operator in (">=", "<") else 0
     number = int if whole else float
-    below = [number((ceil(present / step) - steps) * step) for steps in range(1, _POINTS)]
-    above = [number((floor(present / step) + steps) * step) for steps in range(1, _POINTS)]
+    below = [number(present - steps * step) for steps in range(1, _POINTS)]
+    above = [number(present + steps * step) for steps in range(1, _POINTS)]
     nearest_first = [each for pair in zip(below, above, strict=True) for each in pair]
     return sorted([each for each in nearest_first if least <= each <= most][: _POINTS - 1])
 

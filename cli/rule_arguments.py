@@ -1,28 +1,84 @@
-"""Arguments that name rules."""
+"""Which rules a command's arguments mean.
+
+Drafts come first: where `./rules` holds rule files, a name means the file there, and else the loaded rule.
+"""
 
 import os
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, TypeVar
 
-import typer
+from cli.output import complain
 
 if TYPE_CHECKING:
     from policy_engine.rules.source import RuleText
+    from policy_service.api.choice import RuleChoice
 
-Rules = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[NAME|FILE|FOLDER]...", help="Which rules; by default, every loaded rule."),
-]
+_File = TypeVar("_File")
+
+_HERE = Path("rules")
+_RULE_KEY = re.compile(r"""^[ \t]*["']?(on|when)["']?[ \t]*=""", re.MULTILINE)
 
 
-def names_and_files(arguments: list[str] | None) -> tuple[list[str], "list[RuleText]"]:
-    """An argument is a path if it looks like one or exists, and otherwise the name of a loaded rule."""
-    from policy_engine.rules.source import read_rules
+def drafts() -> "list[RuleText]":
+    """The files in `./rules`, unless they are the loaded rules or something else's."""
+    from policy_engine.rules.source import read_folder
 
+    files = [] if _HERE.resolve() == _loaded_folder().resolve() else read_folder(_HERE)
+    return files if any(file.fault or _RULE_KEY.search(file.text) for file in files) else []
+
+
+def folder_for_new_rules() -> str | None:
+    """An empty `./rules` was made for them. None for the folder of the loaded rules."""
+    return str(_HERE) if drafts() or (_HERE.is_dir() and not any(_HERE.glob("[!.]*"))) else None
+
+
+def is_path(argument: str) -> bool:
+    return os.sep in argument or argument.endswith(".toml") or os.path.lexists(argument)
+
+
+def names_and_files(
+    arguments: Sequence[str] | None, read: Callable[[Path], list[_File]]
+) -> tuple[list[str], list[_File]]:
+    """Names of loaded rules, and what `read` gives for each path and draft. No argument means all drafts."""
+    here = {file.stem: Path(file.path) for file in drafts()}
+    if not arguments:
+        if here:
+            complain("note", "using ./rules, not the loaded rules")
+            return [], read(_HERE)
+        complain("note", f"using the loaded rules; your own are in {_loaded_folder()}")
     names, files = [], []
     for argument in arguments or ():
-        if os.sep in argument or argument.endswith(".toml") or os.path.lexists(argument):
-            files += read_rules(Path(argument))
+        if argument in here:
+            complain("note", f"using ./{here[argument]}")
+            files += read(here[argument])
+        elif is_path(argument):
+            files += read(Path(argument))
         else:
+            if here:
+                complain("note", f"./rules has no {argument}.toml, so looking among the loaded rules")
             names.append(argument)
     return names, files
+
+
+def rule_choice(arguments: Sequence[str] | None) -> "RuleChoice":
+    from policy_engine.rules.source import read_rules
+    from policy_service.api.choice import RuleChoice
+
+    names, files = names_and_files(arguments, read_rules)
+    return RuleChoice(names=names, files=files)
+
+
+def every_loaded_rule() -> "RuleChoice":
+    from policy_service.api.choice import RuleChoice
+
+    if drafts():
+        complain("note", "using the loaded rules; for those in ./rules, run `harness rules backtest rules`")
+    return RuleChoice()
+
+
+def _loaded_folder() -> Path:
+    from policy_service.home import Home
+
+    return Home.of_user().rules_folder

@@ -20,10 +20,15 @@ def fire_id(rule: str, rule_hash: str, event_id: str) -> str:
     return f"{rule}@{rule_hash[:_HASH_DIGITS]}/{event_id}"
 
 
+def as_fire_id(text: str) -> FireRef | None:
+    return FireRef(*found.groups()) if (found := _FORM.fullmatch(text)) else None
+
+
 def parse_fire_id(text: str) -> FireRef:
-    if found := _FORM.fullmatch(text):
-        return FireRef(*found.groups())
+    if fire := as_fire_id(text):
+        return fire
     raise UsageError(
         f'"{text}" is not a fire id, which looks like commit-on-red@3f2a9c1e/e17; '
-        "`harness rules backtest --json` lists them"
+        "`harness rules backtest --json` lists them. "
+        "For a rule's name or an event's id, give both: --rule NAME --event ID"
     )

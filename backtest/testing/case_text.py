@@ -3,21 +3,51 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from textwrap import wrap
 from typing import Any
 
 from aggregates.schema import FIELDS, fields_of_type
+from aggregates.times import MINUTE, SECOND, format_duration
+
+Timed = tuple[int, dict[str, Any]]
+"""An entry without its `at`, after the time since the case's start."""
 
 
-def case_text(name: str, start: str | None, entries: Sequence[Mapping[str, Any]]) -> str:
-    """Each entry has `at` and `type`. Values that most of them share become the case's defaults."""
+def case_text(name: str, start: str | None, timeline: Sequence[Timed], comment: str = "") -> str:
+    """Each entry has a `type`. Values that most of them share become the case's defaults."""
+    entries = [{"at": format_duration(at), **entry} for at, entry in timeline]
     defaults = _defaults(entries)
     lines = ["[[case]]", f"name = {_value(name)}"]
+    lines += [f"# {line}" for line in wrap(comment, 100)]
     if start:
         lines.append(f"start = {start}")
     if defaults:
         lines.append(f"defaults = {inline_table(defaults)}")
     own = ({key: value for key, value in entry.items() if defaults.get(key) != value} for entry in entries)
     return "\n".join([*lines, "events = [", *(f"  {inline_table(each)}," for each in own), "]\n"])
+
+
+def folded(timeline: Sequence[Timed]) -> list[Timed]:
+    """Equal neighbours as one entry with `repeat`, if they are evenly spaced or all within a minute."""
+    groups: list[tuple[list[int], dict[str, Any]]] = []
+    for at, entry in timeline[:-1]:
+        if groups and groups[-1][1] == entry and _continues(groups[-1][0], at):
+            groups[-1][0].append(at)
+        else:
+            groups.append(([at], entry))
+    return [*((times[0], entry | _repeats(times)) for times, entry in groups), timeline[-1]]
+
+
+def _continues(times: Sequence[int], at: int) -> bool:
+    return at - times[0] <= MINUTE or len({later - time for time, later in pairwise([*times, at])}) == 1
+
+
+def _repeats(times: Sequence[int]) -> dict[str, Any]:
+    if len(times) == 1:
+        return {}
+    every = (times[-1] - times[0]) // (len(times) - 1) // SECOND * SECOND
+    return {"repeat": len(times), "every": format_duration(every)}
 
 
 def inline_table(fields: Mapping[str, Any]) -> str:

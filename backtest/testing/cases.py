@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
@@ -19,6 +20,7 @@ from aggregates.tomltext import TomlError, line_and_column, parse_toml
 from aggregates.validation import Duration, findings
 from backtest.testing.files import MAX_TEST_BYTES
 from backtest.testing.positions import KeyPath, Positions
+from policy_engine.cel.errors import ONE_OF
 from policy_engine.rules.problem import Problem
 from policy_engine.rules.source import RuleText
 
@@ -113,6 +115,15 @@ class Suite:
             if problem not in self.problems:
                 self.problems.append(problem)
 
+    def warnings(self) -> list[Problem]:
+        """Values that no source gives. A case with such a typo can pass for the wrong reason."""
+        found = (
+            Problem.at("lint", said, self.text, self._positions.offset(("case", number, *path)))
+            for number, case in enumerate(self.cases)
+            for path, said in _unknown_values(case)
+        )
+        return list(islice(found, MAX_PROBLEMS))
+
 
 def read_suite(origin: RuleText, kind: Kind) -> Suite:
     """The tests of a rule on `kind`. Never raises."""
@@ -201,3 +212,15 @@ def _unknown(key: str, types: set[str]) -> str:
         owners = ", ".join(each for each in KIND_OF_TYPE if key in fields_of_type(each))
         return f'an event of type {" or ".join(sorted(types))} has no "{key}"; it is a field of {owners}'
     return ""
+
+
+def _unknown_values(case: Case) -> Iterator[tuple[KeyPath, str]]:
+    tables: dict[KeyPath, dict[str, Any]] = {("defaults",): case.defaults}
+    tables |= {("events", number): entry.own_fields for number, entry in enumerate(case.events)}
+    for path, fields in tables.items():
+        for key, given in fields.items():
+            known = FIELDS[key].values
+            for value in given if isinstance(given, list) else [given]:
+                if known and value and value not in known:
+                    hint = did_you_mean(str(value), known) or ONE_OF.format(", ".join(known))
+                    yield (*path, key), f'"{clipped(str(value), 80)}" is not a known value of {key}{hint}'

@@ -49,6 +49,7 @@ class RuleResult(Model):
     status: Status
     rule_errors: list[Problem] = []
     test_errors: list[Problem] = []
+    test_warnings: list[Problem] = []
     cases: list[CaseResult] = []
     eval_errors: int = 0
     """Events at which the expression gave an error, which is no match."""
@@ -67,7 +68,9 @@ class Captured(Model):
     """The text to append to the test file. Empty if the file holds this case already."""
     events: int
     verdict: Verdict
-    aggregates: list[bool | int | None]
+    aggregates: list[Reading]
+    left_out: str
+    """What history holds and the case does not, in a sentence."""
     kept: list[str]
     """The sorts of identifier, such as `path`, of which the case holds real values that the rule needs."""
     notes: list[str]

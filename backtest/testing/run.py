@@ -45,6 +45,7 @@ def _fill(result: RuleResult, stage: Stage, rule: Rule, suite: Suite) -> None:
     result.test_errors = suite.problems
     if suite.problems:
         return
+    result.test_warnings = suite.warnings()
     for number, played in enumerate(play(stage, rule, suite.cases)):
         result.cases.append(_case_result(played, suite, number))
         result.eval_errors += played.eval_errors

@@ -9,6 +9,7 @@ import typer
 from aggregates.errors import RefusedError, UsageError
 from cli.options import Json, Snapshot
 from cli.output import print_json
+from cli.rule_arguments import folder_for_new_rules, names_and_files
 
 app = typer.Typer()
 
@@ -17,24 +18,30 @@ app = typer.Typer()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Lower-case letters, digits and hyphens.")],
     copy_of: Annotated[
-        str | None, typer.Option("--from", metavar="RULE", help="Copy this loaded rule and its tests.")
+        str | None, typer.Option("--from", metavar="RULE", help="Copy this rule and its tests.")
     ] = None,
     folder: Annotated[
         str | None,
         typer.Option(
             "--dir",
             metavar="FOLDER",
-            help="Where rules/ and tests/ are. By default here if ./rules exists, else beside policy.toml.",
+            help="Where rules/ and tests/ are. By default beside ./rules, or else beside policy.toml.",
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a working rule and its tests, to start from."""
+    from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_new_rule
     from policy_service.api.authoring import NewRuleRequest
     from policy_service.api.connect import connect
 
-    request = NewRuleRequest(name=name, copy_of=copy_of, folder=folder or _rules_here())
+    request = NewRuleRequest(name=name, folder=folder or folder_for_new_rules())
+    if copy_of is not None:
+        names, originals = names_and_files([copy_of], read_with_tests)
+        if len(originals) > 1:
+            raise UsageError(f"--from takes one rule, and {copy_of} holds {len(originals)}")
+        request.copy_of = originals[0] if originals else names[0]
     result = connect().authoring.new(request)
     files = [file for file in (result.tests, result.rule) if file]
     for file in reversed(files):
@@ -51,7 +58,7 @@ def test(
         list[str] | None,
         typer.Argument(
             metavar="[NAME|FILE|FOLDER]...",
-            help="Rules or their test files; by default ./rules if it exists, else every loaded rule.",
+            help="Rules or their test files; by default those in ./rules, or else every loaded rule.",
         ),
     ] = None,
     event: Annotated[
@@ -68,17 +75,15 @@ def test(
     """Run rules' tests: timelines of events, each marked as firing or not."""
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_captured, print_report
+    from policy_engine.fire_id import as_fire_id
     from policy_service.api.authoring import CaptureRequest, RunTestsRequest
     from policy_service.api.connect import connect
 
     if snapshot and event is None:
         raise UsageError("tests read no journal; --journal goes with --capture")
-    names, files = [], []
-    for argument in paths or filter(None, [_rules_here()]):
-        if os.sep in argument or argument.endswith(".toml") or os.path.lexists(argument):
-            files += read_with_tests(Path(argument))
-        else:
-            names.append(argument)
+    if not paths and event and (fire := as_fire_id(event)):
+        paths = [fire.rule]
+    names, files = names_and_files(paths, read_with_tests)
     authoring = connect(snapshot=snapshot).authoring
     if event is not None:
         captured = authoring.capture(CaptureRequest(names=names, files=files, event=event))
@@ -91,14 +96,11 @@ def test(
         raise typer.Exit(1)
 
 
-def _rules_here() -> str | None:
-    return "rules" if Path("rules").is_dir() else None
-
-
 def _write(path: Path, text: str, mode: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8") as file:
+        newline = "\r\n" if path.is_file() and b"\r\n" in path.read_bytes() else "\n"
+        with path.open(mode, encoding="utf-8", newline=newline) as file:
             file.write(text)
     except OSError as error:
         raise RefusedError(f"cannot write {path}: {error.strerror}") from None

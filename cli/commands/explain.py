@@ -1,16 +1,13 @@
 """`harness rules explain`, `list` and `show`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from cli.options import Json, Snapshot, Until
 from cli.output import complain, print_json
-from cli.rule_arguments import names_and_files
-
-if TYPE_CHECKING:
-    from policy_service.api.choice import RuleChoice
+from cli.rule_arguments import drafts, rule_choice
 
 app = typer.Typer()
 
@@ -44,13 +41,16 @@ def explain(
 
     request = ExplainRequest(
         fire_id=fire_id,
-        rule=None if rule is None else _choice(rule),
+        rule=None if rule is None else rule_choice([rule]),
+        drafts=drafts(),
         event_id=event,
         since=since,
         until=until,
         most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
     )
     result = connect(snapshot=snapshot).explain.explain(request)
+    if rule is None and result.source == "file":
+        complain("note", f"using ./rules/{result.rule}.toml")
     if as_json:
         print_json(result)
     else:
@@ -74,18 +74,11 @@ def list_rules(as_json: Json = False) -> None:
 
 @app.command()
 def show(
-    rule: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A loaded rule, or a rule file.")],
+    rule: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A rule's name or file.")],
     as_json: Json = False,
 ) -> None:
     """Show one rule in full, with the enforce entry that pins it."""
     from cli.reports.catalog import print_rule
     from policy_service.api.connect import connect
 
-    (print_json if as_json else print_rule)(connect().explain.show_rule(_choice(rule)))
-
-
-def _choice(argument: str) -> "RuleChoice":
-    from policy_service.api.choice import RuleChoice
-
-    names, files = names_and_files([argument])
-    return RuleChoice(names=names, files=files)
+    (print_json if as_json else print_rule)(connect().explain.show_rule(rule_choice([rule])))

@@ -1,8 +1,9 @@
 """`harness rules lint` and `harness rules backtest`."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from enum import StrEnum
 from io import StringIO
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aggregates.errors import RefusedError, UsageError
+from aggregates.text import printable
 from cli.options import Json, Since, Snapshot, Until
-from cli.output import print_json
-from cli.rule_arguments import Rules, names_and_files
+from cli.output import complain, print_json
+from cli.rule_arguments import every_loaded_rule, is_path, rule_choice
 
 if TYPE_CHECKING:
     from policy_engine.rules.source import RuleText
@@ -29,23 +31,38 @@ class Format(StrEnum):
     html = "html"
 
 
+_FORMAT_OF_SUFFIX = {
+    ".json": Format.json,
+    ".md": Format.markdown,
+    ".markdown": Format.markdown,
+    ".html": Format.html,
+    ".htm": Format.html,
+}
+_RULES = "[NAME|FILE|FOLDER]..."
+
+
 @app.command()
 def backtest(
-    rules: Rules = None,
+    rules: Annotated[
+        list[str] | None, typer.Argument(metavar=_RULES, help="Which rules; by default, every loaded rule.")
+    ] = None,
     since: Since = "30d",
     until: Until = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="FILE|NAME", help="Show the fires gained and lost against this rule."),
+        typer.Option(
+            metavar="FILE|NAME", help="Show the fires gained and lost against a file or a loaded rule."
+        ),
     ] = None,
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Count the fires at neighbouring values of each threshold.")
     ] = False,
     report: Annotated[
-        Format, typer.Option("--format", help="markdown is a pull-request body; html is one page.")
-    ] = Format.table,
+        Format | None, typer.Option("--format", help="markdown is a pull-request body; html is one page.")
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the report to this file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the report to this file, in the format of its suffix."),
     ] = None,
     as_json: Json = False,
     snapshot: Snapshot = None,
@@ -55,17 +72,23 @@ def backtest(
     from policy_service.api.connect import connect
     from policy_service.api.rules import BacktestRequest
 
-    names, files = names_and_files(rules)
-    request = BacktestRequest(names=names, files=files, since=since, until=until, sweep=sweep)
+    report = _format(report, as_json, output)
+    choice = rule_choice(rules) if rules else every_loaded_rule()
+    request = BacktestRequest(names=choice.names, files=choice.files, since=since, until=until, sweep=sweep)
     if against is not None:
         request.baselines = _baseline(request, against)
-    api, report = connect(snapshot=snapshot), Format.json if as_json else report
+    api = connect(snapshot=snapshot)
+    if output:
+        files = [file for file in (*request.files, *request.baselines.values()) if not isinstance(file, str)]
+        _check_output(output, [snapshot, api.workspace.home.store, *(Path(file.path) for file in files)])
     if report is Format.html:
         from cli.reports.html import html_report
 
         page, result = html_report(api, request)
     else:
         result = api.rules.backtest(request)
+    for warning in api.rules.cautions(request).warnings:
+        complain("warning", warning)
     for line in problem_lines(result.disabled):
         print(line, file=sys.stderr)
     with _printing_to(output):
@@ -86,16 +109,37 @@ def backtest(
         raise typer.Exit(1)
 
 
+def _format(given: Format | None, as_json: bool, output: Path | None) -> Format:
+    if as_json and given not in (None, Format.json):
+        raise UsageError(f"--json and --format {given} ask for different reports; give one")
+    if as_json:
+        return Format.json
+    return given or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", Format.table)
+
+
+def _check_output(output: Path, inputs: list[Path | None]) -> None:
+    remedy = "name another file, such as report.md"
+    if any(name.lower().endswith(".toml") for name in (output.name, os.path.realpath(output))):
+        raise UsageError(f"--output {output}: a .toml file is for rules, tests and settings; {remedy}")
+    for path in filter(None, inputs):
+        with suppress(OSError):
+            if output.samefile(path):
+                raise UsageError(f"--output {output} would replace a file that the backtest reads; {remedy}")
+
+
 def _baseline(request: "BacktestRequest", against: str) -> "dict[str, str | RuleText]":
+    """A name here is always the loaded rule, so that a draft can be compared with what it will replace."""
+    from policy_engine.rules.source import read_rules
+
     chosen = [*request.names, *(file.stem for file in request.files)]
     if len(chosen) != 1:
         raise UsageError(
             "--against compares one rule with another: harness rules backtest FILE --against NAME"
         )
-    names, files = names_and_files([against])
+    files = read_rules(Path(against)) if is_path(against) else []
     if len(files) > 1:
         raise UsageError(f"--against takes one rule, and {against} holds {len(files)}")
-    return {chosen[0]: files[0] if files else names[0]}
+    return {chosen[0]: files[0] if files else against}
 
 
 @contextmanager
@@ -112,17 +156,25 @@ def _printing_to(path: Path | None) -> Iterator[None]:
         path.write_text(printed.getvalue(), encoding="utf-8")
     except OSError as error:
         raise RefusedError(f"{path} cannot be written: {error.strerror}") from None
+    print(printable(f"Wrote {path}"), file=sys.stderr)
 
 
 @app.command()
-def lint(rules: Rules = None, as_json: Json = False) -> None:
+def lint(
+    rules: Annotated[
+        list[str] | None,
+        typer.Argument(metavar=_RULES, help="By default those in ./rules, or else every loaded rule."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Check rule files: syntax, types, limits, and conditions that can never hold."""
     from cli.reports.lint import print_lint
-    from policy_service.api.choice import RuleChoice
     from policy_service.api.connect import connect
 
-    names, files = names_and_files(rules)
-    result = connect().rules.lint(RuleChoice(names=names, files=files))
+    service, choice = connect().rules, rule_choice(rules)
+    result = service.lint(choice)
+    for warning in service.cautions(choice).warnings:
+        complain("warning", warning)
     (print_json if as_json else print_lint)(result)
     if not result.ok:
         raise typer.Exit(1)

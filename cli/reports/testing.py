@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from aggregates.text import clipped, counted, printable, shell_word
 from backtest.testing.case_text import inline_table
-from backtest.testing.results import Captured, Mismatch, Report, RuleResult
+from backtest.testing.results import Captured, Mismatch, Reading, Report, RuleResult
 from cli.reports.lint import problem_lines
 from policy_engine.rules.lint import RuleCheck
 from policy_service.api.authoring import NewRule
@@ -33,9 +33,10 @@ def print_captured(captured: Captured) -> None:
         print(printable(f"{captured.tests_path} holds this case already."))
         return
     print(printable(f"Added a case of {counted(captured.events, 'event')} to {captured.tests_path}"))
-    values = f", with the aggregates {json.dumps(captured.aggregates)}" if captured.aggregates else ""
-    print(f"Its last entry {_VERDICTS[captured.verdict]}{values}, as in history.")
-    for note in captured.notes:
+    print(f"Its last entry {_VERDICTS[captured.verdict]}, as in history.")
+    for reading in captured.aggregates:
+        print(printable(f"    {_equation(reading)}"))
+    for note in (captured.left_out, *captured.notes):
         print(note)
 
 
@@ -43,7 +44,8 @@ def print_report(report: Report) -> None:
     for rule in report.rules:
         print(printable(f"{_LABELS[rule.status]:<9}{rule.rule}{_note(rule)}"))
     for rule in report.rules:
-        for path, errors in ((rule.path, rule.rule_errors), (rule.tests_path, rule.test_errors)):
+        of_tests = rule.test_errors + rule.test_warnings
+        for path, errors in ((rule.path, rule.rule_errors), (rule.tests_path, of_tests)):
             if errors:
                 check = RuleCheck(rule=rule.rule, path=path, ok=False, hash=None, errors=errors, warnings=[])
                 print("", *problem_lines([check]), sep="\n")
@@ -77,10 +79,11 @@ def _details(mismatch: Mismatch) -> Iterator[tuple[str, str]]:
     yield "expected", "a fire" if mismatch.expected == "fire" else "no fire"
     yield "actual", f"{'a fire' if mismatch.actual == 'fired' else 'no fire'}: {mismatch.why}"
     for reading in mismatch.aggregates:
-        yield (
-            "value",
-            f"{reading.expression} = {'error' if reading.value is None else json.dumps(reading.value)}",
-        )
+        yield "value", _equation(reading)
+
+
+def _equation(reading: Reading) -> str:
+    return f"{reading.expression} = {'error' if reading.value is None else json.dumps(reading.value)}"
 
 
 def _summary(report: Report) -> str:
@@ -91,4 +94,6 @@ def _summary(report: Report) -> str:
         parts.append(f"{counted(rules['error'], 'rule')} could not be tested")
     if rules["untested"]:
         parts.append(f"{counted(rules['untested'], 'rule')} without tests")
+    if warnings := sum(len(rule.test_warnings) for rule in report.rules):
+        parts.append(counted(warnings, "warning"))
     return "; ".join(parts)

@@ -111,6 +111,10 @@ class Doubt(_Wording):
     CONTRADICTION = "this can never hold together with the earlier condition on {field}"
     ABSOLUTE_PATH = 'paths are relative to the repository\'s root, so none starts like "{found}"'
     GLOB = '"{found}" is compared letter for letter; for a pattern use matches(), startsWith() or endsWith()'
+    COUNTED_TWICE = 'a flagged call counts twice, as its attempt and as its tool event; add "type": "tool"'
+    QUOTED_FIELD = '"{found}" in quotes is that text itself; for the field, remove the quotes'
+    TOOL_CASE = 'tool names are compared letter for letter, and Claude Code spells "{found}" as "{spelling}"'
+    ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see flags'
 
     def at(self, span: Span, /, **details: object) -> Finding:
         return Finding(self._text(details), span.start, span.end)

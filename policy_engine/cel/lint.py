@@ -22,8 +22,19 @@ from policy_engine.cel.tree import (
 Sort = dict[str, frozenset[str]]
 """A sort of event: for some string fields, the values of which it has one."""
 
+_Compared = tuple[str, Literal, Kind]
+"""A field, a text that it is compared with, and the kind of event that it is a field of."""
+
 _EMPTY = {"string": '""', "int": "0", "bool": "false", "list": "[]"}
 _KINDS: dict[object, Kind] = {kind: kind for kind in TYPES}
+_CALL_KEYS = {"flag", "action", "tool", "digest", "program", "path"}
+_TOOLS = {
+    name.lower(): name
+    for name in (
+        "Agent", "Bash", "Edit", "Glob", "Grep", "MultiEdit", "NotebookEdit", "Read", "Task", "TodoWrite",
+        "WebFetch", "WebSearch", "Write",
+    )
+}  # fmt: skip
 
 
 def needs(root: Node, kind: Kind) -> tuple[Sort, ...]:
@@ -36,10 +47,17 @@ def needs(root: Node, kind: Kind) -> tuple[Sort, ...]:
 
 
 def warnings(root: Node, kind: Kind) -> tuple[Finding, ...]:
-    found = [*_guards(root, kind, {}), *_comparisons(root, kind, ())]
+    found, compared = list(_guards(root, kind, {})), list(_comparisons(root, kind, ()))
     for node in walk(root):
         if isinstance(node, Aggregate):
             found.extend(_aggregate(node))
+            compared.extend(_selector_values(node))
+    tools = {literal.value for field, literal, _ in compared if field == "tool"}
+    for field, literal, of_kind in compared:
+        found.extend(_value(field, literal, of_kind))
+        # Other agents do have a "bash". A rule that gives both spellings knows that.
+        if field == "tool" and (spelling := _TOOLS.get(str(literal.value).lower())) and spelling not in tools:
+            found.append(Doubt.TOOL_CASE.at(literal, found=literal.value, spelling=spelling))
     return tuple(sorted(set(found), key=lambda finding: (finding.start, finding.message)))
 
 
@@ -128,18 +146,34 @@ def _aggregate(node: Aggregate) -> Iterator[Finding]:
             yield from _never_set(node, node.field, kind, types)
         for key, value in selector:
             yield from _never_set(value, key, kind, types)
-            for literal in _strings(value):
-                yield from _value(ENTRY_KEYS.get(key, key), literal, kind)
+    if node.function in ("count", "count_since") and _matches_a_call_twice(node.selector):
+        yield Doubt.COUNTED_TWICE.at(node)
 
 
-def _comparisons(node: Node, kind: Kind, variables: tuple[str | None, ...]) -> Iterator[Finding]:
+def _matches_a_call_twice(selector: Selector) -> bool:
+    """Whether it picks out calls by nothing but what an attempt and its tool event share."""
+    values = dict(selector)
+    if isinstance(is_error := values.get("is_error"), Literal) and not is_error.value:
+        del values["is_error"]
+    shared = {*fields_of_type("attempt"), *ENTRY_KEYS} - {"type", "id"}
+    of_runs = _selected(selector)["kind"] == {"run_event"}
+    return of_runs and values.keys() <= shared and not _CALL_KEYS.isdisjoint(values)
+
+
+def _selector_values(node: Aggregate) -> Iterator[_Compared]:
+    for selector in filter(None, (node.selector, node.reset)):
+        kind = _KINDS[min(_selected(selector)["kind"])]
+        for key, value in selector:
+            yield from ((ENTRY_KEYS.get(key, key), literal, kind) for literal in _strings(value))
+
+
+def _comparisons(node: Node, kind: Kind, variables: tuple[str | None, ...]) -> Iterator[_Compared]:
     """`variables` names the field over which each enclosing comprehension runs."""
     if isinstance(node, Call) and node.function in ("==", "!=", "in", "startsWith"):
         for subject, other in (node.arguments, node.arguments[::-1]):
             name = _field_name(subject, variables)
             if name and (node.function != "startsWith" or name in ("path", "paths")):
-                for literal in _strings(other):
-                    yield from _value(name, literal, kind)
+                yield from ((name, literal, kind) for literal in _strings(other))
     for position, child in enumerate(children(node)):
         bound = (_field_name(node.over, variables),) if isinstance(node, Comprehension) and position else ()
         yield from _comparisons(child, kind, variables + bound)
@@ -154,7 +188,9 @@ def _field_name(node: Node, variables: tuple[str | None, ...]) -> str | None:
 def _value(field: str, literal: Literal, kind: Kind) -> Iterator[Finding]:
     text = str(literal.value)
     known = {"type": tuple(TYPES[kind]), "kind": (kind,)}.get(field, FIELDS[field].values)
-    if known and text not in known and (text or field in ("type", "kind")):
+    if text.startswith("event.") and text.removeprefix("event.") in FIELDS:
+        yield Doubt.QUOTED_FIELD.at(literal, found=text)
+    elif known and text not in known and (text or field in ("type", "kind")):
         hint = did_you_mean(text, known) or ONE_OF.format(", ".join(known))
         if field == "type" and text in KIND_OF_TYPE:
             hint = OTHER_TYPE.format(kind, KIND_OF_TYPE[text])
@@ -163,3 +199,5 @@ def _value(field: str, literal: Literal, kind: Kind) -> Iterator[Finding]:
         yield Doubt.ABSOLUTE_PATH.at(literal, found=text)
     if field in ("path", "paths", "branch", "repo", "harness", "tool") and "*" in text:
         yield Doubt.GLOB.at(literal, found=text)
+    if field == "programs" and (" -" in text or len(text.split()) > 2):
+        yield Doubt.ARGUMENTS.at(literal, found=text)

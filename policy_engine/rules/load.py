@@ -75,7 +75,11 @@ def load_rule(origin: RuleText) -> RuleFile:
         fault = origin.fault or f"the file is larger than {MAX_RULE_BYTES:,} bytes"
         return RuleFile(origin, errors=(Problem(reason="schema", message=fault),))
     try:
-        keys = _Keys.model_validate(parse_toml(text))
+        document = parse_toml(text)
+        if "case" in document and "when" not in document:
+            said = "this is a test file, not a rule; `harness rules test` checks and runs it"
+            return RuleFile(origin, errors=(Problem(reason="schema", message=said),))
+        keys = _Keys.model_validate(document)
     except TomlError as error:
         return RuleFile(origin, errors=(Problem.at("schema", str(error), text, error.offset),))
     except ValidationError as error:

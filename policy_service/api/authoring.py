@@ -15,8 +15,9 @@ from backtest.testing.files import RuleAndTests, rule_file_in, stray_tests, test
 from backtest.testing.results import Captured, Report
 from backtest.testing.run import run_tests
 from backtest.testing.scaffold import example_texts, renamed
+from backtest.testing.surroundings import surroundings_of
 from policy_engine.authority import RULE_NAME
-from policy_engine.fire_id import FireRef, parse_fire_id
+from policy_engine.fire_id import FireRef, as_fire_id
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
@@ -28,8 +29,8 @@ from starter_pack import RULES_FOLDER
 
 class NewRuleRequest(Model):
     name: str
-    copy_of: str | None = None
-    """The name of a loaded rule."""
+    copy_of: str | RuleAndTests | None = None
+    """The name of a loaded rule, or files."""
     folder: str | None = None
     """Where `rules/` and `tests/` are; by default, beside policy.toml."""
 
@@ -85,7 +86,7 @@ class AuthoringService:
         return run_tests(self._pairs(request))
 
     def capture(self, request: CaptureRequest) -> Captured:
-        fire = _as_fire(request.event)
+        fire = as_fire_id(request.event)
         pair = self._only_pair(request, fire)
         rule, choice = _loaded(pair.rule), RuleChoice(files=[pair.rule])
         own_fire = fire and fire.rule == rule.name and rule.hash.startswith(fire.hash_prefix)
@@ -110,7 +111,9 @@ class AuthoringService:
         else:
             subject = explain(event_id=fire.event_id if fire else request.event)
         tests = pair.tests or RuleText(path=str(tests_file_of(Path(pair.rule.path))))
-        captured = capture(rule, subject, explain_earlier, tests)
+        with self.workspace.reading() as db:
+            around = None if subject.verdict == "wrong_kind" else surroundings_of(db, rule, subject.row)
+        captured = capture(rule, subject, explain_earlier, around, tests)
         if fire and not own_fire:
             captured.notes.append(
                 "That fire was of another rule or version; the case shows what this one does."
@@ -141,18 +144,12 @@ class AuthoringService:
             )
         return pairs[0]
 
-    def _copied_texts(self, original: str, name: str) -> tuple[str, str | None]:
-        (pair,) = self._pairs(RunTestsRequest(names=[original]))
+    def _copied_texts(self, original: str | RuleAndTests, name: str) -> tuple[str, str | None]:
+        (pair,) = self._pairs(RunTestsRequest(names=[original])) if isinstance(original, str) else [original]
         _loaded(pair.rule)
         if pair.tests and pair.tests.fault:
             raise RefusedError(f"{pair.tests.path}: {pair.tests.fault}")
         return renamed(pair.rule.text, name), pair.tests.text if pair.tests else None
-
-
-def _as_fire(text: str) -> FireRef | None:
-    with suppress(UsageError):
-        return parse_fire_id(text)
-    return None
 
 
 def _loaded(origin: RuleText) -> Rule:

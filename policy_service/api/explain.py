@@ -20,6 +20,7 @@ from backtest.explain.standing import mode_of
 from policy_engine.fire_id import FireRef, parse_fire_id
 from policy_engine.rules.catalog import Entry, load_catalog
 from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
 from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, idle_entries
 from policy_service.api.choice import RuleChoice, chosen_rules
 from policy_service.period import stored_span
@@ -27,6 +28,9 @@ from policy_service.workspace import Workspace
 
 MAX_LISTED_ROWS = 10_000
 _USUAL_SINCE = "30d"
+_PLACE = "SELECT time_us, seq FROM journal WHERE id = $id"
+_LABEL = "id="
+"""What `harness events` prints before an id, and so is pasted with it."""
 _TICK = "tick:"
 _TICK_YEARS = range(1970, 9999)
 
@@ -36,6 +40,8 @@ class ExplainRequest(Model):
 
     fire_id: str | None = None
     rule: RuleChoice | None = None
+    drafts: list[RuleText] = []
+    """Where to look for a fire's version of its rule, if that is not the loaded one."""
     event_id: str | None = None
     since: str | None = None
     until: str | None = None
@@ -50,7 +56,7 @@ class ExplainService:
     def explain(self, request: ExplainRequest) -> Explanation:
         if request.fire_id is not None and request.event_id is None:
             fire = parse_fire_id(request.fire_id)
-            entry, event_id = self._entry_of_fire(fire, request.rule), fire.event_id
+            entry, event_id = self._entry_of_fire(fire, request), fire.event_id
         elif request.fire_id is None and request.rule and request.event_id is not None:
             entry, event_id = self._only_entry(request.rule), request.event_id
         else:
@@ -80,9 +86,14 @@ class ExplainService:
             raise UsageError(f"that is {len(entries)} rules; give the name or the file of one")
         return entries[0]
 
-    def _entry_of_fire(self, fire: FireRef, choice: RuleChoice | None) -> Entry:
+    def _entry_of_fire(self, fire: FireRef, request: ExplainRequest) -> Entry:
+        choice = request.rule
         entries = chosen_rules(self.workspace, choice) if choice else self._catalog()
-        entry = next((entry for entry in entries if entry.file.name == fire.rule), None)
+        if not choice and (drafts := [file for file in request.drafts if file.stem == fire.rule]):
+            entries += chosen_rules(self.workspace, RuleChoice(files=drafts))
+        named = [entry for entry in entries if entry.file.name == fire.rule]
+        same = (each for each in named if each.file.rule and each.file.rule.hash.startswith(fire.hash_prefix))
+        entry = next(same, named[-1] if named else None)
         if entry is None:
             which = "--rule does not give" if choice else "is not loaded"
             raise RefusedError(
@@ -107,7 +118,10 @@ def _loaded(entry: Entry) -> Rule:
 def _place_of(db: Database, rule: Rule, event_id: str) -> Place:
     """A stored event may have an id like a tick's. The rule's kind decides which is meant."""
     wanted = {"id": event_id.encode(errors="backslashreplace").decode()}  # an argument need not be UTF-8
-    stored: list[Place] = run(db, "SELECT time_us, seq FROM journal WHERE id = $id", wanted).fetchall()
+    stored: list[Place] = run(db, _PLACE, wanted).fetchall()
+    if not stored and event_id.startswith(_LABEL):
+        wanted["id"] = wanted["id"].removeprefix(_LABEL)
+        stored = run(db, _PLACE, wanted).fetchall()
     if event_id.startswith(_TICK) and (rule.on == "tick" or not stored):
         return _tick_time(event_id), AFTER_EVENTS
     if not stored:

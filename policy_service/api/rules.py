@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from aggregates.errors import RefusedError, UsageError
+from aggregates.model import Model
 from aggregates.sql import Database
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.lint import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
-from policy_service.api.choice import RuleChoice, chosen_rules
+from policy_service.api.catalog import idle_entries
+from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -25,6 +27,10 @@ class BacktestRequest(RuleChoice):
     """By the name of a chosen rule, what to compare it against: a loaded rule's name, or a file."""
 
 
+class Cautions(Model):
+    warnings: list[str]
+
+
 @dataclass(frozen=True)
 class RuleService:
     workspace: Workspace
@@ -32,6 +38,21 @@ class RuleService:
     def lint(self, request: RuleChoice) -> Lint:
         checks = [RuleCheck.of(entry.file) for entry in chosen_rules(self.workspace, request)]
         return Lint(ok=all(check.ok for check in checks), rules=checks)
+
+    def cautions(self, request: RuleChoice) -> Cautions:
+        """Where policy.toml does not do what someone who works on these rules may think."""
+        try:
+            config = self.workspace.config.memory.rules
+        except RefusedError as error:
+            # Rule files can be checked without it.
+            return Cautions(warnings=[str(error)])
+        silenced = [
+            f'"{name}" is disabled: the disable list in policy.toml names it'
+            for name in dict.fromkeys([*request.names, *(file.stem for file in request.files)])
+            if name in config.disable
+        ]
+        idle = idle_entries(loaded_rules(self.workspace), config) if config.enforce or config.disable else ()
+        return Cautions(warnings=[*silenced, *idle])
 
     def backtest(self, request: BacktestRequest) -> Backtest:
         entries = chosen_rules(self.workspace, request)

@@ -78,4 +78,5 @@ def test_a_silent_rule_says_what_the_journal_lacks(db):
     assert backtest(db, 'event.type == "loop_stopped"').missing.events == "loop_stopped events"
     assert "cost_cents" in backtest(db, 'sum("cost_cents", {}, duration("1d")) > 5').missing.events
     assert backtest(db, 'event.type == "attempt"').missing is None
+    assert backtest(db, 'event.type == "collision_started"').missing is None
     assert backtest(db, 'event.tool == "Never"').missing is None

@@ -23,16 +23,16 @@ COUNT = 'count({"run": event.run}, duration("1h"))'
         ("N > 1", [0, 2, 3, 4]),
         ("N == 0", [1, 2, 3, 4]),
         ("N >= 10", [8, 9, 11, 12]),
-        ("N >= 15", [12, 14, 16, 18]),
-        ("N >= 137", [100, 125, 150, 175]),
+        ("N >= 15", [11, 13, 17, 19]),
+        ("N >= 137", [87, 112, 162, 187]),
         ("N >= 150", [100, 125, 175, 200]),
         ("N > 1000000", [500_000, 750_000, 1_250_000, 1_500_000]),
         ("N - 5 > -1", [-3, -2, 0, 1]),
         ("double(N) / 10.0 > 0.5", [0.3, 0.4, 0.6, 0.7]),
-        ("N < 9223372036854775807", [n * 10**18 for n in (2, 4, 6, 8)]),
+        ("N < 9223372036854775807", [2**63 - 1 - n * 10**18 for n in (8, 6, 4, 2)]),
     ],
 )
-def test_neighbours_are_round_and_near(when, values):
+def test_neighbours_are_even_and_near(when, values):
     (threshold,) = find_thresholds(make_rule(when.replace("N", COUNT)).program)
     assert neighbours(threshold) == values
 

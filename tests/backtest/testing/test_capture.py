@@ -56,13 +56,14 @@ def test_it_takes_the_counted_rows_and_the_reset_and_replaces_identifiers(captur
     ]
     when = f'event.branch == "main" && {STREAK}'
     result, timeline = captured(rows, fire_id("r", make_rule(when).hash, "e5"), when)
-    assert timeline == [("0s", False), ("1m", False), ("3m30s", True)]
-    assert (result.verdict, result.aggregates, result.kept, result.notes) == ("fired", [2], [], [])
+    assert timeline == [("0s", False), ("1m", False), ("2m", False), ("4m30s", True)]
+    assert (result.verdict, result.aggregates[0].value, result.kept, result.notes) == ("fired", 2, [], [])
     assert "secret" not in result.addition
     assert 'branch = "main"' in result.addition
     assert 'paths = ["path-1", "path-2"]' in result.addition
     assert 'paths = ["path-2"]' in result.addition
     assert captured([], "e5", when, existing=result.addition)[0].addition == ""
+    assert captured([], "e3", when)[0].addition.splitlines()[1] != result.addition.splitlines()[1]
 
 
 def test_a_row_just_inside_a_window_stays_inside(captured):
@@ -112,9 +113,41 @@ def test_a_tick_and_the_clock(captured):
     [
         ([call(0)] * 2001, "", "would need 2,001 events"),
         ([call(0, "edge_added")], "", "never sees this event"),
+        ([call(0)], 'case = [{ name = "a", events = [{ at = "0s", type = "tool" }] }]', "nothing can follow"),
         ([call(0)], "[[case]]\nnme = 1\n", "cannot add a case to t: line"),
     ],
 )
 def test_refusals(captured, rows, existing, said):
     with pytest.raises(RefusedError, match=said):
         captured(rows, f"e{len(rows)}", STREAK, existing)
+
+
+EDITS = '{"run": event.run, "type": "tool", "action": "edit"}'
+
+
+def test_a_false_alarm_can_be_mended_by_a_rule_that_looks_at_other_rows(captured):
+    reads = [call(1 + n / 60, action="read", digest=f"d{n}", tokens=n) for n in range(20)]
+    rows = [call(0, action="edit"), *reads, call(3, action="verify"), call(4, action="edit")]
+    result, timeline = captured(rows, "e23", f'count({EDITS}, duration("10m")) >= 2')
+    assert (result.events, timeline) == (23, [("0s", False), ("1m", False), ("3m", False), ("4m", True)])
+    assert 'repeat = 20, every = "1s"' in result.addition
+    assert f"# {result.left_out}" in result.addition
+
+    mended = f'count_since({EDITS}, {{"run": event.run, "action": "verify"}}, duration("10m")) >= 2'
+    tests = RuleText(path="t", text=result.addition.replace(", fires = true", ""))
+    assert run_tests([RuleAndTests(rule=RuleText(path="r.toml", text=rule_text(mended)), tests=tests)]).ok
+
+
+def test_other_events_are_bounded(captured):
+    rows = [*(call(n / 60, action="read") for n in range(400)), call(9, action="edit")]
+    result, _ = captured(rows, "e401", 'event.action == "edit"')
+    assert (result.events, "before its latest 300" in result.left_out) == (300, True)
+
+
+def test_an_event_that_fires_only_without_its_past_is_left_out(captured):
+    rows = [call(0, "mark"), call(6, action="edit"), call(7, action="read"), call(12, action="edit")]
+    result, timeline = captured(
+        rows, "e4", 'event.action == "edit" && !exists({"type": "mark"}, duration("10m"))'
+    )
+    assert timeline == [("0s", False), ("5m", True)]
+    assert "1 event of this run that would change the verdict" in result.left_out

@@ -14,7 +14,7 @@ from tests.support import START, row, store_rows, write_rule
 def rules(*arguments, code=0):
     done = CliRunner().invoke(app, ["rules", *arguments], catch_exceptions=False)
     assert done.exit_code == code, done.output
-    return done.output
+    return done.stdout
 
 
 @pytest.fixture(autouse=True)
@@ -94,4 +94,17 @@ def test_capture_creates_the_test_file_and_then_adds_to_it(home):
     tests.write_bytes(edited)
     assert "does not match" in rules("test", "r", "--capture", "e2")
     assert tests.read_bytes().startswith(edited)
+    assert tests.read_bytes().count(b"\n") == tests.read_bytes().count(b"\r\n")
     assert "2 cases passed" in rules("test", "r")
+
+
+def test_a_misspelt_value_in_a_test_is_a_warning(home):
+    write_rule(home / "rules", "false")
+    (home / "tests").mkdir()
+    (home / "tests/r.toml").write_text(
+        '[[case]]\nname = "a"\ndefaults = { outcome = "faild" }\nevents = [\n'
+        '{ at = "0s", type = "closed" },\n{ at = "1s", type = "tool", flags = ["commit", "psuh"] }]'
+    )
+    first, second = [line for line in rules("test", "r").splitlines() if "warning:" in line]
+    assert ("r.toml:3:" in first, first.endswith('did you mean "failed"?')) == (True, True)
+    assert ("r.toml:6:" in second, second.endswith('did you mean "push"?')) == (True, True)
