@@ -115,6 +115,10 @@ class GiteaRepo:
         header = f"http.extraHeader=Authorization: token {self.server.tokens[user]}"
         command = ["git", "-C", checkout, "-c", header, "-c", "http.proxy=", "push", "-q", self.url, refspec]
         subprocess.run(command, check=True, timeout=60)
+        # Gitea takes note of a push a moment later; until then, calls about an empty repository fail.
+        deadline = time.monotonic() + 30
+        while self.api("GET", "")["empty"] and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 @pytest.fixture(scope="session")
