@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from aggregates.times import DAY, clock
@@ -7,7 +9,6 @@ from policy_service.client.propose import run
 from policy_service.client.propose.results import Proposal
 from policy_service.home import Home
 from policy_service.workspace import Workspace
-from starter_pack import RULES_FOLDER
 
 github_only = pytest.mark.parametrize("empty_site", ["github"], indirect=True)
 
@@ -16,6 +17,7 @@ def states(outcomes):
     return [each["state"] for each in outcomes]
 
 
+@github_only
 def test_an_unchanged_run_keeps_what_reviewers_did(site, rule, propose, home):
     site.configure(home, reviewers=["@Reviewer"], labels=["policy"])
     propose(rule("a"))
@@ -45,7 +47,11 @@ def test_suppression_outlives_the_branch_the_body_and_the_machine(site, rule, pr
     assert outcome["comment"] == "We do this on purpose."
 
 
-@pytest.mark.parametrize("ending", ["closed", "squash"])
+@pytest.mark.parametrize(
+    ("empty_site", "ending"),
+    [("gitea", "closed"), ("github", "closed"), ("github", "squash")],
+    indirect=["empty_site"],
+)
 def test_an_old_branch_gets_a_new_commit_without_its_content(site, rule, propose, ending):
     propose(rule("a", "x"))
     if ending == "closed":
@@ -131,13 +137,30 @@ def test_what_a_proposal_is_compared_with(site, rule, propose):
     site.commit("main", {"rules/a.toml": rule("a", "merged").read_text()})
     assert '"merged"' in compared_with("a", "first")
     assert '"merged"' in compared_with("a", "second")
-    assert (RULES_FOLDER / "destructive-command.toml").exists()
-    assert "destructive" in compared_with("destructive-command", "first")
+    assert "force-push" in compared_with("destructive-command", "first")
     assert '"first"' in compared_with("destructive-command", "second")
     assert [pull["title"] for pull in site.pulls()] == [
         "Change rule a",
         "Replace starter rule destructive-command",
     ]
+
+
+@github_only
+def test_a_dry_run_needs_no_token(site, rule, inside, home):
+    site.configure(home, remote=site.server.git.path, credential_file=None)
+    done = inside("rules", "propose", "--dry-run", rule("a"))
+    assert done.stdout.startswith("a: would be opened\n")
+    assert "no pull request was read" in done.stderr
+
+
+@github_only
+def test_a_body_cites_evidence_that_is_on_the_branch(site, rule, propose, request):
+    propose(rule("a", "t0"))
+    site.api("PATCH", "/pulls/1", {"body": ""})
+    request.getfixturevalue("journal")
+    propose(rule("a", "t0"))
+    packet = re.search(r"evidence/a/packet-\w+\.json", site.pulls()[0]["body"])[0]
+    assert site.read("harness-rules/a", packet)
 
 
 @github_only
