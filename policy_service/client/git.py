@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import pygit2
 from pydantic import SecretStr
@@ -91,7 +92,7 @@ class Clone:
             self.repository.references.create(_FETCHED + branch, commit, force=True)
 
     @property
-    def _proxy(self) -> bool | None:
+    def _proxy(self) -> Literal[True] | None:
         """True takes the proxy from git's configuration or the environment."""
         address = self._config.address
         return True if address.scheme == "https" and not address.is_loopback else None
