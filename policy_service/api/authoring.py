@@ -21,7 +21,7 @@ from policy_engine.fire_id import FireRef, as_fire_id
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
-from policy_service.api.choice import RuleChoice, chosen_rules
+from policy_service.api.choice import RuleChoice, chosen_rules, with_tests
 from policy_service.api.explain import ExplainRequest, ExplainService
 from policy_service.workspace import Workspace
 from starter_pack import RULES_FOLDER
@@ -124,7 +124,7 @@ class AuthoringService:
         pairs = []
         if request.names or not request.files:
             entries = chosen_rules(self.workspace, RuleChoice(names=request.names))
-            pairs = [RuleAndTests.of(entry.file.origin) for entry in entries]
+            pairs = [with_tests(self.workspace, entry) for entry in entries]
         if not request.names and not request.files:
             pairs += stray_tests(self.workspace.home.rules_folder)
         return list({pair.rule.path: pair for pair in (*pairs, *request.files)}.values())
@@ -137,6 +137,12 @@ class AuthoringService:
         if len(pairs) != 1:
             raise UsageError("--capture adds a case to one rule; give its name or its file")
         origin = pairs[0].rule
+        if pairs[0] not in request.files:
+            (entry,) = chosen_rules(self.workspace, RuleChoice(names=[origin.stem]))
+            if entry.commit:
+                raise RefusedError(
+                    f'"{origin.stem}" comes from the policy repo "{entry.source}"; capture in its checkout'
+                )
         if Path(origin.path).parent == RULES_FOLDER:
             raise RefusedError(
                 f'"{origin.stem}" is a starter rule, whose tests are part of the installation; make your own '

@@ -18,11 +18,11 @@ from backtest.explain.places import Place
 from backtest.explain.results import Explanation
 from backtest.explain.standing import mode_of
 from policy_engine.fire_id import FireRef, parse_fire_id
-from policy_engine.rules.catalog import Entry, load_catalog
+from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
-from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, idle_entries
-from policy_service.api.choice import RuleChoice, chosen_rules
+from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, idle_entries, idle_repos
+from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules, policy_repos
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -68,17 +68,14 @@ class ExplainService:
             return explain_event(db, entry, rule, place, starts, enforce, request.most_rows)
 
     def list_rules(self) -> RuleList:
-        config, catalog = self.workspace.config.memory.rules, self._catalog()
+        config, catalog = self.workspace.config.memory.rules, loaded_rules(self.workspace)
         return RuleList(
             rules=[RuleSummary.of(entry, config) for entry in catalog],
-            warnings=list(idle_entries(catalog, config)),
+            warnings=[*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, config)],
         )
 
     def show_rule(self, request: RuleChoice) -> RuleDetail:
         return RuleDetail.of(self._only_entry(request), self.workspace.config.memory.rules)
-
-    def _catalog(self) -> list[Entry]:
-        return load_catalog(self.workspace.home.rules_folder, self.workspace.config.memory.rules.disable)
 
     def _only_entry(self, choice: RuleChoice) -> Entry:
         entries = chosen_rules(self.workspace, choice)
@@ -88,7 +85,7 @@ class ExplainService:
 
     def _entry_of_fire(self, fire: FireRef, request: ExplainRequest) -> Entry:
         choice = request.rule
-        entries = chosen_rules(self.workspace, choice) if choice else self._catalog()
+        entries = chosen_rules(self.workspace, choice) if choice else loaded_rules(self.workspace)
         if not choice and (drafts := [file for file in request.drafts if file.stem == fire.rule]):
             entries += chosen_rules(self.workspace, RuleChoice(files=drafts))
         named = [entry for entry in entries if entry.file.name == fire.rule]
