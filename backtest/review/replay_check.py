@@ -52,9 +52,9 @@ def check_backtest(
     said += f" over {wording.period(replayed)}." if replayed else "."
     if most_per_day is not None:
         said += f" The limit is {most_per_day:g} a day."
-    return concluded(
-        "backtest", "unverified" if findings or count < len(changes) else "passed", said, findings
-    )
+    # A rule on ticks can fire with no event at all.
+    is_shown = replayed and replayed.rows and count == len(changes) and not findings
+    return concluded("backtest", "passed" if is_shown else "unverified", said, findings)
 
 
 def _judge(change: ChangedRule, most_per_day: float | None) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import policy_repo_template
+from tests.docs.examples import run
 from tests.gitea import find_tool
 from tests.github import WORKFLOW_USER, running_github, serving
 from tests.review import NOISY, QUIET, SECRETS, Checkout, cases, pull_request_job, snapshot_bytes
@@ -74,8 +75,8 @@ def test_it_installs_only_from_the_operators_source(tmp_path, source, code, said
     assert (ended, said in log) == (code, True), log
 
 
-def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path, harness):
-    harness("policy", "init", tmp_path / "origin")
+def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path):
+    assert run("policy", "init", str(tmp_path / "origin"))[0] == 0
     clone = Checkout(tmp_path / "clone", tmp_path / "unused")
     subprocess.run(["git", "clone", "-q", tmp_path / "origin", clone.root], check=True)
     clone.rule(QUIET, tests=cases())

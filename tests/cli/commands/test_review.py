@@ -92,6 +92,13 @@ def test_a_backtest_that_shows_nothing_is_never_passed(repo, when, history):
     assert "unverified: tests, backtest" in printed.splitlines()[-1]
 
 
+def test_fires_on_ticks_in_a_span_with_no_event_verify_nothing(repo):
+    repo.rule("true", on="tick", target="fleet")
+    result = repo.review("--since", "2026-03-02T01:00", "--until", "2026-03-02T02:00", "--private")
+    assert result["changes"][0]["fires"] > 0
+    assert result["status"]["backtest"] == "unverified"
+
+
 def test_unchanged_rules_are_linted_and_tested_and_links_are_not_followed(repo, tmp_path):
     repo.rule("event.nope", "faulty")
     repo.rule(QUIET, "wrong", cases(fires=False))
