@@ -1,6 +1,7 @@
 """From `policy init` to a loaded rule. On Gitea, every step is the real command."""
 
 import json
+import os
 import re
 import subprocess
 
@@ -63,7 +64,11 @@ def test_a_rule_goes_through_review_and_comes_home(
     assert len(site.pulls()) == 2
 
     token = site.tokens["bot"]
-    assert not [text for text in (*said, *(each.target for each in site.requests)) if token in text]
+    assert not [
+        text
+        for text in (*said, *os.environ.values(), *(each.target for each in site.requests))
+        if token in text
+    ]
     holders = [
         path for path in home.parent.rglob("*") if path.is_file() and token.encode() in path.read_bytes()
     ]
