@@ -1,14 +1,13 @@
-"""Adding rows to the journal, and measuring what it holds."""
+"""Reading the journal."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from aggregates.sql import Database, columns, run, scalar
 from aggregates.times import MINUTE
-
-Origin = Literal["native", "transcript", "derived"]
 
 MAX_CLOCK_SKEW = 5 * MINUTE
 """An event dated further ahead than this is refused."""
@@ -22,33 +21,11 @@ class Span:
     until: int
 
 
-def append_history(
-    db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None
-) -> int:
-    """Append the result of the query `rows` as history, and return how many rows that was.
-
-    `rows` gives `id`, `kind`, `type`, `at_us`, any other fields, and `ordinal`, which orders rows of one
-    instant. Its ids must be new. A graph event's `paths` holds its `path`, so that selectors read one
-    column for every kind. Call this inside a transaction.
-    """
-    added: int = scalar(
-        db,
-        f"""INSERT INTO journal BY NAME
-            SELECT $last_seq + row_number() OVER () AS seq, at_us AS time_us, $origin AS origin, *
-            FROM (SELECT * EXCLUDE (ordinal) FROM ({rows}) ORDER BY at_us, ordinal)""",
-        {**(values or {}), "last_seq": last_seq(db), "origin": origin},
-    )
-    run(db, "UPDATE admission SET last_seq = last_seq + $added", {"added": added})
-    return added
-
-
-def last_seq(db: Database) -> int:
-    return int(scalar(db, "SELECT last_seq FROM admission"))
-
-
 def extent(db: Database) -> Span | None:
-    """From the oldest row to the newest; None for an empty journal."""
-    oldest, newest = db.execute("SELECT min(time_us), max(time_us) FROM journal").fetchall()[0]
+    """From the oldest row to the newest row or live tick; None for an empty journal."""
+    oldest, newest = db.execute(
+        "SELECT min(time_us), greatest(max(time_us), (SELECT max(time_us) FROM live_ticks)) FROM journal"
+    ).fetchall()[0]
     return None if oldest is None else Span(oldest, newest)
 
 
@@ -65,3 +42,17 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
         {"seqs": json.dumps(list(seqs))},
     ).fetchall()
     return {seq: dict(zip(names, values, strict=True)) for seq, *values in rows}
+
+
+@contextmanager
+def as_it_was(db: Database, seq: int) -> Iterator[None]:
+    """Within this block, and on this cursor alone, `journal` holds what it held once `seq` was admitted."""
+    # A temporary view comes first in the search path.
+    stored = '"{}".main'.format(scalar(db, "SELECT current_database()").replace('"', '""'))
+    db.execute(f"""
+        CREATE TEMP VIEW journal AS FROM {stored}.journal WHERE seq <= {seq}
+        UNION ALL SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}""")
+    try:
+        yield
+    finally:
+        db.execute("DROP VIEW temp.main.journal")

@@ -53,6 +53,7 @@ def open_snapshot(path: Path) -> Iterator[Database]:
             raise RefusedError(f"the snapshot {path} is from a newer release; upgrade harness-policy")
         db.execute("SET GLOBAL parquet_metadata_cache = true")
         db.read_parquet(pattern, hive_partitioning=False).create_view("journal")
+        db.execute("CREATE TABLE live_ticks (seq BIGINT, time_us BIGINT)")
         try:
             yield db
         except (duckdb.IOException, duckdb.InvalidInputException) as error:

@@ -68,6 +68,23 @@ def may_reach(window: Window, rows: int, span: Span) -> str:
     return f"EXISTS (SELECT 1 FROM ({busy}) WHERE {same_key})" if computed else "true"
 
 
+def ceilings_query(window: Window, now: int) -> str:
+    """A query for each combination of the computed keys, with a value that `window` stays at or below from
+    `now` on, as long as no row is added."""
+    computed = [term.key for term in window.selector if not term.is_literal]
+    wanted = {f"k{index}": key for index, key in enumerate(computed)}
+    rows = _rows(
+        window.selector,
+        wanted | ({"value": window.field} if window.field else {}),
+        window.length,
+        Span(now, 2**62),
+    )
+    total = {"sum": "sum(greatest(value, 0))", "distinct": "count(DISTINCT value)"}.get(
+        window.function, "count(*)"
+    )
+    return f"SELECT {', '.join([*wanted, total])} FROM ({rows}) GROUP BY ALL"
+
+
 def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) -> str:
     """A query for the rows behind `window`'s value at each of `subjects` whose selectors have no error.
 

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from aggregates.journal import append_history
+from aggregates.admission import append_history
 from aggregates.schema import FIELDS, KIND_OF_TYPE
 from aggregates.times import SECOND, format_time, to_micros
 from policy_engine.rules.load import load_rule
@@ -48,15 +48,19 @@ def row(at_us, event_type="tool", **fields):
     return filled | {"at_us": at_us, "type": event_type, "kind": KIND_OF_TYPE[event_type], "path": path}
 
 
+def rows_query():
+    """A query for the rows that `$rows` holds as JSON."""
+    shape = {name: _SQL_TYPES[field.type] for name, field in FIELDS.items()}
+    shape |= {"at_us": "BIGINT", "ordinal": "BIGINT"}
+    return f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
+
+
 def store_rows(db, rows):
     """Append `rows` as one import, with nothing derived. Rows without an id get `e<seq>`."""
     first = db.execute("SELECT last_seq + 1 FROM admission").fetchone()[0]
     rows = sorted(rows, key=lambda each: each["at_us"])
     rows = [each | {"ordinal": seq, "id": each["id"] or f"e{seq}"} for seq, each in enumerate(rows, first)]
-    shape = {name: _SQL_TYPES[field.type] for name, field in FIELDS.items()}
-    shape |= {"at_us": "BIGINT", "ordinal": "BIGINT"}
-    query = f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
-    append_history(db, query, "native", {"rows": json.dumps(rows)})
+    append_history(db, rows_query(), "native", {"rows": json.dumps(rows)})
     return [each | {"seq": each["ordinal"]} for each in rows]
 
 

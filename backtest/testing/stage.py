@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aggregates.journal import Span, append_history, last_seq
+from aggregates.admission import append_history, last_seq
+from aggregates.journal import Span
 from aggregates.sql import Database
 from aggregates.times import format_time, to_micros
 from aggregates.windows import AFTER_EVENTS

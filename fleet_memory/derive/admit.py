@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from aggregates.journal import append_history, last_seq
+from aggregates.admission import append, last_seq
 from aggregates.sql import Database, columns, run, scalar
 from fleet_memory.derive.ids import IS_DERIVED_ID
 from fleet_memory.derive.staging import stage
@@ -25,7 +25,7 @@ def admit_native(db: Database, table: str) -> int:
     `table` has the journal's fields, `at_us` and `ordinal`. Its rows are valid and its ids unique.
     """
     before = last_seq(db)
-    admitted = append_history(
+    admitted = append(
         db, f"FROM {table} ANTI JOIN journal USING (id) ANTI JOIN observations USING (id)", "native"
     )
     if admitted:

@@ -1,6 +1,6 @@
 """Turning observations into the events of unsupervised runs."""
 
-from aggregates.journal import last_seq
+from aggregates.admission import last_seq, remove
 from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.ids import fingerprint
 from fleet_memory.derive.reconcile import reconcile
@@ -89,9 +89,9 @@ def attribute_sessions(db: Database, now: int) -> None:
     reconcile(db, "derived", _OPENED_AND_CLOSED, _PART, values)
     _retire_effects(db, values)
     # A run that is opened anew must still open before its first events.
-    run(
+    remove(
         db,
-        """DELETE FROM journal WHERE origin = 'transcript' AND at_us >= $earliest AND (run, at_us) IN (
+        """origin = 'transcript' AND at_us >= $earliest AND (run, at_us) IN (
                SELECT run, at_us FROM journal WHERE seq > $before AND type = 'opened')""",
         values,
     )
@@ -113,9 +113,9 @@ def attribute_sessions(db: Database, now: int) -> None:
 def _retire_effects(db: Database, values: dict[str, int]) -> None:
     """Remove the graph events that the rows just dropped may have caused: none may precede its cause."""
     if scalar(db, "INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), 0 FROM dropped GROUP BY run"):
-        run(
+        remove(
             db,
-            """DELETE FROM journal WHERE origin = 'derived' AND kind = 'graph_event' AND at_us >= $earliest
+            """origin = 'derived' AND kind = 'graph_event' AND at_us >= $earliest
                AND (run, at_us) IN (SELECT run, at_us FROM dropped)""",
             values,
         )

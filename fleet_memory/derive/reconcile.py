@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from aggregates.journal import Origin, append_history
+from aggregates.admission import Origin, append, remove
 from aggregates.sql import Database, columns, run, scalar
 
 
@@ -10,7 +10,7 @@ def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapp
     """Make the rows of `origin` in `part` equal to the query `wanted`. Unchanged rows keep their seq.
 
     `part` is what follows `FROM journal`, up to the end of a WHERE condition. `wanted` is as for
-    `append_history`; a row for which a native row stands is left out. The temporary table `dropped` is left
+    `append`; a row for which a native row stands is left out. The temporary table `dropped` is left
     with the `seq`, `run` and `at_us` of the rows that were removed.
     """
     values = {**values, "own_origin": origin}
@@ -18,7 +18,7 @@ def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapp
     wanted = f"FROM ({wanted}) ANTI JOIN stand_ins USING (id)"
     db.execute("CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)")
     if not scalar(db, f"SELECT count(*) FROM ({stored})", values):
-        append_history(db, wanted, origin, values)
+        append(db, wanted, origin, values)
         return
     run(db, f"CREATE OR REPLACE TEMP TABLE wanted AS {wanted}", values)
     fields = columns(
@@ -34,6 +34,6 @@ def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapp
         values,
     )
     if scalar(db, "INSERT INTO dropped SELECT seq, run, at_us FROM compared WHERE NOT same"):
-        db.execute("DELETE FROM journal WHERE seq IN (SELECT seq FROM dropped)")
-    append_history(db, "FROM wanted ANTI JOIN (FROM compared WHERE same) USING (id)", origin)
+        remove(db, "seq IN (SELECT seq FROM dropped)")
+    append(db, "FROM wanted ANTI JOIN (FROM compared WHERE same) USING (id)", origin)
     db.execute("DROP TABLE wanted; DROP TABLE compared")

@@ -3,7 +3,10 @@
 Each transaction swaps its own notes for those of the next stage, so a later call finishes a killed one.
 """
 
-from aggregates.sql import Database, run, scalar, transaction
+from collections.abc import Callable, Mapping
+
+from aggregates.admission import admitting
+from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
 from fleet_memory.derive.runs import derive_runs
@@ -41,19 +44,31 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
     """Bring everything derived up to date with what was admitted, and with the deadlines up to `now`."""
     values = {"now": now, "window": settings.presence_window, "batch": _BATCH_WEIGHT}
     if scalar(db, "SELECT presence_window <> $window FROM derivation", values):
-        with transaction(db):
+        with admitting(db):
             run(db, "UPDATE derivation SET presence_window = $window", values)
             db.execute("""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
                           SEMI JOIN run_extents USING (run) WHERE kind = 'run_event' GROUP BY run""")
-    if scalar(db, f"SELECT count(*) FROM stale_sessions WHERE {_IS_DUE}", values):
-        with transaction(db):
-            attribute_sessions(db, now)
-    while scalar(db, "SELECT count(*) FROM stale_runs"):
-        with transaction(db):
-            run(db, _NEXT_RUNS, values)
-            derive_runs(db, settings.presence_window)
-            db.execute(_RUNS_DONE)
-    while scalar(db, f"SELECT count(*) FROM stale_nodes WHERE {_IS_DUE}", values):
-        with transaction(db):
-            run(db, _NEXT_NODES, values)
-            derive_collisions(db, settings.presence_window, now)
+
+    def runs() -> None:
+        run(db, _NEXT_RUNS, values)
+        derive_runs(db, settings.presence_window)
+        db.execute(_RUNS_DONE)
+
+    def nodes() -> None:
+        run(db, _NEXT_NODES, values)
+        derive_collisions(db, settings.presence_window, now)
+
+    _work_off(db, f"stale_sessions WHERE {_IS_DUE}", values, lambda: attribute_sessions(db, now))
+    _work_off(db, "stale_runs", values, runs)
+    _work_off(db, f"stale_nodes WHERE {_IS_DUE}", values, nodes)
+
+
+def _work_off(db: Database, notes: str, values: Mapping[str, object], step: Callable[[], None]) -> None:
+    """Repeat `step` until it leaves no notes. Those that live events add after that wait for the next call."""
+    count = f"SELECT count(*) FROM {notes}"
+    remaining = scalar(db, count, values)
+    while remaining:
+        with admitting(db):
+            if scalar(db, count, values):  # another thread may have had its turn first
+                step()
+            remaining = scalar(db, count, values)

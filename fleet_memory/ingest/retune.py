@@ -4,8 +4,9 @@ import json
 import os
 from pathlib import Path
 
+from aggregates.admission import admitting
 from aggregates.schema import MAX_STRING_BYTES
-from aggregates.sql import Database, run, scalar, transaction
+from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.admit import map_repos
 from fleet_memory.ingest.discover import Source, file_source
 from fleet_memory.ingest.tally import Tally
@@ -30,7 +31,7 @@ def retune(db: Database, settings: SourceSettings, tally: Tally) -> None:
     outdated = scalar(db, "SELECT readers FROM reading") != readers
     if not outdated and aliases == stored_aliases:
         return
-    with transaction(db):
+    with admitting(db):
         if aliases != stored_aliases:
             tally.remapped = map_repos(db, aliases)
         if outdated:

@@ -53,13 +53,18 @@ class Hold:
             self.ended = self.quiet_from + wait
 
 
-def advance_holds(db: Database, rule: Rule, holds: Sequence[Hold], slices: Iterable[Span]) -> None:
-    """Pass the ticks of `slices`, setting `ended` on the holds that end. Without an aggregate none does."""
+def advance_holds(
+    db: Database, rule: Rule, holds: Sequence[Hold], slices: Iterable[Span], events: str = "journal"
+) -> None:
+    """Pass the ticks of `slices`, setting `ended` on the holds that end. Without an aggregate none does.
+
+    The table `events` holds the firing events.
+    """
     if not rule.program.aggregates or not holds:
         return
     plan = Plan.of(rule.program)
     fields = sorted(fields_read(rule.program.root) - {"time_us"})
-    twin_of = _twins(db, fields, holds)
+    twin_of = _twins(db, events, fields, holds)
     for span in slices:
         # Most holds end soon after their evidence ages out, so look that far first, then further.
         ahead = next_tick(min(max(window.length for window in plan.windows), DAY) + rule.cooldown + HOUR)
@@ -68,18 +73,18 @@ def advance_holds(db: Database, rule: Rule, holds: Sequence[Hold], slices: Itera
             wanted = sorted(
                 (twin_of[hold.seq], hold.next_tick, min(hold.next_tick + ahead, final)) for hold in waiting
             )
-            standing = _standing(db, plan, fields, _merged(wanted))
+            standing = _standing(db, plan, events, fields, _merged(wanted))
             for hold in waiting:
                 hold.advance(standing[twin_of[hold.seq]], min(hold.next_tick + ahead, final), rule.cooldown)
             ahead *= 4
 
 
-def _twins(db: Database, fields: list[str], holds: Sequence[Hold]) -> dict[int, int]:
+def _twins(db: Database, events: str, fields: list[str], holds: Sequence[Hold]) -> dict[int, int]:
     """For each firing event, one that the rule cannot tell from it. Twins share their evaluations."""
     return dict(
         run(
             db,
-            f"""SELECT seq, min(seq) OVER (PARTITION BY {columns(["kind", *fields])}) FROM journal
+            f"""SELECT seq, min(seq) OVER (PARTITION BY {columns(["kind", *fields])}) FROM {events}
                 WHERE seq IN (SELECT unnest($seqs::JSON::BIGINT[]))""",
             {"seqs": json.dumps([hold.seq for hold in holds])},
         ).fetchall()
@@ -105,14 +110,14 @@ def _batches(wanted: list[list[int]]) -> Iterator[list[list[int]]]:
 
 
 def _standing(
-    db: Database, plan: Plan, fields: list[str], wanted: list[list[int]]
+    db: Database, plan: Plan, events: str, fields: list[str], wanted: list[list[int]]
 ) -> dict[int, list[Stretch]]:
     """For each event, the stretches among the wanted ticks in which the rule is true or an error."""
     subjects = f"""
         SELECT row_number() OVER () AS subject_id, {AFTER_EVENTS} AS seq, * FROM (
             SELECT {columns(["fired", *fields])}, unnest(generate_series(ask[2], ask[3], {MINUTE})) AS time_us
             FROM (SELECT unnest($wanted::JSON::BIGINT[][]) AS ask)
-            JOIN (SELECT seq AS fired, * FROM journal) ON fired = ask[1]
+            JOIN (SELECT seq AS fired, * FROM {events}) ON fired = ask[1]
         )"""
     standing: dict[int, list[Stretch]] = defaultdict(list)
     for batch in _batches(wanted):

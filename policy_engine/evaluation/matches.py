@@ -1,7 +1,8 @@
 """The matches of a plan over a span of the journal."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -23,6 +24,9 @@ class Matches:
     first_error: Match | None = None
     of_variants: list[dict[str, list[list[int]]]] = field(default_factory=list)
     """For each of the plan's variants and each key, the times of its matches, as several sorted lists."""
+
+    def only(self, keep: Callable[[Match], bool]) -> "Matches":
+        return replace(self, by_key={key: [*filter(keep, rows)] for key, rows in self.by_key.items()})
 
 
 def find_matches(db: Database, plan: Plan, target: Target, span: Span) -> Matches:

@@ -5,6 +5,7 @@ CREATE TABLE journal (
     time_us BIGINT NOT NULL,  -- journal time: a rule's `now`
     at_us BIGINT NOT NULL,  -- when the source says that it happened
     live BOOLEAN NOT NULL DEFAULT false,
+    id_hash UBIGINT NOT NULL,  -- far quicker to search than `id`
     origin VARCHAR NOT NULL,  -- 'native', 'transcript' or 'derived'
     "id" VARCHAR NOT NULL,
     "kind" VARCHAR NOT NULL,

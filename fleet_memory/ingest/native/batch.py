@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, run, scalar, transaction
+from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.admit import admit_native
 from fleet_memory.ingest.lines import Chunk
 from fleet_memory.ingest.native import queries, shapes
@@ -52,7 +53,7 @@ class NativeBatch:
         self._number_identical_lines()
         self._drop_repeated_ids()
         self._count(checked)
-        with transaction(db):
+        with admitting(db):
             self._tally.admitted += admit_native(db, _EVENTS)
         db.execute("DROP VIEW native_events; DROP TABLE native_checked")
 

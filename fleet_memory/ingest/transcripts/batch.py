@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping
 
+from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, scalar, transaction
+from aggregates.sql import Database, scalar
 from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.ingest.opening import Cursor
@@ -54,7 +55,7 @@ class TranscriptBatch:
     def admit(self) -> None:
         if not (self._observations or self._parents or self._cursors):
             return
-        with transaction(self._db):
+        with admitting(self._db):
             self._tally.admitted += admit_observations(self._db, self._observations, self._parents)
             save_cursors(self._db, self._cursors)
         self._count()

@@ -1,0 +1,124 @@
+"""Changing the journal. While the service runs, every change waits its turn, and fresh rows are live."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Literal, Protocol
+
+from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.sql import Database, run, scalar, transaction
+
+Origin = Literal["native", "transcript", "derived"]
+
+ID_HASH = "md5_number_lower(id)"
+"""The SQL for a row's `id_hash`."""
+
+
+class Watcher(Protocol):
+    """The running service, as admission sees it."""
+
+    def turn(self, db: Database) -> AbstractContextManager[int]:
+        """A transaction on `db` with no other writer. It gives the journal time of its live rows."""
+
+    def evaluate(self, db: Database, after_seq: int) -> None:
+        """The rows after `after_seq` are live, and have just been appended in this turn."""
+
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_journal_time: ContextVar[int] = ContextVar("journal_time")
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Within this block, this thread's changes go past `watcher`."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+@contextmanager
+def admitting(db: Database) -> Iterator[None]:
+    """A transaction that may change the store. Keep it short: live events wait for it."""
+    if (watcher := _watcher.get()) is None:
+        with transaction(db):
+            yield
+        return
+    with watcher.turn(db) as now:
+        token = _journal_time.set(now)
+        try:
+            yield
+        finally:
+            _journal_time.reset(token)
+
+
+def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None) -> int:
+    """Append the result of the query `rows`, and return how many rows that was. Call it inside `admitting`.
+
+    `rows` gives `id`, `kind`, `type`, `at_us`, any other fields, and `ordinal`, which orders rows of one
+    instant. Its ids must be new. A graph event's `paths` holds its `path`, so that selectors read one
+    column for every kind.
+    """
+    if (watcher := _watcher.get()) is None:
+        return append_history(db, rows, origin, values)
+    now = _journal_time.get()
+    # A row that replaces another was admitted before, and must not fire a second time.
+    run(
+        db,
+        f"""CREATE OR REPLACE TEMP TABLE arriving AS
+            SELECT *, at_us >= $fresh AND id NOT IN (SELECT id FROM superseded WHERE at_us >= $recent) AS fresh
+            FROM ({rows})""",
+        {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - 20 * MAX_CLOCK_SKEW},
+    )
+    total, fresh = db.execute("SELECT count(*), count(*) FILTER (fresh) FROM arriving").fetchall()[0]
+    if total > fresh:
+        append_history(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin)
+    if fresh:
+        before = last_seq(db)
+        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, now)
+        watcher.evaluate(db, before)
+    return int(total)
+
+
+def append_history(
+    db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None
+) -> int:
+    """As `append`, but no row is live, however fresh."""
+    return _insert(db, rows, origin, values or {}, None)
+
+
+def remove(db: Database, condition: str, values: Mapping[str, object] | None = None) -> None:
+    """Take rows out of the journal, keeping a copy where a live evaluation may have seen them."""
+    values = {**(values or {}), "gone_at": last_seq(db) + 1}
+    if scalar(db, "SELECT count(*) FROM rulesets"):
+        if not scalar(
+            db, f"INSERT INTO superseded SELECT *, $gone_at FROM journal WHERE {condition}", values
+        ):
+            return
+        take_seq(db)
+    run(db, f"DELETE FROM journal WHERE {condition}", values)
+
+
+def last_seq(db: Database) -> int:
+    return int(scalar(db, "SELECT last_seq FROM admission"))
+
+
+def take_seq(db: Database) -> int:
+    """The next seq, for something that is not a row but must be ordered among them."""
+    db.execute("UPDATE admission SET last_seq = last_seq + 1")
+    return last_seq(db)
+
+
+def _insert(db: Database, rows: str, origin: Origin, values: Mapping[str, object], now: int | None) -> int:
+    """As live rows of the time `now`, or without one as history."""
+    added: int = scalar(
+        db,
+        f"""INSERT INTO journal BY NAME
+            SELECT {last_seq(db)} + row_number() OVER () AS seq, {"at_us" if now is None else now} AS time_us,
+                {now is not None} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
+            FROM (SELECT * EXCLUDE (ordinal) FROM ({rows}) ORDER BY at_us, ordinal)""",
+        values,
+    )
+    db.execute(f"UPDATE admission SET last_seq = last_seq + {added}")
+    return added

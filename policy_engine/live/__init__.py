@@ -1,0 +1,1 @@
+"""Live evaluation: the evaluator on short spans, and the record of what it decided."""

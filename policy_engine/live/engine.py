@@ -1,0 +1,187 @@
+"""Evaluating live rows and ticks, inside the transaction that admits them.
+
+So a row and its fires are stored together or not at all, and a row sees exactly the rows with a lower seq.
+What is kept in memory only saves queries: after a failed transaction, make a new engine.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import duckdb
+
+from aggregates.admission import last_seq, take_seq
+from aggregates.journal import Span, rows_by_seq
+from aggregates.schema import FIELDS
+from aggregates.sql import Database, columns, run
+from aggregates.times import MINUTE, format_time
+from policy_engine.evaluation.matches import Match, find_matches
+from policy_engine.evaluation.plan import Plan
+from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.targets import key_fields, target_key
+from policy_engine.live.ceilings import Row
+from policy_engine.live.fire_log import Firing, LiveFire, last_fires, log_fires
+from policy_engine.live.holds import pass_tick
+from policy_engine.live.screen import Screen
+from policy_engine.live.standing import Standing
+from policy_engine.rules.message import EVENT_FIELDS
+
+_MOST_SCREENED = 2000
+"""Past this many new rows, a query for each rule is quicker than its screen."""
+
+_TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
+
+
+class RuleFailedError(Exception):
+    """A rule's query raised, which has spoilt the transaction."""
+
+    def __init__(self, standing: Standing, cause: Exception) -> None:
+        super().__init__(f"evaluating {standing.rule.name} failed: {type(cause).__name__}")
+        self.version = standing.version
+
+
+@contextmanager
+def _blaming(standing: Standing) -> Iterator[None]:
+    """An error in the block is the rule's, unless it is the disk's."""
+    try:
+        yield
+    except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException):
+        raise
+    except duckdb.Error as error:
+        raise RuleFailedError(standing, error) from error
+
+
+@dataclass
+class Outcome:
+    fires: list[LiveFire] = field(default_factory=list)
+    results: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Evaluations by rule and result: `fired`, `cooldown`, `no_match` or `error`."""
+
+
+class _Armed:
+    def __init__(self, db: Database, standing: Standing, now: int) -> None:
+        rule = standing.rule
+        self.standing = standing
+        self.plan = Plan.of(rule.program)
+        self.screen = Screen(rule.program)
+        self.last_fires = last_fires(db, standing.version, now - rule.cooldown)
+        self._key_fields = key_fields(rule.target, rule.on)
+        self.recount(db, now)
+
+    def recount(self, db: Database, now: int) -> None:
+        with _blaming(self.standing):
+            for ceiling in self.screen.ceilings:
+                ceiling.count(db, now)
+
+    def is_cooling(self, row: Row, now: int) -> bool:
+        rule = self.standing.rule
+        last = self.last_fires.get(target_key(rule.target, {name: row[name] for name in self._key_fields}))
+        return last is not None and now < last + rule.cooldown
+
+
+class Engine:
+    def __init__(
+        self, db: Database, running: Iterable[Standing], now: int, previous: "Engine | None" = None
+    ) -> None:
+        """`previous` spares the work of arming the rules that it has too."""
+        kept = {armed.standing.version: armed for armed in previous._armed} if previous else {}
+        if previous:
+            previous._take_in(db, now)
+        self._armed = []
+        for standing in running:
+            armed = kept.get(standing.version) or _Armed(db, standing, now)
+            armed.standing = standing
+            self._armed.append(armed)
+        self._seen_seq = last_seq(db)
+
+    def evaluate_rows(self, db: Database, after_seq: int, now: int) -> Outcome:
+        """The rows after `after_seq` are the journal's last, and live at the time `now`."""
+        rows = self._take_in(db, now)
+        if rows is not None:
+            rows = [row for row in rows if row["seq"] > after_seq]
+        kinds = Counter(row["kind"] for row in rows) if rows is not None else _kinds_after(db, after_seq)
+        outcome, found = Outcome(), []
+        for armed in self._armed:
+            if evaluated := kinds[armed.standing.rule.on]:
+                results = Counter[str]()
+                if rows is None or self._may_fire(armed, rows, now, results):
+                    results.clear()
+                    found += [(armed, *fire) for fire in self._fires(db, armed, after_seq, now, results)]
+                results["no_match"] = evaluated - results.total()
+                outcome.results.update({(armed.standing.rule.name, name): n for name, n in results.items()})
+        events = {row["seq"]: row for row in rows or ()}
+        if rows is None and found:
+            events = {**rows_by_seq(db, {match[1] for _, match, _ in found}, ("id", *EVENT_FIELDS))}
+        firings = [
+            Firing(armed.standing, match[1], events[match[1]], key, match[2:]) for armed, match, key in found
+        ]
+        outcome.fires = log_fires(db, sorted(firings, key=lambda firing: firing.seq), now)
+        return outcome
+
+    def evaluate_tick(self, db: Database, tick: int) -> Outcome:
+        seq, outcome, firings = take_seq(db), Outcome(), []
+        db.execute("INSERT INTO live_ticks VALUES (?, ?)", [seq, tick])
+        event = _TICK | {"id": f"tick:{format_time(tick)}"}
+        for armed in self._armed:
+            standing = armed.standing
+            if standing.rule.on == "tick":
+                results = Counter[str]()
+                fires = self._fires(db, armed, 0, tick, results)
+                firings += [Firing(standing, seq, event, key, match[2:]) for match, key in fires]
+                outcome.results[standing.rule.name, next(iter(+results), "no_match")] += 1
+            if standing.restrains:
+                with _blaming(standing):
+                    pass_tick(db, standing, tick)
+            expired = tick - standing.rule.cooldown
+            armed.last_fires = {key: time for key, time in armed.last_fires.items() if time > expired}
+        outcome.fires = log_fires(db, firings, tick)
+        return outcome
+
+    def tighten(self, db: Database, now: int) -> None:
+        """Count the loosest ceiling again. Call this now and then, or ever more rows pass the screens."""
+        ceilings = [ceiling for armed in self._armed for ceiling in armed.screen.ceilings]
+        oldest = min(ceilings, key=lambda ceiling: ceiling.counted_at, default=None)
+        if oldest and oldest.counted_at < now - MINUTE:
+            self._take_in(db, now)
+            oldest.count(db, now)
+
+    def _take_in(self, db: Database, now: int) -> list[Row] | None:
+        """Bring the ceilings up to date. Gives the rows that were new to them, unless those were many."""
+        seen, self._seen_seq = self._seen_seq, last_seq(db)
+        if self._seen_seq - seen > _MOST_SCREENED:
+            for armed in self._armed:
+                armed.recount(db, now)
+            return None
+        names = ("seq", *FIELDS)
+        fetched = db.execute(f"SELECT {columns(names)} FROM journal WHERE seq > {seen}").fetchall()
+        rows: list[Row] = [dict(zip(names, row, strict=True)) for row in fetched]
+        for armed in self._armed:
+            for ceiling in armed.screen.ceilings:
+                for row in rows:
+                    ceiling.add(row)
+        return rows
+
+    def _may_fire(self, armed: _Armed, rows: Sequence[Row], now: int, results: Counter[str]) -> bool:
+        for row in rows:
+            if row["kind"] == armed.standing.rule.on and armed.screen.passes(row):
+                if not armed.is_cooling(row, now):
+                    return True
+                results["cooldown"] += 1
+        return False
+
+    def _fires(
+        self, db: Database, armed: _Armed, after_seq: int, now: int, results: Counter[str]
+    ) -> list[tuple[Match, str]]:
+        rule = armed.standing.rule
+        with _blaming(armed.standing):
+            found = find_matches(db, armed.plan, rule.target, Span(now, now))
+        tally = Tally(rule.cooldown, last_fires=armed.last_fires)
+        tally.add(found.only(lambda match: match[1] > after_seq))
+        results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
+        return tally.fires
+
+
+def _kinds_after(db: Database, seq: int) -> Counter[str]:
+    query = "SELECT kind, count(*) FROM journal WHERE seq > $seq GROUP BY kind"
+    return Counter(dict(run(db, query, {"seq": seq}).fetchall()))

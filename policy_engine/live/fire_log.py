@@ -1,0 +1,123 @@
+"""The log of live fires, and what each one sets in motion."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from aggregates.model import Model
+from aggregates.sql import Database, columns, run
+from aggregates.times import to_datetime
+from policy_engine.authority import Level
+from policy_engine.fire_id import fire_id
+from policy_engine.live.holds import has_ended, place_hold
+from policy_engine.live.standing import Mode, Standing
+from policy_engine.rules.message import fill_message
+
+Action = Literal["none", "annotate", "notify", "hold", "stop", "target_gone"]
+
+_PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
+
+
+class LiveFire(Model):
+    id: str
+    rule: str
+    hash: str
+    at: datetime
+    seq: int
+    event_id: str
+    target: str
+    mode: Mode
+    declared_level: Level
+    level: Level
+    action: Action
+    aggregates: list[bool | int | None]
+    message: str
+    harness: str
+    run: str
+    repo: str
+    branch: str
+    path: str
+
+
+class Firing(NamedTuple):
+    standing: Standing
+    seq: int
+    event: Mapping[str, Any]
+    key: str
+    aggregates: Sequence[Any]
+
+
+_COLUMNS = [name for name in LiveFire.model_fields if name not in ("at", "aggregates")]
+_SHAPE = json.dumps([dict.fromkeys([*_COLUMNS, "aggregates"], "VARCHAR")])
+
+
+def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFire]:
+    """Write the fires with their holds and pending actions, in the caller's transaction."""
+    fires = [_describe(db, firing, now) for firing in firings]
+    if not fires:
+        return fires
+    rows = [fire.model_dump(exclude={"at"}) | {"aggregates": json.dumps(fire.aggregates)} for fire in fires]
+    run(
+        db,
+        f"""INSERT INTO fires BY NAME
+            SELECT $now AS time_us, unnest(from_json($rows, '{_SHAPE}'), recursive := true)""",
+        {"now": now, "rows": json.dumps(rows)},
+    )
+    pending = [[fire.id, "notify"] for fire in fires if fire.action not in ("none", "annotate")]
+    pending += [[fire.id, "stop"] for fire in fires if fire.action == "stop"]
+    if pending:
+        run(
+            db,
+            """INSERT INTO actions (fire_id, kind, created_us)
+               SELECT item[1], item[2], $now FROM (SELECT unnest($pending::JSON::VARCHAR[][]) AS item)""",
+            {"now": now, "pending": json.dumps(pending)},
+        )
+    for firing, fire in zip(firings, fires, strict=True):
+        if fire.action in ("hold", "stop", "target_gone"):
+            place_hold(db, firing.standing, fire.id, fire.seq, fire.message, now)
+    return fires
+
+
+def logged_fires(
+    db: Database, condition: str = "true", values: Mapping[str, object] | None = None
+) -> list[LiveFire]:
+    """The fires whose row meets the SQL `condition`, oldest first."""
+    query = f"SELECT time_us, aggregates, {columns(_COLUMNS)} FROM fires WHERE {condition} ORDER BY seq, rule, hash"
+    return [
+        LiveFire(
+            at=to_datetime(time), aggregates=json.loads(aggregates), **dict(zip(_COLUMNS, rest, strict=True))
+        )
+        for time, aggregates, *rest in run(db, query, values).fetchall()
+    ]
+
+
+def last_fires(db: Database, version: tuple[str, str], after: int, before: int = 2**62) -> dict[str, int]:
+    """The time of a rule version's latest fire for each key, among those between the two times."""
+    query = """SELECT target, max(time_us) FROM fires
+               WHERE rule = ? AND hash = ? AND time_us > ? AND time_us < ? GROUP BY target"""
+    return dict(db.execute(query, [*version, after, before]).fetchall())
+
+
+def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
+    standing, event = firing.standing, firing.event
+    rule = standing.rule
+    action: Action = standing.level if standing.mode == "active" and firing.key else "none"
+    if action == "stop" and event["run"] and has_ended(db, event["run"], now):
+        action = "target_gone"
+    return LiveFire(
+        id=fire_id(rule.name, rule.hash, event["id"]),
+        rule=rule.name,
+        hash=rule.hash,
+        at=to_datetime(now),
+        seq=firing.seq,
+        event_id=event["id"],
+        target=firing.key,
+        mode=standing.mode,
+        declared_level=rule.level,
+        level=standing.level,
+        action=action,
+        aggregates=list(firing.aggregates),
+        message=fill_message(rule.message, rule.name, standing.level, now, event, firing.aggregates),
+        **{name: event[name] for name in _PLACE_FIELDS},
+    )

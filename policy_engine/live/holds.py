@@ -1,0 +1,127 @@
+"""Standing holds: placing them, and the ways in which they end."""
+
+import json
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Literal
+
+from aggregates.journal import Span
+from aggregates.model import Model
+from aggregates.sql import Database, run, scalar
+from aggregates.times import DAY, to_datetime
+from policy_engine.authority import Level
+from policy_engine.evaluation.holds import Hold, advance_holds
+from policy_engine.live.standing import Standing
+
+EndReason = Literal["aged_out", "cleared", "rule_withdrawn"]
+
+
+class StandingHold(Model):
+    fire_id: str
+    rule: str
+    hash: str
+    level: Level
+    scope: Literal["harness", "session"]
+    harness: str
+    session: str
+    run: str
+    message: str
+    since: datetime
+    false_since: datetime | None
+    """Since when the rule has been false. The hold ends a cooldown later."""
+
+
+def standing_holds(db: Database, running: Iterable[Standing]) -> list[StandingHold]:
+    """Oldest first. A hold whose rule has lost its authority is over, even before the service notes that."""
+    entitled = {each.version for each in running if each.restrains}
+    names = list(StandingHold.model_fields)[:-2]
+    rows = db.execute(
+        f"""SELECT since_us, false_since_us, {", ".join(f'"{name}"' for name in names)}
+            FROM holds WHERE ended_us IS NULL ORDER BY seq, rule"""
+    ).fetchall()
+    holds = [
+        StandingHold(
+            since=to_datetime(since),
+            false_since=None if false_since is None else to_datetime(false_since),
+            **dict(zip(names, rest, strict=True)),
+        )
+        for since, false_since, *rest in rows
+    ]
+    return [hold for hold in holds if (hold.rule, hold.hash) in entitled]
+
+
+def place_hold(db: Database, standing: Standing, fire_id: str, seq: int, message: str, now: int) -> None:
+    """The only function that makes a hold."""
+    if not standing.restrains:
+        raise ValueError(f"{standing.rule.name} has no authority to hold")
+    values = {"seq": seq, "recent": now - DAY}
+    harness, session, run_id, unsupervised = run(
+        db, "SELECT harness, session, run, unsupervised FROM journal WHERE seq = $seq", values
+    ).fetchall()[0]
+    if standing.rule.on != "run_event" and run_id:
+        # Only run events say whether their run is supervised.
+        unsupervised, known_session = run(
+            db,
+            """SELECT bool_or(unsupervised), max(session) FROM journal
+               WHERE kind = 'run_event' AND run = $run AND time_us > $recent""",
+            {**values, "run": run_id},
+        ).fetchall()[0]
+        session = session or known_session or run_id
+    only_session = standing.rule.target == "run" and (unsupervised or not harness)
+    scope = "session" if only_session else "harness"
+    db.execute(
+        "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
+        [fire_id, *standing.version, standing.level, scope, harness, session, run_id, message, seq, now],
+    )
+    run(db, "INSERT INTO held_events FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq", values)
+
+
+def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: int) -> None:
+    """A stop that has not been carried out by now never will be."""
+    if not fire_ids:
+        return
+    values = {"ids": json.dumps(list(fire_ids)), "reason": reason, "now": now}
+    chosen = "fire_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
+    for step in (
+        f"""UPDATE actions SET state = 'dropped', detail = 'the hold ended first'
+            WHERE {chosen} AND kind = 'stop' AND state = 'pending'""",
+        f"""INSERT INTO actions (fire_id, kind, created_us) SELECT fire_id, 'release', $now FROM holds
+            WHERE {chosen} AND ended_us IS NULL AND level = 'stop'""",
+        f"UPDATE holds SET ended_us = $now, end_reason = $reason WHERE {chosen} AND ended_us IS NULL",
+        "DELETE FROM held_events WHERE seq NOT IN (SELECT seq FROM holds WHERE ended_us IS NULL)",
+    ):
+        run(db, step, values)
+
+
+def end_withdrawn_holds(db: Database, running: Iterable[Standing], now: int) -> None:
+    """End the holds of rules that were removed, disabled, changed or taken off the enforce list."""
+    entitled = {each.version for each in running if each.restrains}
+    holds = db.execute("SELECT fire_id, rule, hash FROM holds WHERE ended_us IS NULL").fetchall()
+    end_holds(db, [fire for fire, *version in holds if tuple(version) not in entitled], "rule_withdrawn", now)
+
+
+def pass_tick(db: Database, standing: Standing, tick: int) -> None:
+    """Evaluate the rule's holds at a live tick, and end those whose evidence has aged out."""
+    values = {"rule": standing.rule.name, "hash": standing.rule.hash, "tick": tick}
+    own = "rule = $rule AND hash = $hash AND ended_us IS NULL"
+    if not standing.rule.program.aggregates:
+        return
+    rows = run(db, f"SELECT fire_id, seq, coalesce(false_since_us, $tick) FROM holds WHERE {own}", values)
+    holds = {fire: Hold(seq, tick, quiet_from) for fire, seq, quiet_from in rows.fetchall()}
+    if not holds:
+        return
+    advance_holds(db, standing.rule, list(holds.values()), [Span(tick, tick)], events="held_events")
+    run(
+        db,
+        f"""UPDATE holds SET false_since_us =
+                if(seq IN (SELECT unnest($quiet::JSON::BIGINT[])), coalesce(false_since_us, $tick), NULL)
+            WHERE {own}""",
+        {**values, "quiet": json.dumps([hold.seq for hold in holds.values() if hold.quiet_from <= tick])},
+    )
+    end_holds(db, [fire for fire, hold in holds.items() if hold.ended is not None], "aged_out", tick)
+
+
+def has_ended(db: Database, run_id: str, now: int) -> bool:
+    """Whether the run has closed within the last day."""
+    query = "SELECT count(*) FROM journal WHERE type = 'closed' AND run = $run AND time_us > $recent"
+    return bool(scalar(db, query, {"run": run_id, "recent": now - DAY}))

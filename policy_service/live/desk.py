@@ -1,0 +1,153 @@
+"""The service's one writer. Whoever changes the store takes a turn here, and the rules see what they add."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.sql import Database, scalar, transaction
+from aggregates.times import MINUTE
+from policy_engine.evaluation.plan import next_tick
+from policy_engine.live.engine import Engine, Outcome, RuleFailedError
+from policy_engine.live.holds import end_withdrawn_holds
+from policy_engine.live.standing import Policy, Standing, add_service_time, record_ruleset, standings
+
+_log = logging.getLogger(__name__)
+
+_LAST_TIME = """SELECT greatest(
+    (SELECT max(time_us) FROM journal WHERE live), (SELECT max(time_us) FROM superseded WHERE live),
+    (SELECT max(time_us) + 1 FROM live_ticks), (SELECT max(time_us) FROM rulesets), 0)"""
+
+
+class _Queue:
+    """A lock that is fair, so that an import's run of transactions cannot starve live events."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: deque[object] = deque()
+
+    @contextmanager
+    def wait(self) -> Iterator[None]:
+        ticket = object()
+        try:
+            with self._changed:
+                self._waiting.append(ticket)
+                self._changed.wait_for(lambda: self._waiting[0] is ticket)
+            yield
+        finally:
+            with self._changed:
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+
+
+class Desk:
+    """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two turns."""
+
+    def __init__(self, db: Database, policy: Policy, clock: Callable[[], int]) -> None:
+        self.listeners: list[Callable[[Outcome], None]] = []
+        """Told after each commit that evaluated something. They must return at once."""
+        self.running: list[Standing] = []
+        self.suspended: dict[tuple[str, str], str] = {}
+        """Rule versions whose query failed, with the cause. They rest until the next reload."""
+        self._policy, self._clock, self._queue = policy, clock, _Queue()
+        self.now: int = max(clock(), scalar(db, _LAST_TIME))
+        """The journal time of the latest turn. It never steps back."""
+        self._next_tick = next_tick(self.now)
+        self._served_until = self.now
+        self._engine: Engine | None = None
+        self._rules_changed = True
+        self._outcomes: list[Outcome] = []
+        self.catch_up(db)
+
+    @contextmanager
+    def turn(self, db: Database) -> Iterator[int]:
+        with self._queue.wait():
+            self._catch_up(db)
+            with self._transaction(db):
+                yield self.now
+
+    def evaluate(self, db: Database, after_seq: int) -> None:
+        assert self._engine
+        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now))
+
+    def catch_up(self, db: Database) -> None:
+        """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""
+        with self.turn(db):
+            assert self._engine
+            self._engine.tighten(db, self.now)
+
+    def reload(self, db: Database, policy: Policy) -> None:
+        with self._queue.wait():
+            self._catch_up(db)
+            self._note_service(db)
+            self._policy, self._rules_changed = policy, True
+            self.suspended = {}
+            self._catch_up(db)
+
+    def close(self, db: Database) -> None:
+        """Keep the shadow time served since the last tick."""
+        with self._queue.wait():
+            self._catch_up(db)
+            self._note_service(db)
+
+    def _catch_up(self, db: Database) -> None:
+        before, self.now = self.now, max(self.now, self._clock())
+        if self.now - before > MAX_CLOCK_SKEW:
+            # The machine slept, or the clock jumped. Minutes in which the service did not run are history.
+            self._served_until += self.now - before
+            self._next_tick = next_tick(self.now)
+        self._arm(db, min(self.now, self._next_tick))
+        while self._next_tick < self.now:
+            assert self._engine
+            with self._transaction(db):
+                self._outcomes.append(self._engine.evaluate_tick(db, self._next_tick))
+            self._next_tick += MINUTE
+            self._note_service(db)
+        unnoted = self.now - self._served_until
+        if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self.running):
+            self._note_service(db)
+        self._arm(db, self.now)
+
+    def _note_service(self, db: Database) -> None:
+        with self._transaction(db):
+            add_service_time(db, self.running, self.now - self._served_until, self._policy.shadow_period)
+        self._served_until = self.now
+        running = self._standings(db)
+        if [(each.version, each.mode) for each in running] == [
+            (each.version, each.mode) for each in self.running
+        ]:
+            self.running = running
+        else:
+            self._rules_changed = True
+
+    def _arm(self, db: Database, now: int) -> None:
+        if self._engine and not self._rules_changed:
+            return
+        with self._transaction(db):
+            running = self._standings(db)
+            record_ruleset(db, running, self._policy.enforce, now)
+            end_withdrawn_holds(db, standings(db, self._policy), now)
+            engine = Engine(db, running, now, self._engine)
+        self.running, self._engine, self._rules_changed = running, engine, False
+
+    def _standings(self, db: Database) -> list[Standing]:
+        return [each for each in standings(db, self._policy) if each.version not in self.suspended]
+
+    @contextmanager
+    def _transaction(self, db: Database) -> Iterator[None]:
+        try:
+            with transaction(db):
+                yield
+        except BaseException as error:
+            if isinstance(error, RuleFailedError):
+                _log.error("rule suspended", extra={"rule": error.version[0], "cause": str(error)})
+                self.suspended[error.version] = str(error)
+            self._engine = None
+            self._outcomes.clear()
+            raise
+        outcomes, self._outcomes = self._outcomes, []
+        for outcome in outcomes:
+            for listener in self.listeners:
+                listener(outcome)
