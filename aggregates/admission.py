@@ -67,7 +67,8 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     run(
         db,
         f"""CREATE OR REPLACE TEMP TABLE arriving AS
-            SELECT *, at_us >= $fresh AND id NOT IN (SELECT id FROM superseded WHERE at_us >= $recent) AS fresh
+            SELECT *, at_us >= $fresh
+                AND id NOT IN (SELECT id FROM superseded WHERE at_us >= $recent) AS fresh
             FROM ({rows})""",
         {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - 20 * MAX_CLOCK_SKEW},
     )

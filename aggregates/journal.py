@@ -51,7 +51,8 @@ def as_it_was(db: Database, seq: int) -> Iterator[None]:
     stored = '"{}".main'.format(scalar(db, "SELECT current_database()").replace('"', '""'))
     db.execute(f"""
         CREATE TEMP VIEW journal AS FROM {stored}.journal WHERE seq <= {seq}
-        UNION ALL SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}""")
+        UNION ALL
+        SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}""")
     try:
         yield
     finally:

@@ -36,6 +36,10 @@ class Home:
     def store(self) -> Path:
         return self.state_folder / "journal.duckdb"
 
+    @property
+    def socket(self) -> Path:
+        return self.state_folder / "service.sock"
+
     def clone_folder(self, policy_repo: str) -> Path:
         """The bare clone of `[policy_repo.<name>]`."""
         return self.state_folder / "policy-repos" / f"{policy_repo}.git"

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aggregates.snapshot import open_snapshot
 from aggregates.sql import Database
@@ -13,6 +14,9 @@ from aggregates.times import clock
 from policy_service.config import Config, load_config
 from policy_service.home import Home
 
+if TYPE_CHECKING:
+    from policy_service.live.service import Service
+
 
 @dataclass
 class Workspace:
@@ -20,13 +24,18 @@ class Workspace:
     snapshot: Path | None = None
     """A Parquet snapshot to read in place of the store."""
     now: Callable[[], int] = clock
+    service: "Service | None" = None
+    """Set when the operation runs inside the service, which has the store open."""
 
     @cached_property
     def config(self) -> Config:
-        return load_config(self.home.config_file)
+        return self.service.config if self.service else load_config(self.home.config_file)
 
     def reading(self) -> AbstractContextManager[Database]:
+        if self.service:
+            return self.service.reading()
         return open_snapshot(self.snapshot) if self.snapshot else open_store(self.home.store, write=False)
 
     def writing(self) -> AbstractContextManager[Database]:
-        return open_store(self.home.store, write=True)
+        """Write only inside `aggregates.admission.admitting`."""
+        return self.service.writing() if self.service else open_store(self.home.store, write=True)

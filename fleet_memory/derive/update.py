@@ -64,7 +64,7 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
 
 
 def _work_off(db: Database, notes: str, values: Mapping[str, object], step: Callable[[], None]) -> None:
-    """Repeat `step` until it leaves no notes. Those that live events add after that wait for the next call."""
+    """Repeat `step` until it leaves no notes. Those that live events add later wait for the next call."""
     count = f"SELECT count(*) FROM {notes}"
     remaining = scalar(db, count, values)
     while remaining:

@@ -88,7 +88,7 @@ class Engine:
         kept = {armed.standing.version: armed for armed in previous._armed} if previous else {}
         if previous:
             previous._take_in(db, now)
-        self._armed = []
+        self._armed: list[_Armed] = []
         for standing in running:
             armed = kept.get(standing.version) or _Armed(db, standing, now)
             armed.standing = standing

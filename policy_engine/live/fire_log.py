@@ -83,7 +83,8 @@ def logged_fires(
     db: Database, condition: str = "true", values: Mapping[str, object] | None = None
 ) -> list[LiveFire]:
     """The fires whose row meets the SQL `condition`, oldest first."""
-    query = f"SELECT time_us, aggregates, {columns(_COLUMNS)} FROM fires WHERE {condition} ORDER BY seq, rule, hash"
+    query = f"""SELECT time_us, aggregates, {columns(_COLUMNS)} FROM fires
+                WHERE {condition} ORDER BY seq, rule, hash"""
     return [
         LiveFire(
             at=to_datetime(time), aggregates=json.loads(aggregates), **dict(zip(_COLUMNS, rest, strict=True))

@@ -77,7 +77,7 @@ def _absorbing(decisive: bool, operands: list[Guess]) -> Guess:
     def guess(row: Row) -> bool | None:
         result: bool | None = not decisive
         for operand in operands:
-            if (value := operand(row)) is decisive:
+            if (value := operand(row)) == decisive:
                 return decisive
             if value is None:
                 result = None

@@ -65,8 +65,10 @@ def standings(db: Database, policy: Policy) -> list[Standing]:
     for entry in policy.entries:
         if own := standing_of(entry):
             found[own.version] = own
-            if own.mode == "shadow" and (starter := standing_of(entry.replaces)):
-                found[starter.version] = starter
+        # A faulty rule from a policy repo never leaves shadow, so a bad merge cannot switch a starter off.
+        in_shadow = own.mode == "shadow" if own else entry.source not in _SKIP_SHADOW
+        if in_shadow and (starter := standing_of(entry.replaces)):
+            found[starter.version] = starter
     return [found[version] for version in sorted(found)]
 
 

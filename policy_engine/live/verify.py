@@ -20,7 +20,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 
-# Between two imports, removals or changes of rules, every live row and tick saw the same journal, up to itself.
+# Between two imports, removals or changes of rules, every live row and tick saw one journal, up to itself.
 _STRETCHES = """
     WITH start AS (SELECT min(seq) AS seq FROM rulesets),
     steps AS (
@@ -33,11 +33,14 @@ _STRETCHES = """
     stretches AS (
         SELECT min(seq) AS first, max(seq) AS last, min(time_us) AS since, max(time_us) AS until,
             count(*) FILTER (kind <> 'tick') AS rows, list(DISTINCT kind) AS kinds,
-            map(coalesce(list(time_us) FILTER (kind = 'tick'), []), coalesce(list(seq) FILTER (kind = 'tick'), []))
-        FROM (SELECT *, count(*) FILTER (NOT live) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS breaks FROM steps)
+            map(coalesce(list(time_us) FILTER (kind = 'tick'), []),
+                coalesce(list(seq) FILTER (kind = 'tick'), []))
+        FROM (SELECT *, count(*) FILTER (NOT live) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS breaks
+              FROM steps)
         WHERE live GROUP BY breaks
     )
-    SELECT stretches.*, rules, enforce FROM stretches ASOF JOIN rulesets ON first > rulesets.seq ORDER BY first"""
+    SELECT stretches.*, rules, enforce FROM stretches
+    ASOF JOIN rulesets ON first > rulesets.seq ORDER BY first"""
 
 
 class Difference(Model):

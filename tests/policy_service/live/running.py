@@ -1,0 +1,58 @@
+"""A service in this process, with no sockets or threads and a clock that the test moves."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from aggregates.store import open_store
+from aggregates.times import MINUTE, SECOND
+from policy_service.api.connect import Api
+from policy_service.api.events import IngestRequest
+from policy_service.home import Home
+from policy_service.live.service import Service
+from tests.support import START, event, write_events
+
+
+@dataclass
+class Clock:
+    now: int = START
+
+    def __call__(self):
+        return self.now
+
+
+@dataclass
+class Running:
+    service: Service
+    clock: Clock
+
+    @property
+    def api(self):
+        return Api(self.service.workspace())
+
+    def send(self, event_type="tool", **fields):
+        """One native event of this moment, a second after the last."""
+        self.clock.now += SECOND
+        now = event((self.clock.now - START) / SECOND, event_type, **fields)
+        path = write_events(self.service.home.state_folder / "sent.jsonl", [now])
+        assert self.api.events.ingest(IngestRequest(paths=[str(path)])).admitted == 1
+
+    def wait(self, duration):
+        """In steps short enough that every tick is live."""
+        end = self.clock.now + duration
+        while self.clock.now < end:
+            self.clock.now = min(end, self.clock.now + 4 * MINUTE)
+            self.service.keep_time()
+
+    def rows(self, query):
+        with self.service.reading() as db:
+            return db.execute(query).fetchall()
+
+
+@contextmanager
+def running(folder, clock=None):
+    home, clock = Home.at(folder), clock or Clock()
+    with open_store(home.store, write=True) as db:
+        service = Service(home, db, clock)
+        yield Running(service, clock)
+        with service.reading() as cursor:
+            service.desk.close(cursor)
