@@ -59,7 +59,7 @@ def may_reach(window: Window, rows: int, span: Span) -> str:
     """
     computed = [term for term in window.selector if not term.is_literal]
     wanted = {f"k{index}": term.key for index, term in enumerate(computed)}
-    selected = _rows(
+    selected = selected_rows(
         window.selector, wanted | ({"value": window.field} if window.field else {}), window.length, span
     )
     keys = ", ".join(wanted)
@@ -73,7 +73,7 @@ def ceilings_query(window: Window, now: int) -> str:
     `now` on, as long as no row is added."""
     computed = [term.key for term in window.selector if not term.is_literal]
     wanted = {f"k{index}": key for index, key in enumerate(computed)}
-    rows = _rows(
+    rows = selected_rows(
         window.selector,
         wanted | ({"value": window.field} if window.field else {}),
         window.length,
@@ -100,12 +100,12 @@ def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) ->
         WITH subjects AS MATERIALIZED (SELECT * FROM ({subjects}) e WHERE {sound}),
         {_keyed(window.selector, window, reach)},
         numbered AS MATERIALIZED (
-            SELECT k, seq, {_position()} AS place,
+            SELECT k, seq, {position()} AS place,
                 row_number() OVER (PARTITION BY k ORDER BY time_us, seq) AS n
             FROM selected
         ),
         bounds AS (
-            SELECT subject_id, k, last_reset::HUGEINT AS last_reset, {_position()} AS own,
+            SELECT subject_id, k, last_reset::HUGEINT AS last_reset, {position()} AS own,
                 {_window_start(window.length)} AS opens, {_window_start(2 * window.length)} AS horizon
             FROM probes JOIN ({resets}) resets(subject_id, last_reset) USING (subject_id)
         ),
@@ -128,10 +128,10 @@ def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) ->
 
 def _window_start(length: int) -> str:
     """The position just before the first row that a subject's window can hold."""
-    return _position(f"time_us - {length} + 1", "0")
+    return position(f"time_us - {length} + 1", "0")
 
 
-def _position(time: str = "time_us", seq: str = "seq") -> str:
+def position(time: str = "time_us", seq: str = "seq") -> str:
     """One number that sorts as (time, seq) does. No row has seq 0, so that comes before its instant."""
     return f"(({time})::HUGEINT * {_SEQS_PER_INSTANT} + {seq})"
 
@@ -153,7 +153,7 @@ def _values(window: Window, span: Span) -> str:
         line AS (
             SELECT k, place, amount, NULL AS subject_id, 0 AS reach FROM ({entries})
             UNION ALL
-            SELECT k, {_position()}, 0, subject_id, {_position()} - {lower} FROM {probes}
+            SELECT k, {position()}, 0, subject_id, {position()} - {lower} FROM {probes}
         ),
         totals AS (
             SELECT subject_id, if(reach < 0, 0, sum(amount) OVER (
@@ -185,11 +185,11 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
         ),
         probes AS NOT MATERIALIZED (SELECT k, subject_id, time_us, seq FROM asked r JOIN keys ON {same_key}),
         selected AS NOT MATERIALIZED (
-            SELECT k, r.* FROM ({_rows(selector, wanted, window.length, span)}) r JOIN keys ON {same_key}
+            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span)}) r JOIN keys ON {same_key}
         )"""
 
 
-def _rows(selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span) -> str:
+def selected_rows(selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span) -> str:
     """The rows in reach that match the literal terms, once for each entry of the lists that are wanted."""
     conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}"]
     conditions += [
@@ -210,7 +210,7 @@ def _rows(selector: Sequence[Term], wanted: dict[str, str], length: int, span: S
 def _amounts(window: Window, span: Span) -> str:
     """Entries for the aggregates that add up: 1 for each row, or the value of its field."""
     amount = "value" if window.function == "sum" else "1"
-    each = f"SELECT k, {_position()} AS place, {amount} AS amount FROM selected"
+    each = f"SELECT k, {position()} AS place, {amount} AS amount FROM selected"
     if window.function == "count_since" or span.until - span.since >= window.length // 2:
         return each
     # The span is short beside the window, so most rows count for every subject: total those unsorted.
@@ -218,7 +218,7 @@ def _amounts(window: Window, span: Span) -> str:
     return f"""
         {each} WHERE time_us >= {span.since}
         UNION ALL {each} WHERE time_us <= {span.until - window.length}
-        UNION ALL SELECT k, {_position(str(span.since), "0")}, sum({amount})
+        UNION ALL SELECT k, {position(str(span.since), "0")}, sum({amount})
                   FROM selected WHERE {settled} GROUP BY k"""
 
 
@@ -241,9 +241,9 @@ def _distinct_entries(window: Window, span: Span) -> str:
                 coalesce(lead(time_us) OVER same - time_us >= {window.length}, true) AS leaves
             FROM sightings WINDOW same AS (PARTITION BY k, value ORDER BY time_us)
         )
-        SELECT k, {_position()} AS place, 1 AS amount FROM stays WHERE enters
+        SELECT k, {position()} AS place, 1 AS amount FROM stays WHERE enters
         UNION ALL
-        SELECT k, {_position(f"time_us + {window.length}", "0")}, -1 FROM stays
+        SELECT k, {position(f"time_us + {window.length}", "0")}, -1 FROM stays
         WHERE leaves AND time_us <= {span.until - window.length}"""
 
 
@@ -252,5 +252,5 @@ def _last_resets(window: Window, span: Span) -> str:
     return f"""
         WITH {_keyed(window.reset, window, span)}
         SELECT subject_id, place AS last_reset
-        FROM (SELECT k, subject_id, {_position()} AS own FROM probes) p
-        ASOF LEFT JOIN (SELECT k, {_position()} AS place FROM selected) r ON p.k = r.k AND own >= place"""
+        FROM (SELECT k, subject_id, {position()} AS own FROM probes) p
+        ASOF LEFT JOIN (SELECT k, {position()} AS place FROM selected) r ON p.k = r.k AND own >= place"""

@@ -29,8 +29,11 @@ class Matches:
         return replace(self, by_key={key: [*filter(keep, rows)] for key, rows in self.by_key.items()})
 
 
-def find_matches(db: Database, plan: Plan, target: Target, span: Span) -> Matches:
-    """Memory grows with the rows in `span`: cut a long one with `aggregates.slices.cut`."""
+def find_matches(db: Database, plan: Plan, target: Target, span: Span, few: bool = False) -> Matches:
+    """Memory grows with the rows in `span`: cut a long one with `aggregates.slices.cut`.
+
+    `few` is as for `Plan.candidates`.
+    """
     keyed_by = key_fields(target, plan.program.kind)
     # A row that only a variant matches crosses into Python as its time alone.
     lists = "".join(
@@ -44,7 +47,7 @@ def find_matches(db: Database, plan: Plan, target: Target, span: Span) -> Matche
     groups = run(
         db,
         f"""SELECT {columns(("verdict", *variants, *keyed_by))}, list(time_us){lists}
-            FROM (SELECT *, {plan.verdict} AS verdict{verdicts} FROM ({plan.candidates(span, keyed_by)}) e)
+            FROM (SELECT *, {plan.verdict} AS verdict{verdicts} FROM ({plan.candidates(span, keyed_by, few)}) e)
             WHERE {" OR ".join(["verdict IS NOT FALSE", *variants])} GROUP BY ALL""",
         plan.values,
     ).fetchall()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from aggregates.instant import with_aggregates_at
 from aggregates.journal import Span
 from aggregates.schema import Kind
 from aggregates.sql import columns
@@ -71,14 +72,19 @@ class Plan:
             values=values,
         )
 
-    def candidates(self, span: Span, also: Iterable[str] = ()) -> str:
-        """A query for the rows of `span` that pass the guard, with their aggregates and columns `also`."""
+    def candidates(self, span: Span, also: Iterable[str] = (), few: bool = False) -> str:
+        """A query for the rows of `span` that pass the guard, with their aggregates and columns `also`.
+
+        `few` says that `span` is one instant with few rows, which allows a quicker query to the same end.
+        """
         picked = columns(sorted({"time_us", "seq", *self.reads, *also}))
-        guard = _all(
-            [self.guard, *(may_reach(self.windows[index], rows, span) for index, rows in self.floors)]
+        subjects = (
+            f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {self.guard}"
         )
-        subjects = f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {guard}"
-        return with_aggregates(subjects, self.windows, span)
+        if few:
+            return with_aggregates_at(subjects, self.windows, span.until)
+        floors = _all(may_reach(self.windows[index], rows, span) for index, rows in self.floors)
+        return with_aggregates(f"{subjects} AND {floors}", self.windows, span)
 
 
 def rows_of(kind: Kind, span: Span) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import duckdb
 
 from aggregates.admission import last_seq, take_seq
+from aggregates.instant import MOST_SUBJECTS
 from aggregates.journal import Span, rows_by_seq
 from aggregates.schema import FIELDS
 from aggregates.sql import Database, columns, run
@@ -101,13 +102,13 @@ class Engine:
         if rows is not None:
             rows = [row for row in rows if row["seq"] > after_seq]
         kinds = Counter(row["kind"] for row in rows) if rows is not None else _kinds_after(db, after_seq)
-        outcome, found = Outcome(), []
+        outcome, found, few = Outcome(), [], kinds.total() <= MOST_SUBJECTS
         for armed in self._armed:
             if evaluated := kinds[armed.standing.rule.on]:
                 results = Counter[str]()
                 if rows is None or self._may_fire(armed, rows, now, results):
                     results.clear()
-                    found += [(armed, *fire) for fire in self._fires(db, armed, after_seq, now, results)]
+                    found += [(armed, *fire) for fire in self._fires(db, armed, after_seq, now, few, results)]
                 results["no_match"] = evaluated - results.total()
                 outcome.results.update({(armed.standing.rule.name, name): n for name, n in results.items()})
         events = {row["seq"]: row for row in rows or ()}
@@ -127,7 +128,7 @@ class Engine:
             standing = armed.standing
             if standing.rule.on == "tick":
                 results = Counter[str]()
-                fires = self._fires(db, armed, 0, tick, results)
+                fires = self._fires(db, armed, 0, tick, True, results)
                 firings += [Firing(standing, seq, event, key, match[2:]) for match, key in fires]
                 outcome.results[standing.rule.name, next(iter(+results), "no_match")] += 1
             if standing.restrains:
@@ -171,11 +172,11 @@ class Engine:
         return False
 
     def _fires(
-        self, db: Database, armed: _Armed, after_seq: int, now: int, results: Counter[str]
+        self, db: Database, armed: _Armed, after_seq: int, now: int, few: bool, results: Counter[str]
     ) -> list[tuple[Match, str]]:
         rule = armed.standing.rule
         with _blaming(armed.standing):
-            found = find_matches(db, armed.plan, rule.target, Span(now, now))
+            found = find_matches(db, armed.plan, rule.target, Span(now, now), few)
         tally = Tally(rule.cooldown, last_fires=armed.last_fires)
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)

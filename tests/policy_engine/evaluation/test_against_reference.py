@@ -9,6 +9,8 @@ import pytest
 from aggregates.journal import Span
 from aggregates.times import MINUTE, SECOND
 from policy_engine.evaluation.holds import Hold, advance_holds
+from policy_engine.evaluation.matches import find_matches
+from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import replay
 from tests.policy_engine.reference import RandomRule, random_history
 from tests.support import START
@@ -44,6 +46,16 @@ def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed):
         assert (tally.suppressed, tally.errors) == (suppressed, errors), expected.when
         fired += len(fires)
     assert fired
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
+    random = Random(seed)
+    times = [each["at_us"] for each in random_history(db, random, count=150) if each["at_us"] % MINUTE == 0]
+    for _ in range(2 * RULES_PER_HISTORY):
+        rule, now = RandomRule(random).rule, random.choice(times)
+        arguments = db, Plan.of(rule.program), rule.target, Span(now, now)
+        assert find_matches(*arguments, few=True) == find_matches(*arguments), rule.program.source
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

@@ -7,7 +7,7 @@ from policy_service.api.rules import BacktestRequest
 from tests.policy_service.live.running import running
 from tests.support import write_rule
 
-TWICE = 'event.outcome == "failed" && count({"harness": event.harness, "outcome": "failed"}, duration("10m")) >= 2'
+TWICE = 'event.outcome == "failed" && count({"outcome": "failed"}, duration("10m")) >= 2'
 
 
 def enforce(home, *names):
