@@ -185,7 +185,8 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
         ),
         probes AS NOT MATERIALIZED (SELECT k, subject_id, time_us, seq FROM asked r JOIN keys ON {same_key}),
         selected AS NOT MATERIALIZED (
-            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span)}) r JOIN keys ON {same_key}
+            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span)}) r
+            JOIN keys ON {same_key}
         )"""
 
 

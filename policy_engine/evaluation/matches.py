@@ -47,7 +47,8 @@ def find_matches(db: Database, plan: Plan, target: Target, span: Span, few: bool
     groups = run(
         db,
         f"""SELECT {columns(("verdict", *variants, *keyed_by))}, list(time_us){lists}
-            FROM (SELECT *, {plan.verdict} AS verdict{verdicts} FROM ({plan.candidates(span, keyed_by, few)}) e)
+            FROM (SELECT *, {plan.verdict} AS verdict{verdicts}
+                  FROM ({plan.candidates(span, keyed_by, few)}) e)
             WHERE {" OR ".join(["verdict IS NOT FALSE", *variants])} GROUP BY ALL""",
         plan.values,
     ).fetchall()

@@ -64,7 +64,9 @@ def assert_effects_follow_causes(rows):
 
 
 def content(rows):
-    by_id = {row["id"]: {k: v for k, v in row.items() if k not in ("seq", "origin")} for row in rows}
+    by_id = {
+        row["id"]: {k: v for k, v in row.items() if k not in ("seq", "id_hash", "origin")} for row in rows
+    }
     assert len(by_id) == len(rows)
     return by_id
 
