@@ -1,6 +1,5 @@
 """SIGKILL just after each request that changes the forge. Between two of those, its state is the same."""
 
-import itertools
 import os
 import signal
 import subprocess
@@ -13,14 +12,17 @@ from tests.policy_service.sites import is_write
 
 
 @pytest.fixture
-def killed_after(site, tmp_path):
-    """Gives the last part of the path of the request after which the real command was killed."""
+def killed(site, tmp_path):
+    """Runs the real command until it makes a change that no run before it made. Gives that path's end."""
+    made = set()
 
-    def run(step, file):
-        writes, last = itertools.count(1), []
+    def run(file):
+        last = []
 
         def kill(request):
-            if is_write(request) and next(writes) == step:
+            change = (file.read_text(), request.path, request.path.endswith("labels") and request.content)
+            if is_write(request) and change not in made:
+                made.add(change)
                 last.append(request.path.rpartition("/")[2])
                 child.kill()
                 child.wait()
@@ -49,27 +51,22 @@ def the_complete_pull(site, file, label):
 
 
 def test_a_kill_after_any_step_is_mended_by_running_again(
-    site, journal, rule, propose, killed_after, home, tmp_path
+    site, journal, rule, propose, killed, home, tmp_path
 ):
-    steps = []
-    while "requested_reviewers" not in steps:
-        name = f"step-{len(steps)}"
-        site.configure(home, reviewers=["reviewer"], labels=[name], max_proposals_per_week=len(steps) + 1)
-        file = rule(name, name, "t0")
-        steps.append(killed_after(len(steps) + 1, file))
-        (outcome,) = propose(file)
-        assert outcome["url"] == the_complete_pull(site, file, name)["html_url"]
-        assert len(site.commits(f"harness-rules/{name}")) == 1
+    site.configure(home, reviewers=["reviewer"], labels=["policy"], max_proposals_per_week=1)
+    file = rule("a", "t0")
     labelling = ["labels"] * (3 if site.kind == "gitea" else 2)
-    assert steps == ["git-receive-pack", "pulls", *labelling, "requested_reviewers"]
+    for step in ["git-receive-pack", "pulls", *labelling, "requested_reviewers"]:
+        assert killed(file) == step
+    (outcome,) = propose(file)
+    assert outcome["url"] == the_complete_pull(site, file, "policy")["html_url"]
+    assert len(site.commits("harness-rules/a")) == 1
 
-    for step, expected in enumerate(["git-receive-pack", str(len(steps))], 1):
-        file = rule(name, name, f"t{step}")
-        assert killed_after(step, file) == expected
-        assert propose(file)[0]["state"] == "updated"
-        body = the_complete_pull(site, file, name)["body"]
-        assert f'-event.tool == "{name}" || event.tool == "t{step - 1}"' in body.replace("\n- ", "\n-")
-        assert len(site.commits(f"harness-rules/{name}")) == step + 1
+    file = rule("a", "t1")
+    assert [killed(file), killed(file)] == ["git-receive-pack", "1"]
+    assert propose(file)[0]["state"] == "updated"
+    assert '- event.tool == "t0"\n+ event.tool == "t1"' in the_complete_pull(site, file, "policy")["body"]
+    assert len(site.commits("harness-rules/a")) == 2
 
     token = site.tokens["bot"].encode()
     left_behind = [path for path in tmp_path.glob("harness-policy-propose-*/**/*") if path.is_file()]
