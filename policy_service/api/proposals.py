@@ -1,5 +1,6 @@
 """Turning a rule into what its pull request holds. Nothing here touches git or a forge."""
 
+import secrets
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -7,7 +8,7 @@ from aggregates.model import Model
 from aggregates.sql import Database
 from aggregates.text import clipped
 from backtest.evidence.build import rule_evidence
-from backtest.privacy.labels import load_labeller
+from backtest.privacy.labels import Labeller, existing_labeller, load_labeller
 from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
 from backtest.reports.proposal import Surroundings, proposal_body, proposal_title
@@ -36,6 +37,8 @@ class PrepareRequest(Model):
     public: bool = True
     policy_commit: str
     actor: str
+    dry_run: bool = False
+    """Makes no label key where there is none yet."""
 
 
 class Prepared(Model):
@@ -71,7 +74,7 @@ class ProposalService:
         with self.workspace.reading() as db:
             if request.public and (leaks := _leaks(db, texts)):
                 return prepared.model_copy(update={"problems": leaks})
-            labeller = load_labeller(self.workspace.home.state_folder) if request.public else None
+            labeller = self._labeller(request)
             result = run_backtest(
                 db,
                 [Entry("file", file, silenced=False)],
@@ -102,6 +105,14 @@ class ProposalService:
         files = {f"{folder}/{file.name}.toml": each.text for folder, each in folders.items() if each}
         prepared.files = files | evidence.files
         return prepared
+
+    def _labeller(self, request: PrepareRequest) -> Labeller | None:
+        if not request.public:
+            return None
+        folder = self.workspace.home.state_folder
+        if request.dry_run:
+            return existing_labeller(folder) or Labeller(secrets.token_bytes(32))
+        return load_labeller(folder)
 
     def _surroundings(self, name: str, is_new: bool) -> Surroundings:
         settings = self.workspace.config.memory.rules

@@ -108,6 +108,7 @@ class Proposer:
             public=self._config.public,
             policy_commit=self._base,
             actor=self._proposer,
+            dry_run=self._dry_run,
         )
         prepared = self._api.proposals.prepare(request)
         prepared.body += _OF_PREVIOUS if previous else ""

@@ -1,14 +1,11 @@
 """`rules propose`: connect, then take each proposal in turn."""
 
-import os
-import secrets
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from aggregates.errors import RefusedError, UsageError, did_you_mean
-from backtest.privacy.labels import KEY_VARIABLE, existing_labeller
 from policy_engine.rules.catalog import load_together
 from policy_service.api.connect import Api
 from policy_service.client.credentials import read_token
@@ -37,10 +34,6 @@ def propose(
                 f"a pull request needs a token; put one in a file, and name that file as credential_file in "
                 f"[policy_repo.{name}]"
             )
-        if dry_run and not existing_labeller(api.workspace.home.state_folder):
-            # A key for this run alone, or the first use of labels would make the operator's.
-            os.environ[KEY_VARIABLE] = secrets.token_hex(32)
-            stack.callback(os.environ.pop, KEY_VARIABLE)
         # Not the clone that rules are loaded from: only `policy sync` may change that one, and a kill
         # must not leave a lock in it.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-policy-propose-"))
