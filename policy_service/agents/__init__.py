@@ -1,0 +1,1 @@
+"""The processes of supervised and hooked agents on this machine."""

@@ -1,0 +1,66 @@
+"""Which processes belong to an agent. The registry is a folder, so it works with the service down."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from policy_service.agents.identity import identify, running_pid
+from policy_service.home import Home
+
+
+def register_agent(home: Home, pid: int, label: str) -> None:
+    """From now on this process, and all that it starts, is the agent `label`. Repeating this is cheap."""
+    if pid <= 1 or (identity := identify(pid)) is None:
+        return  # everything descends from pid 1, the operator's shell too
+    folder = _folder(home)
+    if (folder / identity).exists():
+        return
+    home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for entry in folder.iterdir():
+        if running_pid(entry.name) is None:
+            entry.unlink(missing_ok=True)
+    (folder / identity).write_text(label, errors="replace")
+
+
+def agent_above(home: Home, pid: int) -> str | None:
+    """The label of the agent that `pid` is or descends from, or None.
+
+    A process that has lost its parents is still known by its group, its session or its environment.
+    """
+    for process in _lineage(pid):
+        with suppress(psutil.Error, ProcessLookupError, PermissionError):
+            for leader in (process.pid, os.getpgid(process.pid), os.getsid(process.pid)):
+                if label := _registered(home, leader):
+                    return label
+            environment = process.environ()
+            if run := environment.get("HARNESS_RUN"):
+                return run
+            if run := environment.get("HARNESS_RUN_ID"):
+                return f"Harness run {run}"
+    return None
+
+
+def _lineage(pid: int) -> Iterator[psutil.Process]:
+    seen = set()
+    with suppress(psutil.Error):
+        while pid > 0 and pid not in seen:
+            seen.add(pid)
+            yield (process := psutil.Process(pid))
+            pid = process.ppid()
+
+
+def _registered(home: Home, pid: int) -> str | None:
+    if pid <= 1 or (identity := identify(pid)) is None:
+        return None
+    try:
+        return (_folder(home) / identity).read_text(errors="replace") or "an agent"
+    except FileNotFoundError:
+        return None
+
+
+def _folder(home: Home) -> Path:
+    return home.state_folder / "agents"
