@@ -1,17 +1,26 @@
 """Changing the journal. While the service runs, every change waits its turn, and fresh rows are live."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.schema import FIELDS
 from aggregates.sql import Database, run, scalar, transaction
 
 Origin = Literal["native", "transcript", "derived"]
 
 ID_HASH = "md5_number_lower(id)"
 """The SQL for a row's `id_hash`."""
+
+_STORED_AS: dict[str, tuple[str, object]] = {
+    "string": ("VARCHAR", ""),
+    "int": ("BIGINT", 0),
+    "bool": ("BOOLEAN", False),
+    "list": ("VARCHAR[]", []),
+}
 
 
 class Watcher(Protocol):
@@ -80,6 +89,20 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
         _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, now)
         watcher.evaluate(db, before)
     return int(total)
+
+
+def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Origin) -> int:
+    """As `append`, for events in memory, which may leave out empty fields. Gives the last seq before them."""
+    before = last_seq(db)
+    names = sorted({name for event in events for name in event} - {"at_us"})
+    types = {name: FIELDS[name].type for name in names}
+    shape = {name: _STORED_AS[each][0] for name, each in types.items()}
+    shape |= {"at_us": "BIGINT", "ordinal": "BIGINT"}
+    empty = {name: _STORED_AS[each][1] for name, each in types.items()}
+    rows = [{**empty, **event, "ordinal": ordinal} for ordinal, event in enumerate(events)]
+    query = f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
+    append(db, query, origin, {"rows": json.dumps(rows)})
+    return before
 
 
 def append_history(

@@ -1,12 +1,13 @@
 """Admitting source events, with a durable note of what they make stale. Call these inside a transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
-from aggregates.admission import append, last_seq
+from aggregates.admission import ID_HASH, append, append_events, last_seq
 from aggregates.sql import Database, columns, run, scalar
-from fleet_memory.derive.ids import IS_DERIVED_ID
+from fleet_memory.derive.ids import DERIVED_ID, IS_DERIVED_ID
 from fleet_memory.derive.staging import stage
 from fleet_memory.derive.subagents import record_parents
 from fleet_memory.transcripts.observation import Observation
@@ -25,20 +26,49 @@ def admit_native(db: Database, table: str) -> int:
     `table` has the journal's fields, `at_us` and `ordinal`. Its rows are valid and its ids unique.
     """
     before = last_seq(db)
-    admitted = append(
-        db, f"FROM {table} ANTI JOIN journal USING (id) ANTI JOIN observations USING (id)", "native"
-    )
+    admitted = append(db, f"FROM {table} ANTI JOIN ({_taken_ids(db, table)}) USING (id)", "native")
     if admitted:
-        run(
-            db,
-            """INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
-               WHERE seq > $before AND kind = 'run_event' AND run <> '' GROUP BY run""",
-            {"before": before},
-        )
-        db.execute(
-            f"INSERT INTO stand_ins SELECT id FROM journal WHERE seq > ? AND {IS_DERIVED_ID}", [before]
-        )
+        _note_stale_runs(db, before)
+        _note_stand_ins(db, before)
     return admitted
+
+
+def admit_events(db: Database, events: Sequence[Mapping[str, Any]]) -> list[str]:
+    """As `admit_native`, for a few events in memory that leave out their empty fields. Gives the new ids."""
+    offered = "(SELECT unnest($ids::JSON::VARCHAR[]) AS id)"
+    values = {"ids": msgspec.json.encode([event["id"] for event in events]).decode()}
+    taken = {each for (each,) in run(db, _taken_ids(db, offered, values), values).fetchall()}
+    new = [event for event in events if event["id"] not in taken]
+    if new:
+        before = append_events(db, new, "native")
+        if any("run" in event for event in new):
+            _note_stale_runs(db, before)
+        if any(DERIVED_ID.fullmatch(event["id"]) for event in new):
+            _note_stand_ins(db, before)
+    return [event["id"] for event in new]
+
+
+def _taken_ids(db: Database, offered: str, values: Mapping[str, object] | None = None) -> str:
+    """A query for the stored ids that may be among those `offered`. Ids are slow to read, so it reads few."""
+    same_hash = f"FROM journal WHERE id_hash IN (SELECT {ID_HASH} FROM {offered})"
+    first, last, pending = run(
+        db,
+        f"SELECT min(seq), max(seq), EXISTS (FROM stale_sessions WHERE due IS NULL) {same_hash}",
+        values,
+    ).fetchall()[0]
+    sources = [f"SELECT id {same_hash} AND seq BETWEEN {first} AND {last}"] if first else []
+    # Every other observation is in the journal.
+    sources += [f"SELECT id FROM observations SEMI JOIN {offered} USING (id)"] if pending else []
+    return " UNION ALL ".join(sources) or "SELECT '' AS id WHERE false"
+
+
+def _note_stale_runs(db: Database, after_seq: int) -> None:
+    db.execute(f"""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
+                   WHERE seq > {after_seq} AND kind = 'run_event' AND run <> '' GROUP BY run""")
+
+
+def _note_stand_ins(db: Database, after_seq: int) -> None:
+    db.execute(f"INSERT INTO stand_ins SELECT id FROM journal WHERE seq > {after_seq} AND {IS_DERIVED_ID}")
 
 
 def admit_observations(db: Database, observations: list[Observation], parents: dict[str, str]) -> int:

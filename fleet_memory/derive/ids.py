@@ -1,8 +1,11 @@
 """SQL for the ids of derived rows, and for the node ids of `aggregates.nodes`."""
 
+import re
+
 _DERIVED_TYPES = ("opened", "closed", "edge_added", "edge_ended", "collision_started", "collision_ended")
 
-IS_DERIVED_ID = f"regexp_matches(id, '^({'|'.join(_DERIVED_TYPES)}):[0-9a-f]{{24}}$')"
+DERIVED_ID = re.compile(f"({'|'.join(_DERIVED_TYPES)}):[0-9a-f]{{24}}")
+IS_DERIVED_ID = f"regexp_full_match(id, '{DERIVED_ID.pattern}')"
 
 # U+3000 is the last white space in Unicode.
 _RESERVED = "%#@:" + "".join(char for char in map(chr, range(0x3001)) if char.isspace())

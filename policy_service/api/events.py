@@ -7,12 +7,18 @@ from datetime import datetime
 
 from pydantic import Field
 
+from aggregates.admission import admitting
+from aggregates.errors import RefusedError
 from aggregates.model import Model
 from aggregates.times import format_duration, to_datetime
+from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.run import IngestOptions, Stage, ingest
-from fleet_memory.ingest.tally import Problem, Tally
+from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
+from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
+
+MAX_SENT_LINES = 10_000
 
 
 class IngestRequest(Model):
@@ -89,6 +95,21 @@ class IngestResult(IngestCounts):
         return IngestCounts(admitted=self.admitted, duplicates=self.duplicates, rejected=self.rejected)
 
 
+class SendRequest(Model):
+    lines: str
+    """Native events, as JSON Lines."""
+
+
+class SendProblem(Model):
+    line: int
+    cause: str
+
+
+class SendResult(IngestCounts):
+    problems: list[SendProblem]
+    """The first few of the rejected lines."""
+
+
 class EventService:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -111,6 +132,33 @@ class EventService:
                 db, paths, IngestOptions(config.source_settings, self._workspace.now(), retention, report)
             )
         return _result(tally, request.paths or [str(path) for path in usual], retention)
+
+    @operation("EventService", "Send", "ingest")
+    def send(self, request: SendRequest) -> SendResult:
+        """Admit events, and answer once they are durable. While the service runs, fresh ones are live."""
+        from fleet_memory.ingest.native.sent import admit_sent, read_sent
+
+        workspace = self._workspace
+        if request.lines.count("\n") > MAX_SENT_LINES:
+            raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
+        with workspace.writing() as db:
+            events, problems = read_sent(db, request.lines, workspace.now())
+            batch = list(events.values())
+            if not batch:
+                admitted = 0
+            elif workspace.service:
+                admitted = workspace.service.intake.admit(batch)
+            else:
+                with admitting(db):
+                    [admitted] = admit_sent(db, [batch])
+                update_derived(db, workspace.config.source_settings, workspace.now())
+        named = sorted(problems.items())[:MAX_NAMED_PROBLEMS]
+        return SendResult(
+            admitted=admitted,
+            duplicates=len(batch) - admitted,
+            rejected=len(problems),
+            problems=[SendProblem(line=line, cause=cause) for line, cause in named],
+        )
 
 
 def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:

@@ -10,6 +10,7 @@ from fleet_memory.derive.update import update_derived
 from policy_service.api.policy import load_policy
 from policy_service.home import Home
 from policy_service.live.desk import Desk
+from policy_service.live.intake import Intake
 from policy_service.workspace import Workspace
 
 _STRAGGLERS = 10 * SECOND
@@ -26,6 +27,7 @@ class Service:
         """The last good one."""
         with self.reading() as cursor:
             self.desk = Desk(cursor, load_policy(files), clock)
+        self.intake = Intake(self.writing)
 
     def workspace(self) -> Workspace:
         return Workspace(self.home, now=self.clock, service=self)

@@ -1,0 +1,60 @@
+"""Admitting sent events. Senders that arrive while a turn is under way share the next one."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+
+from aggregates.admission import admitting
+from aggregates.sql import Database
+from fleet_memory.ingest.native.plain import Event
+from fleet_memory.ingest.native.sent import admit_sent
+from policy_engine.live.engine import RuleFailedError
+
+_Sent = tuple[Sequence[Event], Future[int]]
+
+
+class Intake:
+    def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
+        self._writing = writing
+        self._changed = threading.Condition()
+        self._waiting: list[_Sent] = []
+        self._busy = False
+
+    def admit(self, events: Sequence[Event]) -> int:
+        """How many of the events were new. It returns once they and their fires are durable."""
+        answer = Future[int]()
+        with self._changed:
+            self._waiting.append((events, answer))
+            self._changed.wait_for(lambda: answer.done() or not self._busy)
+            if answer.done():
+                return answer.result()
+            self._busy = True
+        group: list[_Sent] = []
+        try:
+            counts = self._commit(group)
+        except BaseException as error:
+            for _, each in group or self._take_waiting():
+                each.set_exception(error)
+        else:
+            for (_, each), count in zip(group, counts, strict=True):
+                each.set_result(count)
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+        return answer.result()
+
+    def _commit(self, group: list[_Sent]) -> list[int]:
+        """Fill `group` with all who wait when the turn comes, and admit their events."""
+        while True:
+            try:
+                with self._writing() as db, admitting(db):
+                    group += self._take_waiting()
+                    return admit_sent(db, [events for events, _ in group])
+            except RuleFailedError:
+                continue  # The desk has suspended that rule, so each try has one fewer.
+
+    def _take_waiting(self) -> list[_Sent]:
+        with self._changed:
+            taken, self._waiting = self._waiting, []
+        return taken
