@@ -15,6 +15,7 @@ from aggregates.validation import Duration, findings
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
+from policy_service.notify_config import NotifyConfig
 
 MAX_CONFIG_BYTES = 256 * 1024
 
@@ -141,6 +142,7 @@ class Config(Model):
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     sources: SourcesConfig = Field(default_factory=SourcesConfig)
     graph: GraphConfig = Field(default_factory=GraphConfig)
+    notify: NotifyConfig = Field(default_factory=NotifyConfig)
     repos: dict[str, str] = Field(default_factory=dict)
     policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
 
