@@ -144,6 +144,8 @@ def _run(config: NotifyConfig, notice: _Notice) -> str | None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             return f"was killed after {format_duration(config.timeout)}"
+    if child.returncode < 0:
+        return f"was ended by signal {-child.returncode}"
     return f"exited with {child.returncode}" if child.returncode else None
 
 
@@ -154,11 +156,10 @@ def _post(url: str, timeout: int, notice: _Notice) -> str | None:
     if plugin is None:
         return "is not one that Apprise can use"
     about = f"{notice.rule} ({notice.level})" if notice.rule else notice.event
-    lines = [notice.message, *([f"Harness: {notice.harness}"] if notice.harness else [])]
-    lines += [f"Host: {notice.host}", *([f"Fire: {notice.fire_id}"] if notice.fire_id else []), notice.hint]
+    place = f"{notice.harness} on {notice.host}" if notice.harness else notice.host
     result = apprise.Apprise(plugin).notify(
         title=f"harness-policy: {about}",
-        body=_mentioning_nobody("\n".join(map(printable, lines))),
+        body=_mentioning_nobody(f"{notice.message}\n{place}\n{notice.hint}"),
         notify_type=apprise.NotifyType.WARNING if notice.rule else apprise.NotifyType.INFO,
         body_format=apprise.NotifyFormat.TEXT,
         timeout=timeout / SECOND,
@@ -171,8 +172,8 @@ def _post(url: str, timeout: int, notice: _Notice) -> str | None:
 
 
 def _mentioning_nobody(text: str) -> str:
-    """Chat services find `@name`, `<@123>` and `<!channel>` even in plain text."""
-    return re.sub(r"@|<(?=[!#@])", rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
+    """Chat services find `@name`, `<@123>` and `<!channel>` even in plain text. A fire's id stays fit to copy."""
+    return re.sub(r"(?<![a-z0-9])@|@(?![0-9a-f]{8}/)|<(?=[!#@])", rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
 
 
 def _plugin_for(url: str) -> "NotifyBase | None":
