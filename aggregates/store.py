@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 
 import duckdb
@@ -22,6 +23,23 @@ _SETTINGS = {
     "autoload_known_extensions": False,
     "memory_limit": MEMORY_LIMIT,
 }
+
+DISK_ERRORS = (
+    duckdb.IOException,
+    duckdb.FatalException,
+    duckdb.TransactionException,
+    duckdb.ConnectionException,
+)
+"""How a failing disk shows: at a write, after one, at a commit, and while the store is opened again."""
+
+
+class UnusableStoreError(RefusedError):
+    """The request was sound, and may be tried again."""
+
+    def __init__(self, path: Path, cause: Exception) -> None:
+        full = [text for text in map(os.strerror, (ENOSPC, EDQUOT, EFBIG)) if text in str(cause)]
+        why = f"its disk has no room ({full[0]}); free some, and try again" if full else cause
+        super().__init__(f"cannot use the store {path}: {why}")
 
 
 @contextmanager
@@ -44,8 +62,8 @@ def open_store(path: Path, *, write: bool, wait_seconds: float = _LOCK_WAIT_SECO
         with _connect(path, True, wait_seconds) as db:
             migrate(db)
             yield db
-    except (duckdb.IOException, duckdb.FatalException) as error:
-        raise RefusedError(f"cannot use the store {path}: {error}") from error
+    except DISK_ERRORS as error:
+        raise UnusableStoreError(path, error) from error
 
 
 @contextmanager

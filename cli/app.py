@@ -4,7 +4,21 @@ from typing import Annotated
 
 import typer
 
-from cli.commands import authoring, demo, events, evidence, explain, ingest, policy, propose, review, rules
+from cli.commands import (
+    authoring,
+    demo,
+    events,
+    evidence,
+    exec,
+    explain,
+    ingest,
+    policy,
+    propose,
+    review,
+    rules,
+    serve,
+)
+from cli.help import PlainHelp
 
 rule_commands = typer.Typer(
     help="Write rules, try them on history, and see why they fire.", no_args_is_help=True
@@ -19,9 +33,13 @@ app = typer.Typer(
     help="Guardrails for fleets of coding agents, backtested on their real history.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    cls=PlainHelp,
 )
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
+app.add_typer(serve.app)
+app.add_typer(exec.app)
 app.add_typer(policy.app)
 app.add_typer(events.app)
 app.add_typer(evidence.app, name="evidence")

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from aggregates.store import scratch_store
 
-pytest_plugins = ["tests.gitea"]
+pytest_plugins = ["tests.gitea", "tests.served"]
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 

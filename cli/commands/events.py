@@ -63,3 +63,19 @@ def export(
         print_json(result)
     else:
         print(f"Wrote {counted(result.rows, 'row')} to {printable(str(file))}")
+
+
+@journal.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file for the copy.")],
+    as_json: Json = False,
+) -> None:
+    """Copy the whole store, with its fires and holds. It is safe while the service runs."""
+    from policy_service.api.connect import connect
+    from policy_service.api.runtime import BackupRequest
+
+    result = connect().runtime.backup(BackupRequest(path=file.absolute()))
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Backed up the store, with {counted(result.rows, 'row')}, to {printable(str(file))}")

@@ -56,3 +56,7 @@ def print_sync(result: "Sync") -> None:
                 print(f"  {label:<8}{printable(rule)}")
         for line in problem_lines(repo.faulty):
             print(line)
+    if result.reloaded:
+        print("The service has reloaded.")
+    elif result.reload_error:
+        complain("error", f"the service has not reloaded; run `harness reload`: {result.reload_error}")

@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
     from policy_service.api.journal import JournalService
+    from policy_service.api.live import LiveService
     from policy_service.api.proposals import ProposalService
     from policy_service.api.report import ReportService
     from policy_service.api.review import ReviewService
     from policy_service.api.rules import RuleService
+    from policy_service.api.runs import RunService
+    from policy_service.api.runtime import RuntimeService
+    from policy_service.api.shadow import ShadowService
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,30 @@ class Api:
         from policy_service.api.explain import ExplainService
 
         return ExplainService(self.workspace)
+
+    @property
+    def live(self) -> "LiveService":
+        from policy_service.api.live import LiveService
+
+        return LiveService(self.workspace)
+
+    @property
+    def runs(self) -> "RunService":
+        from policy_service.api.runs import RunService
+
+        return RunService(self.workspace)
+
+    @property
+    def runtime(self) -> "RuntimeService":
+        from policy_service.api.runtime import RuntimeService
+
+        return RuntimeService(self.workspace)
+
+    @property
+    def shadow(self) -> "ShadowService":
+        from policy_service.api.shadow import ShadowService
+
+        return ShadowService(self.workspace)
 
     @property
     def proposals(self) -> "ProposalService":

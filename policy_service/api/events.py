@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
+from typing import Any
 
 from pydantic import Field
 
@@ -15,7 +16,7 @@ from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.run import IngestOptions, Stage, ingest
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
-from policy_service.api.operation import operation
+from policy_service.api.operation import DeniedError, operation
 from policy_service.workspace import Workspace
 
 MAX_SENT_LINES = 10_000
@@ -143,6 +144,8 @@ class EventService:
             raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
         with workspace.writing() as db:
             events, problems = read_sent(db, request.lines, workspace.now())
+            if workspace.caller and workspace.caller.harnesses is not None:
+                _check_own(events, workspace.caller.harnesses)
             batch = list(events.values())
             if not batch:
                 admitted = 0
@@ -159,6 +162,18 @@ class EventService:
             rejected=len(problems),
             problems=[SendProblem(line=line, cause=cause) for line, cause in named],
         )
+
+
+def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:
+    """A run is named after its harness. Events in another's run could have that one stopped."""
+    for line, event in events.items():
+        harness = event.get("harness", "")
+        own_run = "run" not in event or event["run"].rpartition("#")[0] == harness
+        if event["kind"] != "run_event" or harness not in harnesses or not own_run:
+            raise DeniedError(
+                f"line {line}: this token may send only run events whose harness is one of "
+                f"{', '.join(harnesses)}, with runs named <harness>#<id>; nothing was admitted"
+            )
 
 
 def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:

@@ -7,7 +7,9 @@ from aggregates.model import Model
 from policy_engine.repo.contents import RepoRules
 from policy_engine.rules.lint import RuleCheck
 from policy_service.api.choice import loaded_rules, synced_repo
+from policy_service.api.connect import connect
 from policy_service.client.credentials import read_token
+from policy_service.rpc.probe import service_answers
 from policy_service.workspace import Workspace
 
 
@@ -27,17 +29,26 @@ class RepoSync(Model):
 
 class Sync(Model):
     ok: bool
-    """False if a repo failed. A faulty rule disables itself alone, and fails nothing."""
+    """False if a repo or the reload failed. A faulty rule disables itself alone, and fails nothing."""
     repos: list[RepoSync]
+    reloaded: bool = False
+    """Whether a running service has taken up the rules."""
+    reload_error: str | None = None
 
 
 def sync(workspace: Workspace, name: str | None = None) -> Sync:
-    """Sync the policy repo `name`, or each one."""
+    """Sync the policy repo `name`, or each one, and have a running service reload."""
     results = {each: _sync_one(workspace, each) for each in _names(workspace, name)}
     for entry in loaded_rules(workspace):
         if entry.source in results and entry.file.errors:
             results[entry.source].faulty.append(RuleCheck.of(entry.file))
-    return Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
+    done = Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
+    if service_answers(workspace.home):
+        try:
+            done.reloaded = connect(home=workspace.home).runtime.reload().reloaded
+        except RefusedError as error:
+            done.ok, done.reload_error = False, str(error)
+    return done
 
 
 def _names(workspace: Workspace, name: str | None) -> list[str]:

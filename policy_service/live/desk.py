@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, scalar, transaction
@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 _LAST_TIME = """SELECT greatest(
     (SELECT max(time_us) FROM journal WHERE live), (SELECT max(time_us) FROM superseded WHERE live),
     (SELECT max(time_us) + 1 FROM live_ticks), (SELECT max(time_us) FROM rulesets), 0)"""
+_AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
 
 
 class _Queue:
@@ -55,9 +56,11 @@ class Desk:
         self.now: int = max(clock(), scalar(db, _LAST_TIME))
         """The journal time of the latest turn. It never steps back."""
         self._next_tick = next_tick(self.now)
-        self._served_until = self.now
+        self.served_until = self.now
+        """The time up to which the shadow clocks, stored and in `running`, have counted."""
         self._engine: Engine | None = None
         self._rules_changed = True
+        self._has_evaluated = False
         self._outcomes: list[Outcome] = []
         self.catch_up(db)
 
@@ -70,6 +73,7 @@ class Desk:
 
     def evaluate(self, db: Database, after_seq: int) -> None:
         assert self._engine
+        self._has_evaluated = True
         self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now))
 
     def catch_up(self, db: Database) -> None:
@@ -82,9 +86,14 @@ class Desk:
         with self._queue.wait():
             self._catch_up(db)
             self._note_service(db)
+            before = self._policy
             self._policy, self._rules_changed = policy, True
             self.suspended = {}
-            self._catch_up(db)
+            try:
+                self._catch_up(db)
+            except BaseException:
+                self._policy, self._rules_changed = before, True
+                raise
 
     def close(self, db: Database) -> None:
         """Keep the shadow time served since the last tick."""
@@ -92,28 +101,44 @@ class Desk:
             self._catch_up(db)
             self._note_service(db)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No turn is taken during the block, and nothing that was known of the store is relied on after."""
+        with self._queue.wait():
+            self._engine = None
+            yield
+
     def _catch_up(self, db: Database) -> None:
+        while True:
+            with suppress(RuleFailedError):  # That rule is now suspended, so each try has one fewer.
+                return self._pass_time(db)
+
+    def _pass_time(self, db: Database) -> None:
+        if not self._engine:
+            # A commit that reported a failure may have reached the disk all the same.
+            self._next_tick = max(self._next_tick, scalar(db, _AFTER_LAST_TICK))
         before, self.now = self.now, max(self.now, self._clock())
         if self.now - before > MAX_CLOCK_SKEW:
             # The machine slept, or the clock jumped. Minutes in which the service did not run are history.
-            self._served_until += self.now - before
+            self.served_until += self.now - before
             self._next_tick = next_tick(self.now)
         self._arm(db, min(self.now, self._next_tick))
         while self._next_tick < self.now:
             assert self._engine
             with self._transaction(db):
+                self._has_evaluated = True
                 self._outcomes.append(self._engine.evaluate_tick(db, self._next_tick))
             self._next_tick += MINUTE
             self._note_service(db)
-        unnoted = self.now - self._served_until
+        unnoted = self.now - self.served_until
         if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self.running):
             self._note_service(db)
         self._arm(db, self.now)
 
     def _note_service(self, db: Database) -> None:
         with self._transaction(db):
-            add_service_time(db, self.running, self.now - self._served_until, self._policy.shadow_period)
-        self._served_until = self.now
+            add_service_time(db, self.running, self.now - self.served_until, self._policy.shadow_period)
+        self.served_until = self.now
         running = self._standings(db)
         if [(each.version, each.mode) for each in running] == [
             (each.version, each.mode) for each in self.running
@@ -137,6 +162,7 @@ class Desk:
 
     @contextmanager
     def _transaction(self, db: Database) -> Iterator[None]:
+        self._has_evaluated = False
         try:
             with transaction(db):
                 yield
@@ -144,7 +170,8 @@ class Desk:
             if isinstance(error, RuleFailedError):
                 _log.error("rule suspended", extra={"rule": error.version[0], "cause": str(error)})
                 self.suspended[error.version] = str(error)
-            self._engine = None
+            if self._has_evaluated or isinstance(error, RuleFailedError):
+                self._engine = None  # It remembers rows and fires that were not stored.
             self._outcomes.clear()
             raise
         outcomes, self._outcomes = self._outcomes, []

@@ -1,16 +1,26 @@
 """What the service does by itself. Each job has a thread, so a slow one delays no other."""
 
-from collections.abc import Callable
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import Event
+from threading import Event, Thread
 
+from aggregates.errors import RefusedError
+from policy_service.api.runs import RunService
+from policy_service.live.actions import Outbox
 from policy_service.live.service import Service
+
+_log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    step: Callable[[], None]
+    step: Callable[[], object]
     """Does what is due, and returns. If it raises, that is logged and it is called again later."""
     pause_seconds: float
     wake: Event = field(default_factory=Event)
@@ -18,6 +28,45 @@ class Job:
 
 
 def jobs_of(service: Service) -> list[Job]:
+    outbox = Outbox(service)
     return [
         Job("time", service.keep_time, 1.0),
+        Job("recovery", service.recover, 0.5),
+        Job("retention", service.prune, 600.0),
+        Job("actions", outbox.step, 1.0, outbox.wake),
+        Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
+
+
+@contextmanager
+def working(jobs: Sequence[Job]) -> Iterator[None]:
+    """Run the jobs during the block. A step that hangs at its end is left behind, as after a crash."""
+    stopping = Event()
+    threads = [Thread(target=_repeat, args=(job, stopping), name=job.name, daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for job in jobs:
+            job.wake.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _repeat(job: Job, stopping: Event) -> None:
+    logged = None
+    while not stopping.is_set():
+        try:
+            job.step()
+            logged = None
+        except Exception as error:
+            # Any other message may quote an agent's text.
+            cause = str(error) if isinstance(error, RefusedError) else type(error).__name__
+            if cause != logged:
+                _log.error("job failed", extra={"job": job.name, "cause": cause}, exc_info=True)
+            logged = cause
+        job.wake.wait(job.pause_seconds)
+        job.wake.clear()

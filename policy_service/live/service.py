@@ -1,18 +1,28 @@
 """What a running service is, apart from its sockets and threads: a store, a desk and a configuration."""
 
+import logging
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+import duckdb
 
 from aggregates.admission import watched_by
-from aggregates.sql import Database
+from aggregates.sql import Database, scalar
+from aggregates.store import DISK_ERRORS, UnusableStoreError, open_store
 from aggregates.times import SECOND
 from fleet_memory.derive.update import update_derived
+from policy_engine.live.standing import Policy
 from policy_service.api.policy import load_policy
 from policy_service.home import Home
 from policy_service.live.desk import Desk
 from policy_service.live.intake import Intake
+from policy_service.live.retention import prune
 from policy_service.workspace import Workspace
 
+_log = logging.getLogger(__name__)
+
+_THREADS = "SELECT current_setting('threads')"
 _STRAGGLERS = 10 * SECOND
 """How long after a deadline a late event may still show that there was no silence."""
 
@@ -21,10 +31,13 @@ class Service:
     """Tests drive one directly, with a clock of their own. Any thread may call its methods."""
 
     def __init__(self, home: Home, db: Database, clock: Callable[[], int]) -> None:
-        self.home, self.clock, self._db = home, clock, db
+        self.home, self.clock, self._db = home, clock, _sparing(db)
+        self._cursors: set[Database] = set()
+        self._reopened, self._reloading = ExitStack(), threading.Lock()
         files = Workspace(home)
         self.config = files.config
         """The last good one."""
+        self._first_config = self.config
         with self.reading() as cursor:
             self.desk = Desk(cursor, load_policy(files), clock)
         self.intake = Intake(self.writing)
@@ -32,9 +45,18 @@ class Service:
     def workspace(self) -> Workspace:
         return Workspace(self.home, now=self.clock, service=self)
 
-    def reading(self) -> Database:
-        """A cursor for one thread. Close it with `with`."""
-        return self._db.cursor()
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """A cursor for one thread."""
+        try:
+            with self._db.cursor() as cursor:
+                self._cursors.add(cursor)
+                try:
+                    yield cursor
+                finally:
+                    self._cursors.discard(cursor)
+        except DISK_ERRORS as error:
+            raise UnusableStoreError(self.home.store, error) from error
 
     @contextmanager
     def writing(self) -> Iterator[Database]:
@@ -42,16 +64,62 @@ class Service:
         with self.reading() as db, watched_by(self.desk):
             yield db
 
-    def reload(self) -> None:
+    def reload(self) -> Policy:
         """Read the configuration and the rules again. If that is refused, nothing changes."""
-        files = Workspace(self.home)
-        policy = load_policy(files)
-        with self.reading() as db:
-            self.desk.reload(db, policy)
-        self.config = files.config
+        with self._reloading:
+            files = Workspace(self.home)
+            policy = load_policy(files)
+            with self.reading() as db:
+                self.desk.reload(db, policy)
+            self.config = files.config
+        _log.info("reloaded", extra={"rules": len(self.desk.running)})
+        return policy
+
+    @property
+    def needs_restart(self) -> bool:
+        first, latest = (
+            each.server.model_dump(exclude={"tokens"}) for each in (self._first_config, self.config)
+        )
+        return first != latest
 
     def keep_time(self) -> None:
         """Pass the ticks that are due, and derive what follows from new rows and from silence."""
         with self.writing() as db:
             self.desk.catch_up(db)
             update_derived(db, self.config.source_settings, self.desk.now - _STRAGGLERS)
+
+    def prune(self) -> int:
+        with self.writing() as db:
+            return prune(db, self.clock() - self.config.memory.rules.journal_retention)
+
+    def recover(self) -> None:
+        """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""
+        try:
+            with self._db.cursor() as cursor:
+                cursor.execute("SELECT 1")
+        except (duckdb.FatalException, duckdb.ConnectionException):
+            with self.desk.paused():
+                self._disconnect()
+                self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
+            _log.warning("store opened again")
+
+    def close(self) -> None:
+        """Keep the shadow time served, end the queries that still run, and let go of the store."""
+        try:
+            with self.reading() as db:
+                self.desk.close(db)
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        for cursor in self._cursors.copy():
+            with suppress(duckdb.ConnectionException):
+                cursor.interrupt()
+        self._db.close()
+        self._reopened.close()
+
+
+def _sparing(db: Database) -> Database:
+    """Each query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
+    db.execute(f"SET GLOBAL threads = {max(scalar(db, _THREADS) - 1, 1)}")
+    return db

@@ -1,0 +1,43 @@
+"""Copying the store while it is in use. Reading its file instead would drop the lock, and miss the log."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import duckdb
+
+from aggregates.errors import RefusedError
+from aggregates.sql import Database, scalar, transaction
+
+
+def write_backup(db: Database, path: Path) -> int:
+    """Make `path` a store, whole or not at all, and return its journal's rows. Only its owner can read it."""
+    if not path.parent.is_dir():
+        raise RefusedError(f"the folder {path.parent} does not exist; create it first")
+    if os.path.lexists(path):
+        raise RefusedError(f"{path} exists, and a backup replaces nothing; choose another name")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
+            draft = Path(folder) / "draft.duckdb"
+            rows = _copy(db, draft)
+            draft.chmod(0o600)
+            draft.rename(path)
+    except (OSError, duckdb.IOException, duckdb.TransactionException) as error:
+        raise RefusedError(f"cannot write the backup {path}: {error}") from error
+    return rows
+
+
+def _copy(db: Database, draft: Path) -> int:
+    store = scalar(db, "SELECT current_database()").replace('"', '""')
+    copy = f"backup_{secrets.token_hex(8)}"
+    # ATTACH takes no bound value.
+    quoted = str(draft.absolute()).replace("'", "''")
+    db.execute(f"ATTACH '{quoted}' AS {copy} (READ_WRITE)")
+    try:
+        with transaction(db):
+            db.execute(f'COPY FROM DATABASE "{store}" TO {copy}')
+        db.execute(f"CHECKPOINT {copy}")
+        return int(scalar(db, f"SELECT count(*) FROM {copy}.journal"))
+    finally:
+        db.execute(f"DETACH {copy}")

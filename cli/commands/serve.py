@@ -1,0 +1,46 @@
+"""`harness serve` and `harness reload`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from aggregates.text import counted, printable
+from cli.options import Json
+from cli.output import complain, print_json
+
+if TYPE_CHECKING:
+    from policy_service.live.serve import Serving
+
+app = typer.Typer()
+
+
+@app.command("serve")
+def run_service(as_json: Json = False) -> None:
+    """Evaluate the rules on live events, until stopped with Ctrl-C or SIGTERM."""
+    from policy_service.home import Home
+    from policy_service.live import logs
+    from policy_service.live.serve import serve
+
+    def announce(ready: "Serving") -> None:
+        line = f"Serving {counted(ready.rules, 'rule')} on {printable(str(ready.socket))}"
+        print(ready.model_dump_json(ensure_ascii=True) if as_json else line, flush=True)
+
+    logs.configure()
+    serve(Home.of_user(), announce)
+
+
+@app.command()
+def reload(as_json: Json = False) -> None:
+    """Have the service read policy.toml and the rules again. After a fault it keeps what it has."""
+    from policy_service.api.connect import connect
+
+    result = connect().runtime.reload()
+    if as_json:
+        print_json(result)
+        return
+    for rule in result.faulty:
+        complain("warning", f"{rule} does not load, so it is off; `harness rules lint` says why")
+    if result.needs_restart:
+        complain("warning", "[server] has another address or certificate; restart the service to use it")
+    rules = counted(result.rules, "rule")
+    print(f"Reloaded {rules}." if result.reloaded else f"The service is not running. It would load {rules}.")

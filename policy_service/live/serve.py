@@ -1,0 +1,72 @@
+"""`harness serve`: the service as a process, with its lock, threads, sockets and signals."""
+
+import fcntl
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from queue import SimpleQueue
+
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from aggregates.store import open_store
+from aggregates.times import clock
+from policy_service.config import load_config
+from policy_service.home import Home
+from policy_service.live.jobs import jobs_of, working
+from policy_service.live.service import Service
+from policy_service.rpc.server import serving
+
+_log = logging.getLogger(__name__)
+
+_SWITCH_SECONDS = 0.0005
+"""A turn gives up Python's lock at each query, and waits this long for a backtest to hand it back."""
+
+
+class Serving(Model):
+    pid: int
+    socket: Path
+    rules: int
+
+
+def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
+    """Run until SIGTERM or Ctrl-C. SIGHUP reloads. Call this from the main thread."""
+    signals = SimpleQueue[int]()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.put(received))
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    load_config(home.config_file)  # A fault there should leave no new store behind.
+    with (
+        _only_service(home),
+        open_store(home.store, write=True) as db,
+        closing(Service(home, db, clock)) as service,
+        working(jobs_of(service)),
+        serving(service),
+    ):
+        _log.info("service started", extra={"rules": len(service.desk.running)})
+        on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=len(service.desk.running)))
+        while signals.get() == signal.SIGHUP:
+            try:
+                service.reload()
+            except RefusedError as error:
+                _log.error("reload refused; the last good configuration stays", extra={"cause": str(error)})
+    _log.info("service stopped")
+
+
+@contextmanager
+def _only_service(home: Home) -> Iterator[None]:
+    """The system frees this lock however the process ends."""
+    home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(os.open(home.state_folder / "service.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RefusedError(
+                f"the service is already running for {home.state_folder}, as process {lock.read().strip()}; "
+                "stop that one first, or use `harness reload`"
+            ) from None
+        print(f"{os.getpid():<10}", file=lock, flush=True)
+        yield
