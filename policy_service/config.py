@@ -16,10 +16,12 @@ from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
 from policy_service.notify_config import NotifyConfig
+from policy_service.supervisor_config import SupervisorConfig
 
 MAX_CONFIG_BYTES = 256 * 1024
 
 _OTHER_SOURCES = ("starter", "local", "file")
+_NO_PATH = re.compile(r"[\x00-\x1f]|^~?/?[\w+=-]*[A-Za-z0-9]{30}[\w+=-]*$")
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^$")
 
 
@@ -39,12 +41,15 @@ def _between(shortest: str, longest: str) -> AfterValidator:
 
 
 def _absolute(path: Path) -> Path:
+    """No message quotes the value, which may be a secret that was pasted in place of its file's path."""
+    if _NO_PATH.search(str(path)):
+        raise ValueError("this looks like a token or a key; save it in a file, and give that file's path")
     try:
         path = path.expanduser()
     except RuntimeError:
-        raise ValueError(f'"{path}" names an unknown user') from None
+        raise ValueError("the path names an unknown user after its ~") from None
     if not path.is_absolute():
-        raise ValueError(f'"{path}" would depend on the current folder; start it with / or ~/')
+        raise ValueError("give a path, and start it with / or ~/ so that the current folder does not matter")
     return path
 
 
@@ -143,6 +148,7 @@ class Config(Model):
     sources: SourcesConfig = Field(default_factory=SourcesConfig)
     graph: GraphConfig = Field(default_factory=GraphConfig)
     notify: NotifyConfig = Field(default_factory=NotifyConfig)
+    supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
     repos: dict[str, str] = Field(default_factory=dict)
     policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
 

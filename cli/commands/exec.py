@@ -1,0 +1,56 @@
+"""`harness exec` and `harness gate`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cli.options import Json
+from cli.output import complain, print_json
+
+app = typer.Typer()
+
+_HELD = 75  # EX_TEMPFAIL
+
+_Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The harness: a name of your choice for the agent.")
+]
+
+
+@app.command("exec")
+def execute(
+    name: _Name,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Run without a shell.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="End with a line of JSON on standard error.")
+    ] = False,
+) -> None:
+    """Run a command as a run of a harness, which rules can hold or stop. Exits 75 while it is held."""
+    from policy_service.api.runs import Gate
+    from policy_service.client.supervise.run import supervise
+    from policy_service.home import Home
+
+    result = supervise(Home.of_user(), name, command, complain)
+    if as_json:
+        print(result.model_dump_json(ensure_ascii=True), file=sys.stderr)
+    elif isinstance(result, Gate):
+        complain("held", result.refusal)
+    elif result.stopped_by:
+        complain(
+            "stopped", f"the rule {result.stopped_by} ended {result.run}; see harness-policy rules holds"
+        )
+    raise typer.Exit(_HELD if isinstance(result, Gate) else result.exit_code)
+
+
+@app.command("gate")
+def gate(name: _Name, as_json: Json = False) -> None:
+    """Exit 75 if the harness is held, and 0 if it may start."""
+    from policy_service.api.connect import connect
+    from policy_service.api.runs import GateRequest
+
+    result = connect().runs.gate(GateRequest(harness=name))
+    if as_json:
+        print_json(result)
+    elif result.held:
+        complain("held", result.refusal)
+    raise typer.Exit(_HELD if result.held else 0)

@@ -1,0 +1,86 @@
+"""A file for each run of `harness exec`, from before its start until the journal has its close.
+
+The file is how a stop finds the run, and how a close outlasts a busy store or a killed `exec`.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from policy_service.agents.identity import running_pid
+from policy_service.home import Home
+
+
+class Ending(msgspec.Struct):
+    at_us: int
+    outcome: str
+    reason: str = ""
+    exit_code: int = 0
+    duration_ms: int = 0
+    cause_digest: str = ""
+
+
+class RunFile(msgspec.Struct):
+    """Only the run's own `exec` writes it. Processes are named as `identify` names them."""
+
+    harness: str
+    run: str
+    at_us: int
+    supervisor: str
+    leader: str | None = None
+    """The command, once it has started. Its pid is also its process group's."""
+    ending: Ending | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self.ending is None and any(running_pid(each or "") for each in (self.supervisor, self.leader))
+
+
+class RunFiles:
+    def __init__(self, home: Home) -> None:
+        self._folder = home.state_folder / "runs"
+
+    def save(self, file: RunFile) -> None:
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        draft = self._path(file.run, ".draft")
+        draft.write_bytes(msgspec.json.encode(file))
+        draft.replace(self._path(file.run, ".json"))
+
+    def find(self, run: str) -> RunFile | None:
+        return _read(self._path(run, ".json"))
+
+    def finished(self) -> Iterator[RunFile]:
+        """The runs that have ended, or whose processes are gone."""
+        for path in self._folder.glob("*.json"):
+            # Read again: `exec` may have written the ending just before it exited.
+            if (file := _read(path)) and not file.is_running and (file := _read(path)):
+                yield file
+
+    def forget(self, run: str) -> None:
+        for suffix in (".json", ".stop"):
+            self._path(run, suffix).unlink(missing_ok=True)
+
+    def ask_to_stop(self, run: str, rule: str) -> None:
+        draft = self._path(run, ".asking")
+        draft.write_text(rule)
+        draft.replace(self._path(run, ".stop"))
+
+    def stopped_by(self, run: str) -> str | None:
+        """The rule that has asked this run to stop."""
+        with suppress(FileNotFoundError):
+            return self._path(run, ".stop").read_text()
+        return None
+
+    def _path(self, run: str, suffix: str) -> Path:
+        return self._folder / (hashlib.sha256(run.encode()).hexdigest()[:32] + suffix)
+
+
+def _read(path: Path) -> RunFile | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=RunFile)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None

@@ -1,0 +1,156 @@
+"""Starting and closing the runs of `harness exec`."""
+
+import msgspec
+
+from aggregates.admission import admitting
+from aggregates.errors import UsageError
+from aggregates.model import Model
+from aggregates.schema import FIELDS
+from aggregates.sql import Database
+from aggregates.text import clipped, shell_word
+from fleet_memory.derive.admit import admit_native
+from fleet_memory.derive.staging import stage
+from fleet_memory.derive.update import update_derived
+from policy_engine.live.holds import StandingHold, standing_holds
+from policy_service.agents.run_files import Ending, RunFile, RunFiles
+from policy_service.api.operation import operation
+from policy_service.api.policy import running_rules
+from policy_service.workspace import Workspace
+
+MAX_NAME_BYTES = 256
+
+_SQL_TYPES = {"string": "VARCHAR", "int": "BIGINT"}
+
+
+class GateRequest(Model):
+    harness: str
+
+
+class OpenRequest(Model):
+    harness: str
+    run: str
+
+
+class Gate(Model):
+    harness: str
+    held: bool
+    holds: list[StandingHold]
+
+    @property
+    def refusal(self) -> str:
+        lines = [f"{self.harness} is held by the rule {hold.rule}: {hold.message}" for hold in self.holds]
+        dashes = "-- " if self.harness.startswith("-") else ""
+        remedy = f"to let it start again: harness-policy rules clear {dashes}{shell_word(self.harness)}"
+        return "\n".join([*lines, remedy])
+
+
+class Settled(Model):
+    closed: int
+
+
+def check_name(harness: str) -> None:
+    if not harness.strip() or not harness.isprintable() or len(harness.encode()) > MAX_NAME_BYTES:
+        raise UsageError(
+            f'"{clipped(harness, 60)}" cannot name a harness; use 1 to {MAX_NAME_BYTES} printable bytes'
+        )
+
+
+class RunService:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @operation("EventService", "Gate", "read")
+    def gate(self, request: GateRequest) -> Gate:
+        """Whether the harness may start a run."""
+        check_name(request.harness)
+        if not self._workspace.config.memory.rules.enforce:
+            return _gate(request.harness, [])  # without waiting for the store
+        with self._workspace.reading() as db:
+            return _gate(request.harness, self._holds(db, request.harness))
+
+    @operation("EventService", "OpenRun", "agent")
+    def open(self, request: OpenRequest) -> Gate:
+        """Journal the run's start unless the harness is held, with no event between the check and that."""
+        harness, run = request.harness, request.run
+        check_name(harness)
+        if not run.startswith(harness + "#") or not run.isprintable() or len(run) > len(harness) + 64:
+            raise UsageError(f"the id of a run is {harness}# and up to 63 printable characters")
+        with self._workspace.writing() as db:
+            self._settle(db)  # an earlier run's close may be what holds this one
+            with admitting(db):
+                if not (holds := self._holds(db, harness)):
+                    _admit(db, [_event("opened", harness, run, self._workspace.now())])
+        return _gate(harness, holds)
+
+    @operation("EventService", "SettleRuns", "agent")
+    def settle(self) -> Settled:
+        """Journal the close of each run that its file shows to be over. Repeating this does no harm."""
+        if not any(RunFiles(self._workspace.home).finished()):
+            return Settled(closed=0)
+        with self._workspace.writing() as db:
+            closed = self._settle(db)
+            if not self._workspace.service:
+                update_derived(db, self._workspace.config.source_settings, self._workspace.now())
+        return Settled(closed=closed)
+
+    def _holds(self, db: Database, harness: str) -> list[StandingHold]:
+        query = "SELECT 1 FROM holds WHERE ended_us IS NULL AND harness = ? LIMIT 1"
+        if not db.execute(query, [harness]).fetchall():
+            return []  # with the service down, this spares loading the rules
+        return harness_holds(standing_holds(db, running_rules(self._workspace, db)), harness)
+
+    def _settle(self, db: Database) -> int:
+        files, now = RunFiles(self._workspace.home), self._workspace.now()
+        finished = list(files.finished())
+        started = [file for file in finished if file.leader or file.ending]
+        if started:
+            with admitting(db):
+                _admit(db, [event for file in started for event in _events_of(file, files, now)])
+        for file in finished:
+            files.forget(file.run)
+        return len(started)
+
+
+def harness_holds(holds: list[StandingHold], harness: str) -> list[StandingHold]:
+    """A hold on one session does not hold its harness."""
+    return [hold for hold in holds if (hold.scope, hold.harness) == ("harness", harness)]
+
+
+def _gate(harness: str, holds: list[StandingHold]) -> Gate:
+    return Gate(harness=harness, held=bool(holds), holds=holds)
+
+
+def _events_of(file: RunFile, files: RunFiles, now: int) -> list[dict[str, object]]:
+    """The start is there for a run that could not journal it in time."""
+    if file.ending:
+        ending = file.ending
+    elif rule := files.stopped_by(file.run):
+        ending = Ending(now, "cancelled", f"stopped by {rule}")
+    else:
+        ending = Ending(now, "interrupted", "exec was killed")
+    closed_at = min(ending.at_us, now)
+    return [
+        _event("opened", file.harness, file.run, min(file.at_us, closed_at)),
+        msgspec.structs.asdict(ending) | _event("closed", file.harness, file.run, closed_at),
+    ]
+
+
+def _event(event_type: str, harness: str, run: str, at: int) -> dict[str, object]:
+    return {
+        "id": f"exec:{event_type}:{run}",
+        "kind": "run_event",
+        "type": event_type,
+        "at_us": at,
+        "harness": harness,
+        "run": run,
+        "session": run,
+        "trigger": "exec" if event_type == "opened" else "",
+    }
+
+
+def _admit(db: Database, events: list[dict[str, object]]) -> None:
+    blank = msgspec.structs.asdict(Ending(0, ""))
+    rows = [blank | event | {"ordinal": ordinal} for ordinal, event in enumerate(events)]
+    shape = {name: _SQL_TYPES[FIELDS[name].type] if name in FIELDS else "BIGINT" for name in rows[0]}
+    stage(db, "exec_events", rows, shape)
+    admit_native(db, "exec_events")

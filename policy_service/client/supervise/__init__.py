@@ -1,0 +1,1 @@
+"""`harness exec`: running a command as one run of a harness."""

@@ -1,0 +1,110 @@
+"""One run, from the gate to its close. Each call connects anew, as the service may come and go meanwhile."""
+
+import errno
+import os
+import secrets
+import signal
+import time
+from collections.abc import Callable, Sequence
+
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from aggregates.times import clock
+from fleet_memory.supervisor.cause import cause_digest
+from policy_service.agents.ancestry import register_agent
+from policy_service.agents.identity import identify
+from policy_service.agents.run_files import Ending, RunFile, RunFiles
+from policy_service.api.connect import connect
+from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
+from policy_service.client.supervise.child import Child, Exit
+from policy_service.home import Home
+
+Complain = Callable[[str, str], None]
+"""Takes `error` or `warning`, and a message."""
+
+
+class FinishedRun(Model):
+    harness: str
+    run: str
+    outcome: str
+    exit_code: int
+    duration_ms: int
+    cause_digest: str
+    stopped_by: str | None
+
+
+def supervise(home: Home, harness: str, command: Sequence[str], complain: Complain) -> FinishedRun | Gate:
+    """Gives the gate if the harness is held, and then nothing has run."""
+    check_name(harness)
+    files = RunFiles(home)
+    # The file comes first, since a rule may stop the run as soon as it opens.
+    file = RunFile(harness, f"{harness}#x{secrets.token_hex(6)}", clock(), identify(os.getpid()) or "")
+    files.save(file)
+    gate = None
+    try:
+        gate = _open(home, file, complain)
+    finally:
+        if gate is None or gate.held:
+            files.forget(file.run)
+    if gate.held:
+        return gate
+    register_agent(home, os.getpid(), file.run)
+
+    def save() -> None:
+        try:
+            files.save(file)
+        except OSError as error:
+            complain("warning", f"cannot keep the record of {file.run}: {error.strerror}")
+
+    started = time.monotonic()
+    try:
+        child = Child(command, {**os.environ, "HARNESS_NAME": harness, "HARNESS_RUN": file.run})
+    except OSError as error:
+        missing = error.errno == errno.ENOENT
+        cause = f"{command[0]}: {'command not found' if missing else error.strerror}"
+        complain("error", cause)
+        ended = Exit(127 if missing else 126, cause, False, None)
+    else:
+        file.leader = identify(child.pid)
+        save()
+        ended = child.wait(lambda: files.stopped_by(file.run))
+    file.ending = ending = _ending(ended, round((time.monotonic() - started) * 1000))
+    save()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # the close is safe in its file
+    try:
+        connect(home=home).runs.settle()
+    except (RefusedError, OSError) as error:
+        complain("warning", f"the end of {file.run} will be journalled later: {error}")
+    return FinishedRun(
+        harness=harness,
+        run=file.run,
+        outcome=ending.outcome,
+        exit_code=ending.exit_code,
+        duration_ms=ending.duration_ms,
+        cause_digest=ending.cause_digest,
+        stopped_by=ended.stopped_by,
+    )
+
+
+def _open(home: Home, file: RunFile, complain: Complain) -> Gate:
+    """A journal that takes no events is no reason to keep an agent from work. Unreadable holds are."""
+    try:
+        return connect(home=home).runs.open(OpenRequest(harness=file.harness, run=file.run))
+    except RefusedError as error:
+        gate = connect(home=home).runs.gate(GateRequest(harness=file.harness))
+        if not gate.held:
+            complain("warning", f"the start of {file.run} will be journalled later: {error}")
+        return gate
+
+
+def _ending(ended: Exit, duration_ms: int) -> Ending:
+    ending = Ending(clock(), "success", exit_code=ended.code, duration_ms=duration_ms)
+    if ended.stopped_by:
+        ending.outcome, ending.reason = "cancelled", f"stopped by {ended.stopped_by}"
+        ending.exit_code = ended.code or 128 + signal.SIGTERM  # a stopped run never looks like a success
+    elif ended.code and ended.interrupted:
+        ending.outcome, ending.reason = "interrupted", "signal"
+    elif ended.code:
+        ending.outcome, ending.cause_digest = "failed", cause_digest(ended.tail)
+    return ending

@@ -1,0 +1,118 @@
+"""Carrying out a stop that the fire log queued, and undoing it when its hold ends."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import psutil
+
+from aggregates.admission import admitting
+from aggregates.sql import Database, scalar
+from fleet_memory.supervisor.names import known_to_ledger
+from policy_engine.live.fire_log import LiveFire
+from policy_engine.live.holds import standing_holds
+from policy_service.agents.identity import running_pid
+from policy_service.agents.run_files import RunFile, RunFiles
+from policy_service.agents.tree import end_tree, signal_group
+from policy_service.api.runs import harness_holds
+from policy_service.live.service import Service
+from policy_service.supervisor_config import PLACEHOLDER
+
+BY_COMMAND = "stopped by stop_command"
+
+_COMMAND_SECONDS = 60
+
+_LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = ? AND opened_us IS NOT NULL
+                 ORDER BY opened_us DESC LIMIT 1"""
+
+
+class Result(NamedTuple):
+    state: Literal["done", "dropped", "failed", "pending"]
+    """`pending` asks for another attempt."""
+    detail: str = ""
+
+
+TARGET_GONE = Result("dropped", "the run had ended")
+
+
+def stop(service: Service, fire: LiveFire) -> Result:
+    files = RunFiles(service.home)
+    with service.reading() as db:
+        if fire.id not in {hold.fire_id for hold in standing_holds(db, service.desk.running)}:
+            return Result("dropped", "the hold ended first")
+        if file := files.find(fire.run):
+            return _stop_exec(files, file, fire.rule)
+        if not fire.run or _has_closed(db, fire.run):
+            return Result("done", BY_COMMAND) if _was_commanded(db, fire) else TARGET_GONE
+        if not known_to_ledger(db, fire.harness):
+            return Result("done", "left to the agent's hook")
+        if db.execute(_LATEST_RUN, [fire.harness]).fetchall() != [(fire.run, True)]:
+            return TARGET_GONE
+    if not (command := service.config.supervisor.stop_command):
+        return Result("failed", "no supervisor.stop_command is set")
+    with service.writing() as db, admitting(db):
+        # Noted first: after a crash, the next attempt finds the run closed, and must know that we did that.
+        query = "UPDATE actions SET detail = ? WHERE fire_id = ? AND kind = 'stop' AND state = 'pending'"
+        if not db.execute(query, [BY_COMMAND, fire.id]).fetchall()[0][0]:
+            return Result("dropped", "the hold ended first")
+    return _run("stop_command", command, fire) or Result("done", BY_COMMAND)
+
+
+def release(service: Service, fire: LiveFire) -> Result:
+    with service.reading() as db:
+        if not _was_commanded(db, fire):
+            return Result("done", "nothing to start")
+        if harness_holds(standing_holds(db, service.desk.running), fire.harness):
+            return Result("pending", "another hold stands")
+    if not (command := service.config.supervisor.start_command):
+        return Result("done", "no supervisor.start_command is set")
+    return _run("start_command", command, fire) or Result("done", "started by start_command")
+
+
+def _stop_exec(files: RunFiles, file: RunFile, rule: str) -> Result:
+    if not file.is_running:
+        return TARGET_GONE
+    files.ask_to_stop(file.run, rule)
+    with suppress(ProcessLookupError, psutil.NoSuchProcess):
+        if supervisor := running_pid(file.supervisor):
+            os.kill(supervisor, signal.SIGCONT)  # it may be suspended
+        elif leader := running_pid(file.leader or ""):
+            orphan = psutil.Process(leader)
+            end_tree(leader, lambda: [orphan])
+    return Result("done", "stopped under harness exec")
+
+
+def _has_closed(db: Database, run: str) -> bool:
+    return bool(scalar(db, "SELECT count(*) FROM journal WHERE type = 'closed' AND run = $run", {"run": run}))
+
+
+def _was_commanded(db: Database, fire: LiveFire) -> bool:
+    query = "SELECT count(*) FROM actions WHERE fire_id = $fire AND kind = 'stop' AND detail = $detail"
+    return bool(scalar(db, query, {"fire": fire.id, "detail": BY_COMMAND}))
+
+
+def _run(key: str, command: tuple[str, ...], fire: LiveFire) -> Result | None:
+    """None if it succeeded."""
+    if fire.harness.startswith("-") or not fire.harness.isprintable():
+        return Result("failed", f"{key} was not run, as the harness's name could be taken for an option")
+    try:
+        child = subprocess.Popen(
+            [fire.harness if word == PLACEHOLDER else word for word in command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",  # inside a project, Harness would take a bare name for that project's harness
+            env=os.environ | {"HARNESS_POLICY_FIRE_ID": fire.id},
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Result("pending", f"{key} could not be started: {error.strerror}")
+    with child:
+        try:
+            code = child.wait(_COMMAND_SECONDS)
+        except subprocess.TimeoutExpired:
+            signal_group(child.pid, signal.SIGKILL)
+            return Result("pending", f"{key} was killed after {_COMMAND_SECONDS}s")
+    return Result("pending", f"{key} exited with {code}") if code else None
