@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
 
-.PHONY: demo test lint bench install tools clean
+.PHONY: demo test lint bench proto install tools clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
@@ -19,6 +19,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs `make install` once.
+proto:
+	$(BIN)/python -m policy_service.rpc.schema
 
 install: $(VENV)/.dev
 

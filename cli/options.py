@@ -20,3 +20,13 @@ Snapshot = Annotated[
     Path | None,
     typer.Option("--journal", metavar="FILE", help="Read this Parquet snapshot in place of the store."),
 ]
+Server = Annotated[
+    str | None,
+    typer.Option("--server", metavar="URL", help="Ask the service at this address, not this machine's."),
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--token-file", metavar="FILE", help="Read the token for --server here, not in HARNESS_POLICY_TOKEN."
+    ),
+]

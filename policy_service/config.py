@@ -16,12 +16,13 @@ from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
 from policy_service.notify_config import NotifyConfig
+from policy_service.rpc.settings import ServerConfig
 from policy_service.supervisor_config import SupervisorConfig
+from policy_service.user_path import UserPath, absolute
 
 MAX_CONFIG_BYTES = 256 * 1024
 
 _OTHER_SOURCES = ("starter", "local", "file")
-_NO_PATH = re.compile(r"[\x00-\x1f]|^~?/?[\w+=-]*[A-Za-z0-9]{30}[\w+=-]*$")
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^$")
 
 
@@ -38,22 +39,6 @@ def _between(shortest: str, longest: str) -> AfterValidator:
         return duration
 
     return AfterValidator(check)
-
-
-def _absolute(path: Path) -> Path:
-    """No message quotes the value, which may be a secret that was pasted in place of its file's path."""
-    if _NO_PATH.search(str(path)):
-        raise ValueError("this looks like a token or a key; save it in a file, and give that file's path")
-    try:
-        path = path.expanduser()
-    except RuntimeError:
-        raise ValueError("the path names an unknown user after its ~") from None
-    if not path.is_absolute():
-        raise ValueError("give a path, and start it with / or ~/ so that the current folder does not matter")
-    return path
-
-
-UserPath = Annotated[Path, AfterValidator(_absolute)]
 
 
 class RulesConfig(Model):
@@ -101,7 +86,7 @@ class PolicyRepoConfig(Model):
     @field_validator("remote")
     @classmethod
     def _is_an_address(cls, remote: str) -> str:
-        remote = str(_absolute(Path(remote))) if remote.startswith("~") else remote
+        remote = str(absolute(Path(remote))) if remote.startswith("~") else remote
         Address.parse(remote)
         return remote
 
@@ -149,6 +134,7 @@ class Config(Model):
     graph: GraphConfig = Field(default_factory=GraphConfig)
     notify: NotifyConfig = Field(default_factory=NotifyConfig)
     supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
+    server: ServerConfig = Field(default_factory=ServerConfig)
     repos: dict[str, str] = Field(default_factory=dict)
     policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
 

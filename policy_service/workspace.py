@@ -11,6 +11,7 @@ from aggregates.snapshot import open_snapshot
 from aggregates.sql import Database
 from aggregates.store import open_store
 from aggregates.times import clock
+from policy_service.caller import Caller
 from policy_service.config import Config, load_config
 from policy_service.home import Home
 
@@ -26,6 +27,8 @@ class Workspace:
     now: Callable[[], int] = clock
     service: "Service | None" = None
     """Set when the operation runs inside the service, which has the store open."""
+    caller: Caller | None = None
+    """Set when the operation was asked for over a socket."""
 
     @cached_property
     def config(self) -> Config:

@@ -23,6 +23,7 @@ from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.choice import RuleChoice, chosen_rules, with_tests
 from policy_service.api.explain import ExplainRequest, ExplainService
+from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
@@ -62,6 +63,7 @@ class CaptureRequest(RunTestsRequest):
 class AuthoringService:
     workspace: Workspace
 
+    @operation("RuleService", "NewRule", "read", offline=True)
     def new(self, request: NewRuleRequest) -> NewRule:
         name = request.name
         if not re.fullmatch(RULE_NAME, name):
@@ -82,9 +84,11 @@ class AuthoringService:
         tests = None if tests_text is None else RuleText(path=str(tests_file_of(path)), text=tests_text)
         return NewRule(name=name, rule=RuleText(path=str(path), text=rule_text), tests=tests)
 
+    @operation("RuleService", "RunTests", "read", heavy=True, offline=True)
     def test(self, request: RunTestsRequest) -> Report:
         return run_tests(self._pairs(request))
 
+    @operation("RuleService", "Capture", "read", heavy=True)
     def capture(self, request: CaptureRequest) -> Captured:
         fire = as_fire_id(request.event)
         pair = self._only_pair(request, fire)

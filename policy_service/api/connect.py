@@ -1,17 +1,21 @@
-"""How a command reaches the API. Each service is imported on first use, so a command loads only its own."""
+"""How a command reaches the API. Each group is imported on first use, so a command loads only its own."""
 
-from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
+from aggregates.errors import UsageError
 from policy_service.home import Home
+from policy_service.rpc.probe import service_answers
 from policy_service.workspace import Workspace
 
 if TYPE_CHECKING:
     from policy_service.api.authoring import AuthoringService
+    from policy_service.api.doctor import DoctorService
     from policy_service.api.events import EventService
     from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
+    from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
     from policy_service.api.proposals import ProposalService
@@ -23,88 +27,58 @@ if TYPE_CHECKING:
     from policy_service.api.shadow import ShadowService
 
 
-@dataclass(frozen=True)
 class Api:
-    workspace: Workspace
+    """A group is one line here: its module in this package, and the class there that takes a workspace."""
 
-    @property
-    def events(self) -> "EventService":
-        from policy_service.api.events import EventService
+    authoring: "AuthoringService"
+    doctor: "DoctorService"
+    events: "EventService"
+    evidence: "EvidenceService"
+    explain: "ExplainService"
+    hooks: "HookService"
+    journal: "JournalService"
+    live: "LiveService"
+    proposals: "ProposalService"
+    report: "ReportService"
+    review: "ReviewService"
+    rules: "RuleService"
+    runs: "RunService"
+    runtime: "RuntimeService"
+    shadow: "ShadowService"
 
-        return EventService(self.workspace)
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
 
-    @property
-    def journal(self) -> "JournalService":
-        from policy_service.api.journal import JournalService
+    if not TYPE_CHECKING:  # So that a misspelt group is a type error.
 
-        return JournalService(self.workspace)
-
-    @property
-    def rules(self) -> "RuleService":
-        from policy_service.api.rules import RuleService
-
-        return RuleService(self.workspace)
-
-    @property
-    def authoring(self) -> "AuthoringService":
-        from policy_service.api.authoring import AuthoringService
-
-        return AuthoringService(self.workspace)
-
-    @property
-    def explain(self) -> "ExplainService":
-        from policy_service.api.explain import ExplainService
-
-        return ExplainService(self.workspace)
-
-    @property
-    def live(self) -> "LiveService":
-        from policy_service.api.live import LiveService
-
-        return LiveService(self.workspace)
-
-    @property
-    def runs(self) -> "RunService":
-        from policy_service.api.runs import RunService
-
-        return RunService(self.workspace)
-
-    @property
-    def runtime(self) -> "RuntimeService":
-        from policy_service.api.runtime import RuntimeService
-
-        return RuntimeService(self.workspace)
-
-    @property
-    def shadow(self) -> "ShadowService":
-        from policy_service.api.shadow import ShadowService
-
-        return ShadowService(self.workspace)
-
-    @property
-    def proposals(self) -> "ProposalService":
-        from policy_service.api.proposals import ProposalService
-
-        return ProposalService(self.workspace)
-
-    @property
-    def evidence(self) -> "EvidenceService":
-        from policy_service.api.evidence import EvidenceService
-
-        return EvidenceService(self.workspace)
-
-    @property
-    def report(self) -> "ReportService":
-        from policy_service.api.report import ReportService
-
-        return ReportService(self.workspace)
-
-    @property
-    def review(self) -> "ReviewService":
-        from policy_service.api.review import ReviewService
-
-        return ReviewService(self.workspace)
+        def __getattr__(self, group):
+            return group_class(group)(self.workspace)
 
 
-def connect(*, home: Home | None = None, snapshot: Path | None = None) -> Api:
-    return Api(Workspace(home or Home.of_user(), snapshot))
+def group_class(group: str) -> Any:
+    if group not in Api.__annotations__:
+        raise AttributeError(group)
+    return getattr(import_module(f"{__package__}.{group}"), Api.__annotations__[group])
+
+
+def connect(
+    *,
+    home: Home | None = None,
+    snapshot: Path | None = None,
+    server: str | None = None,
+    token_file: Path | None = None,
+) -> Api:
+    """The service at the URL `server`, else the snapshot, else this machine's service, else its store.
+
+    The token for `server` is in `token_file`, or else in HARNESS_POLICY_TOKEN.
+    """
+    local = Api(Workspace(home or Home.of_user(), snapshot))
+    if server is not None and snapshot:
+        raise UsageError("--server and --journal each name a journal to read; give one")
+    if token_file and server is None:
+        raise UsageError("--token-file is for a service on another machine; give its URL with --server")
+    if server is None and (snapshot or not service_answers(local.workspace.home)):
+        return local
+    from policy_service.rpc.remote import RemoteApi
+
+    return cast(Api, RemoteApi(local, server, token_file))

@@ -115,6 +115,7 @@ class EventService:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
+    @operation("EventService", "Ingest", "owner")
     def ingest(
         self, request: IngestRequest, on_progress: Callable[[IngestProgress], None] | None = None
     ) -> IngestResult:
@@ -182,7 +183,7 @@ def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
         admitted=tally.admitted,
         duplicates=tally.events - tally.admitted,
         rejected=tally.rejected,
-        looked_in=[_shown(path) for path in looked_in],
+        looked_in=[shown_path(path) for path in looked_in],
         files=IngestFiles(
             read=tally.files_read,
             unchanged=tally.files_unchanged,
@@ -207,7 +208,7 @@ def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
 
 
 def _problem(problem: Problem) -> IngestProblem:
-    return IngestProblem(file=_shown(problem.file), line=problem.line or None, cause=problem.cause)
+    return IngestProblem(file=shown_path(problem.file), line=problem.line or None, cause=problem.cause)
 
 
 def _contents(tally: Tally) -> IngestContents | None:
@@ -227,6 +228,6 @@ def _ranked(counts: Counter[str]) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
-def _shown(path: str) -> str:
+def shown_path(path: str) -> str:
     """A file's name may hold bytes that are no text."""
     return os.fsencode(path).decode(errors="backslashreplace")

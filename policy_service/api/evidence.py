@@ -6,6 +6,7 @@ from pathlib import Path
 from aggregates.model import Model
 from backtest.evidence.verify import Verification, verify_packet
 from backtest.privacy.labels import existing_labeller
+from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 
 
@@ -18,6 +19,7 @@ class VerifyRequest(Model):
 class EvidenceService:
     workspace: Workspace
 
+    @operation("RuleService", "VerifyEvidence", "owner", heavy=True, open_to_agents=True)
     def verify(self, request: VerifyRequest) -> Verification:
         labeller = existing_labeller(self.workspace.home.state_folder)
         return verify_packet(request.path, self.workspace.reading, labeller)

@@ -10,6 +10,7 @@ from aggregates.listing import native_events
 from aggregates.model import Model
 from aggregates.schema import ENTRY_KEYS, FIELDS
 from aggregates.snapshot import write_snapshot
+from policy_service.api.operation import operation
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -42,6 +43,7 @@ class Export(Model):
 class JournalService:
     workspace: Workspace
 
+    @operation("EventService", "ListEvents", "read")
     def events(self, request: EventsRequest) -> Iterator[EventPage]:
         equal = request.model_dump(exclude={"since", "until"}, exclude_none=True)
         for name, value in equal.items():
@@ -53,6 +55,7 @@ class JournalService:
             for events in native_events(db, span, equal):
                 yield EventPage.model_construct(events=events)
 
+    @operation("EventService", "Export", "owner")
     def export(self, request: ExportRequest) -> Export:
         if request.path.suffix != ".parquet":
             raise UsageError(

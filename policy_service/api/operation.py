@@ -1,10 +1,17 @@
-"""Marking a method as an operation of the API, and saying who may call it."""
+"""Marking a method as an operation of the API, and deciding who may call it."""
 
+import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from functools import wraps
+from typing import Any, Literal, TypeVar, cast
 
-ServiceName = Literal["RuleService", "EventService"]
+from aggregates.errors import RefusedError
+from policy_service.caller import Caller, Tier
+from policy_service.workspace import Workspace
+
+ServiceName = Literal["RuleService", "EventService", "GraphService", "FactService", "MemoryService"]
 Access = Literal["read", "ingest", "agent", "control", "owner"]
 """
 read: changes nothing. ingest: sends run events. agent: what a hook or `exec` calls, on the socket only.
@@ -14,6 +21,17 @@ service's machine, so no token reaches it.
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
+_REACH: dict[Tier, tuple[Access, ...]] = {
+    "read": ("read",),
+    "ingest": ("ingest",),
+    "control": ("read", "ingest", "control"),
+}
+_nested = ContextVar("nested", default=False)
+
+
+class DeniedError(RefusedError):
+    """The caller has no right to do this."""
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -22,15 +40,60 @@ class Operation:
     access: Access
     heavy: bool
     """Whether it replays history. Few of those run at once, and live events go before them."""
+    offline: bool
+    """Whether it needs no store. A command runs those itself, also while the service is up."""
+    open_to_agents: bool
 
 
 def operation(
-    service: ServiceName, name: str, access: Access, *, heavy: bool = False
+    service: ServiceName,
+    name: str,
+    access: Access,
+    *,
+    heavy: bool = False,
+    offline: bool = False,
+    open_to_agents: bool = False,
 ) -> Callable[[Method], Method]:
-    """The method takes one model, and returns one model or an iterator of them."""
+    """The method takes one model or nothing, and returns one model or an iterator of them.
+
+    It may also take `on_progress`, a function of one model. What it calls in turn is not checked again.
+    """
+    marked = Operation(service, name, access, heavy, offline, open_to_agents or access in ("read", "agent"))
 
     def mark(method: Method) -> Method:
-        method.operation = Operation(service, name, access, heavy)  # type: ignore[attr-defined]
-        return method
+        @wraps(method)
+        def guarded(group: object, *arguments: Any, **options: Any) -> object:
+            if not _nested.get():
+                _authorize(marked, next(each for each in vars(group).values() if isinstance(each, Workspace)))
+            outer = _nested.set(True)
+            try:
+                return method(group, *arguments, **options)
+            finally:
+                _nested.reset(outer)
+
+        guarded.operation = marked  # type: ignore[attr-defined]
+        return cast(Method, guarded)
 
     return mark
+
+
+def check_tier(tier: Tier, access: Access, name: str) -> None:
+    if access not in _REACH[tier]:
+        tiers = " or ".join(each for each, reach in _REACH.items() if access in reach)
+        remedy = f"use a token of the tier {tiers}" if tiers else "it works only on the service's own machine"
+        raise DeniedError(f"a token of the tier {tier} may not call {name}; {remedy}")
+
+
+def _authorize(called: Operation, workspace: Workspace) -> None:
+    # Inside the service, a call with no caller is the service's own.
+    caller = workspace.caller or Caller(pid=None if workspace.service else os.getpid())
+    if caller.tier:
+        check_tier(caller.tier, called.access, called.name)
+    if caller.pid and not called.open_to_agents:
+        from policy_service.agents.ancestry import agent_above
+
+        if agent := agent_above(workspace.home, caller.pid):
+            raise DeniedError(
+                f"only the operator may do this, and the call comes from a process of an agent ({agent}); "
+                "run it in a terminal of your own"
+            )

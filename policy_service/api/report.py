@@ -8,6 +8,7 @@ from backtest.explain.results import Explanation
 from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
 from backtest.results import Backtest
 from policy_service.api.choice import chosen_rules
+from policy_service.api.operation import operation
 from policy_service.api.rules import BacktestRequest, backtest_entries
 from policy_service.workspace import Workspace
 
@@ -22,6 +23,7 @@ class Report(Model):
 class ReportService:
     workspace: Workspace
 
+    @operation("RuleService", "Report", "read", heavy=True)
     def backtest(self, request: BacktestRequest) -> Report:
         """Always sweeps. The store stays open throughout, so the explanations see the backtest's rows."""
         entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce

@@ -15,6 +15,7 @@ from policy_engine.rules.lint import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
 from policy_service.api.catalog import idle_entries
 from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules
+from policy_service.api.operation import operation
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -35,10 +36,12 @@ class Cautions(Model):
 class RuleService:
     workspace: Workspace
 
+    @operation("RuleService", "Lint", "read", offline=True)
     def lint(self, request: RuleChoice) -> Lint:
         checks = [RuleCheck.of(entry.file) for entry in chosen_rules(self.workspace, request)]
         return Lint(ok=all(check.ok for check in checks), rules=checks)
 
+    @operation("RuleService", "ListCautions", "read", offline=True)
     def cautions(self, request: RuleChoice) -> Cautions:
         """Where policy.toml does not do what someone who works on these rules may think."""
         try:
@@ -54,6 +57,7 @@ class RuleService:
         idle = idle_entries(loaded_rules(self.workspace), config) if config.enforce or config.disable else ()
         return Cautions(warnings=[*silenced, *idle])
 
+    @operation("RuleService", "Backtest", "read", heavy=True)
     def backtest(self, request: BacktestRequest) -> Backtest:
         entries = chosen_rules(self.workspace, request)
         with self.workspace.reading() as db:

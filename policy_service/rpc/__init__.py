@@ -1,0 +1,1 @@
+"""The API over ConnectRPC. Only `probe` and `settings` are cheap to import."""

@@ -1,0 +1,1 @@
+"""From the API's methods and models to Protocol Buffers, and back."""

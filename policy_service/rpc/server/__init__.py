@@ -1,0 +1,5 @@
+"""The service's side of the API."""
+
+from policy_service.rpc.server.listen import serving
+
+__all__ = ["serving"]

@@ -1,0 +1,103 @@
+"""Running operations, each in a thread of its own, for an event loop that only moves bytes."""
+
+import asyncio
+import os
+import sys
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+
+from policy_service.rpc.errors import to_wire
+
+MAX_CALLS = 512
+MAX_HEAVY_RUNNING = 2
+MAX_HEAVY_WAITING = 16
+_HEAVY_WAIT_SECONDS = 600
+_HEAVY_NICENESS = 10
+_UNREAD_MESSAGES = 4
+_DONE = object()
+
+
+class Answers:
+    """Carries one call's messages from its thread to the event loop."""
+
+    def __init__(self) -> None:
+        self.abandoned = False
+        self._loop = asyncio.get_running_loop()
+        self._queue: asyncio.Queue[Any] = asyncio.Queue()
+        self._room = threading.Semaphore(_UNREAD_MESSAGES)
+
+    def put(self, message: object, *, droppable: bool = False) -> None:
+        """Waits for a slow reader, so a long stream never piles up in memory."""
+        if not self.abandoned and self._room.acquire(blocking=not droppable):
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._queue.put_nowait, message)
+
+    async def read(self) -> AsyncGenerator[Any, None]:
+        try:
+            while (message := await self._queue.get()) is not _DONE:
+                self._room.release()
+                if isinstance(message, ConnectError):
+                    raise message
+                yield message
+        finally:
+            self.abandoned = True
+            self._room.release()
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._threads: dict[threading.Thread, bool] = {}
+        """With whether each is heavy. Only the event loop adds to it."""
+        self._heavy = threading.Semaphore(MAX_HEAVY_RUNNING)
+
+    def start(self, name: str, work: Callable[[Answers], None], *, heavy: bool) -> AsyncGenerator[Any, None]:
+        """What `work` puts. Once it has begun it runs to its end, whether or not anyone reads on."""
+        running = list(self._threads.values())
+        if len(running) >= MAX_CALLS or (heavy and sum(running) >= MAX_HEAVY_RUNNING + MAX_HEAVY_WAITING):
+            raise _busy()
+        answers = Answers()
+        thread = threading.Thread(target=self._run, args=(name, work, answers, heavy), name=name, daemon=True)
+        self._threads[thread] = heavy
+        thread.start()
+        return answers.read()
+
+    def finish(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for thread in list(self._threads):
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _run(self, name: str, work: Callable[[Answers], None], answers: Answers, heavy: bool) -> None:
+        try:
+            if not heavy:
+                work(answers)
+            else:
+                with self._heavy_turn():
+                    if not answers.abandoned:
+                        work(answers)
+            answers.put(_DONE)
+        except Exception as error:
+            answers.put(to_wire(error, name))
+        finally:
+            del self._threads[threading.current_thread()]
+
+    @contextmanager
+    def _heavy_turn(self) -> Iterator[None]:
+        if not self._heavy.acquire(timeout=_HEAVY_WAIT_SECONDS):
+            raise _busy()
+        try:
+            if sys.platform == "linux":  # Elsewhere this would slow the whole process.
+                with suppress(OSError):
+                    os.nice(_HEAVY_NICENESS)
+            yield
+        finally:
+            self._heavy.release()
+
+
+def _busy() -> ConnectError:
+    return ConnectError(Code.RESOURCE_EXHAUSTED, "the service has too many calls waiting; try again later")

@@ -1,0 +1,85 @@
+"""Where each request enters: who sent it and how large it is are settled before its body is read."""
+
+import json
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+
+from policy_service.api.operation import DeniedError, check_tier
+from policy_service.caller import Caller
+from policy_service.live.service import Service
+from policy_service.rpc.errors import to_wire
+from policy_service.rpc.schema.procedures import Procedure, all_procedures
+from policy_service.rpc.server.calls import Calls
+from policy_service.rpc.server.endpoint import CALLER, ProcedureApp
+
+_Send = Callable[[Any], Awaitable[None]]
+
+_METRICS = "/metrics"
+_STATUS = {
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.UNIMPLEMENTED: 404,
+    Code.RESOURCE_EXHAUSTED: 429,
+}
+_STREAM = b"application/connect+"
+_ENVELOPE_BYTES = 5
+_END_OF_STREAM = b"\x02"
+
+
+class Gate:
+    """An ASGI application."""
+
+    def __init__(self, service: Service, calls: Calls, identify: Callable[[dict[str, Any]], Caller]) -> None:
+        self._service, self._calls, self._identify = service, calls, identify
+        self._procedures = {procedure.path: procedure for procedure in all_procedures()}
+        self._app = cache(lambda path: ProcedureApp(service, calls, self._procedures[path]))
+
+    async def __call__(self, scope: Any, receive: Any, send: _Send) -> None:
+        path, headers = scope["path"], dict(scope["headers"])
+        try:
+            caller = self._identify(scope)
+            if path == _METRICS:
+                await self._send_metrics(caller, send)
+                return
+            if path not in self._procedures:
+                raise ConnectError(Code.UNIMPLEMENTED, "there is no such procedure; docs/api.md lists them")
+            _admit(caller, self._procedures[path], int(headers.get(b"content-length", 0)))
+            app = self._app(path)
+        except (ConnectError, DeniedError, LookupError) as error:
+            await _refuse(to_wire(error, path), headers.get(b"content-type", b""), send)
+            return
+        CALLER.set(caller)
+        await app(scope, receive, send)
+
+    async def _send_metrics(self, caller: Caller, send: _Send) -> None:
+        if caller.tier:
+            check_tier(caller.tier, "read", _METRICS)
+        texts = self._calls.start(_METRICS, lambda out: out.put(self._service.metrics.text()), heavy=False)
+        (text,) = [each async for each in texts]
+        await _respond(send, 200, b"text/plain; version=0.0.4; charset=utf-8", text.encode())
+
+
+def _admit(caller: Caller, procedure: Procedure, size: int) -> None:
+    if caller.tier:
+        check_tier(caller.tier, procedure.operation.access, procedure.operation.name)
+    if size > procedure.max_request_bytes + procedure.streams * _ENVELOPE_BYTES:
+        raise ConnectError(Code.RESOURCE_EXHAUSTED, procedure.too_large)
+
+
+async def _refuse(error: ConnectError, content_type: bytes, send: _Send) -> None:
+    said = {"code": error.code.value, "message": error.message}
+    if content_type in (_STREAM + b"proto", _STREAM + b"json"):
+        end = json.dumps({"error": said}).encode()
+        await _respond(send, 200, content_type, _END_OF_STREAM + len(end).to_bytes(4) + end)
+    else:
+        await _respond(send, _STATUS.get(error.code, 500), b"application/json", json.dumps(said).encode())
+
+
+async def _respond(send: _Send, status: int, content_type: bytes, body: bytes) -> None:
+    headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
