@@ -6,11 +6,13 @@ from typing import Any, Literal
 from aggregates.model import Model
 from aggregates.schema import Kind
 from policy_engine.authority import Level
+from policy_engine.live.fire_log import Action
 from policy_engine.rules.rule import Target
 
 Verdict = Literal["fired", "suppressed", "no_match", "error", "wrong_kind"]
-Mode = Literal["active", "disabled", "not_loaded"]
-"""`not_loaded` is for a rule file given as an argument."""
+Mode = Literal["active", "shadow", "suspended", "disabled", "not_loaded", "unknown"]
+"""`not_loaded` is for a rule file given as an argument, or one that the service has yet to read. `unknown` is
+for a policy repo's rule where the shadow clocks are not at hand, as with a snapshot."""
 
 
 class Row(Model):
@@ -97,4 +99,6 @@ class Explanation(Model):
     declared_level: Level
     level: Level
     level_reason: str
+    action: Action | None = None
+    """What the service did. Set exactly for a logged fire, whose mode and level are those of its time."""
     notes: list[str] = []

@@ -11,7 +11,7 @@ _PIN_DIGITS = 16
 
 
 def mode_of(entry: Entry) -> tuple[Mode, str | None]:
-    """The mode, and why it is not `active`."""
+    """The mode as far as the files tell, and why it is not `active`."""
     if entry.file.errors:
         first = entry.file.errors[0]
         return "disabled", f"{entry.file.origin.path}:{first.line}:{first.column}: {first.message}"
@@ -19,6 +19,8 @@ def mode_of(entry: Entry) -> tuple[Mode, str | None]:
         return "disabled", "the disable list in policy.toml names it"
     if entry.source == "file":
         return "not_loaded", "it was given as a file"
+    if entry.commit:
+        return "unknown", "only the store records whether it has served its shadow period"
     return "active", None
 
 

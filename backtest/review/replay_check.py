@@ -42,8 +42,8 @@ def check_backtest(
     if not changes:
         return concluded("backtest", "skipped", "No rule changed.", [])
     if not has_history:
-        said = "There is no history to replay: give a snapshot with --journal FILE."
-        unjudged = "its fires are unknown: the review had no journal snapshot"
+        said = "There is no history to replay: give a snapshot with --journal FILE, or --server URL."
+        unjudged = "its fires are unknown: the review had no journal snapshot or server"
         findings = [_about(change, "warning", unjudged) for change in changes]
         return concluded("backtest", "unverified", said, findings)
     findings = [finding for change in changes for finding in _judge(change, most_per_day)]

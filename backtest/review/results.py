@@ -4,6 +4,7 @@ from typing import Literal
 
 from aggregates.model import Model
 from backtest.results import Backtest
+from backtest.shadow import Shadow
 
 CheckName = Literal["lint", "tests", "backtest", "evidence", "privacy"]
 Status = Literal["passed", "failed", "unverified", "skipped"]
@@ -58,3 +59,5 @@ class Review(Model):
     """Of the rules that the change brings into force, each against the version that it displaces."""
     removed: Backtest | None = None
     """Of the removed rules that nothing succeeds. All of these fires are lost."""
+    shadow: Shadow | None = None
+    """The rules now in shadow, whatever the change. None without a server: a snapshot has no fire log."""

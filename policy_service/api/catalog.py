@@ -1,20 +1,75 @@
 """The loaded rules, as `rules list` and `rules show` give them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, Self
 
 from aggregates.errors import did_you_mean
 from aggregates.model import Model
 from aggregates.schema import Kind
-from aggregates.times import format_duration
+from aggregates.sql import Database
+from aggregates.times import format_duration, to_datetime
 from backtest.explain.results import Mode
 from backtest.explain.standing import enforced_name, level_reason, mode_of, pinning_entry
+from backtest.reports import wording
 from policy_engine.authority import Level, effective_level, is_enforced, restrains
+from policy_engine.live.standing import Standing
 from policy_engine.repo.contents import RepoRules
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.problem import Problem, Reason
 from policy_engine.rules.rule import Target
+from policy_service.api.policy import running_rules
 from policy_service.config import RulesConfig
+from policy_service.workspace import Workspace
+
+
+class Version(Model):
+    source: str
+    hash: str
+    mode: Mode
+    declared_level: Level
+    level: Level
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What runs now, or would if the service started."""
+
+    config: RulesConfig
+    running: Sequence[Standing]
+    suspended: Mapping[tuple[str, str], str]
+    counted_until: int
+    """The time from which each `shadow_left` runs."""
+    last_fires: Mapping[str, int]
+
+    @classmethod
+    def of(cls, workspace: Workspace, db: Database) -> Self:
+        return cls(
+            workspace.config.memory.rules,
+            running_rules(workspace, db),
+            dict(workspace.service.desk.suspended) if workspace.service else {},
+            workspace.service.desk.served_until if workspace.service else workspace.now(),
+            dict(db.execute("SELECT rule, max(time_us) FROM fires GROUP BY rule").fetchall()),
+        )
+
+    def standing_of(self, entry: Entry) -> Standing | None:
+        own = (entry.file.name, entry.file.rule.hash) if entry.file.rule and entry.source != "file" else None
+        return next((each for each in self.running if each.version == own), None)
+
+    def mode_of(self, entry: Entry) -> tuple[Mode, str | None]:
+        """The mode, and why it is not `active`."""
+        mode, detail = mode_of(entry)
+        if mode in ("disabled", "not_loaded") or not (rule := entry.file.rule):
+            return mode, detail
+        if cause := self.suspended.get((rule.name, rule.hash)):
+            return "suspended", f"{cause}; it rests until `harness reload`"
+        if not (standing := self.standing_of(entry)):
+            return "not_loaded", "the service has not read this version yet; run `harness reload`"
+        if standing.mode == "active":
+            return "active", None
+        until = wording.moment(to_datetime(self.counted_until + standing.shadow_left))
+        return "shadow", f"its fires are only logged until {until} UTC, if the service runs until then"
 
 
 class RuleSummary(Model):
@@ -23,30 +78,52 @@ class RuleSummary(Model):
     rule: str
     source: str
     hash: str | None = None
-    mode: Mode | Literal["shadow"]
+    mode: Mode
     reason: Reason | Literal["silenced"] | None = None
     """Why it is disabled."""
     detail: str | None
     """Why it is not active, in words."""
+    shadow_until: datetime | None = None
+    """If the service runs from now until then."""
     declared_level: Level | None = None
     level: Level | None = None
     replaces_starter: bool = False
+    meanwhile: list[Version] = []
+    """Other versions that run under this name: a starter that still acts, or a version from before an edit."""
+    last_fire: datetime | None = None
+    """The latest logged fire under this name."""
     commit: str | None = None
     """Of the policy repo that it came from."""
 
     @classmethod
-    def of(cls, entry: Entry, config: RulesConfig) -> Self:
-        mode, detail = mode_of(entry)
+    def of(cls, entry: Entry, situation: Situation) -> Self:
+        mode, detail = situation.mode_of(entry)
         summary = cls(rule=entry.file.name, source=entry.source, mode=mode, detail=detail)
         summary.replaces_starter, summary.commit = entry.replaces is not None, entry.commit
-        if mode == "active" and entry.commit and config.shadow_period:
-            summary.mode, summary.detail = "shadow", _shadow_detail(entry, config)
         if rule := entry.file.rule:
             summary.hash, summary.declared_level = rule.hash, rule.level
-            summary.level = effective_level(rule.name, rule.hash, rule.level, config.enforce)
+            summary.level = effective_level(rule.name, rule.hash, rule.level, situation.config.enforce)
             summary.reason = "silenced" if entry.silenced else None
         else:
             summary.reason = entry.file.errors[0].reason
+        if entry.source == "file":
+            return summary
+        own = situation.standing_of(entry)
+        if own and mode == "shadow":
+            summary.shadow_until = to_datetime(situation.counted_until + own.shadow_left)
+        summary.meanwhile = [
+            Version(
+                source=each.entry.source,
+                hash=each.rule.hash,
+                mode=each.mode,
+                declared_level=each.rule.level,
+                level=each.level,
+            )
+            for each in situation.running
+            if each.rule.name == summary.rule and each is not own
+        ]
+        if last := situation.last_fires.get(summary.rule):
+            summary.last_fire = to_datetime(last)
         return summary
 
 
@@ -73,15 +150,15 @@ class RuleDetail(RuleSummary):
     warnings: list[Problem] = []
 
     @classmethod
-    def of(cls, entry: Entry, config: RulesConfig) -> Self:
-        file, shown = entry.file, super().of(entry, config)
+    def of(cls, entry: Entry, situation: Situation) -> Self:
+        file, shown = entry.file, super().of(entry, situation)
         shown.path, shown.errors, shown.warnings = file.origin.path, list(file.errors), list(file.warnings)
         if rule := file.rule:
             shown.description, shown.message = rule.description, rule.message
             shown.on, shown.when, shown.cost = rule.on, rule.program.source.strip(), rule.program.cost
             shown.target, shown.cooldown = rule.target, format_duration(rule.cooldown)
             shown.expression_hash = rule.expression_hash
-            shown.level_reason = level_reason(rule, config.enforce)
+            shown.level_reason = level_reason(rule, situation.config.enforce)
             shown.enforce_entry = pinning_entry(rule) if restrains(rule.level) else None
         return shown
 
@@ -104,9 +181,3 @@ def idle_repos(repos: Sequence[RepoRules]) -> Iterator[str]:
         if repo.commit is None:
             never = f"it was never synced from this remote and branch; run `harness policy sync {repo.name}`"
             yield f'the policy repo "{repo.name}" supplies no rules: {repo.fault or never}'
-
-
-def _shadow_detail(entry: Entry, config: RulesConfig) -> str:
-    period = format_duration(config.shadow_period)
-    meanwhile = "; until then the starter rule of its name acts" if entry.replaces else ""
-    return f"it does nothing until a service has run with this version for {period}{meanwhile}"

@@ -14,15 +14,19 @@ from aggregates.text import clipped, shell_word
 from aggregates.times import MINUTE, format_time, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
+from backtest.explain.logged import explain_logged
 from backtest.explain.places import Place
 from backtest.explain.results import Explanation
 from backtest.explain.standing import mode_of
-from policy_engine.fire_id import FireRef, parse_fire_id
+from policy_engine.fire_id import FireRef, fire_id, parse_fire_id
+from policy_engine.live.fire_log import logged_fires
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
-from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, idle_entries, idle_repos
+from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, Situation, idle_entries, idle_repos
 from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules, policy_repos
+from policy_service.api.live import reading_log, storable
+from policy_service.api.operation import operation
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -53,9 +57,12 @@ class ExplainRequest(Model):
 class ExplainService:
     workspace: Workspace
 
+    @operation("RuleService", "Explain", "read", heavy=True)
     def explain(self, request: ExplainRequest) -> Explanation:
         if request.fire_id is not None and request.event_id is None:
             fire = parse_fire_id(request.fire_id)
+            if logged := self._explain_logged(request):
+                return logged
             entry, event_id = self._entry_of_fire(fire, request), fire.event_id
         elif request.fire_id is None and request.rule and request.event_id is not None:
             entry, event_id = self._only_entry(request.rule), request.event_id
@@ -65,17 +72,47 @@ class ExplainService:
         with self.workspace.reading() as db:
             place = _place_of(db, rule, event_id)
             starts = _replay_starts(db, request, place[0], self.workspace.now())
-            return explain_event(db, entry, rule, place, starts, enforce, request.most_rows)
+            explained = explain_event(db, entry, rule, place, starts, enforce, request.most_rows)
+            if not self.workspace.snapshot:
+                explained.mode, explained.mode_reason = Situation.of(self.workspace, db).mode_of(entry)
+                own_id = fire_id(rule.name, rule.hash, explained.row.event["id"])
+                if logged_fires(db, "id = $id", {"id": own_id}):
+                    command = f"harness rules explain {shell_word(own_id)}"
+                    explained.notes.append(
+                        f"This is a replay. For the fire that the service logged: {command}"
+                    )
+        return explained
 
+    @operation("RuleService", "ListRules", "read")
     def list_rules(self) -> RuleList:
-        config, catalog = self.workspace.config.memory.rules, loaded_rules(self.workspace)
-        return RuleList(
-            rules=[RuleSummary.of(entry, config) for entry in catalog],
-            warnings=[*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, config)],
-        )
+        catalog, situation = loaded_rules(self.workspace), self._situation()
+        named = {entry.file.name for entry in catalog}
+        gone = [each.entry for each in situation.running if each.rule.name not in named]
+        still_run = [
+            f'the file of "{entry.file.name}" is gone, but the service runs it until `harness reload`'
+            for entry in gone
+        ]
+        rules = [RuleSummary.of(entry, situation) for entry in (*catalog, *gone)]
+        idle = [*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, situation.config)]
+        return RuleList(rules=sorted(rules, key=lambda each: each.rule), warnings=[*still_run, *idle])
 
+    @operation("RuleService", "ShowRule", "read")
     def show_rule(self, request: RuleChoice) -> RuleDetail:
-        return RuleDetail.of(self._only_entry(request), self.workspace.config.memory.rules)
+        return RuleDetail.of(self._only_entry(request), self._situation())
+
+    def _situation(self) -> Situation:
+        with reading_log(self.workspace) as db:
+            return Situation.of(self.workspace, db)
+
+    def _explain_logged(self, request: ExplainRequest) -> Explanation | None:
+        """None if the service logged no such fire, or if the request is for a backtest's."""
+        if self.workspace.snapshot or request.since is not None or request.until is not None:
+            return None
+        with reading_log(self.workspace) as db:
+            fires = logged_fires(db, "id = $id", {"id": storable(request.fire_id or "")})
+            if not fires:
+                return None
+            return explain_logged(db, fires[0], loaded_rules(self.workspace), request.most_rows)
 
     def _only_entry(self, choice: RuleChoice) -> Entry:
         entries = chosen_rules(self.workspace, choice)
@@ -91,15 +128,16 @@ class ExplainService:
         named = [entry for entry in entries if entry.file.name == fire.rule]
         same = (each for each in named if each.file.rule and each.file.rule.hash.startswith(fire.hash_prefix))
         entry = next(same, named[-1] if named else None)
+        no_log = ". A snapshot has no fire log to take it from" if self.workspace.snapshot else ""
         if entry is None:
             which = "--rule does not give" if choice else "is not loaded"
             raise RefusedError(
-                f'this fire is of the rule "{fire.rule}", which {which}; add --rule with its file'
+                f'this fire is of the rule "{fire.rule}", which {which}; add --rule with its file{no_log}'
             )
         if not (rule_hash := _loaded(entry).hash).startswith(fire.hash_prefix):
             raise RefusedError(
                 f'this fire is of another version of "{fire.rule}": its hash starts with {fire.hash_prefix}, '
-                f"and that of {entry.file.origin.path} with {rule_hash[: len(fire.hash_prefix)]}.\n"
+                f"and that of {entry.file.origin.path} with {rule_hash[: len(fire.hash_prefix)]}{no_log}.\n"
                 "Add --rule with the file of that version, or see what this version does at the event: "
                 f"give --rule and --event {shell_word(fire.event_id)} in place of the fire id"
             )
@@ -114,7 +152,7 @@ def _loaded(entry: Entry) -> Rule:
 
 def _place_of(db: Database, rule: Rule, event_id: str) -> Place:
     """A stored event may have an id like a tick's. The rule's kind decides which is meant."""
-    wanted = {"id": event_id.encode(errors="backslashreplace").decode()}  # an argument need not be UTF-8
+    wanted = {"id": storable(event_id)}
     stored: list[Place] = run(db, _PLACE, wanted).fetchall()
     if not stored and event_id.startswith(_LABEL):
         wanted["id"] = wanted["id"].removeprefix(_LABEL)

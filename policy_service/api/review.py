@@ -11,6 +11,8 @@ from backtest.review.privacy_check import check_privacy, make_public
 from backtest.review.replay_check import check_backtest, replay_change
 from backtest.review.results import Review
 from backtest.review.rule_checks import check_lint, check_tests
+from policy_service.api.operation import operation
+from policy_service.api.shadow import ShadowRequest, shadow_of
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 
@@ -29,6 +31,7 @@ class ReviewRequest(Model):
 class ReviewService:
     workspace: Workspace
 
+    @operation("RuleService", "Review", "read", heavy=True)
     def review(self, request: ReviewRequest) -> Review:
         change, state = request.change, self.workspace.home.state_folder
         changed = successions(change.base_rules, change.rules)
@@ -57,6 +60,9 @@ class ReviewService:
                 backtest=backtest,
                 removed=removed,
             )
+            if db and not self.workspace.snapshot:
+                # With no limit: a noisy rule in shadow must not block the change that mends it.
+                review.shadow = shadow_of(self.workspace, db, ShadowRequest(public=request.public))
             if db and request.public:
                 make_public(db, review, change.base_rules, load_labeller(state))
         return review

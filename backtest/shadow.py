@@ -1,0 +1,141 @@
+"""How the rules in shadow are doing, beside what their backtests led one to expect."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from aggregates.journal import Span
+from aggregates.model import Model
+from aggregates.sql import Database, scalar
+from aggregates.times import DAY, HOUR, SECOND, to_datetime
+from backtest.privacy.labels import Labeller
+from backtest.privacy.names import names_of_fleet_in
+from backtest.privacy.redact import redact
+from backtest.reports import wording
+from backtest.results import Backtest, Fire, RuleBacktest
+from backtest.run import run_backtest
+from policy_engine.authority import Level
+from policy_engine.live.standing import Standing
+from policy_engine.live.verdicts import FireVerdict, JudgedFire, judged_fires
+
+MAX_LISTED_FIRES = 20
+_SHORTEST_FOR_A_RATE = HOUR
+
+
+class ShadowFire(Model):
+    id: str
+    at: datetime
+    target: str
+    message: str
+    verdict: FireVerdict | None
+
+
+class ShadowRule(Model):
+    rule: str
+    source: str
+    hash: str
+    declared_level: Level
+    level: Level
+    """The effective level that it will have once it is active."""
+    served_seconds: int
+    active_at: datetime
+    """If the service runs from now until then."""
+    fires: int
+    fires_per_day: float | None
+    """Over the time served. None in the first hour."""
+    backtest_fires: int
+    backtest_fires_per_day: float
+    useful: int
+    noise: int
+    over_limit: bool
+    """Less than a day served counts as a day, so an early burst fails only past a whole day's allowance."""
+    latest: list[ShadowFire]
+    """Oldest first."""
+
+
+class Shadow(Model):
+    ok: bool
+    """No rule is over the limit."""
+    public: bool
+    max_fires_per_day: float | None
+    backtest_since: datetime
+    backtest_until: datetime
+    rules: list[ShadowRule]
+
+
+def report_shadow(
+    db: Database,
+    running: Sequence[Standing],
+    span: Span,
+    *,
+    now: int,
+    noted_at: int,
+    most_per_day: float | None,
+    labeller: Labeller | None,
+) -> Shadow:
+    """`span` is the backtest's. The shadow clocks are as of `noted_at`. A labeller makes the report public."""
+    waiting = [each for each in running if each.mode == "shadow"]
+    rules = []
+    if waiting:
+        backtest = run_backtest(db, [each.entry for each in waiting], span, ())
+        for standing, replayed in zip(waiting, backtest.rules, strict=True):
+            values = {"rule": standing.rule.name, "hash": standing.rule.hash}
+            version = "rule = $rule AND hash = $hash"
+            fires = judged_fires(db, f"{version} AND mode = 'shadow'", values)
+            served = scalar(db, f"SELECT max(served_us) FROM rule_versions WHERE {version}", values) or 0
+            served += now - noted_at
+            verdicts = [fire.verdict for fire in fires]
+            rules.append(
+                ShadowRule(
+                    **values,
+                    source=standing.entry.source,
+                    declared_level=standing.rule.level,
+                    level=standing.level,
+                    served_seconds=served // SECOND,
+                    active_at=to_datetime(noted_at + standing.shadow_left),
+                    fires=len(fires),
+                    fires_per_day=len(fires) * DAY / served if served >= _SHORTEST_FOR_A_RATE else None,
+                    backtest_fires=len(replayed.fires),
+                    backtest_fires_per_day=wording.fires_per_day(backtest, replayed),
+                    useful=verdicts.count("useful"),
+                    noise=verdicts.count("noise"),
+                    over_limit=most_per_day is not None
+                    and len(fires) * DAY / max(served, DAY) > most_per_day,
+                    latest=_listed(fires[-MAX_LISTED_FIRES:], backtest, replayed, labeller),
+                )
+            )
+    if labeller and rules and names_of_fleet_in(db, "\n.\n".join(rule.rule for rule in rules)):
+        for rule in rules:
+            if names_of_fleet_in(db, rule.rule):
+                # Its fires' ids and messages spell the name too.
+                rule.rule, rule.latest = labeller.label("rule", rule.rule), []
+    return Shadow(
+        ok=not any(rule.over_limit for rule in rules),
+        public=labeller is not None,
+        max_fires_per_day=most_per_day,
+        backtest_since=to_datetime(span.since),
+        backtest_until=to_datetime(span.until),
+        rules=rules,
+    )
+
+
+def _listed(
+    fires: Sequence[JudgedFire], backtest: Backtest, rule: RuleBacktest, labeller: Labeller | None
+) -> list[ShadowFire]:
+    """In public, a fire has the labels that a backtest gives it, and no message.
+
+    The message may quote any name, since the rule may be from a private policy repo.
+    """
+    shown = [Fire(**fire.model_dump(include=set(Fire.model_fields))) for fire in fires]
+    if labeller:
+        holder = backtest.model_copy(update={"rules": [rule.model_copy(update={"fires": shown})]})
+        shown = redact(holder, labeller).rules[0].fires
+    return [
+        ShadowFire(
+            id=each.id,
+            at=each.at,
+            target=each.target,
+            message="" if labeller else each.message,
+            verdict=fire.verdict,
+        )
+        for each, fire in zip(shown, fires, strict=True)
+    ]

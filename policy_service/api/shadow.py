@@ -1,0 +1,46 @@
+"""The report on the rules in shadow."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from aggregates.model import Model
+from aggregates.sql import Database
+from backtest.privacy.labels import load_labeller
+from backtest.shadow import Shadow, report_shadow
+from policy_service.api.live import reading_log
+from policy_service.api.operation import operation
+from policy_service.api.policy import running_rules
+from policy_service.period import stored_span
+from policy_service.workspace import Workspace
+
+_BACKTEST = "30d"
+
+
+class ShadowRequest(Model):
+    max_fires_per_day: Annotated[float, Field(ge=0)] | None = None
+    public: bool = True
+
+
+@dataclass(frozen=True)
+class ShadowService:
+    workspace: Workspace
+
+    @operation("RuleService", "Shadow", "read", heavy=True)
+    def report(self, request: ShadowRequest) -> Shadow:
+        with reading_log(self.workspace) as db:
+            return shadow_of(self.workspace, db, request)
+
+
+def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Shadow:
+    now = workspace.now()
+    return report_shadow(
+        db,
+        running_rules(workspace, db),
+        stored_span(db, _BACKTEST, None, now),
+        now=now,
+        noted_at=min(now, workspace.service.desk.served_until) if workspace.service else now,
+        most_per_day=request.max_fires_per_day,
+        labeller=load_labeller(workspace.home.state_folder) if request.public else None,
+    )
