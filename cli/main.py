@@ -8,6 +8,11 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
+        # An agent waits for this before each tool call, and would take Typer's usage error for a refusal.
+        if sys.argv[1:2] == ["hook"] and sys.argv[2:3] not in (["harness-notify"], ["--help"]):
+            from cli.hook import run_hook
+
+            sys.exit(run_hook(sys.argv[2:]))
         _run()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

@@ -1,0 +1,80 @@
+"""`harness hooks install|uninstall` and `harness hook harness-notify`. The agents' hook is cli/hook.py."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from aggregates.text import printable
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer()
+settings_commands = typer.Typer(help="Let holds and stops reach Claude Code and Codex.", no_args_is_help=True)
+hook_commands = typer.Typer(
+    help="What other programs call: `hook claude-code|codex [--fail-closed]` and `hook harness-notify`."
+)
+app.add_typer(settings_commands, name="hooks")
+app.add_typer(hook_commands, name="hook")
+
+_Agent = Annotated[str, typer.Argument(metavar="claude-code|codex", help="Whose settings to change.")]
+
+_NEXT_STEPS = """
+The hook refuses something only when all of this is in place:
+  - The service is running: harness serve
+  - The rule is listed in {config}:
+      [memory.rules]
+      enforce = ["destructive-command"]
+  - For rules about anything but flagged calls, `follow` under [sources] lists the agent's transcripts."""
+
+
+@settings_commands.command("install")
+def install(
+    agent: _Agent,
+    fail_closed: Annotated[
+        bool, typer.Option("--fail-closed", help="Refuse all work while the service cannot be asked.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Add the hook to the agent's user settings, and keep everything else there."""
+    from policy_service.home import Home
+    from policy_service.hooks.install import install_hook
+
+    home = Home.of_user()
+    change = install_hook(agent, home, fail_closed=fail_closed)
+    if as_json:
+        print_json(change)
+        return
+    print(f"{'Installed the hook' if change.changed else 'The hook is already'} in {printable(change.file)}")
+    if agent == "codex":
+        print("Codex skips a new or changed hook until you trust it: run /hooks in Codex.")
+    else:
+        print("Restart Claude Code sessions that are open, to be sure that they use it.")
+    if fail_closed:
+        print("While the service is down, every prompt and tool call will be refused.")
+    print(_NEXT_STEPS.format(config=printable(str(home.config_file))))
+
+
+@settings_commands.command("uninstall")
+def uninstall(agent: _Agent, as_json: Json = False) -> None:
+    """Take the hook out of the agent's user settings."""
+    from policy_service.hooks.install import uninstall_hook
+
+    change = uninstall_hook(agent)
+    if as_json:
+        print_json(change)
+    else:
+        print(
+            f"{'Removed the hook from' if change.changed else 'The hook is not in'} {printable(change.file)}"
+        )
+
+
+@hook_commands.command("harness-notify")
+def harness_notify(as_json: Json = False) -> None:
+    """As Harness's notify command: journal its loop stops, and ignore its other messages."""
+    from policy_service.api.connect import connect
+    from policy_service.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
+
+    result = pass_on(connect(), sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1))
+    if as_json:
+        print_json(result)

@@ -1,0 +1,251 @@
+"""`harness-policy hook claude-code|codex`: ask the service, and answer in the agent's dialect.
+
+It runs before every tool call, so it imports only a little of the standard library. Both agents take exit
+code 2 as a refusal, and "allow" would skip the user's own permission prompt: no opinion is no output.
+"""
+
+# pathlib, contextlib, socket and signal would each add milliseconds to every call.
+# ruff: noqa: PTH103, PTH108, PTH110, PTH111, PTH117, PTH118, PTH120, PTH204, SIM105
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import json
+import os
+import sys
+import time
+
+DEADLINE_SECONDS = 10.0
+"""Below the timeout that the installer gives the agent, so that this program decides what a delay means."""
+
+_AGENTS = ("claude-code", "codex")
+_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
+_ROUTE = b"/harness_policy.v1.RuleService/AnswerHook"
+_USAGE = "usage: harness-policy hook claude-code|codex [--fail-closed] [--socket PATH]"
+_MAX_INPUT_BYTES = 64 * 2**20
+_MAX_POSTED_BYTES = 128 * 2**10
+_QUIET_SECONDS = 3600
+_REFUSED = 2
+
+
+class _Hook:
+    def __init__(self, arguments: list[str]) -> None:
+        self._arguments = list(arguments)
+        self._agent = next((word for word in arguments if word in _AGENTS), "")
+        self._fail_closed = "--fail-closed" in arguments
+        self._socket = ""
+        self._event = self._session = ""
+
+    def answer(self) -> int:
+        try:
+            _signal.signal(_signal.SIGALRM, _time_out)
+            _signal.setitimer(_signal.ITIMER_REAL, DEADLINE_SECONDS)
+            try:
+                refusal = self._ask()
+            finally:
+                _signal.setitimer(_signal.ITIMER_REAL, 0)
+        except Exception as error:
+            return self._fail(str(error)[:300] or type(error).__name__)
+        return self._refuse(*refusal) if refusal else 0
+
+    def _ask(self) -> tuple[str, str] | None:
+        """Why the work is refused, for the model and for the user."""
+        understood = self._read_arguments()
+        raw = _read_input()
+        fields = _fields_of(raw)
+        self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
+        if self._event not in _EVENTS:
+            return None
+        if not understood:
+            raise ValueError(_USAGE)
+        request = {
+            "agent": self._agent,
+            "parent_pid": os.getppid(),
+            "harness": _variable("HARNESS_NAME"),
+            "run": _variable("HARNESS_RUN"),
+            "project_folder": _variable("CLAUDE_PROJECT_DIR"),
+        }
+        with _connect(self._socket) as connection:
+            if len(raw) <= _MAX_POSTED_BYTES:
+                reply = connection.post({**request, "input": raw.decode("utf-8-sig", "replace")})
+            else:
+                reply = self._post_large(connection, {**request, "input": json.dumps(fields)}, raw)
+        _remove(self._beside_socket("hook-warned"))
+        return (reply["for_model"], reply["for_user"]) if reply.get("rule") else None
+
+    def _read_arguments(self) -> bool:
+        words = [word for word in self._arguments if word != "--fail-closed"]
+        if "--socket" in words[:-1]:
+            at = words.index("--socket")
+            self._socket = words[at + 1]
+            del words[at : at + 2]
+        self._socket = self._socket or default_socket()
+        return words == [self._agent] and bool(self._agent)
+
+    def _post_large(
+        self, connection: "_Connection", request: dict[str, object], raw: bytes
+    ) -> dict[str, str]:
+        """The input goes by a file, since a request's size is limited. Holds bite even without that file."""
+        name = f"hook-input-{os.urandom(8).hex()}"
+        try:
+            try:
+                with open(self._beside_socket(name), "xb", opener=_privately) as file:
+                    file.write(raw)
+            except OSError:
+                if (reply := connection.post(request)).get("rule"):
+                    return reply
+                raise
+            return connection.post({**request, "input_file": name})
+        finally:
+            _remove(self._beside_socket(name))
+
+    def _fail(self, cause: str) -> int:
+        if self._fail_closed:
+            reason = f"harness-policy could not check this, and is set to refuse then: {cause}."
+            remedy = "Run `harness doctor`, or install the hook without --fail-closed."
+            return self._refuse(reason, f"{reason} {remedy}", halts=False)
+        if self._is_news():
+            note = f"harness-policy is letting work through unchecked: {cause}. Run `harness doctor`."
+            _write(1, json.dumps({"systemMessage": note}))
+        return 0
+
+    def _refuse(self, for_model: str, for_user: str, halts: bool = True) -> int:
+        answer: dict[str, object] = {}
+        if self._event == "PreToolUse":
+            answer["hookSpecificOutput"] = {
+                "hookEventName": "PreToolUse",
+                "permissionDecision": "deny",
+                "permissionDecisionReason": for_model,
+            }
+        elif self._event == "UserPromptSubmit":
+            answer, halts = {"decision": "block", "reason": for_user}, False
+        elif self._event == "SessionStart":
+            answer["systemMessage"] = for_user
+        # Codex counts these keys as a failure of the hook, and then runs the call.
+        if answer and halts and self._agent == "claude-code":
+            answer |= {"continue": False, "stopReason": for_user}
+        if answer and _write(1, json.dumps(answer)):
+            return 0
+        _write(2, for_model)
+        return _REFUSED
+
+    def _is_news(self) -> bool:
+        """A session is told of a fault once, and again after an hour or after the service has answered."""
+        marker, session = self._beside_socket("hook-warned"), json.dumps(self._session[:200]) + "\n"
+        try:
+            os.makedirs(os.path.dirname(marker), 0o700, exist_ok=True)
+            if os.path.exists(marker) and time.time() - os.path.getmtime(marker) > _QUIET_SECONDS:
+                _remove(marker)
+            with open(marker, "a+", errors="replace", opener=_privately) as file:
+                file.seek(0)
+                if session in file.readlines():
+                    return False
+                file.write(session)
+        except (OSError, ValueError):
+            return self._event != "PreToolUse"
+        return True
+
+    def _beside_socket(self, name: str) -> str:
+        return os.path.join(os.path.dirname(self._socket), name)
+
+
+class _Connection(_socket.socket):
+    def __enter__(self) -> "_Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def post(self, request: dict[str, object]) -> dict[str, str]:
+        """One call in Connect's JSON. With HTTP/1.0 the reply is unchunked, and ends with the stream."""
+        body = json.dumps(request).encode()
+        head = b"POST %s HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n" % _ROUTE
+        self.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+        head, _, body = b"".join(iter(lambda: self.recv(2**16), b"")).partition(b"\r\n\r\n")
+        try:
+            reply: dict[str, str] = dict(json.loads(body))
+        except (ValueError, TypeError):
+            raise ValueError("the service's answer cannot be read") from None
+        if head.split()[1:2] != [b"200"]:
+            raise ValueError(f"the service failed ({reply.get('message', 'no cause given')})")
+        return reply
+
+
+def run_hook(arguments: list[str]) -> int:
+    """Returns the exit code."""
+    return _Hook(arguments).answer()
+
+
+def default_socket() -> str:
+    """`Home.of_user().socket`, without importing it."""
+    if folder := os.environ.get("HARNESS_POLICY_HOME"):
+        return os.path.join(os.path.expanduser(folder), "service.sock")
+    state = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(state):
+        usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+        state = os.path.expanduser(usual)
+    return os.path.join(state, "harness-policy", "service.sock")
+
+
+def _connect(path: str) -> _Connection:
+    connection = _Connection(_socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except (FileNotFoundError, ConnectionRefusedError):
+        connection.close()
+        raise ValueError("the service is not running (`harness serve` starts it)") from None
+    return connection
+
+
+def _read_input() -> bytes:
+    with open(0, "rb", closefd=False) as stdin:
+        if stdin.isatty():
+            raise ValueError(f"the agent's JSON is expected on standard input; {_USAGE}")
+        raw = stdin.read(_MAX_INPUT_BYTES + 1)
+    if len(raw) > _MAX_INPUT_BYTES:
+        raise ValueError(f"the hook's input is larger than {_MAX_INPUT_BYTES >> 20} MiB")
+    return raw
+
+
+def _fields_of(raw: bytes) -> dict[str, str]:
+    """The input's short texts: all that is needed to look for a hold."""
+    try:
+        found = json.loads(raw.decode("utf-8-sig", "replace"), strict=False, parse_int=float)
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, dict) or not isinstance(found.get("hook_event_name"), str):
+        raise ValueError("the hook's input is not a JSON object with a hook_event_name")
+    return {
+        key: value[:4096]
+        for key, value in found.items()
+        if isinstance(value, str)
+        and key in ("hook_event_name", "session_id", "transcript_path", "cwd", "source")
+    }
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").encode(errors="replace").decode()
+
+
+def _write(descriptor: int, line: str) -> bool:
+    """Past Python's buffers, whose failure at exit would change the exit code."""
+    try:
+        with open(descriptor, "w", encoding="utf-8", errors="replace", closefd=False) as stream:
+            stream.write(line + "\n")
+    except OSError:
+        return False
+    return True
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        pass
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _time_out(*_: object) -> None:
+    raise RuntimeError(f"no answer came within {DEADLINE_SECONDS:g} seconds")

@@ -1,0 +1,68 @@
+"""What an agent's hook asks of the service."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from aggregates.text import clipped, printable, shell_word
+from policy_engine.live.holds import StandingHold
+from policy_service.api.operation import operation
+from policy_service.workspace import Workspace
+
+
+class HookRequest(Model):
+    agent: Literal["claude-code", "codex"]
+    input: str
+    """What the agent gave the hook, as JSON text."""
+    input_file: str = Field(default="", pattern=r"^(hook-input-[0-9a-f]{16})?$")
+    """For a large input: the name of a file in the state folder that holds all of it."""
+    parent_pid: int = 0
+    harness: str = ""
+    run: str = ""
+    project_folder: str = ""
+    """These three are `HARNESS_NAME`, `HARNESS_RUN` and `CLAUDE_PROJECT_DIR` in the hook's environment."""
+
+
+class HookAnswer(Model):
+    rule: str = ""
+    """The rule whose hold refuses the work. Empty when there is no objection."""
+    for_model: str = ""
+    for_user: str = ""
+    """Only this one says how to clear the hold."""
+
+
+class HookService:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @operation("RuleService", "AnswerHook", "agent")
+    def answer(self, request: HookRequest) -> HookAnswer:
+        """Evaluate a flagged call before it runs, and find any hold on the call, prompt or session."""
+        from policy_service.hooks.checkpoint import Visit
+        from policy_service.hooks.report import read_report
+        from policy_service.hooks.restraint import Asker
+
+        service = self._workspace.service
+        if service is None:
+            raise RefusedError("the service is not running; start it with `harness serve`")
+        file = service.home.state_folder / request.input_file
+        report = read_report(file.read_bytes() if request.input_file else request.input)
+        asker = Asker(report.session_id, request.harness, request.run)
+        hold = Visit(service, request.agent, report, asker, request.project_folder).check(request.parent_pid)
+        return _refusal(hold) if hold else HookAnswer()
+
+
+def _refusal(hold: StandingHold) -> HookAnswer:
+    held = "this session" if hold.scope == "session" else printable(hold.harness)
+    verb = "stopped" if hold.level == "stop" else "held"
+    cause = f"The harness-policy rule {hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
+    name = (hold.session or hold.run) if hold.scope == "session" else hold.harness
+    words = ["--rule", hold.rule, "--", name] if name.startswith("-") else [name, "--rule", hold.rule]
+    return HookAnswer(
+        rule=hold.rule,
+        for_model=f"{cause}\nDo not retry or work around this. Stop, and tell the user.",
+        for_user=f"{cause}\nTo clear the hold, run this in a terminal outside the agent: "
+        f"harness rules clear {' '.join(map(shell_word, words))}",
+    )

@@ -1,0 +1,142 @@
+"""One call of a hook, as the service handles it."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from threading import Thread
+from weakref import WeakKeyDictionary
+
+from aggregates.admission import admitting
+from aggregates.errors import RefusedError
+from aggregates.times import MINUTE
+from fleet_memory.calls.places import Places
+from fleet_memory.derive.admit import admit_observations
+from fleet_memory.ingest.retune import retune
+from fleet_memory.ingest.tally import Tally
+from fleet_memory.settings import SourceSettings
+from fleet_memory.supervisor.ties import tie_session
+from fleet_memory.transcripts.base import clipped
+from fleet_memory.transcripts.formats import Readers
+from policy_engine.live.holds import StandingHold, standing_holds
+from policy_service.agents.ancestry import register_agent
+from policy_service.api.policy import running_rules
+from policy_service.hooks.agent_process import agent_process
+from policy_service.hooks.attempts import Setting, attempt_of, setting_of, was_offered
+from policy_service.hooks.report import Agent, Report
+from policy_service.hooks.restraint import Asker, hold_on, stop_on
+from policy_service.live.followers import catch_up
+from policy_service.live.service import Service
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 3
+"""How long a refusal waits for its call to be journalled. At its deadline the hook lets work through."""
+
+
+@dataclass
+class _Memory:
+    """What spares an ordinary call the disk. It lasts a minute, since checkouts and remotes change."""
+
+    settings: SourceSettings
+    until: int
+    readers: Readers
+    introduced: set[Asker] = field(default_factory=set)
+
+
+_memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
+
+
+class Visit:
+    def __init__(self, service: Service, agent: Agent, report: Report, asker: Asker, project: str) -> None:
+        self._service, self._agent, self._report, self._asker = service, agent, report, asker
+        self._project = project if agent == "claude-code" else ""
+        # `[repos]` is applied on admission.
+        self._settings = replace(service.config.source_settings, repo_aliases={})
+
+    def check(self, hook_parent: int) -> StandingHold | None:
+        """The hold that refuses what the agent is about to do."""
+        event = self._report.hook_event_name
+        if event == "PreToolUse":
+            if stop := self._stop():
+                recording = Thread(target=self._record_refused, args=[hook_parent], daemon=True)
+                recording.start()
+                recording.join(_PATIENCE_SECONDS)
+                return stop
+            self._introduce(hook_parent)
+            return self._stop() if self._offer_attempt() else None
+        if event not in ("SessionStart", "UserPromptSubmit"):
+            return None
+        self._memory().introduced.discard(self._asker)  # A resumed session has a new process.
+        self._introduce(hook_parent)
+        return None if self._report.source == "compact" else self._hold()
+
+    def _holds(self) -> list[StandingHold]:
+        with self._service.reading() as db:
+            return standing_holds(db, running_rules(self._service.workspace(), db))
+
+    def _stop(self) -> StandingHold | None:
+        if not (holds := self._holds()):
+            return None
+        with self._service.reading() as db:
+            return stop_on(db, holds, self._asker, self._service.clock())
+
+    def _hold(self) -> StandingHold | None:
+        if not self._holds():
+            return None
+        self._catch_up()  # Only its transcript may show that the session was already running.
+        project = Places(self._settings).locate(self._project or self._report.cwd).project
+        harness = f"{self._agent}/{clipped(project)}"
+        with self._service.reading() as db:
+            return hold_on(db, self._holds(), self._asker, harness, self._service.clock())
+
+    def _introduce(self, hook_parent: int) -> None:
+        """Note the agent's process, and the session's run. If that fails, the holds are still looked at."""
+        asker, introduced = self._asker, self._memory().introduced
+        if asker in introduced:
+            return
+        try:
+            if pid := agent_process(self._agent, hook_parent):
+                register_agent(self._service.home, pid, asker.run or self._agent)
+            if asker.session and asker.harness and asker.run:
+                with self._service.writing() as db, admitting(db):
+                    tie_session(db, asker.session, asker.harness, asker.run)
+        except Exception:
+            _log.exception("a hooked session was not registered")
+        else:
+            introduced.add(asker)
+
+    def _offer_attempt(self) -> bool:
+        """Whether the call is flagged. If so, the rules have seen it when this returns."""
+        service, agent, report = self._service, self._agent, self._report
+        if not attempt_of(self._memory().readers, agent, report, Setting(self._project), service.clock()):
+            return False
+        self._catch_up()
+        with service.writing() as db:
+            retune(db, service.config.source_settings, Tally())
+            setting = setting_of(db, report, self._project)
+            if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
+                with admitting(db):
+                    if not was_offered(db, attempt):
+                        admit_observations(db, [attempt], {})
+        service.keep_time()
+        return True
+
+    def _record_refused(self, hook_parent: int) -> None:
+        try:
+            self._introduce(hook_parent)
+            self._offer_attempt()
+        except Exception:
+            _log.exception("a refused call was not journalled")
+
+    def _catch_up(self) -> None:
+        """A transcript that cannot be read is no reason to leave the call unchecked."""
+        for path in self._report.transcripts():
+            try:
+                catch_up(self._service, path)
+            except (RefusedError, OSError):
+                _log.warning("a hook's transcript cannot be read", extra={"file": str(path)})
+
+    def _memory(self) -> _Memory:
+        now, memory = self._service.clock(), _memories.get(self._service)
+        if memory is None or memory.settings != self._settings or not now < memory.until <= now + MINUTE:
+            memory = _memories[self._service] = _Memory(self._settings, now + MINUTE, Readers(self._settings))
+        return memory

@@ -1,0 +1,50 @@
+"""What an agent tells its hook."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from aggregates.errors import RefusedError
+from fleet_memory.transcripts.base import clipped
+from fleet_memory.transcripts.decoding import LineDecoder
+from fleet_memory.transcripts.observation import BadLineError
+
+Agent = Literal["claude-code", "codex"]
+
+
+class Report(Struct):
+    hook_event_name: str = ""
+    session_id: str = ""
+    transcript_path: str = ""
+    cwd: str = ""
+    source: str = ""
+    agent_id: str = ""
+    """Set inside a subagent of Claude Code."""
+    tool_name: str = ""
+    tool_use_id: str = ""
+    tool_input: dict[str, Any] = {}
+
+    def transcripts(self) -> list[Path]:
+        """Those that exist so far: the session's, then the subagent's own."""
+        main = Path(self.transcript_path)
+        if not main.is_absolute() or main.suffix != ".jsonl":
+            return []
+        own = main.with_suffix("") / "subagents" / f"agent-{self.agent_id}.jsonl"
+        try:
+            return [path for path in ([main, own] if self.agent_id else [main]) if path.is_file()]
+        except OSError:
+            return []
+
+
+_REPORTS = LineDecoder(Report)
+
+
+def read_report(text: str | bytes) -> Report:
+    """As leniently as a transcript's line, so that both give the same call."""
+    try:
+        report = _REPORTS.decode(text)[0]
+    except BadLineError as error:
+        raise RefusedError(f"the hook's input cannot be read: {error}") from None
+    report.session_id, report.tool_use_id = clipped(report.session_id), clipped(report.tool_use_id)
+    return report

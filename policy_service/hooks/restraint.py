@@ -1,0 +1,83 @@
+"""Which standing hold, if any, applies to a session."""
+
+from dataclasses import dataclass
+
+from aggregates.sql import Database, run, scalar
+from aggregates.times import DAY, to_micros
+from policy_engine.live.holds import StandingHold
+
+
+@dataclass(frozen=True)
+class Asker:
+    session: str
+    harness: str
+    run: str
+    """The supervisor's names for them, where the agent's environment has them."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    id: str
+    harness: str
+
+
+def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> StandingHold | None:
+    """The hold that refuses this session's tool calls. A stop after its run has ended stops nothing."""
+    stops = [hold for hold in holds if hold.level == "stop"]
+    if not stops:
+        return None
+    session = _root(db, asker.session)
+    supervised = any(hold.scope == "harness" for hold in stops)
+    run_id = _current_run(db, asker, session, now).id if supervised else asker.run
+    came_late = "SELECT count(*) FROM fires WHERE id = $fire AND action = 'target_gone'"
+    for hold in stops:
+        matched = (session and hold.session == session) or (run_id and hold.run == run_id)
+        if matched and not scalar(db, came_late, {"fire": hold.fire_id}):
+            return hold
+    return None
+
+
+def hold_on(
+    db: Database, holds: list[StandingHold], asker: Asker, project_harness: str, now: int
+) -> StandingHold | None:
+    """The hold that refuses this session a prompt. Of a held harness, only a run that was under way goes on.
+
+    `project_harness` is what the session would be called if nothing else were known of it.
+    """
+    if stop := stop_on(db, holds, asker, now):
+        return stop
+    session = _root(db, asker.session)
+    current = _current_run(db, asker, session, now)
+    harnesses = {asker.harness, current.harness or project_harness} - {""}
+    for hold in holds:
+        if hold.scope == "session":
+            if session and hold.session == session:
+                return hold
+        elif hold.harness in harnesses and not _was_under_way(db, current.id, to_micros(hold.since)):
+            return hold
+    return None
+
+
+def _root(db: Database, session: str) -> str:
+    query = """SELECT coalesce(min(root), $session) FROM subagents WHERE "session" = $session"""
+    return str(scalar(db, query, {"session": session}))
+
+
+def _current_run(db: Database, asker: Asker, session: str, now: int) -> _Run:
+    if asker.run:
+        return _Run(asker.run, asker.harness)
+    latest = run(
+        db,
+        """SELECT run, harness FROM journal
+           WHERE time_us > $recent AND kind = 'run_event' AND "session" = $session AND $session <> ''
+           ORDER BY at_us DESC, seq DESC LIMIT 1""",
+        {"session": session, "recent": now - DAY},
+    ).fetchall()
+    return _Run(*latest[0]) if latest else _Run("", asker.harness)
+
+
+def _was_under_way(db: Database, run_id: str, since: int) -> bool:
+    """Whether the run began before the hold, and has not closed. A refused prompt may itself open a run."""
+    query = """SELECT min(at_us) <= $since AND NOT bool_or(type = 'closed') FROM journal
+               WHERE kind = 'run_event' AND run = $run"""
+    return bool(run_id and scalar(db, query, {"run": run_id, "since": since}))
