@@ -7,16 +7,20 @@ import typer
 from cli.commands import (
     authoring,
     demo,
+    doctor,
     events,
     evidence,
     exec,
     explain,
+    hooks,
     ingest,
+    live,
     policy,
     propose,
     review,
     rules,
     serve,
+    shadow,
 )
 from cli.help import PlainHelp
 
@@ -26,6 +30,8 @@ rule_commands = typer.Typer(
 rule_commands.add_typer(rules.app)
 rule_commands.add_typer(authoring.app)
 rule_commands.add_typer(explain.app)
+rule_commands.add_typer(live.app)
+rule_commands.add_typer(shadow.app)
 rule_commands.add_typer(review.app)
 rule_commands.add_typer(propose.app)
 
@@ -39,7 +45,9 @@ app = typer.Typer(
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
 app.add_typer(serve.app)
+app.add_typer(doctor.app)
 app.add_typer(exec.app)
+app.add_typer(hooks.app)
 app.add_typer(policy.app)
 app.add_typer(events.app)
 app.add_typer(evidence.app, name="evidence")

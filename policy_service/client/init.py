@@ -22,12 +22,31 @@ enforce = []
 disable = []
 # How long a new version from a policy repo only logs its fires; "0s" turns that off.
 # shadow_period = "7d"
+# How long the service keeps events; at least "37d".
+# journal_retention = "45d"
 
 [sources]
-# Where transcripts are read from. A path starts with / or ~/.
+# What `harness ingest` reads and `harness serve` follows. A path starts with / or ~/.
 {follow}
 # More commands that count as checks.
 # verify_commands = ["just ci"]
+
+# Who hears of a fire. `harness doctor --notify` tries each.
+# [notify]
+# command = ["/usr/local/bin/page-me"]
+# urls = ["ntfys://ntfy.example/agents"]
+
+# How to stop a harness of the Harness supervisor, and start it when its hold ends.
+# [supervisor]
+# stop_command = ["/opt/harness/bin/harness", "stop", "{{harness}}"]
+# start_command = ["/opt/harness/bin/harness", "start", "{{harness}}"]
+
+# The API and /metrics over TCP, besides the socket. Each request needs a token.
+# [server]
+# listen = "127.0.0.1:7411"
+# [server.tokens.dashboard]
+# file = "~/.config/harness-policy/dashboard.token"
+# tier = "read"
 
 # Rules that a team reviews in git. `harness policy init DIR` makes such a repository.
 # [policy_repo.ops]

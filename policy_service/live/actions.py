@@ -11,6 +11,7 @@ from aggregates.admission import admitting
 from aggregates.sql import Database
 from aggregates.times import HOUR, MINUTE, SECOND
 from fleet_memory.derive.staging import stage
+from policy_engine.fire_id import parse_fire_id
 from policy_engine.live.engine import Outcome
 from policy_engine.live.fire_log import LiveFire, logged_fires
 from policy_engine.live.holds import standing_holds
@@ -155,4 +156,5 @@ class Outbox:
             if action.kind == "notify" and result.state != "pending":
                 self._reached.pop(action.fire_id, None)
             level = logging.INFO if result.state == "done" or result == TARGET_GONE else logging.WARNING
-            _log.log(level, "action", extra={"fire": action.fire_id, "kind": action.kind, **result._asdict()})
+            rule = parse_fire_id(action.fire_id).rule  # the rest of the id may be an agent's text
+            _log.log(level, "action", extra={"rule": rule, "kind": action.kind, **result._asdict()})

@@ -52,7 +52,7 @@ class Desk:
         self.running: list[Standing] = []
         self.suspended: dict[tuple[str, str], str] = {}
         """Rule versions whose query failed, with the cause. They rest until the next reload."""
-        self._policy, self._clock, self._queue = policy, clock, _Queue()
+        self.policy, self._clock, self._queue = policy, clock, _Queue()
         self.now: int = max(clock(), scalar(db, _LAST_TIME))
         """The journal time of the latest turn. It never steps back."""
         self._next_tick = next_tick(self.now)
@@ -86,13 +86,13 @@ class Desk:
         with self._queue.wait():
             self._catch_up(db)
             self._note_service(db)
-            before = self._policy
-            self._policy, self._rules_changed = policy, True
+            before = self.policy
+            self.policy, self._rules_changed = policy, True
             self.suspended = {}
             try:
                 self._catch_up(db)
             except BaseException:
-                self._policy, self._rules_changed = before, True
+                self.policy, self._rules_changed = before, True
                 raise
 
     def close(self, db: Database) -> None:
@@ -137,7 +137,7 @@ class Desk:
 
     def _note_service(self, db: Database) -> None:
         with self._transaction(db):
-            add_service_time(db, self.running, self.now - self.served_until, self._policy.shadow_period)
+            add_service_time(db, self.running, self.now - self.served_until, self.policy.shadow_period)
         self.served_until = self.now
         running = self._standings(db)
         if [(each.version, each.mode) for each in running] == [
@@ -152,13 +152,13 @@ class Desk:
             return
         with self._transaction(db):
             running = self._standings(db)
-            record_ruleset(db, running, self._policy.enforce, now)
-            end_withdrawn_holds(db, standings(db, self._policy), now)
+            record_ruleset(db, running, self.policy.enforce, now)
+            end_withdrawn_holds(db, standings(db, self.policy), now)
             engine = Engine(db, running, now, self._engine)
         self.running, self._engine, self._rules_changed = running, engine, False
 
     def _standings(self, db: Database) -> list[Standing]:
-        return [each for each in standings(db, self._policy) if each.version not in self.suspended]
+        return [each for each in standings(db, self.policy) if each.version not in self.suspended]
 
     @contextmanager
     def _transaction(self, db: Database) -> Iterator[None]:

@@ -10,6 +10,8 @@ from threading import Event, Thread
 from aggregates.errors import RefusedError
 from policy_service.api.runs import RunService
 from policy_service.live.actions import Outbox
+from policy_service.live.followers import Followers
+from policy_service.live.logs import RuleLog
 from policy_service.live.service import Service
 
 _log = logging.getLogger(__name__)
@@ -29,11 +31,15 @@ class Job:
 
 def jobs_of(service: Service) -> list[Job]:
     outbox = Outbox(service)
+    followers = Followers(service)
     return [
         Job("time", service.keep_time, 1.0),
+        Job("followers", followers.read_recent, 0.4, followers.more_recent),
+        Job("backlog", followers.read_backlog, 0.4, followers.more_backlog),
         Job("recovery", service.recover, 0.5),
         Job("retention", service.prune, 600.0),
         Job("actions", outbox.step, 1.0, outbox.wake),
+        Job("log", RuleLog(service).log_ended_holds, 2.0),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
 

@@ -1,6 +1,7 @@
 """What `/metrics` serves. Labels hold rule names and fixed words only."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -10,15 +11,17 @@ from aggregates.sql import scalar
 from aggregates.times import SECOND
 from policy_engine.live.engine import Outcome
 from policy_engine.live.holds import standing_holds
-from policy_service.live.service import Service
+
+if TYPE_CHECKING:
+    from policy_service.live.service import Service
 
 _ACTIONS = """SELECT kind, count(*) FILTER (state = 'pending' AND attempts > 0) FROM actions GROUP BY kind"""
 
 
 class Metrics(Collector):
-    """Make one for a service, before it admits events: the counters start here."""
+    """A service has one, whose counters start with it."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: "Service") -> None:
         self._service, self._registry = service, CollectorRegistry()
         self._evaluations = Counter(
             "harness_policy_evaluations",
@@ -66,7 +69,7 @@ class Metrics(Collector):
             self._fires.labels(fire.rule, fire.mode, fire.level).inc()
 
 
-def evaluator_lag(service: Service) -> int:
+def evaluator_lag(service: "Service") -> int:
     """The time since the latest turn began. An idle service takes one each second."""
     return max(service.clock() - service.desk.now, 0)
 

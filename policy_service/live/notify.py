@@ -172,7 +172,7 @@ def _post(url: str, timeout: int, notice: _Notice) -> str | None:
 
 
 def _mentioning_nobody(text: str) -> str:
-    """Chat services find `@name`, `<@123>` and `<!channel>` even in plain text. A fire's id stays fit to copy."""
+    """Chat services find `@name`, `<@123>` and `<!channel>` even in plain text. Fire ids stay whole."""
     return re.sub(r"(?<![a-z0-9])@|@(?![0-9a-f]{8}/)|<(?=[!#@])", rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
 
 

@@ -17,6 +17,8 @@ from policy_service.api.policy import load_policy
 from policy_service.home import Home
 from policy_service.live.desk import Desk
 from policy_service.live.intake import Intake
+from policy_service.live.metrics import Metrics
+from policy_service.live.notify import check_urls
 from policy_service.live.retention import prune
 from policy_service.workspace import Workspace
 
@@ -38,9 +40,11 @@ class Service:
         self.config = files.config
         """The last good one."""
         self._first_config = self.config
+        check_urls(self.config)
         with self.reading() as cursor:
             self.desk = Desk(cursor, load_policy(files), clock)
         self.intake = Intake(self.writing)
+        self.metrics = Metrics(self)
 
     def workspace(self) -> Workspace:
         return Workspace(self.home, now=self.clock, service=self)
@@ -69,6 +73,7 @@ class Service:
         with self._reloading:
             files = Workspace(self.home)
             policy = load_policy(files)
+            check_urls(files.config)
             with self.reading() as db:
                 self.desk.reload(db, policy)
             self.config = files.config

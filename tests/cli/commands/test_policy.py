@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -85,3 +86,11 @@ def test_without_a_policy_repo_no_git_code_is_loaded():
         "connect().explain.list_rules(); assert 'pygit2' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_first_configuration_is_valid_with_every_example_switched_on(home):
+    run("init")
+    path = home / "policy.toml"
+    path.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", path.read_text()))
+    shown = load_config(path).model_fields_set
+    assert shown == {"memory", "sources", "notify", "supervisor", "server", "policy_repo"}

@@ -1,7 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from aggregates.times import MINUTE, SECOND
-from policy_service.live.metrics import Metrics
 from tests.policy_service.live.running import running
 from tests.support import write_rule
 
@@ -18,7 +17,7 @@ def test_metrics_follow_the_service_and_name_nothing_of_the_fleet(home):
     write_rule(home / "rules", 'event.tool == "Bash"', level="hold", target="harness")
     (home / "policy.toml").write_text('[memory.rules]\nenforce = ["r"]')
     with running(home) as live:
-        metrics = Metrics(live.service)
+        metrics = live.service.metrics
         assert samples(metrics)["holds", "r"] == 0
         for tool in ("Read", "Read", "Read", "Bash", "Bash", "Bash"):
             live.send(tool=tool, harness="private", run="private#1", paths=["private.py"])

@@ -104,7 +104,10 @@ def test_what_a_command_does_is_told_without_its_output(command, failure, capfd)
 
 def test_a_hung_command_is_killed_with_its_children_and_the_urls_are_still_told(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as held, webhook() as server:
+    with (
+        os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as held,
+        webhook() as server,
+    ):
         command = shell('exec > "$1"; trap "" TERM; sleep 600 & echo started; wait', pipe)
         hung = config(SECOND, command=command, urls=[server.url])
         assert deliver(hung, FIRE) == "the notify command was killed after 1s"

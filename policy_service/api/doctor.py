@@ -1,0 +1,87 @@
+"""Checking an installation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from policy_engine.live.standing import standings
+from policy_service.api.choice import policy_repos
+from policy_service.api.operation import operation
+from policy_service.api.policy import load_policy
+from policy_service.doctor import activity, rules, setup
+from policy_service.doctor.finding import Finding, failure
+from policy_service.live.followers import source_activity
+from policy_service.live.notify import send_test
+from policy_service.workspace import Workspace
+
+
+class Checkup(Model):
+    ok: bool
+    """Whether no finding is a failure."""
+    service_running: bool
+    findings: list[Finding]
+    """Failures first."""
+
+
+class Delivery(Model):
+    destination: str
+    failure: str | None
+
+
+class NotifyTrial(Model):
+    deliveries: list[Delivery]
+
+
+@dataclass(frozen=True)
+class DoctorService:
+    workspace: Workspace
+
+    @operation("RuleService", "Doctor", "owner", open_to_agents=True)
+    def check(self) -> Checkup:
+        """Look for what keeps the rules from acting as the operator means. It changes nothing."""
+        findings = sorted(self._findings(), key=lambda finding: finding.severity != "failure")
+        return Checkup(
+            ok=all(finding.severity != "failure" for finding in findings),
+            service_running=self.workspace.service is not None,
+            findings=findings,
+        )
+
+    @operation("RuleService", "TryNotify", "owner")
+    def try_notify(self) -> NotifyTrial:
+        """Send a test to each destination, from the service if it runs, with the configuration in use."""
+        if not (results := send_test(self.workspace.config, self.workspace.now())):
+            remedy = ", then run `harness reload`" if self.workspace.service else ""
+            raise RefusedError(f"there is nobody to notify; set command or urls under [notify]{remedy}")
+        return NotifyTrial(deliveries=[Delivery(destination=to, failure=why) for to, why in results.items()])
+
+    def _findings(self) -> Iterator[Finding]:
+        home, service = self.workspace.home, self.workspace.service
+        files = Workspace(home)
+        try:
+            policy = load_policy(files)
+        except RefusedError as error:
+            meanwhile = ", then run `harness reload`; the service keeps its last good one" if service else ""
+            yield failure("configuration", str(error), f"mend the configuration{meanwhile}")
+            if not service:
+                return
+            files = self.workspace
+            policy = service.desk.policy
+        config = files.config
+        yield from activity.check_service(service, config)
+        yield from setup.check_secrets(config, home.config_file)
+        yield from setup.check_destinations(config)
+        yield from rules.check_catalog(policy, config.memory.rules, policy_repos(files))
+        try:
+            with self.workspace.reading() as db:
+                running = standings(db, policy)
+                yield from rules.check_enforce(policy, running)
+                yield from rules.check_bare_names(db, policy)
+                if service:
+                    yield from rules.check_loaded(service, db, config, policy)
+                yield from activity.check_holds(db, service.desk.running if service else running)
+                yield from activity.check_actions(db, self.workspace.now())
+            for source in source_activity(self.workspace):
+                yield from activity.check_source(source, self.workspace.now(), is_followed=bool(service))
+        except RefusedError as error:
+            yield failure("store", str(error), "mend that, or restore a backup; some checks need the store")

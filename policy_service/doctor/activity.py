@@ -1,0 +1,82 @@
+"""Whether the service does its work, and what that has left standing."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from aggregates.sql import Database, run
+from aggregates.text import counted
+from aggregates.times import DAY, SECOND, to_datetime
+from backtest.reports import wording
+from fleet_memory.follow.records import SourceActivity
+from policy_engine.live.holds import standing_holds
+from policy_engine.live.standing import Standing
+from policy_service.api.live import outlook_of
+from policy_service.config import Config
+from policy_service.doctor.finding import Finding, warning
+from policy_service.live.metrics import evaluator_lag
+from policy_service.live.service import Service
+
+_MOST_LAG = 10 * SECOND
+_MOST_HOLDS = 20
+
+_FAILING = """
+    SELECT kind, state = 'pending', count(*), arg_max(detail, created_us), arg_max(harness, created_us)
+    FROM actions JOIN fires ON id = fire_id
+    WHERE state = 'pending' AND attempts > 0
+       OR created_us > $recent AND (state = 'failed' OR state = 'dropped' AND detail LIKE 'stale%')
+    GROUP BY ALL ORDER BY ALL"""
+
+_ACTIONS = {
+    "notify": ("notification", "mend [notify], then try it with `harness doctor --notify`"),
+    "stop": ("stop", "stop {harness} by hand if it still runs, and check supervisor.stop_command"),
+    "release": ("start", "start {harness} by hand, and check supervisor.start_command"),
+}
+
+
+def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
+    if service is None:
+        if config.memory.rules.enforce:
+            problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
+            yield warning("service", problem, "start `harness serve`")
+        return
+    if (lag := evaluator_lag(service)) > _MOST_LAG:
+        remedy = "read the service's log, and check the machine's load and free disk space"
+        yield warning("lag", f"the evaluator is {lag // SECOND}s behind the clock", remedy)
+    if service.needs_restart:
+        problem = "[server] has another address or certificate than the service started with"
+        yield warning("not_reloaded", problem, "restart the service")
+    if not (config.notify.command or config.notify.urls):
+        remedy = "set command or urls under [notify] in policy.toml"
+        yield warning("notify", "fires are logged, but nobody is notified of them", remedy)
+
+
+def check_source(source: SourceActivity, now: int, *, is_followed: bool) -> Iterator[Finding]:
+    """With the service down, silence says nothing about a source."""
+    if not os.access(source.path, os.F_OK):
+        problem = f"sources.follow has {source.path}, which does not exist"
+        yield warning("source", problem, "correct or remove the entry, unless the agent has yet to create it")
+    elif is_followed:
+        if source.faults:
+            problem = "\n".join([f"parts of {source.path} could not be read:", *source.faults])
+            yield warning("source", problem, "mend those files or their permissions; the rest is read")
+        if (last := source.gave or source.since) and now - last > DAY:
+            problem = f"{source.path} has given no event since {wording.moment(to_datetime(last))} UTC"
+            yield warning("source", problem, "if its agents have run since, see where they write now")
+
+
+def check_holds(db: Database, running: Sequence[Standing]) -> Iterator[Finding]:
+    holds = standing_holds(db, running)
+    for hold in (outlook_of(each, None) for each in holds[:_MOST_HOLDS]):
+        since = wording.moment(hold.since)
+        problem = f"the {hold.scope} {hold.held} has been held by {hold.rule} since {since} UTC"
+        yield warning("hold", problem, f"see `harness rules holds`; `{hold.clear_command}` ends it now")
+    if rest := holds[_MOST_HOLDS:]:
+        yield warning("hold", f"and {counted(len(rest), 'more hold')}", "see `harness rules holds`")
+
+
+def check_actions(db: Database, now: int) -> Iterator[Finding]:
+    for kind, is_pending, number, detail, harness in run(db, _FAILING, {"recent": now - DAY}).fetchall():
+        noun, remedy = _ACTIONS[kind]
+        fate = "failed and will be tried again" if is_pending else "failed for good within the last day"
+        problem = f"{counted(number, noun)} {fate}; the latest: {detail}"
+        yield warning("action", problem, remedy.format(harness=harness))

@@ -1,0 +1,39 @@
+"""What a check has to say."""
+
+from typing import Literal
+
+from aggregates.model import Model
+
+Check = Literal[
+    "configuration",
+    "enforce",
+    "disabled_rule",
+    "suspended_rule",
+    "changed_rule",
+    "policy_repo",
+    "not_reloaded",
+    "secret_file",
+    "program",
+    "store",
+    "service",
+    "hold",
+    "source",
+    "lag",
+    "action",
+    "notify",
+]
+
+
+class Finding(Model):
+    severity: Literal["failure", "warning"] = "warning"
+    check: Check
+    problem: str
+    remedy: str
+
+
+def failure(check: Check, problem: str, remedy: str) -> Finding:
+    return Finding(severity="failure", check=check, problem=problem, remedy=remedy)
+
+
+def warning(check: Check, problem: str, remedy: str) -> Finding:
+    return Finding(check=check, problem=problem, remedy=remedy)

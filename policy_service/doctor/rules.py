@@ -1,0 +1,90 @@
+"""Whether the rules in force are those that the operator means."""
+
+from collections.abc import Iterator, Sequence
+
+from aggregates.sql import Database, run
+from backtest.explain.standing import enforced_name, mode_of, pinning_entry
+from policy_engine.authority import is_enforced, restrains
+from policy_engine.live.standing import Policy, Standing, standings
+from policy_engine.repo.contents import RepoRules
+from policy_service.api.catalog import idle_entries, idle_repos
+from policy_service.config import Config, RulesConfig
+from policy_service.doctor.finding import Finding, failure, warning
+from policy_service.live.service import Service
+
+_FIRST_UNDER_ENTRY = """
+    SELECT used.hash FROM (SELECT seq, unnest(rules) AS used FROM rulesets)
+    WHERE used.rule = $name AND used.mode = 'active'
+      AND seq > (SELECT coalesce(max(seq), -1) FROM rulesets WHERE NOT list_contains(enforce, $name))
+    ORDER BY seq LIMIT 1"""
+
+
+def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Finding]:
+    faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
+    silenced = {entry.file.name for entry in policy.entries if entry.silenced}
+    for entry in dict.fromkeys(policy.enforce):
+        name = enforced_name(entry)
+        # A starter that acts while its replacement is in shadow runs, though the catalog no longer lists it.
+        in_use = any(is_enforced(*each.version, [entry]) for each in running)
+        for problem in idle_entries(policy.entries, RulesConfig(enforce=(entry,))):
+            if in_use:
+                remedy = "review the new version and add its entry; this one lapses when the shadow ends"
+                yield warning("enforce", problem, remedy)
+            else:
+                yield failure("enforce", problem, "correct or remove the entry; it enforces nothing")
+        if name in silenced:
+            problem = f'the enforce list in policy.toml has "{entry}", but the disable list leaves it out'
+            yield failure("enforce", problem, "take it off one of the two")
+        elif name in faulty and not in_use:
+            problem = f'the enforce list in policy.toml has "{entry}", but that rule does not load'
+            yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
+
+
+def check_catalog(policy: Policy, config: RulesConfig, repos: Sequence[RepoRules]) -> Iterator[Finding]:
+    for entry in policy.entries:
+        mode, why = mode_of(entry)
+        if mode == "disabled":
+            name = entry.file.name
+            mend = f"mend what `harness rules lint {name}` reports"
+            remedy = mend if entry.file.errors else "to run it, take it off that list"
+            yield warning("disabled_rule", f"{name} is disabled: {why}", remedy)
+    for problem in idle_entries(policy.entries, RulesConfig(disable=config.disable)):
+        yield warning("disabled_rule", problem, "correct or remove the entry")
+    for repo in repos:
+        for problem in idle_repos([repo]):
+            yield warning("policy_repo", problem, f"run `harness policy sync {repo.name}`")
+
+
+def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
+    """A bare name hands its authority to every later version, which the operator may never have read."""
+    for entry in policy.entries:
+        rule = entry.file.rule
+        if rule and not entry.silenced and rule.name in policy.enforce and restrains(rule.level):
+            first = run(db, _FIRST_UNDER_ENTRY, {"name": rule.name}).fetchall()
+            if first and first[0][0] != rule.hash:
+                yield warning(
+                    "changed_rule",
+                    f"{rule.name} is enforced by its bare name, and has changed since it first ran so: "
+                    f"from {first[0][0][:8]} to {rule.hash[:8]}",
+                    f"read it with `harness rules show {rule.name}`, then pin it: in the enforce list, "
+                    f'replace "{rule.name}" with "{pinning_entry(rule)}"',
+                )
+
+
+def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[Finding]:
+    """`config` and `policy` are what the files say now."""
+    suspended = dict(service.desk.suspended)
+    for (name, _), cause in suspended.items():
+        remedy = f"try it with `harness rules backtest {name}`; `harness reload` runs it again"
+        yield warning("suspended_rule", f"{name} is suspended: {cause}", remedy)
+
+    def texts(running: Sequence[Standing]) -> set[tuple[str, str]]:
+        return {
+            (each.rule.name, each.entry.file.origin.text) for each in running if each.version not in suspended
+        }
+
+    changed = sorted({name for name, _ in texts(standings(db, policy)) ^ texts(service.desk.running)})
+    what = ["policy.toml"] * (config != service.config) + [f"the rule {name}" for name in changed]
+    if what:
+        problem = f"changed on disk since the service read it: {', '.join(what)}"
+        yield warning("not_reloaded", problem, "run `harness reload`")

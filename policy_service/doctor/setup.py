@@ -1,0 +1,51 @@
+"""Whether the files, programs and URLs that policy.toml names can be used."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from aggregates.errors import RefusedError
+from aggregates.text import shell_word
+from policy_service.config import Config
+from policy_service.doctor.finding import Finding, failure, warning
+from policy_service.live.notify import check_urls
+
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
+    secrets = {"server.tls_key": config.server.tls_key}
+    secrets |= {f"server.tokens.{name}.file": token.file for name, token in config.server.tokens.items()}
+    for name, repo in config.policy_repo.items():
+        secrets[f"policy_repo.{name}.credential_file"] = repo.credential_file
+        secrets[f"policy_repo.{name}.ssh_key"] = repo.ssh_key
+    if config.notify.urls:
+        secrets["notify.urls"] = config_file
+    for key, path in secrets.items():
+        if path is None:
+            continue
+        if not (os.access(path, os.R_OK) and path.is_file()):
+            yield warning("secret_file", f"{key}: {path} cannot be read", "create it, or correct the path")
+        elif path.stat().st_mode & _OTHERS:
+            remedy = f"run `chmod 600 {shell_word(str(path))}`"
+            yield warning("secret_file", f"{key}: {path} holds a secret and is open to other users", remedy)
+
+
+def check_destinations(config: Config) -> Iterator[Finding]:
+    commands = {
+        "notify.command": config.notify.command,
+        "supervisor.stop_command": config.supervisor.stop_command,
+        "supervisor.start_command": config.supervisor.start_command,
+    }
+    for key, command in commands.items():
+        if command and not (os.access(command[0], os.X_OK) and Path(command[0]).is_file()):
+            problem = f"{key}: {command[0]} is not a program that can be run"
+            yield warning("program", problem, "correct the path, or make the file executable")
+    if config.supervisor.stop_command and not config.supervisor.start_command:
+        problem = "a harness that stop_command stops will stay off after its hold"
+        yield warning("program", problem, "set supervisor.start_command")
+    try:
+        check_urls(config)
+    except RefusedError as error:
+        yield failure("notify", str(error), "correct or remove it; the service refuses this configuration")

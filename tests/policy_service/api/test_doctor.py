@@ -1,0 +1,170 @@
+import json
+import re
+
+import pytest
+
+from aggregates.errors import RefusedError
+from aggregates.times import DAY, MINUTE, SECOND
+from policy_service.api.connect import connect
+from policy_service.live.actions import PAUSES, Outbox
+from policy_service.live.followers import Followers
+from tests.docs.examples import run
+from tests.policy_service.live.enforcing import drain
+from tests.policy_service.live.running import running
+from tests.support import START, event, write_events, write_rule
+
+NOTIFY = "[notify]\ncommand = ['/bin/sh', '-c', ':']\n"
+
+
+def configure(home, rules="", more=NOTIFY, when='event.tool == "bad"'):
+    write_rule(home / "rules", when, level="hold", target="harness")
+    (home / "policy.toml").write_text(f"[memory.rules]\n{rules}\n{more}")
+
+
+def found(api):
+    return [(each.severity, each.check) for each in api.doctor.check().findings]
+
+
+def test_a_new_installation_is_healthy_and_is_left_as_it_was(home):
+    assert run("doctor") == (0, "No problems found. The service is not running.\n")
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("rules", "when", "said"),
+    [
+        ("enforce = ['comit-on-red']", "true", 'names no loaded rule.*"commit-on-red"'),
+        ("enforce = ['r@0123456789abcdef']", "true", "pins another version"),
+        ("enforce = ['r']", "event.nothing", "does not load"),
+        ("enforce = ['r']\ndisable = ['r']", "true", "the disable list"),
+    ],
+)
+def test_an_entry_that_enforces_nothing_is_a_failure(home, rules, when, said):
+    configure(home, rules, when=when)
+    code, printed = run("doctor", "--json")
+    first, *others = json.loads(printed)["findings"]
+    assert (code, first["severity"], first["check"]) == (1, "failure", "enforce")
+    assert re.search(said, first["problem"])
+    assert {each["severity"] for each in others} == {"warning"}
+
+
+def test_warnings_come_with_remedies_and_exit_0(home):
+    configure(home, "enforce = ['r']\ndisable = ['commit-on-red']")
+    code, printed = run("doctor")
+    service, start, disabled, enable, tally = printed.splitlines()
+    assert (code, tally) == (0, "0 failures, 2 warnings. The service is not running.")
+    assert service.startswith("warning: rules are enforced, but no service runs")
+    assert disabled.startswith("warning: commit-on-red is disabled")
+    assert (start, enable) == (
+        "  remedy: start `harness serve`",
+        "  remedy: to run it, take it off that list",
+    )
+
+
+def test_a_changed_rule_is_reported_until_it_is_pinned(home):
+    configure(home, "enforce = ['r']")
+    with running(home) as live:
+        assert found(live.api) == []
+        configure(home, "enforce = ['r']", when='event.tool == "worse"')
+        assert found(live.api) == [("warning", "changed_rule"), ("warning", "not_reloaded")]
+        live.service.reload()
+        (changed,) = live.api.doctor.check().findings
+        pin = re.findall('"r@[0-9a-f]+"', changed.remedy)[0]
+        configure(home, f"enforce = [{pin}]", when='event.tool == "worse"')
+        live.service.reload()
+        assert found(live.api) == []
+
+
+def test_holds_lag_and_failing_actions_are_reported_while_they_last(home):
+    configure(home, "enforce = ['r']", NOTIFY.replace("':'", "'exit 3'"))
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        live.send(harness="a b", run="a b#1", tool="bad")
+        drain(outbox)
+        live.clock.now += MINUTE
+        lag, hold, action = live.api.doctor.check().findings
+        assert lag.problem == "the evaluator is 60s behind the clock"
+        assert "`harness rules clear 'a b' --rule r`" in hold.remedy
+        assert re.fullmatch("1 notification .* tried again.*exited with 3", action.problem)
+        for pause in PAUSES:
+            live.clock.now += pause
+            drain(outbox)
+        assert "failed for good" in live.api.doctor.check().findings[-1].problem
+        live.clock.now += DAY
+        live.service.keep_time()
+        assert found(live.api) == [("warning", "hold")]
+    assert ("warning", "hold") in found(connect())
+
+
+def test_a_source_is_reported_when_missing_silent_for_a_day_or_unreadable(home, tmp_path):
+    folder = tmp_path / "events"
+    configure(home, more=f"{NOTIFY}[sources]\nfollow = ['{folder}']")
+    with running(home) as live:
+        followers = Followers(live.service)
+
+        def problems():
+            live.service.keep_time()
+            for step in (followers.read_recent, followers.read_backlog, followers.read_recent):
+                step()
+            return "\n".join(each.problem for each in live.api.doctor.check().findings)
+
+        assert problems().endswith("which does not exist")
+        folder.mkdir()
+        assert problems() == ""
+        live.clock.now += DAY + MINUTE
+        assert "has given no event since" in problems()
+        live.clock.now += MINUTE
+        path = write_events(folder / "a.jsonl", [event((live.clock.now - START) / SECOND, "tool")])
+        assert problems() == ""
+        with path.open("a") as file:
+            print("{oops", file=file)
+        live.clock.now += MINUTE
+        assert "a.jsonl:2" in problems()
+
+
+def test_a_bad_configuration_fails_and_the_service_is_checked_by_its_last_good_one(home):
+    configure(home, "enforce = ['r']", more="")
+    with running(home) as live:
+        configure(home, "enforse = []")
+        assert found(live.api) == [("failure", "configuration"), ("warning", "notify")]
+    code, printed = run("doctor")
+    assert code == 1
+    assert "policy.toml:2" in printed
+
+
+def test_unusable_files_programs_and_urls_are_named_without_their_secrets(home):
+    (home / "open.token").write_text("SECRET")
+    more = f"""[notify]\ncommand = ['{home}/open.token']\nurls = ['nosuch://SECRET']
+        [server.tokens.open]\nfile = '{home}/open.token'\ntier = 'read'
+        [server.tokens.gone]\nfile = '{home}/gone.token'\ntier = 'read'"""
+    configure(home, more=more)
+    (home / "open.token").chmod(0o644)
+    (home / "policy.toml").chmod(0o600)
+    result = connect().doctor.check()
+    assert [each.check for each in result.findings] == ["notify", "secret_file", "secret_file", "program"]
+    assert not result.ok
+    assert "SECRET" not in result.model_dump_json()
+
+
+def test_the_service_refuses_a_url_that_could_never_be_told(home):
+    configure(home)
+    with running(home) as live:
+        configure(home, more="[notify]\nurls = ['nosuch://x']")
+        with pytest.raises(RefusedError, match="cannot use URL 1"):
+            live.service.reload()
+        assert live.service.config.notify.command
+    with pytest.raises(RefusedError, match="cannot use URL 1"), running(home):
+        pass
+
+
+def test_a_damaged_store_is_a_failure(home):
+    (home / "journal.duckdb").write_bytes(b"not a database" * 1000)
+    assert found(connect()) == [("failure", "store")]
+
+
+def test_a_test_notification_tells_how_each_destination_took_it(home):
+    assert "nobody to notify" in run("doctor", "--notify")[1]
+    configure(home, more=NOTIFY.replace("':'", """'[ "$HARNESS_NOTIFY_EVENT" = test ]'"""))
+    assert run("doctor", "--notify") == (0, "ok: the notify command took the test\n")
+    configure(home, more=NOTIFY.replace("':'", "'exit 3'"))
+    assert run("doctor", "--notify") == (1, "failure: the notify command exited with 3\n")

@@ -1,0 +1,46 @@
+import pytest
+
+from aggregates.errors import UsageError
+from policy_service.agents.run_files import Ending, RunFile, RunFiles
+from policy_service.api.connect import connect
+from policy_service.api.runs import GateRequest, OpenRequest
+from tests.policy_service.live.enforcing import enforce
+from tests.policy_service.live.running import running
+
+
+def test_a_stored_hold_bites_with_the_service_down_until_its_rule_is_unlisted(home):
+    enforce(home, "hold", target="run")
+    with running(home) as live:
+        live.send(harness="a", run="a#1", tool="bad")
+        live.send(harness="b", run="b#1", session="s", unsupervised=True, tool="bad")
+        assert live.rows("SELECT harness, scope FROM holds") == [("a", "harness"), ("b", "session")]
+    runs = connect().runs
+    assert [runs.open(OpenRequest(harness=name, run=f"{name}#2")).held for name in "ab"] == [True, False]
+    with connect().workspace.reading() as db:
+        assert db.execute("SELECT run FROM journal WHERE trigger = 'exec'").fetchall() == [("b#2",)]
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['other']")
+    assert not connect().runs.gate(GateRequest(harness="a")).held
+
+
+def test_closes_that_waited_in_their_files_count_before_the_next_start(home):
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['restart-into-same-failure']")
+    with running(home) as live:
+        files, now = RunFiles(live.service.home), live.clock.now
+        for number in range(3):
+            files.save(RunFile("a", f"a#{number}", now, "0-0", None, Ending(now, "failed", cause_digest="c")))
+        files.save(RunFile("a", "a#killed", now, "0-0", "0-0"))
+        files.save(RunFile("a", "a#never-started", now, "0-0"))
+        gate = live.api.runs.open(OpenRequest(harness="a", run="a#next"))
+        assert [hold.rule for hold in gate.holds] == ["restart-into-same-failure"]
+        assert live.rows("SELECT outcome, count(*) FROM journal GROUP BY ALL ORDER BY ALL") == [
+            ("", 4),
+            ("failed", 3),
+            ("interrupted", 1),
+        ]
+        assert not list((home / "runs").iterdir())
+
+
+@pytest.mark.parametrize("name", ["", " ", "a\nb", "\x1b[2J", "\udcff", "x" * 257])
+def test_a_name_is_short_printable_text(name):
+    with pytest.raises(UsageError, match="cannot name a harness"):
+        connect().runs.gate(GateRequest.model_construct(harness=name))

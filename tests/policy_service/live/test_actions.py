@@ -1,0 +1,81 @@
+import json
+
+from aggregates.times import SECOND
+from policy_service.live.actions import PAUSES, STALE_AFTER, Outbox
+from tests.policy_service.live.enforcing import actions, drain, enforce
+from tests.policy_service.live.running import running
+from tests.served import eventually
+
+
+def notifying(home, script, level="notify"):
+    """The script runs after the fire's id has been added to the file `told`."""
+    command = ["/bin/sh", "-c", f'cd {home}; echo "$HARNESS_NOTIFY_FIRE_ID" >> told; {script}']
+    enforce(home, level, f"[notify]\ntimeout = '1m'\ncommand = {json.dumps(command)}")
+    (home / "told").touch()
+    return lambda: (home / "told").read_text().split()
+
+
+def test_a_fire_wakes_the_outbox_and_is_told_once_even_across_restarts(home):
+    told = notifying(home, "[ -e mended ]")
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        live.send(harness="a", run="a#1")
+        assert not outbox.wake.is_set()
+        live.send(harness="a", run="a#1", tool="bad")
+        assert outbox.wake.is_set()
+        drain(outbox)
+        assert actions(live, "notify") == [("pending", "the notify command exited with 1")]
+    (home / "mended").touch()
+    for _ in range(2):
+        live.clock.now += PAUSES[0]
+        with running(home, live.clock) as live:
+            drain(Outbox(live.service))
+            assert actions(live, "notify") == [("done", "")]
+            assert told() == [live.rows("SELECT id FROM fires")[0][0]] * 2
+
+
+def test_retries_back_off_and_come_to_an_end(home):
+    told = notifying(home, "exit 3")
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        live.send(harness="a", run="a#1", tool="bad")
+        drain(outbox)
+        for attempts, pause in enumerate(PAUSES, 1):
+            live.clock.now += pause - 1
+            drain(outbox)
+            assert len(told()) == attempts
+            live.clock.now += 1
+            drain(outbox)
+        assert actions(live, "notify") == [("failed", "the notify command exited with 3")]
+        assert len(told()) == len(PAUSES) + 1
+
+
+def test_a_stale_action_is_dropped_with_a_record_that_has_no_agent_text(home, caplog):
+    told = notifying(home, ":", "stop")
+    with running(home) as live:
+        live.send(id="private", harness="a", run="a#1", tool="bad")
+        live.clock.now += STALE_AFTER + SECOND
+        drain(Outbox(live.service))
+        assert actions(live, "notify") == actions(live, "stop") == [("dropped", "stale")]
+        assert told() == []
+    assert [(record.rule, record.state) for record in caplog.records] == [("r", "dropped")] * 2
+    assert not any("private" in str(vars(record) | {"pathname": ""}) for record in caplog.records)
+
+
+def test_a_hung_notify_command_delays_no_evaluation_stop_or_other_notification(home):
+    hang = '[ "$HARNESS_NOTIFY_HARNESS" != a ] || until [ -e go ]; do sleep 0.05; done'
+    told = notifying(home, hang, "stop")
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        try:
+            live.send(harness="a", run="a#1", tool="bad")
+            outbox.step()
+            eventually(told)
+            live.send(harness="b", run="b#1", tool="bad")
+            pending = "SELECT harness, kind FROM actions JOIN fires ON id = fire_id WHERE state <> 'done'"
+            eventually(lambda: outbox.step() or live.rows(pending) == [("a", "notify")], 30)
+            assert (len(told()), len(actions(live, "stop"))) == (2, 2)
+        finally:
+            (home / "go").touch()
+        drain(outbox)
+        assert actions(live, "notify") == [("done", "")] * 2
