@@ -39,9 +39,12 @@ def is_path(argument: str) -> bool:
 
 
 def names_and_files(
-    arguments: Sequence[str] | None, read: Callable[[Path], list[_File]]
+    arguments: Sequence[str] | None, read: Callable[[Path], list[_File]], *, creating: str | None = None
 ) -> tuple[list[str], list[_File]]:
-    """Names of loaded rules, and what `read` gives for each path and draft. No argument means all drafts."""
+    """Names of loaded rules, and what `read` gives for each path and draft. No argument means all drafts.
+
+    `creating` names a rule that is about to be written, so that its absence needs no note.
+    """
     here = {file.stem: Path(file.path) for file in drafts()}
     if not arguments:
         if here:
@@ -56,7 +59,7 @@ def names_and_files(
         elif is_path(argument):
             files += read(Path(argument))
         else:
-            if here:
+            if here and argument != creating:
                 complain("note", f"./rules has no {argument}.toml, so looking among the loaded rules")
             names.append(argument)
     return names, files

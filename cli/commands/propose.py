@@ -1,6 +1,7 @@
 """`harness rules propose`."""
 
 import json
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,7 +21,7 @@ app = typer.Typer()
 @app.command()
 def propose(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="Rule files, or folders of them.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Rule files, or folders of them.")
     ] = None,
     policy_repo: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which [policy_repo.NAME], if there are several.")
@@ -41,7 +42,7 @@ def propose(
     proposals = [
         Proposal(rule=pair.rule, tests=pair.tests) for path in paths for pair in read_with_tests(path)
     ]
-    result = run.propose(connect(), proposals, policy_repo, dry_run=dry_run)
+    result = run.propose(connect(), proposals, policy_repo, dry_run=dry_run, sleep=_wait_aloud)
     if as_json:
         print(json.dumps([outcome.model_dump() for outcome in result.outcomes], indent=2))
     else:
@@ -54,9 +55,15 @@ def propose(
         raise typer.Exit(1)
 
 
+def _wait_aloud(seconds: float) -> None:
+    complain("note", f"the forge is not ready; trying again in {seconds:.0f}s")
+    time.sleep(seconds)
+
+
 def _print_outcome(outcome: "Outcome", dry_run: bool) -> None:
-    state = f"would be {outcome.state}" if dry_run and outcome.body is not None else outcome.state
-    lines = [f"{outcome.rule}: {state} {outcome.url or ''}".rstrip()]
+    state = "unchanged" if outcome.unchanged else outcome.state
+    would = "would be " if dry_run and outcome.body is not None else ""
+    lines = [f"{outcome.rule}: {would}{state} {outcome.url or ''}".rstrip()]
     lines += [f"  {line}" for line in (outcome.detail or "").splitlines()]
     if outcome.comment:
         lines += ["  last review comment:"]

@@ -1,9 +1,11 @@
 """Turning a rule into what its pull request holds. Nothing here touches git or a forge."""
 
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 
+from aggregates.journal import Span, extent
 from aggregates.model import Model
 from aggregates.sql import Database
 from aggregates.text import clipped
@@ -20,12 +22,15 @@ from backtest.testing.run import run_tests
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
+from policy_service.api.operation import operation
 from policy_service.period import stored_span
 from policy_service.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
 _HISTORY = "30d"
 _MOST_NAMES_SHOWN = 5
+_NO_HISTORY = Span(0, 0)
+"""For an empty journal. With the time of day in it, each run would give new evidence."""
 
 
 class PrepareRequest(Model):
@@ -50,6 +55,8 @@ class Prepared(Model):
     """Both hashes are empty if the rule does not load."""
     problems: list[str] = []
     """For the operator alone: they may name the fleet."""
+    warnings: list[str] = []
+    """For the operator alone, too."""
     title: str = ""
     body: str = ""
     files: dict[str, str] = {}
@@ -60,6 +67,7 @@ class Prepared(Model):
 class ProposalService:
     workspace: Workspace
 
+    @operation("RuleService", "PrepareProposal", "control", heavy=True, open_to_agents=True)
     def prepare(self, request: PrepareRequest) -> Prepared:
         """The same request, journal, configuration and label key give the same bytes."""
         texts, file = RuleAndTests(rule=request.rule, tests=request.tests), load_rule(request.rule)
@@ -78,7 +86,7 @@ class ProposalService:
             result = run_backtest(
                 db,
                 [Entry("file", file, silenced=False)],
-                stored_span(db, _HISTORY, None, self.workspace.now()),
+                stored_span(db, _HISTORY, None, self.workspace.now()) if extent(db) else _NO_HISTORY,
                 config.memory.rules.enforce,
                 sweep=True,
                 baselines=_baselines(file.name, request.baseline),
@@ -99,12 +107,33 @@ class ProposalService:
                 result = redact(result, labeller)
 
         surroundings = self._surroundings(file.name, is_new=request.baseline is None)
+        prepared.warnings = list(self._warnings(result, surroundings, request.public))
         prepared.title = proposal_title(result.rules[0], surroundings)
         prepared.body = proposal_body(result, evidence, surroundings)
         folders = {"rules": request.rule, "tests": request.tests}
         files = {f"{folder}/{file.name}.toml": each.text for folder, each in folders.items() if each}
         prepared.files = files | evidence.files
         return prepared
+
+    def _warnings(self, result: Backtest, surroundings: Surroundings, public: bool) -> Iterator[str]:
+        (rule,) = result.rules
+        if not result.rows:
+            yield (
+                "the journal is empty, so the backtest saw no event and is unverified; run `harness ingest` "
+                "and propose again, or propose from the machine that has the history"
+            )
+            if public:
+                yield (
+                    "privacy went unchecked, since an empty journal knows none of your fleet's names; read "
+                    "the rule and its tests for repos, branches and paths that must not be public"
+                )
+        elif rule.missing:
+            yield f"the backtest saw no {rule.missing.events}, so it is unverified"
+        if surroundings.has_local_twin:
+            yield (
+                "once this is merged and synced, it and your local rule of that name are both disabled as "
+                f"duplicate_name; after the merge, delete {self.workspace.home.rules_folder / rule.rule}.toml"
+            )
 
     def _labeller(self, request: PrepareRequest) -> Labeller | None:
         if not request.public:

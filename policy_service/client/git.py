@@ -48,6 +48,14 @@ class Clone:
         reference = self.repository.references.get(_FETCHED + branch)
         return str(reference.target) if reference else None
 
+    def configured_tip(self) -> str:
+        """The tip of the branch that rules are read from."""
+        if tip := self.tip(self._config.branch):
+            return tip
+        others = ", ".join(self.branches()[:10])
+        remedy = f"set branch to one that it has: {others}" if others else "it is empty, so push to it first"
+        raise RefusedError(f'{self._config.remote} has no branch "{self._config.branch}"; {remedy}')
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         """A commit is its own ancestor."""
         return older == newer or self.repository.descendant_of(newer, older)

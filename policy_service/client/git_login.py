@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,9 +19,12 @@ _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _OPENSSH_WITHOUT_CIPHER = b"b3BlbnNzaC1rZXktdjEAAAAABG5vbmU"
 """The Base64 of that format's first bytes, up to the cipher's name, `none`."""
 _MAX_SAID = 2000
+_LINE_LABEL = re.compile(r"^\s*error:", re.MULTILINE)
 _HINTS = {
     "non-fastforwardable": "the branch has moved on the remote; run the command again",
     "not present locally": "the branch has moved on the remote; run the command again",
+    "protected branch": "let the token's user push to that branch, or choose another branch_prefix",
+    "failed to connect": "check remote, and that the server is running",
     "non-bare": "only a bare repository (git clone --bare) can be pushed to by its path",
     "cannot redirect": "if the repository has moved, put its new address in remote",
     "status code: 404": "check remote, and that the token in credential_file may read it",
@@ -80,7 +84,7 @@ class Login(pygit2.RemoteCallbacks):
     def raise_if_rejected(self) -> None:
         """libgit2 returns normally from a push that the server rejected."""
         if self._rejection:
-            reason = " ".join(self._server_said.split())
+            reason = " ".join(_LINE_LABEL.sub("", self._server_said).split())
             raise RefusedError(f"the server rejected it ({self._rejection}){reason and ': '}{reason}")
 
     def explain(self, error: Exception) -> str:
@@ -91,7 +95,7 @@ class Login(pygit2.RemoteCallbacks):
             said = self._token_refused
         if self._token:
             said = said.replace(self._token.get_secret_value(), "[token]")
-        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign in said), "")
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign.lower() in said.lower()), "")
         return clipped(said, _MAX_SAID).rstrip(".") + hint
 
     @property

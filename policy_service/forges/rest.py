@@ -20,6 +20,7 @@ _BACKOFF = (1, 3, 9)
 _LONGEST_WAIT = 120
 _MAX_REDIRECTS = 3
 _MAX_PAGES = 400
+_ERROR_NUMBER = re.compile(r"\[Errno -?\d+\] ")
 _REMEDIES = {
     401: "the token is wrong or has expired",
     403: "the token or its user lacks a permission",
@@ -61,6 +62,7 @@ class Rest:
         if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
             raise RefusedError("the forge token is empty, or holds a space or a character that no token has")
         self._token, self._dialect, self.sleep, self._now = token, dialect, sleep, now
+        self._has_answered = False
         self._client = httpx.Client(
             base_url=self._root,
             headers={
@@ -142,8 +144,12 @@ class Rest:
             try:
                 response = self._client.send(request)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                cause = self._clean(str(error) or type(error).__name__)
-                raise _UncertainError(f"no answer from {self._root}: {cause}") from None
+                cause = self._clean(_ERROR_NUMBER.sub("", str(error)) or type(error).__name__)
+                said = f"no answer from {self._root}: {cause}; check its address, and that the forge is up"
+                # A forge that has answered may be restarting; one that never has is not worth the wait.
+                is_down = isinstance(error, httpx.ConnectError) and not self._has_answered
+                raise (ForgeError if is_down else _UncertainError)(said) from None
+            self._has_answered = True
             if not response.next_request:
                 return response
             target = response.next_request.url

@@ -9,6 +9,7 @@ from pygit2 import Tree
 from pygit2 import hash as blob_id
 
 from aggregates.errors import RefusedError
+from backtest.evidence.reading import MAX_PACKET_BYTES, parse_packet
 from backtest.testing.files import MAX_TEST_BYTES
 from policy_engine.rules.load import RuleFile, load_rule
 from policy_engine.rules.rule import Rule
@@ -45,18 +46,21 @@ class ProposalClone(Clone):
     def tests_at(self, commit: str, name: str) -> RuleText | None:
         return self._text_at(commit, f"tests/{name}.toml", MAX_TEST_BYTES)
 
-    def expressions_at(self, commit: str) -> dict[str, str]:
-        """Rules' names by their expression hashes."""
+    def expressions_at(self, commit: str) -> dict[str, Rule]:
+        """Rules by their expression hashes."""
         paths = map(PurePosixPath, self.list_folder(commit, "rules"))
         files = (self.rule_at(commit, path.stem) for path in paths if path.suffix == ".toml")
-        return {file.rule.expression_hash: file.name for file in files if file and file.rule}
+        return {file.rule.expression_hash: file.rule for file in files if file and file.rule}
 
     def own_commits(self, tip: str) -> Iterator[OwnCommit]:
         """Newest first, passing over those that people added."""
         return (OwnCommit(commit, trailers) for commit, trailers in self._lineage(tip) if trailers)
 
-    def previous_version(self, tip: str, rule: Rule) -> RuleFile | None:
+    def previous_version(self, tip: str, rule: Rule, text: str) -> RuleFile | None:
         """The newest version in an open pull request that does not act just as `rule` does."""
+        last = next(self.own_commits(tip), None)
+        if last and (ours := self.rule_at(last.id, rule.name)) and ours.origin.text == text:
+            tip = last.id  # what a reviewer has made of this version did not come before it
         for commit, trailers in self._lineage(tip):
             file = self.rule_at(commit, rule.name)
             if file and file.rule and file.rule.hash != rule.hash:
@@ -64,6 +68,26 @@ class ProposalClone(Clone):
             if not file or (trailers and trailers.revision == 1):
                 break
         return None
+
+    def branching_point(self, tip: str, base: str) -> str:
+        """The newest commit of `base` that `tip` builds on."""
+        return str(self.repository.merge_base(tip, base) or base)
+
+    def unlabelled_evidence(self, commit: str, base: str, name: str) -> set[str]:
+        """The paths that only packets with the fleet's real names use, and that are not merged."""
+        folder, unlabelled, labelled = f"evidence/{name}", set[str](), set[str]()
+        for entry in self.list_folder(commit, folder):
+            with suppress(RefusedError):
+                packet = parse_packet(self.read_file(commit, f"{folder}/{entry}", MAX_PACKET_BYTES) or b"")
+                paths = (entry, *(artifact.path for artifact in packet.artifacts))
+                (labelled if packet.label_key else unlabelled).update(f"{folder}/{path}" for path in paths)
+        here, merged = (self.repository[each].peel(Tree) for each in (commit, base))
+        return {path for path in unlabelled - labelled if path in here and path not in merged}
+
+    def ever_held_unlabelled_evidence(self, tip: str, base: str, name: str) -> bool:
+        walk = self.repository.walk(tip)
+        walk.hide(base)
+        return any(self.unlabelled_evidence(str(commit.id), base, name) for commit in walk)
 
     def holds(self, commit: str, files: Mapping[str, str]) -> bool:
         tree = self.repository[commit].peel(Tree)

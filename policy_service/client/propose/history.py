@@ -39,6 +39,11 @@ class History:
     def rejection_of(self, expression_hash: str) -> Pull | None:
         return self._rejected.get(expression_hash)
 
+    def open_expressions(self) -> dict[str, str]:
+        """The expression hash of each open proposal, by its rule's name."""
+        markers = (Marker.read(pull.body) for pull in self._proposals if pull.state == "open")
+        return {marker.rule: marker.expression_hash for marker in markers if marker}
+
     def opened_in_week_before(self, now: int) -> list[int]:
         """The times, oldest first."""
         return sorted(pull.created for pull in self._proposals if pull.created > now - WEEK)

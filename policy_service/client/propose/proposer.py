@@ -1,20 +1,22 @@
 """What becomes of each proposal."""
 
+from collections.abc import Iterator
+
 from aggregates.errors import RefusedError
 from aggregates.text import counted
-from aggregates.times import format_time
+from aggregates.times import format_duration, format_time
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
 from policy_service.api.connect import Api
 from policy_service.api.proposals import Prepared, PrepareRequest
+from policy_service.client.propose.checkout import files_in_the_way
 from policy_service.client.propose.clone import ProposalClone
 from policy_service.client.propose.history import WEEK, History, proposer_name
-from policy_service.client.propose.marks import Marker, fingerprint
 from policy_service.client.propose.publication import Publication
 from policy_service.client.propose.results import Outcome, Proposal, Proposed
 from policy_service.client.propose.routing import check_reviewers, route
 from policy_service.config import PolicyRepoConfig
-from policy_service.forges.forge import Forge
+from policy_service.forges.forge import Forge, Pull
 
 _OF_PREVIOUS = "\nFires gained and lost are counted from this pull request's previous version.\n"
 
@@ -40,11 +42,11 @@ class Proposer:
         # In this order, a pull request that is merged meanwhile shows as a duplicate.
         pulls = forge.pulls() if forge else []
         clone.fetch()
-        if not (base := clone.tip(config.branch)):
-            raise RefusedError(f"{config.remote} has no branch {config.branch}; push the policy repo first")
+        base = clone.configured_tip()
         self._base, self._merged = base, clone.expressions_at(base)
         self._history = History(pulls, clone, config.branch_prefix, user)
         self._opened = self._history.opened_in_week_before(self._now)
+        self._in_review = self._history.open_expressions()
 
     def take(self, proposal: Proposal, file: RuleFile) -> None:
         if file.rule:
@@ -56,12 +58,18 @@ class Proposer:
 
     def _ruled_out(self, rule: Rule) -> Outcome | None:
         if twin := self._merged.get(rule.expression_hash):
-            said = f"rules/{twin}.toml on {self._config.branch} has the same expression"
+            said = f"rules/{twin.name}.toml on {self._config.branch} has the same expression"
+            if differences := _differences(twin, rule):
+                said += f"; to change {differences}, edit that file in the policy repo by hand"
             return Outcome(rule=rule.name, state="duplicate", detail=said)
         if self._forge and (pull := self._history.rejection_of(rule.expression_hash)):
             said = "a pull request with the same expression was closed without a merge"
             comment = self._forge.last_review_comment(pull.number)
             return Outcome(rule=rule.name, state="suppressed", url=pull.url, detail=said, comment=comment)
+        twins = [name for name, expression in self._in_review.items() if expression == rule.expression_hash]
+        if twins and rule.name not in twins:
+            said = f"the proposal of {twins[0]} has the same expression"
+            return Outcome(rule=rule.name, state="duplicate", detail=said)
         return None
 
     def _offer(self, proposal: Proposal, rule: Rule) -> Outcome:
@@ -79,26 +87,51 @@ class Proposer:
         outcome = Outcome(
             rule=rule.name, state="updated" if pull else "opened", url=pull.url if pull else None
         )
-        if self._forge and not self._dry_run:
-            marker = Marker(rule.name, rule.expression_hash, fingerprint(proposal, self._config.public))
-            publication = Publication(self._forge, self._clone, self._config, prepared, marker)
+        if self._forge:
+            publication = Publication(self._forge, self._clone, self._config, prepared, self._base)
             if pull and tip:
-                current, commit = publication.revise(pull, tip)
-                outcome.detail = "no new commit: this version was proposed already" if commit == tip else None
-            else:
-                current, commit = publication.open(branch, self._base)
-            faults = route(self._forge, current, commit, self._config)
-            self._result.errors += [f"{rule.name}: {fault}" for fault in faults]
-            outcome.url = current.url
-        else:
+                outcome.unchanged = publication.is_current(pull, tip)
+                if publication.spares_an_edit(tip):
+                    outcome.detail = (
+                        "an edit of the rule or its tests stays on the branch; the body is of yours"
+                    )
+            if not self._dry_run:
+                outcome.url = self._publish(publication, pull, branch, tip)
+        if self._dry_run:
             outcome.body = prepared.body
         if not pull:
             self._opened.append(self._now)
+        self._in_review[rule.name] = rule.expression_hash
+        warnings = [*prepared.warnings, *self._warnings(proposal, rule.name, branch, tip)]
+        self._result.warnings += [f"{rule.name}: {warning}" for warning in warnings]
         return outcome
+
+    def _publish(self, publication: Publication, pull: Pull | None, branch: str, tip: str | None) -> str:
+        current, commit = publication.revise(pull, tip) if pull and tip else publication.open(branch)
+        faults = route(publication.forge, current, commit, self._config)
+        self._result.errors += [f"{publication.prepared.rule}: {fault}" for fault in faults]
+        return current.url
+
+    def _warnings(self, proposal: Proposal, name: str, branch: str, tip: str | None) -> Iterator[str]:
+        if tip and self._config.public and self._clone.ever_held_unlabelled_evidence(tip, self._base, name):
+            yield (
+                f"evidence with your fleet's real names is left off the tip of {branch}, but the branch's "
+                "history still holds it, as may the body's earlier versions; merge by squashing, and have "
+                "the forge's administrator purge the pull request before others can read the repo"
+            )
+        if paths := files_in_the_way(proposal, name, self._clone):
+            yield (
+                f"after the merge, `git pull` will stop at your uncommitted {' and '.join(map(str, paths))}; "
+                "delete a new file first, and `git restore` a changed one"
+            )
 
     def _prepare(self, proposal: Proposal, rule: Rule, open_tip: str | None) -> Prepared:
         merged = self._clone.rule_text_at(self._base, rule.name)
-        previous = self._clone.previous_version(open_tip, rule) if open_tip and not merged else None
+        previous = (
+            self._clone.previous_version(open_tip, rule, proposal.rule.text)
+            if open_tip and not merged
+            else None
+        )
         request = PrepareRequest(
             rule=proposal.rule,
             # Tests that are in the repo stay there, so the new version has to pass them.
@@ -106,7 +139,8 @@ class Proposer:
             baseline=previous.origin if previous else merged,
             rationale=proposal.rationale,
             public=self._config.public,
-            policy_commit=self._base,
+            # Not the newest commit, or every merge of another rule would give new evidence.
+            policy_commit=self._clone.branching_point(open_tip, self._base) if open_tip else self._base,
             actor=self._proposer,
             dry_run=self._dry_run,
         )
@@ -121,3 +155,17 @@ class Proposer:
         recent = counted(len(self._opened), "proposal")
         free = format_time(self._opened[-most] + WEEK)[:16].replace("T", " ")
         return f"{recent} in 7 days, and max_proposals_per_week is {most}; propose it again after {free} UTC"
+
+
+def _differences(merged: Rule, proposed: Rule) -> str:
+    settings = {
+        "level": (merged.level, proposed.level),
+        "target": (merged.target, proposed.target),
+        "cooldown": (format_duration(merged.cooldown), format_duration(proposed.cooldown)),
+    }
+    words = {
+        "message": (merged.message, proposed.message),
+        "description": (merged.description, proposed.description),
+    }
+    changed = [f"its {key} from {old} to {new}" for key, (old, new) in settings.items() if old != new]
+    return " and ".join(changed + [f"its {key}" for key, (old, new) in words.items() if old != new])

@@ -23,10 +23,15 @@ class Publication:
     clone: ProposalClone
     config: PolicyRepoConfig
     prepared: Prepared
-    marker: Marker
+    base: str
+    """The default branch's tip."""
 
-    def open(self, branch: str, base: str) -> tuple[Pull, str]:
-        tip, files = self.clone.tip(branch), self.prepared.files
+    @property
+    def marker(self) -> Marker:
+        return Marker.of(self.prepared.rule, self.prepared.expression_hash, self.prepared.body)
+
+    def open(self, branch: str) -> tuple[Pull, str]:
+        tip, files, base = self.clone.tip(branch), self.prepared.files, self.base
         trailers = self._trailers(revision=1)
         last = next(self.clone.own_commits(tip), None) if tip else None
         is_ours = last is not None and (last.id, last.trailers) == (tip, trailers)
@@ -39,15 +44,20 @@ class Publication:
             self.forge.edit_body(pull.number, body)
         return pull, tip
 
+    def is_current(self, pull: Pull, tip: str) -> bool:
+        return not self._changes(tip) and Marker.read(pull.body) == self.marker
+
+    def spares_an_edit(self, tip: str) -> bool:
+        """Whether someone has edited the rule or its tests, and we have nothing newer to put there."""
+        return self._was_proposed(tip) and not self.clone.holds(tip, self._rule_and_tests)
+
     def revise(self, pull: Pull, tip: str) -> tuple[Pull, str]:
-        """Proposing the same again changes nothing, and so keeps what a reviewer has changed since."""
-        last = next(self.clone.own_commits(tip), None)
-        is_pushed = last is not None and last.trailers.fingerprint == self.marker.fingerprint
-        if is_pushed and Marker.read(pull.body) == self.marker:
+        if self.is_current(pull, tip):
             return pull, tip
-        if not (last and is_pushed and self.clone.holds(last.id, self.prepared.files)):
+        if changes := self._changes(tip):
+            last = next(self.clone.own_commits(tip), None)
             trailers = self._trailers(revision=last.trailers.revision + 1 if last else 2)
-            tip = self.clone.commit(self.prepared.files, [tip], trailers.message(self.marker.rule))
+            tip = self.clone.commit(changes, [tip], trailers.message(self.marker.rule))
             self.clone.push(tip, pull.branch)
         pull = self.forge.pull(pull.number)
         if pull.state != "open":
@@ -56,5 +66,27 @@ class Publication:
         self.forge.edit_body(pull.number, self.marker.above(self.prepared.body))
         return pull, tip
 
+    def _changes(self, tip: str) -> dict[str, str | None]:
+        """What the branch lacks, and as None what it must lose."""
+        spared = self._rule_and_tests if self._was_proposed(tip) else {}
+        files = self.prepared.files
+        lacking = {
+            path: text
+            for path, text in files.items()
+            if path not in spared and not self.clone.holds(tip, {path: text})
+        }
+        if not self.config.public:
+            return {**lacking}
+        telling = self.clone.unlabelled_evidence(tip, self.base, self.prepared.rule)
+        return {**lacking, **dict.fromkeys(telling - files.keys())}
+
+    @property
+    def _rule_and_tests(self) -> dict[str, str]:
+        return {path: text for path, text in self.prepared.files.items() if not path.startswith("evidence/")}
+
+    def _was_proposed(self, tip: str) -> bool:
+        last = next(self.clone.own_commits(tip), None)
+        return last is not None and self.clone.holds(last.id, self._rule_and_tests)
+
     def _trailers(self, revision: int) -> Trailers:
-        return Trailers(proposer_name(self.forge.user), self.marker.fingerprint, revision)
+        return Trailers(proposer_name(self.forge.user), revision)

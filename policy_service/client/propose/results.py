@@ -18,6 +18,8 @@ class Outcome(Model):
     rule: str
     state: State
     """In a dry run, what would happen."""
+    unchanged: bool = False
+    """With `updated`: the pull request had this rule, evidence and body already."""
     url: str | None = None
     detail: str | None = None
     comment: str | None = None

@@ -1,9 +1,12 @@
 """`rules propose`: connect, then take each proposal in turn."""
 
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+
+from pydantic import SecretStr
 
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from policy_engine.rules.catalog import load_together
@@ -18,22 +21,28 @@ from policy_service.forges.rest import ForgeError
 
 
 def propose(
-    api: Api, proposals: Sequence[Proposal], policy_repo: str | None = None, *, dry_run: bool = False
+    api: Api,
+    proposals: Sequence[Proposal],
+    policy_repo: str | None = None,
+    *,
+    dry_run: bool = False,
+    sleep: Callable[[float], None] = time.sleep,
 ) -> Proposed:
+    """`sleep` is called for each wait for the forge."""
     name, config = _chosen_repo(api, policy_repo)
-    token, result = read_token(config), Proposed()
+    result = Proposed()
+    try:
+        token = _token(name, config)
+    except RefusedError as error:
+        if not dry_run:
+            raise
+        token = None
+        result.warnings.append(f"no pull request was read: {error}")
     with ExitStack() as stack:
         forge = None
         if token:
             location = locate(config.remote, config.forge, config.api_url)
-            forge = stack.enter_context(open_forge(*location, token))
-        elif dry_run:
-            result.warnings.append(f"[policy_repo.{name}] has no credential_file; no pull request was read")
-        else:
-            raise RefusedError(
-                f"a pull request needs a token; put one in a file, and name that file as credential_file in "
-                f"[policy_repo.{name}]"
-            )
+            forge = stack.enter_context(open_forge(*location, token, sleep=sleep))
         # Not the clone that rules are loaded from: only `policy sync` may change that one, and a kill
         # must not leave a lock in it.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-policy-propose-"))
@@ -50,6 +59,15 @@ def propose(
                     result.errors.append("stopped there; run the command again to finish")
                     break
     return result
+
+
+def _token(name: str, config: PolicyRepoConfig) -> SecretStr:
+    if token := read_token(config):
+        return token
+    raise RefusedError(
+        "a pull request needs a token; put one in a file, and name that file as credential_file in "
+        f"[policy_repo.{name}]"
+    )
 
 
 def _chosen_repo(api: Api, name: str | None) -> tuple[str, PolicyRepoConfig]:

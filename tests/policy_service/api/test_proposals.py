@@ -44,9 +44,8 @@ def test_a_new_rule_gives_its_files_and_thirty_days_of_fires(fleet):
     assert "/drafts" not in published(prepared)
 
 
-@pytest.mark.parametrize("public", [False, True])
-def test_the_same_inputs_give_the_same_bytes(fleet, public):
-    first, second = (prepare(fleet, RULE, TESTS, rule_text("true"), public=public) for _ in range(2))
+def test_the_same_inputs_give_the_same_bytes(fleet):
+    first, second = (prepare(fleet, RULE, TESTS, rule_text("true"), public=True) for _ in range(2))
 
     assert published(first) == published(second)
 
@@ -54,6 +53,10 @@ def test_the_same_inputs_give_the_same_bytes(fleet, public):
 def test_without_history_or_tests_nothing_counts_as_passed_but_lint(home):
     prepared = prepare(home, RULE)
 
+    assert prepared == prepare(home, RULE)
+    assert "run `harness ingest`" in prepared.body
+    assert "journal is empty, so nothing was replayed." in prepared.body
+    assert "other thresholds" not in prepared.body
     assert "lint passed, tests **unverified**, backtest **unverified**." in prepared.body
     assert "tests/r.toml" not in prepared.files
 

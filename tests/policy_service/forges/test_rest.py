@@ -1,4 +1,5 @@
 import logging
+import socket
 import threading
 import traceback
 from contextlib import ExitStack
@@ -73,6 +74,19 @@ def test_lasting_trouble_is_an_error_without_the_token(scripted, caplog, trouble
         _ = forge.user
     assert len(requests) == tries
     assert TOKEN not in "".join(traceback.format_exception(error.value)) + caplog.text
+
+
+def test_a_forge_that_is_down_is_an_error_at_once():
+    slept = []
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with (
+            open_forge("gitea", url, "a", "b", SecretStr(TOKEN), sleep=slept.append) as forge,
+            pytest.raises(ForgeError, match=": Connection refused; check its address"),
+        ):
+            _ = forge.user
+    assert slept == []
 
 
 def test_a_silent_server_times_out(scripted):

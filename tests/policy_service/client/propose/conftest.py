@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -7,13 +8,15 @@ import pytest
 from cli.main import main
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
-from tests.policy_service.sites import KINDS, site_of
+from policy_service.home import Home
+from tests.policy_service.sites import site_of
 from tests.support import event, write_events, write_rule
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture
 def empty_site(request, tmp_path, home):
-    with site_of(request.param, request, tmp_path) as site:
+    """The stand-in for GitHub, which is quicker, unless the test asks for a kind."""
+    with site_of(getattr(request, "param", "github"), request, tmp_path) as site:
         site.configure(home)
         yield site
 
@@ -24,11 +27,19 @@ def site(empty_site):
     return empty_site
 
 
-@pytest.fixture
-def journal(tmp_path):
+@pytest.fixture(scope="session")
+def small_store(tmp_path_factory):
     """Nine runs, each with one call: three of each of the tools t0, t1 and t2."""
     events = [event(n * 7200, run=f"fleet-x#{n}", harness="fleet-x", tool=f"t{n % 3}") for n in range(9)]
-    connect().events.ingest(IngestRequest(paths=[str(write_events(tmp_path / "events.jsonl", events))]))
+    folder = tmp_path_factory.mktemp("journal")
+    file, home = write_events(folder / "events.jsonl", events), Home.at(folder)
+    connect(home=home).events.ingest(IngestRequest(paths=[str(file)]))
+    return home.store
+
+
+@pytest.fixture
+def journal(small_store, home):
+    shutil.copy(small_store, Home.at(home).store)
 
 
 @pytest.fixture

@@ -1,14 +1,26 @@
 """SIGKILL just after each request that changes the forge. Between two of those, its state is the same."""
 
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
-from pathlib import Path
+from multiprocessing.connection import wait
 
 import pytest
 
+from cli.main import main
 from tests.policy_service.sites import is_write
+
+# Children are forked from a process that has done the imports, which are most of a run's cost.
+CHILDREN = multiprocessing.get_context("forkserver")
+CHILDREN.set_forkserver_preload(["pytest", "cli.app", "policy_service.client.propose.run"])
+
+
+def command(file, environment):
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = ["harness", "rules", "propose", str(file)]
+    main()
 
 
 @pytest.fixture
@@ -25,14 +37,15 @@ def killed(site, tmp_path):
                 made.add(change)
                 last.append(request.path.rpartition("/")[2])
                 child.kill()
-                child.wait()
+                wait([child.sentinel])
                 return "hang up"
             return None
 
         site.after = kill
-        command = [Path(sys.executable).with_name("harness"), "rules", "propose", file]
-        child = subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)})
-        assert child.wait(timeout=120) == -signal.SIGKILL
+        child = CHILDREN.Process(target=command, args=(file, os.environ | {"TMPDIR": str(tmp_path)}))
+        child.start()
+        child.join(120)
+        assert child.exitcode == -signal.SIGKILL
         site.after = lambda request: None
         return last[0]
 
@@ -50,13 +63,13 @@ def the_complete_pull(site, file, label):
     return pull
 
 
+@pytest.mark.parametrize("empty_site", ["gitea"], indirect=True)
 def test_a_kill_after_any_step_is_mended_by_running_again(
     site, journal, rule, propose, killed, home, tmp_path
 ):
     site.configure(home, reviewers=["reviewer"], labels=["policy"], max_proposals_per_week=1)
     file = rule("a", "t0")
-    labelling = ["labels"] * (3 if site.kind == "gitea" else 2)
-    for step in ["git-receive-pack", "pulls", *labelling, "requested_reviewers"]:
+    for step in ["git-receive-pack", "pulls", *["labels"] * 3, "requested_reviewers"]:
         assert killed(file) == step
     (outcome,) = propose(file)
     assert outcome["url"] == the_complete_pull(site, file, "policy")["html_url"]

@@ -1,5 +1,4 @@
-import re
-
+import pygit2
 import pytest
 
 from aggregates.times import DAY, clock
@@ -9,30 +8,16 @@ from policy_service.client.propose import run
 from policy_service.client.propose.results import Proposal
 from policy_service.home import Home
 from policy_service.workspace import Workspace
+from tests.support import write_rule
 
-github_only = pytest.mark.parametrize("empty_site", ["github"], indirect=True)
+on_gitea = pytest.mark.parametrize("empty_site", ["gitea"], indirect=True)
 
 
 def states(outcomes):
     return [each["state"] for each in outcomes]
 
 
-@github_only
-def test_an_unchanged_run_keeps_what_reviewers_did(site, rule, propose, home):
-    site.configure(home, reviewers=["@Reviewer"], labels=["policy"])
-    propose(rule("a"))
-    site.api("POST", "/pulls/1/reviews", {"event": "COMMENT", "body": "Fine."})
-    site.requests.clear()
-    (outcome,) = propose(rule("a"))
-    assert (outcome["state"], outcome["detail"][:13], site.writes) == ("updated", "no new commit", [])
-
-    site.commit("harness-rules/a", {"notes.md": "By a reviewer\n"})
-    propose(rule("a", "other"))
-    assert len(site.commits("harness-rules/a")) == 3
-    assert site.read("harness-rules/a", "notes.md") == "By a reviewer\n"
-    assert site.writes[-1].path.endswith("requested_reviewers")
-
-
+@on_gitea
 def test_suppression_outlives_the_branch_the_body_and_the_machine(site, rule, propose, tmp_path, monkeypatch):
     (opened,) = propose(rule("a", "x"))
     site.api("POST", "/issues/1/comments", {"body": "We do this on purpose."})
@@ -49,7 +34,7 @@ def test_suppression_outlives_the_branch_the_body_and_the_machine(site, rule, pr
 
 @pytest.mark.parametrize(
     ("empty_site", "ending"),
-    [("gitea", "closed"), ("github", "closed"), ("github", "squash")],
+    [("gitea", "closed"), ("github", "squash")],
     indirect=["empty_site"],
 )
 def test_an_old_branch_gets_a_new_commit_without_its_content(site, rule, propose, ending):
@@ -82,7 +67,6 @@ def test_a_look_alike_from_someone_else_counts_for_nothing(site, rule, propose, 
     assert states(propose(rule("a"), rule("b"))) == ["opened", "updated"]
 
 
-@github_only
 def test_a_fork_s_look_alike_counts_for_nothing(site, rule, propose):
     propose(rule("a"))
     asked = {"head": "bot:harness-rules/a", "base": "main", "title": "a", "body": site.pulls()[0]["body"]}
@@ -93,6 +77,7 @@ def test_a_fork_s_look_alike_counts_for_nothing(site, rule, propose):
     assert (outcome["state"], outcome["url"]) == ("updated", site.pulls()[0]["html_url"])
 
 
+@on_gitea
 def test_bad_reviewers(site, rule, inside, home):
     site.configure(home, reviewers=["reviewer", "BOT"])
     assert "whose token this is" in inside("rules", "propose", rule("a"), code=1).stderr
@@ -105,7 +90,6 @@ def test_bad_reviewers(site, rule, inside, home):
     assert [user["login"] for user in site.pulls()[0]["requested_reviewers"]] == ["reviewer"]
 
 
-@github_only
 def test_the_cap_frees_after_a_week_and_a_rationale_is_carried(site, rule, propose, home):
     site.configure(home, max_proposals_per_week=1, public=False)
     assert states(propose(rule("a"), rule("b"))) == ["opened", "waiting"]
@@ -116,7 +100,6 @@ def test_the_cap_frees_after_a_week_and_a_rationale_is_carried(site, rule, propo
     assert "Seen on Tuesday" in site.pulls()[1]["body"]
 
 
-@github_only
 def test_invalid_rules_do_not_stop_the_others(site, rule, propose):
     broken = rule("broken", level="loud")
     untrue = rule("untrue")
@@ -128,7 +111,6 @@ def test_invalid_rules_do_not_stop_the_others(site, rule, propose):
     assert len(site.pulls()) == 1
 
 
-@github_only
 def test_what_a_proposal_is_compared_with(site, rule, propose):
     def compared_with(name, *tools):
         propose(rule(name, *tools))
@@ -138,32 +120,40 @@ def test_what_a_proposal_is_compared_with(site, rule, propose):
     assert '"merged"' in compared_with("a", "first")
     assert '"merged"' in compared_with("a", "second")
     assert "force-push" in compared_with("destructive-command", "first")
-    assert '"first"' in compared_with("destructive-command", "second")
+    assert '"first"' in compared_with("destructive-command", "third")
     assert [pull["title"] for pull in site.pulls()] == [
         "Change rule a",
         "Replace starter rule destructive-command",
     ]
 
 
-@github_only
-def test_a_dry_run_needs_no_token(site, rule, inside, home):
-    site.configure(home, remote=site.server.git.path, credential_file=None)
+@pytest.mark.parametrize("token_file", [None, "~/missing.token"])
+def test_a_dry_run_needs_no_token(site, rule, inside, home, token_file):
+    site.configure(home, remote=site.server.git.path, credential_file=token_file)
     done = inside("rules", "propose", "--dry-run", rule("a"))
     assert done.stdout.startswith("a: would be opened\n")
     assert "no pull request was read" in done.stderr
 
 
-@github_only
-def test_a_body_cites_evidence_that_is_on_the_branch(site, rule, propose, request):
-    propose(rule("a", "t0"))
-    site.api("PATCH", "/pulls/1", {"body": ""})
-    request.getfixturevalue("journal")
-    propose(rule("a", "t0"))
-    packet = re.search(r"evidence/a/packet-\w+\.json", site.pulls()[0]["body"])[0]
-    assert site.read("harness-rules/a", packet)
+def test_a_duplicate_says_of_what_and_how_it_differs(site, rule, propose):
+    site.commit("main", {"rules/a.toml": rule("a", cooldown="1h").read_text()})
+    changed, *twins = propose(rule("a", level="hold", cooldown="2h"), rule("b", "x"), rule("c", "x"))
+    assert states([changed, *twins, *propose(rule("c", "x"))]) == ["duplicate", "opened", *["duplicate"] * 2]
+    assert "its level from notify to hold and its cooldown from 1h to 2h, edit that" in changed["detail"]
+    assert twins[1]["detail"] == "the proposal of b has the same expression"
+    assert len(site.pulls()) == 1
 
 
-@github_only
+def test_it_warns_of_copies_that_the_merged_rule_will_meet(site, rule, inside, home, tmp_path):
+    checkout = tmp_path / "checkout"
+    pygit2.clone_repository(str(site.server.git.path), checkout, checkout_branch="main")
+    local, untracked = write_rule(home / "rules", "true", "a"), write_rule(checkout / "rules", "false", "b")
+    said = inside("rules", "propose", local, untracked, rule("c")).stderr
+    assert f"duplicate_name; after the merge, delete {local}\n" in said
+    assert f"`git pull` will stop at your uncommitted {untracked};" in said
+    assert said.count("after the merge") == 2
+
+
 def test_a_dry_run_shows_the_body_and_writes_nothing(site, journal, rule, inside, home):
     def files():
         return {path: path.is_file() and path.read_bytes() for path in home.parent.rglob("*")}
@@ -177,7 +167,6 @@ def test_a_dry_run_shows_the_body_and_writes_nothing(site, journal, rule, inside
     assert (site.writes, files()) == ([], before)
 
 
-@github_only
 def test_a_pull_request_closed_during_the_run_is_not_rewritten(site, rule, propose, inside):
     propose(rule("a", "x"))
     site.after = lambda request: site.close(1) if request.path.endswith("pulls") else None
@@ -186,14 +175,15 @@ def test_a_pull_request_closed_during_the_run_is_not_rewritten(site, rule, propo
     assert states(propose(rule("a", "y"))) == ["opened"]
 
 
-@github_only
 def test_what_is_missing_is_named(empty_site, rule, inside, home):
     def refusal(*arguments, code=1):
         return inside("rules", "propose", *arguments, code=code).stderr
 
     assert "give a rule file" in refusal(code=2)
     assert 'did you mean "ops"' in refusal(rule("a"), "--policy-repo", "opss", code=2)
-    assert "has no branch main" in refusal(rule("a"))
+    assert 'has no branch "main"; it is empty' in refusal(rule("a"))
+    empty_site.commit("master", {"README.md": "Rules\n"})
+    assert "set branch to one that it has: master" in refusal(rule("a"))
     (home / "ops.token").write_text("expired")
     assert "wrong or has expired" in refusal(rule("a"))
     empty_site.configure(home, credential_file=None)

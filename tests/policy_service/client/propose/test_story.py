@@ -5,7 +5,12 @@ import os
 import re
 import subprocess
 
+import pytest
 
+from tests.policy_service.sites import KINDS
+
+
+@pytest.mark.parametrize("empty_site", KINDS, indirect=True)
 def test_a_rule_goes_through_review_and_comes_home(
     empty_site, journal, rule, harness, inside, home, tmp_path
 ):
@@ -60,7 +65,9 @@ def test_a_rule_goes_through_review_and_comes_home(
 
     site.configure(home)
     site.protect()
-    assert "rejected" in run("rules", "propose", rule("third"), code=1).stderr
+    refusal = run("rules", "propose", rule("third"), code=1).stderr
+    assert ("rejected" in refusal, refusal.count("error:")) == (True, 1)
+    assert "choose another branch_prefix" in refusal
     assert len(site.pulls()) == 2
 
     token = site.tokens["bot"]
