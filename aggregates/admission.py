@@ -72,16 +72,31 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     if (watcher := _watcher.get()) is None:
         return append_history(db, rows, origin, values)
     now = _journal_time.get()
-    # A row that replaces another was admitted before, and must not fire a second time.
+    # A row that replaces another was admitted before, and must not fire a second time. The exception is an
+    # attempt that came in as history while its call was still waiting to run, and that a hook now reports.
     run(
         db,
         f"""CREATE OR REPLACE TEMP TABLE arriving AS
-            SELECT *, at_us >= $fresh
-                AND id NOT IN (SELECT id FROM superseded WHERE at_us >= $recent) AS fresh
+            SELECT *, at_us >= $fresh AND id NOT IN (
+                SELECT id FROM superseded
+                WHERE at_us >= $recent AND (
+                    live OR type <> 'attempt' OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
+            ) AS fresh
             FROM ({rows})""",
         {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - 20 * MAX_CLOCK_SKEW},
     )
-    total, fresh = db.execute("SELECT count(*), count(*) FILTER (fresh) FROM arriving").fetchall()[0]
+    total, fresh, suspect = db.execute(
+        """SELECT count(*), count(*) FILTER (fresh),
+               count(*) FILTER (fresh AND at_us IN (SELECT at_us FROM backlog)) FROM arriving"""
+    ).fetchall()[0]
+    if suspect:
+        # By way of JSON, since `rows` need not give a session.
+        fresh -= scalar(
+            db,
+            """UPDATE arriving SET fresh = false
+               WHERE fresh AND ((coalesce(to_json(arriving) ->> 'session', ''), at_us) IN (FROM backlog)
+                   OR (id, at_us) IN (SELECT id, at_us FROM superseded SEMI JOIN backlog USING (at_us)))""",
+        )
     if total > fresh:
         append_history(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin)
     if fresh:

@@ -11,7 +11,18 @@ from pathlib import Path
 
 from aggregates.errors import did_you_mean
 from benchmarks.bench import ROOT, Bench, BenchmarkError, Row
-from benchmarks.targets import every_row, native, start_up, starter_pack, sweep, transcripts, volume
+from benchmarks.targets import (
+    every_row,
+    hook,
+    kills,
+    live,
+    native,
+    start_up,
+    starter_pack,
+    sweep,
+    transcripts,
+    volume,
+)
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
 _BENCHMARKS = {
@@ -21,6 +32,9 @@ _BENCHMARKS = {
     "sweep": sweep.measure,
     "volume": volume.measure,
     "transcripts": transcripts.measure,
+    "live": live.measure,
+    "kills": kills.measure,
+    "hook": hook.measure,
     "start-up": start_up.measure,
 }
 _SCALES = (0.001, 10)

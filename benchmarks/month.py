@@ -4,13 +4,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from aggregates.errors import UsageError
+from aggregates.times import clock
 from fleet_memory.synthetic.fleet import END, write_fleet
 
 USUAL_EVENTS = 1_500_000
 
 
-def write_month(path: Path, events: int) -> None:
-    write_fleet(path, events=events, harnesses=40, days=30, end=END, seed=1)
+def write_month(path: Path, events: int, end: int = END) -> None:
+    write_fleet(path, events=events, harnesses=40, days=30, end=end, seed=1)
 
 
 def main() -> None:
@@ -19,9 +20,10 @@ def main() -> None:
     )
     parser.add_argument("file", type=Path)
     parser.add_argument("--events", type=int, default=USUAL_EVENTS, help="default: %(default)s")
+    parser.add_argument("--recent", action="store_true", help="end now, not on a fixed day")
     arguments = parser.parse_args()
     try:
-        write_month(arguments.file, arguments.events)
+        write_month(arguments.file, arguments.events, clock() if arguments.recent else END)
     except (UsageError, OSError) as error:
         parser.error(str(error))
 

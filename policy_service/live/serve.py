@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from queue import SimpleQueue
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
@@ -34,9 +33,7 @@ class Serving(Model):
 
 def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
     """Run until SIGTERM or Ctrl-C. SIGHUP reloads. Call this from the main thread."""
-    signals = SimpleQueue[int]()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda received, _: signals.put(received))
+    next_signal = _catch_signals()
     sys.setswitchinterval(_SWITCH_SECONDS)
     load_config(home.config_file)  # A fault there should leave no new store behind.
     with (
@@ -48,12 +45,22 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
     ):
         _log.info("service started", extra={"rules": len(service.desk.running)})
         on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=len(service.desk.running)))
-        while signals.get() == signal.SIGHUP:
+        while next_signal() == signal.SIGHUP:
             try:
                 service.reload()
             except RefusedError as error:
                 _log.error("reload refused; the last good configuration stays", extra={"cause": str(error)})
     _log.info("service stopped")
+
+
+def _catch_signals() -> Callable[[], int]:
+    """Gives a wait for the next one. A handler alone wakes nobody when a signal lands on another thread."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return lambda: os.read(reader, 1)[0]
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""A real service, and a fleet that sends to it."""
