@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, generate_latest
+from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -22,6 +22,7 @@ class Metrics(Collector):
     """A service has one, whose counters start with it."""
 
     def __init__(self, service: "Service") -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._service, self._registry = service, CollectorRegistry()
         self._evaluations = Counter(
             "harness_policy_evaluations",

@@ -61,7 +61,8 @@ def unknown_words(words):
     """The subcommand or options in a shell line's call of `harness` that the program does not have."""
     if "harness" not in words:
         return []
-    words = list(takewhile(lambda word: word not in ("|", "&&", ">"), words[words.index("harness") + 1 :]))
+    ends = ("|", "&&", ">", "--")
+    words = list(takewhile(lambda word: word not in ends, words[words.index("harness") + 1 :]))
     command = typer.main.get_command(app)
     while words and hasattr(command, "commands") and not words[0].startswith("-"):
         if words[0] not in command.commands:

@@ -34,5 +34,6 @@ def test_metrics_follow_the_service_and_name_nothing_of_the_fleet(home):
         assert found["failing_actions", "notify"] == 1
         assert found["evaluator_lag_seconds",] == 2 * MINUTE / SECOND
         assert "private" not in metrics.text()
+        assert "_created" not in metrics.text()
         live.service.keep_time()
         assert samples(metrics)["evaluator_lag_seconds",] == 0

@@ -1,0 +1,23 @@
+import re
+from typing import get_args
+
+from aggregates.model import Model
+from policy_service.config import Config
+from tests.docs.pages import ROOT
+
+
+def keys_of(model, prefix=""):
+    for name, field in model.model_fields.items():
+        table, *_ = get_args(field.annotation)[1:] or [field.annotation]
+        if isinstance(table, type) and issubclass(table, Model):
+            yield from keys_of(table, f"{prefix}{name}." + "NAME." * (table is not field.annotation))
+        else:
+            yield prefix + name
+
+
+def test_the_page_has_a_row_for_each_key_and_for_no_other():
+    page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    tables = re.findall(r"^\| Key \|.*?\n\n", page, re.MULTILINE | re.DOTALL)
+    cells = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
+    listed = set(re.findall(r"`(.*?)`", " ".join(cells)))
+    assert listed == {key.removeprefix("policy_repo.NAME.") for key in keys_of(Config)}
