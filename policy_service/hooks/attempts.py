@@ -11,8 +11,8 @@ import msgspec
 import pygit2
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, run, scalar
-from aggregates.times import to_datetime
+from aggregates.sql import Database, scalar
+from aggregates.times import DAY, to_datetime
 from fleet_memory.ingest.discover import file_source
 from fleet_memory.ingest.transcripts.cursors import load_cursors
 from fleet_memory.transcripts.formats import Readers
@@ -61,9 +61,9 @@ def setting_of(db: Database, report: Report, project_folder: str) -> Setting:
 
 
 def was_offered(db: Database, attempt: Observation) -> bool:
-    """Whether the rules have seen this call, or are about to.
+    """Whether the rules have seen this call.
 
-    A call that waited long for its turn reaches the journal as history when its transcript is read late.
+    The journal may hold it as history: it waited long for its turn, or its transcript was read from the top.
     """
     values = {
         "id": attempt.id,
@@ -73,20 +73,20 @@ def was_offered(db: Database, attempt: Observation) -> bool:
     }
     if attempt.id.startswith("attempt:codex:exec-") and scalar(db, _IN_A_SCRIPT, values):
         return True
-    stored = run(db, "SELECT at_us >= $fresh FROM observations WHERE id = $id", values).fetchall()
-    return bool(stored and (stored[0][0] or scalar(db, _WAS_LIVE, values)))
+    return bool(scalar(db, _WAS_LIVE, values | {"recent": attempt.at_us - DAY}))
 
+
+_LIVE_ATTEMPTS = """
+    SELECT id FROM (FROM journal UNION ALL BY NAME FROM superseded) WHERE live AND type = 'attempt'"""
+
+_WAS_LIVE = f"SELECT count(*) FROM ({_LIVE_ATTEMPTS} AND time_us >= $recent AND id = $id)"
 
 # Codex's transcript has one call for a whole script, whose commands reach the hook under ids of their own.
-_IN_A_SCRIPT = """
+_IN_A_SCRIPT = f"""
     SELECT count(*) FROM observations
     WHERE at_us >= $fresh AND "session" = $session AND type = 'attempt' AND tool = 'exec'
-        AND list_has_all(flags, $flags::VARCHAR[])
+        AND list_has_all(flags, $flags::VARCHAR[]) AND id IN ({_LIVE_ATTEMPTS} AND time_us >= $fresh)
         AND id NOT IN (SELECT 'attempt:' || id FROM observations WHERE at_us >= $fresh AND type = 'tool')"""
-
-_WAS_LIVE = """
-    SELECT count(*) FROM (SELECT id, live FROM journal UNION ALL SELECT id, live FROM superseded)
-    WHERE live AND id = $id"""
 
 
 def _claude_code_lines(report: Report, setting: Setting) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import pytest
 from aggregates.times import HOUR, SECOND, format_time
 from policy_service.api.hooks import HookRequest
 from policy_service.api.live import ClearRequest
+from policy_service.live.followers import catch_up
 from tests.policy_service.hooks.calls import (
     AGENTS,
     FORCE_PUSH,
@@ -109,10 +110,33 @@ def test_a_call_counts_once_whether_the_hook_or_the_transcript_is_first(home, tm
         assert ask(prompt("claude-code", transcript_path=str(path))) == RULE
 
         assert live.rows("SELECT count(*) FROM journal WHERE type = 'mark'") == [(1,)]  # It was read.
-        attempts = live.rows("SELECT id, live FROM journal WHERE type = 'attempt'")
-        assert attempts == [("attempt:claude-code:s1-c1", True)]
+        attempts = live.rows("SELECT id FROM journal WHERE type = 'attempt'")
+        assert attempts == [("attempt:claude-code:s1-c1",)]
         assert fires(live) == [("active", "stop")]
         assert_replays(live)
+
+
+@pytest.mark.parametrize("read_before", [True, False])
+def test_a_command_of_a_codex_script_is_refused_and_fires_once(home, tmp_path, read_before):
+    configure(home, RULE)
+    path = tmp_path / "rollout.jsonl"
+    script = f'await tools.exec_command({{cmd: "{FORCE_PUSH}"}})'
+    with running(home) as live:
+        ask = asking(live, "codex")
+
+        def append(kind, **payload):
+            line = {"timestamp": format_time(live.clock.now), "type": kind, "payload": payload}
+            with path.open("a") as file:
+                print(json.dumps(line), file=file)
+
+        append("session_meta", id="s1", cwd="/w/app")
+        if read_before:
+            catch_up(live.service, path)
+        live.clock.now += SECOND
+        append("response_item", type="custom_tool_call", call_id="script", name="exec", input=script)
+        assert ask(tool_call("codex", FORCE_PUSH, tool_use_id="exec-1", transcript_path=str(path))) == RULE
+        assert live.rows("SELECT count(*) FROM journal WHERE type = 'attempt' AND live") == [(1,)]
+        assert live.rows("SELECT count(*) FROM journal WHERE id = 'attempt:codex:script'") == [(1,)]
 
 
 def test_odd_input_is_still_checked(home, tmp_path):
