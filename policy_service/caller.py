@@ -14,3 +14,5 @@ class Caller:
     tier: Tier | None = None
     harnesses: tuple[str, ...] | None = None
     """Set for an ingest token: it may send only run events, and only for these names."""
+    miner_run: str | None = None
+    """The miner's run that the call is proven to come from. It is the author of what the call stores."""

@@ -1,0 +1,60 @@
+"""The one way into the proposal store."""
+
+from aggregates.admission import admitting
+from aggregates.sql import Database
+from backtest.reports import wording
+from backtest.run import run_backtest
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.load import RuleFile
+from policy_service.api.choice import loaded_rules
+from policy_service.period import stored_span
+from policy_service.proposals import checks, table
+from policy_service.proposals.models import Author, BacktestSummary, ProposalAnswer, ProposalDraft
+from policy_service.workspace import Workspace
+
+_HISTORY = "30d"
+
+
+def store_proposal(workspace: Workspace, draft: ProposalDraft, author: Author) -> ProposalAnswer:
+    """Call it outside `workspace.reading()`, since it opens the store. A refusal is an answer."""
+    file, refusals = checks.load_draft(draft)
+    rule, loaded = file.rule, loaded_expressions(workspace)
+    refusals += checks.of_name(file.name, workspace.config.memory.rules.enforce)
+    backtest = None
+    with workspace.reading() as db:
+        refusals += checks.of_evidence(db, draft.evidence)
+        if rule:
+            refusals += checks.of_room(rule, author, table.summaries(db, loaded), loaded)
+            if draft.dry_run or not refusals:
+                backtest = _backtest(db, file, workspace.now())
+    if draft.dry_run or not (rule and backtest):
+        return ProposalAnswer(rule=file.name, refusals=refusals, backtest=backtest)
+    with workspace.writing() as db, admitting(db):
+        # Again, since another caller may have taken the room during the backtest.
+        refusals += checks.of_room(rule, author, table.summaries(db, loaded), loaded)
+        if not refusals:
+            table.insert(db, rule, draft, author, backtest, workspace.now())
+    return ProposalAnswer(rule=file.name, stored=not refusals, refusals=refusals, backtest=backtest)
+
+
+def loaded_expressions(workspace: Workspace) -> dict[str, str]:
+    """The names of the loaded rules, by expression hash."""
+    rules = (entry.file.rule for entry in loaded_rules(workspace))
+    return {rule.expression_hash: rule.name for rule in rules if rule}
+
+
+def _backtest(db: Database, file: RuleFile, now: int) -> BacktestSummary:
+    span = stored_span(db, _HISTORY, None, now)
+    result = run_backtest(db, [Entry("file", file, silenced=False)], span, enforce=())
+    (rule,) = result.rules
+    words = (wording.frequency(result, rule), wording.silence(rule), wording.fired_outcomes(result, rule))
+    return BacktestSummary(
+        since=result.since,
+        until=result.until,
+        events=result.rows,
+        fires=len(rule.fires),
+        fires_per_day=wording.fires_per_day(result, rule),
+        targets=wording.target_count(rule),
+        eval_errors=rule.eval_errors,
+        in_words=" ".join(filter(None, words)),
+    )
