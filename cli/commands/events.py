@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from aggregates.text import counted, printable
-from cli.options import Json, Since, Snapshot, Until
+from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
 from cli.output import print_json
 
 app = typer.Typer()
@@ -27,6 +27,8 @@ def events(
     flag: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this flag.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
     snapshot: Snapshot = None,
+    server: Server = None,
+    token_file: TokenFile = None,
 ) -> None:
     """List the journal's events, oldest first."""
     from cli.reports.events import event_line
@@ -38,7 +40,7 @@ def events(
     )
     render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
     listed = 0
-    for page in connect(snapshot=snapshot).journal.events(request):
+    for page in connect(snapshot=snapshot, server=server, token_file=token_file).journal.events(request):
         print("\n".join(map(render, page.events)))
         listed += len(page.events)
     if not listed and not as_json:

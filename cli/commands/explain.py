@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import Json, Snapshot, Until
+from cli.options import Json, Server, Snapshot, TokenFile, Until
 from cli.output import complain, print_json
 from cli.rule_arguments import drafts, rule_choice
 
@@ -17,7 +17,7 @@ _LATEST_ROWS = 5
 @app.command()
 def explain(
     fire_id: Annotated[
-        str | None, typer.Argument(metavar="[FIRE_ID]", help="A fire's id, as a backtest gives it.")
+        str | None, typer.Argument(metavar="[FIRE_ID]", help="A fire's id, from `rules fires` or a backtest.")
     ] = None,
     rule: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The rule to explain.")] = None,
     event: Annotated[
@@ -33,6 +33,8 @@ def explain(
     ] = False,
     as_json: Json = False,
     snapshot: Snapshot = None,
+    server: Server = None,
+    token_file: TokenFile = None,
 ) -> None:
     """Show why a rule fired at an event, or why it did not."""
     from cli.reports.explain import print_explanation
@@ -48,7 +50,7 @@ def explain(
         until=until,
         most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
     )
-    result = connect(snapshot=snapshot).explain.explain(request)
+    result = connect(snapshot=snapshot, server=server, token_file=token_file).explain.explain(request)
     if rule is None and result.source == "file":
         complain("note", f"using ./rules/{result.rule}.toml")
     if as_json:
@@ -58,12 +60,12 @@ def explain(
 
 
 @app.command("list")
-def list_rules(as_json: Json = False) -> None:
-    """List the loaded rules, whether each is active, and what it may do."""
+def list_rules(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+    """List the loaded rules, whether each is active, what it may do, and when it last fired."""
     from cli.reports.catalog import print_rules
     from policy_service.api.connect import connect
 
-    result = connect().explain.list_rules()
+    result = connect(server=server, token_file=token_file).explain.list_rules()
     if as_json:
         print(json.dumps(result.model_dump(mode="json")["rules"], indent=2))
     else:
@@ -76,9 +78,12 @@ def list_rules(as_json: Json = False) -> None:
 def show(
     rule: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A rule's name or file.")],
     as_json: Json = False,
+    server: Server = None,
+    token_file: TokenFile = None,
 ) -> None:
     """Show one rule in full, with the enforce entry that pins it."""
     from cli.reports.catalog import print_rule
     from policy_service.api.connect import connect
 
-    (print_json if as_json else print_rule)(connect().explain.show_rule(rule_choice([rule])))
+    result = connect(server=server, token_file=token_file).explain.show_rule(rule_choice([rule]))
+    (print_json if as_json else print_rule)(result)

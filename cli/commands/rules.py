@@ -13,7 +13,7 @@ import typer
 
 from aggregates.errors import RefusedError, UsageError
 from aggregates.text import printable
-from cli.options import Json, Since, Snapshot, Until
+from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
 from cli.output import complain, print_json
 from cli.rule_arguments import every_loaded_rule, is_path, rule_choice
 
@@ -66,8 +66,11 @@ def backtest(
     ] = None,
     as_json: Json = False,
     snapshot: Snapshot = None,
+    server: Server = None,
+    token_file: TokenFile = None,
 ) -> None:
     """Replay history, and show what each rule would have caught. Nothing is stored or acted on."""
+    from cli.reports.commands import Commands
     from cli.reports.lint import problem_lines
     from policy_service.api.connect import connect
     from policy_service.api.rules import BacktestRequest
@@ -77,14 +80,15 @@ def backtest(
     request = BacktestRequest(names=choice.names, files=choice.files, since=since, until=until, sweep=sweep)
     if against is not None:
         request.baselines = _baseline(request, against)
-    api = connect(snapshot=snapshot)
+    api = connect(snapshot=snapshot, server=server, token_file=token_file)
+    commands = Commands.after(request, snapshot, server, token_file)
     if output:
         files = [file for file in (*request.files, *request.baselines.values()) if not isinstance(file, str)]
         _check_output(output, [snapshot, api.workspace.home.store, *(Path(file.path) for file in files)])
     if report is Format.html:
         from cli.reports.html import html_report
 
-        page, result = html_report(api, request)
+        page, result = html_report(api, request, commands)
     else:
         result = api.rules.backtest(request)
     for warning in api.rules.cautions(request).warnings:
@@ -102,9 +106,8 @@ def backtest(
             print(render_markdown(result), end="")
         elif result.rules or not result.disabled:
             from cli.reports.backtest import print_backtest
-            from cli.reports.commands import Commands
 
-            print_backtest(result, Commands.after(request, snapshot))
+            print_backtest(result, commands)
     if rules and result.disabled:
         raise typer.Exit(1)
 

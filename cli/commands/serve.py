@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from aggregates.text import counted, printable
-from cli.options import Json
+from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ def run_service(as_json: Json = False) -> None:
 
 
 @app.command()
-def reload(as_json: Json = False) -> None:
+def reload(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
     """Have the service read policy.toml and the rules again. After a fault it keeps what it has."""
     from policy_service.api.connect import connect
 
-    result = connect().runtime.reload()
+    result = connect(server=server, token_file=token_file).runtime.reload()
     if as_json:
         print_json(result)
         return

@@ -18,8 +18,15 @@ class Commands:
     """Of the rules that were given as files, by name."""
 
     @classmethod
-    def after(cls, request: BacktestRequest, snapshot: Path | None) -> Self:
+    def after(
+        cls,
+        request: BacktestRequest,
+        snapshot: Path | None,
+        server: str | None = None,
+        token_file: Path | None = None,
+    ) -> Self:
         given = {"--since": request.since, "--until": request.until, "--journal": snapshot}
+        given |= {"--server": server, "--token-file": token_file}
         options = [word for name, value in given.items() if value is not None for word in (name, str(value))]
         return cls(options, {file.stem: file.path for file in request.files})
 

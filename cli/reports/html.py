@@ -7,7 +7,6 @@ from policy_service.api.connect import Api
 from policy_service.api.rules import BacktestRequest
 
 
-def html_report(api: Api, request: BacktestRequest) -> tuple[str, Backtest]:
+def html_report(api: Api, request: BacktestRequest, commands: Commands) -> tuple[str, Backtest]:
     report = api.report.backtest(request)
-    commands = Commands.after(request, api.workspace.snapshot)
     return render_html(report.backtest, report.explanations, commands.explain), report.backtest

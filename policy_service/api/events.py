@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -25,6 +26,8 @@ MAX_SENT_LINES = 10_000
 class IngestRequest(Model):
     paths: list[str] = Field(default_factory=list)
     """Files, folders, or `-` for standard input. With none: the configured sources, else the agents' own."""
+    standard_folders: list[str] = Field(default_factory=list)
+    """Where the agents' own are, if the caller's environment is not this process's."""
 
 
 class IngestProgress(Model):
@@ -126,14 +129,14 @@ class EventService:
                 on_progress(IngestProgress(stage=stage, bytes_done=done, bytes_total=total))
 
         config = self._workspace.config
-        usual = config.sources.follow or standard_folders()
-        paths = request.paths or [str(path) for path in usual if path.exists()]
+        usual = [*map(str, config.sources.follow or request.standard_folders or standard_folders())]
+        paths = request.paths or [path for path in usual if Path(path).exists()]
         retention = config.memory.rules.journal_retention
         with self._workspace.writing() as db:
             tally = ingest(
                 db, paths, IngestOptions(config.source_settings, self._workspace.now(), retention, report)
             )
-        return _result(tally, request.paths or [str(path) for path in usual], retention)
+        return _result(tally, request.paths or usual, retention)
 
     @operation("EventService", "Send", "ingest")
     def send(self, request: SendRequest) -> SendResult:

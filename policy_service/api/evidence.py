@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from aggregates.errors import RefusedError
 from aggregates.model import Model
 from backtest.evidence.verify import Verification, verify_packet
 from backtest.privacy.labels import existing_labeller
@@ -21,5 +22,9 @@ class EvidenceService:
 
     @operation("RuleService", "VerifyEvidence", "owner", heavy=True, open_to_agents=True)
     def verify(self, request: VerifyRequest) -> Verification:
+        store = self.workspace.home.store
+        # Opening the store's file a second time would release the service's lock on it.
+        if request.path.exists() and store.exists() and request.path.samefile(store):
+            raise RefusedError(f"{request.path} is the store; name an evidence packet, which is a JSON file")
         labeller = existing_labeller(self.workspace.home.state_folder)
         return verify_packet(request.path, self.workspace.reading, labeller)

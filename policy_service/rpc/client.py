@@ -28,6 +28,7 @@ class Client:
             uds=socket,
             tls_include_system_certs=str(address).startswith("https:"),
             follow_redirects=False,
+            use_system_dns=True,
             pool_idle_timeout=_IDLE_SECONDS,
         )
         self._where = str(address)

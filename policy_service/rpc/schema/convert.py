@@ -45,9 +45,10 @@ def from_message(sent: Any, shape: Shape) -> Any:
             return [from_message(each, item) for each in sent]
         case Map(item):
             return {unescape(key): from_message(each, item) for key, each in sent.items()}
+    kind: Any = type(sent)
     parts = {
         name: from_message(sent[field], inner)
-        for name, inner, field, _ in _layout(shape, type(sent))
+        for name, inner, field, _ in _layout(shape, kind)
         if isinstance(inner, Repeated | Map) or field in sent
     }
     if isinstance(shape, Record):
@@ -59,7 +60,8 @@ def _parts(value: Any, shape: Box | Choice | Record) -> Mapping[str, Any]:
     match shape:
         case Record():
             # None in a field is its absence, unless that would mean the default.
-            return vars(value) | {name: _NONE for name in _explicit(shape) if getattr(value, name) is None}
+            nones = {name: _NONE for name in _explicit(shape) if getattr(value, name) is None}
+            return {**vars(value), **nones}
         case Box():
             return {"items": value}
     if value is None or value is _NONE:

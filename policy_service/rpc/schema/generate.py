@@ -47,7 +47,10 @@ def generate(procedures: Sequence[Procedure], folder: Path) -> dict[Path, str]:
         _collect(procedure.request, shapes)
         _collect(procedure.response, shapes)
     writer = _Writer([shape for shape in shapes if isinstance(shape, Record)], numbers)
-    messages = {writer.type_of(shape): shape for shape in shapes}
+    messages: dict[str, Box | Choice | Record] = {}
+    for shape in shapes:
+        if messages.setdefault(name := writer.type_of(shape), shape) != shape:
+            raise ValueError(f"two messages would be named {name}; rename the model")
     blocks = [*writer.services(procedures), *(writer.message(*each) for each in sorted(messages.items()))]
     return {
         folder / PROTO_FILE: "\n".join([_HEAD, *blocks]),

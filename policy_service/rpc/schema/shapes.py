@@ -132,7 +132,7 @@ def name_of(shape: Shape, record_name: Callable[[Record], str] = lambda record: 
         case Record():
             return record_name(shape)
         case Repeated(item) | Map(item):
-            return name_of(item, record_name) + ("Map" if isinstance(shape, Map) else "List")
+            return ("MapOf" if isinstance(shape, Map) else "ListOf") + name_of(item, record_name)
         case Box(items):
             return name_of(items, record_name)
         case Choice(members):

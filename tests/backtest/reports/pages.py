@@ -1,5 +1,6 @@
 """Reports for tests to read."""
 
+from cli.reports.commands import Commands
 from cli.reports.html import html_report
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
@@ -20,7 +21,8 @@ def report_of(folder, events, **request):
     api = connect(home=Home.at(folder))
     if events:
         api.events.ingest(IngestRequest(paths=[str(write_events(folder / "events.jsonl", events))]))
-    return html_report(api, BacktestRequest(since="all", **request))
+    asked = BacktestRequest(since="all", **request)
+    return html_report(api, asked, Commands.after(asked, None))
 
 
 def hostile_report(folder):
