@@ -25,6 +25,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     home.config_file.write_text('[memory.rules]\nenforce = ["destructive-command"]\n')
     folder = str(home.state_folder)
     environment = {**os.environ, "HOME": folder, "HARNESS_POLICY_HOME": folder}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
     def hook(session: str, command: str, *, denied: bool = False) -> float:
         seconds, output = _time(_HOOK, _tool_call(session, command), environment)
