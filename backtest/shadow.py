@@ -72,7 +72,7 @@ def report_shadow(
     most_per_day: float | None,
     labeller: Labeller | None,
 ) -> Shadow:
-    """`span` is the backtest's. The shadow clocks are as of `noted_at`. A labeller makes the report public."""
+    """`span` is the backtest's. The shadow clocks are as of `noted_at`. A labeller makes it public."""
     waiting = [each for each in running if each.mode == "shadow"]
     rules = []
     if waiting:

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+FiresPerDay = Annotated[
+    float | None, typer.Option(metavar="N", min=0, help="Fail a rule that fires more often.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Since = Annotated[
     str,

@@ -31,14 +31,19 @@ def render_markdown(result: Backtest, max_characters: int = MAX_CHARACTERS) -> s
     return render_within("backtest.md.j2", result, max_characters)
 
 
+def render_template(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
 def render_within(template: str, result: Backtest, max_characters: int, **values: object) -> str:
     """To stay under `max_characters` it lists fewer fires, then fewer rules, and says what is left out."""
     ranked = sorted(result.rules, key=wording.prominence, reverse=True)
     lists, bars = [_fire_lists(rule) for rule in ranked], _bars(result)
     most_fires, most_rules = MAX_LISTED_FIRES, max(len(ranked), len(result.disabled))
     while True:
-        text = _TEMPLATES.get_template(template).render(
-            values,
+        text = render_template(
+            template,
+            **values,
             result=result,
             rules=ranked[:most_rules],
             disabled=result.disabled[:most_rules],

@@ -1,12 +1,8 @@
 """A review as a pull-request comment or a job summary, and the wording that the terminal shares."""
 
-from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from aggregates.text import counted
-from backtest.reports import markdown_text, wording
-from backtest.reports.markdown import MAX_CHARACTERS, render_markdown
+from backtest.reports import wording
+from backtest.reports.markdown import MAX_CHARACTERS, render_markdown, render_template
+from backtest.reports.shadow import render_shadow
 from backtest.review.results import ChangedRule, Review
 
 REMOVED_NOTE = "These rules are removed, so every one of their fires is lost."
@@ -19,21 +15,14 @@ _MARKS = {
 }
 _MOST_LISTED = 50
 
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent / "templates" / "markdown"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-_TEMPLATES.filters |= {name: getattr(markdown_text, name) for name in ("prose", "code", "cell", "fenced")}
-_TEMPLATES.filters["counted"] = counted
-
 
 def render_review(review: Review, max_characters: int = MAX_CHARACTERS) -> str:
-    """The findings get up to half of `max_characters`, and the backtests share the rest."""
+    """Findings get up to half of `max_characters`, the shadow report an eighth, backtests the rest."""
     most = _MOST_LISTED
     while len(text := _head(review, most)) > max_characters // 2 and most:
         most //= 2
+    shadow = f"\n---\n\n{render_shadow(review.shadow, max_characters // 8)}" if review.shadow else ""
+    max_characters -= len(shadow)
     sections = [
         (lead, result)
         for lead, result in (("\n", review.backtest), (f"\n---\n\n**{REMOVED_NOTE}**\n\n", review.removed))
@@ -42,7 +31,7 @@ def render_review(review: Review, max_characters: int = MAX_CHARACTERS) -> str:
     for done, (lead, result) in enumerate(sections):
         text += lead
         text += render_markdown(result, (max_characters - len(text)) // (len(sections) - done))
-    return text
+    return text + shadow
 
 
 def verdict(review: Review) -> str:
@@ -63,6 +52,11 @@ def change_cells(change: ChangedRule) -> list[str]:
 
 
 def _head(review: Review, most: int) -> str:
-    return _TEMPLATES.get_template("review.md.j2").render(
-        review=review, verdict=verdict(review), marks=_MARKS, change_cells=change_cells, most=most
+    return render_template(
+        "review.md.j2",
+        review=review,
+        verdict=verdict(review),
+        marks=_MARKS,
+        change_cells=change_cells,
+        most=most,
     )

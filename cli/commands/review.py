@@ -2,16 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from io import StringIO
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from aggregates.errors import RefusedError, UsageError
-from cli.options import Json, Since, Until
+from aggregates.errors import UsageError
+from cli.options import FiresPerDay, Json, Server, Since, Until
 from cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -33,11 +31,10 @@ def review(
         Path | None,
         typer.Option("--journal", metavar="FILE", help="The Parquet snapshot to backtest the change on."),
     ] = None,
+    server: Server = None,
     since: Since = "30d",
     until: Until = None,
-    max_fires_per_day: Annotated[
-        float | None, typer.Option(metavar="N", min=0, help="Fail a changed rule that fires more often.")
-    ] = None,
+    max_fires_per_day: FiresPerDay = None,
     private: Annotated[
         bool, typer.Option("--private", help="Show the fleet's repos, branches and paths.")
     ] = False,
@@ -59,29 +56,33 @@ def review(
         int | None, typer.Option(metavar="NUMBER", min=1, help="The pull request.", rich_help_panel=_COMMENT)
     ] = None,
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A file with the token.", rich_help_panel=_COMMENT)
+        Path | None, typer.Option(metavar="FILE", help="A file with its token.", rich_help_panel=_COMMENT)
     ] = None,
 ) -> None:
     """In a policy repo: lint and test every rule, and backtest what changed since the base."""
+    from cli.reports.workflow_commands import starting_no_command
     from policy_service.api.connect import connect
     from policy_service.api.review import ReviewRequest
     from policy_service.client.review.checkout import read_change
     from policy_service.client.review.job import CommentPlace, running_forge
 
     if not comment and any((forge, api_url, repo, pull, token_file)):
-        raise UsageError("--forge, --api-url, --repo, --pull and --token-file go with --comment")
+        raise UsageError(
+            "--forge, --api-url, --repo, --pull and --token-file go with --comment"
+            + "; the token for --server is read from HARNESS_POLICY_TOKEN" * (server is not None)
+        )
     in_job, report = running_forge(os.environ) is not None, "json" if as_json else report
-    with _starting_no_command(report) if in_job else nullcontext():
+    with starting_no_command(report == "json") if in_job else nullcontext():
         place = None
         if comment:
             place = CommentPlace.find(
                 os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=token_file
             )
-        api = connect(snapshot=snapshot)
+        api = connect(snapshot=snapshot, server=server)
         result = api.review.review(
             ReviewRequest(
                 change=read_change(Path.cwd(), base, api.workspace.home),
-                with_history=snapshot is not None,
+                with_history=snapshot is not None or server is not None,
                 since=since,
                 until=until,
                 max_fires_per_day=max_fires_per_day,
@@ -125,18 +126,3 @@ def _comment(result: "Review", place: "CommentPlace") -> None:
         complain("comment", url)
     else:
         complain("warning", "no comment was written, since a fork's or Dependabot's token is read-only")
-
-
-@contextmanager
-def _starting_no_command(report: _Format) -> Iterator[None]:
-    """Text from the checkout reaches the log through the report and through errors."""
-    from cli.reports.workflow_commands import inert, inert_json
-
-    try:
-        with redirect_stdout(StringIO()) as printed:
-            yield
-    except RefusedError as error:
-        raise type(error)(inert(str(error))) from None
-    except OSError as error:
-        raise RefusedError(inert(str(error))) from None
-    print((inert_json if report == "json" else inert)(printed.getvalue()), end="", flush=True)

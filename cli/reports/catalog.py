@@ -3,11 +3,12 @@
 from rich.table import Table
 
 from aggregates.text import printable
+from backtest.reports.wording import moment
 from cli.output import report
 from cli.reports.explain import labelled, mode_text
 from cli.reports.lint import problem_lines
 from policy_engine.rules.lint import RuleCheck
-from policy_service.api.catalog import RuleDetail, RuleSummary
+from policy_service.api.catalog import RuleDetail, RuleSummary, Version
 
 _SHORT_HASH = 8
 _MARGIN = 13
@@ -19,16 +20,13 @@ def print_rules(rules: list[RuleSummary]) -> None:
     for heading in ("Source", "Hash", "Mode", "Declared", "Effective"):
         table.add_column(heading, no_wrap=True)
     for rule in rules:
-        cells = (rule.source, (rule.hash or "-")[:_SHORT_HASH], rule.mode, rule.declared_level, rule.level)
-        table.add_row(
-            printable(rule.rule), *(cell or "-" for cell in cells), style="dim" if rule.reason else ""
-        )
-    notes = [f"{rule.rule} is disabled ({rule.reason}): {rule.detail}" for rule in rules if rule.reason]
-    if any(rule.mode == "shadow" for rule in rules):
-        notes.append(
-            "A rule in shadow does nothing until a service has run with it for shadow_period. "
-            "A starter rule that it replaces acts until then."
-        )
+        table.add_row(printable(rule.rule), *_cells(rule), style="dim" if rule.reason else "")
+        for version in rule.meanwhile:
+            table.add_row("  meanwhile", *_cells(version))
+        if rule.last_fire:
+            # As a column it would fold the names on a terminal of 80.
+            table.add_row(f"  fired {rule.last_fire:%Y-%m-%d %H:%M}Z", style="dim")
+    notes = [_why_not_active(rule) for rule in rules if rule.mode != "active"]
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(
             "A hold or stop rule only notifies until the enforce list in policy.toml names it. "
@@ -41,6 +39,17 @@ def print_rules(rules: list[RuleSummary]) -> None:
             labelled(out, "", note, margin=0)
 
 
+def _why_not_active(rule: RuleSummary) -> str:
+    state = "in shadow" if rule.mode == "shadow" else mode_text(rule.mode, None)
+    return f"{rule.rule} is {state}{f' ({rule.reason})' if rule.reason else ''}: {rule.detail}"
+
+
+def _cells(version: RuleSummary | Version) -> list[str]:
+    short_hash = (version.hash or "")[:_SHORT_HASH]
+    cells = (version.source, short_hash, version.mode, version.declared_level, version.level)
+    return [cell or "-" for cell in cells]
+
+
 def print_rule(rule: RuleDetail) -> None:
     facts = [
         ("Rule", rule.rule),
@@ -49,6 +58,8 @@ def print_rule(rule: RuleDetail) -> None:
         ("Commit", rule.commit),
         ("Replaces", "the starter rule of this name" if rule.replaces_starter else None),
         ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),
+        *(("Meanwhile", " ".join(_cells(version)[:3])) for version in rule.meanwhile),
+        ("Last fire", rule.last_fire and f"{moment(rule.last_fire)} UTC"),
         ("On", rule.on),
         ("Level", rule.level and f"{rule.level}. {rule.level_reason}"),
         ("Target", rule.target),

@@ -18,6 +18,14 @@ from cli.reports.events import event_details
 
 _VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
 _TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}
+ACTIONS = {
+    "none": "nothing was done",
+    "annotate": "a note was left",
+    "notify": "a notification was queued",
+    "hold": "a hold was placed",
+    "stop": "a hold was placed, and a stop was queued",
+    "target_gone": "a hold was placed, but the run had already ended",
+}
 _MARGIN = 10
 _GLUE = "\0"
 """Stands for a space at which a line should not break. `printable` leaves no such character."""
@@ -43,6 +51,8 @@ def print_explanation(result: Explanation, every_row: bool) -> None:
             labelled(out, "Cooldown", _cooldown(result))
         labelled(out, "Mode", mode_text(result.mode, result.mode_reason))
         labelled(out, "Level", f"{result.level}. {result.level_reason}")
+        if result.action:
+            labelled(out, "Action", f"{result.action}: {ACTIONS[result.action]}")
         for note in result.notes:
             labelled(out, "Note", note)
 

@@ -8,6 +8,7 @@ from backtest.reports.review import REMOVED_NOTE, change_cells, verdict
 from backtest.review.results import Review
 from cli.output import report
 from cli.reports.backtest import print_backtest
+from cli.reports.shadow import print_shadow
 
 _STYLES = {"passed": "green", "failed": "bold red", "unverified": "yellow", "skipped": "dim"}
 
@@ -19,6 +20,9 @@ def print_review(review: Review) -> None:
             print(lead, end="")
             print_backtest(result)
             print()
+    if review.shadow:
+        print_shadow(review.shadow)
+        print()
     for finding in review.findings:
         place = f"{finding.path}:{finding.line}:{finding.column}"
         print(printable(f"{place}: {finding.severity} ({finding.check}): {finding.message}"))

@@ -1,10 +1,13 @@
 """Talking to an Actions runner, which takes certain lines of a job's log as commands."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
 
+from aggregates.errors import RefusedError
 from aggregates.text import printable
-from backtest.review.results import Finding
+from backtest.review.results import Finding, Severity
 
 _MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_MESSAGE = str.maketrans(_MESSAGE)
@@ -17,12 +20,29 @@ _COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(##)(?=\[)", re.MULTILINE)
 def annotations(findings: Iterable[Finding]) -> Iterator[str]:
     for finding in findings:
         place = {"file": finding.path, "line": finding.line, "col": finding.column} if finding.path else {}
-        properties = ",".join(
-            f"{key}={inert(printable(str(value))).translate(_IN_PROPERTY)}"
-            for key, value in (place | {"title": finding.check}).items()
-        )
-        message = "\n".join(map(printable, [finding.message, *finding.details]))
-        yield f"::{finding.severity} {properties}::{inert(message).translate(_IN_MESSAGE)}"
+        lines = [finding.message, *finding.details]
+        yield annotation(finding.severity, place | {"title": finding.check}, *lines)
+
+
+def annotation(severity: Severity, properties: Mapping[str, object], *lines: str) -> str:
+    listed = ",".join(
+        f"{key}={inert(printable(str(value))).translate(_IN_PROPERTY)}" for key, value in properties.items()
+    )
+    message = "\n".join(map(printable, lines))
+    return f"::{severity} {listed}::{inert(message).translate(_IN_MESSAGE)}"
+
+
+@contextmanager
+def starting_no_command(is_json: bool) -> Iterator[None]:
+    """Foreign text reaches a job's log through the report and through errors."""
+    try:
+        with redirect_stdout(StringIO()) as printed:
+            yield
+    except RefusedError as error:
+        raise type(error)(inert(str(error))) from None
+    except OSError as error:
+        raise RefusedError(inert(str(error))) from None
+    print((inert_json if is_json else inert)(printed.getvalue()), end="", flush=True)
 
 
 def inert(text: str) -> str:

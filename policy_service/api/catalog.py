@@ -89,7 +89,7 @@ class RuleSummary(Model):
     level: Level | None = None
     replaces_starter: bool = False
     meanwhile: list[Version] = []
-    """Other versions that run under this name: a starter that still acts, or a version from before an edit."""
+    """Other versions that run under this name: a starter that still acts, or one from before an edit."""
     last_fire: datetime | None = None
     """The latest logged fire under this name."""
     commit: str | None = None

@@ -1,5 +1,7 @@
 """The forge token."""
 
+from pathlib import Path
+
 from pydantic import SecretStr
 
 from aggregates.errors import RefusedError
@@ -10,12 +12,16 @@ _MAX_TOKEN_BYTES = 4096
 
 
 def read_token(config: PolicyRepoConfig) -> SecretStr | None:
-    """None without a `credential_file`. No error quotes the file's content."""
-    if config.credential_file is None:
-        return None
-    where = f"credential_file {config.credential_file}"
+    """None without a `credential_file`."""
+    file = config.credential_file
+    return None if file is None else token_in(file, "credential_file")
+
+
+def token_in(file: Path, setting: str) -> SecretStr:
+    """`setting` is what named the file. No error quotes the file's content."""
+    where = f"{setting} {file}"
     try:
-        token = read_text_file(config.credential_file, _MAX_TOKEN_BYTES).strip()
+        token = read_text_file(file, _MAX_TOKEN_BYTES).strip()
     except RefusedError as error:
         raise RefusedError(f"{where}: {error}") from None
     if not token:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,14 +14,19 @@ import policy_repo_template
 from tests.docs.examples import run
 from tests.gitea import find_tool
 from tests.github import WORKFLOW_USER, running_github, serving
+from tests.policy_service.shadowing import serve_shadow
 from tests.review import NOISY, QUIET, SECRETS, Checkout, cases, pull_request_job, snapshot_bytes
 
 TEMPLATE = Path(policy_repo_template.__file__).parent
-WORKFLOWS = {forge: TEMPLATE / f".{forge}/workflows/review.yml" for forge in ("github", "gitea")}
+WORKFLOWS = {
+    (forge, name): TEMPLATE / f".{forge}/workflows/{name}.yml"
+    for forge in ("github", "gitea")
+    for name in ("review", "shadow")
+}
 SOURCE = {"vars.HARNESS_POLICY_SOURCE": "https://example.invalid/harness-policy.git"}
 
 
-def run_job(forge, clone, context, variables=None, only=slice(None)):
+def run_job(forge, clone, context, variables=None, only=slice(None), workflow="review"):
     """Runs the `run:` steps until one fails. `context` has the values of `${{ }}`; others are empty."""
     folder = clone.parent
     (folder / "bin").mkdir(exist_ok=True)
@@ -29,7 +35,7 @@ def run_job(forge, clone, context, variables=None, only=slice(None)):
     (exported := folder / "exported").write_text("")
     path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     job = {"PATH": path, "HOME": os.environ["HOME"], "TMPDIR": str(folder), "GITHUB_ENV": str(exported)}
-    steps = yaml.safe_load(WORKFLOWS[forge].read_text())["jobs"]["review"]["steps"]
+    steps = yaml.safe_load(WORKFLOWS[forge, workflow].read_text())["jobs"][workflow]["steps"]
     log = ""
     for step in [step for step in steps if "run" in step][only]:
         environment = job | (variables or {}) | dict(re.findall("(.+?)=(.*)", exported.read_text()))
@@ -51,12 +57,64 @@ def test_the_workflows_pass_actionlint():
 
 
 def test_the_workflows_ask_for_little_and_differ_only_in_their_token():
-    text = WORKFLOWS["github"].read_text()
-    assert text.replace("GITHUB_TOKEN", "GITEA_TOKEN") == WORKFLOWS["gitea"].read_text()
+    text = WORKFLOWS["github", "review"].read_text()
+    assert text.replace("GITHUB_TOKEN", "GITEA_TOKEN") == WORKFLOWS["gitea", "review"].read_text()
     workflow = yaml.safe_load(text)
     assert workflow[True] == "pull_request"  # YAML 1.1 reads the key `on` as true
     assert workflow["permissions"] == {"contents": "read", "pull-requests": "write"}
     assert not any("${{" in step.get("run", "") for step in workflow["jobs"]["review"]["steps"])
+
+
+def test_the_shadow_workflow_only_reads_and_installs_as_the_review_does():
+    text = WORKFLOWS["github", "shadow"].read_text()
+    assert text == WORKFLOWS["gitea", "shadow"].read_text()
+    shadow, review = yaml.safe_load(text), yaml.safe_load(WORKFLOWS["github", "review"].read_text())
+    assert shadow["permissions"] == {"contents": "read"} and "schedule" in shadow[True]
+    *setup, report = shadow["jobs"]["shadow"]["steps"]
+    assert setup == review["jobs"]["review"]["steps"][:2] and "${{" not in report["run"]
+
+
+def test_git_leaves_the_line_endings_of_evidence_alone(tmp_path):
+    run("policy", "init", str(tmp_path))
+    attribute = Checkout(tmp_path, None).git("check-attr", "--cached", "text", "evidence/r/a.json")
+    assert attribute.endswith("text: unset")
+
+
+def test_a_service_with_a_read_token_feeds_the_shadow_gate_and_the_review(
+    served, home, tmp_path, monkeypatch
+):
+    serve_shadow(home, tmp_path / "ops")
+    (home / "ci.token").write_text(token := "a-token-for-reading")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+    with (home / "policy.toml").open("a") as config:
+        config.write(
+            f"[server]\nlisten = '{address}'\ntokens.ci = {{file = '{home}/ci.token', tier = 'read'}}\n"
+        )
+    served.start()
+    clone = Checkout.in_folder(tmp_path)
+
+    code, log = run_job("gitea", clone.root, SOURCE, workflow="shadow")
+    assert (code, "::warning::No rule was checked" in log) == (0, True), log
+    context = SOURCE | {
+        "secrets.HARNESS_POLICY_SERVER": f"http://{address}",
+        "secrets.HARNESS_POLICY_TOKEN": token,
+        "vars.HARNESS_POLICY_MAX_FIRES_PER_DAY": "2",
+    }
+    code, log = run_job("gitea", clone.root, context, {"GITEA_ACTIONS": "true"}, workflow="shadow")
+    assert (code, "::error title=shadow::noisy is above the limit" in log) == (1, True), log
+
+    monkeypatch.setenv("HARNESS_POLICY_HOME", str(tmp_path / "runner"))
+    monkeypatch.setenv("HARNESS_POLICY_TOKEN", token)
+    monkeypatch.chdir(clone.root)
+    clone.rule(QUIET, tests=cases())
+    server = ["--server", f"http://{address}"]
+    comment = clone.printed(*server, "--since", "all", "--format", "markdown", history=False)
+    assert "## Rule review: passed" in comment and "## Shadow: 2 rules in shadow" in comment
+    assert [name for name in (*SECRETS, token) if name in log + comment] == []
+    assert run("rules", "verify", *server)[0] == 0
+    code, printed = run("rules", "clear", "quokka", *server)
+    assert (code, "a token of the tier read may not" in printed) == (1, True), printed
 
 
 @pytest.mark.parametrize(

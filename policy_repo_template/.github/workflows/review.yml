@@ -3,9 +3,11 @@
 #   variable  HARNESS_POLICY_SOURCE             required: a git URL or a wheel to install harness-policy from
 #   variable  HARNESS_POLICY_MAX_FIRES_PER_DAY  a changed rule that fires more often fails; 20 by default
 #   variable  HARNESS_POLICY_PRIVATE            "true" shows the fleet's repos, branches and paths
-#   secret    HARNESS_POLICY_JOURNAL_URL        where to fetch a snapshot; without one no backtest runs
+#   secret    HARNESS_POLICY_JOURNAL_URL        where to fetch a snapshot to backtest on
 #   secret    HARNESS_POLICY_JOURNAL_TOKEN      a bearer token for that address, if it needs one
 #   secret    HARNESS_POLICY_LABEL_KEY          the content of your label.key, so that labels match your own
+#   secret    HARNESS_POLICY_SERVER             in place of a snapshot: the URL of a running `harness serve`
+#   secret    HARNESS_POLICY_TOKEN              a token of the tier "read" for that service
 name: Review rules
 
 on: pull_request
@@ -75,10 +77,16 @@ jobs:
           BASE: ${{ github.event.pull_request.base.sha }}
           MAX_FIRES_PER_DAY: ${{ vars.HARNESS_POLICY_MAX_FIRES_PER_DAY }}
           PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
+          SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
+          HARNESS_POLICY_TOKEN: ${{ secrets.HARNESS_POLICY_TOKEN }}
           HARNESS_POLICY_LABEL_KEY: ${{ secrets.HARNESS_POLICY_LABEL_KEY }}
           GITHUB_TOKEN: ${{ secrets.GITHUB_TOKEN }}
         run: |
           options=(--base "$BASE" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}" --comment)
-          if [ -n "${JOURNAL:-}" ]; then options+=(--journal "$JOURNAL"); fi
+          if [ -n "${JOURNAL:-}" ]; then
+            options+=(--journal "$JOURNAL")
+          elif [ -n "$SERVER" ]; then
+            options+=(--server "$SERVER")
+          fi
           if [ "$PRIVATE" = true ]; then options+=(--private); fi
           harness-policy rules review "${options[@]}"

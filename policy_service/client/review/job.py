@@ -9,13 +9,11 @@ from typing import Any, Self
 from pydantic import SecretStr
 
 from aggregates.errors import RefusedError, UsageError
-from aggregates.textfile import read_text_file
+from policy_service.client.credentials import token_in
 from policy_service.forges.connect import Kind, open_forge
 from policy_service.forges.rest import ForgeError
 
 MARKER = "<!-- harness-policy review -->"
-
-_MAX_TOKEN_BYTES = 4096
 
 
 def running_forge(environment: Mapping[str, str]) -> Kind | None:
@@ -59,7 +57,9 @@ class CommentPlace:
         repo = repo or environment.get("GITHUB_REPOSITORY")
         number = number or pull.get("number")
         names = ("GITEA_TOKEN", "GITHUB_TOKEN") if kind == "gitea" else ("GITHUB_TOKEN",)
-        token = _read_token(token_file) if token_file else next(filter(None, map(environment.get, names)), "")
+        token = next(filter(None, map(environment.get, names)), "")
+        if token_file:
+            token = token_in(token_file, "--token-file").get_secret_value()
         if not (kind and api_url and repo and number and token):
             needs = {"--forge": kind, "--api-url": api_url, "--repo": repo, "--pull": number}
             needs[f"--token-file (or {names[0]})"] = bool(token)
@@ -84,13 +84,6 @@ class CommentPlace:
             if error.status == 403 and self.read_only_expected:
                 return None
             raise RefusedError(f"the comment was not written: {error}") from None
-
-
-def _read_token(path: Path) -> str:
-    try:
-        return read_text_file(path, _MAX_TOKEN_BYTES)
-    except RefusedError as error:
-        raise RefusedError(f"--token-file {path}: {error}") from None
 
 
 def _pull_request(environment: Mapping[str, str]) -> dict[str, Any]:

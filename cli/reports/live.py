@@ -1,0 +1,79 @@
+"""The fire log, the holds and a verification in the terminal."""
+
+import json
+
+from aggregates.text import counted, printable
+from backtest.reports.wording import moment
+from cli.output import report
+from cli.reports.explain import ACTIONS, labelled
+from policy_engine.live.verify import Verification
+from policy_service.api.live import Cleared, FireList, HoldOutlook
+
+_MOST_DIFFERENCES = 20
+_SIDES = {"log": "logged, but not replayed", "replay": "replayed, but not logged"}
+
+
+def print_fires(result: FireList) -> None:
+    """Ids are never folded, so that they can be copied."""
+    with report() as out:
+        for fire in result.fires:
+            done = "shadow" if fire.mode == "shadow" else fire.action
+            if fire.level != fire.declared_level and fire.mode == "active":
+                done += f" ({fire.declared_level} if enforced)"
+            elif done == "target_gone":
+                done += f" ({ACTIONS[fire.action]})"
+            words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
+            out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
+            labelled(out, "", fire.message, margin=2)
+            labelled(out, "", fire.id, margin=2, style="dim")
+        shown, more = len(result.fires), ""
+        if shown < result.total:
+            more = f"; these are the latest {shown:,} (--limit N for more)"
+        out.print()
+        labelled(out, "", f"{counted(result.total, 'fire')}{more}. Times are UTC.", margin=0)
+        labelled(out, "", "`harness rules explain FIRE_ID` shows why one fired.", margin=0)
+
+
+def print_holds(holds: list[HoldOutlook]) -> None:
+    with report() as out:
+        for number, hold in enumerate(holds):
+            if number:
+                out.print()
+            heading = f"The {hold.scope} {hold.held} is held by {hold.rule} ({hold.level})"
+            labelled(out, "", heading, margin=0, style="bold")
+            labelled(out, "Message", hold.message)
+            labelled(out, "Since", f"{moment(hold.since)} UTC")
+            if hold.ends:
+                labelled(out, "Ends", f"{moment(hold.ends)} UTC, if the service runs and no event renews it")
+            else:
+                labelled(out, "Ends", "when you clear it")
+            # Wrapping would break these for copying.
+            out.print(f"Fire      {printable(hold.fire_id)}", soft_wrap=True)
+            out.print(f"To clear  {hold.clear_command}", soft_wrap=True)
+
+
+def print_cleared(result: Cleared) -> None:
+    for hold in result.cleared:
+        print(printable(f"Cleared the hold of {hold.rule} on the {hold.scope} {hold.held}."))
+    for hold in result.remaining:
+        print(printable(f"The {hold.scope} {hold.held} is still held by {hold.rule}."))
+
+
+def print_verification(result: Verification) -> None:
+    for each in result.differences[:_MOST_DIFFERENCES]:
+        where = f"{each.rule}@{each.hash[:8]} at {moment(each.at)} (seq {each.seq})"
+        what = f"target {json.dumps(each.target)}, {each.mode}, {each.level}"
+        print(printable(f"{_SIDES[each.only_in]}: {where}: {what}, aggregates {json.dumps(each.aggregates)}"))
+    if (more := len(result.differences) - _MOST_DIFFERENCES) > 0:
+        print(f"… and {more:,} more; --json lists them all")
+    for gap in result.unverified:
+        span = f" before {moment(gap.until)}" if gap.until else ""
+        print(printable(f"unverified: {gap.rule}@{gap.hash[:8]}{span}: {gap.reason}"))
+    replayed = f"{counted(result.rows, 'live event')} and {counted(result.ticks, 'tick')}"
+    if not result.ok:
+        print(f"Failed: {counted(len(result.differences), 'difference')} in a replay of {replayed}.")
+    elif result.rows or result.ticks:
+        gaps = ", apart from what is unverified above" if result.unverified else ""
+        print(f"No difference{gaps}: a replay of {replayed} gives the log's {counted(result.fires, 'fire')}.")
+    else:
+        print("Nothing to verify: the journal holds nothing that `harness serve` evaluated live.")

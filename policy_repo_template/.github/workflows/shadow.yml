@@ -1,0 +1,62 @@
+# Reports each day on the rules in shadow, and fails on a noisy one before it goes active. Set it up in the
+# repository's settings:
+#
+#   variable  HARNESS_POLICY_SOURCE             required: a git URL or a wheel to install harness-policy from
+#   variable  HARNESS_POLICY_MAX_FIRES_PER_DAY  a rule in shadow that fires more often fails; 20 by default
+#   variable  HARNESS_POLICY_PRIVATE            "true" shows the fleet's repos, branches and paths
+#   secret    HARNESS_POLICY_SERVER             the URL of a running `harness serve`; without it nothing is checked
+#   secret    HARNESS_POLICY_TOKEN              a token of the tier "read" for that service
+name: Watch rules in shadow
+
+on:
+  schedule:
+    - cron: "17 6 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  shadow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+
+      - name: Install harness-policy
+        env:
+          SOURCE: ${{ vars.HARNESS_POLICY_SOURCE }}
+        run: |
+          if [ -z "$SOURCE" ]; then
+            echo "::error::Set the repository variable HARNESS_POLICY_SOURCE to where harness-policy is installed from: git+https://HOST/OWNER/harness-policy@COMMIT, or the URL of its wheel."
+            exit 1
+          fi
+          case "$SOURCE" in
+            git+* | *.whl | *.whl[#?]*) ;;
+            *://*) SOURCE="git+$SOURCE" ;;
+            *)
+              echo "::error::HARNESS_POLICY_SOURCE must be a git URL or a wheel. harness-policy is not on PyPI, so a bare name would install someone else's package."
+              exit 1
+              ;;
+          esac
+          python -m pip install --quiet -- "$SOURCE"
+
+      - name: Report
+        env:
+          SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
+          HARNESS_POLICY_TOKEN: ${{ secrets.HARNESS_POLICY_TOKEN }}
+          MAX_FIRES_PER_DAY: ${{ vars.HARNESS_POLICY_MAX_FIRES_PER_DAY }}
+          PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
+        run: |
+          if [ -z "$SERVER" ]; then
+            echo "::warning::No rule was checked. Set the secrets HARNESS_POLICY_SERVER and HARNESS_POLICY_TOKEN, or delete this workflow."
+            exit 0
+          fi
+          options=(--server "$SERVER" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}")
+          if [ "$PRIVATE" = true ]; then options+=(--private); fi
+          harness-policy rules shadow "${options[@]}"
