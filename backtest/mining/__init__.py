@@ -1,0 +1,1 @@
+"""Finding rules in history: early signs of the ways in which runs end badly."""

@@ -1,0 +1,176 @@
+"""Mining: pick on the earlier runs, then measure each pick with the evaluator on the later ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from aggregates.journal import Span
+from aggregates.slices import cut
+from aggregates.sql import Database
+from aggregates.text import counted
+from aggregates.times import SECOND, format_duration, to_datetime
+from backtest.mining import words
+from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, Run, read_runs
+from backtest.mining.peaks import LEAST_HITS
+from backtest.mining.results import Dropped, EndingCount, Mined, MinedRule
+from backtest.mining.score import FirstFires, Score, first_fires, score
+from backtest.mining.search import Pick, Search
+from backtest.mining.texts import rule_text, tests_text
+from policy_engine.rules.load import load_rule
+from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
+
+LEAST_EARLIER = 10
+"""Runs with an ending, below which it is not searched. The later runs need `LEAST_HITS`."""
+
+_MOST_CANDIDATES = 10
+_LUCK_EARLIER = 0.05
+"""Shared among all shapes."""
+_LUCK_LATER = 0.01
+"""Shared among the candidates. It bounds how often history with no signal gives any rule."""
+_CAUGHT_SHARE = 0.8
+_EVIDENCE = 10
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    pick: Pick
+    text: str
+    rule: Rule
+    fires: FirstFires
+
+
+def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
+    """The same journal and rules give the same result. Nothing is written."""
+    runs = read_runs(db, span)
+    earlier, later = runs[: len(runs) * 2 // 3], runs[len(runs) * 2 // 3 :]
+    result = Mined(
+        earlier_runs=len(earlier),
+        later_runs=len(later),
+        split=to_datetime(later[0].start) if later else None,
+        endings=_count_endings(earlier, later),
+    )
+    searched = {each.ending for each in result.endings if each.searched}
+    if searched:
+        slices = cut(db, span)
+        fires_of = cache(lambda rule: first_fires(db, rule, slices))
+        with db.cursor() as cursor:
+            search = Search(cursor, earlier, [each for each in ENDINGS if each.name in searched], span.until)
+            candidates = _candidates(search, earlier, {rule.name for rule in loaded}, fires_of)
+        result.shapes = search.shapes
+        for candidate in candidates:
+            sign, ending = words.sign(candidate.pick.shape), candidate.pick.ending.name
+            unseen = score(candidate.fires, later, ending)
+            if not unseen.holds(_LUCK_LATER / len(candidates)):
+                reason = f"it did not hold on the later runs: {_tally(unseen)}"
+                result.dropped.append(Dropped(sign=sign, ending=ending, reason=reason))
+            elif rival := _caught_by(candidate, runs, loaded, fires_of):
+                reason = f"the loaded rule {rival} already catches these runs"
+                result.dropped.append(Dropped(sign=sign, ending=ending, reason=reason, caught_by=rival))
+            else:
+                result.rules.append(_mined_rule(candidate, unseen))
+    result.why_none = None if result.rules else _why_none(result)
+    return result
+
+
+def _count_endings(earlier: Sequence[Run], later: Sequence[Run]) -> list[EndingCount]:
+    counts = {
+        ending.name: [sum(ending.name in each.ended for each in part) for part in (earlier, later)]
+        for ending in ENDINGS
+    }
+    if any(counts[outcome] == counts["any_bad_close"] for outcome in BAD_OUTCOMES):
+        del counts["any_bad_close"]
+    return [
+        EndingCount(ending=name, earlier=old, later=new, searched=old >= LEAST_EARLIER and new >= LEAST_HITS)
+        for name, (old, new) in counts.items()
+    ]
+
+
+def _candidates(
+    search: Search, earlier: Sequence[Run], taken: set[str], fires_of: Callable[[Rule], FirstFires]
+) -> list[_Candidate]:
+    found: list[_Candidate] = []
+    while len(found) < _MOST_CANDIDATES and (pick := search.pick()):
+        stem = words.name(pick.shape, pick.ending)
+        name = next(each for each in (stem, *(f"{stem}-{n}" for n in range(2, 1000))) if each not in taken)
+        text = rule_text(name, pick.shape, pick.ending)
+        file = load_rule(RuleText(path=f"{name}.toml", text=text))
+        assert file.rule, file.errors
+        fires = fires_of(file.rule)
+        seen = score(fires, earlier, pick.ending.name)
+        is_new = all(file.rule.hash != each.rule.hash for each in found)
+        if is_new and seen.holds(_LUCK_EARLIER / search.shapes):
+            found.append(_Candidate(pick, text, file.rule, fires))
+            taken.add(name)
+            search.explain(seen.leads)
+        else:
+            search.reject(pick)
+    return found
+
+
+def _caught_by(
+    candidate: _Candidate, runs: Sequence[Run], loaded: Sequence[Rule], fires_of: Callable[[Rule], FirstFires]
+) -> str | None:
+    """A loaded rule that warns of nearly the same runs in time, and is nearly as precise."""
+    ending = candidate.pick.ending.name
+    own = score(candidate.fires, runs, ending)
+    for rule in loaded:
+        if rule.expression_hash == candidate.rule.expression_hash:
+            return rule.name
+        other = score(fires_of(rule), runs, ending)
+        shared = len(own.leads.keys() & other.leads.keys())
+        if shared >= _CAUGHT_SHARE * own.hits and other.precision >= _CAUGHT_SHARE * own.precision:
+            return rule.name
+    return None
+
+
+def _tally(unseen: Score) -> str:
+    return (
+        f"it fired on {counted(unseen.fired, 'run')}, and before the ending in {unseen.hits:,} of the "
+        f"{unseen.bad:,} that had it"
+    )
+
+
+def _mined_rule(candidate: _Candidate, unseen: Score) -> MinedRule:
+    rule = candidate.rule
+    return MinedRule(
+        rule=rule.name,
+        when=rule.program.source.strip(),
+        file_text=candidate.text,
+        precision=unseen.precision,
+        recall=unseen.recall,
+        description=rule.description,
+        tests_text=tests_text(candidate.pick.shape),
+        ending=candidate.pick.ending.name,
+        lead_seconds=unseen.lead / SECOND,
+        chance=unseen.chance,
+        fired_runs=unseen.fired,
+        bad_runs=unseen.bad,
+        hits=unseen.hits,
+        evidence=[candidate.fires[name][1] for name in list(unseen.leads)[-_EVIDENCE:]],
+        rationale=(
+            f"{rule.description} Among later runs, which the search did not see, {_tally(unseen)}: precision "
+            f"{unseen.precision:.2f} against {unseen.chance:.2f} by chance, recall {unseen.recall:.2f}, "
+            f"median lead {format_duration(int(unseen.lead))}."
+        ),
+    )
+
+
+def _why_none(result: Mined) -> str:
+    runs = result.earlier_runs + result.later_runs
+    if not runs:
+        return "No run began in this span. `harness ingest` imports history."
+    if any(each.caught_by for each in result.dropped):
+        return "Loaded rules already catch every sign that held."
+    had = ", ".join(
+        f"{each.ending} {each.earlier:,} and {each.later:,}"
+        for each in result.endings
+        if each.earlier + each.later
+    )
+    counts = f"earlier and later runs had {had}" if had else "none ended badly"
+    if any(each.searched for each in result.endings):
+        return f"No sign foretold an ending well enough. Of {counted(runs, 'run')}, {counts}."
+    return (
+        f"Too few bad endings: one kind needs {LEAST_EARLIER} in the earlier runs and {LEAST_HITS} in the "
+        f"later ones. Of {counted(runs, 'run')}, {counts}."
+    )
