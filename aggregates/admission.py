@@ -79,8 +79,8 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
         f"""CREATE OR REPLACE TEMP TABLE arriving AS
             SELECT *, at_us >= $fresh AND id NOT IN (
                 SELECT id FROM superseded
-                WHERE at_us >= $recent AND (
-                    live OR type <> 'attempt' OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
+                WHERE at_us >= $recent AND (live OR type <> 'attempt'
+                    OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
             ) AS fresh
             FROM ({rows})""",
         {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - 20 * MAX_CLOCK_SKEW},

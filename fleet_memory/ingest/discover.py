@@ -4,12 +4,16 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aggregates.errors import RefusedError
 
 STDIN = "-"
+
+OnError = Callable[[OSError], None]
+OnFolder = Callable[[str], None]
+"""Hears of each folder just before it is listed."""
 
 _JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$", re.IGNORECASE)
 _SIDE_FILE = re.compile(r"(^|/)(history|session_index|subagents/.*/journal)\.jsonl$")
@@ -33,6 +37,9 @@ class Source:
     """Changes whenever the file does."""
     size: int = 0
 
+    def restamped(self, inode: int, size: int, modified: int) -> "Source":
+        return replace(self, stamp=_stamp(inode, size, modified), size=size)
+
     @property
     def label(self) -> str:
         return "<stdin>" if self.path == STDIN else self.path
@@ -55,18 +62,20 @@ def standard_folders() -> list[Path]:
     return [claude / "projects", codex / "sessions", codex / "archived_sessions"]
 
 
-def find_sources(paths: Sequence[str], on_error: Callable[[OSError], None]) -> list[Source]:
+def find_sources(
+    paths: Sequence[str], on_error: OnError, on_folder: OnFolder = lambda _: None
+) -> list[Source]:
     """The files at or under `paths`, each once. `on_error` hears of folders that cannot be listed."""
     found: dict[bytes | str, Source] = {}
     for path in paths:
-        for source in _sources_at(path, on_error):
+        for source in _sources_at(path, on_error, on_folder):
             earlier = found.setdefault(source.key or source.path, source)
             if source.named and not earlier.named:
                 found[source.key] = source
     return list(found.values())
 
 
-def _sources_at(path: str, on_error: Callable[[OSError], None]) -> Iterator[Source]:
+def _sources_at(path: str, on_error: OnError, on_folder: OnFolder) -> Iterator[Source]:
     if path == STDIN:
         yield Source(path, named=True)
         return
@@ -75,19 +84,20 @@ def _sources_at(path: str, on_error: Callable[[OSError], None]) -> Iterator[Sour
     except OSError as error:
         raise RefusedError(f"cannot read {path}: {error.strerror}") from error
     if stat.S_ISDIR(status.st_mode):
-        yield from _walk(path, os.path.realpath(path), set(), on_error)
+        yield from _walk(path, os.path.realpath(path), set(), on_error, on_folder)
     elif not stat.S_ISREG(status.st_mode):
         yield Source(path, named=True)
-    elif path.endswith(_STORE_SUFFIXES):
+    elif os.path.realpath(path).endswith(_STORE_SUFFIXES):
         raise RefusedError(f"{path} is a database; ingest reads event files and transcripts")
     else:
         yield file_source(path, os.path.realpath(path), status, named=True)
 
 
-def _walk(folder: str, real: str, seen: set[str], on_error: Callable[[OSError], None]) -> Iterator[Source]:
+def _walk(folder: str, real: str, seen: set[str], on_error: OnError, on_folder: OnFolder) -> Iterator[Source]:
     if real in seen:
         return
     seen.add(real)
+    on_folder(folder)
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
@@ -99,7 +109,7 @@ def _walk(folder: str, real: str, seen: set[str], on_error: Callable[[OSError], 
         try:
             target = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
             if entry.is_dir() and entry.name not in _NEVER_ENTERED:
-                yield from _walk(entry.path, target, seen, on_error)
+                yield from _walk(entry.path, target, seen, on_error, on_folder)
             elif entry.is_file() and not target.endswith(_STORE_SUFFIXES):
                 yield file_source(entry.path, target, entry.stat(), named=False)
         except FileNotFoundError:
@@ -116,5 +126,9 @@ def _is_agent_home(folder: str, names: set[str]) -> bool:
 
 
 def file_source(path: str, real: str, status: os.stat_result, *, named: bool) -> Source:
-    stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+    stamp = _stamp(status.st_ino, status.st_size, status.st_mtime_ns)
     return Source(path, named, os.fsencode(real.removesuffix(".zst")), stamp, status.st_size)
+
+
+def _stamp(inode: int, size: int, modified: int) -> str:
+    return f"{inode}:{size}:{modified}"

@@ -6,15 +6,17 @@ from dataclasses import replace
 from itertools import islice
 
 from aggregates.sql import Database
+from fleet_memory.ingest.backlog import HistoryUntil
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.native.batch import NativeBatch
+from fleet_memory.ingest.native.followed import follow_events
 from fleet_memory.ingest.opening import Cursor, open_source
-from fleet_memory.ingest.sniff import UNKNOWN_FORMAT
+from fleet_memory.ingest.sniff import NATIVE, UNKNOWN_FORMAT
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.batch import TranscriptBatch
 from fleet_memory.ingest.transcripts.cursors import load_cursors
-from fleet_memory.ingest.transcripts.reading import read_transcript
+from fleet_memory.ingest.transcripts.reading import Reading, read_transcript
 from fleet_memory.ingest.transcripts.workers import read_ahead
 from fleet_memory.settings import SourceSettings
 from fleet_memory.transcripts.formats import Readers
@@ -22,8 +24,16 @@ from fleet_memory.transcripts.formats import Readers
 
 class Importer:
     def __init__(
-        self, db: Database, settings: SourceSettings, now: int, tally: Tally, on_bytes: Callable[[int], None]
+        self,
+        db: Database,
+        settings: SourceSettings,
+        now: int,
+        tally: Tally,
+        on_bytes: Callable[[int], None],
+        history_until: HistoryUntil | None = None,
     ) -> None:
+        """A follower gives `history_until`. It also goes on in event files where it stopped."""
+        self._history_until = history_until
         self._db = db
         # `[repos]` is applied on admission, so that it can change without the transcripts.
         self._settings = replace(settings, repo_aliases={})
@@ -37,12 +47,14 @@ class Importer:
 
     def read(self, sources: list[Source]) -> None:
         cursors = load_cursors(self._db, [source.key for source in sources])
+        if not self._history_until:
+            cursors = {key: cursor for key, cursor in cursors.items() if cursor.adapter != NATIVE}
         jobs = [(source, cursors.get(source.key)) for source in sources]
         with closing(read_ahead(jobs, self._settings, self._now)) as outcomes:
             for (source, cursor), outcome in zip(jobs, outcomes, strict=True):
                 if outcome:
                     for reading in outcome.readings:
-                        self._transcripts.add(reading)
+                        self._add(reading)
                     self._finish(source, outcome.unfinished_line)
                 else:
                     self._read_file(source, cursor)
@@ -55,11 +67,14 @@ class Importer:
         try:
             with open_source(source, cursor) as opened:
                 opened = replace(opened, chunks=self._reported(source, opened.chunks))
-                if opened.native:
+                if opened.native and self._history_until:
+                    until = self._history_until(source, opened.start is None)
+                    follow_events(self._db, opened, self._tally, self._now, until)
+                elif opened.native:
                     self._native.add_file(source.label, opened.chunks)
                 elif opened.start:
                     for reading in read_transcript(opened, self._readers, self._now):
-                        self._transcripts.add(reading)
+                        self._add(reading)
                 elif not (source.claims_json_lines and opened.lines.unfinished_line == 1):
                     blank = not any(chunk.data.strip() for chunk in islice(opened.chunks, 1))
                     self._tally.pass_over(source, "is empty" if blank else UNKNOWN_FORMAT)
@@ -67,6 +82,10 @@ class Importer:
                 self._finish(source, opened.lines.unfinished_line)
         except UnreadableError as error:
             self._tally.refuse_file(source.label, str(error))
+
+    def _add(self, reading: Reading) -> None:
+        until = self._history_until(reading.source, reading.from_top) if self._history_until else 0
+        self._transcripts.add(reading, until)
 
     def _finish(self, source: Source, unfinished_line: int | None) -> None:
         self._tally.files_read += 1

@@ -27,7 +27,7 @@ class Opened:
     """What is left to read."""
     native: bool = False
     start: Cursor | None = None
-    """Only a transcript has one."""
+    """An event file has one only if it is followed, and has been read before."""
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def open_source(source: Source, cursor: Cursor | None) -> Iterator[Opened]:
     if cursor:
         with open_lines(source.path) as lines:
             if lines.skip_to(cursor.position):
-                yield Opened(source, lines, lines, start=cursor)
+                yield Opened(source, lines, lines, cursor.adapter == NATIVE, cursor)
                 return
     with open_lines(source.path) as lines:
         found, chunks = sniff(source, lines)

@@ -36,7 +36,7 @@ def retune(db: Database, settings: SourceSettings, tally: Tally) -> None:
             tally.remapped = map_repos(db, aliases)
         if outdated:
             run(db, "UPDATE reading SET readers = $readers, edition = edition + 1", {"readers": readers})
-            db.execute("UPDATE transcript_cursors SET outdated = true")
+            db.execute("UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'")
 
 
 def outdated_sources(db: Database, found: list[Source], tally: Tally) -> list[Source]:

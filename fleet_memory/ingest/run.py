@@ -66,7 +66,7 @@ def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> lis
     settled = run(
         db,
         """SELECT file, stamp FROM transcript_cursors
-           WHERE NOT outdated AND (deadline_us IS NULL OR deadline_us > $now)""",
+           WHERE NOT outdated AND adapter <> 'native' AND (deadline_us IS NULL OR deadline_us > $now)""",
         {"now": now},
     )
     stamps = dict(settled.fetchall())

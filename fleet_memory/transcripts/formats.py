@@ -13,6 +13,8 @@ from fleet_memory.transcripts.codex.reader import CodexReader
 from fleet_memory.transcripts.decoding import LineDecoder
 from fleet_memory.transcripts.observation import BadLineError, Reader
 
+AGENTS = (ClaudeCodeReader.adapter, CodexReader.adapter)
+
 
 class _Signs(msgspec.Struct, rename="camel"):
     type: str = ""

@@ -10,3 +10,15 @@ CREATE TABLE transcript_cursors (
     deadline_us BIGINT,  -- when the reader has more to give without another line
     outdated BOOLEAN NOT NULL  -- it was read in an earlier edition, and must be read again
 );
+
+-- Recent instants at which a session acted before anyone followed its file. Their rows are never live.
+CREATE TABLE backlog ("session" VARCHAR NOT NULL, at_us BIGINT NOT NULL);
+
+-- The paths of `[sources] follow`, as the service last saw them.
+CREATE TABLE followed_sources (
+    "path" BLOB NOT NULL,
+    since_us BIGINT NOT NULL,  -- what happened up to then is history
+    gave_us BIGINT,  -- when it last gave an event, to within a minute
+    files BIGINT NOT NULL,
+    faults VARCHAR[] NOT NULL
+);

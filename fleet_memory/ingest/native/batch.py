@@ -1,6 +1,7 @@
 """Gathering native lines from any number of files, and admitting them a batch at a time."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 
 from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
@@ -33,15 +34,25 @@ class NativeBatch:
             self._db.execute("CREATE OR REPLACE TEMP TABLE native_anonymous (file INT, id VARCHAR)")
         self._files.append(label)
         for chunk in chunks:
-            if chunk.too_long:
-                self._tally.reject_line(label, chunk.first_line, queries.TOO_LONG)
-            self._lines.add(self._decoded(chunk), len(self._files) - 1, chunk.first_line)
-            self._bytes += len(chunk.data)
+            self.add_chunk(chunk)
             if self._lines.count >= _BATCH_LINES or self._bytes >= _BATCH_BYTES:
                 self.admit()
 
-    def admit(self) -> None:
-        """Check the gathered lines, and commit the good ones."""
+    def resume_file(self, label: str, anonymous: list[str]) -> None:
+        """Begin a file whose earlier lines without an id of their own were given those in `anonymous`."""
+        self.add_file(label, [])
+        values = {"file": len(self._files) - 1, "ids": json.dumps(anonymous)}
+        run(self._db, "INSERT INTO native_anonymous SELECT $file, unnest($ids::JSON::VARCHAR[])", values)
+
+    def add_chunk(self, chunk: Chunk) -> None:
+        """Take more of the latest file."""
+        if chunk.too_long:
+            self._tally.reject_line(self._files[-1], chunk.first_line, queries.TOO_LONG)
+        self._lines.add(self._decoded(chunk), len(self._files) - 1, chunk.first_line)
+        self._bytes += len(chunk.data)
+
+    def admit(self, first: Callable[[], None] = lambda: None) -> None:
+        """Check the gathered lines, and commit the good ones together with whatever `first` writes."""
         if not self._lines.count:
             return
         db, tally = self._db, self._tally
@@ -54,6 +65,7 @@ class NativeBatch:
         self._drop_repeated_ids()
         self._count(checked)
         with admitting(db):
+            first()
             self._tally.admitted += admit_native(db, _EVENTS)
         db.execute("DROP VIEW native_events; DROP TABLE native_checked")
 

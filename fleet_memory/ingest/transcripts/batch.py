@@ -8,6 +8,8 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, scalar
 from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.staging import stage
+from fleet_memory.ingest.backlog import note_backlog
 from fleet_memory.ingest.opening import Cursor
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.cursors import save_cursors
@@ -23,6 +25,8 @@ class TranscriptBatch:
         self._aliases = repo_aliases
         self._db = db
         self._tally = tally
+        self._now = now
+        self._backlog: list[tuple[str, int]] = []
         self._latest = now + MAX_CLOCK_SKEW
         self._observations: list[Observation] = []
         self._parents: dict[str, str] = {}
@@ -33,7 +37,7 @@ class TranscriptBatch:
         self._once_unknown: set[str] = set()
         self._subagents: set[str] = set()
 
-    def add(self, reading: Reading) -> None:
+    def add(self, reading: Reading, history_until: int) -> None:
         """Take a reading, admitting if that fills the batch."""
         source, harvest = reading.source, reading.harvest
         for line, cause in reading.bad_lines:
@@ -42,6 +46,8 @@ class TranscriptBatch:
         for seen in harvest.observations:
             if seen.at_us <= self._latest:
                 self._observations.append(seen)
+                if self._now - MAX_CLOCK_SKEW <= seen.at_us <= history_until:
+                    self._backlog.append((seen.session, seen.at_us))
             else:
                 cause = f"an event at {format_time(seen.at_us)} is more than 5 minutes ahead; check the clock"
                 self._tally.reject_line(source.label, 0, cause)
@@ -57,9 +63,13 @@ class TranscriptBatch:
             return
         with admitting(self._db):
             self._tally.admitted += admit_observations(self._db, self._observations, self._parents)
+            if self._backlog:
+                instants = [{"session": session, "at_us": at} for session, at in self._backlog]
+                stage(self._db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
+                note_backlog(self._db, "FROM instants", self._now)
             save_cursors(self._db, self._cursors)
         self._count()
-        self._observations, self._parents, self._cursors = [], {}, {}
+        self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
 
     def finish(self) -> None:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""

@@ -23,6 +23,8 @@ class Reading:
     harvest: Harvest
     cursor: Cursor
     bad_lines: list[tuple[int, str]]
+    from_top: bool
+    """Whether this pass over the file began at its first line."""
 
 
 def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Reading]:
@@ -36,7 +38,7 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
     def reading(position: Position, clock: int, stamp: str) -> Reading:
         harvest = reader.drain(clock)
         cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
-        return Reading(source, harvest, cursor, bad_lines)
+        return Reading(source, harvest, cursor, bad_lines, not start.position.offset)
 
     for chunk in opened.chunks:
         bad_lines += _feed(reader, chunk)

@@ -104,7 +104,7 @@ class _ParcelReader:
     def _read(self, job: Job) -> Outcome | None:
         # The caller meets the same error when it tries the file, and reports it.
         with suppress(UnreadableError), open_source(*job) as opened:
-            if opened.start:
+            if opened.start and not opened.native:
                 readings = list(read_transcript(opened, self._readers, self.now))
                 return Outcome(readings, opened.lines.unfinished_line)
         return None
