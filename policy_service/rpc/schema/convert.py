@@ -8,15 +8,14 @@ from protobuf import DescField, DescMessage, Message
 
 from policy_service.rpc.schema.shapes import (
     Box,
-    Choice,
+    Composite,
+    Entry,
     Map,
     Record,
     Repeated,
     Scalar,
     Shape,
-    escape,
     fields_of,
-    unescape,
 )
 
 
@@ -28,7 +27,7 @@ def to_message(value: Any, shape: Shape, kind: Any) -> Any:
         case Repeated(item):
             return [to_message(each, item, kind) for each in value]
         case Map(item):
-            return {escape(key): to_message(each, item, kind) for key, each in value.items()}
+            return [to_message(pair, item, kind) for pair in value.items()]
     message, parts = kind(), _parts(value, shape)
     for name, inner, field, inner_kind in _layout(shape, kind):
         if (part := parts.get(name)) is not None:
@@ -44,7 +43,7 @@ def from_message(sent: Any, shape: Shape) -> Any:
         case Repeated(item):
             return [from_message(each, item) for each in sent]
         case Map(item):
-            return {unescape(key): from_message(each, item) for key, each in sent.items()}
+            return dict(from_message(each, item) for each in sent)
     kind: Any = type(sent)
     parts = {
         name: from_message(sent[field], inner)
@@ -53,10 +52,12 @@ def from_message(sent: Any, shape: Shape) -> Any:
     }
     if isinstance(shape, Record):
         return shape.model.model_validate(shape.blanks | parts, by_name=True)
+    if isinstance(shape, Entry):
+        return parts.get("key", ""), parts.get("value")
     return next(iter(parts.values()), None)
 
 
-def _parts(value: Any, shape: Box | Choice | Record) -> Mapping[str, Any]:
+def _parts(value: Any, shape: Composite) -> Mapping[str, Any]:
     match shape:
         case Record():
             # None in a field is its absence, unless that would mean the default.
@@ -64,6 +65,8 @@ def _parts(value: Any, shape: Box | Choice | Record) -> Mapping[str, Any]:
             return {**vars(value), **nones}
         case Box():
             return {"items": value}
+        case Entry():
+            return {"key": value[0], "value": value[1]}
     if value is None or value is _NONE:
         return {}
     members = fields_of(shape).items()
@@ -98,7 +101,7 @@ def _python_type(member: Shape) -> type[Any] | tuple[type[Any], ...]:
 
 @cache
 def _layout(
-    shape: Box | Choice | Record, kind: type[Message[Any]]
+    shape: Composite, kind: type[Message[Any]]
 ) -> list[tuple[str, Shape, DescField, type[Message[Any]] | None]]:
     described = {field.name: field for field in kind.desc().fields}
     if missing := fields_of(shape).keys() - described.keys():
@@ -109,5 +112,5 @@ def _layout(
 
 
 def _kind(field: DescField) -> type[Message[Any]] | None:
-    held = (getattr(field.value, name, None) for name in ("message", "element", "value"))
+    held = (getattr(field.value, name, None) for name in ("message", "element"))
     return next((each.type for each in held if isinstance(each, DescMessage)), None)

@@ -8,8 +8,8 @@ from typing import TypedDict
 
 from policy_service.rpc.schema.procedures import PACKAGE, Procedure
 from policy_service.rpc.schema.shapes import (
-    Box,
     Choice,
+    Composite,
     Map,
     Record,
     Repeated,
@@ -42,12 +42,12 @@ def generate(procedures: Sequence[Procedure], folder: Path) -> dict[Path, str]:
     """The files that `folder` should hold, given the numbers that it holds now."""
     record = folder / NUMBERS_FILE
     numbers: dict[str, Numbered] = json.loads(record.read_text(encoding="utf-8")) if record.exists() else {}
-    shapes: dict[Box | Choice | Record, None] = {}
+    shapes: dict[Composite, None] = {}
     for procedure in procedures:
         _collect(procedure.request, shapes)
         _collect(procedure.response, shapes)
     writer = _Writer([shape for shape in shapes if isinstance(shape, Record)], numbers)
-    messages: dict[str, Box | Choice | Record] = {}
+    messages: dict[str, Composite] = {}
     for shape in shapes:
         if messages.setdefault(name := writer.type_of(shape), shape) != shape:
             raise ValueError(f"two messages would be named {name}; rename the model")
@@ -58,7 +58,7 @@ def generate(procedures: Sequence[Procedure], folder: Path) -> dict[Path, str]:
     }
 
 
-def _collect(shape: Shape, found: dict[Box | Choice | Record, None]) -> None:
+def _collect(shape: Shape, found: dict[Composite, None]) -> None:
     if isinstance(shape, Repeated | Map):
         _collect(shape.item, found)
     elif not isinstance(shape, Scalar) and shape not in found:
@@ -91,10 +91,8 @@ class _Writer:
         match shape:
             case Scalar():
                 return shape.proto
-            case Repeated(item):
+            case Repeated(item) | Map(item):
                 return f"repeated {self.type_of(item)}"
-            case Map(item):
-                return f"map<string, {self.type_of(item)}>"
         return name_of(shape, self._names.__getitem__)
 
     def services(self, procedures: Sequence[Procedure]) -> Iterator[str]:
@@ -108,7 +106,7 @@ class _Writer:
                 lines.append(f"  rpc {each.operation.name}({request}) returns ({response});")
             yield "\n".join([*lines, "}\n"])
 
-    def message(self, name: str, shape: Box | Choice | Record) -> str:
+    def message(self, name: str, shape: Composite) -> str:
         entry = self._numbers.setdefault(name, {"model": "", "fields": []})
         entry["model"] = _origin(shape) if isinstance(shape, Record) else ""
         ever, fields = entry["fields"], {}

@@ -44,8 +44,17 @@ class Repeated:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A message with one key of a dict, and its value."""
+
+    value: "Single"
+
+
+@dataclass(frozen=True)
 class Map:
-    item: "Single"
+    """Repeated entries, because a `map` field loses their order."""
+
+    item: Entry
 
 
 @dataclass(frozen=True)
@@ -91,7 +100,8 @@ class Record:
         }
 
 
-Single = Scalar | Box | Choice | Record
+Composite = Box | Choice | Entry | Record
+Single = Scalar | Composite
 Shape = Single | Repeated | Map
 
 
@@ -131,8 +141,12 @@ def name_of(shape: Shape, record_name: Callable[[Record], str] = lambda record: 
             return shape.name
         case Record():
             return record_name(shape)
-        case Repeated(item) | Map(item):
-            return ("MapOf" if isinstance(shape, Map) else "ListOf") + name_of(item, record_name)
+        case Repeated(item):
+            return "ListOf" + name_of(item, record_name)
+        case Map(item):
+            return "MapOf" + name_of(item.value, record_name)
+        case Entry(value):
+            return "EntryOf" + name_of(value, record_name)
         case Box(items):
             return name_of(items, record_name)
         case Choice(members):
@@ -141,12 +155,14 @@ def name_of(shape: Shape, record_name: Callable[[Record], str] = lambda record: 
 
 
 @cache
-def fields_of(shape: Box | Choice | Record) -> dict[str, Shape]:
+def fields_of(shape: Composite) -> dict[str, Shape]:
     match shape:
         case Record():
             return shape.fields
         case Box(items):
             return {"items": items}
+        case Entry(value):
+            return {"key": _SCALARS[str], "value": value}
         case Choice(members):
             return {re.sub("(?<!^)(?=[A-Z])", "_", name_of(member)).lower(): member for member in members}
 
@@ -181,7 +197,7 @@ def _shape(members: list[Any]) -> Shape:
     if origin in (list, Sequence) or (origin is tuple and arguments[1:] == (...,)):
         return Repeated(_single(_members(arguments[0])))
     if origin in (dict, Mapping) and _members(arguments[0]) == [str] and arguments[1] is not Any:
-        return Map(_single(_members(arguments[1])))
+        return Map(Entry(_single(_members(arguments[1]))))
     if isinstance(only, type) and issubclass(only, BaseModel):
         return record_of(only)
     return _SCALARS.get(only, _JSON)

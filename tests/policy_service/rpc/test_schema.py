@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from inspect import getmembers, isfunction
 from pathlib import Path
 
@@ -7,11 +7,14 @@ from pydantic import create_model
 
 from aggregates.model import Model
 from policy_service.api.connect import Api, group_class
+from policy_service.api.events import IngestContents
 from policy_service.api.operation import operation
 from policy_service.rpc.schema.__main__ import stale_files
+from policy_service.rpc.schema.convert import from_message, to_message
 from policy_service.rpc.schema.generate import PROTO_FILE, generate
 from policy_service.rpc.schema.procedures import procedure_of
-from policy_service.rpc.schema.shapes import escape, unescape
+from policy_service.rpc.schema.shapes import escape, record_of, unescape
+from policy_service.rpc.stubs.harness_policy.v1 import api_pb
 
 ROOT = Path(__file__).parents[3]
 
@@ -65,6 +68,17 @@ def test_models_of_one_name_get_a_message_each_and_none_takes_a_wrappers_name(tm
     assert regenerated(tmp_path, a=one, b=other) == ["Vote a = 1;", "FarVote b = 2;"]
     with pytest.raises(ValueError, match="two messages would be named ListOfVote"):
         regenerated(tmp_path, a=list[one] | None, b=create_model("ListOfVote"))
+
+
+def test_a_dict_crosses_in_its_order():
+    actions = dict.fromkeys(["z", "", "a", "\udcff", "m", "b"], 0)
+    moment = datetime(2026, 3, 2, 0, 0, 0, 1, UTC)
+    given = IngestContents(
+        sessions=0, repos=[], since=moment, until=moment, actions=actions, unknown_verifies=2**53 + 1
+    )
+    shape, kind = record_of(IngestContents), api_pb.IngestContents
+    received = from_message(kind.from_binary(to_message(given, shape, kind).to_binary()), shape)
+    assert (received, list(received.actions)) == (given, list(actions))
 
 
 @pytest.mark.parametrize("text", ["plain", "é\udcff", "\ufdd0dcff", "\ufdd0\udc80"])
