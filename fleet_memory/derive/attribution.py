@@ -1,49 +1,75 @@
-"""Turning observations into the events of unsupervised runs."""
+"""Turning observations into the events of runs."""
 
 from aggregates.admission import last_seq, remove
 from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.ids import fingerprint
 from fleet_memory.derive.reconcile import reconcile
 from fleet_memory.settings import IDLE_CLOSE
+from fleet_memory.supervisor.ties import IS_TELEMETRY, TIED_SPANS
 
 _DUE = """
     CREATE OR REPLACE TEMP TABLE due_sessions AS
     SELECT "session", min(since) AS since FROM stale_sessions
     GROUP BY ALL HAVING bool_or(due IS NULL OR due <= $now)"""
 
+_SIGHTINGS = """
+    CREATE OR REPLACE TEMP TABLE members AS
+    SELECT "session" AS member, "session" AS root FROM due_sessions
+    ANTI JOIN (FROM subagents WHERE root <> "session") USING ("session")
+    UNION
+    SELECT subagents."session", root FROM subagents JOIN due_sessions ON root = due_sessions."session";
+    CREATE OR REPLACE TEMP VIEW sightings AS
+    SELECT observations.* REPLACE (root AS "session") FROM observations JOIN members ON member = "session"
+"""
+
+_HAS_TIES = (
+    'SELECT EXISTS (FROM ledger_runs) OR EXISTS (FROM session_ties SEMI JOIN members ON member = "session")'
+)
+
+# One line can tie a session to a run, or bring the transcript that displaces all of its telemetry.
+_WITH_TELEMETRY = f"""
+    UPDATE due_sessions SET since = least(since, first) FROM (
+        SELECT "session" AS root, min(at_us) AS first FROM sightings GROUP BY ALL HAVING bool_or({IS_TELEMETRY})
+    ) WHERE root = "session"
+"""
+
+# A hook's attempts are no sign that the transcript is read.
+_WINNERS = f"""(
+    FROM sightings WHERE NOT {IS_TELEMETRY}
+        OR "session" NOT IN (SELECT "session" FROM sightings WHERE type <> 'attempt' AND NOT {IS_TELEMETRY}))"""
+_TIED = """(
+    SELECT seen.*, harness AS tied_harness, run AS tied_run FROM {0} seen
+    LEFT JOIN tied_spans ON root = "session" AND at_us >= since AND at_us < until)"""
+_UNTIED = "(SELECT *, NULL::VARCHAR AS tied_harness, NULL::VARCHAR AS tied_run FROM {0})"
+
 # At one instant a prompt comes before the calls, an attempt before its result, and other marks last.
 _MOMENTS = """
     CREATE OR REPLACE TEMP TABLE moments AS
-    WITH members AS (
-        SELECT "session" AS member, "session" AS root FROM due_sessions
-        ANTI JOIN (FROM subagents WHERE root <> "session") USING ("session")
-        UNION
-        SELECT subagents."session", root FROM subagents JOIN due_sessions ON root = due_sessions."session"
-    ), placed AS (
-        SELECT observations.* REPLACE (root AS "session"), row_number() OVER (
-            ORDER BY root, at_us,
-                CASE WHEN mark = 'user-message' THEN 0 WHEN type = 'attempt' THEN 1 WHEN type = 'tool' THEN 2
-                     ELSE 3 END,
-                id
-        ) AS ordinal
-        FROM observations JOIN members ON member = "session"
-    )
-    FROM placed"""
+    SELECT *, row_number() OVER (
+        ORDER BY "session", at_us,
+            CASE WHEN mark = 'user-message' THEN 0 WHEN type = 'attempt' THEN 1 WHEN type = 'tool' THEN 2
+                 ELSE 3 END,
+            id
+    ) AS ordinal
+    FROM {0}"""
 
-_RUNS = """
+_RUNS = f"""
     CREATE OR REPLACE TEMP TABLE session_runs AS
     WITH starts AS (
         SELECT ordinal, min(ordinal) OVER (PARTITION BY "session") AS session_start
-        FROM moments
-        QUALIFY coalesce(at_us - lag(at_us) OVER (PARTITION BY "session" ORDER BY ordinal) >= $idle, true)
+        FROM moments WINDOW along AS (PARTITION BY "session" ORDER BY ordinal)
+        QUALIFY coalesce(at_us - lag(at_us) OVER along >= $idle, true)
+            OR tied_run IS DISTINCT FROM lag(tied_run) OVER along
     ), bounds AS (
         SELECT session_start, ordinal AS head,
             lead(ordinal - 1, 1, (SELECT count(*) FROM moments)) OVER (ORDER BY ordinal) AS tail
         FROM starts
     )
     SELECT head, tail, opening."session", opening.adapter,
-        opening.adapter || '/' || opening.project AS harness,
-        harness || '#' || left(md5(first.id), 12) AS run,
+        first.tied_run IS NULL AS unsupervised,
+        coalesce(first.tied_harness,
+            if(opening.{IS_TELEMETRY}, '', opening.adapter || '/') || opening.project) AS harness,
+        coalesce(first.tied_run, harness || '#' || left(md5(first.id), 12)) AS run,
         first.at_us AS first_at, first.repo AS first_repo, first.branch AS first_branch,
         last.at_us AS last_at, last.repo AS last_repo, last.branch AS last_branch
     FROM bounds
@@ -56,20 +82,20 @@ _OPENED_AND_CLOSED = f"""
     FROM (
         SELECT 'opened' AS type, first_at AS at_us, harness, run, adapter, "session", first_repo AS repo,
             first_branch AS branch, 0::BIGINT AS duration_ms, head AS ordinal
-        FROM session_runs
+        FROM session_runs WHERE unsupervised
         UNION ALL
         SELECT 'closed', last_at + $idle, harness, run, adapter, "session", last_repo, last_branch,
             (last_at - first_at) // 1000, head
-        FROM session_runs WHERE last_at + $idle <= $now
+        FROM session_runs WHERE unsupervised AND last_at + $idle <= $now
     ) ends JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
 _EVENTS = """
     SELECT id, 'run_event' AS kind, type, at_us, harness, run, moments.adapter, moments."session",
-        true AS unsupervised, repo, branch, tokens, tool, action, result, digest,
+        unsupervised, repo, branch, tokens, tool, action, result, digest,
         result = 'failed' AS is_error, paths, coalesce(paths[1], '') AS path, programs, flags, mark, ordinal
     FROM moments
-    JOIN (SELECT harness, run, unnest(generate_series(head, tail)) AS ordinal FROM session_runs)
-        USING (ordinal)
+    JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
+          FROM session_runs) USING (ordinal)
     JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
 _PART = """
@@ -82,8 +108,13 @@ def attribute_sessions(db: Database, now: int) -> None:
     All go together, since a call can move from one session to another.
     """
     values = {"now": now, "idle": IDLE_CLOSE, "before": last_seq(db)}
-    for step in (_DUE, _MOMENTS, _RUNS):
-        run(db, step, values)
+    run(db, _DUE, values)
+    db.execute(_SIGHTINGS)
+    seen = _WINNERS if scalar(db, _WITH_TELEMETRY) else "sightings"
+    if has_ties := scalar(db, _HAS_TIES):
+        db.execute(TIED_SPANS)
+    db.execute(_MOMENTS.format((_TIED if has_ties else _UNTIED).format(seen)))
+    run(db, _RUNS, values)
     values["earliest"] = scalar(db, "SELECT min(since) FROM due_sessions")
 
     reconcile(db, "derived", _OPENED_AND_CLOSED, _PART, values)
@@ -97,6 +128,10 @@ def attribute_sessions(db: Database, now: int) -> None:
     )
     reconcile(db, "transcript", _EVENTS, _PART, values)
     _retire_effects(db, values)
+    if has_ties:
+        db.execute("""INSERT INTO stale_closes SELECT run FROM ledger_runs
+                      WHERE closed_us IS NOT NULL AND tokens > 0
+                          AND run IN (SELECT run FROM session_runs UNION SELECT run FROM dropped)""")
 
     for step in (
         """INSERT INTO stale_runs
@@ -104,7 +139,7 @@ def attribute_sessions(db: Database, now: int) -> None:
         """DELETE FROM stale_sessions WHERE "session" IN (SELECT "session" FROM due_sessions)""",
         """INSERT INTO stale_sessions
            SELECT "session", last_at + $idle, last_at + $idle
-           FROM session_runs WHERE last_at + $idle > $now""",
+           FROM session_runs WHERE unsupervised AND last_at + $idle > $now""",
         "DROP TABLE moments",
     ):
         run(db, step, values)

@@ -11,6 +11,7 @@ from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
 from fleet_memory.derive.runs import derive_runs
 from fleet_memory.settings import SourceSettings
+from fleet_memory.supervisor.ledger import write_closes
 
 _BATCH_WEIGHT = 750_000
 """About how many rows one transaction reads, which bounds its memory."""
@@ -59,6 +60,7 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
         derive_collisions(db, settings.presence_window, now)
 
     _work_off(db, f"stale_sessions WHERE {_IS_DUE}", values, lambda: attribute_sessions(db, now))
+    _work_off(db, "stale_closes", values, lambda: write_closes(db))
     _work_off(db, "stale_runs", values, runs)
     _work_off(db, f"stale_nodes WHERE {_IS_DUE}", values, nodes)
 

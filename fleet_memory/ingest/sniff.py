@@ -17,7 +17,7 @@ NATIVE = "native"
 
 UNKNOWN_FORMAT = (
     'is in no known format: expected JSON Lines, either events with "type" and "at" '
-    "or a Claude Code or Codex transcript"
+    "or a Claude Code or Codex transcript, or Harness's ledger or telemetry"
 )
 
 _LINES_TRIED = 1000
@@ -59,11 +59,11 @@ def _format_of(data: bytes, source: Source) -> str | None:
             head = msgspec.json.decode(line, type=_Head)
         except (ValueError, RecursionError):
             continue
+        if adapter := adapter_of(line):
+            return adapter
         known_type = isinstance(head.type, str) and head.type in KIND_OF_TYPE
         if known_type and head.at is not None:
             return NATIVE
-        if adapter := adapter_of(line):
-            return adapter
         resembles_events |= source.named and (known_type or head.at is not None)
         resembles_events |= known_type and source.would_be_missed
     return NATIVE if resembles_events else None

@@ -1,4 +1,4 @@
-"""Telling the agents' formats apart, and opening a reader for one."""
+"""Telling the agents' and Harness's formats apart, and opening a reader for one."""
 
 from pathlib import Path
 
@@ -8,6 +8,8 @@ from aggregates.schema import KIND_OF_TYPE
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
 from fleet_memory.settings import SourceSettings
+from fleet_memory.supervisor.ledger_reader import LedgerReader
+from fleet_memory.supervisor.telemetry_reader import TelemetryReader
 from fleet_memory.transcripts.claude_code.reader import ClaudeCodeReader
 from fleet_memory.transcripts.codex.reader import CodexReader
 from fleet_memory.transcripts.decoding import LineDecoder
@@ -30,9 +32,12 @@ _SIGNS = LineDecoder(_Signs)
 
 
 def adapter_of(line: bytes) -> str | None:
-    """`claude-code`, `codex`, or None when this line does not tell. A native event is never claimed."""
+    """A reader's `adapter`, or None when this line does not tell. A native event is never claimed."""
     try:
         signs = _SIGNS.decode(line)[0]
+        for reader in (LedgerReader, TelemetryReader):
+            if reader.claims(line):
+                return reader.adapter
     except BadLineError:
         return None
     if not signs.type or signs.type in KIND_OF_TYPE or signs.at:
@@ -57,4 +62,8 @@ class Readers:
             return ClaudeCodeReader(self._places, self._classifier, path, state)
         if adapter == CodexReader.adapter:
             return CodexReader(self._places, self._classifier, path, state)
+        if adapter == LedgerReader.adapter:
+            return LedgerReader()
+        if adapter == TelemetryReader.adapter:
+            return TelemetryReader(self._places, self._classifier)
         raise ValueError(f'no reader for "{adapter}"')

@@ -16,7 +16,7 @@ class Observation(msgspec.Struct, gc=False):
     session: str
     """The session as far as this file knows it; `Harvest.parents` may lead further up."""
     project: str
-    """The name of the project's folder, which names an unsupervised harness."""
+    """The name of the project's folder, which names an unsupervised harness. From telemetry, the harness."""
     claim: str = ""
     """Where several files hold one id, the observation with the lowest claim made the call."""
     repo: str = ""
@@ -32,6 +32,30 @@ class Observation(msgspec.Struct, gc=False):
     mark: str = ""
 
 
+class LedgerLine(msgspec.Struct, gc=False):
+    """A line of Harness's run ledger. None stands for a key that it leaves out."""
+
+    run: str
+    harness: str
+    seq: int
+    type: str
+    at_us: int
+    started_us: int | None
+    ended_us: int | None
+    trigger: str | None
+    outcome: str | None
+    reason: str | None
+    exit_code: int | None
+    duration_ms: int | None
+    cost_cents: int | None
+    tokens: int | None
+    log: str | None
+    sessions: list[str] | None
+
+    def times(self) -> list[int]:
+        return [time for time in (self.at_us, self.started_us, self.ended_us) if time]
+
+
 @dataclass
 class Harvest:
     """What a reader has learnt since it was last drained."""
@@ -41,6 +65,7 @@ class Harvest:
     """From a subagent's session to the session that spawned it."""
     skipped: dict[str, int] = field(default_factory=dict)
     """Line types that the reader does not know, counted."""
+    ledger: list[LedgerLine] = field(default_factory=list)
 
 
 class BadLineError(ValueError):

@@ -25,6 +25,8 @@ _OTHERS = {
     "presences": "until < $before AND run NOT IN (SELECT run FROM run_extents WHERE until >= $before)"
     " OR until < $before - $grace",
     "run_extents": "until < $before",
+    "ledger_runs": "closed_us < $before - $grace",
+    "ledger_lines": "at_us < $before AND run NOT IN (SELECT run FROM ledger_runs)",
     "actions": """state <> 'pending' AND created_us < $before
         AND fire_id NOT IN (SELECT fire_id FROM holds WHERE ended_us IS NULL OR ended_us >= $before)""",
 }

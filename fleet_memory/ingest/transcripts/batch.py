@@ -10,11 +10,13 @@ from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.staging import stage
 from fleet_memory.ingest.backlog import note_backlog
+from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.opening import Cursor
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.cursors import save_cursors
 from fleet_memory.ingest.transcripts.reading import Reading
-from fleet_memory.transcripts.observation import Observation
+from fleet_memory.supervisor.ledger import admit_ledger
+from fleet_memory.transcripts.observation import LedgerLine, Observation
 
 _BATCH_OBSERVATIONS = 20_000
 """Few, since the last batch is admitted while no worker has anything left to do."""
@@ -29,6 +31,7 @@ class TranscriptBatch:
         self._backlog: list[tuple[str, int]] = []
         self._latest = now + MAX_CLOCK_SKEW
         self._observations: list[Observation] = []
+        self._ledger: list[LedgerLine] = []
         self._parents: dict[str, str] = {}
         self._cursors: dict[bytes, Cursor] = {}
         self._premature: set[bytes] = set()
@@ -44,22 +47,30 @@ class TranscriptBatch:
             self._tally.reject_line(source.label, line, cause)
         self._tally.unknown_line_types.update(harvest.skipped)
         for seen in harvest.observations:
-            if seen.at_us <= self._latest:
+            if self._is_due(source, seen.at_us):
                 self._observations.append(seen)
                 if self._now - MAX_CLOCK_SKEW <= seen.at_us <= history_until:
                     self._backlog.append((seen.session, seen.at_us))
-            else:
-                cause = f"an event at {format_time(seen.at_us)} is more than 5 minutes ahead; check the clock"
-                self._tally.reject_line(source.label, 0, cause)
-                self._premature.add(source.key)
+        for entry in harvest.ledger:
+            if self._is_due(source, max(entry.times())):
+                self._ledger.append(entry)
+                if self._now - MAX_CLOCK_SKEW <= max(entry.times()) and entry.at_us <= history_until:
+                    self._backlog += [(entry.run, at) for at in entry.times()]
         self._parents |= harvest.parents
         if source.key and source.key not in self._premature:
             self._cursors[source.key] = reading.cursor
-        if len(self._observations) >= _BATCH_OBSERVATIONS:
+        if len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS:
             self.admit()
 
+    def _is_due(self, source: Source, at: int) -> bool:
+        if at > self._latest:
+            cause = f"an event at {format_time(at)} is more than 5 minutes ahead; check the clock"
+            self._tally.reject_line(source.label, 0, cause)
+            self._premature.add(source.key)
+        return at <= self._latest
+
     def admit(self) -> None:
-        if not (self._observations or self._parents or self._cursors):
+        if not (self._observations or self._parents or self._cursors or self._ledger):
             return
         with admitting(self._db):
             self._tally.admitted += admit_observations(self._db, self._observations, self._parents)
@@ -67,9 +78,12 @@ class TranscriptBatch:
                 instants = [{"session": session, "at_us": at} for session, at in self._backlog]
                 stage(self._db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
                 note_backlog(self._db, "FROM instants", self._now)
+            if self._ledger:
+                self._tally.admitted += admit_ledger(self._db, self._ledger)
             save_cursors(self._db, self._cursors)
         self._count()
         self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
+        self._ledger = []
 
     def finish(self) -> None:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""
@@ -85,8 +99,9 @@ class TranscriptBatch:
     def _count(self) -> None:
         """An event counts once, though a fork or a late result repeats it. A subagent is no session."""
         tally = self._tally
-        if times := [seen.at_us for seen in self._observations]:
+        if times := [seen.at_us for seen in self._observations] + [line.at_us for line in self._ledger]:
             tally.cover(min(times), max(times))
+        tally.events += sum(line.type != "updated" for line in self._ledger)
         for seen in self._observations:
             if seen.result == "unknown" and seen.action == "verify":
                 self._once_unknown.add(seen.id)

@@ -5,6 +5,7 @@ import pytest
 from aggregates.times import MINUTE, SECOND, format_time, to_datetime
 from policy_service.live import followers
 from policy_service.live.followers import catch_up, source_activity
+from tests.fleet_memory.supervisor.lines import at, ledger, telemetry
 from tests.fleet_memory.transcripts.builders import ClaudeCode
 from tests.policy_service.live.enforcing import enforce
 from tests.policy_service.live.following import add, follow, following
@@ -158,3 +159,20 @@ def test_a_hook_catches_up_on_any_transcript_and_on_nothing_else(home, logs, tmp
         catch_up(live.service, tmp_path / "events.jsonl")
         live.step()
         assert live.tools() == [True, False, True]
+
+
+def test_the_ledger_and_telemetry_are_followed(home, logs):
+    add(logs / "ledger" / "1.jsonl", ledger(-9, "opened", 6) + ledger(-8, "closed", 6) + ledger(-7, "opened"))
+    with following(home) as live:
+        live.step()
+        live.clock.now += 9 * SECOND
+        add(logs / "telemetry.jsonl", telemetry(2))
+        add(logs / "ledger" / "2.jsonl", ledger(5, "closed", started_at=at(-7), outcome="failed"))
+        live.step()
+        assert live.rows("SELECT type, run, live FROM journal ORDER BY at_us") == [
+            ("opened", "nightly#6", False),
+            ("closed", "nightly#6", False),
+            ("opened", "nightly#7", False),
+            ("tool", "nightly#7", True),
+            ("closed", "nightly#7", True),
+        ]
