@@ -15,7 +15,9 @@ from cli.commands import (
     hooks,
     ingest,
     live,
+    mine,
     policy,
+    proposals,
     propose,
     review,
     rules,
@@ -33,7 +35,9 @@ rule_commands.add_typer(explain.app)
 rule_commands.add_typer(live.app)
 rule_commands.add_typer(shadow.app)
 rule_commands.add_typer(review.app)
+rule_commands.add_typer(mine.app)
 rule_commands.add_typer(propose.app)
+rule_commands.add_typer(proposals.app)
 
 app = typer.Typer(
     help="Guardrails for fleets of coding agents, backtested on their real history.",

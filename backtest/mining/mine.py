@@ -24,8 +24,8 @@ LEAST_EARLIER = 10
 """Runs with an ending, below which it is not searched. The later runs need `LEAST_HITS`."""
 
 _MOST_CANDIDATES = 10
-_LUCK_EARLIER = 0.05
-"""Shared among all shapes."""
+_LUCK_EARLIER = 1
+"""Shared among all shapes: about this many may pass the earlier runs by luck."""
 _LUCK_LATER = 0.01
 """Shared among the candidates. It bounds how often history with no signal gives any rule."""
 _CAUGHT_SHARE = 0.8

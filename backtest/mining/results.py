@@ -26,6 +26,10 @@ class MinedRule(Model):
     evidence: list[str]
     """Events at which it fired before an ending."""
     rationale: str
+    stored: bool = False
+    """Whether this mining stored it as a proposal."""
+    not_stored: str | None = None
+    """Why not, where storing was asked for."""
 
 
 class Dropped(Model):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
+    from policy_service.api.mining import MiningService
     from policy_service.api.proposal_store import ProposalStoreService
     from policy_service.api.proposals import ProposalService
     from policy_service.api.report import ReportService
@@ -39,6 +40,7 @@ class Api:
     hooks: "HookService"
     journal: "JournalService"
     live: "LiveService"
+    mining: "MiningService"
     proposal_store: "ProposalStoreService"
     proposals: "ProposalService"
     report: "ReportService"

@@ -1,0 +1,34 @@
+"""`harness rules mine`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from cli.options import Json, Since, Snapshot, Until
+from cli.output import complain
+
+app = typer.Typer()
+
+
+@app.command()
+def mine(
+    since: Since = "30d",
+    until: Until = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the rules, and store none.")] = False,
+    as_json: Json = False,
+    snapshot: Snapshot = None,
+) -> None:
+    """Find early signs of bad endings in history, and store them as proposals. It needs no model."""
+    from cli.reports.mine import notes, print_mined
+    from policy_service.api.connect import connect
+    from policy_service.api.mining import MineRequest
+
+    mining, request = connect(snapshot=snapshot).mining, MineRequest(since=since, until=until)
+    result = mining.find(request) if dry_run or snapshot else mining.mine(request)
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json")["rules"], indent=2))
+        for note in notes(result):
+            complain("note", note)
+    else:
+        print_mined(result)
