@@ -17,7 +17,7 @@ def print_fires(result: FireList) -> None:
     """Ids are never folded, so that they can be copied."""
     with report() as out:
         for fire in result.fires:
-            done = "shadow" if fire.mode == "shadow" else fire.action
+            done: str = "shadow" if fire.mode == "shadow" else fire.action
             if fire.level != fire.declared_level and fire.mode == "active":
                 done += f" ({fire.declared_level} if enforced)"
             elif done == "target_gone":

@@ -18,7 +18,7 @@ def expected_ends(db: Database, rules: Sequence[Rule], now: int) -> dict[str, in
 
     A hold that would not end in that way is left out.
     """
-    tick, ends = next_tick(now), {}
+    tick, ends = next_tick(now), dict[str, int]()
     for rule in rules:
         rows = db.execute(_STANDING, [rule.name, rule.hash]).fetchall()
         holds = {fire: Hold(seq, tick, false_since or tick) for fire, seq, false_since in rows}

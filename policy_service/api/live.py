@@ -201,6 +201,10 @@ def _holds_named(db: Database, name: str) -> list[ClearedHold]:
         elif harness:
             known.add(harness)
     if not found:
-        others = f"; there are holds on {', '.join(sorted(known)[:_MOST_NAMED])}" if known else "; nothing is"
+        others = (
+            f"; there are holds on {', '.join(sorted(known)[:_MOST_NAMED])}"
+            if known
+            else ", nor is anything else"
+        )
         raise RefusedError(f'"{clipped(name, 200)}" is not held{did_you_mean(name, known) or others}')
     return found
