@@ -37,6 +37,8 @@ class _Hook:
 
     def answer(self) -> int:
         try:
+            # A stop under `harness exec` ends this process too, and an agent runs the call of a killed hook.
+            _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
             _signal.signal(_signal.SIGALRM, _time_out)
             _signal.setitimer(_signal.ITIMER_REAL, DEADLINE_SECONDS)
             try:

@@ -169,6 +169,19 @@ def test_a_faulty_service_blocks_only_when_closed(listener, reply):
     assert "could not check" in denial(answer("codex", given, *flags, "--fail-closed"))
 
 
+def test_the_stop_of_its_process_tree_does_not_lose_the_denial(listener):
+    command = [PROGRAM, "hook", "codex", "--socket", listener.getsockname()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        child.stdin.write(json.dumps(tool_call("codex", FORCE_PUSH)))
+        child.stdin.close()
+        with listener.accept()[0] as connection:
+            connection.recv(2**16)
+            child.terminate()
+            connection.sendall(b'HTTP/1.1 200 OK\r\n\r\n{"rule": "r", "for_model": "no", "for_user": "no"}')
+        assert denial(json.load(child.stdout)) == "no"
+    assert child.returncode == 0
+
+
 def test_a_silent_service_is_given_up_on(listener):
     script = "import sys, cli.hook as h; h.DEADLINE_SECONDS = 0.05; sys.exit(h.run_hook(sys.argv[1:]))"
     command = [sys.executable, "-c", script, "codex", "--socket", listener.getsockname()]
