@@ -23,13 +23,15 @@ _SIGHTINGS = """
 """
 
 _HAS_TIES = (
-    'SELECT EXISTS (FROM ledger_runs) OR EXISTS (FROM session_ties SEMI JOIN members ON member = "session")'
+    """SELECT EXISTS (FROM ledger_runs)
+    OR EXISTS (FROM session_ties SEMI JOIN members ON member = "session")"""
 )
 
 # One line can tie a session to a run, or bring the transcript that displaces all of its telemetry.
 _WITH_TELEMETRY = f"""
     UPDATE due_sessions SET since = least(since, first) FROM (
-        SELECT "session" AS root, min(at_us) AS first FROM sightings GROUP BY ALL HAVING bool_or({IS_TELEMETRY})
+        SELECT "session" AS root, min(at_us) AS first FROM sightings
+        GROUP BY ALL HAVING bool_or({IS_TELEMETRY})
     ) WHERE root = "session"
 """
 

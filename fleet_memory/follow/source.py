@@ -6,7 +6,7 @@ from aggregates.times import DAY, MINUTE, SECOND
 from fleet_memory.follow.watch import Watch
 from fleet_memory.ingest.backlog import ALL_TIME
 from fleet_memory.ingest.discover import Source
-from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Tally
+from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
 
 _LATE_START = 30 * SECOND
 """An agent makes its transcript a little after the first thing that it tells of."""
@@ -41,7 +41,7 @@ class FollowedSource:
         self.watch = Watch(path)
         self._progress = progress
         self._due: dict[str, int] = {}
-        self._faults: dict[str, int] = {}
+        self._faults: dict[Problem, int] = {}
         self._began = self._polled = now
         self._as_found = {each.path: each.stamp for each in self.watch.poll()}
         self.start_over(progress)
@@ -75,27 +75,32 @@ class FollowedSource:
 
     def settle(self, read: list[Waiting], progress: dict[bytes, Progress], tally: Tally, now: int) -> None:
         """Note a finished reading. A file that changed during it still waits."""
-        faulty = {problem.file for problem in tally.problems}
         for each in read:
             path, done = each.source.path, progress.get(each.source.key, Progress())
             self._progress[each.source.key] = done
             if self.waiting.get(path) is each:
                 del self.waiting[path]
-            if path in faulty and done.stamp != each.source.stamp:
+            if done.stamp == each.source.stamp:
+                self._faults = {fault: at for fault, at in self._faults.items() if fault[:2] != (path, 0)}
+            if tally.problems and done.stamp != each.source.stamp:
                 self._due[path] = now + MINUTE
             elif done.due and done.due > now:
                 self._due[path] = done.due
             else:
                 self._due.pop(path, None)
-        for file, line, cause in tally.problems + tally.missed:
-            if file in self.watch.files and not cause.endswith("is empty"):
-                self._faults[f"{file}:{line}: {cause}" if line else f"{file}: {cause}"] = now
+        for problem in tally.problems + tally.missed:
+            if (source := self.watch.files.get(problem.file)) and source.size:
+                self._faults[problem] = now
         self._faults = dict(list(self._faults.items())[-MAX_NAMED_PROBLEMS:])
         if tally.events:
             self.gave = now
 
     def faults(self, now: int) -> list[str]:
-        recent = [fault for fault, at in self._faults.items() if now - at < DAY]
+        recent = [
+            f"{file}:{line}: {cause}" if line else f"{file}: {cause}"
+            for (file, line, cause), at in self._faults.items()
+            if now - at < DAY and file in self.watch.files
+        ]
         return (self.watch.faults + recent)[:MAX_NAMED_PROBLEMS]
 
     @property

@@ -76,7 +76,8 @@ def admit_ledger(db: Database, lines: Sequence[LedgerLine]) -> int:
     """
     stage(db, "offered_lines", lines, _SHAPE)
     db.execute("""CREATE OR REPLACE TEMP TABLE new_lines AS
-                  SELECT DISTINCT ON (run, seq) * FROM offered_lines ANTI JOIN ledger_lines USING (run, seq)""")
+                  SELECT DISTINCT ON (run, seq) *
+                  FROM offered_lines ANTI JOIN ledger_lines USING (run, seq)""")
     if not scalar(db, "INSERT INTO ledger_lines BY NAME FROM new_lines"):
         return 0
     db.execute(_FOLD)

@@ -8,7 +8,7 @@ class StatelessReader:
     def __init__(self) -> None:
         self._harvest = Harvest()
 
-    def drain(self, now: int) -> Harvest:  # noqa: ARG002 - as `Reader` has it
+    def drain(self, now: int) -> Harvest:
         harvest, self._harvest = self._harvest, Harvest()
         return harvest
 

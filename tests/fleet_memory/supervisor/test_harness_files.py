@@ -1,5 +1,3 @@
-from itertools import permutations
-
 import pytest
 
 from aggregates.admission import admitting
@@ -87,7 +85,7 @@ def test_telemetry_gives_calls_and_marks_once_each(db, tmp_path):
     assert set(rows(db, "harness, adapter, repo")) == {("nightly", "crush", "local/app")}
 
 
-@pytest.mark.parametrize("order", list(permutations(range(3)))[::2] + [(2, 1, 0)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 0, 1)])
 def test_sessions_join_their_run_and_the_transcript_wins_in_any_order(db, tmp_path, order):
     closed = ledger(60, "closed", outcome="success", sessions=[{"id": "s1"}], tokens={"output": 100})
     files = [

@@ -144,6 +144,10 @@ def test_faults_are_told_and_stop_nothing(home, logs, tmp_path):
         live.step()
         there, missing = source_activity(live.service.workspace())
         assert live.tools() == [True]
+        (logs / "wide.jsonl").write_bytes(native(START))
+        live.step()
+        live.step()
+        assert source_activity(live.service.workspace())[0].faults == there.faults[:1]
     assert (there.gave, there.files, missing.gave) == (START, 2, None)
     assert [fault.split(": ")[0] for fault in there.faults] == [f"{path}:3", f"{logs}/wide.jsonl"]
     assert missing.faults == (f"cannot read {tmp_path}/typo: No such file or directory",)
