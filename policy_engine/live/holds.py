@@ -83,7 +83,8 @@ def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: i
     values = {"ids": json.dumps(list(fire_ids)), "reason": reason, "now": now}
     chosen = "fire_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
     for step in (
-        f"""UPDATE actions SET state = 'dropped', detail = 'the hold ended first'
+        # What an attempt has noted stays, since it tells the release whether there is a stop to undo.
+        f"""UPDATE actions SET state = 'dropped', detail = if(detail = '', 'the hold ended first', detail)
             WHERE {chosen} AND kind = 'stop' AND state = 'pending'""",
         f"""INSERT INTO actions (fire_id, kind, created_us) SELECT fire_id, 'release', $now FROM holds
             WHERE {chosen} AND ended_us IS NULL AND level = 'stop'""",

@@ -89,7 +89,9 @@ def _has_closed(db: Database, run: str) -> bool:
 
 
 def _was_commanded(db: Database, fire: LiveFire) -> bool:
-    query = "SELECT count(*) FROM actions WHERE fire_id = $fire AND kind = 'stop' AND detail = $detail"
+    """A command that had to be killed may have done its work first."""
+    query = """SELECT count(*) FROM actions WHERE fire_id = $fire AND kind = 'stop'
+               AND (detail = $detail OR starts_with(detail, 'stop_command was killed'))"""
     return bool(scalar(db, query, {"fire": fire.id, "detail": BY_COMMAND}))
 
 

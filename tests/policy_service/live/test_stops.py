@@ -109,6 +109,21 @@ def test_a_stop_that_was_not_yet_recorded_is_still_undone(live, home, crash):
     assert called(live) == ["stop:a:1", "start:a:1"]
 
 
+def test_a_stop_whose_command_hung_after_its_work_is_still_undone(live, home, monkeypatch):
+    (home / "then").write_text("sleep 300")
+    offend(live)
+    with monkeypatch.context() as patched:
+        patched.setattr("policy_service.live.stops._COMMAND_SECONDS", 0.1)
+        drain(live.outbox)
+    assert actions(live, "stop") == [("pending", "stop_command was killed after 0.1s")]
+    (home / "then").write_text("")
+    ledger(live, "closed", 1)
+    live.clock.now += PAUSES[0]
+    drain(live.outbox)
+    live.api.live.clear(ClearRequest(name="a"))
+    assert called(live)[-1] == "start:a:1"
+
+
 def test_a_run_whose_exec_was_killed_is_still_stopped_and_closed(live):
     with started("sh", "-c", "sleep 300 & echo $!; wait") as orphan:
         pids = [orphan.pid, *orphan.pids(1)]
