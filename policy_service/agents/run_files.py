@@ -7,11 +7,21 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
 from policy_service.agents.identity import running_pid
 from policy_service.home import Home
+
+Role = Literal["miner", "consolidator", "asker"]
+
+
+class Grant(msgspec.Struct, frozen=True):
+    """What the operator's configuration says of a one-shot. The bearer of its run's token has this."""
+
+    roles: tuple[Role, ...] = ()
+    model: str = ""
 
 
 class Ending(msgspec.Struct):
@@ -33,6 +43,8 @@ class RunFile(msgspec.Struct):
     leader: str | None = None
     """The command, once it has started. Its pid is also its process group's."""
     ending: Ending | None = None
+    token_hash: str = ""
+    grant: Grant = Grant()
 
     @property
     def is_running(self) -> bool:
@@ -52,6 +64,10 @@ class RunFiles:
 
     def find(self, run: str) -> RunFile | None:
         return _read(self._path(run, ".json"))
+
+    def running(self) -> Iterator[RunFile]:
+        files = map(_read, self._folder.glob("*.json"))
+        return (file for file in files if file and file.is_running)
 
     def finished(self) -> Iterator[RunFile]:
         """The runs that have ended, or whose processes are gone."""

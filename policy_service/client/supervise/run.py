@@ -13,7 +13,8 @@ from aggregates.times import clock
 from fleet_memory.supervisor.cause import cause_digest
 from policy_service.agents.ancestry import register_agent
 from policy_service.agents.identity import identify
-from policy_service.agents.run_files import Ending, RunFile, RunFiles
+from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles
+from policy_service.agents.run_tokens import TOKEN_VARIABLE, issue_token
 from policy_service.api.connect import connect
 from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
 from policy_service.client.supervise.child import Child, Exit
@@ -33,12 +34,21 @@ class FinishedRun(Model):
     stopped_by: str | None
 
 
-def supervise(home: Home, harness: str, command: Sequence[str], complain: Complain) -> FinishedRun | Gate:
-    """Gives the gate if the harness is held, and then nothing has run."""
+def supervise(
+    home: Home, harness: str, command: Sequence[str], complain: Complain, *, grant: Grant | None = None
+) -> FinishedRun | Gate:
+    """Gives the gate if the harness is held, and then nothing has run.
+
+    With a `grant`, the command gets a token that proves it to `harness mcp`.
+    """
     check_name(harness)
     files = RunFiles(home)
     # The file comes first, since a rule may stop the run as soon as it opens.
     file = RunFile(harness, f"{harness}#x{secrets.token_hex(6)}", clock(), identify(os.getpid()) or "")
+    environment = {**os.environ, "HARNESS_NAME": harness, "HARNESS_RUN": file.run}
+    environment.pop(TOKEN_VARIABLE, None)  # an outer run's
+    if grant is not None:
+        environment[TOKEN_VARIABLE] = issue_token(file, grant)
     files.save(file)
     gate = None
     try:
@@ -58,7 +68,7 @@ def supervise(home: Home, harness: str, command: Sequence[str], complain: Compla
 
     started = time.monotonic()
     try:
-        child = Child(command, {**os.environ, "HARNESS_NAME": harness, "HARNESS_RUN": file.run})
+        child = Child(command, environment)
     except OSError as error:
         missing = error.errno == errno.ENOENT
         cause = f"{command[0]}: {'command not found' if missing else error.strerror}"
