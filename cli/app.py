@@ -12,6 +12,7 @@ from cli.commands import (
     evidence,
     exec,
     explain,
+    graph,
     hooks,
     ingest,
     live,
@@ -39,6 +40,9 @@ rule_commands.add_typer(mine.app)
 rule_commands.add_typer(propose.app)
 rule_commands.add_typer(proposals.app)
 
+graph_commands = typer.Typer(help="See who is where, and what is linked to what.", no_args_is_help=True)
+graph_commands.add_typer(graph.app)
+
 app = typer.Typer(
     help="Guardrails for fleets of coding agents, backtested on their real history.",
     no_args_is_help=True,
@@ -54,6 +58,7 @@ app.add_typer(exec.app)
 app.add_typer(hooks.app)
 app.add_typer(policy.app)
 app.add_typer(events.app)
+app.add_typer(graph_commands, name="graph")
 app.add_typer(evidence.app, name="evidence")
 app.add_typer(demo.app)
 

@@ -1,0 +1,5 @@
+"""`harness graph`."""
+
+import typer
+
+app = typer.Typer()
