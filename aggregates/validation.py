@@ -12,11 +12,20 @@ _EXPECTED = {
     "string_type": "text in quotes",
     "bool_type": "true or false",
     "int_type": "a whole number",
+    "float_type": "a number",
     "tuple_type": "a list in [brackets]",
     "list_type": "a list in [brackets]",
     "dict_type": "a table",
     "model_type": "a table",
 }
+
+
+class KeyFault(ValueError):
+    """For a check of several keys to raise. It names the one at fault, so that the message has its line."""
+
+    def __init__(self, keys: list[str], message: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 def _duration(value: object) -> int:
@@ -33,7 +42,10 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
     """For each fault, the nested key that it concerns and a message that names it."""
     for fault in error.errors():
         keys = [part for part in fault["loc"] if isinstance(part, str)]
-        name, context = ".".join(keys), fault.get("ctx", {})
+        context = fault.get("ctx", {})
+        if isinstance(context.get("error"), KeyFault):
+            keys += context["error"].keys
+        name = ".".join(keys)
         match fault["type"]:
             case "extra_forbidden":
                 known = _keys_under(model, keys[:-1])

@@ -6,22 +6,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from aggregates.errors import RefusedError
+from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
 from aggregates.textfile import read_text_file
 from aggregates.times import DAY, MINUTE, parse_duration
 from aggregates.tomltext import TomlError, key_offset, line_and_column, parse_toml
-from aggregates.validation import Duration, findings
+from aggregates.validation import Duration, KeyFault, findings
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
 from policy_service.notify_config import NotifyConfig
 from policy_service.rpc.settings import ServerConfig
+from policy_service.schedules.config import OneShotConfig
+from policy_service.schedules.crontab import Schedule
 from policy_service.supervisor_config import SupervisorConfig
 from policy_service.user_path import UserPath, absolute
 
 MAX_CONFIG_BYTES = 256 * 1024
 
+_FOLDER_NAME = re.compile("[a-z0-9][a-z0-9_-]{0,62}")
 _OTHER_SOURCES = ("starter", "local", "file")
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^$")
 
@@ -51,6 +54,8 @@ class RulesConfig(Model):
 
 class MemoryConfig(Model):
     rules: RulesConfig = Field(default_factory=RulesConfig)
+    rule_miners: tuple[str, ...] = ()
+    mine_schedule: Schedule = "0 3 * * 1"
 
 
 class SourcesConfig(Model):
@@ -137,6 +142,7 @@ class Config(Model):
     server: ServerConfig = Field(default_factory=ServerConfig)
     repos: dict[str, str] = Field(default_factory=dict)
     policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
+    one_shot: dict[str, OneShotConfig] = Field(default_factory=dict)
 
     @field_validator("policy_repo")
     @classmethod
@@ -145,9 +151,28 @@ class Config(Model):
         for name in repos:
             if name in _OTHER_SOURCES:
                 raise ValueError(f'"{name}" is the name of another source of rules; choose another')
-            if not re.fullmatch("[a-z0-9][a-z0-9_-]{0,62}", name):
+            if not _FOLDER_NAME.fullmatch(name):
                 raise ValueError(f'"{name}" cannot name a repo; use up to 63 of a-z, 0-9, - and _')
         return repos
+
+    @field_validator("one_shot")
+    @classmethod
+    def _names_harnesses(cls, one_shots: dict[str, OneShotConfig]) -> dict[str, OneShotConfig]:
+        for name in one_shots:
+            if not _FOLDER_NAME.fullmatch(name):
+                raise ValueError(f'"{name}" cannot name a one-shot; use up to 63 of a-z, 0-9, - and _')
+        return one_shots
+
+    @model_validator(mode="after")
+    def _gives_one_shots_a_task(self) -> Self:
+        for name in self.memory.rule_miners:
+            if name not in self.one_shot:
+                hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
+                raise KeyFault(["memory", "rule_miners"], f'"{name}" is no one-shot{hint}')
+        for name, one_shot in self.one_shot.items():
+            if one_shot.prompt is None and name not in self.memory.rule_miners:
+                raise KeyFault(["one_shot", name], "give it a prompt, or list it in memory.rule_miners")
+        return self
 
     @property
     def source_settings(self) -> SourceSettings:
