@@ -23,7 +23,7 @@ ENDINGS = (
     Ending("timed_out", "time out", "timeout"),
     Ending("budget_exceeded", "go over budget", "overspend"),
     Ending("any_bad_close", "fail, time out or go over budget", "bad-close"),
-    Ending("loop_stopped", "are stopped in a loop", "loop"),
+    Ending("loop_stopped", "get stopped in a loop", "loop"),
     Ending("collision", "collide with another run", "collision"),
     Ending("red_turn", "end a turn on a failing verify", "red-turn"),
 )

@@ -1,7 +1,7 @@
 """How high every shape gets in every run: one query for each measure, over all its selectors and windows.
 
-The result is the temporary table `peaks`. It only guides the search: what is reported of a rule comes from the
-evaluator.
+The result is the temporary table `peaks`. It only guides the search: what is reported of a rule comes from
+the evaluator.
 """
 
 import json
@@ -36,9 +36,15 @@ def _holds(terms: Terms) -> str:
     return " AND ".join(f"{key} = '{value}'" for key, value in terms)
 
 
+_RESETS_SO_FAR = ", ".join(
+    f"count(*) FILTER ({_holds(measure.reset)}) OVER along AS reset{i}" for i, measure in enumerate(_RESETS)
+)
+
+# `known` and `had` have a bit for each ending; `ends` has their times.
 _SAMPLE = """
     CREATE TEMP TABLE sample AS SELECT unnest(from_json($runs, '[{
-        "run": "VARCHAR", "number": "INT", "weight": "DOUBLE", "known": "INT", "had": "INT", "ends": "BIGINT[]"
+        "run": "VARCHAR", "number": "INT", "weight": "DOUBLE",
+        "known": "INT", "had": "INT", "ends": "BIGINT[]"
     }]'), recursive := true)"""
 
 # `early` has a bit for each ending that is still to come. Runs outside the sample have no weight, and lend
@@ -49,7 +55,7 @@ _STEPS = f"""
         tool, digest, path, paths, programs, flags, mark, "trigger", outcome, tokens, harness,
         list_sum(list_transform(ends, lambda at_us, i: if(time_us <= at_us - {LEAST_LEAD}, 1 << (i - 1), 0)))
             ::INT AS early,
-        {", ".join(f"count(*) FILTER ({_holds(m.reset)}) OVER along AS reset{i}" for i, m in enumerate(_RESETS))}
+        {_RESETS_SO_FAR}
     FROM journal JOIN sample USING (run)
     WHERE kind = 'run_event' AND time_us BETWEEN $since AND $until AND type <> 'loop_stopped'
         AND (weight > 0 OR {_TROUBLE} OR type = 'closed')
@@ -64,11 +70,12 @@ def _one(key: str) -> str:
     return f"""{{key: '{key}', value: "{key}", action: ''}}"""
 
 
+# Every selector that each row would match. Those that precede enough bad endings are kept.
 _CHOICES = f"""
     CREATE TEMP TABLE choices AS
     SELECT step, run, scored, early, type, key, value, action, result FROM (
-        SELECT step, run, scored, early, type, unnest(list_distinct(['', if({_TROUBLE}, result, '')])) AS result,
-            subject.*
+        SELECT step, run, scored, early, type, subject.*,
+            unnest(list_distinct(['', if({_TROUBLE}, result, '')])) AS result
         FROM (
             SELECT step, run, scored, early, type, result, unnest(list_distinct(flatten([
                 [{{key: '', value: '', action: ''}}, {{key: '', value: '', action: action}}],
@@ -106,7 +113,7 @@ _ENTRIES = """
 
 
 def measure_peaks(db: Database, runs: Sequence[Run], endings: Sequence[str], until: int) -> list[Terms]:
-    """Fill `sample`, `totals` and `peaks`, and return the selectors by number. Ending `i` has the bit `1 << i`."""
+    """Fill `sample`, `totals` and `peaks`, and return the selectors. Ending `i` has the bit `1 << i`."""
     values = {
         "runs": json.dumps(_sample(runs, endings)),
         "endings": len(endings),
@@ -168,7 +175,8 @@ def _peaks(number: int, measure: Measure, drawn_selectors: int) -> str:
         outcomes = ", ".join(f"({drawn_selectors + i}, '{name}')" for i, name in enumerate(BAD_OUTCOMES))
         source = f"""(
             SELECT * REPLACE (scored AND type = 'opened' AS scored)
-            FROM steps, (VALUES {outcomes}) bad(selector, wanted) WHERE type = 'opened' OR outcome = wanted)"""
+            FROM steps, (VALUES {outcomes}) bad(selector, wanted)
+            WHERE type = 'opened' OR outcome = wanted)"""
         value, amount = "(type = 'closed')::INT", "sum(value)"
     else:
         source = "entries JOIN steps USING (step)"

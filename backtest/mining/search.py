@@ -110,7 +110,7 @@ class Search:
 
 
 def _between(below: int, level: int) -> int:
-    """A round number in (`below`, `level`], near the middle, which leaves room on both sides for unseen runs."""
+    """A round number in (`below`, `level`], near the middle, to leave room for unseen runs."""
     middle = (below + level) // 2 + 1
     rounded = (round(middle, digits - len(str(middle))) for digits in range(2, 20))
     return next(each for each in rounded if below < each <= level)

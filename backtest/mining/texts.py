@@ -22,7 +22,7 @@ def rule_text(name: str, shape: Shape, ending: Ending) -> str:
             "name": name,
             "description": words.description(shape, ending),
             "on": "run_event",
-            "when": tomlkit.string(f"\n{_expression(shape)}\n", literal=True, multiline=True),
+            "when": tomlkit.string(f"{_expression(shape)}\n", literal=True, multiline=True),
             "level": "notify",
             "target": "run",
             "cooldown": "6h",
@@ -78,7 +78,7 @@ def tests_text(shape: Shape) -> str:
             *before,
             (shape.window, last),
         ]
-        cases[f"another {key}'s events do not count"] = [*before, (SECOND, last | {key: "other"})]
+        cases[f"another {key}'s events do not count"] = [*before, (SECOND, last | {key: f"another-{key}"})]
         if shape.measure.reset:
             cases[f"one {shape.measure.reset_words} starts the count again"] = [
                 *before,
@@ -98,7 +98,7 @@ def _reaching(shape: Shape) -> list[dict[str, Any]]:
     if measure.reset and "result" not in event:
         event["result"] = "unknown"  # Left out, it would be `ok`, which may reset the count.
     if measure.breadth == "closes":
-        return [event | {"run": "api#0", "repeat": shape.threshold}, _event(_evaluated(shape))]
+        return [event | {"run": "an-earlier-run", "repeat": shape.threshold}, _event(_evaluated(shape))]
     if measure.function == "distinct":
         values = (((measure.field, f"{measure.field}-{n}"),) for n in range(shape.threshold))
         return [_event((*value, *shape.selector)) for value in values]
@@ -109,4 +109,4 @@ def _reaching(shape: Shape) -> list[dict[str, Any]]:
 
 def _event(terms: Terms) -> dict[str, Any]:
     fields = {ENTRY_KEYS.get(key, key): [value] if key in ENTRY_KEYS else value for key, value in terms}
-    return {"harness": "api", "run": "api#1"} | fields
+    return {"harness": "a-harness", "run": "a-run"} | fields

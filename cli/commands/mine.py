@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def mine(
-    since: Since = "30d",
+    since: Since = "all",
     until: Until = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the rules, and store none.")] = False,
     as_json: Json = False,

@@ -19,9 +19,9 @@ def print_mined(result: Mined) -> None:
         if result.shapes and result.split:
             searched = ", ".join(each.ending for each in result.endings if each.searched)
             said = (
-                f"Tried {counted(result.shapes, 'shape')} on {counted(result.earlier_runs, 'run')}, for signs "
-                f"of: {searched}. Figures are from the {counted(result.later_runs, 'later run')}, which began "
-                f"from {moment(result.split)} UTC on."
+                f"Tried {counted(result.shapes, 'shape')} on {counted(result.earlier_runs, 'run')}, "
+                f"for signs of: {searched}. Figures are from the {counted(result.later_runs, 'later run')}, "
+                f"since {moment(result.split)} UTC."
             )
             labelled(out, "", said, margin=0)
             out.print()
@@ -31,9 +31,7 @@ def print_mined(result: Mined) -> None:
         for note in notes(result):
             labelled(out, "", note, margin=0)
         if any(rule.stored for rule in result.rules):
-            out.print(
-                "Next: `harness rules proposals NAME` shows one; `harness rules propose` opens them for review."
-            )
+            out.print("Next: harness rules proposals, then harness rules propose")
         elif result.rules and not any(rule.not_stored for rule in result.rules):
             out.print("Nothing was stored. --json gives each rule's file and tests.")
 
@@ -54,8 +52,8 @@ def _print_rule(out: Console, rule: MinedRule) -> None:
     lines = {
         "Sign": rule.description,
         "When": rule.when.replace("\n", " "),
-        "Precision": f"{rule.precision:.2f}: {rule.hits:,} of the {counted(rule.fired_runs, 'run')} that it fired "
-        f"on; chance gives {rule.chance:.2f}",
+        "Precision": f"{rule.precision:.2f}: {rule.hits:,} of the {counted(rule.fired_runs, 'run')} "
+        f"that it fired on; chance gives {rule.chance:.2f}",
         "Recall": f"{rule.recall:.2f}: {rule.hits:,} of the {counted(rule.bad_runs, 'run')} with this ending",
         "Lead": f"{length(timedelta(seconds=rule.lead_seconds))} before the ending (median)",
     }

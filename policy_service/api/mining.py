@@ -14,7 +14,7 @@ from policy_service.workspace import Workspace
 
 
 class MineRequest(Model):
-    since: str = "30d"
+    since: str = "all"
     until: str | None = None
 
 
