@@ -15,6 +15,9 @@ Origin = Literal["native", "transcript", "derived"]
 ID_HASH = "md5_number_lower(id)"
 """The SQL for a row's `id_hash`."""
 
+_REPLACED_WITHIN = 20 * MAX_CLOCK_SKEW
+"""How far back a fresh row's earlier edition is looked for."""
+
 _STORED_AS: dict[str, tuple[str, object]] = {
     "string": ("VARCHAR", ""),
     "int": ("BIGINT", 0),
@@ -83,7 +86,7 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
                     OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
             ) AS fresh
             FROM ({rows})""",
-        {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - 20 * MAX_CLOCK_SKEW},
+        {**(values or {}), "fresh": now - MAX_CLOCK_SKEW, "recent": now - _REPLACED_WITHIN},
     )
     total, fresh, suspect = db.execute(
         """SELECT count(*), count(*) FILTER (fresh),
@@ -116,8 +119,23 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
     empty = {name: _STORED_AS[each][1] for name, each in types.items()}
     rows = [{**empty, **event, "ordinal": ordinal} for ordinal, event in enumerate(events)]
     query = f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
-    append(db, query, origin, {"rows": json.dumps(rows)})
+    values = {"rows": json.dumps(rows)}
+    if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
+        _insert(db, query, origin, values, _journal_time.get())
+        watcher.evaluate(db, before)
+    else:
+        append(db, query, origin, values)
     return before
+
+
+def _are_plainly_fresh(db: Database, events: Sequence[Mapping[str, Any]]) -> bool:
+    """True of most sent events, which spares them the table in which `append` sorts live from history."""
+    now = _journal_time.get()
+    if not events or min(event["at_us"] for event in events) < now - MAX_CLOCK_SKEW:
+        return False
+    replaced = f"""SELECT count(*) FROM superseded
+                   WHERE at_us >= {now - _REPLACED_WITHIN} AND list_contains($ids::JSON::VARCHAR[], id)"""
+    return not scalar(db, replaced, {"ids": json.dumps([event["id"] for event in events])})
 
 
 def append_history(

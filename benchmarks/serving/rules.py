@@ -17,7 +17,8 @@ _FORMS = (
         *("run_event", "run", 12),
     ),
     (
-        'event.is_error && count({"run": event.run, "digest": event.digest, "is_error": true}, duration("1h"))',
+        """event.is_error
+            && count({"run": event.run, "digest": event.digest, "is_error": true}, duration("1h"))""",
         *("run_event", "run", 5),
     ),
     (
@@ -30,11 +31,11 @@ _FORMS = (
         *("run_event", "run", 6),
     ),
     (
-        """event.edge == "edited"
-            && distinct("harness", {"edge": "edited", "repo": event.repo, "path": event.path}, duration("1h"))""",
+        """event.edge == "edited" && distinct("harness",
+            {"edge": "edited", "repo": event.repo, "path": event.path}, duration("1h"))""",
         *("graph_event", "node", 4),
     ),
-    ('count({"outcome": "failed"}, duration("1h"))', "tick", "fleet", 10),
+    ('count({"kind": "run_event", "outcome": "failed"}, duration("1h"))', "tick", "fleet", 10),
 )
 
 

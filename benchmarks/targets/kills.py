@@ -5,7 +5,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -116,10 +115,9 @@ def _then_stop(events: list[load.Event], served: Served, ending: int, random: Ra
 
 def _with_marks(events: list[load.Event], random: Random) -> Iterator[load.Event]:
     """Each marked call has a run of its own, in a new harness or in one that was marked before."""
-    marks = count()
     for index, event in enumerate(events):
         if index % _MARK_EVERY == 0:
-            mark = next(marks)
+            mark = index // _MARK_EVERY
             harness = f"marked-{random.randint(0, mark // 2)}"
             yield {
                 "id": f"m{mark}",

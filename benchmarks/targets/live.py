@@ -14,8 +14,10 @@ from benchmarks.serving.rules import write_rules
 from policy_service.api.connect import Api
 from policy_service.api.live import FiresRequest
 from policy_service.api.rules import BacktestRequest
+from starter_pack import RULES_FOLDER
 
-_STARTERS, _RULES = 11, 50
+_STARTERS = [path.stem for path in RULES_FOLDER.glob("*.toml")]
+_RULES = 50
 _SECONDS = 30
 """Of each phase. Together they take in a tick."""
 _TARGET_MS = 250
@@ -30,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     )
     bench.time(HARNESS, "ingest", month, home=home)
     month.unlink()
-    write_rules(home.rules_folder, _RULES - _STARTERS)
+    write_rules(home.rules_folder, _RULES - len(_STARTERS))
     half = load.RATE * max(round(_SECONDS * min(bench.scale, 1)), 2)
     events = load.traffic(home.state_folder, 2 * half)
     with Served(home.state_folder) as served:
@@ -68,12 +70,12 @@ def _phase(api: Api, what: str, events: list[load.Event]) -> Row:
 
 @contextmanager
 def _backtesting(api: Api) -> Iterator[None]:
-    """The service backtests all its rules over the month, again and again until the block ends."""
+    """The service backtests the starter pack over the month, again and again until the block ends."""
     ended = Event()
 
     def repeat() -> None:
         while not ended.is_set():
-            api.rules.backtest(BacktestRequest())
+            api.rules.backtest(BacktestRequest(names=_STARTERS))
 
     with ThreadPoolExecutor(1) as thread:
         backtests = thread.submit(repeat)

@@ -1,6 +1,6 @@
 """Upper bounds on an aggregate, kept in memory so that most live rows need no query."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
@@ -26,6 +26,8 @@ class Ceiling:
         self._literals = [(key, node.value) for key, node in call.selector if isinstance(node, tree.Literal)]
         self._keys = [(key, node.name) for key, node in call.selector if isinstance(node, tree.Field)]
         self._totals: Counter[tuple[object, ...]] = Counter()
+        self._added: defaultdict[tuple[object, ...], set[object]] = defaultdict(set)
+        """For `distinct`, the values that have raised a total since the last count."""
         self.counted_at = 0
 
     @staticmethod
@@ -40,20 +42,23 @@ class Ceiling:
         ]
         query = ceilings_query(Window(call.function, call.field, tuple(terms), (), call.window), now)
         self._totals = Counter({tuple(key): total or 0 for *key, total in run(db, query, values).fetchall()})
+        self._added.clear()
         self.counted_at = now
 
     def add(self, row: Row) -> None:
         for key, value in self._literals:
             if value not in _entries(row, key):
                 return
-        match self._call:
-            case tree.Aggregate(function="sum", field=str(field)):
-                amount = max(row[field], 0)
-            case tree.Aggregate(function="distinct", field=str(field)):
-                amount = len(_entries(row, field))
-            case _:
-                amount = 1
         for combination in product(*(_entries(row, key) for key, _ in self._keys)):
+            match self._call:
+                case tree.Aggregate(function="sum", field=str(field)):
+                    amount = max(row[field], 0)
+                case tree.Aggregate(function="distinct", field=str(field)):
+                    new = set(_entries(row, field)) - self._added[combination]
+                    self._added[combination] |= new
+                    amount = len(new)
+                case _:
+                    amount = 1
             self._totals[combination] += amount
 
     def at(self, row: Row) -> int:

@@ -1,6 +1,7 @@
 """`harness serve`: the service as a process, with its lock, threads, sockets and signals."""
 
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -43,6 +44,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         working(jobs_of(service)),
         serving(service),
     ):
+        gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
         _log.info("service started", extra={"rules": len(service.desk.running)})
         on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=len(service.desk.running)))
         while next_signal() == signal.SIGHUP:
@@ -67,7 +69,7 @@ def _catch_signals() -> Callable[[], int]:
 def _only_service(home: Home) -> Iterator[None]:
     """The system frees this lock however the process ends."""
     home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(os.open(home.state_folder / "service.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
+    with os.fdopen(os.open(home.state_folder / "service.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
