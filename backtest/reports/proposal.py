@@ -23,6 +23,8 @@ class Surroundings:
     shadow_period: int
     enforce: Collection[str]
     silenced: bool
+    mined: bool
+    """Whether the rule is a stored proposal."""
     has_local_twin: bool
 
 
@@ -65,6 +67,11 @@ def _shadow(rule: RuleBacktest, surroundings: Surroundings) -> str:
 def _alerts(rule: RuleBacktest, surroundings: Surroundings) -> list[str]:
     """In Markdown."""
     alerts = [_of_enforcement(rule, surroundings)]
+    if surroundings.mined:
+        alerts.append(
+            "**A miner wrote this rule,** with its description, message and tests. Judge it by the "
+            "expression and the measured fires."
+        )
     if surroundings.has_local_twin:
         alerts.append(
             "**The operator has a local rule of this name.** Once this one is synced, both are disabled "

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.errors import UsageError
 from aggregates.text import clipped, printable
 from cli.options import Json
 from cli.output import complain
@@ -20,8 +19,12 @@ app = typer.Typer()
 
 @app.command()
 def propose(
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE", help="Rule files, or folders of them.")
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE|NAME",
+            help="Rule files, folders of them, or stored proposals. By default, the proposals that wait.",
+        ),
     ] = None,
     policy_repo: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which [policy_repo.NAME], if there are several.")
@@ -33,16 +36,26 @@ def propose(
 ) -> None:
     """Open a pull request for each rule, with its tests and its backtest."""
     from backtest.testing.files import read_with_tests
+    from cli.rule_arguments import is_path
     from policy_service.api.connect import connect
     from policy_service.client.propose import run
-    from policy_service.client.propose.results import Proposal
+    from policy_service.client.propose.results import Proposal, Proposed
+    from policy_service.client.propose.stored import stored_proposal, waiting_names
 
-    if not paths:
-        raise UsageError("there are no stored proposals; give a rule file: harness rules propose FILE...")
-    proposals = [
-        Proposal(rule=pair.rule, tests=pair.tests) for path in paths for pair in read_with_tests(path)
-    ]
-    result = run.propose(connect(), proposals, policy_repo, dry_run=dry_run, sleep=_wait_aloud)
+    api = connect()
+    proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]
+    for argument in arguments or ():
+        if is_path(argument):
+            proposals += [
+                Proposal(rule=pair.rule, tests=pair.tests) for pair in read_with_tests(Path(argument))
+            ]
+        else:
+            proposals.append(stored_proposal(api, argument))
+    if proposals:
+        result = run.propose(api, proposals, policy_repo, dry_run=dry_run, sleep=_wait_aloud)
+    else:
+        result = Proposed()
+        complain("note", "no stored proposal is waiting; to propose a rule of your own, give its file")
     if as_json:
         print(json.dumps([outcome.model_dump() for outcome in result.outcomes], indent=2))
     else:

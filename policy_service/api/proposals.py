@@ -24,6 +24,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.operation import operation
 from policy_service.period import stored_span
+from policy_service.proposals.checks import of_name
 from policy_service.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
@@ -39,6 +40,8 @@ class PrepareRequest(Model):
     baseline: RuleText | None = None
     """The version on the policy repo's default branch. Without one, a starter of this name is compared."""
     rationale: str = ""
+    mined: bool = False
+    """Whether it is a stored proposal, which no person has written."""
     public: bool = True
     policy_commit: str
     actor: str
@@ -75,10 +78,13 @@ class ProposalService:
         prepared = Prepared(rule=file.name, problems=_faults(tested))
         if file.rule:
             prepared.hash, prepared.expression_hash = file.rule.hash, file.rule.expression_hash
+        config = self.workspace.config
+        if request.mined:
+            # The list may have grown since it was stored.
+            prepared.problems += [each.message for each in of_name(file.name, config.memory.rules.enforce)]
         if prepared.problems:
             return prepared
 
-        config = self.workspace.config
         with self.workspace.reading() as db:
             if request.public and (leaks := _leaks(db, texts)):
                 return prepared.model_copy(update={"problems": leaks})
@@ -106,7 +112,7 @@ class ProposalService:
                 _withhold_telling_baseline(db, result)
                 result = redact(result, labeller)
 
-        surroundings = self._surroundings(file.name, is_new=request.baseline is None)
+        surroundings = self._surroundings(file.name, request)
         prepared.warnings = list(self._warnings(result, surroundings, request.public))
         prepared.title = proposal_title(result.rules[0], surroundings)
         prepared.body = proposal_body(result, evidence, surroundings)
@@ -143,10 +149,11 @@ class ProposalService:
             return existing_labeller(folder) or Labeller(secrets.token_bytes(32))
         return load_labeller(folder)
 
-    def _surroundings(self, name: str, is_new: bool) -> Surroundings:
+    def _surroundings(self, name: str, request: PrepareRequest) -> Surroundings:
         settings = self.workspace.config.memory.rules
         return Surroundings(
-            is_new=is_new,
+            is_new=request.baseline is None,
+            mined=request.mined,
             shadow_period=settings.shadow_period,
             enforce=settings.enforce,
             silenced=name in settings.disable,

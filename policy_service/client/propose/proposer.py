@@ -15,6 +15,7 @@ from policy_service.client.propose.history import WEEK, History, proposer_name
 from policy_service.client.propose.publication import Publication
 from policy_service.client.propose.results import Outcome, Proposal, Proposed
 from policy_service.client.propose.routing import check_reviewers, route
+from policy_service.client.propose.stored import settle
 from policy_service.config import PolicyRepoConfig
 from policy_service.forges.forge import Forge, Pull
 
@@ -49,12 +50,20 @@ class Proposer:
         self._in_review = self._history.open_expressions()
 
     def take(self, proposal: Proposal, file: RuleFile) -> None:
+        errors_before = len(self._result.errors)
         if file.rule:
             outcome = self._ruled_out(file.rule) or self._offer(proposal, file.rule)
         else:
             said = "\n".join(f"{file.origin.path}:{error.line}: {error.message}" for error in file.errors)
             outcome = Outcome(rule=file.name, state="invalid", detail=said)
         self._result.outcomes.append(outcome)
+        if proposal.stored_id is None:
+            return
+        if outcome.state == "invalid":
+            outcome.detail = f"{outcome.detail}\nto drop it: harness rules proposals {file.name} --discard"
+        # With a label or a reviewer missing it goes on waiting, so that the next run finishes the job.
+        if not self._dry_run and len(self._result.errors) == errors_before:
+            settle(self._api, proposal.stored_id, outcome)
 
     def _ruled_out(self, rule: Rule) -> Outcome | None:
         if twin := self._merged.get(rule.expression_hash):
@@ -78,10 +87,14 @@ class Proposer:
         tip = self._clone.tip(branch)
         if pull and not tip:
             raise RefusedError(f"{pull.url} is open, but its branch is gone; restore the branch")
+        must_wait = not pull and len(self._opened) >= self._config.max_proposals_per_week
+        # A stored one was checked when it came in, and dozens may wait: none is replayed for nothing.
+        if must_wait and proposal.stored_id is not None:
+            return Outcome(rule=rule.name, state="waiting", detail=self._why_waiting())
         prepared = self._prepare(proposal, rule, tip if pull else None)
         if prepared.problems:
             return Outcome(rule=rule.name, state="invalid", detail="\n".join(prepared.problems))
-        if not pull and len(self._opened) >= self._config.max_proposals_per_week:
+        if must_wait:
             return Outcome(rule=rule.name, state="waiting", detail=self._why_waiting())
 
         outcome = Outcome(
@@ -138,6 +151,7 @@ class Proposer:
             tests=proposal.tests or self._clone.tests_at(open_tip or self._base, rule.name),
             baseline=previous.origin if previous else merged,
             rationale=proposal.rationale,
+            mined=proposal.stored_id is not None,
             public=self._config.public,
             # Not the newest commit, or every merge of another rule would give new evidence.
             policy_commit=self._clone.branching_point(open_tip, self._base) if open_tip else self._base,

@@ -12,6 +12,8 @@ class Proposal(Model):
     rule: RuleText
     tests: RuleText | None = None
     rationale: str = ""
+    stored_id: int | None = None
+    """Set if it comes from the proposal store."""
 
 
 class Outcome(Model):

@@ -179,7 +179,8 @@ def test_what_is_missing_is_named(empty_site, rule, inside, home):
     def refusal(*arguments, code=1):
         return inside("rules", "propose", *arguments, code=code).stderr
 
-    assert "give a rule file" in refusal(code=2)
+    assert "give its file" in refusal(code=0)
+    assert 'no stored proposal is named "a"' in refusal("a")
     assert 'did you mean "ops"' in refusal(rule("a"), "--policy-repo", "opss", code=2)
     assert 'has no branch "main"; it is empty' in refusal(rule("a"))
     empty_site.commit("master", {"README.md": "Rules\n"})

@@ -1,4 +1,4 @@
-"""From `policy init` to a loaded rule. On Gitea, every step is the real command."""
+"""From `policy init` to a loaded rule. On Gitea, the first proposal is made by a child process."""
 
 import json
 import os
@@ -16,13 +16,13 @@ def test_a_rule_goes_through_review_and_comes_home(
 ):
     site, said = empty_site, []
 
-    def run(*arguments, **code):
-        done = (harness if site.kind == "gitea" else inside)(*arguments, **code)
+    def run(*arguments, by=inside, **code):
+        done = by(*arguments, **code)
         said.append(done.stdout + done.stderr)
         return done
 
-    def propose(*files):
-        outcomes = json.loads(run("rules", "propose", "--json", *files).stdout)
+    def propose(*files, by=inside):
+        outcomes = json.loads(run("rules", "propose", "--json", *files, by=by).stdout)
         return [(each["rule"], each["state"], each["url"]) for each in outcomes]
 
     site.configure(home, reviewers=["reviewer"], labels=["policy"], max_proposals_per_week=2)
@@ -32,7 +32,8 @@ def test_a_rule_goes_through_review_and_comes_home(
         ["git", "-C", tmp_path / "repo", "-c", header, "push", "-q", site.remote, "main"], check=True
     )
 
-    opened = propose(rule("kept", "t0", "t1"), rule("unwanted", "t2"), rule("third"))
+    files = rule("kept", "t0", "t1"), rule("unwanted", "t2"), rule("third")
+    opened = propose(*files, by=harness if site.kind == "gitea" else inside)
     first, second = site.pulls()
     assert opened == [
         ("kept", "opened", first["html_url"]),

@@ -1,0 +1,45 @@
+"""`harness rules proposals`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from aggregates.errors import UsageError
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def proposals(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this one in full.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also list those that no longer wait.")] = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Drop NAME, and refuse its expression from now on.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List the rules that miners have stored for you to propose, or show or discard one."""
+    from cli.reports.proposals import print_proposal, print_proposals
+    from policy_service.api.connect import connect
+    from policy_service.api.proposal_store import ProposalFilter, ProposalName
+
+    if discard and name is None:
+        raise UsageError("say which to discard: harness rules proposals NAME --discard")
+    if everything and name is not None:
+        raise UsageError("--all is for the list; leave it out, or leave out the name")
+    store = connect().proposal_store
+    if name is None:
+        listed = store.listing(ProposalFilter(only_waiting=not everything)).proposals
+        if as_json:
+            print(json.dumps([each.model_dump(mode="json") for each in listed], indent=2))
+        else:
+            print_proposals(listed, everything)
+    elif as_json:
+        print_json((store.discard if discard else store.get)(ProposalName(rule=name)))
+    elif discard:
+        print(f"{store.discard(ProposalName(rule=name)).rule}: discarded")
+    else:
+        print_proposal(store.get(ProposalName(rule=name)))
