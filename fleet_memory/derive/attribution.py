@@ -22,10 +22,8 @@ _SIGHTINGS = """
     SELECT observations.* REPLACE (root AS "session") FROM observations JOIN members ON member = "session"
 """
 
-_HAS_TIES = (
-    """SELECT EXISTS (FROM ledger_runs)
+_HAS_TIES = """SELECT EXISTS (FROM ledger_runs)
     OR EXISTS (FROM session_ties SEMI JOIN members ON member = "session")"""
-)
 
 # One line can tie a session to a run, or bring the transcript that displaces all of its telemetry.
 _WITH_TELEMETRY = f"""
@@ -38,7 +36,8 @@ _WITH_TELEMETRY = f"""
 # A hook's attempts are no sign that the transcript is read.
 _WINNERS = f"""(
     FROM sightings WHERE NOT {IS_TELEMETRY}
-        OR "session" NOT IN (SELECT "session" FROM sightings WHERE type <> 'attempt' AND NOT {IS_TELEMETRY}))"""
+        OR "session" NOT IN (
+            SELECT "session" FROM sightings WHERE type <> 'attempt' AND NOT {IS_TELEMETRY}))"""
 _TIED = """(
     SELECT seen.*, harness AS tied_harness, run AS tied_run FROM {0} seen
     LEFT JOIN tied_spans ON root = "session" AND at_us >= since AND at_us < until)"""
