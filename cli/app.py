@@ -16,7 +16,9 @@ from cli.commands import (
     hooks,
     ingest,
     live,
+    mcp,
     mine,
+    one_shot,
     policy,
     proposals,
     propose,
@@ -56,6 +58,8 @@ app.add_typer(serve.app)
 app.add_typer(doctor.app)
 app.add_typer(exec.app)
 app.add_typer(hooks.app)
+app.add_typer(mcp.app)
+app.add_typer(one_shot.app, name="one-shot")
 app.add_typer(policy.app)
 app.add_typer(events.app)
 app.add_typer(graph_commands, name="graph")

@@ -31,7 +31,7 @@ def agent_above(home: Home, pid: int) -> str | None:
 
     A process that has lost its parents is still known by its group, its session or its environment.
     """
-    for process in _lineage(pid):
+    for process in lineage(pid):
         with suppress(psutil.Error, ProcessLookupError, PermissionError):
             for leader in (process.pid, os.getpgid(process.pid), os.getsid(process.pid)):
                 if label := _registered(home, leader):
@@ -44,7 +44,8 @@ def agent_above(home: Home, pid: int) -> str | None:
     return None
 
 
-def _lineage(pid: int) -> Iterator[psutil.Process]:
+def lineage(pid: int) -> Iterator[psutil.Process]:
+    """The process and its ancestors, nearest first."""
     seen = set()
     with suppress(psutil.Error):
         while pid > 0 and pid not in seen:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
     from policy_service.api.mining import MiningService
+    from policy_service.api.one_shots import OneShotService
     from policy_service.api.proposal_store import ProposalStoreService
     from policy_service.api.proposals import ProposalService
     from policy_service.api.report import ReportService
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from policy_service.api.runs import RunService
     from policy_service.api.runtime import RuntimeService
     from policy_service.api.shadow import ShadowService
+    from policy_service.api.tools import ToolService
 
 
 class Api:
@@ -41,6 +43,7 @@ class Api:
     journal: "JournalService"
     live: "LiveService"
     mining: "MiningService"
+    one_shots: "OneShotService"
     proposal_store: "ProposalStoreService"
     proposals: "ProposalService"
     report: "ReportService"
@@ -49,6 +52,7 @@ class Api:
     runs: "RunService"
     runtime: "RuntimeService"
     shadow: "ShadowService"
+    tools: "ToolService"
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

@@ -27,6 +27,15 @@ def agent_process(agent: Agent, hook_parent: int) -> int | None:
         return None
 
 
+def program_of(process: psutil.Process) -> str | None:
+    """`claude-code` or `codex`, if the process is that agent's program."""
+    try:
+        programs = _programs(process)
+    except psutil.Error:
+        return None
+    return next((agent for agent, pattern in _PROGRAMS.items() if any(map(pattern.search, programs))), None)
+
+
 def _only_passes_on(words: list[str]) -> bool:
     return (
         len(words) > 2

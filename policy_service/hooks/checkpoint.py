@@ -18,6 +18,7 @@ from fleet_memory.transcripts.base import clipped
 from fleet_memory.transcripts.formats import Readers
 from policy_engine.live.holds import StandingHold, standing_holds
 from policy_service.agents.ancestry import register_agent
+from policy_service.agents.sessions import HookedSession, note_session
 from policy_service.api.policy import running_rules
 from policy_service.hooks.agent_process import agent_process
 from policy_service.hooks.attempts import Setting, attempt_of, setting_of, was_offered
@@ -96,6 +97,10 @@ class Visit:
         try:
             if pid := agent_process(self._agent, hook_parent):
                 register_agent(self._service.home, pid, asker.run or self._agent)
+                if asker.session:
+                    path = self._report.transcript_path
+                    own = path if path.startswith("/") and path.endswith(".jsonl") else ""
+                    note_session(self._service.home, pid, HookedSession(asker.session, own))
             if asker.session and asker.harness and asker.run:
                 with self._service.writing() as db, admitting(db):
                     tie_session(db, asker.session, asker.harness, asker.run)

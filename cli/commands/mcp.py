@@ -1,0 +1,49 @@
+"""`harness mcp`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from aggregates.errors import UsageError
+from aggregates.text import printable
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp(
+    whoami: Annotated[
+        bool,
+        typer.Option("--whoami", help="Serve nothing; print who the caller is taken for, and its tools."),
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Serve tools to an agent over MCP, on standard input and output."""
+    from policy_service.agents.run_tokens import TOKEN_VARIABLE
+
+    token = os.environ.get(TOKEN_VARIABLE, "")
+    if whoami:
+        _print_caller(token, as_json)
+    elif as_json:
+        raise UsageError("--json goes with --whoami")
+    else:
+        from policy_service.mcp.server import serve_stdio
+
+        serve_stdio(token)
+
+
+def _print_caller(token: str, as_json: bool) -> None:
+    from policy_service.api.connect import connect
+    from policy_service.api.tools import Credentials
+
+    tools, credentials = connect().tools, Credentials(token=token)
+    agent = tools.who_am_i(credentials)
+    if as_json:
+        print_json(agent)
+        return
+    for key, value in [*agent, ("tools", [each.name for each in tools.listing(credentials).tools])]:
+        shown = ", ".join(value) if isinstance(value, list) else value
+        print(f"{key.replace('_', ' '):<9} {printable(shown) or '-'}")

@@ -1,0 +1,27 @@
+"""Which model a session is on."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_TAIL_BYTES = 8 * 2**20
+
+
+def latest_model(transcript: Path) -> str:
+    """As the agent's program wrote it near the transcript's end, or "". What a model says does not count."""
+    try:
+        with transcript.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            lines = file.read(_TAIL_BYTES).split(b"\n")
+    except OSError:
+        return ""
+    for line in reversed(lines):
+        with suppress(ValueError, RecursionError):
+            match b'"model"' in line and json.loads(line):
+                case {"type": "assistant", "message": {"model": str(model)}} | {
+                    "type": "turn_context",
+                    "payload": {"model": str(model)},
+                } if model != "<synthetic>":
+                    return model[:200]
+    return ""

@@ -1,0 +1,1 @@
+"""The tools that agents get, and the MCP server that offers them."""

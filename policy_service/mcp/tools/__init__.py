@@ -1,0 +1,1 @@
+"""What each tool does. `registry.py` beside this package says who gets it."""
