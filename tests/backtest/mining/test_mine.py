@@ -59,7 +59,7 @@ def test_noise_gives_nothing(db, seed):
     ending = ("failed", "timed_out", "loop_stopped", "collision", "red_turn")[seed % 5]
     spread = 0.1 + seed % 2
     events = fleet(
-        seed, [(ending, None)], 75, 0.4, lambda random: 3 + int(random.lognormvariate(1.2, spread))
+        seed, [(ending, None)], 75, 0.5, lambda random: 3 + int(random.lognormvariate(1.2, spread))
     )
     result = mined(db, events)
     assert result.shapes > 100
