@@ -14,6 +14,9 @@ import msgspec
 from policy_service.agents.identity import running_pid
 from policy_service.home import Home
 
+Trigger = Literal["exec", "schedule", "manual"]
+"""What started a run. The last two are a one-shot's."""
+
 Role = Literal["miner", "consolidator", "asker"]
 
 
@@ -43,6 +46,7 @@ class RunFile(msgspec.Struct):
     leader: str | None = None
     """The command, once it has started. Its pid is also its process group's."""
     ending: Ending | None = None
+    trigger: Trigger = "exec"
     token_hash: str = ""
     grant: Grant = Grant()
 

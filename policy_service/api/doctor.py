@@ -9,7 +9,7 @@ from policy_engine.live.standing import standings
 from policy_service.api.choice import policy_repos
 from policy_service.api.operation import operation
 from policy_service.api.policy import load_policy
-from policy_service.doctor import activity, rules, setup
+from policy_service.doctor import activity, rules, schedules, setup
 from policy_service.doctor.finding import Finding, failure
 from policy_service.live.followers import source_activity
 from policy_service.live.notify import send_test
@@ -71,6 +71,7 @@ class DoctorService:
         yield from activity.check_service(service, config)
         yield from setup.check_secrets(config, home.config_file)
         yield from setup.check_destinations(config)
+        yield from schedules.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
         yield from rules.check_catalog(policy, config.memory.rules, policy_repos(files))
         try:
             with self.workspace.reading() as db:

@@ -1,5 +1,6 @@
 """Operations on stored proposals."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -89,7 +90,7 @@ class ProposalStoreService:
 
 def _author(workspace: Workspace) -> Author:
     caller = workspace.caller
-    if caller is None:
+    if caller is None or caller.pid == os.getpid():
         return Author("service" if workspace.service else "operator")
     if caller.miner_run:
         return Author("miner", caller.miner_run)

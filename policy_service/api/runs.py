@@ -12,7 +12,7 @@ from fleet_memory.derive.admit import admit_native
 from fleet_memory.derive.staging import stage
 from fleet_memory.derive.update import update_derived
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.agents.run_files import Ending, RunFile, RunFiles
+from policy_service.agents.run_files import Ending, RunFile, RunFiles, Trigger
 from policy_service.api.operation import operation
 from policy_service.api.policy import running_rules
 from policy_service.workspace import Workspace
@@ -29,6 +29,7 @@ class GateRequest(Model):
 class OpenRequest(Model):
     harness: str
     run: str
+    trigger: Trigger = "exec"
 
 
 class Gate(Model):
@@ -79,7 +80,7 @@ class RunService:
             self._settle(db)  # an earlier run's close may be what holds this one
             with admitting(db):
                 if not (holds := self._holds(db, harness)):
-                    _admit(db, [_event("opened", harness, run, self._workspace.now())])
+                    _admit(db, [_event("opened", harness, run, self._workspace.now(), request.trigger)])
         return _gate(harness, holds)
 
     @operation("EventService", "SettleRuns", "agent")
@@ -130,12 +131,12 @@ def _events_of(file: RunFile, files: RunFiles, now: int) -> list[dict[str, objec
         ending = Ending(now, "interrupted", "exec was killed")
     closed_at = min(ending.at_us, now)
     return [
-        _event("opened", file.harness, file.run, min(file.at_us, closed_at)),
+        _event("opened", file.harness, file.run, min(file.at_us, closed_at), file.trigger),
         msgspec.structs.asdict(ending) | _event("closed", file.harness, file.run, closed_at),
     ]
 
 
-def _event(event_type: str, harness: str, run: str, at: int) -> dict[str, object]:
+def _event(event_type: str, harness: str, run: str, at: int, trigger: str = "") -> dict[str, object]:
     return {
         "id": f"exec:{event_type}:{run}",
         "kind": "run_event",
@@ -144,7 +145,7 @@ def _event(event_type: str, harness: str, run: str, at: int) -> dict[str, object
         "harness": harness,
         "run": run,
         "session": run,
-        "trigger": "exec" if event_type == "opened" else "",
+        "trigger": trigger,
     }
 
 

@@ -21,6 +21,7 @@ Check = Literal[
     "lag",
     "action",
     "notify",
+    "schedule",
 ]
 
 

@@ -34,7 +34,7 @@ class HookChange(Model):
 
 
 def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
-    words = [_program(), "hook", agent, *(["--fail-closed"] if fail_closed else [])]
+    words = [installed_program(), "hook", agent, *(["--fail-closed"] if fail_closed else [])]
     # The agent may be started without these variables.
     if os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME"):
         words += ["--socket", str(home.socket)]
@@ -91,7 +91,7 @@ def _is_ours(handler: object, agent: str) -> bool:
     return words[1:3] == ["hook", agent] and Path(words[0]).name in (_PROGRAM, "harness")
 
 
-def _program() -> str:
+def installed_program() -> str:
     beside = (Path(each).absolute().parent for each in (sys.argv[0], sys.executable))
     found = shutil.which(_PROGRAM, path=os.pathsep.join([*map(str, beside), *os.get_exec_path()]))
     if found is None:

@@ -1,7 +1,7 @@
 """Schedules with crontab's meaning, in UTC.
 
-APScheduler finds the times. Its own reading of a line differs (0 is Monday, and both kinds of day must match),
-so it is handed only lists of values.
+APScheduler finds the times. Its own reading of a line differs (0 is Monday, and both kinds of day must
+match), so it is handed only lists of values.
 """
 
 import re

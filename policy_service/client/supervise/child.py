@@ -1,9 +1,11 @@
 """Running one command to its end. This takes over the process's signals and children."""
 
 import ctypes
+import math
 import os
 import select
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +28,7 @@ class Exit:
     interrupted: bool
     """Whether it was told to end from outside, by a signal or Ctrl-C."""
     stopped_by: str | None
+    timed_out: bool = False
 
 
 class Child:
@@ -50,24 +53,28 @@ class Child:
         self.pid = self._process.pid
         self._interrupted = False
 
-    def wait(self, stop_asked: Callable[[], str | None], grace: float = GRACE_SECONDS) -> Exit:
-        """`stop_asked` is polled. Once it names a rule, everything that the command started is ended."""
-        stopped_by = None
+    def wait(
+        self, stop_asked: Callable[[], str | None], grace: float = GRACE_SECONDS, timeout: float = math.inf
+    ) -> Exit:
+        """Everything that the command started is ended once `stop_asked` names a rule, or at the timeout."""
+        stopped_by, timed_out, deadline = None, False, time.monotonic() + timeout
         try:
             while (code := self._reap()) is None:
-                if not stopped_by and (stopped_by := stop_asked()):
-                    end_tree(self.pid, lambda: set(psutil.Process().children()) - self._strangers, grace)
+                if not (stopped_by or timed_out):
+                    stopped_by, timed_out = stop_asked(), time.monotonic() >= deadline
+                    if stopped_by or timed_out:
+                        end_tree(self.pid, lambda: set(psutil.Process().children()) - self._strangers, grace)
                 self._pass_signals(_POLL_SECONDS)
             # Nobody may be reading our output, and that must not keep a run open that was told to end.
             while not self._relay.finish(1.0):
                 self._pass_signals(0)
-                if stopped_by or self._interrupted or stop_asked():
+                if stopped_by or timed_out or self._interrupted or stop_asked():
                     break
         finally:
             self._streams.release()
         self._process.returncode = code
         interrupted = self._interrupted or code in (-signal.SIGINT, 128 + signal.SIGINT)
-        return Exit(code if code >= 0 else 128 - code, self._relay.tail, interrupted, stopped_by)
+        return Exit(code if code >= 0 else 128 - code, self._relay.tail, interrupted, stopped_by, timed_out)
 
     def _pass_signals(self, patience: float) -> None:
         if select.select([self._signals], [], [], patience)[0]:

@@ -1,11 +1,12 @@
 """One run, from the gate to its close. Each call connects anew, as the service may come and go meanwhile."""
 
 import errno
+import math
 import os
 import secrets
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
@@ -13,7 +14,7 @@ from aggregates.times import clock
 from fleet_memory.supervisor.cause import cause_digest
 from policy_service.agents.ancestry import register_agent
 from policy_service.agents.identity import identify
-from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles
+from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles, Trigger
 from policy_service.agents.run_tokens import TOKEN_VARIABLE, issue_token
 from policy_service.api.connect import connect
 from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
@@ -35,16 +36,26 @@ class FinishedRun(Model):
 
 
 def supervise(
-    home: Home, harness: str, command: Sequence[str], complain: Complain, *, grant: Grant | None = None
+    home: Home,
+    harness: str,
+    command: Sequence[str],
+    complain: Complain,
+    *,
+    trigger: Trigger = "exec",
+    timeout: float = math.inf,
+    grant: Grant | None = None,
+    before_start: Callable[[Mapping[str, str]], None] = lambda environment: None,
 ) -> FinishedRun | Gate:
-    """Gives the gate if the harness is held, and then nothing has run.
+    """Gives the gate if the harness is held, and then nothing has run. `timeout` is in seconds.
 
-    With a `grant`, the command gets a token that proves it to `harness mcp`.
+    With a `grant`, the command gets a token that proves it to `harness mcp`. `before_start` is
+    given the command's environment, which holds that token and the run's id.
     """
     check_name(harness)
     files = RunFiles(home)
     # The file comes first, since a rule may stop the run as soon as it opens.
-    file = RunFile(harness, f"{harness}#x{secrets.token_hex(6)}", clock(), identify(os.getpid()) or "")
+    run = f"{harness}#x{secrets.token_hex(6)}"
+    file = RunFile(harness, run, clock(), identify(os.getpid()) or "", trigger=trigger)
     environment = {**os.environ, "HARNESS_NAME": harness, "HARNESS_RUN": file.run}
     environment.pop(TOKEN_VARIABLE, None)  # an outer run's
     if grant is not None:
@@ -68,6 +79,7 @@ def supervise(
 
     started = time.monotonic()
     try:
+        before_start(environment)
         child = Child(command, environment)
     except OSError as error:
         missing = error.errno == errno.ENOENT
@@ -77,7 +89,7 @@ def supervise(
     else:
         file.leader = identify(child.pid)
         save()
-        ended = child.wait(lambda: files.stopped_by(file.run))
+        ended = child.wait(lambda: files.stopped_by(file.run), timeout=timeout)
     file.ending = ending = _ending(ended, round((time.monotonic() - started) * 1000))
     save()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -99,8 +111,9 @@ def supervise(
 
 def _open(home: Home, file: RunFile, complain: Complain) -> Gate:
     """A journal that takes no events is no reason to keep an agent from work. Unreadable holds are."""
+    request = OpenRequest(harness=file.harness, run=file.run, trigger=file.trigger)
     try:
-        return connect(home=home).runs.open(OpenRequest(harness=file.harness, run=file.run))
+        return connect(home=home).runs.open(request)
     except RefusedError as error:
         gate = connect(home=home).runs.gate(GateRequest(harness=file.harness))
         if not gate.held:
@@ -113,6 +126,9 @@ def _ending(ended: Exit, duration_ms: int) -> Ending:
     if ended.stopped_by:
         ending.outcome, ending.reason = "cancelled", f"stopped by {ended.stopped_by}"
         ending.exit_code = ended.code or 128 + signal.SIGTERM  # a stopped run never looks like a success
+    elif ended.timed_out:
+        ending.outcome, ending.reason = "timed_out", "timeout"
+        ending.exit_code = ended.code or 128 + signal.SIGTERM
     elif ended.code and ended.interrupted:
         ending.outcome, ending.reason = "interrupted", "signal"
     elif ended.code:

@@ -1,0 +1,55 @@
+"""`harness one-shot`."""
+
+import json
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from cli.options import Json
+from cli.output import complain, print_json
+
+app = typer.Typer(
+    help="Agents that the service runs on a schedule, such as rule miners.", no_args_is_help=True
+)
+
+_EXIT_CODES = {"success": 0, "held": 75, "interrupted": 130}
+
+
+@app.command("list")
+def listing(as_json: Json = False) -> None:
+    """List the one-shots and the built-in jobs, with the next and the last firing of each."""
+    from cli.reports.one_shots import print_jobs
+    from policy_service.api.connect import connect
+
+    result = connect().one_shots.listing()
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json")["jobs"], indent=2))
+    else:
+        print_jobs(result.jobs)
+    if not result.service_running:
+        complain("note", "schedules fire only while `harness serve` runs")
+
+
+@app.command()
+def run(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As in [one_shot.NAME].")], as_json: Json = False
+) -> None:
+    """Fire a one-shot now, wait for it, and print what it wrote. Exits 75 while it is held."""
+    from cli.reports.one_shots import print_firing
+    from policy_service.api.connect import connect
+    from policy_service.api.one_shots import OneShotName
+    from policy_service.schedules.one_shot import run_one_shot, turn_by_hand
+
+    api = connect()
+    order = api.one_shots.order(OneShotName(name=name))
+    with turn_by_hand(api.workspace.home, name) as turn:
+        if not as_json:
+            complain("note", f"firing {name} with {order.model}; its output follows when it ends")
+        firing = turn.fire(partial(run_one_shot, order))
+        output = turn.record.output()
+    if as_json:
+        print_json(firing)
+    else:
+        print_firing(firing, *output)
+    raise typer.Exit(_EXIT_CODES.get(firing.outcome, 1))

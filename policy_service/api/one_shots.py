@@ -1,0 +1,35 @@
+"""Operations on one-shots and the other scheduled jobs. A firing by hand is the caller's own work."""
+
+from dataclasses import dataclass
+
+from aggregates.model import Model
+from policy_service.api.operation import operation
+from policy_service.schedules.one_shot import Order, order_of
+from policy_service.schedules.status import JobStatus, job_statuses
+from policy_service.workspace import Workspace
+
+
+class OneShotName(Model):
+    name: str
+
+
+class JobList(Model):
+    service_running: bool
+    jobs: list[JobStatus]
+
+
+@dataclass(frozen=True)
+class OneShotService:
+    workspace: Workspace
+
+    @operation("RuleService", "ListOneShots", "read")
+    def listing(self) -> JobList:
+        """The one-shots and the built-in jobs, with the next and the latest firing of each."""
+        workspace = self.workspace
+        jobs = job_statuses(workspace.home, workspace.config, workspace.now())
+        return JobList(service_running=workspace.service is not None, jobs=jobs)
+
+    @operation("RuleService", "GetOneShotOrder", "owner")
+    def order(self, request: OneShotName) -> Order:
+        """What a firing of this one-shot runs, under the configuration in use."""
+        return order_of(self.workspace.config, request.name)

@@ -1,0 +1,100 @@
+"""One firing of a job, from its lock to its record. It is the same on a schedule and by hand."""
+
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple, Self
+
+import psutil
+
+from aggregates.errors import RefusedError
+from policy_service.agents.identity import running_pid
+from policy_service.agents.run_files import RunFiles, Trigger
+from policy_service.agents.tree import end_tree
+from policy_service.schedules.records import LOST, Firing, Record
+
+NO_GROUP = -1
+
+
+class Result(NamedTuple):
+    outcome: str
+    detail: str = ""
+    """It is shown to the operator and never logged."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The sole right to fire a job, until the `with` block ends."""
+
+    record: Record
+    lock: BinaryIO
+    trigger: Trigger
+    clock: Callable[[], int]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.close()
+
+    def fire(self, work: Callable[["Turn"], Result | None]) -> Firing:
+        """`work` gives None if a child process was to end the record."""
+        self.clear_away()
+        self.record.begin(self.trigger, self.clock())
+        try:
+            result = work(self)
+        except (RefusedError, OSError) as error:
+            result = Result("failed", str(error))
+        if result:
+            self.record.end(self.clock(), *result)
+        self.clear_away()
+        firing = self.record.written()
+        assert firing
+        return firing
+
+    def run_child(self, command: Sequence[str], given: bytes = b"") -> int:
+        """Its exit code. It shares the lock, so nothing overlaps it even if this process is killed.
+
+        `given` is its standard input, and its output goes to the record's files.
+        """
+        with self.record.stdout.open("ab") as stdout, self.record.stderr.open("ab") as stderr:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=[self.lock.fileno()],
+                start_new_session=True,
+            )
+        try:
+            child.communicate(given)
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGTERM)
+            child.wait()
+        return child.returncode
+
+    def clear_away(self) -> None:
+        """End what a firing left when its supervisor died. Nothing else would hold that to its timeout."""
+        firing = self.record.written()
+        if firing and not firing.ended:
+            if firing.run:
+                file = RunFiles(self.record.home).find(firing.run)
+                _end_processes_of(firing.run, running_pid(file.leader or "") if file else None)
+            self.record.end(self.clock(), "lost", LOST)
+        self.record.remove_scratch()
+
+
+def _end_processes_of(run: str, leader: int | None) -> None:
+    """Those in the leader's group, and those whose environment names the run."""
+
+    def marked() -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HARNESS_RUN") == run:
+                    found.append(process)
+        return found
+
+    end_tree(leader or NO_GROUP, marked)
