@@ -40,16 +40,11 @@ def test_one_of_everything_even_when_answers_are_lost(site):
         site.api("POST", "/pulls/1/reviews", {"event": "COMMENT", "comments": [line]})
         assert forge.last_review_comment(1) == "On a line"
 
-
-@pytest.mark.parametrize("site", ["gitea"], indirect=True)
-def test_gitea_s_labels_are_paged_and_a_doubled_name_is_applied_once(site):
-    for name in [*(f"label-{number:02}" for number in range(50)), "zebra", "zebra"]:
-        site.api("POST", "/labels", {"name": name, "color": "#ffffff"})
-    with site.forge() as forge:
-        forge.pulls()
-        forge.open_pull("topic", "main", "Title", "Body")
-        forge.add_label(1, "zebra")
-        assert forge.pull(1).labels == ("zebra",)
+        if site.kind == "gitea":  # It pages labels, and lets two have one name.
+            for name in [*(f"label-{number:02}" for number in range(50)), "zebra", "zebra"]:
+                site.api("POST", "/labels", {"name": name, "color": "#ffffff"})
+            forge.add_label(1, "zebra")
+            assert sorted(forge.pull(1).labels) == ["policy", "zebra"]
 
 
 @pytest.mark.parametrize("site", ["github"], indirect=True)
