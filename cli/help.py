@@ -21,5 +21,7 @@ def _tidy(group: TyperGroup) -> None:
             if isinstance(parameter, TyperArgument) and parameter.metavar:
                 # The usage line adds its own brackets and dots.
                 parameter.metavar = parameter.metavar.removesuffix("...").strip("[]")
+                # A Python type such as `<list[str]>` tells a user nothing.
+                parameter.display_type_rich = lambda ctx: ""  # type: ignore[method-assign]
         if isinstance(command, TyperGroup):
             _tidy(command)

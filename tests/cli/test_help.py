@@ -21,5 +21,5 @@ def test_every_help_text_is_shown_as_written():
         shown = CliRunner().invoke(app, [*path, "--help"]).output
         for each in (command, *command.params):
             assert each.hidden or squeezed(each.help) in squeezed(shown), path
-        assert "<bool>" not in shown, path
+        assert not re.search(r"<bool>|<list\[", shown), path
         assert not re.search(r"\[\[|\.\.\.[]}]", shown.partition("\n\n")[0]), path
