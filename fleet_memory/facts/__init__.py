@@ -1,0 +1,1 @@
+"""Facts: what one agent found, for the others. Call what writes inside `admitting`."""

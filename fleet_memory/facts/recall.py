@@ -1,0 +1,101 @@
+"""Serving facts to an agent: only those that it may see, and only once that is on record."""
+
+import json
+from collections.abc import Sequence
+
+from aggregates.nodes import parse_node
+from aggregates.sql import Database, run
+from fleet_memory.facts.anchor import Anchor, anchors_of
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.fact import (
+    CONFIDENCE_PER_COMMIT,
+    STANDING,
+    Fact,
+    NoSuchFactError,
+    Witness,
+    checked_text,
+    normalised,
+    select_facts,
+)
+from fleet_memory.wrapper import Item
+
+MAX_RECALLED = 50
+
+VISIBLE = """(scope = 'fleet' OR repo IN (SELECT unnest($repos::JSON::VARCHAR[])) OR id IN (
+    SELECT fact FROM fact_votes WHERE stated AND repo IN (SELECT unnest($repos::JSON::VARCHAR[]))))"""
+"""SQL for a fact that agents of `$repos` may see. A repo whose own run stated it too is among them."""
+
+_MAX_WORDS = 16
+_CONFIDENCE = f"pow({CONFIDENCE_PER_COMMIT}, commits) * if(status = 'suspect', 0.5, 1)"
+_WORDS_FOUND = """len(list_filter($words::JSON::VARCHAR[],
+    lambda word: contains(lower(concat_ws(' ', id, subject, predicate, "value")), word)))"""
+
+
+def recall(
+    book: Book, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
+) -> tuple[list[Item], int]:
+    """The best facts that hold any word of `query`, and how many more there are."""
+    words = list(dict.fromkeys(normalised(checked_text("query", query, 2000)).split()))[:_MAX_WORDS]
+    conditions = [STANDING, VISIBLE, "coalesce(expires_us > $now, true)"]
+    if words:
+        conditions.append(f"{_WORDS_FOUND} > 0")
+    if subject:
+        subject = parse_node(checked_text("subject", subject, 1024)).id
+        conditions.append("subject = $subject")
+    if not witness.run and not witness.session:
+        # Nothing could record that it has seen what it might later vote on.
+        conditions.append("(scope = 'fleet' OR kind <> 'asserted')")
+    values = {"repos": json.dumps(witness.repos), "now": book.now, "words": json.dumps(words)}
+    values |= {"subject": subject, "limit": max(0, min(limit, MAX_RECALLED))}
+    where = " AND ".join(conditions)
+    facts = select_facts(
+        book.db,
+        f"""{where} QUALIFY row_number() OVER (PARTITION BY claim ORDER BY kind = 'asserted', since_us) = 1
+            ORDER BY {_WORDS_FOUND} DESC, {_CONFIDENCE} DESC, distrust <> '', since_us DESC, id LIMIT $limit""",
+        values,
+    )
+    total = len(facts)
+    if total == values["limit"]:
+        total = run(book.db, f"SELECT count(DISTINCT claim) FROM facts WHERE {where}", values).fetchall()[0][
+            0
+        ]
+    return serve(book, witness, facts), total - len(facts)
+
+
+def serve(book: Book, witness: Witness, facts: Sequence[Fact]) -> list[Item]:
+    """Record that the caller has seen `facts`, and give them as it may see them. Commit before answering."""
+    if not facts:
+        return []
+    if witness.run or witness.session:
+        run(
+            book.db,
+            """INSERT INTO fact_exposures SELECT claim, $run, $session, $now FROM (
+                   SELECT unnest($claims::JSON::VARCHAR[]) AS claim
+                   EXCEPT SELECT claim FROM fact_exposures WHERE run = $run AND "session" = $session)""",
+            {**vars(witness), "now": book.now, "claims": json.dumps([fact.claim for fact in facts])},
+        )
+    anchors = anchors_of(book.db, [fact.id for fact in facts])
+    return [_item(fact, anchors[fact.id], witness) for fact in facts]
+
+
+def visible_fact(db: Database, witness: Witness, fact_id: str) -> Fact:
+    values = {"id": fact_id, "repos": json.dumps(witness.repos)}
+    if not fact_id.isascii() or not (found := select_facts(db, f"id = $id AND {VISIBLE}", values)):
+        raise NoSuchFactError(fact_id)
+    return found[0]
+
+
+def _item(fact: Fact, anchors: list[Anchor], witness: Witness) -> Item:
+    own = fact.repo in witness.repos
+    source = " ".join(filter(None, (fact.run, fact.model))) if own else "another repo"
+    return Item(
+        id=fact.id,
+        kind=fact.kind,
+        scope=fact.scope if own or fact.scope == "fleet" else "shared",
+        status=fact.status,
+        confidence=round(fact.confidence, 3),
+        anchors=[str(anchor) for anchor in anchors if anchor.repo in witness.repos],
+        untrusted=bool(fact.distrust),
+        source=source if fact.kind == "asserted" else fact.kind,
+        text=f"{fact.subject} {fact.predicate}: {fact.value}",
+    )

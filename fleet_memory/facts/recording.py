@@ -1,0 +1,220 @@
+"""Recording facts, voting on them and retracting them."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Literal
+
+from aggregates.errors import RefusedError, UsageError
+from aggregates.nodes import parse_node
+from aggregates.sql import scalar
+from aggregates.text import clipped, printable
+from aggregates.times import DAY, format_time
+from fleet_memory.facts.anchor import parse_anchors, set_anchors
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.changes import announce, change_status, insert, save
+from fleet_memory.facts.fact import (
+    FLEET,
+    STANDING,
+    Fact,
+    Kind,
+    Stance,
+    Statement,
+    Witness,
+    checked_text,
+    load_fact,
+    project_scope,
+    select_facts,
+)
+from fleet_memory.facts.promotion import reconsider, reconsider_all
+from fleet_memory.facts.recall import VISIBLE, visible_fact
+from fleet_memory.facts.support import Vote
+from fleet_memory.facts.trust import checked_evidence, distrust
+
+MAX_FACTS_PER_RUN = 20
+MAX_VOTES_PER_RUN = 50
+TRUSTED_LIFE = 30 * DAY
+UNTRUSTED_LIFE = 7 * DAY
+RETRACTION_BLOCKS = 90 * DAY
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """All that an agent may be told of what it wrote."""
+
+    fact: str
+    outcome: Literal["recorded", "voted", "unchanged"]
+    """`unchanged`: this run has said so before, or the operator has."""
+    counted: bool
+    distrust: str
+    """Why what this run said is untrusted, if it is."""
+
+
+def record_fact(
+    book: Book,
+    witness: Witness,
+    statement: Statement,
+    *,
+    anchors: Sequence[str] = (),
+    evidence: Sequence[str] = (),
+    repo: str = "",
+) -> Receipt:
+    """An agent's fact, for `repo`, else its subject's repo, else the current one. A repeat is a vote."""
+    require_run(witness)
+    named = parse_node(statement.subject).repo
+    repo = repo or named or next(iter(witness.repos), "")
+    for each in (repo, named or repo):
+        if each not in witness.repos:
+            where = f'"{printable(clipped(each, 200))}"' if each else "any repo yet"
+            raise RefusedError(f"this run has not worked in {where}, so it can record nothing there")
+    wanted, evidence = parse_anchors(anchors, repo), checked_evidence(evidence)
+    _refuse_if_retracted(book, statement)
+    doubt = distrust(book, witness, evidence)
+    same = select_facts(
+        book.db,
+        f"claim = $claim AND {STANDING} AND (kind = 'asserted' OR {VISIBLE}) ORDER BY kind <> 'asserted'",
+        {"claim": statement.claim, "repos": json.dumps([repo])},
+    )
+    if same and same[0].kind != "asserted":
+        return Receipt(same[0].id, "unchanged", False, doubt)
+    if same:
+        return _cast(book, witness, same[0], _vote(book, witness, same[0], repo, "support", "", doubt, True))
+    if scalar(book.db, "SELECT count(*) FROM facts WHERE run = $run", vars(witness)) >= MAX_FACTS_PER_RUN:
+        raise RefusedError(f"a run records {MAX_FACTS_PER_RUN} facts at most, and this one has")
+    fact = _new_fact(book, "asserted", statement, project_scope(repo), repo)
+    fact.harness, fact.run, fact.model = witness.harness, witness.run, witness.model
+    fact.distrust, fact.evidence = doubt, evidence
+    fact.expires_us = None if wanted else book.now + life_of(fact)
+    set_anchors(book.db, fact.id, [book.resolve(book.db, anchor) for anchor in wanted])
+    insert(book.db, fact, witness)
+    vote = _vote(book, witness, fact, repo, "support", "", doubt, True)
+    _store(book, vote)
+    reconsider(book, fact)
+    return Receipt(fact.id, "recorded", vote.counted, doubt)
+
+
+def vote_fact(
+    book: Book, witness: Witness, fact_id: str, stance: Stance, reason: str = "", evidence: Sequence[str] = ()
+) -> Receipt:
+    require_run(witness)
+    reason, evidence = checked_text("reason", reason), checked_evidence(evidence)
+    fact = visible_fact(book.db, witness, fact_id)
+    if fact.kind != "asserted":
+        raise RefusedError(f"{fact.id} is of the kind {fact.kind}; only an asserted fact takes votes")
+    if not fact.stands:
+        raise RefusedError(f"{fact.id} is {fact.status}, and takes no more votes")
+    repo = fact.repo if fact.repo in witness.repos else next(iter(witness.repos), "")
+    doubt = distrust(book, witness, evidence)
+    return _cast(book, witness, fact, _vote(book, witness, fact, repo, stance, reason, doubt, False))
+
+
+def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
+    """The operator's fact, by default for its subject's repo. Asserting it again replaces its anchors."""
+    named = parse_node(statement.subject).repo
+    scope = checked_text("scope", scope, 1024) or (named and project_scope(named))
+    repo = named if scope == FLEET else scope.removeprefix("project:")
+    if scope != FLEET and (not repo or repo == scope):
+        raise UsageError("give the scope as project:<repo> or fleet")
+    wanted = parse_anchors(anchors, repo)
+    if not repo and any(anchor.kind != "agent" for anchor in wanted):
+        raise UsageError("that anchor needs a repo; give a subject in one, or the scope project:<repo>")
+    _refuse_if_retracted(book, statement)
+    resolved = [book.resolve(book.db, anchor) for anchor in wanted]
+    values = {"claim": statement.claim, "scope": scope}
+    same = select_facts(
+        book.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {STANDING}", values
+    )
+    fact = same[0] if same else _new_fact(book, "operator", statement, scope, repo)
+    if resolved or fact.status == "suspect":
+        set_anchors(book.db, fact.id, resolved)
+        fact.commits, fact.suspect_us = 0, None
+    if not same:
+        insert(book.db, fact, None)
+    elif fact.status == "suspect":
+        change_status(book.db, fact, "live", "renewed", book.now)
+    else:
+        save(book.db, fact)
+    return fact
+
+
+def retract(book: Book, fact_id: str, reason: str = "") -> Fact:
+    """The operator's word that the fact was wrong, even if it has ended since."""
+    reason = checked_text("reason", reason)
+    fact = load_fact(book.db, fact_id)
+    if fact.status != "retracted":
+        fact.until_us, fact.retracted_us = fact.until_us or book.now, book.now
+        change_status(book.db, fact, "retracted", "retracted", book.now, detail=reason)
+        # An agent's copy would go on being served, and could still reach the fleet.
+        for copy in select_facts(book.db, f"claim = $claim AND kind = 'asserted' AND {STANDING}", vars(fact)):
+            retract(book, copy.id, reason)
+        reconsider_all(book)
+    return fact
+
+
+def require_run(witness: Witness) -> None:
+    if not witness.run:
+        raise RefusedError("this caller cannot be tied to a run, so it can read but not write")
+
+
+def life_of(fact: Fact) -> int:
+    """How long an unanchored fact outlives its last counted support."""
+    return UNTRUSTED_LIFE if fact.distrust else TRUSTED_LIFE
+
+
+def _new_fact(book: Book, kind: Kind, statement: Statement, scope: str, repo: str) -> Fact:
+    # Random, so that no run can name a fact that it was not shown.
+    name = f"fact-{secrets.token_hex(6)}"
+    said = statement.subject, statement.predicate, statement.value
+    return Fact(name, kind, *said, statement.claim, scope, repo, book.now)
+
+
+def _refuse_if_retracted(book: Book, statement: Statement) -> None:
+    last = scalar(
+        book.db, "SELECT max(retracted_us) FROM facts WHERE claim = $claim", {"claim": statement.claim}
+    )
+    if last is not None and book.now < last + RETRACTION_BLOCKS:
+        until = format_time(last + RETRACTION_BLOCKS)[:10]
+        raise RefusedError(
+            f"the operator has retracted this fact; it cannot be recorded again before {until}"
+        )
+
+
+def _vote(
+    book: Book, witness: Witness, fact: Fact, repo: str, stance: Stance, reason: str, doubt: str, stated: bool
+) -> Vote:
+    shown = scalar(
+        book.db,
+        """SELECT count(*) FROM fact_exposures
+           WHERE claim = $claim AND (run = $run OR ("session" = $session AND $session <> ''))""",
+        {**vars(witness), "claim": fact.claim},
+    )
+    who = witness.run, witness.harness, repo, witness.model
+    return Vote(fact.id, *who, stance, reason, stated, not shown, doubt, book.now)
+
+
+def _store(book: Book, vote: Vote) -> None:
+    book.db.execute("INSERT INTO fact_votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(vote))
+
+
+def _cast(book: Book, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
+    earlier = book.db.execute(
+        """SELECT fact, stance, counted, v.distrust, facts.run = v.run
+           FROM fact_votes v JOIN facts ON id = fact WHERE v.run = ?""",
+        [witness.run],
+    ).fetchall()
+    for fact_id, stance, counted, doubt, _ in earlier:
+        if fact_id == fact.id and stance == vote.stance:
+            return Receipt(fact.id, "unchanged", counted, doubt)
+        if fact_id == fact.id:
+            raise RefusedError(f"this run has voted to {stance} {fact.id}, and a run has one vote")
+    if sum(not its_own for *_, its_own in earlier) >= MAX_VOTES_PER_RUN:
+        raise RefusedError(f"a run casts {MAX_VOTES_PER_RUN} votes at most, and this one has")
+    _store(book, vote)
+    if vote.counted and vote.stance == "support" and fact.expires_us is not None:
+        fact.expires_us = book.now + life_of(fact)
+        save(book.db, fact)
+    reason = "" if vote.counted else "exposed"
+    announce(book.db, fact, "voted", book.now, by=witness, stance=vote.stance, repo=vote.repo, reason=reason)
+    reconsider(book, fact)
+    return Receipt(fact.id, "voted", vote.counted, vote.distrust)

@@ -1,0 +1,75 @@
+"""A consolidator's second look at suspect facts."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aggregates.errors import RefusedError
+from aggregates.sql import run, scalar
+from fleet_memory.facts.anchor import anchors_of, parse_anchors, set_anchors
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.changes import change_status
+from fleet_memory.facts.fact import Fact, Status, Witness, checked_text, select_facts
+from fleet_memory.facts.promotion import reconsider
+from fleet_memory.facts.recall import visible_fact
+from fleet_memory.facts.recording import require_run
+
+MAX_REVERIFIED_PER_RUN = 5
+
+
+def suspect_queue(book: Book, witness: Witness) -> list[Fact]:
+    """What this run may still renew or end, longest suspect first. Pass them to `recall.serve`."""
+    if not witness.consolidator:
+        raise RefusedError("only a one-shot named in [memory] consolidators re-verifies facts")
+    require_run(witness)
+    done = scalar(book.db, "SELECT count(*) FROM fact_reverifications WHERE run = $run", vars(witness))
+    return select_facts(
+        book.db,
+        """status = 'suspect' AND kind = 'asserted' AND list_contains($repos::JSON::VARCHAR[], repo)
+           ORDER BY suspect_us, since_us, id LIMIT $left""",
+        {"repos": json.dumps(witness.repos), "left": max(0, MAX_REVERIFIED_PER_RUN - done)},
+    )
+
+
+def renew_suspect(
+    book: Book, witness: Witness, fact_id: str, reason: str = "", anchors: Sequence[str] = ()
+) -> Status:
+    """It still holds: at `anchors`, else at its own as they are now. Gives its new status."""
+    fact = _take(book, witness, fact_id)
+    wanted = parse_anchors(anchors, fact.repo) or [
+        replace(anchor, version="", commit="") for anchor in anchors_of(book.db, [fact.id])[fact.id]
+    ]
+    set_anchors(book.db, fact.id, [book.resolve(book.db, anchor) for anchor in wanted])
+    if fact.told_us is not None and fact.suspect_us is not None:
+        fact.paused_us += book.now - fact.suspect_us
+    fact.commits, fact.suspect_us = 0, None
+    status: Status = "live" if fact.pending_us is None else "pending_promotion"
+    change_status(
+        book.db, fact, status, "renewed", book.now, by=witness, detail=checked_text("reason", reason)
+    )
+    reconsider(book, fact)
+    return fact.status
+
+
+def end_suspect(book: Book, witness: Witness, fact_id: str, reason: str = "") -> Status:
+    fact = _take(book, witness, fact_id)
+    fact.until_us = book.now
+    change_status(
+        book.db, fact, "ended", "refuted", book.now, by=witness, detail=checked_text("reason", reason)
+    )
+    return fact.status
+
+
+def _take(book: Book, witness: Witness, fact_id: str) -> Fact:
+    queue = [fact.id for fact in suspect_queue(book, witness)]
+    fact = visible_fact(book.db, witness, fact_id)
+    if fact.status != "suspect":
+        raise RefusedError(f"{fact.id} is {fact.status}; only a suspect fact is re-verified")
+    if fact.id not in queue:
+        left = f"next are {', '.join(queue)}" if queue else "none is left for this run"
+        raise RefusedError(
+            f"a run re-verifies its repos' {MAX_REVERIFIED_PER_RUN} oldest suspect facts; {left}"
+        )
+    values = {"fact": fact.id, "run": witness.run, "now": book.now}
+    run(book.db, "INSERT INTO fact_reverifications VALUES ($fact, $run, $now)", values)
+    return fact

@@ -1,0 +1,139 @@
+"""The arithmetic of promotion: what the votes on a fact add up to."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from aggregates.model import Model
+from aggregates.sql import Database, run
+from aggregates.times import HOUR
+from aggregates.validation import Duration
+from fleet_memory.facts.fact import Stance
+from fleet_memory.facts.weights import NO_FAMILY, Weights, record_factor
+
+_Count = Annotated[int, Field(strict=True, ge=1)]
+_Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+
+
+class Promotion(Model):
+    """`[memory.promotion]`."""
+
+    min_repos: _Count = 2
+    min_families: _Count = 2
+    min_runs: _Count = 3
+    min_score: _Amount = 1.5
+    family_cap: _Amount = 1.0
+    veto_window: Annotated[Duration, Field(gt=0)] = 72 * HOUR
+
+
+@dataclass(frozen=True)
+class Vote:
+    """A row of `fact_votes`, which explains the columns."""
+
+    fact: str
+    run: str
+    harness: str
+    repo: str
+    model: str
+    stance: Stance
+    reason: str
+    stated: bool
+    counted: bool
+    distrust: str
+    at_us: int
+
+    @property
+    def weighs(self) -> bool:
+        return self.counted and not self.distrust
+
+
+class FamilyTally(Model):
+    family: str
+    """Empty for the models that the weights give no family. They share a cap, and count as no family."""
+    upheld: int
+    retracted: int
+    record: float
+    supporting: float
+    contradicting: float
+    net: float
+    """Supporting minus contradicting weight, each capped."""
+
+
+class Tally(Model):
+    repos: int
+    families: int
+    runs: int
+    score: float
+    by_family: list[FamilyTally]
+    qualifies: bool
+
+
+class Scales:
+    """Weighs votes by the pinned weights and by the families' records as they stand in `db`."""
+
+    def __init__(self, db: Database, weights: Weights, promotion: Promotion) -> None:
+        self._weights, self._promotion = weights, promotion
+        self._upheld: Counter[str] = Counter()
+        self._retracted: Counter[str] = Counter()
+        for retracted, models in db.execute(
+            """SELECT status = 'retracted', list(DISTINCT v.model) FROM facts JOIN fact_votes v ON fact = id
+               WHERE stance = 'support' AND (status = 'retracted' OR (promoted_us IS NOT NULL AND counted))
+               GROUP BY id, status"""
+        ).fetchall():
+            (self._retracted if retracted else self._upheld).update(set(map(weights.family, models)))
+
+    def record(self, family: str) -> float:
+        return record_factor(self._upheld[family], self._retracted[family])
+
+    def weight(self, vote: Vote) -> float:
+        if not vote.weighs:
+            return 0
+        return self._weights.start(vote.model) * self.record(self._weights.family(vote.model))
+
+    def tally(self, votes: Collection[Vote]) -> Tally:
+        bar = self._promotion
+        weighing = [(self._weights.family(vote.model), vote) for vote in votes if vote.weighs]
+        by_family = [
+            self._of_family(family, [vote for each, vote in weighing if each == family])
+            for family in sorted({family for family, _ in weighing})
+        ]
+        support = [(family, vote) for family, vote in weighing if vote.stance == "support"]
+        repos = len({vote.repo for _, vote in support} - {""})
+        families = len({family for family, _ in support} - {NO_FAMILY})
+        score = round(sum(each.net for each in by_family), 9)
+        enough = repos >= bar.min_repos and families >= bar.min_families and len(support) >= bar.min_runs
+        return Tally(
+            repos=repos,
+            families=families,
+            runs=len(support),
+            score=score,
+            by_family=by_family,
+            qualifies=enough and score >= bar.min_score,
+        )
+
+    def _of_family(self, family: str, votes: list[Vote]) -> FamilyTally:
+        supporting = sum(self.weight(vote) for vote in votes if vote.stance == "support")
+        contradicting = sum(self.weight(vote) for vote in votes if vote.stance == "contradict")
+        cap = self._promotion.family_cap
+        return FamilyTally(
+            family=family,
+            upheld=self._upheld[family],
+            retracted=self._retracted[family],
+            record=self.record(family),
+            supporting=supporting,
+            contradicting=contradicting,
+            net=min(supporting, cap) - min(contradicting, cap),
+        )
+
+
+def votes_on(db: Database, facts: Collection[str]) -> dict[str, list[Vote]]:
+    """Oldest first."""
+    found: dict[str, list[Vote]] = {fact: [] for fact in facts}
+    query = "FROM fact_votes WHERE fact IN (SELECT unnest($facts::JSON::VARCHAR[])) ORDER BY at_us, rowid"
+    for row in run(db, query, {"facts": json.dumps(list(facts))}).fetchall():
+        found[row[0]].append(Vote(*row))
+    return found

@@ -1,0 +1,76 @@
+"""Whether what a run says rests only on what the fleet itself did."""
+
+import json
+from collections.abc import Sequence
+
+from aggregates.errors import RefusedError, UsageError
+from aggregates.nodes import Node, parse_node
+from aggregates.sql import scalar
+from aggregates.text import clipped
+from fleet_memory.facts.anchor import Anchor, parse_anchor
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.fact import Witness, checked_text
+from fleet_memory.facts.recall import visible_fact
+
+MAX_EVIDENCE = 16
+
+
+def checked_evidence(evidence: Sequence[str]) -> list[str]:
+    if len(evidence) > MAX_EVIDENCE:
+        raise UsageError(f"cite {MAX_EVIDENCE} pieces of evidence at most, not {len(evidence):,}")
+    return list(dict.fromkeys(checked_text("evidence", each, 1024) for each in evidence))
+
+
+def distrust(book: Book, witness: Witness, evidence: Sequence[str]) -> str:
+    """Why the statement is untrusted, or "" if it is trusted."""
+    if witness.consolidator:
+        return "its run is a consolidator"
+    if witness.read_outside:
+        return f"its run had read the web, an issue or a review ({witness.read_outside})"
+    if not evidence:
+        return "it cites no evidence"
+    for cited in evidence:
+        if not _is_sound(book, witness, cited):
+            return f"{clipped(cited, 120)} is no synced file, run, edit or verify event, or trusted fact"
+    return ""
+
+
+def _is_sound(book: Book, witness: Witness, cited: str) -> bool:
+    """What lies in a repo where the caller has not worked is as good as unknown."""
+    try:
+        if cited.startswith("fact-"):
+            fact = visible_fact(book.db, witness, cited)
+            return fact.stands and not fact.distrust
+        if cited.startswith("run:"):
+            return _is_run(book, witness, parse_node(cited))
+        if _in_journal(book, witness, "id_hash = md5_number_lower($key) AND id = $key AND " + _WORK, cited):
+            return True
+        anchor = _file(cited, witness)
+        if anchor.kind not in ("file", "span") or anchor.repo not in witness.repos:
+            return False
+        book.resolve(book.db, anchor)
+    except RefusedError:
+        return False
+    return True
+
+
+_WORK = "type = 'tool' AND action IN ('edit', 'verify') AND result <> 'denied'"
+
+
+def _file(cited: str, witness: Witness) -> Anchor:
+    """A file node, or a path in the current repo."""
+    if cited.startswith("file:") and cited.count(":") > 1:
+        repo, path = parse_node(cited).parts
+        return parse_anchor(path, repo)
+    return parse_anchor(cited, witness.repos[0] if witness.repos else "")
+
+
+def _is_run(book: Book, witness: Witness, node: Node) -> bool:
+    name = "#".join(node.parts)
+    return name == witness.run or _in_journal(book, witness, "run = $key AND kind = 'run_event'", name)
+
+
+def _in_journal(book: Book, witness: Witness, condition: str, key: str) -> bool:
+    query = f"""SELECT EXISTS (FROM journal WHERE {condition}
+                AND list_contains($repos::JSON::VARCHAR[], repo))"""
+    return bool(scalar(book.db, query, {"key": key, "repos": json.dumps(witness.repos)}))
