@@ -15,7 +15,7 @@ from aggregates.times import SECOND
 from fleet_memory.calls.places import Places
 from fleet_memory.transcripts.model import latest_model
 from policy_service.agents.ancestry import lineage
-from policy_service.agents.identity import identify
+from policy_service.agents.identity import identify, running_pid
 from policy_service.agents.run_files import Role, RunFile, RunFiles
 from policy_service.agents.run_tokens import run_of_token
 from policy_service.agents.sessions import session_of
@@ -57,14 +57,14 @@ def calling_agent(workspace: Workspace, token: str) -> CallingAgent:
     """Call it outside `workspace.reading()`. `token` is empty if the caller has none."""
     if token:
         file = run_of_token(workspace.home, token)
-        return _of_run(workspace, file, None) if file else CallingAgent()
+        return _of_run(workspace, file) if file else CallingAgent()
     # Inside the service, a call with no caller is the service's own.
     pid = workspace.caller.pid if workspace.caller else None if workspace.service else os.getpid()
     processes = list(lineage(pid or 0))
     with suppress(psutil.Error):
         if file := _supervised(workspace, processes):
             # A one-shot must not shed what its roles forbid by leaving out its token.
-            return CallingAgent() if file.token_hash else _of_run(workspace, file, processes[0].cwd())
+            return CallingAgent() if file.token_hash else _of_run(workspace, file)
         for process in processes:
             if program := program_of(process):
                 return _of_session(workspace, process, program)
@@ -78,21 +78,23 @@ def roles_of(workspace: Workspace, token: str) -> Sequence[Role]:
 
 
 def _supervised(workspace: Workspace, processes: Sequence[psutil.Process]) -> RunFile | None:
-    """The innermost run of `harness exec`."""
-    running = RunFiles(workspace.home).running()
-    files = {identity: file for file in running for identity in (file.supervisor, file.leader) if identity}
+    """The innermost run of `harness exec`. A process that has lost its parents is known by its group."""
+    running = list(RunFiles(workspace.home).running())
     for process in processes:
         with suppress(ProcessLookupError):
-            for pid in (process.pid, os.getpgid(process.pid)):
-                if file := files.get(identify(pid) or ""):
+            own, group = identify(process.pid) or "gone", identify(os.getpgid(process.pid)) or "gone"
+            for file in running:
+                if own == file.supervisor or file.leader in (own, group):
                     return file
     return None
 
 
-def _of_run(workspace: Workspace, file: RunFile, folder: str | None) -> CallingAgent:
+def _of_run(workspace: Workspace, file: RunFile) -> CallingAgent:
     agent = CallingAgent(known_by="token" if file.token_hash else "exec", run=file.run, harness=file.harness)
     agent.roles, agent.model = list(file.grant.roles), file.grant.model
-    if folder:
+    if not file.token_hash and (supervisor := running_pid(file.supervisor)):
+        # Where `exec` was started. The caller can choose its own folder.
+        folder = psutil.Process(supervisor).cwd()
         agent.repos = [Places(workspace.config.source_settings).locate(folder).repo]
     with workspace.reading() as db:
         (agent.session,) = db.execute(_LATEST_SESSION, [file.run]).fetchone() or ("",)

@@ -105,4 +105,6 @@ def _scope(repo: str | None) -> str:
 
 
 def _fields(fields: Mapping[str, object]) -> str:
-    return json.dumps(fields, ensure_ascii=False)
+    """JSON that the wrapper need not alter."""
+    text = json.dumps(fields, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(fields)
