@@ -13,6 +13,8 @@ from policy_service.live.actions import Outbox
 from policy_service.live.followers import Followers
 from policy_service.live.logs import RuleLog
 from policy_service.live.service import Service
+from policy_service.schedules.jobs import scheduled_jobs
+from policy_service.schedules.scheduler import Scheduler
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +44,11 @@ def jobs_of(service: Service) -> list[Job]:
         Job("log", RuleLog(service).log_ended_holds, 2.0),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
+
+
+def schedules_of(service: Service) -> Job:
+    scheduler = Scheduler(service.home, service.clock, lambda: scheduled_jobs(service.config))
+    return Job("schedules", scheduler.step, 1.0)
 
 
 @contextmanager

@@ -16,10 +16,9 @@ from aggregates.store import open_store
 from aggregates.times import clock
 from policy_service.config import load_config
 from policy_service.home import Home
-from policy_service.live.jobs import Job, jobs_of, working
+from policy_service.live.jobs import jobs_of, schedules_of, working
 from policy_service.live.service import Service
 from policy_service.rpc.server import serving
-from policy_service.schedules.scheduler import Scheduler
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         closing(Service(home, db, clock)) as service,
         working(jobs_of(service)),
         serving(service),
-        working([Job("schedules", Scheduler(service).step, 1.0)]),  # A firing calls the socket.
+        working([schedules_of(service)]),  # Last, since a firing calls the socket.
     ):
         gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
         _log.info("service started", extra={"rules": len(service.desk.running)})

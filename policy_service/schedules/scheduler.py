@@ -1,10 +1,10 @@
-"""Firing the jobs that are due, by the service's clock and its configuration of the moment."""
+"""Firing the jobs that are due."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from threading import Thread
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,11 +12,8 @@ from aggregates.times import HOUR
 from policy_service.home import Home
 from policy_service.schedules.crontab import Crontab
 from policy_service.schedules.firing import Turn
-from policy_service.schedules.jobs import ScheduledJob, scheduled_jobs
+from policy_service.schedules.jobs import ScheduledJob
 from policy_service.schedules.records import FAILURES, Record, replace_file, schedules_folder
-
-if TYPE_CHECKING:
-    from policy_service.live.service import Service
 
 _log = logging.getLogger(__name__)
 
@@ -33,24 +30,24 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 class Scheduler:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
-        self._marks = read_marks(service.home)
+    def __init__(self, home: Home, clock: Callable[[], int], jobs: Callable[[], list[ScheduledJob]]) -> None:
+        """`jobs` is asked at each step, so the schedules follow a reload."""
+        self._home, self._clock, self._jobs = home, clock, jobs
+        self._marks = read_marks(home)
 
     def step(self) -> list[Thread]:
         """Start what is due, and give those threads. A job that still runs stays due, for one firing."""
-        now = self._service.clock()
-        jobs = scheduled_jobs(self._service.config)
+        now, jobs = self._clock(), self._jobs()
         self._keep(
             {job.name: mark_of(self._marks, job.name, job.schedule, now) for job in jobs if job.schedule}
         )
         threads = []
         for job in jobs:
-            record = Record(self._service.home, job.name)
+            record = Record(self._home, job.name)
             is_due = job.name in self._marks and next_firing(self._marks[job.name]) <= now
             is_open = (firing := record.written()) and not firing.ended
             if (is_due or is_open) and (lock := record.lock()):
-                turn = Turn(record, lock, "schedule", self._service.clock)
+                turn = Turn(record, lock, "schedule", self._clock)
                 if is_due:
                     # Kept first, since a firing that a crash repeated would be paid for twice.
                     self._keep(self._marks | {job.name: Mark(self._marks[job.name].schedule, now)})
@@ -60,7 +57,7 @@ class Scheduler:
 
     def _keep(self, marks: dict[str, Mark]) -> None:
         if marks != self._marks:
-            folder = schedules_folder(self._service.home)
+            folder = schedules_folder(self._home)
             folder.mkdir(mode=0o700, exist_ok=True)
             replace_file(folder / _MARKS, msgspec.json.encode(marks))
             self._marks = marks
