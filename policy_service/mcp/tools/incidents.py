@@ -45,6 +45,7 @@ class IncidentsQuery(Model):
 class RunQuery(Model):
     run: str = Field(min_length=1, max_length=1024, description="Such as an incident's id.")
     oldest_first: bool = False
+    edges: bool = Field(False, description="Also the many edge_added and edge_ended events.")
     skip: Skip = 0
 
 
@@ -69,6 +70,7 @@ def run_events(workspace: Workspace, _: CallingAgent, query: RunQuery) -> Wrappe
         if since is None:
             raise RefusedError("the journal has no such run; use an id from list_incidents")
         events = [each for some in native_events(db, Span(since, until), {"run": query.run}) for each in some]
+    events = [each for each in events if query.edges or not each["type"].startswith("edge_")]
     rest = (events if query.oldest_first else events[::-1])[query.skip :]
     return wrap(map(_event, rest[:MAX_ITEMS]), total=len(rest))
 

@@ -33,7 +33,9 @@ def ingest_fleet(api, folder):
         tool = "fine" if outcome == "success" else "flaky"
         events += [
             event(at, "opened", **own),
-            event(at + 1, id=f"call-{number}", tool=tool, branch=HOSTILE, **own),
+            event(
+                at + 1, id=f"call-{number}", tool=tool, action="read", paths=["a.py"], branch=HOSTILE, **own
+            ),
             event(at + 2, "closed", outcome=outcome, reason=HOSTILE, **own),
         ]
     other = {"harness": "g", "run": "g#1"}

@@ -59,6 +59,9 @@ def test_a_miner_reads_incidents_and_their_events(miner):
     assert ids(miner("list_incidents", ending="timed_out")) == ["totals", "g#1"]
     assert ids(miner("list_incidents", harness="h", skip=2)) == ["h#1"]
 
+    kinds = [{each.kind for each in miner("run_events", run="h#1", edges=on).items} for on in (False, True)]
+    assert kinds[0] == {"opened", "tool", "closed"} == kinds[1] - {"edge_added", "edge_ended"} != kinds[1]
+
     page = miner("run_events", run="g#1")
     assert (ids(page)[:2], len(page.items), page.omitted) == (["g-end", "g59"], 50, 11)
     assert ids(miner("run_events", run="g#1", skip=50)) == [f"g{n}" for n in range(10, -1, -1)]
