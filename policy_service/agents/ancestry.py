@@ -1,8 +1,10 @@
 """Which processes belong to an agent. The registry is a folder, so it works with the service down."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -42,6 +44,16 @@ def agent_above(home: Home, pid: int) -> str | None:
             if run := environment.get("HARNESS_RUN_ID"):
                 return f"Harness run {run}"
     return None
+
+
+def agent_lately_above(home: Home, pid: int) -> str | None:
+    """As `agent_above`, but the answer may be up to a second old."""
+    return _agent_in_second(home, pid, int(time.monotonic()))
+
+
+@lru_cache(maxsize=256)
+def _agent_in_second(home: Home, pid: int, _second: int) -> str | None:
+    return agent_above(home, pid)
 
 
 def lineage(pid: int) -> Iterator[psutil.Process]:

@@ -90,9 +90,11 @@ def _authorize(called: Operation, workspace: Workspace) -> None:
     if caller.tier:
         check_tier(caller.tier, called.access, called.name)
     if caller.pid and not called.open_to_agents:
-        from policy_service.agents.ancestry import agent_above
+        from policy_service.agents.ancestry import agent_above, agent_lately_above
 
-        if agent := agent_above(workspace.home, caller.pid):
+        # A sender may call hundreds of times a second, and reading its ancestry costs more than its event.
+        look_up = agent_lately_above if workspace.caller and called.access == "ingest" else agent_above
+        if agent := look_up(workspace.home, caller.pid):
             raise DeniedError(
                 f"only the operator may do this, and the call comes from a process of an agent ({agent}); "
                 "run it in a terminal of your own"
