@@ -12,6 +12,7 @@ from cli.commands import (
     evidence,
     exec,
     explain,
+    facts,
     graph,
     hooks,
     ingest,
@@ -26,6 +27,7 @@ from cli.commands import (
     rules,
     serve,
     shadow,
+    why,
 )
 from cli.help import PlainHelp
 
@@ -62,7 +64,9 @@ app.add_typer(mcp.app)
 app.add_typer(one_shot.app, name="one-shot")
 app.add_typer(policy.app)
 app.add_typer(events.app)
+app.add_typer(why.app)
 app.add_typer(graph_commands, name="graph")
+app.add_typer(facts.app, name="facts")
 app.add_typer(evidence.app, name="evidence")
 app.add_typer(demo.app)
 

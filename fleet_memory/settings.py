@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from aggregates.times import MINUTE
+from aggregates.times import DAY, MINUTE
 
 IDLE_CLOSE = 30 * MINUTE
 """An unsupervised run closes after this much silence."""
+
+ABANDONED = DAY
+"""A supervised run whose close never came counts as gone after this much silence."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from aggregates.textfile import read_text_file
 from aggregates.times import DAY, MINUTE, parse_duration
 from aggregates.tomltext import TomlError, key_offset, line_and_column, parse_toml
 from aggregates.validation import Duration, KeyFault, findings
+from fleet_memory.facts.support import Promotion
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
@@ -54,6 +55,7 @@ class RulesConfig(Model):
 
 class MemoryConfig(Model):
     rules: RulesConfig = Field(default_factory=RulesConfig)
+    promotion: Promotion = Field(default_factory=Promotion)
     rule_miners: tuple[str, ...] = ()
     mine_schedule: Schedule = "0 3 * * 1"
 
@@ -65,6 +67,7 @@ class SourcesConfig(Model):
 
 class GraphConfig(Model):
     presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
+    retention: Annotated[Duration, _between("1d", "36500d")] = 180 * DAY
 
 
 class PolicyRepoConfig(Model):

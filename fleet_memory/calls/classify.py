@@ -3,6 +3,7 @@ transcript give the same call for the same input.
 """
 
 import json
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -24,6 +25,7 @@ _ACTION_OF_TOOL = {
     **dict.fromkeys(("PowerShell", "exec", "js", "js_repl"), "exec"),
 }
 _PATH_KEYS = ("file_path", "notebook_path", "path")
+_SKILL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _CACHED_COMMANDS = 8192
 _LONGEST_CACHED = 2048
 
@@ -62,6 +64,8 @@ class Classifier:
             )
         if name == "apply_patch":
             return self.patch(_text(arguments, "input", "patch", "command"), place)
+        if name == "Skill" and _SKILL_NAME.fullmatch(skill := _text(arguments, "skill")):
+            return Call("other", digest_of(name, _canonical(arguments)), programs=(f"skill:{skill}",))
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
         if not path:

@@ -18,20 +18,20 @@ def fingerprint(*parts: str) -> str:
 
 
 def run_node(run: str) -> str:
-    harness = _encoded(f"regexp_extract({run}, '(?s)^(.*)#', 1)")
-    number = _encoded(f"regexp_extract({run}, '[^#]*$')")
+    harness = encoded(f"regexp_extract({run}, '(?s)^(.*)#', 1)")
+    number = encoded(f"regexp_extract({run}, '[^#]*$')")
     return f"'run:' || {harness} || if(contains({run}, '#'), '#', '') || {number}"
 
 
 def file_node(repo: str, path: str) -> str:
-    return f"'file:' || {_encoded(repo)} || ':' || {_encoded(path)}"
+    return f"'file:' || {encoded(repo)} || ':' || {encoded(path)}"
 
 
 def branch_node(repo: str, branch: str) -> str:
-    return f"'branch:' || {_encoded(repo)} || '@' || {_encoded(branch)}"
+    return f"'branch:' || {encoded(repo)} || '@' || {encoded(branch)}"
 
 
-def _encoded(part: str) -> str:
+def encoded(part: str) -> str:
     reserved = f"'[{_RESERVED_CLASS}]'"
     encode = f"lambda c: if(regexp_matches(c, {reserved}), url_encode(c), c)"
     chars = f"list_transform(string_split({part}, ''), {encode})"

@@ -1,13 +1,9 @@
 """What follows from one run's own events: its edges to files, and where it is present."""
 
 from aggregates.sql import Database, run
-from aggregates.times import DAY
 from fleet_memory.derive.ids import branch_node, file_node, fingerprint, run_node
 from fleet_memory.derive.reconcile import reconcile
-from fleet_memory.settings import IDLE_CLOSE
-
-_ABANDONED = DAY
-"""A supervised run whose close never came leaves its branch after this much silence."""
+from fleet_memory.settings import ABANDONED, IDLE_CLOSE
 
 _NEVER = 2**62
 _RUN_EVENTS = "(FROM journal WHERE kind = 'run_event' AND at_us BETWEEN $first AND $last)"
@@ -89,7 +85,7 @@ _ON_FILES = _stays(
 )
 _ON_BRANCHES = _stays(
     f"""SELECT context, run_number, branch_number AS place, '' AS path, at_us,
-            at_us + if(unsupervised, {IDLE_CLOSE}, {_ABANDONED}) AS expires, closed_at
+            at_us + if(unsupervised, {IDLE_CLOSE}, {ABANDONED}) AS expires, closed_at
         FROM {_ACTS} AND branch <> ''
             AND run_number IN (SELECT run_number FROM contexts WHERE off_default)""",
     track="run_number",

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from policy_service.api.events import EventService
     from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
+    from policy_service.api.graph import GraphService
+    from policy_service.api.facts import FactService
     from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from policy_service.api.runs import RunService
     from policy_service.api.runtime import RuntimeService
     from policy_service.api.shadow import ShadowService
+    from policy_service.api.why import WhyService
     from policy_service.api.tools import ToolService
 
 
@@ -39,6 +42,8 @@ class Api:
     events: "EventService"
     evidence: "EvidenceService"
     explain: "ExplainService"
+    facts: "FactService"
+    graph: "GraphService"
     hooks: "HookService"
     journal: "JournalService"
     live: "LiveService"
@@ -52,6 +57,7 @@ class Api:
     runs: "RunService"
     runtime: "RuntimeService"
     shadow: "ShadowService"
+    why: "WhyService"
     tools: "ToolService"
 
     def __init__(self, workspace: Workspace) -> None:

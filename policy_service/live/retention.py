@@ -9,6 +9,7 @@ import logging
 from aggregates.admission import admitting
 from aggregates.sql import Database, run, scalar
 from aggregates.times import DAY
+from fleet_memory.graph.retention import carry_edges, gather_edges
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _OTHERS = {
 
 _DOOMED = f"""
     CREATE OR REPLACE TEMP TABLE doomed AS
-    SELECT seq, id, "session" FROM journal WHERE seq IN (
+    SELECT seq, id, run, "session" FROM journal WHERE seq IN (
         SELECT seq FROM journal WHERE {_EXPIRED} ORDER BY time_us LIMIT {_ROWS_A_TURN})"""
 
 _FORGET = (
@@ -50,8 +51,10 @@ def prune(db: Database, before: int) -> int:
     values, pruned = {"before": before, "grace": _GRACE}, 0
     # Choosing rows takes no turn. A seq is never given twice, so the choice cannot come to mean others.
     while scalar(db, _DOOMED, values):
+        gather_edges(db, "SELECT run FROM doomed", before)
         with admitting(db):
             _note(db, before)
+            carry_edges(db)
             for step in _FORGET:
                 run(db, step, values)
             pruned += scalar(

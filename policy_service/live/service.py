@@ -12,6 +12,7 @@ from aggregates.sql import Database, scalar
 from aggregates.store import DISK_ERRORS, UnusableStoreError, open_store
 from aggregates.times import SECOND
 from fleet_memory.derive.update import update_derived
+from fleet_memory.graph.retention import expire_edges
 from policy_engine.live.standing import Policy
 from policy_service.api.policy import load_policy
 from policy_service.home import Home
@@ -95,7 +96,9 @@ class Service:
 
     def prune(self) -> int:
         with self.writing() as db:
-            return prune(db, self.clock() - self.config.memory.rules.journal_retention)
+            pruned = prune(db, self.clock() - self.config.memory.rules.journal_retention)
+            expire_edges(db, self.clock() - self.config.graph.retention)
+            return pruned
 
     def recover(self) -> None:
         """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""

@@ -22,3 +22,14 @@ CREATE TABLE synced_edges (
     until_us BIGINT,  -- NULL while it holds
     detail VARCHAR NOT NULL DEFAULT ''  -- shown beside the edge: a dependency's version, a review's state
 );
+
+-- Copies of the edges whose events the journal's pruning has taken, or was about to.
+CREATE TABLE carried_edges (
+    edge VARCHAR NOT NULL,
+    "from" VARCHAR NOT NULL,
+    "to" VARCHAR NOT NULL,
+    repo VARCHAR NOT NULL,
+    run VARCHAR NOT NULL,  -- empty for `queued`
+    since_us BIGINT NOT NULL,
+    until_us BIGINT
+);

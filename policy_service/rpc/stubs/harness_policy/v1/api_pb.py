@@ -20,6 +20,84 @@ if TYPE_CHECKING:
     from protobuf.wkt.google.protobuf.timestamp_pb import Timestamp
 
 
+_ActiveRunFields: TypeAlias = Literal["run", "harness", "session", "unsupervised", "repo", "branch", "last_event", "files", "colliding"]
+
+class ActiveRun(Message[_ActiveRunFields]):
+    """
+    An open run in one repo.
+
+    ```proto
+    message harness_policy.v1.ActiveRun
+    ```
+
+    Attributes:
+        run:
+            ```proto
+            optional string run = 1;
+            ```
+        harness:
+            ```proto
+            optional string harness = 2;
+            ```
+        session:
+            ```proto
+            optional string session = 3;
+            ```
+        unsupervised:
+            ```proto
+            optional bool unsupervised = 4;
+            ```
+        repo:
+            ```proto
+            optional string repo = 5;
+            ```
+        branch:
+            ```proto
+            optional string branch = 6;
+            ```
+        last_event:
+            ```proto
+            optional google.protobuf.Timestamp last_event = 7;
+            ```
+        files:
+            ```proto
+            repeated harness_policy.v1.PresentFile files = 8;
+            ```
+        colliding:
+            ```proto
+            optional bool colliding = 9;
+            ```
+    """
+
+    __slots__ = ("run", "harness", "session", "unsupervised", "repo", "branch", "last_event", "files", "colliding")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            run: str | None = None,
+            harness: str | None = None,
+            session: str | None = None,
+            unsupervised: bool | None = None,
+            repo: str | None = None,
+            branch: str | None = None,
+            last_event: Timestamp | None = None,
+            files: list[PresentFile] | None = None,
+            colliding: bool | None = None,
+        ) -> None:
+            pass
+
+        run: str
+        harness: str
+        session: str
+        unsupervised: bool
+        repo: str
+        branch: str
+        last_event: Timestamp | None
+        files: list[PresentFile]
+        colliding: bool
+
 _AggregateReadingFields: TypeAlias = Literal["call", "function", "field", "value", "window", "after", "selector", "reset", "total_rows", "rows", "reset_row", "expired_row"]
 
 class AggregateReading(Message[_AggregateReadingFields]):
@@ -113,6 +191,110 @@ class AggregateReading(Message[_AggregateReadingFields]):
         rows: list[Row]
         reset_row: Row | None
         expired_row: Row | None
+
+_AnnotationFields: TypeAlias = Literal["fire_id", "rule", "level", "at", "message"]
+
+class Annotation(Message[_AnnotationFields]):
+    """
+    ```proto
+    message harness_policy.v1.Annotation
+    ```
+
+    Attributes:
+        fire_id:
+            ```proto
+            optional string fire_id = 1;
+            ```
+        rule:
+            ```proto
+            optional string rule = 2;
+            ```
+        level:
+            ```proto
+            optional string level = 3;
+            ```
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 4;
+            ```
+        message:
+            ```proto
+            optional string message = 5;
+            ```
+    """
+
+    __slots__ = ("fire_id", "rule", "level", "at", "message")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            fire_id: str | None = None,
+            rule: str | None = None,
+            level: str | None = None,
+            at: Timestamp | None = None,
+            message: str | None = None,
+        ) -> None:
+            pass
+
+        fire_id: str
+        rule: str
+        level: str
+        at: Timestamp | None
+        message: str
+
+_AssertionFields: TypeAlias = Literal["subject", "predicate", "value", "scope", "anchors"]
+
+class Assertion(Message[_AssertionFields]):
+    """
+    ```proto
+    message harness_policy.v1.Assertion
+    ```
+
+    Attributes:
+        subject:
+            ```proto
+            optional string subject = 1;
+            ```
+        predicate:
+            ```proto
+            optional string predicate = 2;
+            ```
+        value:
+            ```proto
+            optional string value = 3;
+            ```
+        scope:
+            ```proto
+            optional string scope = 4;
+            ```
+        anchors:
+            ```proto
+            repeated string anchors = 5;
+            ```
+    """
+
+    __slots__ = ("subject", "predicate", "value", "scope", "anchors")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            subject: str | None = None,
+            predicate: str | None = None,
+            value: str | None = None,
+            scope: str | None = None,
+            anchors: list[str] | None = None,
+        ) -> None:
+            pass
+
+        subject: str
+        predicate: str
+        value: str
+        scope: str
+        anchors: list[str]
 
 _BacktestFields: TypeAlias = Literal["since", "until", "rows", "earlier_rows", "outcomes", "rules", "disabled"]
 
@@ -442,6 +624,212 @@ class Baseline(Message[_BaselineFields]):
         cooldown: str
         declared_level: str
 
+_BoardFields: TypeAlias = Literal["at", "repos", "harnesses", "cells", "collisions"]
+
+class Board(Message[_BoardFields]):
+    """
+    ```proto
+    message harness_policy.v1.Board
+    ```
+
+    Attributes:
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 1;
+            ```
+        repos:
+            ```proto
+            repeated string repos = 2;
+            ```
+        harnesses:
+            ```proto
+            repeated string harnesses = 3;
+            ```
+        cells:
+            ```proto
+            repeated harness_policy.v1.BoardCell cells = 4;
+            ```
+        collisions:
+            ```proto
+            repeated harness_policy.v1.Collision collisions = 5;
+            ```
+    """
+
+    __slots__ = ("at", "repos", "harnesses", "cells", "collisions")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            at: Timestamp | None = None,
+            repos: list[str] | None = None,
+            harnesses: list[str] | None = None,
+            cells: list[BoardCell] | None = None,
+            collisions: list[Collision] | None = None,
+        ) -> None:
+            pass
+
+        at: Timestamp | None
+        repos: list[str]
+        harnesses: list[str]
+        cells: list[BoardCell]
+        collisions: list[Collision]
+
+_BoardCellFields: TypeAlias = Literal["repo", "harness", "runs", "branch", "file", "colliding", "last_event"]
+
+class BoardCell(Message[_BoardCellFields]):
+    """
+    ```proto
+    message harness_policy.v1.BoardCell
+    ```
+
+    Attributes:
+        repo:
+            ```proto
+            optional string repo = 1;
+            ```
+        harness:
+            ```proto
+            optional string harness = 2;
+            ```
+        runs:
+            ```proto
+            repeated string runs = 3;
+            ```
+        branch:
+            ```proto
+            optional string branch = 4;
+            ```
+        file:
+            ```proto
+            optional string file = 5;
+            ```
+        colliding:
+            ```proto
+            optional bool colliding = 6;
+            ```
+        last_event:
+            ```proto
+            optional google.protobuf.Timestamp last_event = 7;
+            ```
+    """
+
+    __slots__ = ("repo", "harness", "runs", "branch", "file", "colliding", "last_event")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            repo: str | None = None,
+            harness: str | None = None,
+            runs: list[str] | None = None,
+            branch: str | None = None,
+            file: str | None = None,
+            colliding: bool | None = None,
+            last_event: Timestamp | None = None,
+        ) -> None:
+            pass
+
+        repo: str
+        harness: str
+        runs: list[str]
+        branch: str
+        file: str
+        colliding: bool
+        last_event: Timestamp | None
+
+_BranchStoryFields: TypeAlias = Literal["repo", "branch", "green", "green_at", "runs_since", "runs", "files_changed", "files", "commits", "pushes", "repo_changes"]
+
+class BranchStory(Message[_BranchStoryFields]):
+    """
+    The lists hold at most 50 entries each. With no green run they cover the whole journal.
+
+    ```proto
+    message harness_policy.v1.BranchStory
+    ```
+
+    Attributes:
+        repo:
+            ```proto
+            optional string repo = 1;
+            ```
+        branch:
+            ```proto
+            optional string branch = 2;
+            ```
+        green:
+            ```proto
+            optional harness_policy.v1.RunBrief green = 3;
+            ```
+        green_at:
+            ```proto
+            optional google.protobuf.Timestamp green_at = 4;
+            ```
+        runs_since:
+            ```proto
+            optional int64 runs_since = 5;
+            ```
+        runs:
+            ```proto
+            repeated harness_policy.v1.RunBrief runs = 6;
+            ```
+        files_changed:
+            ```proto
+            optional int64 files_changed = 7;
+            ```
+        files:
+            ```proto
+            repeated harness_policy.v1.ChangedFile files = 8;
+            ```
+        commits:
+            ```proto
+            optional int64 commits = 9;
+            ```
+        pushes:
+            ```proto
+            optional int64 pushes = 10;
+            ```
+        repo_changes:
+            ```proto
+            repeated harness_policy.v1.WhyRepoChange repo_changes = 11;
+            ```
+    """
+
+    __slots__ = ("repo", "branch", "green", "green_at", "runs_since", "runs", "files_changed", "files", "commits", "pushes", "repo_changes")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            repo: str | None = None,
+            branch: str | None = None,
+            green: RunBrief | None = None,
+            green_at: Timestamp | None = None,
+            runs_since: int | None = None,
+            runs: list[RunBrief] | None = None,
+            files_changed: int | None = None,
+            files: list[ChangedFile] | None = None,
+            commits: int | None = None,
+            pushes: int | None = None,
+            repo_changes: list[WhyRepoChange] | None = None,
+        ) -> None:
+            pass
+
+        repo: str
+        branch: str
+        green: RunBrief | None
+        green_at: Timestamp | None
+        runs_since: int
+        runs: list[RunBrief]
+        files_changed: int
+        files: list[ChangedFile]
+        commits: int
+        pushes: int
+        repo_changes: list[WhyRepoChange]
+
 _CallingAgentFields: TypeAlias = Literal["known_by", "run", "harness", "session", "model", "repos", "roles"]
 
 class CallingAgent(Message[_CallingAgentFields]):
@@ -705,6 +1093,122 @@ class Cautions(Message[_CautionsFields]):
             pass
 
         warnings: list[str]
+
+_ChangeFields: TypeAlias = Literal["event", "at", "type", "status", "scope", "reason", "detail", "stance", "run"]
+
+class Change(Message[_ChangeFields]):
+    """
+    ```proto
+    message harness_policy.v1.Change
+    ```
+
+    Attributes:
+        event:
+            ```proto
+            optional string event = 1;
+            ```
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 2;
+            ```
+        type:
+            ```proto
+            optional string type = 3;
+            ```
+        status:
+            ```proto
+            optional string status = 4;
+            ```
+        scope:
+            ```proto
+            optional string scope = 5;
+            ```
+        reason:
+            ```proto
+            optional string reason = 6;
+            ```
+        detail:
+            ```proto
+            optional string detail = 7;
+            ```
+        stance:
+            ```proto
+            optional string stance = 8;
+            ```
+        run:
+            ```proto
+            optional string run = 9;
+            ```
+    """
+
+    __slots__ = ("event", "at", "type", "status", "scope", "reason", "detail", "stance", "run")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            event: str | None = None,
+            at: Timestamp | None = None,
+            type: str | None = None,
+            status: str | None = None,
+            scope: str | None = None,
+            reason: str | None = None,
+            detail: str | None = None,
+            stance: str | None = None,
+            run: str | None = None,
+        ) -> None:
+            pass
+
+        event: str
+        at: Timestamp | None
+        type: str
+        status: str
+        scope: str
+        reason: str
+        detail: str
+        stance: str
+        run: str
+
+_ChangedFileFields: TypeAlias = Literal["path", "edits", "last_run"]
+
+class ChangedFile(Message[_ChangedFileFields]):
+    """
+    ```proto
+    message harness_policy.v1.ChangedFile
+    ```
+
+    Attributes:
+        path:
+            ```proto
+            optional string path = 1;
+            ```
+        edits:
+            ```proto
+            optional int64 edits = 2;
+            ```
+        last_run:
+            ```proto
+            optional string last_run = 3;
+            ```
+    """
+
+    __slots__ = ("path", "edits", "last_run")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            path: str | None = None,
+            edits: int | None = None,
+            last_run: str | None = None,
+        ) -> None:
+            pass
+
+        path: str
+        edits: int
+        last_run: str
 
 _ChangedRuleFields: TypeAlias = Literal["rule", "path", "change", "starter", "fires", "fires_per_day", "gained", "lost"]
 
@@ -970,6 +1474,58 @@ class ClearedHold(Message[_ClearedHoldFields]):
         scope: str
         held: str
 
+_CollisionFields: TypeAlias = Literal["node", "scope", "repo", "name", "runs"]
+
+class Collision(Message[_CollisionFields]):
+    """
+    ```proto
+    message harness_policy.v1.Collision
+    ```
+
+    Attributes:
+        node:
+            ```proto
+            optional string node = 1;
+            ```
+        scope:
+            ```proto
+            optional string scope = 2;
+            ```
+        repo:
+            ```proto
+            optional string repo = 3;
+            ```
+        name:
+            ```proto
+            optional string name = 4;
+            ```
+        runs:
+            ```proto
+            repeated string runs = 5;
+            ```
+    """
+
+    __slots__ = ("node", "scope", "repo", "name", "runs")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            node: str | None = None,
+            scope: str | None = None,
+            repo: str | None = None,
+            name: str | None = None,
+            runs: list[str] | None = None,
+        ) -> None:
+            pass
+
+        node: str
+        scope: str
+        repo: str
+        name: str
+        runs: list[str]
+
 _ConditionFields: TypeAlias = Literal["expression", "value", "error", "reads", "aggregates"]
 
 class Condition(Message[_ConditionFields]):
@@ -1025,6 +1581,68 @@ class Condition(Message[_ConditionFields]):
         error: Failure | None
         reads: str
         aggregates: list[int]
+
+_ContradictionFields: TypeAlias = Literal["fact", "votes"]
+
+class Contradiction(Message[_ContradictionFields]):
+    """
+    ```proto
+    message harness_policy.v1.Contradiction
+    ```
+
+    Attributes:
+        fact:
+            ```proto
+            optional harness_policy.v1.FactView fact = 1;
+            ```
+        votes:
+            ```proto
+            repeated harness_policy.v1.VoteView votes = 2;
+            ```
+    """
+
+    __slots__ = ("fact", "votes")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            fact: FactView | None = None,
+            votes: list[VoteView] | None = None,
+        ) -> None:
+            pass
+
+        fact: FactView | None
+        votes: list[VoteView]
+
+_ContradictionsFields: TypeAlias = Literal["contradictions"]
+
+class Contradictions(Message[_ContradictionsFields]):
+    """
+    ```proto
+    message harness_policy.v1.Contradictions
+    ```
+
+    Attributes:
+        contradictions:
+            ```proto
+            repeated harness_policy.v1.Contradiction contradictions = 1;
+            ```
+    """
+
+    __slots__ = ("contradictions",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            contradictions: list[Contradiction] | None = None,
+        ) -> None:
+            pass
+
+        contradictions: list[Contradiction]
 
 _CooldownFields: TypeAlias = Literal["length", "until", "started_by", "replayed_since"]
 
@@ -1255,6 +1873,116 @@ class Dropped(Message[_DroppedFields]):
         ending: str
         reason: str
         caught_by: str
+
+_EdgeDifferenceFields: TypeAlias = Literal["missing", "edge", "from_node", "to_node", "since", "until"]
+
+class EdgeDifference(Message[_EdgeDifferenceFields]):
+    """
+    ```proto
+    message harness_policy.v1.EdgeDifference
+    ```
+
+    Attributes:
+        missing:
+            ```proto
+            optional bool missing = 1;
+            ```
+        edge:
+            ```proto
+            optional string edge = 2;
+            ```
+        from_node:
+            ```proto
+            optional string from_node = 3;
+            ```
+        to_node:
+            ```proto
+            optional string to_node = 4;
+            ```
+        since:
+            ```proto
+            optional google.protobuf.Timestamp since = 5;
+            ```
+        until:
+            ```proto
+            optional google.protobuf.Timestamp until = 6;
+            ```
+    """
+
+    __slots__ = ("missing", "edge", "from_node", "to_node", "since", "until")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            missing: bool | None = None,
+            edge: str | None = None,
+            from_node: str | None = None,
+            to_node: str | None = None,
+            since: Timestamp | None = None,
+            until: Timestamp | None = None,
+        ) -> None:
+            pass
+
+        missing: bool
+        edge: str
+        from_node: str
+        to_node: str
+        since: Timestamp | None
+        until: Timestamp | None
+
+_EdgeGroupFields: TypeAlias = Literal["edge", "direction", "total", "neighbors", "next_offset"]
+
+class EdgeGroup(Message[_EdgeGroupFields]):
+    """
+    ```proto
+    message harness_policy.v1.EdgeGroup
+    ```
+
+    Attributes:
+        edge:
+            ```proto
+            optional string edge = 1;
+            ```
+        direction:
+            ```proto
+            optional string direction = 2;
+            ```
+        total:
+            ```proto
+            optional int64 total = 3;
+            ```
+        neighbors:
+            ```proto
+            repeated harness_policy.v1.Neighbor neighbors = 4;
+            ```
+        next_offset:
+            ```proto
+            optional int64 next_offset = 5;
+            ```
+    """
+
+    __slots__ = ("edge", "direction", "total", "neighbors", "next_offset")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            edge: str | None = None,
+            direction: str | None = None,
+            total: int | None = None,
+            neighbors: list[Neighbor] | None = None,
+            next_offset: int | None = None,
+        ) -> None:
+            pass
+
+        edge: str
+        direction: str
+        total: int
+        neighbors: list[Neighbor]
+        next_offset: int
 
 _EmptyFields: TypeAlias = NoReturn
 
@@ -2078,6 +2806,360 @@ class ExportRequest(Message[_ExportRequestFields]):
 
         path: str
 
+_FactDetailFields: TypeAlias = Literal["fact", "votes", "changes"]
+
+class FactDetail(Message[_FactDetailFields]):
+    """
+    ```proto
+    message harness_policy.v1.FactDetail
+    ```
+
+    Attributes:
+        fact:
+            ```proto
+            optional harness_policy.v1.FactView fact = 1;
+            ```
+        votes:
+            ```proto
+            repeated harness_policy.v1.VoteView votes = 2;
+            ```
+        changes:
+            ```proto
+            repeated harness_policy.v1.Change changes = 3;
+            ```
+    """
+
+    __slots__ = ("fact", "votes", "changes")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            fact: FactView | None = None,
+            votes: list[VoteView] | None = None,
+            changes: list[Change] | None = None,
+        ) -> None:
+            pass
+
+        fact: FactView | None
+        votes: list[VoteView]
+        changes: list[Change]
+
+_FactFilterFields: TypeAlias = Literal["limit", "tell", "statuses", "subject", "predicate", "scope", "contradicted"]
+
+class FactFilter(Message[_FactFilterFields]):
+    """
+    ```proto
+    message harness_policy.v1.FactFilter
+    ```
+
+    Attributes:
+        limit:
+            ```proto
+            optional int64 limit = 1;
+            ```
+        tell:
+            ```proto
+            optional bool tell = 2;
+            ```
+        statuses:
+            ```proto
+            repeated string statuses = 3;
+            ```
+        subject:
+            ```proto
+            optional string subject = 4;
+            ```
+        predicate:
+            ```proto
+            optional string predicate = 5;
+            ```
+        scope:
+            ```proto
+            optional string scope = 6;
+            ```
+        contradicted:
+            ```proto
+            optional bool contradicted = 7;
+            ```
+    """
+
+    __slots__ = ("limit", "tell", "statuses", "subject", "predicate", "scope", "contradicted")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            limit: int | None = None,
+            tell: bool | None = None,
+            statuses: list[str] | None = None,
+            subject: str | None = None,
+            predicate: str | None = None,
+            scope: str | None = None,
+            contradicted: bool | None = None,
+        ) -> None:
+            pass
+
+        limit: int
+        tell: bool
+        statuses: list[str]
+        subject: str
+        predicate: str
+        scope: str
+        contradicted: bool
+
+_FactIdFields: TypeAlias = Literal["id"]
+
+class FactId(Message[_FactIdFields]):
+    """
+    ```proto
+    message harness_policy.v1.FactId
+    ```
+
+    Attributes:
+        id:
+            ```proto
+            optional string id = 1;
+            ```
+    """
+
+    __slots__ = ("id",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            id: str | None = None,
+        ) -> None:
+            pass
+
+        id: str
+
+_FactIdsFields: TypeAlias = Literal["ids"]
+
+class FactIds(Message[_FactIdsFields]):
+    """
+    ```proto
+    message harness_policy.v1.FactIds
+    ```
+
+    Attributes:
+        ids:
+            ```proto
+            repeated string ids = 1;
+            ```
+    """
+
+    __slots__ = ("ids",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            ids: list[str] | None = None,
+        ) -> None:
+            pass
+
+        ids: list[str]
+
+_FactViewFields: TypeAlias = Literal["id", "kind", "subject", "predicate", "value", "scope", "repo", "status", "reason", "confidence", "commits", "untrusted", "untrusted_because", "anchors", "evidence", "run", "model", "since", "until", "expires_at", "supporting", "contradicting", "veto"]
+
+class FactView(Message[_FactViewFields]):
+    """
+    ```proto
+    message harness_policy.v1.FactView
+    ```
+
+    Attributes:
+        id:
+            ```proto
+            optional string id = 1;
+            ```
+        kind:
+            ```proto
+            optional string kind = 2;
+            ```
+        subject:
+            ```proto
+            optional string subject = 3;
+            ```
+        predicate:
+            ```proto
+            optional string predicate = 4;
+            ```
+        value:
+            ```proto
+            optional string value = 5;
+            ```
+        scope:
+            ```proto
+            optional string scope = 6;
+            ```
+        repo:
+            ```proto
+            optional string repo = 7;
+            ```
+        status:
+            ```proto
+            optional string status = 8;
+            ```
+        reason:
+            ```proto
+            optional string reason = 9;
+            ```
+        confidence:
+            ```proto
+            optional double confidence = 10;
+            ```
+        commits:
+            ```proto
+            optional int64 commits = 11;
+            ```
+        untrusted:
+            ```proto
+            optional bool untrusted = 12;
+            ```
+        untrusted_because:
+            ```proto
+            optional string untrusted_because = 13;
+            ```
+        anchors:
+            ```proto
+            repeated string anchors = 14;
+            ```
+        evidence:
+            ```proto
+            repeated string evidence = 15;
+            ```
+        run:
+            ```proto
+            optional string run = 16;
+            ```
+        model:
+            ```proto
+            optional string model = 17;
+            ```
+        since:
+            ```proto
+            optional google.protobuf.Timestamp since = 18;
+            ```
+        until:
+            ```proto
+            optional google.protobuf.Timestamp until = 19;
+            ```
+        expires_at:
+            ```proto
+            optional google.protobuf.Timestamp expires_at = 20;
+            ```
+        supporting:
+            ```proto
+            optional int64 supporting = 21;
+            ```
+        contradicting:
+            ```proto
+            optional int64 contradicting = 22;
+            ```
+        veto:
+            ```proto
+            optional harness_policy.v1.Veto veto = 23;
+            ```
+    """
+
+    __slots__ = ("id", "kind", "subject", "predicate", "value", "scope", "repo", "status", "reason", "confidence", "commits", "untrusted", "untrusted_because", "anchors", "evidence", "run", "model", "since", "until", "expires_at", "supporting", "contradicting", "veto")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            id: str | None = None,
+            kind: str | None = None,
+            subject: str | None = None,
+            predicate: str | None = None,
+            value: str | None = None,
+            scope: str | None = None,
+            repo: str | None = None,
+            status: str | None = None,
+            reason: str | None = None,
+            confidence: float | None = None,
+            commits: int | None = None,
+            untrusted: bool | None = None,
+            untrusted_because: str | None = None,
+            anchors: list[str] | None = None,
+            evidence: list[str] | None = None,
+            run: str | None = None,
+            model: str | None = None,
+            since: Timestamp | None = None,
+            until: Timestamp | None = None,
+            expires_at: Timestamp | None = None,
+            supporting: int | None = None,
+            contradicting: int | None = None,
+            veto: Veto | None = None,
+        ) -> None:
+            pass
+
+        id: str
+        kind: str
+        subject: str
+        predicate: str
+        value: str
+        scope: str
+        repo: str
+        status: str
+        reason: str
+        confidence: float
+        commits: int
+        untrusted: bool
+        untrusted_because: str
+        anchors: list[str]
+        evidence: list[str]
+        run: str
+        model: str
+        since: Timestamp | None
+        until: Timestamp | None
+        expires_at: Timestamp | None
+        supporting: int
+        contradicting: int
+        veto: Veto | None
+
+_FactsFields: TypeAlias = Literal["facts", "omitted"]
+
+class Facts(Message[_FactsFields]):
+    """
+    ```proto
+    message harness_policy.v1.Facts
+    ```
+
+    Attributes:
+        facts:
+            ```proto
+            repeated harness_policy.v1.FactView facts = 1;
+            ```
+        omitted:
+            ```proto
+            optional int64 omitted = 2;
+            ```
+    """
+
+    __slots__ = ("facts", "omitted")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            facts: list[FactView] | None = None,
+            omitted: int | None = None,
+        ) -> None:
+            pass
+
+        facts: list[FactView]
+        omitted: int
+
 _FailureFields: TypeAlias = Literal["expression", "cause"]
 
 class Failure(Message[_FailureFields]):
@@ -2111,6 +3193,70 @@ class Failure(Message[_FailureFields]):
 
         expression: str
         cause: str
+
+_FamilyTallyFields: TypeAlias = Literal["family", "upheld", "retracted", "record", "supporting", "contradicting", "net"]
+
+class FamilyTally(Message[_FamilyTallyFields]):
+    """
+    ```proto
+    message harness_policy.v1.FamilyTally
+    ```
+
+    Attributes:
+        family:
+            ```proto
+            optional string family = 1;
+            ```
+        upheld:
+            ```proto
+            optional int64 upheld = 2;
+            ```
+        retracted:
+            ```proto
+            optional int64 retracted = 3;
+            ```
+        record:
+            ```proto
+            optional double record = 4;
+            ```
+        supporting:
+            ```proto
+            optional double supporting = 5;
+            ```
+        contradicting:
+            ```proto
+            optional double contradicting = 6;
+            ```
+        net:
+            ```proto
+            optional double net = 7;
+            ```
+    """
+
+    __slots__ = ("family", "upheld", "retracted", "record", "supporting", "contradicting", "net")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            family: str | None = None,
+            upheld: int | None = None,
+            retracted: int | None = None,
+            record: float | None = None,
+            supporting: float | None = None,
+            contradicting: float | None = None,
+            net: float | None = None,
+        ) -> None:
+            pass
+
+        family: str
+        upheld: int
+        retracted: int
+        record: float
+        supporting: float
+        contradicting: float
+        net: float
 
 _FindingFields: TypeAlias = Literal["severity", "check", "problem", "remedy"]
 
@@ -4052,6 +5198,150 @@ class Missing(Message[_MissingFields]):
         events: str
         source: str
 
+_NeighborFields: TypeAlias = Literal["node", "since", "until", "detail", "source_pruned"]
+
+class Neighbor(Message[_NeighborFields]):
+    """
+    ```proto
+    message harness_policy.v1.Neighbor
+    ```
+
+    Attributes:
+        node:
+            ```proto
+            optional string node = 1;
+            ```
+        since:
+            ```proto
+            optional google.protobuf.Timestamp since = 2;
+            ```
+        until:
+            ```proto
+            optional google.protobuf.Timestamp until = 3;
+            ```
+        detail:
+            ```proto
+            optional string detail = 4;
+            ```
+        source_pruned:
+            ```proto
+            optional bool source_pruned = 5;
+            ```
+    """
+
+    __slots__ = ("node", "since", "until", "detail", "source_pruned")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            node: str | None = None,
+            since: Timestamp | None = None,
+            until: Timestamp | None = None,
+            detail: str | None = None,
+            source_pruned: bool | None = None,
+        ) -> None:
+            pass
+
+        node: str
+        since: Timestamp | None
+        until: Timestamp | None
+        detail: str
+        source_pruned: bool
+
+_NeighborhoodFields: TypeAlias = Literal["node", "groups", "annotations", "annotation_total"]
+
+class Neighborhood(Message[_NeighborhoodFields]):
+    """
+    ```proto
+    message harness_policy.v1.Neighborhood
+    ```
+
+    Attributes:
+        node:
+            ```proto
+            optional string node = 1;
+            ```
+        groups:
+            ```proto
+            repeated harness_policy.v1.EdgeGroup groups = 2;
+            ```
+        annotations:
+            ```proto
+            repeated harness_policy.v1.Annotation annotations = 3;
+            ```
+        annotation_total:
+            ```proto
+            optional int64 annotation_total = 4;
+            ```
+    """
+
+    __slots__ = ("node", "groups", "annotations", "annotation_total")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            node: str | None = None,
+            groups: list[EdgeGroup] | None = None,
+            annotations: list[Annotation] | None = None,
+            annotation_total: int | None = None,
+        ) -> None:
+            pass
+
+        node: str
+        groups: list[EdgeGroup]
+        annotations: list[Annotation]
+        annotation_total: int
+
+_NeighborsRequestFields: TypeAlias = Literal["node", "edge", "offset", "limit"]
+
+class NeighborsRequest(Message[_NeighborsRequestFields]):
+    """
+    ```proto
+    message harness_policy.v1.NeighborsRequest
+    ```
+
+    Attributes:
+        node:
+            ```proto
+            optional string node = 1;
+            ```
+        edge:
+            ```proto
+            optional string edge = 2;
+            ```
+        offset:
+            ```proto
+            optional int64 offset = 3;
+            ```
+        limit:
+            ```proto
+            optional int64 limit = 4;
+            ```
+    """
+
+    __slots__ = ("node", "edge", "offset", "limit")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            node: str | None = None,
+            edge: str | None = None,
+            offset: int | None = None,
+            limit: int | None = None,
+        ) -> None:
+            pass
+
+        node: str
+        edge: str
+        offset: int
+        limit: int
+
 _NewRuleFields: TypeAlias = Literal["name", "rule", "tests"]
 
 class NewRule(Message[_NewRuleFields]):
@@ -4460,6 +5750,40 @@ class PacketText(Message[_PacketTextFields]):
         artifacts: list[EntryOfText]
         fault: str
 
+_PageFields: TypeAlias = Literal["limit", "tell"]
+
+class Page(Message[_PageFields]):
+    """
+    ```proto
+    message harness_policy.v1.Page
+    ```
+
+    Attributes:
+        limit:
+            ```proto
+            optional int64 limit = 1;
+            ```
+        tell:
+            ```proto
+            optional bool tell = 2;
+            ```
+    """
+
+    __slots__ = ("limit", "tell")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            limit: int | None = None,
+            tell: bool | None = None,
+        ) -> None:
+            pass
+
+        limit: int
+        tell: bool
+
 _PrepareRequestFields: TypeAlias = Literal["rule", "tests", "baseline", "rationale", "mined", "public", "policy_commit", "actor", "dry_run"]
 
 class PrepareRequest(Message[_PrepareRequestFields]):
@@ -4607,6 +5931,92 @@ class Prepared(Message[_PreparedFields]):
         title: str
         body: str
         files: list[EntryOfText]
+
+_PresenceFields: TypeAlias = Literal["at", "runs", "collisions"]
+
+class Presence(Message[_PresenceFields]):
+    """
+    ```proto
+    message harness_policy.v1.Presence
+    ```
+
+    Attributes:
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 1;
+            ```
+        runs:
+            ```proto
+            repeated harness_policy.v1.ActiveRun runs = 2;
+            ```
+        collisions:
+            ```proto
+            repeated harness_policy.v1.Collision collisions = 3;
+            ```
+    """
+
+    __slots__ = ("at", "runs", "collisions")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            at: Timestamp | None = None,
+            runs: list[ActiveRun] | None = None,
+            collisions: list[Collision] | None = None,
+        ) -> None:
+            pass
+
+        at: Timestamp | None
+        runs: list[ActiveRun]
+        collisions: list[Collision]
+
+_PresentFileFields: TypeAlias = Literal["path", "since", "until", "colliding"]
+
+class PresentFile(Message[_PresentFileFields]):
+    """
+    ```proto
+    message harness_policy.v1.PresentFile
+    ```
+
+    Attributes:
+        path:
+            ```proto
+            optional string path = 1;
+            ```
+        since:
+            ```proto
+            optional google.protobuf.Timestamp since = 2;
+            ```
+        until:
+            ```proto
+            optional google.protobuf.Timestamp until = 3;
+            ```
+        colliding:
+            ```proto
+            optional bool colliding = 4;
+            ```
+    """
+
+    __slots__ = ("path", "since", "until", "colliding")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            path: str | None = None,
+            since: Timestamp | None = None,
+            until: Timestamp | None = None,
+            colliding: bool | None = None,
+        ) -> None:
+            pass
+
+        path: str
+        since: Timestamp | None
+        until: Timestamp | None
+        colliding: bool
 
 _ProblemFields: TypeAlias = Literal["reason", "message", "line", "column", "excerpt"]
 
@@ -5004,6 +6414,128 @@ class Reading(Message[_ReadingFields]):
         expression: str
         value: FlagOrInteger | None
 
+_RebuildFields: TypeAlias = Literal["digest", "ok", "nodes", "edges", "source_pruned", "differing", "differences"]
+
+class Rebuild(Message[_RebuildFields]):
+    """
+    ```proto
+    message harness_policy.v1.Rebuild
+    ```
+
+    Attributes:
+        digest:
+            ```proto
+            optional string digest = 1;
+            ```
+        ok:
+            ```proto
+            optional bool ok = 2;
+            ```
+        nodes:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger nodes = 3;
+            ```
+        edges:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger edges = 4;
+            ```
+        source_pruned:
+            ```proto
+            optional int64 source_pruned = 5;
+            ```
+        differing:
+            ```proto
+            optional int64 differing = 6;
+            ```
+        differences:
+            ```proto
+            repeated harness_policy.v1.EdgeDifference differences = 7;
+            ```
+    """
+
+    __slots__ = ("digest", "ok", "nodes", "edges", "source_pruned", "differing", "differences")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            digest: str | None = None,
+            ok: bool | None = None,
+            nodes: list[EntryOfInteger] | None = None,
+            edges: list[EntryOfInteger] | None = None,
+            source_pruned: int | None = None,
+            differing: int | None = None,
+            differences: list[EdgeDifference] | None = None,
+        ) -> None:
+            pass
+
+        digest: str
+        ok: bool
+        nodes: list[EntryOfInteger]
+        edges: list[EntryOfInteger]
+        source_pruned: int
+        differing: int
+        differences: list[EdgeDifference]
+
+_ReckoningFields: TypeAlias = Literal["fact", "votes", "tally", "needs", "weights_source", "weights_fault"]
+
+class Reckoning(Message[_ReckoningFields]):
+    """
+    ```proto
+    message harness_policy.v1.Reckoning
+    ```
+
+    Attributes:
+        fact:
+            ```proto
+            optional harness_policy.v1.FactView fact = 1;
+            ```
+        votes:
+            ```proto
+            repeated harness_policy.v1.VoteView votes = 2;
+            ```
+        tally:
+            ```proto
+            optional harness_policy.v1.Tally tally = 3;
+            ```
+        needs:
+            ```proto
+            optional harness_policy.v1.Thresholds needs = 4;
+            ```
+        weights_source:
+            ```proto
+            optional string weights_source = 5;
+            ```
+        weights_fault:
+            ```proto
+            optional string weights_fault = 6;
+            ```
+    """
+
+    __slots__ = ("fact", "votes", "tally", "needs", "weights_source", "weights_fault")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            fact: FactView | None = None,
+            votes: list[VoteView] | None = None,
+            tally: Tally | None = None,
+            needs: Thresholds | None = None,
+            weights_source: str | None = None,
+            weights_fault: str | None = None,
+        ) -> None:
+            pass
+
+        fact: FactView | None
+        votes: list[VoteView]
+        tally: Tally | None
+        needs: Thresholds | None
+        weights_source: str
+        weights_fault: str
+
 _ReloadFields: TypeAlias = Literal["reloaded", "rules", "faulty", "needs_restart"]
 
 class Reload(Message[_ReloadFields]):
@@ -5171,6 +6703,40 @@ class Report(Message[_ReportFields]):
 
         backtest: Backtest | None
         explanations: list[Explanation]
+
+_RetractionFields: TypeAlias = Literal["id", "reason"]
+
+class Retraction(Message[_RetractionFields]):
+    """
+    ```proto
+    message harness_policy.v1.Retraction
+    ```
+
+    Attributes:
+        id:
+            ```proto
+            optional string id = 1;
+            ```
+        reason:
+            ```proto
+            optional string reason = 2;
+            ```
+    """
+
+    __slots__ = ("id", "reason")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            id: str | None = None,
+            reason: str | None = None,
+        ) -> None:
+            pass
+
+        id: str
+        reason: str
 
 _ReviewFields: TypeAlias = Literal["ok", "base", "public", "checks", "findings", "changes", "backtest", "removed", "shadow"]
 
@@ -5924,6 +7490,58 @@ class RuleDetail(Message[_RuleDetailFields]):
         errors: list[Problem]
         warnings: list[Problem]
 
+_RuleFiresFields: TypeAlias = Literal["rule", "action", "fires", "fire_id", "message"]
+
+class RuleFires(Message[_RuleFiresFields]):
+    """
+    ```proto
+    message harness_policy.v1.RuleFires
+    ```
+
+    Attributes:
+        rule:
+            ```proto
+            optional string rule = 1;
+            ```
+        action:
+            ```proto
+            optional string action = 2;
+            ```
+        fires:
+            ```proto
+            optional int64 fires = 3;
+            ```
+        fire_id:
+            ```proto
+            optional string fire_id = 4;
+            ```
+        message:
+            ```proto
+            optional string message = 5;
+            ```
+    """
+
+    __slots__ = ("rule", "action", "fires", "fire_id", "message")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            rule: str | None = None,
+            action: str | None = None,
+            fires: int | None = None,
+            fire_id: str | None = None,
+            message: str | None = None,
+        ) -> None:
+            pass
+
+        rule: str
+        action: str
+        fires: int
+        fire_id: str
+        message: str
+
 _RuleListFields: TypeAlias = Literal["rules", "warnings"]
 
 class RuleList(Message[_RuleListFields]):
@@ -6203,6 +7821,250 @@ class RuleTextOrText(Message[_RuleTextOrTextFields]):
             pass
 
         value: Oneof[Literal["rule_text"], RuleText] | Oneof[Literal["text"], str] | None
+
+_RunBriefFields: TypeAlias = Literal["run", "harness", "started", "last_event", "closed", "unsupervised", "outcome", "reason", "exit_code", "cause_digest", "calls", "last_check"]
+
+class RunBrief(Message[_RunBriefFields]):
+    """
+    ```proto
+    message harness_policy.v1.RunBrief
+    ```
+
+    Attributes:
+        run:
+            ```proto
+            optional string run = 1;
+            ```
+        harness:
+            ```proto
+            optional string harness = 2;
+            ```
+        started:
+            ```proto
+            optional google.protobuf.Timestamp started = 3;
+            ```
+        last_event:
+            ```proto
+            optional google.protobuf.Timestamp last_event = 4;
+            ```
+        closed:
+            ```proto
+            optional google.protobuf.Timestamp closed = 5;
+            ```
+        unsupervised:
+            ```proto
+            optional bool unsupervised = 6;
+            ```
+        outcome:
+            ```proto
+            optional string outcome = 7;
+            ```
+        reason:
+            ```proto
+            optional string reason = 8;
+            ```
+        exit_code:
+            ```proto
+            optional int64 exit_code = 9;
+            ```
+        cause_digest:
+            ```proto
+            optional string cause_digest = 10;
+            ```
+        calls:
+            ```proto
+            optional int64 calls = 11;
+            ```
+        last_check:
+            ```proto
+            optional harness_policy.v1.WhyCheck last_check = 12;
+            ```
+    """
+
+    __slots__ = ("run", "harness", "started", "last_event", "closed", "unsupervised", "outcome", "reason", "exit_code", "cause_digest", "calls", "last_check")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            run: str | None = None,
+            harness: str | None = None,
+            started: Timestamp | None = None,
+            last_event: Timestamp | None = None,
+            closed: Timestamp | None = None,
+            unsupervised: bool | None = None,
+            outcome: str | None = None,
+            reason: str | None = None,
+            exit_code: int | None = None,
+            cause_digest: str | None = None,
+            calls: int | None = None,
+            last_check: WhyCheck | None = None,
+        ) -> None:
+            pass
+
+        run: str
+        harness: str
+        started: Timestamp | None
+        last_event: Timestamp | None
+        closed: Timestamp | None
+        unsupervised: bool
+        outcome: str
+        reason: str
+        exit_code: int
+        cause_digest: str
+        calls: int
+        last_check: WhyCheck | None
+
+_RunStoryFields: TypeAlias = Literal["brief", "trigger", "places", "tokens", "cost_cents", "actions", "failed_calls", "marks", "flags", "files_edited", "edits", "checks", "edits_since_check", "longest_streak", "loop_stops", "collisions", "fired", "evaluated_live", "held_by", "last_steps", "earlier"]
+
+class RunStory(Message[_RunStoryFields]):
+    """
+    Each mapping gives the commonest first.
+
+    ```proto
+    message harness_policy.v1.RunStory
+    ```
+
+    Attributes:
+        brief:
+            ```proto
+            optional harness_policy.v1.RunBrief brief = 1;
+            ```
+        trigger:
+            ```proto
+            optional string trigger = 2;
+            ```
+        places:
+            ```proto
+            repeated string places = 3;
+            ```
+        tokens:
+            ```proto
+            optional int64 tokens = 4;
+            ```
+        cost_cents:
+            ```proto
+            optional int64 cost_cents = 5;
+            ```
+        actions:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger actions = 6;
+            ```
+        failed_calls:
+            ```proto
+            optional int64 failed_calls = 7;
+            ```
+        marks:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger marks = 8;
+            ```
+        flags:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger flags = 9;
+            ```
+        files_edited:
+            ```proto
+            optional int64 files_edited = 10;
+            ```
+        edits:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger edits = 11;
+            ```
+        checks:
+            ```proto
+            repeated harness_policy.v1.EntryOfInteger checks = 12;
+            ```
+        edits_since_check:
+            ```proto
+            optional int64 edits_since_check = 13;
+            ```
+        longest_streak:
+            ```proto
+            optional harness_policy.v1.Streak longest_streak = 14;
+            ```
+        loop_stops:
+            ```proto
+            optional int64 loop_stops = 15;
+            ```
+        collisions:
+            ```proto
+            repeated harness_policy.v1.EntryOfListOfText collisions = 16;
+            ```
+        fired:
+            ```proto
+            repeated harness_policy.v1.RuleFires fired = 17;
+            ```
+        evaluated_live:
+            ```proto
+            optional bool evaluated_live = 18;
+            ```
+        held_by:
+            ```proto
+            repeated string held_by = 21;
+            ```
+        last_steps:
+            ```proto
+            repeated harness_policy.v1.Step last_steps = 19;
+            ```
+        earlier:
+            ```proto
+            repeated harness_policy.v1.RunBrief earlier = 20;
+            ```
+    """
+
+    __slots__ = ("brief", "trigger", "places", "tokens", "cost_cents", "actions", "failed_calls", "marks", "flags", "files_edited", "edits", "checks", "edits_since_check", "longest_streak", "loop_stops", "collisions", "fired", "evaluated_live", "held_by", "last_steps", "earlier")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            brief: RunBrief | None = None,
+            trigger: str | None = None,
+            places: list[str] | None = None,
+            tokens: int | None = None,
+            cost_cents: int | None = None,
+            actions: list[EntryOfInteger] | None = None,
+            failed_calls: int | None = None,
+            marks: list[EntryOfInteger] | None = None,
+            flags: list[EntryOfInteger] | None = None,
+            files_edited: int | None = None,
+            edits: list[EntryOfInteger] | None = None,
+            checks: list[EntryOfInteger] | None = None,
+            edits_since_check: int | None = None,
+            longest_streak: Streak | None = None,
+            loop_stops: int | None = None,
+            collisions: list[EntryOfListOfText] | None = None,
+            fired: list[RuleFires] | None = None,
+            evaluated_live: bool | None = None,
+            held_by: list[str] | None = None,
+            last_steps: list[Step] | None = None,
+            earlier: list[RunBrief] | None = None,
+        ) -> None:
+            pass
+
+        brief: RunBrief | None
+        trigger: str
+        places: list[str]
+        tokens: int
+        cost_cents: int
+        actions: list[EntryOfInteger]
+        failed_calls: int
+        marks: list[EntryOfInteger]
+        flags: list[EntryOfInteger]
+        files_edited: int
+        edits: list[EntryOfInteger]
+        checks: list[EntryOfInteger]
+        edits_since_check: int
+        longest_streak: Streak | None
+        loop_stops: int
+        collisions: list[EntryOfListOfText]
+        fired: list[RuleFires]
+        evaluated_live: bool
+        held_by: list[str]
+        last_steps: list[Step]
+        earlier: list[RunBrief]
 
 _RunTestsRequestFields: TypeAlias = Literal["names", "files"]
 
@@ -6760,6 +8622,46 @@ class StandingHold(Message[_StandingHoldFields]):
         since: Timestamp | None
         false_since: Timestamp | None
 
+_StepFields: TypeAlias = Literal["at", "what", "result"]
+
+class Step(Message[_StepFields]):
+    """
+    ```proto
+    message harness_policy.v1.Step
+    ```
+
+    Attributes:
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 1;
+            ```
+        what:
+            ```proto
+            optional string what = 2;
+            ```
+        result:
+            ```proto
+            optional string result = 3;
+            ```
+    """
+
+    __slots__ = ("at", "what", "result")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            at: Timestamp | None = None,
+            what: str | None = None,
+            result: str | None = None,
+        ) -> None:
+            pass
+
+        at: Timestamp | None
+        what: str
+        result: str
+
 _StoredProposalFields: TypeAlias = Literal["id", "rule", "description", "level", "expression_hash", "state", "url", "author", "run", "stored_at", "backtest", "untrusted", "text", "tests", "rationale", "evidence"]
 
 class StoredProposal(Message[_StoredProposalFields]):
@@ -6878,6 +8780,42 @@ class StoredProposal(Message[_StoredProposalFields]):
         rationale: str
         evidence: list[str]
 
+_StreakFields: TypeAlias = Literal["what", "calls"]
+
+class Streak(Message[_StreakFields]):
+    """
+    Identical calls in a row.
+
+    ```proto
+    message harness_policy.v1.Streak
+    ```
+
+    Attributes:
+        what:
+            ```proto
+            optional string what = 1;
+            ```
+        calls:
+            ```proto
+            optional int64 calls = 2;
+            ```
+    """
+
+    __slots__ = ("what", "calls")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            what: str | None = None,
+            calls: int | None = None,
+        ) -> None:
+            pass
+
+        what: str
+        calls: int
+
 _SweepFields: TypeAlias = Literal["comparison", "value", "points"]
 
 class Sweep(Message[_SweepFields]):
@@ -6960,6 +8898,64 @@ class SweepPoint(Message[_SweepPointFields]):
         fires: int
         targets: int
 
+_TallyFields: TypeAlias = Literal["repos", "families", "runs", "score", "by_family", "qualifies"]
+
+class Tally(Message[_TallyFields]):
+    """
+    ```proto
+    message harness_policy.v1.Tally
+    ```
+
+    Attributes:
+        repos:
+            ```proto
+            optional int64 repos = 1;
+            ```
+        families:
+            ```proto
+            optional int64 families = 2;
+            ```
+        runs:
+            ```proto
+            optional int64 runs = 3;
+            ```
+        score:
+            ```proto
+            optional double score = 4;
+            ```
+        by_family:
+            ```proto
+            repeated harness_policy.v1.FamilyTally by_family = 5;
+            ```
+        qualifies:
+            ```proto
+            optional bool qualifies = 6;
+            ```
+    """
+
+    __slots__ = ("repos", "families", "runs", "score", "by_family", "qualifies")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            repos: int | None = None,
+            families: int | None = None,
+            runs: int | None = None,
+            score: float | None = None,
+            by_family: list[FamilyTally] | None = None,
+            qualifies: bool | None = None,
+        ) -> None:
+            pass
+
+        repos: int
+        families: int
+        runs: int
+        score: float
+        by_family: list[FamilyTally]
+        qualifies: bool
+
 _TestingReportFields: TypeAlias = Literal["ok", "rules"]
 
 class TestingReport(Message[_TestingReportFields]):
@@ -6993,6 +8989,58 @@ class TestingReport(Message[_TestingReportFields]):
 
         ok: bool
         rules: list[RuleResult]
+
+_ThresholdsFields: TypeAlias = Literal["repos", "families", "runs", "score", "family_cap"]
+
+class Thresholds(Message[_ThresholdsFields]):
+    """
+    ```proto
+    message harness_policy.v1.Thresholds
+    ```
+
+    Attributes:
+        repos:
+            ```proto
+            optional int64 repos = 1;
+            ```
+        families:
+            ```proto
+            optional int64 families = 2;
+            ```
+        runs:
+            ```proto
+            optional int64 runs = 3;
+            ```
+        score:
+            ```proto
+            optional double score = 4;
+            ```
+        family_cap:
+            ```proto
+            optional double family_cap = 5;
+            ```
+    """
+
+    __slots__ = ("repos", "families", "runs", "score", "family_cap")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            repos: int | None = None,
+            families: int | None = None,
+            runs: int | None = None,
+            score: float | None = None,
+            family_cap: float | None = None,
+        ) -> None:
+            pass
+
+        repos: int
+        families: int
+        runs: int
+        score: float
+        family_cap: float
 
 _ToolCallFields: TypeAlias = Literal["token", "name", "arguments"]
 
@@ -7254,6 +9302,332 @@ class Version(Message[_VersionFields]):
         declared_level: str
         level: str
 
+_VetoFields: TypeAlias = Literal["state", "told_at", "seconds_left", "ends_at"]
+
+class Veto(Message[_VetoFields]):
+    """
+    ```proto
+    message harness_policy.v1.Veto
+    ```
+
+    Attributes:
+        state:
+            ```proto
+            optional string state = 1;
+            ```
+        told_at:
+            ```proto
+            optional google.protobuf.Timestamp told_at = 2;
+            ```
+        seconds_left:
+            ```proto
+            optional int64 seconds_left = 3;
+            ```
+        ends_at:
+            ```proto
+            optional google.protobuf.Timestamp ends_at = 4;
+            ```
+    """
+
+    __slots__ = ("state", "told_at", "seconds_left", "ends_at")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            state: str | None = None,
+            told_at: Timestamp | None = None,
+            seconds_left: int | None = None,
+            ends_at: Timestamp | None = None,
+        ) -> None:
+            pass
+
+        state: str
+        told_at: Timestamp | None
+        seconds_left: int
+        ends_at: Timestamp | None
+
+_VoteViewFields: TypeAlias = Literal["run", "repo", "model", "family", "stance", "reason", "at", "counted", "untrusted_because", "start_weight", "record", "weight"]
+
+class VoteView(Message[_VoteViewFields]):
+    """
+    ```proto
+    message harness_policy.v1.VoteView
+    ```
+
+    Attributes:
+        run:
+            ```proto
+            optional string run = 1;
+            ```
+        repo:
+            ```proto
+            optional string repo = 2;
+            ```
+        model:
+            ```proto
+            optional string model = 3;
+            ```
+        family:
+            ```proto
+            optional string family = 4;
+            ```
+        stance:
+            ```proto
+            optional string stance = 5;
+            ```
+        reason:
+            ```proto
+            optional string reason = 6;
+            ```
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 7;
+            ```
+        counted:
+            ```proto
+            optional bool counted = 8;
+            ```
+        untrusted_because:
+            ```proto
+            optional string untrusted_because = 9;
+            ```
+        start_weight:
+            ```proto
+            optional double start_weight = 10;
+            ```
+        record:
+            ```proto
+            optional double record = 11;
+            ```
+        weight:
+            ```proto
+            optional double weight = 12;
+            ```
+    """
+
+    __slots__ = ("run", "repo", "model", "family", "stance", "reason", "at", "counted", "untrusted_because", "start_weight", "record", "weight")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            run: str | None = None,
+            repo: str | None = None,
+            model: str | None = None,
+            family: str | None = None,
+            stance: str | None = None,
+            reason: str | None = None,
+            at: Timestamp | None = None,
+            counted: bool | None = None,
+            untrusted_because: str | None = None,
+            start_weight: float | None = None,
+            record: float | None = None,
+            weight: float | None = None,
+        ) -> None:
+            pass
+
+        run: str
+        repo: str
+        model: str
+        family: str
+        stance: str
+        reason: str
+        at: Timestamp | None
+        counted: bool
+        untrusted_because: str
+        start_weight: float
+        record: float
+        weight: float
+
+_WhoRequestFields: TypeAlias = Literal["path", "repos"]
+
+class WhoRequest(Message[_WhoRequestFields]):
+    """
+    ```proto
+    message harness_policy.v1.WhoRequest
+    ```
+
+    Attributes:
+        path:
+            ```proto
+            optional string path = 1;
+            ```
+        repos:
+            ```proto
+            repeated string repos = 2;
+            ```
+    """
+
+    __slots__ = ("path", "repos")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            path: str | None = None,
+            repos: list[str] | None = None,
+        ) -> None:
+            pass
+
+        path: str
+        repos: list[str]
+
+_WhyBranchRequestFields: TypeAlias = Literal["branch"]
+
+class WhyBranchRequest(Message[_WhyBranchRequestFields]):
+    """
+    ```proto
+    message harness_policy.v1.WhyBranchRequest
+    ```
+
+    Attributes:
+        branch:
+            ```proto
+            optional string branch = 1;
+            ```
+    """
+
+    __slots__ = ("branch",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            branch: str | None = None,
+        ) -> None:
+            pass
+
+        branch: str
+
+_WhyCheckFields: TypeAlias = Literal["at", "result", "what"]
+
+class WhyCheck(Message[_WhyCheckFields]):
+    """
+    A verify call.
+
+    ```proto
+    message harness_policy.v1.WhyCheck
+    ```
+
+    Attributes:
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 1;
+            ```
+        result:
+            ```proto
+            optional string result = 2;
+            ```
+        what:
+            ```proto
+            optional string what = 3;
+            ```
+    """
+
+    __slots__ = ("at", "result", "what")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            at: Timestamp | None = None,
+            result: str | None = None,
+            what: str | None = None,
+        ) -> None:
+            pass
+
+        at: Timestamp | None
+        result: str
+        what: str
+
+_WhyRepoChangeFields: TypeAlias = Literal["at", "edge", "from_node", "to_node", "detail"]
+
+class WhyRepoChange(Message[_WhyRepoChangeFields]):
+    """
+    An edge from `harness graph sync`.
+
+    ```proto
+    message harness_policy.v1.WhyRepoChange
+    ```
+
+    Attributes:
+        at:
+            ```proto
+            optional google.protobuf.Timestamp at = 1;
+            ```
+        edge:
+            ```proto
+            optional string edge = 2;
+            ```
+        from_node:
+            ```proto
+            optional string from_node = 3;
+            ```
+        to_node:
+            ```proto
+            optional string to_node = 4;
+            ```
+        detail:
+            ```proto
+            optional string detail = 5;
+            ```
+    """
+
+    __slots__ = ("at", "edge", "from_node", "to_node", "detail")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            at: Timestamp | None = None,
+            edge: str | None = None,
+            from_node: str | None = None,
+            to_node: str | None = None,
+            detail: str | None = None,
+        ) -> None:
+            pass
+
+        at: Timestamp | None
+        edge: str
+        from_node: str
+        to_node: str
+        detail: str
+
+_WhyRequestFields: TypeAlias = Literal["name"]
+
+class WhyRequest(Message[_WhyRequestFields]):
+    """
+    ```proto
+    message harness_policy.v1.WhyRequest
+    ```
+
+    Attributes:
+        name:
+            ```proto
+            optional string name = 1;
+            ```
+    """
+
+    __slots__ = ("name",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str | None = None,
+        ) -> None:
+            pass
+
+        name: str
+
 _WrappedFields: TypeAlias = Literal["preamble", "items", "omitted", "degraded"]
 
 class Wrapped(Message[_WrappedFields]):
@@ -7304,35 +9678,48 @@ class Wrapped(Message[_WrappedFields]):
 
 
 _DESC = file_desc(
-    b'\n\x1bharness_policy/v1/api.proto\x12\x11harness_policy.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xf3\x04\n\x10AggregateReading\x12\x17\n\x04call\x18\x01 \x01(\tH\x00R\x04call\x88\x01\x01\x12\x1f\n\x08function\x18\x02 \x01(\tH\x01R\x08function\x88\x01\x01\x12\x19\n\x05field\x18\x03 \x01(\tH\x02R\x05field\x88\x01\x01\x126\n\x05value\x18\x04 \x01(\x0b2 .harness_policy.v1.FlagOrIntegerR\x05value\x12\x1b\n\x06window\x18\x05 \x01(\tH\x03R\x06window\x88\x01\x01\x125\n\x05after\x18\x06 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\x05after\x88\x01\x01\x12@\n\x08selector\x18\x07 \x03(\x0b2$.harness_policy.v1.EntryOfFlagOrTextR\x08selector\x12:\n\x05reset\x18\x08 \x03(\x0b2$.harness_policy.v1.EntryOfFlagOrTextR\x05reset\x12"\n\ntotal_rows\x18\t \x01(\x03H\x05R\ttotalRows\x88\x01\x01\x12*\n\x04rows\x18\n \x03(\x0b2\x16.harness_policy.v1.RowR\x04rows\x123\n\treset_row\x18\x0b \x01(\x0b2\x16.harness_policy.v1.RowR\x08resetRow\x127\n\x0bexpired_row\x18\x0c \x01(\x0b2\x16.harness_policy.v1.RowR\nexpiredRowB\x07\n\x05_callB\x0b\n\t_functionB\x08\n\x06_fieldB\t\n\x07_windowB\x08\n\x06_afterB\r\n\x0b_total_rows"\x91\x03\n\x08Backtest\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12\x17\n\x04rows\x18\x03 \x01(\x03H\x02R\x04rows\x88\x01\x01\x12&\n\x0cearlier_rows\x18\x04 \x01(\x03H\x03R\x0bearlierRows\x88\x01\x01\x127\n\x08outcomes\x18\x05 \x01(\x0b2\x1b.harness_policy.v1.OutcomesR\x08outcomes\x125\n\x05rules\x18\x06 \x03(\x0b2\x1f.harness_policy.v1.RuleBacktestR\x05rules\x128\n\x08disabled\x18\x07 \x03(\x0b2\x1c.harness_policy.v1.RuleCheckR\x08disabledB\x08\n\x06_sinceB\x08\n\x06_untilB\x07\n\x05_rowsB\x0f\n\r_earlier_rows"\x91\x02\n\x0fBacktestRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x121\n\x05files\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05files\x12\x19\n\x05since\x18\x03 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x04 \x01(\tH\x01R\x05until\x88\x01\x01\x12\x19\n\x05sweep\x18\x05 \x01(\x08H\x02R\x05sweep\x88\x01\x01\x12F\n\tbaselines\x18\x06 \x03(\x0b2(.harness_policy.v1.EntryOfRuleTextOrTextR\tbaselinesB\x08\n\x06_sinceB\x08\n\x06_untilB\x08\n\x06_sweep"\xa9\x03\n\x0fBacktestSummary\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12\x1b\n\x06events\x18\x03 \x01(\x03H\x02R\x06events\x88\x01\x01\x12\x19\n\x05fires\x18\x04 \x01(\x03H\x03R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\x05 \x01(\x01H\x04R\x0bfiresPerDay\x88\x01\x01\x12\x1d\n\x07targets\x18\x06 \x01(\x03H\x05R\x07targets\x88\x01\x01\x12$\n\x0beval_errors\x18\x07 \x01(\x03H\x06R\nevalErrors\x88\x01\x01\x12\x1e\n\x08in_words\x18\x08 \x01(\tH\x07R\x07inWords\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_untilB\t\n\x07_eventsB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\n\n\x08_targetsB\x0e\n\x0c_eval_errorsB\x0b\n\t_in_words"L\n\x06Backup\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_rows"1\n\rBackupRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"\xc9\x02\n\x08Baseline\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x13\n\x02on\x18\x04 \x01(\tH\x03R\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x05 \x01(\tH\x04R\x04when\x88\x01\x01\x12\x1b\n\x06target\x18\x06 \x01(\tH\x05R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\x07 \x01(\tH\x06R\x08cooldown\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01B\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\x11\n\x0f_declared_level"\x81\x02\n\x0cCallingAgent\x12\x1e\n\x08known_by\x18\x01 \x01(\tH\x00R\x07knownBy\x88\x01\x01\x12\x15\n\x03run\x18\x02 \x01(\tH\x01R\x03run\x88\x01\x01\x12\x1d\n\x07harness\x18\x03 \x01(\tH\x02R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x04 \x01(\tH\x03R\x07session\x88\x01\x01\x12\x19\n\x05model\x18\x05 \x01(\tH\x04R\x05model\x88\x01\x01\x12\x14\n\x05repos\x18\x06 \x03(\tR\x05repos\x12\x14\n\x05roles\x18\x07 \x03(\tR\x05rolesB\x0b\n\t_known_byB\x06\n\x04_runB\n\n\x08_harnessB\n\n\x08_sessionB\x08\n\x06_model"\x82\x01\n\x0eCaptureRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x125\n\x05files\x18\x02 \x03(\x0b2\x1f.harness_policy.v1.RuleAndTestsR\x05files\x12\x19\n\x05event\x18\x03 \x01(\tH\x00R\x05event\x88\x01\x01B\x08\n\x06_event"\xf3\x02\n\x08Captured\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12"\n\ntests_path\x18\x02 \x01(\tH\x01R\ttestsPath\x88\x01\x01\x12\x1f\n\x08addition\x18\x03 \x01(\tH\x02R\x08addition\x88\x01\x01\x12\x1b\n\x06events\x18\x04 \x01(\x03H\x03R\x06events\x88\x01\x01\x12\x1d\n\x07verdict\x18\x05 \x01(\tH\x04R\x07verdict\x88\x01\x01\x12:\n\naggregates\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\naggregates\x12\x1e\n\x08left_out\x18\x07 \x01(\tH\x05R\x07leftOut\x88\x01\x01\x12\x12\n\x04kept\x18\x08 \x03(\tR\x04kept\x12\x14\n\x05notes\x18\t \x03(\tR\x05notesB\x07\n\x05_ruleB\r\n\x0b_tests_pathB\x0b\n\t_additionB\t\n\x07_eventsB\n\n\x08_verdictB\x0b\n\t_left_out"\xee\x01\n\nCaseResult\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x17\n\x04line\x18\x02 \x01(\x03H\x01R\x04line\x88\x01\x01\x12\x13\n\x02ok\x18\x03 \x01(\x08H\x02R\x02ok\x88\x01\x01\x12.\n\x10total_mismatches\x18\x04 \x01(\x03H\x03R\x0ftotalMismatches\x88\x01\x01\x12;\n\nmismatches\x18\x05 \x03(\x0b2\x1b.harness_policy.v1.MismatchR\nmismatchesB\x07\n\x05_nameB\x07\n\x05_lineB\x05\n\x03_okB\x13\n\x11_total_mismatches"&\n\x08Cautions\x12\x1a\n\x08warnings\x18\x01 \x03(\tR\x08warnings"\xce\x02\n\x0bChangedRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12\x1b\n\x06change\x18\x03 \x01(\tH\x02R\x06change\x88\x01\x01\x12\x1d\n\x07starter\x18\x04 \x01(\tH\x03R\x07starter\x88\x01\x01\x12\x19\n\x05fires\x18\x05 \x01(\x03H\x04R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\x06 \x01(\x01H\x05R\x0bfiresPerDay\x88\x01\x01\x12\x1b\n\x06gained\x18\x07 \x01(\x03H\x06R\x06gained\x88\x01\x01\x12\x17\n\x04lost\x18\x08 \x01(\x03H\x07R\x04lost\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_pathB\t\n\x07_changeB\n\n\x08_starterB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\t\n\x07_gainedB\x07\n\x05_lost"|\n\x05Check\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1b\n\x06status\x18\x02 \x01(\tH\x01R\x06status\x88\x01\x01\x12\x1d\n\x07summary\x18\x03 \x01(\tH\x02R\x07summary\x88\x01\x01B\x07\n\x05_nameB\t\n\x07_statusB\n\n\x08_summary"\x9f\x01\n\x07Checkup\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12,\n\x0fservice_running\x18\x02 \x01(\x08H\x01R\x0eserviceRunning\x88\x01\x01\x126\n\x08findings\x18\x03 \x03(\x0b2\x1a.harness_policy.v1.FindingR\x08findingsB\x05\n\x03_okB\x12\n\x10_service_running"R\n\x0cClearRequest\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01B\x07\n\x05_nameB\x07\n\x05_rule"\x81\x01\n\x07Cleared\x128\n\x07cleared\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.ClearedHoldR\x07cleared\x12<\n\tremaining\x18\x02 \x03(\x0b2\x1e.harness_policy.v1.ClearedHoldR\tremaining"\xa0\x01\n\x0bClearedHold\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x19\n\x05scope\x18\x03 \x01(\tH\x02R\x05scope\x88\x01\x01\x12\x17\n\x04held\x18\x04 \x01(\tH\x03R\x04held\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x08\n\x06_scopeB\x07\n\x05_held"\xdb\x01\n\tCondition\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\x08H\x01R\x05value\x88\x01\x01\x120\n\x05error\x18\x03 \x01(\x0b2\x1a.harness_policy.v1.FailureR\x05error\x12\x19\n\x05reads\x18\x04 \x01(\tH\x02R\x05reads\x88\x01\x01\x12\x1e\n\naggregates\x18\x05 \x03(\x03R\naggregatesB\r\n\x0b_expressionB\x08\n\x06_valueB\x08\n\x06_reads"\x81\x02\n\x08Cooldown\x12\x1b\n\x06length\x18\x01 \x01(\tH\x00R\x06length\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12"\n\nstarted_by\x18\x03 \x01(\tH\x02R\tstartedBy\x88\x01\x01\x12F\n\x0ereplayed_since\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\rreplayedSince\x88\x01\x01B\t\n\x07_lengthB\x08\n\x06_untilB\r\n\x0b_started_byB\x11\n\x0f_replayed_since"2\n\x0bCredentials\x12\x19\n\x05token\x18\x01 \x01(\tH\x00R\x05token\x88\x01\x01B\x08\n\x06_token"l\n\x08Delivery\x12%\n\x0bdestination\x18\x01 \x01(\tH\x00R\x0bdestination\x88\x01\x01\x12\x1d\n\x07failure\x18\x02 \x01(\tH\x01R\x07failure\x88\x01\x01B\x0e\n\x0c_destinationB\n\n\x08_failure"\x82\x03\n\nDifference\x12\x1c\n\x07only_in\x18\x01 \x01(\tH\x00R\x06onlyIn\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12/\n\x02at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x05 \x01(\x03H\x04R\x03seq\x88\x01\x01\x12\x1b\n\x06target\x18\x06 \x01(\tH\x05R\x06target\x88\x01\x01\x12\x17\n\x04mode\x18\x07 \x01(\tH\x06R\x04mode\x88\x01\x01\x12\x19\n\x05level\x18\x08 \x01(\tH\x07R\x05level\x88\x01\x01\x12@\n\naggregates\x18\t \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregatesB\n\n\x08_only_inB\x07\n\x05_ruleB\x07\n\x05_hashB\x05\n\x03_atB\x06\n\x04_seqB\t\n\x07_targetB\x07\n\x05_modeB\x08\n\x06_level"\xab\x01\n\x07Dropped\x12\x17\n\x04sign\x18\x01 \x01(\tH\x00R\x04sign\x88\x01\x01\x12\x1b\n\x06ending\x18\x02 \x01(\tH\x01R\x06ending\x88\x01\x01\x12\x1b\n\x06reason\x18\x03 \x01(\tH\x02R\x06reason\x88\x01\x01\x12 \n\tcaught_by\x18\x04 \x01(\tH\x03R\x08caughtBy\x88\x01\x01B\x07\n\x05_signB\t\n\x07_endingB\t\n\x07_reasonB\x0c\n\n_caught_by"\x07\n\x05Empty"\xb3\x01\n\x0bEndingCount\x12\x1b\n\x06ending\x18\x01 \x01(\tH\x00R\x06ending\x88\x01\x01\x12\x1d\n\x07earlier\x18\x02 \x01(\x03H\x01R\x07earlier\x88\x01\x01\x12\x19\n\x05later\x18\x03 \x01(\x03H\x02R\x05later\x88\x01\x01\x12\x1f\n\x08searched\x18\x04 \x01(\x08H\x03R\x08searched\x88\x01\x01B\t\n\x07_endingB\n\n\x08_earlierB\x08\n\x06_laterB\x0b\n\t_searched"g\n\x11EntryOfFlagOrText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x123\n\x05value\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.FlagOrTextR\x05valueB\x06\n\x04_key"T\n\x0eEntryOfInteger\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\x03H\x01R\x05value\x88\x01\x01B\x06\n\x04_keyB\x08\n\x06_value"g\n\x11EntryOfListOfText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x123\n\x05value\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.ListOfTextR\x05valueB\x06\n\x04_key"o\n\x15EntryOfRuleTextOrText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x127\n\x05value\x18\x02 \x01(\x0b2!.harness_policy.v1.RuleTextOrTextR\x05valueB\x06\n\x04_key"Q\n\x0bEntryOfText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\tH\x01R\x05value\x88\x01\x01B\x06\n\x04_keyB\x08\n\x06_value"\xcc\x01\n\x0cErrorExample\x12\x1e\n\x08event_id\x18\x01 \x01(\tH\x00R\x07eventId\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12#\n\nexpression\x18\x03 \x01(\tH\x02R\nexpression\x88\x01\x01\x12\x19\n\x05cause\x18\x04 \x01(\tH\x03R\x05cause\x88\x01\x01B\x0b\n\t_event_idB\x05\n\x03_atB\r\n\x0b_expressionB\x08\n\x06_cause"#\n\tEventPage\x12\x16\n\x06events\x18\x01 \x03(\tR\x06events"\x8c\x02\n\rEventsRequest\x12\x19\n\x05since\x18\x01 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x02 \x01(\tH\x01R\x05until\x88\x01\x01\x12\x17\n\x04type\x18\x03 \x01(\tH\x02R\x04type\x88\x01\x01\x12\x15\n\x03run\x18\x04 \x01(\tH\x03R\x03run\x88\x01\x01\x12\x1b\n\x06action\x18\x05 \x01(\tH\x04R\x06action\x88\x01\x01\x12\x1b\n\x06result\x18\x06 \x01(\tH\x05R\x06result\x88\x01\x01\x12\x17\n\x04flag\x18\x07 \x01(\tH\x06R\x04flag\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_untilB\x07\n\x05_typeB\x06\n\x04_runB\t\n\x07_actionB\t\n\x07_resultB\x07\n\x05_flag"\x93\x01\n\x0eEvidenceChange\x127\n\x07packets\x18\x01 \x03(\x0b2\x1d.harness_policy.v1.PacketTextR\x07packets\x12\x18\n\x07altered\x18\x02 \x03(\tR\x07altered\x12\x18\n\x07deleted\x18\x03 \x03(\tR\x07deleted\x12\x14\n\x05links\x18\x04 \x03(\tR\x05links"\xe5\x01\n\rEvidenceCheck\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1b\n\x06oracle\x18\x02 \x01(\tH\x01R\x06oracle\x88\x01\x01\x12\x1b\n\x06status\x18\x03 \x01(\tH\x02R\x06status\x88\x01\x01\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x03R\x06reason\x88\x01\x01\x12\x16\n\x06proves\x18\x05 \x03(\tR\x06proves\x12"\n\x0cdoesNotProve\x18\x06 \x03(\tR\x0cdoesNotProveB\x07\n\x05_nameB\t\n\x07_oracleB\t\n\x07_statusB\t\n\x07_reason"\x84\x02\n\x14EvidenceVerification\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x16\n\x06passed\x18\x02 \x03(\tR\x06passed\x12\x1d\n\x07problem\x18\x03 \x01(\tH\x01R\x07problem\x88\x01\x01\x121\n\x06replay\x18\x04 \x01(\x0b2\x19.harness_policy.v1.ReplayR\x06replay\x12\x17\n\x04rule\x18\x05 \x01(\tH\x02R\x04rule\x88\x01\x01\x128\n\x06checks\x18\x06 \x03(\x0b2 .harness_policy.v1.EvidenceCheckR\x06checksB\x05\n\x03_okB\n\n\x08_problemB\x07\n\x05_rule"\xc9\x02\n\x0eExplainRequest\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x121\n\x04rule\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.RuleChoiceR\x04rule\x123\n\x06drafts\x18\x03 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x06drafts\x12\x1e\n\x08event_id\x18\x04 \x01(\tH\x01R\x07eventId\x88\x01\x01\x12\x19\n\x05since\x18\x05 \x01(\tH\x02R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x06 \x01(\tH\x03R\x05until\x88\x01\x01\x12 \n\tmost_rows\x18\x07 \x01(\x03H\x04R\x08mostRows\x88\x01\x01B\n\n\x08_fire_idB\x0b\n\t_event_idB\x08\n\x06_sinceB\x08\n\x06_untilB\x0c\n\n_most_rows"\xd7\x07\n\x0bExplanation\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12\x1b\n\x06source\x18\x03 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x12\x13\n\x02on\x18\x05 \x01(\tH\x04R\x02on\x88\x01\x01\x12\x1d\n\x07verdict\x18\x06 \x01(\tH\x05R\x07verdict\x88\x01\x01\x12\x1d\n\x07summary\x18\x07 \x01(\tH\x06R\x07summary\x88\x01\x01\x12\x1c\n\x07fire_id\x18\x08 \x01(\tH\x07R\x06fireId\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x12(\n\x03row\x18\n \x01(\x0b2\x16.harness_policy.v1.RowR\x03row\x12<\n\nconditions\x18\x0b \x03(\x0b2\x1c.harness_policy.v1.ConditionR\nconditions\x12C\n\naggregates\x18\x0c \x03(\x0b2#.harness_policy.v1.AggregateReadingR\naggregates\x12\x1b\n\x06target\x18\r \x01(\tH\tR\x06target\x88\x01\x01\x12\x15\n\x03key\x18\x0e \x01(\tH\nR\x03key\x88\x01\x01\x127\n\x08cooldown\x18\x0f \x01(\x0b2\x1b.harness_policy.v1.CooldownR\x08cooldown\x12\x17\n\x04mode\x18\x10 \x01(\tH\x0bR\x04mode\x88\x01\x01\x12$\n\x0bmode_reason\x18\x11 \x01(\tH\x0cR\nmodeReason\x88\x01\x01\x12*\n\x0edeclared_level\x18\x12 \x01(\tH\rR\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x13 \x01(\tH\x0eR\x05level\x88\x01\x01\x12&\n\x0clevel_reason\x18\x14 \x01(\tH\x0fR\x0blevelReason\x88\x01\x01\x12\x1b\n\x06action\x18\x15 \x01(\tH\x10R\x06action\x88\x01\x01\x12\x14\n\x05notes\x18\x16 \x03(\tR\x05notesB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\t\n\x07_sourceB\x07\n\x05_hashB\x05\n\x03_onB\n\n\x08_verdictB\n\n\x08_summaryB\n\n\x08_fire_idB\n\n\x08_messageB\t\n\x07_targetB\x06\n\x04_keyB\x07\n\x05_modeB\x0e\n\x0c_mode_reasonB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x0f\n\r_level_reasonB\t\n\x07_action"L\n\x06Export\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_rows"1\n\rExportRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"b\n\x07Failure\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x12\x19\n\x05cause\x18\x02 \x01(\tH\x01R\x05cause\x88\x01\x01B\r\n\x0b_expressionB\x08\n\x06_cause"\xaf\x01\n\x07Finding\x12\x1f\n\x08severity\x18\x01 \x01(\tH\x00R\x08severity\x88\x01\x01\x12\x19\n\x05check\x18\x02 \x01(\tH\x01R\x05check\x88\x01\x01\x12\x1d\n\x07problem\x18\x03 \x01(\tH\x02R\x07problem\x88\x01\x01\x12\x1b\n\x06remedy\x18\x04 \x01(\tH\x03R\x06remedy\x88\x01\x01B\x0b\n\t_severityB\x08\n\x06_checkB\n\n\x08_problemB\t\n\x07_remedy"\xc7\x04\n\x04Fire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x03 \x01(\x03H\x02R\x03seq\x88\x01\x01\x12\x1e\n\x08event_id\x18\x04 \x01(\tH\x03R\x07eventId\x88\x01\x01\x12\x1b\n\x06target\x18\x05 \x01(\tH\x04R\x06target\x88\x01\x01\x12\x19\n\x05level\x18\x06 \x01(\tH\x05R\x05level\x88\x01\x01\x12@\n\naggregates\x18\x07 \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregates\x12\x1d\n\x07message\x18\x08 \x01(\tH\x06R\x07message\x88\x01\x01\x12\x1d\n\x07harness\x18\t \x01(\tH\x07R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\n \x01(\tH\x08R\x03run\x88\x01\x01\x12\x17\n\x04repo\x18\x0b \x01(\tH\tR\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x0c \x01(\tH\nR\x06branch\x88\x01\x01\x12\x17\n\x04path\x18\r \x01(\tH\x0bR\x04path\x88\x01\x01\x12/\n\x04hold\x18\x0e \x01(\x0b2\x1b.harness_policy.v1.HoldSpanR\x04holdB\x05\n\x03_idB\x05\n\x03_atB\x06\n\x04_seqB\x0b\n\t_event_idB\t\n\x07_targetB\x08\n\x06_levelB\n\n\x08_messageB\n\n\x08_harnessB\x06\n\x04_runB\x07\n\x05_repoB\t\n\x07_branchB\x07\n\x05_path"d\n\x08FireList\x123\n\x05fires\x18\x01 \x03(\x0b2\x1d.harness_policy.v1.JudgedFireR\x05fires\x12\x19\n\x05total\x18\x02 \x01(\x03H\x00R\x05total\x88\x01\x01B\x08\n\x06_total"\xed\x01\n\rFiredOutcomes\x127\n\x05known\x18\x01 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05known\x12\x1d\n\x07unknown\x18\x02 \x01(\x03H\x00R\x07unknown\x88\x01\x01\x12\x1e\n\x08at_close\x18\x03 \x01(\x03H\x01R\x07atClose\x88\x01\x01\x123\n\x13median_lead_seconds\x18\x04 \x01(\x01H\x02R\x11medianLeadSeconds\x88\x01\x01B\n\n\x08_unknownB\x0b\n\t_at_closeB\x16\n\x14_median_lead_seconds"\x9c\x01\n\x0cFiresRequest\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04mode\x18\x02 \x01(\tH\x01R\x04mode\x88\x01\x01\x12\x19\n\x05since\x18\x03 \x01(\tH\x02R\x05since\x88\x01\x01\x12\x19\n\x05limit\x18\x04 \x01(\x03H\x03R\x05limit\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_modeB\x08\n\x06_sinceB\x08\n\x06_limit"\xad\x03\n\x06Firing\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1d\n\x07trigger\x18\x02 \x01(\tH\x01R\x07trigger\x88\x01\x01\x129\n\x07started\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x07started\x88\x01\x01\x125\n\x05ended\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x05ended\x88\x01\x01\x12\x1d\n\x07outcome\x18\x05 \x01(\tH\x04R\x07outcome\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12\x15\n\x03run\x18\x07 \x01(\tH\x06R\x03run\x88\x01\x01\x12 \n\texit_code\x18\x08 \x01(\x03H\x07R\x08exitCode\x88\x01\x01\x12\x1f\n\x08failures\x18\t \x01(\x03H\x08R\x08failures\x88\x01\x01B\x07\n\x05_nameB\n\n\x08_triggerB\n\n\x08_startedB\x08\n\x06_endedB\n\n\x08_outcomeB\t\n\x07_detailB\x06\n\x04_runB\x0c\n\n_exit_codeB\x0b\n\t_failures"J\n\rFlagOrInteger\x12\x14\n\x04flag\x18\x01 \x01(\x08H\x00R\x04flag\x12\x1a\n\x07integer\x18\x02 \x01(\x03H\x00R\x07integerB\x07\n\x05value"A\n\nFlagOrText\x12\x14\n\x04flag\x18\x01 \x01(\x08H\x00R\x04flag\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"\x8a\x01\n\x04Gate\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01\x12\x17\n\x04held\x18\x02 \x01(\x08H\x01R\x04held\x88\x01\x01\x125\n\x05holds\x18\x03 \x03(\x0b2\x1f.harness_policy.v1.StandingHoldR\x05holdsB\n\n\x08_harnessB\x07\n\x05_held"8\n\x0bGateRequest\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01B\n\n\x08_harness"@\n\x08HoldList\x124\n\x05holds\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.HoldOutlookR\x05holds"\x94\x05\n\x0bHoldOutlook\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12\x19\n\x05scope\x18\x05 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\x1d\n\x07harness\x18\x06 \x01(\tH\x05R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x07 \x01(\tH\x06R\x07session\x88\x01\x01\x12\x15\n\x03run\x18\x08 \x01(\tH\x07R\x03run\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x125\n\x05since\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x05since\x88\x01\x01\x12@\n\x0bfalse_since\x18\x0b \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\nfalseSince\x88\x01\x01\x12\x17\n\x04held\x18\x0c \x01(\tH\x0bR\x04held\x88\x01\x01\x123\n\x04ends\x18\r \x01(\x0b2\x1a.google.protobuf.TimestampH\x0cR\x04ends\x88\x01\x01\x12(\n\rclear_command\x18\x0e \x01(\tH\rR\x0cclearCommand\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_levelB\x08\n\x06_scopeB\n\n\x08_harnessB\n\n\x08_sessionB\x06\n\x04_runB\n\n\x08_messageB\x08\n\x06_sinceB\x0e\n\x0c_false_sinceB\x07\n\x05_heldB\x07\n\x05_endsB\x10\n\x0e_clear_command"\x8c\x01\n\x08HoldSpan\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_until"\x8b\x01\n\nHookAnswer\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12 \n\tfor_model\x18\x02 \x01(\tH\x01R\x08forModel\x88\x01\x01\x12\x1e\n\x08for_user\x18\x03 \x01(\tH\x02R\x07forUser\x88\x01\x01B\x07\n\x05_ruleB\x0c\n\n_for_modelB\x0b\n\t_for_user"\xc6\x02\n\x0bHookRequest\x12\x19\n\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x88\x01\x01\x12\x19\n\x05input\x18\x02 \x01(\tH\x01R\x05input\x88\x01\x01\x12"\n\ninput_file\x18\x03 \x01(\tH\x02R\tinputFile\x88\x01\x01\x12"\n\nparent_pid\x18\x04 \x01(\x03H\x03R\tparentPid\x88\x01\x01\x12\x1d\n\x07harness\x18\x05 \x01(\tH\x04R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x06 \x01(\tH\x05R\x03run\x88\x01\x01\x12*\n\x0eproject_folder\x18\x07 \x01(\tH\x06R\rprojectFolder\x88\x01\x01B\x08\n\x06_agentB\x08\n\x06_inputB\r\n\x0b_input_fileB\r\n\x0b_parent_pidB\n\n\x08_harnessB\x06\n\x04_runB\x11\n\x0f_project_folder"\xd8\x02\n\x0eIngestContents\x12\x1f\n\x08sessions\x18\x01 \x01(\x03H\x00R\x08sessions\x88\x01\x01\x12\x14\n\x05repos\x18\x02 \x03(\tR\x05repos\x125\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05since\x88\x01\x01\x125\n\x05until\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12;\n\x07actions\x18\x05 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x07actions\x12.\n\x10unknown_verifies\x18\x06 \x01(\x03H\x03R\x0funknownVerifies\x88\x01\x01B\x0b\n\t_sessionsB\x08\n\x06_sinceB\x08\n\x06_untilB\x13\n\x11_unknown_verifies"\x96\x02\n\x0bIngestFiles\x12\x17\n\x04read\x18\x01 \x01(\x03H\x00R\x04read\x88\x01\x01\x12!\n\tunchanged\x18\x02 \x01(\x03H\x01R\tunchanged\x88\x01\x01\x12$\n\x0bpassed_over\x18\x03 \x01(\x03H\x02R\npassedOver\x88\x01\x01\x12\x1d\n\x07refused\x18\x04 \x01(\x03H\x03R\x07refused\x88\x01\x01\x12"\n\nread_again\x18\x05 \x01(\x03H\x04R\treadAgain\x88\x01\x01\x12\x17\n\x04gone\x18\x06 \x01(\x03H\x05R\x04gone\x88\x01\x01B\x07\n\x05_readB\x0c\n\n_unchangedB\x0e\n\x0c_passed_overB\n\n\x08_refusedB\r\n\x0b_read_againB\x07\n\x05_gone"x\n\rIngestProblem\x12\x17\n\x04file\x18\x01 \x01(\tH\x00R\x04file\x88\x01\x01\x12\x17\n\x04line\x18\x02 \x01(\x03H\x01R\x04line\x88\x01\x01\x12\x19\n\x05cause\x18\x03 \x01(\tH\x02R\x05cause\x88\x01\x01B\x07\n\x05_fileB\x07\n\x05_lineB\x08\n\x06_cause"\x9e\x01\n\x0eIngestProgress\x12\x19\n\x05stage\x18\x01 \x01(\tH\x00R\x05stage\x88\x01\x01\x12"\n\nbytes_done\x18\x02 \x01(\x03H\x01R\tbytesDone\x88\x01\x01\x12$\n\x0bbytes_total\x18\x03 \x01(\x03H\x02R\nbytesTotal\x88\x01\x01B\x08\n\x06_stageB\r\n\x0b_bytes_doneB\x0e\n\x0c_bytes_total"\xbd\x01\n\x1cIngestProgressOrIngestResult\x12L\n\x0fingest_progress\x18\x01 \x01(\x0b2!.harness_policy.v1.IngestProgressH\x00R\x0eingestProgress\x12F\n\ringest_result\x18\x02 \x01(\x0b2\x1f.harness_policy.v1.IngestResultH\x00R\x0cingestResultB\x07\n\x05value"P\n\rIngestRequest\x12\x14\n\x05paths\x18\x01 \x03(\tR\x05paths\x12)\n\x10standard_folders\x18\x02 \x03(\tR\x0fstandardFolders"\xe5\x07\n\x0cIngestResult\x12\x1f\n\x08admitted\x18\x01 \x01(\x03H\x00R\x08admitted\x88\x01\x01\x12#\n\nduplicates\x18\x02 \x01(\x03H\x01R\nduplicates\x88\x01\x01\x12\x1f\n\x08rejected\x18\x03 \x01(\x03H\x02R\x08rejected\x88\x01\x01\x12\x1b\n\tlooked_in\x18\x04 \x03(\tR\x08lookedIn\x124\n\x05files\x18\x05 \x01(\x0b2\x1e.harness_policy.v1.IngestFilesR\x05files\x12=\n\x08contents\x18\x06 \x01(\x0b2!.harness_policy.v1.IngestContentsR\x08contents\x12<\n\x08problems\x18\x07 \x03(\x0b2 .harness_policy.v1.IngestProblemR\x08problems\x12@\n\nunfinished\x18\x08 \x03(\x0b2 .harness_policy.v1.IngestProblemR\nunfinished\x12A\n\x0bpassed_over\x18\t \x03(\x0b2 .harness_policy.v1.IngestProblemR\npassedOver\x12\x1f\n\x08remapped\x18\n \x01(\x03H\x03R\x08remapped\x88\x01\x01\x12C\n\ntwin_repos\x18\x0b \x03(\x0b2$.harness_policy.v1.EntryOfListOfTextR\ttwinRepos\x12"\n\nodd_events\x18\x0c \x01(\x03H\x04R\toddEvents\x88\x01\x01\x12C\n\x0cfirst_oddity\x18\r \x01(\x0b2 .harness_policy.v1.IngestProblemR\x0bfirstOddity\x12D\n\x0cunknown_keys\x18\x0e \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x0bunknownKeys\x12O\n\x12unknown_line_types\x18\x0f \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x10unknownLineTypes\x12*\n\x0epast_retention\x18\x10 \x01(\x03H\x05R\rpastRetention\x88\x01\x01\x12!\n\tretention\x18\x11 \x01(\tH\x06R\tretention\x88\x01\x01B\x0b\n\t_admittedB\r\n\x0b_duplicatesB\x0b\n\t_rejectedB\x0b\n\t_remappedB\r\n\x0b_odd_eventsB\x11\n\x0f_past_retentionB\x0c\n\n_retention"J\n\rIntegerOrReal\x12\x1a\n\x07integer\x18\x01 \x01(\x03H\x00R\x07integer\x12\x14\n\x04real\x18\x02 \x01(\x01H\x00R\x04realB\x07\n\x05value"\x8b\x03\n\x04Item\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x17\n\x04kind\x18\x02 \x01(\tH\x01R\x04kind\x88\x01\x01\x12\x19\n\x05scope\x18\x03 \x01(\tH\x02R\x05scope\x88\x01\x01\x12\x1b\n\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12#\n\nconfidence\x18\x05 \x01(\x01H\x04R\nconfidence\x88\x01\x01\x12\x18\n\x07anchors\x18\x06 \x03(\tR\x07anchors\x12!\n\tuntrusted\x18\x07 \x01(\x08H\x05R\tuntrusted\x88\x01\x01\x12\x1b\n\x06source\x18\x08 \x01(\tH\x06R\x06source\x88\x01\x01\x12!\n\ttruncated\x18\t \x01(\x08H\x07R\ttruncated\x88\x01\x01\x12\x17\n\x04text\x18\n \x01(\tH\x08R\x04text\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_kindB\x08\n\x06_scopeB\t\n\x07_statusB\r\n\x0b_confidenceB\x0c\n\n_untrustedB\t\n\x07_sourceB\x0c\n\n_truncatedB\x07\n\x05_text"}\n\x07JobList\x12,\n\x0fservice_running\x18\x01 \x01(\x08H\x00R\x0eserviceRunning\x88\x01\x01\x120\n\x04jobs\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.JobStatusR\x04jobsB\x12\n\x10_service_running"\xbc\x02\n\tJobStatus\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1e\n\x08built_in\x18\x02 \x01(\x08H\x01R\x07builtIn\x88\x01\x01\x12\x1f\n\x08schedule\x18\x03 \x01(\tH\x02R\x08schedule\x88\x01\x01\x123\n\x04next\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x04next\x88\x01\x01\x12\x15\n\x03due\x18\x05 \x01(\x08H\x04R\x03due\x88\x01\x01\x12-\n\x04last\x18\x06 \x01(\x0b2\x19.harness_policy.v1.FiringR\x04last\x12\x1b\n\x06folder\x18\x07 \x01(\tH\x05R\x06folder\x88\x01\x01B\x07\n\x05_nameB\x0b\n\t_built_inB\x0b\n\t_scheduleB\x07\n\x05_nextB\x06\n\x04_dueB\t\n\x07_folder"\x94\x06\n\nJudgedFire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12/\n\x02at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x05 \x01(\x03H\x04R\x03seq\x88\x01\x01\x12\x1e\n\x08event_id\x18\x06 \x01(\tH\x05R\x07eventId\x88\x01\x01\x12\x1b\n\x06target\x18\x07 \x01(\tH\x06R\x06target\x88\x01\x01\x12\x17\n\x04mode\x18\x08 \x01(\tH\x07R\x04mode\x88\x01\x01\x12*\n\x0edeclared_level\x18\t \x01(\tH\x08R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\n \x01(\tH\tR\x05level\x88\x01\x01\x12\x1b\n\x06action\x18\x0b \x01(\tH\nR\x06action\x88\x01\x01\x12@\n\naggregates\x18\x0c \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregates\x12\x1d\n\x07message\x18\r \x01(\tH\x0bR\x07message\x88\x01\x01\x12\x1d\n\x07harness\x18\x0e \x01(\tH\x0cR\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x0f \x01(\tH\rR\x03run\x88\x01\x01\x12\x17\n\x04repo\x18\x10 \x01(\tH\x0eR\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x11 \x01(\tH\x0fR\x06branch\x88\x01\x01\x12\x17\n\x04path\x18\x12 \x01(\tH\x10R\x04path\x88\x01\x01\x12\x1d\n\x07verdict\x18\x13 \x01(\tH\x11R\x07verdict\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x05\n\x03_atB\x06\n\x04_seqB\x0b\n\t_event_idB\t\n\x07_targetB\x07\n\x05_modeB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\t\n\x07_actionB\n\n\x08_messageB\n\n\x08_harnessB\x06\n\x04_runB\x07\n\x05_repoB\t\n\x07_branchB\x07\n\x05_pathB\n\n\x08_verdict"V\n\x04Lint\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x122\n\x05rules\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.RuleCheckR\x05rulesB\x05\n\x03_ok";\n\nListOfFire\x12-\n\x05items\x18\x01 \x03(\x0b2\x17.harness_policy.v1.FireR\x05items"=\n\x0bListOfSweep\x12.\n\x05items\x18\x01 \x03(\x0b2\x18.harness_policy.v1.SweepR\x05items""\n\nListOfText\x12\x14\n\x05items\x18\x01 \x03(\tR\x05items"W\n\x0bMineRequest\x12\x19\n\x05since\x18\x01 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x02 \x01(\tH\x01R\x05until\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_until"\xad\x03\n\x05Mined\x12&\n\x0cearlier_runs\x18\x01 \x01(\x03H\x00R\x0bearlierRuns\x88\x01\x01\x12"\n\nlater_runs\x18\x02 \x01(\x03H\x01R\tlaterRuns\x88\x01\x01\x125\n\x05split\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05split\x88\x01\x01\x128\n\x07endings\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.EndingCountR\x07endings\x12\x1b\n\x06shapes\x18\x05 \x01(\x03H\x03R\x06shapes\x88\x01\x01\x122\n\x05rules\x18\x06 \x03(\x0b2\x1c.harness_policy.v1.MinedRuleR\x05rules\x124\n\x07dropped\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.DroppedR\x07dropped\x12\x1e\n\x08why_none\x18\x08 \x01(\tH\x04R\x07whyNone\x88\x01\x01B\x0f\n\r_earlier_runsB\r\n\x0b_later_runsB\x08\n\x06_splitB\t\n\x07_shapesB\x0b\n\t_why_none"\xf5\x05\n\tMinedRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04when\x18\x02 \x01(\tH\x01R\x04when\x88\x01\x01\x12 \n\tfile_text\x18\x03 \x01(\tH\x02R\x08fileText\x88\x01\x01\x12!\n\tprecision\x18\x04 \x01(\x01H\x03R\tprecision\x88\x01\x01\x12\x1b\n\x06recall\x18\x05 \x01(\x01H\x04R\x06recall\x88\x01\x01\x12%\n\x0bdescription\x18\x06 \x01(\tH\x05R\x0bdescription\x88\x01\x01\x12"\n\ntests_text\x18\x07 \x01(\tH\x06R\ttestsText\x88\x01\x01\x12\x1b\n\x06ending\x18\x08 \x01(\tH\x07R\x06ending\x88\x01\x01\x12&\n\x0clead_seconds\x18\t \x01(\x01H\x08R\x0bleadSeconds\x88\x01\x01\x12\x1b\n\x06chance\x18\n \x01(\x01H\tR\x06chance\x88\x01\x01\x12"\n\nfired_runs\x18\x0b \x01(\x03H\nR\tfiredRuns\x88\x01\x01\x12\x1e\n\x08bad_runs\x18\x0c \x01(\x03H\x0bR\x07badRuns\x88\x01\x01\x12\x17\n\x04hits\x18\r \x01(\x03H\x0cR\x04hits\x88\x01\x01\x12\x1a\n\x08evidence\x18\x0e \x03(\tR\x08evidence\x12!\n\trationale\x18\x0f \x01(\tH\rR\trationale\x88\x01\x01\x12\x1b\n\x06stored\x18\x10 \x01(\x08H\x0eR\x06stored\x88\x01\x01\x12"\n\nnot_stored\x18\x11 \x01(\tH\x0fR\tnotStored\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_whenB\x0c\n\n_file_textB\x0c\n\n_precisionB\t\n\x07_recallB\x0e\n\x0c_descriptionB\r\n\x0b_tests_textB\t\n\x07_endingB\x0f\n\r_lead_secondsB\t\n\x07_chanceB\r\n\x0b_fired_runsB\x0b\n\t_bad_runsB\x07\n\x05_hitsB\x0c\n\n_rationaleB\t\n\x07_storedB\r\n\x0b_not_stored"\xda\x02\n\x08Mismatch\x12\x17\n\x04line\x18\x01 \x01(\x03H\x00R\x04line\x88\x01\x01\x12\x13\n\x02at\x18\x02 \x01(\tH\x01R\x02at\x88\x01\x01\x12\x19\n\x05event\x18\x03 \x01(\tH\x02R\x05event\x88\x01\x01\x12\x1f\n\x08expected\x18\x04 \x01(\tH\x03R\x08expected\x88\x01\x01\x12\x1b\n\x06actual\x18\x05 \x01(\tH\x04R\x06actual\x88\x01\x01\x12\x15\n\x03why\x18\x06 \x01(\tH\x05R\x03why\x88\x01\x01\x12:\n\nconditions\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\nconditions\x12:\n\naggregates\x18\x08 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\naggregatesB\x07\n\x05_lineB\x05\n\x03_atB\x08\n\x06_eventB\x0b\n\t_expectedB\t\n\x07_actualB\x06\n\x04_why"Y\n\x07Missing\x12\x1b\n\x06events\x18\x01 \x01(\tH\x00R\x06events\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01B\t\n\x07_eventsB\t\n\x07_source"\x8f\x01\n\x07NewRule\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12/\n\x04rule\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x03 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05testsB\x07\n\x05_name"\x9a\x01\n\x0eNewRuleRequest\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12>\n\x07copy_of\x18\x02 \x01(\x0b2%.harness_policy.v1.RuleAndTestsOrTextR\x06copyOf\x12\x1b\n\x06folder\x18\x03 \x01(\tH\x01R\x06folder\x88\x01\x01B\x07\n\x05_nameB\t\n\x07_folder"J\n\x0bNotifyTrial\x12;\n\ndeliveries\x18\x01 \x03(\x0b2\x1b.harness_policy.v1.DeliveryR\ndeliveries"\xc7\x01\n\x0bOfferedTool\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12&\n\x0cinput_schema\x18\x03 \x01(\tH\x02R\x0binputSchema\x88\x01\x01\x12\x1b\n\x06writes\x18\x04 \x01(\x08H\x03R\x06writes\x88\x01\x01B\x07\n\x05_nameB\x0e\n\x0c_descriptionB\x0f\n\r_input_schemaB\t\n\x07_writes"D\n\x0cOfferedTools\x124\n\x05tools\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.OfferedToolR\x05tools"/\n\x0bOneShotName\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\x07\n\x05_name"\x82\x01\n\x0bOpenRequest\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x02 \x01(\tH\x01R\x03run\x88\x01\x01\x12\x1d\n\x07trigger\x18\x03 \x01(\tH\x02R\x07trigger\x88\x01\x01B\n\n\x08_harnessB\x06\n\x04_runB\n\n\x08_trigger"\xa0\x02\n\x05Order\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12\x1b\n\x06prompt\x18\x03 \x01(\tH\x01R\x06prompt\x88\x01\x01\x12\x19\n\x05model\x18\x04 \x01(\tH\x02R\x05model\x88\x01\x01\x12%\n\x0cmax_cost_usd\x18\x05 \x01(\tH\x03R\nmaxCostUsd\x88\x01\x01\x12,\n\x0ftimeout_seconds\x18\x06 \x01(\x03H\x04R\x0etimeoutSeconds\x88\x01\x01\x12\x14\n\x05roles\x18\x07 \x03(\tR\x05rolesB\x07\n\x05_nameB\t\n\x07_promptB\x08\n\x06_modelB\x0f\n\r_max_cost_usdB\x12\n\x10_timeout_seconds"n\n\x08Outcomes\x127\n\x05known\x18\x01 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05known\x12\x1d\n\x07unknown\x18\x02 \x01(\x03H\x00R\x07unknown\x88\x01\x01B\n\n\x08_unknown"\xda\x01\n\nPacketText\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x1a\n\x06is_new\x18\x02 \x01(\x08H\x01R\x05isNew\x88\x01\x01\x12\x17\n\x04text\x18\x03 \x01(\tH\x02R\x04text\x88\x01\x01\x12<\n\tartifacts\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.EntryOfTextR\tartifacts\x12\x19\n\x05fault\x18\x05 \x01(\tH\x03R\x05fault\x88\x01\x01B\x07\n\x05_pathB\t\n\x07_is_newB\x07\n\x05_textB\x08\n\x06_fault"\xb6\x03\n\x0ePrepareRequest\x12/\n\x04rule\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests\x127\n\x08baseline\x18\x03 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x08baseline\x12!\n\trationale\x18\x04 \x01(\tH\x00R\trationale\x88\x01\x01\x12\x19\n\x05mined\x18\x05 \x01(\x08H\x01R\x05mined\x88\x01\x01\x12\x1b\n\x06public\x18\x06 \x01(\x08H\x02R\x06public\x88\x01\x01\x12(\n\rpolicy_commit\x18\x07 \x01(\tH\x03R\x0cpolicyCommit\x88\x01\x01\x12\x19\n\x05actor\x18\x08 \x01(\tH\x04R\x05actor\x88\x01\x01\x12\x1c\n\x07dry_run\x18\t \x01(\x08H\x05R\x06dryRun\x88\x01\x01B\x0c\n\n_rationaleB\x08\n\x06_minedB\t\n\x07_publicB\x10\n\x0e_policy_commitB\x08\n\x06_actorB\n\n\x08_dry_run"\xc5\x02\n\x08Prepared\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x03 \x01(\tH\x02R\x0eexpressionHash\x88\x01\x01\x12\x1a\n\x08problems\x18\x04 \x03(\tR\x08problems\x12\x1a\n\x08warnings\x18\x05 \x03(\tR\x08warnings\x12\x19\n\x05title\x18\x06 \x01(\tH\x03R\x05title\x88\x01\x01\x12\x17\n\x04body\x18\x07 \x01(\tH\x04R\x04body\x88\x01\x01\x124\n\x05files\x18\x08 \x03(\x0b2\x1e.harness_policy.v1.EntryOfTextR\x05filesB\x07\n\x05_ruleB\x07\n\x05_hashB\x12\n\x10_expression_hashB\x08\n\x06_titleB\x07\n\x05_body"\xd1\x01\n\x07Problem\x12\x1b\n\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07message\x18\x02 \x01(\tH\x01R\x07message\x88\x01\x01\x12\x17\n\x04line\x18\x03 \x01(\x03H\x02R\x04line\x88\x01\x01\x12\x1b\n\x06column\x18\x04 \x01(\x03H\x03R\x06column\x88\x01\x01\x12\x1d\n\x07excerpt\x18\x05 \x01(\tH\x04R\x07excerpt\x88\x01\x01B\t\n\x07_reasonB\n\n\x08_messageB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_excerpt"\xda\x01\n\x0eProposalAnswer\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06stored\x18\x02 \x01(\x08H\x01R\x06stored\x88\x01\x01\x12>\n\x08refusals\x18\x03 \x03(\x0b2".harness_policy.v1.ProposalRefusalR\x08refusals\x12>\n\x08backtest\x18\x04 \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtestB\x07\n\x05_ruleB\t\n\x07_stored"\xcd\x01\n\rProposalDraft\x12\x17\n\x04text\x18\x01 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x19\n\x05tests\x18\x02 \x01(\tH\x01R\x05tests\x88\x01\x01\x12!\n\trationale\x18\x03 \x01(\tH\x02R\trationale\x88\x01\x01\x12\x1a\n\x08evidence\x18\x04 \x03(\tR\x08evidence\x12\x1c\n\x07dry_run\x18\x05 \x01(\x08H\x03R\x06dryRun\x88\x01\x01B\x07\n\x05_textB\x08\n\x06_testsB\x0c\n\n_rationaleB\n\n\x08_dry_run"I\n\x0eProposalFilter\x12&\n\x0conly_waiting\x18\x01 \x01(\x08H\x00R\x0bonlyWaiting\x88\x01\x01B\x0f\n\r_only_waiting"P\n\x0cProposalList\x12@\n\tproposals\x18\x01 \x03(\x0b2".harness_policy.v1.ProposalSummaryR\tproposals"0\n\x0cProposalName\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01B\x07\n\x05_rule"d\n\x0fProposalRefusal\x12\x1b\n\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07message\x18\x02 \x01(\tH\x01R\x07message\x88\x01\x01B\t\n\x07_reasonB\n\n\x08_message"\xb5\x04\n\x0fProposalSummary\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x03 \x01(\tH\x02R\x0bdescription\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x19\n\x05state\x18\x06 \x01(\tH\x05R\x05state\x88\x01\x01\x12\x15\n\x03url\x18\x07 \x01(\tH\x06R\x03url\x88\x01\x01\x12\x1b\n\x06author\x18\x08 \x01(\tH\x07R\x06author\x88\x01\x01\x12\x15\n\x03run\x18\t \x01(\tH\x08R\x03run\x88\x01\x01\x12<\n\tstored_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x08storedAt\x88\x01\x01\x12>\n\x08backtest\x18\x0b \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtest\x12!\n\tuntrusted\x18\x0c \x01(\x08H\nR\tuntrusted\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\x08\n\x06_levelB\x12\n\x10_expression_hashB\x08\n\x06_stateB\x06\n\x04_urlB\t\n\x07_authorB\x06\n\x04_runB\x0c\n\n_stored_atB\x0c\n\n_untrusted"u\n\x07Reading\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x126\n\x05value\x18\x02 \x01(\x0b2 .harness_policy.v1.FlagOrIntegerR\x05valueB\r\n\x0b_expression"\xaf\x01\n\x06Reload\x12\x1f\n\x08reloaded\x18\x01 \x01(\x08H\x00R\x08reloaded\x88\x01\x01\x12\x19\n\x05rules\x18\x02 \x01(\x03H\x01R\x05rules\x88\x01\x01\x12\x16\n\x06faulty\x18\x03 \x03(\tR\x06faulty\x12(\n\rneeds_restart\x18\x04 \x01(\x08H\x02R\x0cneedsRestart\x88\x01\x01B\x0b\n\t_reloadedB\x08\n\x06_rulesB\x10\n\x0e_needs_restart"X\n\x06Replay\x12\x1b\n\x06status\x18\x01 \x01(\tH\x00R\x06status\x88\x01\x01\x12\x1b\n\x06reason\x18\x02 \x01(\tH\x01R\x06reason\x88\x01\x01B\t\n\x07_statusB\t\n\x07_reason"\x8f\x02\n\nRepoChange\x12\x17\n\x04base\x18\x01 \x01(\tH\x00R\x04base\x88\x01\x01\x12:\n\nbase_rules\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\tbaseRules\x121\n\x05rules\x18\x03 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05rules\x121\n\x05tests\x18\x04 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests\x12=\n\x08evidence\x18\x05 \x01(\x0b2!.harness_policy.v1.EvidenceChangeR\x08evidenceB\x07\n\x05_base"\x85\x01\n\x06Report\x127\n\x08backtest\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x08backtest\x12B\n\x0cexplanations\x18\x02 \x03(\x0b2\x1e.harness_policy.v1.ExplanationR\x0cexplanations"\xbb\x03\n\x06Review\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x17\n\x04base\x18\x02 \x01(\tH\x01R\x04base\x88\x01\x01\x12\x1b\n\x06public\x18\x03 \x01(\x08H\x02R\x06public\x88\x01\x01\x120\n\x06checks\x18\x04 \x03(\x0b2\x18.harness_policy.v1.CheckR\x06checks\x12<\n\x08findings\x18\x05 \x03(\x0b2 .harness_policy.v1.ReviewFindingR\x08findings\x128\n\x07changes\x18\x06 \x03(\x0b2\x1e.harness_policy.v1.ChangedRuleR\x07changes\x127\n\x08backtest\x18\x07 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x08backtest\x125\n\x07removed\x18\x08 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x07removed\x121\n\x06shadow\x18\t \x01(\x0b2\x19.harness_policy.v1.ShadowR\x06shadowB\x05\n\x03_okB\x07\n\x05_baseB\t\n\x07_public"\x93\x02\n\rReviewFinding\x12\x1f\n\x08severity\x18\x01 \x01(\tH\x00R\x08severity\x88\x01\x01\x12\x19\n\x05check\x18\x02 \x01(\tH\x01R\x05check\x88\x01\x01\x12\x17\n\x04path\x18\x03 \x01(\tH\x02R\x04path\x88\x01\x01\x12\x17\n\x04line\x18\x04 \x01(\x03H\x03R\x04line\x88\x01\x01\x12\x1b\n\x06column\x18\x05 \x01(\x03H\x04R\x06column\x88\x01\x01\x12\x1d\n\x07message\x18\x06 \x01(\tH\x05R\x07message\x88\x01\x01\x12\x18\n\x07details\x18\x07 \x03(\tR\x07detailsB\x0b\n\t_severityB\x08\n\x06_checkB\x07\n\x05_pathB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_message"\xb7\x02\n\rReviewRequest\x125\n\x06change\x18\x01 \x01(\x0b2\x1d.harness_policy.v1.RepoChangeR\x06change\x12&\n\x0cwith_history\x18\x02 \x01(\x08H\x00R\x0bwithHistory\x88\x01\x01\x12\x19\n\x05since\x18\x03 \x01(\tH\x01R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x04 \x01(\tH\x02R\x05until\x88\x01\x01\x12.\n\x11max_fires_per_day\x18\x05 \x01(\x01H\x03R\x0emaxFiresPerDay\x88\x01\x01\x12\x1b\n\x06public\x18\x06 \x01(\x08H\x04R\x06public\x88\x01\x01B\x0f\n\r_with_historyB\x08\n\x06_sinceB\x08\n\x06_untilB\x14\n\x12_max_fires_per_dayB\t\n\x07_public"\x81\x01\n\x03Row\x12\x15\n\x03seq\x18\x01 \x01(\x03H\x00R\x03seq\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x19\n\x05event\x18\x03 \x01(\tH\x02R\x05event\x88\x01\x01B\x06\n\x04_seqB\x05\n\x03_atB\x08\n\x06_event"r\n\x0cRuleAndTests\x12/\n\x04rule\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests"|\n\x12RuleAndTestsOrText\x12G\n\x0erule_and_tests\x18\x01 \x01(\x0b2\x1f.harness_policy.v1.RuleAndTestsH\x00R\x0cruleAndTests\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"\xcc\t\n\x0cRuleBacktest\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12\x1b\n\x06source\x18\x03 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x13\n\x02on\x18\x06 \x01(\tH\x05R\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x07 \x01(\tH\x06R\x04when\x88\x01\x01\x12\'\n\x0faggregate_calls\x18\x08 \x03(\tR\x0eaggregateCalls\x12\x1b\n\x06target\x18\t \x01(\tH\x07R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\n \x01(\tH\x08R\x08cooldown\x88\x01\x01\x12*\n\x0edeclared_level\x18\x0b \x01(\tH\tR\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x0c \x01(\tH\nR\x05level\x88\x01\x01\x12\x1f\n\x08enforced\x18\r \x01(\x08H\x0bR\x08enforced\x88\x01\x01\x12\x17\n\x04rows\x18\x0e \x01(\x03H\x0cR\x04rows\x88\x01\x01\x12#\n\nsuppressed\x18\x0f \x01(\x03H\rR\nsuppressed\x88\x01\x01\x12$\n\x0beval_errors\x18\x10 \x01(\x03H\x0eR\nevalErrors\x88\x01\x01\x12D\n\rerror_example\x18\x11 \x01(\x0b2\x1f.harness_policy.v1.ErrorExampleR\x0cerrorExample\x124\n\x07missing\x18\x12 \x01(\x0b2\x1a.harness_policy.v1.MissingR\x07missing\x12\x1a\n\x08warnings\x18\x13 \x03(\tR\x08warnings\x12-\n\x05fires\x18\x14 \x03(\x0b2\x17.harness_policy.v1.FireR\x05fires\x12<\n\x08outcomes\x18\x15 \x01(\x0b2 .harness_policy.v1.FiredOutcomesR\x08outcomes\x124\n\x05sweep\x18\x16 \x01(\x0b2\x1e.harness_policy.v1.ListOfSweepR\x05sweep\x125\n\x07against\x18\x17 \x01(\x0b2\x1b.harness_policy.v1.BaselineR\x07against\x125\n\x06gained\x18\x18 \x01(\x0b2\x1d.harness_policy.v1.ListOfFireR\x06gained\x121\n\x04lost\x18\x19 \x01(\x0b2\x1d.harness_policy.v1.ListOfFireR\x04lost\x12\x17\n\x04kept\x18\x1a \x01(\x03H\x0fR\x04kept\x88\x01\x01B\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\t\n\x07_sourceB\x07\n\x05_hashB\x12\n\x10_expression_hashB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x0b\n\t_enforcedB\x07\n\x05_rowsB\r\n\x0b_suppressedB\x0e\n\x0c_eval_errorsB\x07\n\x05_kept"\xf9\x01\n\tRuleCheck\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12\x13\n\x02ok\x18\x03 \x01(\x08H\x02R\x02ok\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x122\n\x06errors\x18\x05 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x06errors\x126\n\x08warnings\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x08warningsB\x07\n\x05_ruleB\x07\n\x05_pathB\x05\n\x03_okB\x07\n\x05_hash"U\n\nRuleChoice\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x121\n\x05files\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05files"\xf3\t\n\nRuleDetail\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x04 \x01(\tH\x03R\x04mode\x88\x01\x01\x12\x1b\n\x06reason\x18\x05 \x01(\tH\x04R\x06reason\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12B\n\x0cshadow_until\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x0bshadowUntil\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\t \x01(\tH\x08R\x05level\x88\x01\x01\x12.\n\x10replaces_starter\x18\n \x01(\x08H\tR\x0freplacesStarter\x88\x01\x01\x128\n\tmeanwhile\x18\x0b \x03(\x0b2\x1a.harness_policy.v1.VersionR\tmeanwhile\x12<\n\tlast_fire\x18\x0c \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\x08lastFire\x88\x01\x01\x12\x1b\n\x06commit\x18\r \x01(\tH\x0bR\x06commit\x88\x01\x01\x12\x17\n\x04path\x18\x0e \x01(\tH\x0cR\x04path\x88\x01\x01\x12%\n\x0bdescription\x18\x0f \x01(\tH\rR\x0bdescription\x88\x01\x01\x12\x13\n\x02on\x18\x10 \x01(\tH\x0eR\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x11 \x01(\tH\x0fR\x04when\x88\x01\x01\x12\x1b\n\x06target\x18\x12 \x01(\tH\x10R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\x13 \x01(\tH\x11R\x08cooldown\x88\x01\x01\x12\x1d\n\x07message\x18\x14 \x01(\tH\x12R\x07message\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x15 \x01(\tH\x13R\x0eexpressionHash\x88\x01\x01\x12\x17\n\x04cost\x18\x16 \x01(\x03H\x14R\x04cost\x88\x01\x01\x12&\n\x0clevel_reason\x18\x17 \x01(\tH\x15R\x0blevelReason\x88\x01\x01\x12(\n\renforce_entry\x18\x18 \x01(\tH\x16R\x0cenforceEntry\x88\x01\x01\x122\n\x06errors\x18\x19 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x06errors\x126\n\x08warnings\x18\x1a \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x08warningsB\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\t\n\x07_reasonB\t\n\x07_detailB\x0f\n\r_shadow_untilB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x13\n\x11_replaces_starterB\x0c\n\n_last_fireB\t\n\x07_commitB\x07\n\x05_pathB\x0e\n\x0c_descriptionB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\n\n\x08_messageB\x12\n\x10_expression_hashB\x07\n\x05_costB\x0f\n\r_level_reasonB\x10\n\x0e_enforce_entry"\\\n\x08RuleList\x124\n\x05rules\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.RuleSummaryR\x05rules\x12\x1a\n\x08warnings\x18\x02 \x03(\tR\x08warnings"\xd1\x03\n\nRuleResult\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12"\n\ntests_path\x18\x03 \x01(\tH\x02R\ttestsPath\x88\x01\x01\x12\x1b\n\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12;\n\x0brule_errors\x18\x05 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\nruleErrors\x12;\n\x0btest_errors\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\ntestErrors\x12?\n\rtest_warnings\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x0ctestWarnings\x123\n\x05cases\x18\x08 \x03(\x0b2\x1d.harness_policy.v1.CaseResultR\x05cases\x12$\n\x0beval_errors\x18\t \x01(\x03H\x04R\nevalErrors\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_pathB\r\n\x0b_tests_pathB\t\n\x07_statusB\x0e\n\x0c_eval_errors"\x97\x05\n\x0bRuleSummary\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x04 \x01(\tH\x03R\x04mode\x88\x01\x01\x12\x1b\n\x06reason\x18\x05 \x01(\tH\x04R\x06reason\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12B\n\x0cshadow_until\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x0bshadowUntil\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\t \x01(\tH\x08R\x05level\x88\x01\x01\x12.\n\x10replaces_starter\x18\n \x01(\x08H\tR\x0freplacesStarter\x88\x01\x01\x128\n\tmeanwhile\x18\x0b \x03(\x0b2\x1a.harness_policy.v1.VersionR\tmeanwhile\x12<\n\tlast_fire\x18\x0c \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\x08lastFire\x88\x01\x01\x12\x1b\n\x06commit\x18\r \x01(\tH\x0bR\x06commit\x88\x01\x01B\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\t\n\x07_reasonB\t\n\x07_detailB\x0f\n\r_shadow_untilB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x13\n\x11_replaces_starterB\x0c\n\n_last_fireB\t\n\x07_commit"s\n\x08RuleText\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04text\x18\x02 \x01(\tH\x01R\x04text\x88\x01\x01\x12\x19\n\x05fault\x18\x03 \x01(\tH\x02R\x05fault\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_textB\x08\n\x06_fault"k\n\x0eRuleTextOrText\x12:\n\trule_text\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextH\x00R\x08ruleText\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"^\n\x0fRunTestsRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x125\n\x05files\x18\x02 \x03(\x0b2\x1f.harness_policy.v1.RuleAndTestsR\x05files"T\n\x0bSendProblem\x12\x17\n\x04line\x18\x01 \x01(\x03H\x00R\x04line\x88\x01\x01\x12\x19\n\x05cause\x18\x02 \x01(\tH\x01R\x05cause\x88\x01\x01B\x07\n\x05_lineB\x08\n\x06_cause"2\n\x0bSendRequest\x12\x19\n\x05lines\x18\x01 \x01(\tH\x00R\x05lines\x88\x01\x01B\x08\n\x06_lines"\xd8\x01\n\nSendResult\x12\x1f\n\x08admitted\x18\x01 \x01(\x03H\x00R\x08admitted\x88\x01\x01\x12#\n\nduplicates\x18\x02 \x01(\x03H\x01R\nduplicates\x88\x01\x01\x12\x1f\n\x08rejected\x18\x03 \x01(\x03H\x02R\x08rejected\x88\x01\x01\x12:\n\x08problems\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.SendProblemR\x08problemsB\x0b\n\t_admittedB\r\n\x0b_duplicatesB\x0b\n\t_rejected"1\n\x07Settled\x12\x1b\n\x06closed\x18\x01 \x01(\x03H\x00R\x06closed\x88\x01\x01B\t\n\x07_closed"o\n\nSettlement\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x1b\n\x06ending\x18\x02 \x01(\tH\x01R\x06ending\x88\x01\x01\x12\x15\n\x03url\x18\x03 \x01(\tH\x02R\x03url\x88\x01\x01B\x05\n\x03_idB\t\n\x07_endingB\x06\n\x04_url"\xfd\x02\n\x06Shadow\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x1b\n\x06public\x18\x02 \x01(\x08H\x01R\x06public\x88\x01\x01\x12.\n\x11max_fires_per_day\x18\x03 \x01(\x01H\x02R\x0emaxFiresPerDay\x88\x01\x01\x12F\n\x0ebacktest_since\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\rbacktestSince\x88\x01\x01\x12F\n\x0ebacktest_until\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\rbacktestUntil\x88\x01\x01\x123\n\x05rules\x18\x06 \x03(\x0b2\x1d.harness_policy.v1.ShadowRuleR\x05rulesB\x05\n\x03_okB\t\n\x07_publicB\x14\n\x12_max_fires_per_dayB\x11\n\x0f_backtest_sinceB\x11\n\x0f_backtest_until"\xde\x01\n\nShadowFire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x1b\n\x06target\x18\x03 \x01(\tH\x02R\x06target\x88\x01\x01\x12\x1d\n\x07message\x18\x04 \x01(\tH\x03R\x07message\x88\x01\x01\x12\x1d\n\x07verdict\x18\x05 \x01(\tH\x04R\x07verdict\x88\x01\x01B\x05\n\x03_idB\x05\n\x03_atB\t\n\x07_targetB\n\n\x08_messageB\n\n\x08_verdict"}\n\rShadowRequest\x12.\n\x11max_fires_per_day\x18\x01 \x01(\x01H\x00R\x0emaxFiresPerDay\x88\x01\x01\x12\x1b\n\x06public\x18\x02 \x01(\x08H\x01R\x06public\x88\x01\x01B\x14\n\x12_max_fires_per_dayB\t\n\x07_public"\x92\x06\n\nShadowRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12*\n\x0edeclared_level\x18\x04 \x01(\tH\x03R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x05 \x01(\tH\x04R\x05level\x88\x01\x01\x12*\n\x0eserved_seconds\x18\x06 \x01(\x03H\x05R\rservedSeconds\x88\x01\x01\x12<\n\tactive_at\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x08activeAt\x88\x01\x01\x12\x19\n\x05fires\x18\x08 \x01(\x03H\x07R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\t \x01(\x01H\x08R\x0bfiresPerDay\x88\x01\x01\x12*\n\x0ebacktest_fires\x18\n \x01(\x03H\tR\rbacktestFires\x88\x01\x01\x128\n\x16backtest_fires_per_day\x18\x0b \x01(\x01H\nR\x13backtestFiresPerDay\x88\x01\x01\x12\x1b\n\x06useful\x18\x0c \x01(\x03H\x0bR\x06useful\x88\x01\x01\x12\x19\n\x05noise\x18\r \x01(\x03H\x0cR\x05noise\x88\x01\x01\x12"\n\nover_limit\x18\x0e \x01(\x08H\rR\toverLimit\x88\x01\x01\x125\n\x06latest\x18\x0f \x03(\x0b2\x1d.harness_policy.v1.ShadowFireR\x06latestB\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x11\n\x0f_served_secondsB\x0c\n\n_active_atB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\x11\n\x0f_backtest_firesB\x19\n\x17_backtest_fires_per_dayB\t\n\x07_usefulB\x08\n\x06_noiseB\r\n\x0b_over_limit"\xf9\x03\n\x0cStandingHold\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12\x19\n\x05scope\x18\x05 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\x1d\n\x07harness\x18\x06 \x01(\tH\x05R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x07 \x01(\tH\x06R\x07session\x88\x01\x01\x12\x15\n\x03run\x18\x08 \x01(\tH\x07R\x03run\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x125\n\x05since\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x05since\x88\x01\x01\x12@\n\x0bfalse_since\x18\x0b \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\nfalseSince\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_levelB\x08\n\x06_scopeB\n\n\x08_harnessB\n\n\x08_sessionB\x06\n\x04_runB\n\n\x08_messageB\x08\n\x06_sinceB\x0e\n\x0c_false_since"\xc8\x05\n\x0eStoredProposal\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x03 \x01(\tH\x02R\x0bdescription\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x19\n\x05state\x18\x06 \x01(\tH\x05R\x05state\x88\x01\x01\x12\x15\n\x03url\x18\x07 \x01(\tH\x06R\x03url\x88\x01\x01\x12\x1b\n\x06author\x18\x08 \x01(\tH\x07R\x06author\x88\x01\x01\x12\x15\n\x03run\x18\t \x01(\tH\x08R\x03run\x88\x01\x01\x12<\n\tstored_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x08storedAt\x88\x01\x01\x12>\n\x08backtest\x18\x0b \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtest\x12!\n\tuntrusted\x18\x0c \x01(\x08H\nR\tuntrusted\x88\x01\x01\x12\x17\n\x04text\x18\r \x01(\tH\x0bR\x04text\x88\x01\x01\x12\x19\n\x05tests\x18\x0e \x01(\tH\x0cR\x05tests\x88\x01\x01\x12!\n\trationale\x18\x0f \x01(\tH\rR\trationale\x88\x01\x01\x12\x1a\n\x08evidence\x18\x10 \x03(\tR\x08evidenceB\x05\n\x03_idB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\x08\n\x06_levelB\x12\n\x10_expression_hashB\x08\n\x06_stateB\x06\n\x04_urlB\t\n\x07_authorB\x06\n\x04_runB\x0c\n\n_stored_atB\x0c\n\n_untrustedB\x07\n\x05_textB\x08\n\x06_testsB\x0c\n\n_rationale"\xaa\x01\n\x05Sweep\x12#\n\ncomparison\x18\x01 \x01(\tH\x00R\ncomparison\x88\x01\x01\x126\n\x05value\x18\x02 \x01(\x0b2 .harness_policy.v1.IntegerOrRealR\x05value\x125\n\x06points\x18\x03 \x03(\x0b2\x1d.harness_policy.v1.SweepPointR\x06pointsB\r\n\x0b_comparison"\x94\x01\n\nSweepPoint\x126\n\x05value\x18\x01 \x01(\x0b2 .harness_policy.v1.IntegerOrRealR\x05value\x12\x19\n\x05fires\x18\x02 \x01(\x03H\x00R\x05fires\x88\x01\x01\x12\x1d\n\x07targets\x18\x03 \x01(\x03H\x01R\x07targets\x88\x01\x01B\x08\n\x06_firesB\n\n\x08_targets"`\n\rTestingReport\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x123\n\x05rules\x18\x02 \x03(\x0b2\x1d.harness_policy.v1.RuleResultR\x05rulesB\x05\n\x03_ok"\x82\x01\n\x08ToolCall\x12\x19\n\x05token\x18\x01 \x01(\tH\x00R\x05token\x88\x01\x01\x12\x17\n\x04name\x18\x02 \x01(\tH\x01R\x04name\x88\x01\x01\x12!\n\targuments\x18\x03 \x01(\tH\x02R\targuments\x88\x01\x01B\x08\n\x06_tokenB\x07\n\x05_nameB\x0c\n\n_arguments"\xb9\x01\n\nUnverified\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x125\n\x05until\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x03R\x06reason\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_untilB\t\n\x07_reason"e\n\x0eVerdictRequest\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x1d\n\x07verdict\x18\x02 \x01(\tH\x01R\x07verdict\x88\x01\x01B\n\n\x08_fire_idB\n\n\x08_verdict"\x96\x02\n\x0cVerification\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01\x12\x19\n\x05ticks\x18\x03 \x01(\x03H\x02R\x05ticks\x88\x01\x01\x12\x19\n\x05fires\x18\x04 \x01(\x03H\x03R\x05fires\x88\x01\x01\x12?\n\x0bdifferences\x18\x05 \x03(\x0b2\x1d.harness_policy.v1.DifferenceR\x0bdifferences\x12=\n\nunverified\x18\x06 \x03(\x0b2\x1d.harness_policy.v1.UnverifiedR\nunverifiedB\x05\n\x03_okB\x07\n\x05_rowsB\x08\n\x06_ticksB\x08\n\x06_fires"1\n\rVerifyRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"\xd9\x01\n\x07Version\x12\x1b\n\x06source\x18\x01 \x01(\tH\x00R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x03 \x01(\tH\x02R\x04mode\x88\x01\x01\x12*\n\x0edeclared_level\x18\x04 \x01(\tH\x03R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x05 \x01(\tH\x04R\x05level\x88\x01\x01B\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\x11\n\x0f_declared_levelB\x08\n\x06_level"\xad\x01\n\x07Wrapped\x12\x1f\n\x08preamble\x18\x01 \x01(\tH\x00R\x08preamble\x88\x01\x01\x12-\n\x05items\x18\x02 \x03(\x0b2\x17.harness_policy.v1.ItemR\x05items\x12\x1d\n\x07omitted\x18\x03 \x01(\x03H\x01R\x07omitted\x88\x01\x01\x12\x1a\n\x08degraded\x18\x04 \x03(\tR\x08degradedB\x0b\n\t_preambleB\n\n\x08_omitted2\xdb\x04\n\x0cEventService\x12E\n\x06Backup\x12 .harness_policy.v1.BackupRequest\x1a\x19.harness_policy.v1.Backup\x12E\n\x06Export\x12 .harness_policy.v1.ExportRequest\x1a\x19.harness_policy.v1.Export\x12?\n\x04Gate\x12\x1e.harness_policy.v1.GateRequest\x1a\x17.harness_policy.v1.Gate\x12]\n\x06Ingest\x12 .harness_policy.v1.IngestRequest\x1a/.harness_policy.v1.IngestProgressOrIngestResult0\x01\x12N\n\nListEvents\x12 .harness_policy.v1.EventsRequest\x1a\x1c.harness_policy.v1.EventPage0\x01\x12B\n\x07OpenRun\x12\x1e.harness_policy.v1.OpenRequest\x1a\x17.harness_policy.v1.Gate\x12E\n\x04Send\x12\x1e.harness_policy.v1.SendRequest\x1a\x1d.harness_policy.v1.SendResult\x12B\n\nSettleRuns\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Settled2\xb7\x02\n\rMemoryService\x12H\n\rCallHeavyTool\x12\x1b.harness_policy.v1.ToolCall\x1a\x1a.harness_policy.v1.Wrapped\x12C\n\x08CallTool\x12\x1b.harness_policy.v1.ToolCall\x1a\x1a.harness_policy.v1.Wrapped\x12L\n\tListTools\x12\x1e.harness_policy.v1.Credentials\x1a\x1f.harness_policy.v1.OfferedTools\x12I\n\x06WhoAmI\x12\x1e.harness_policy.v1.Credentials\x1a\x1f.harness_policy.v1.CallingAgent2\xfa\x12\n\x0bRuleService\x12K\n\nAnswerHook\x12\x1e.harness_policy.v1.HookRequest\x1a\x1d.harness_policy.v1.HookAnswer\x12K\n\x08Backtest\x12".harness_policy.v1.BacktestRequest\x1a\x1b.harness_policy.v1.Backtest\x12I\n\x07Capture\x12!.harness_policy.v1.CaptureRequest\x1a\x1b.harness_policy.v1.Captured\x12I\n\nClearHolds\x12\x1f.harness_policy.v1.ClearRequest\x1a\x1a.harness_policy.v1.Cleared\x12V\n\x0fDiscardProposal\x12\x1f.harness_policy.v1.ProposalName\x1a".harness_policy.v1.ProposalSummary\x12>\n\x06Doctor\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Checkup\x12L\n\x07Explain\x12!.harness_policy.v1.ExplainRequest\x1a\x1e.harness_policy.v1.Explanation\x12E\n\tFindSigns\x12\x1e.harness_policy.v1.MineRequest\x1a\x18.harness_policy.v1.Mined\x12K\n\x0fGetOneShotOrder\x12\x1e.harness_policy.v1.OneShotName\x1a\x18.harness_policy.v1.Order\x12Q\n\x0bGetProposal\x12\x1f.harness_policy.v1.ProposalName\x1a!.harness_policy.v1.StoredProposal\x12O\n\x0bGiveVerdict\x12!.harness_policy.v1.VerdictRequest\x1a\x1d.harness_policy.v1.JudgedFire\x12>\n\x04Lint\x12\x1d.harness_policy.v1.RuleChoice\x1a\x17.harness_policy.v1.Lint\x12J\n\x0cListCautions\x12\x1d.harness_policy.v1.RuleChoice\x1a\x1b.harness_policy.v1.Cautions\x12I\n\tListFires\x12\x1f.harness_policy.v1.FiresRequest\x1a\x1b.harness_policy.v1.FireList\x12B\n\tListHolds\x12\x18.harness_policy.v1.Empty\x1a\x1b.harness_policy.v1.HoldList\x12D\n\x0cListOneShots\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.JobList\x12S\n\rListProposals\x12!.harness_policy.v1.ProposalFilter\x1a\x1f.harness_policy.v1.ProposalList\x12B\n\tListRules\x12\x18.harness_policy.v1.Empty\x1a\x1b.harness_policy.v1.RuleList\x12@\n\x04Mine\x12\x1e.harness_policy.v1.MineRequest\x1a\x18.harness_policy.v1.Mined\x12H\n\x07NewRule\x12!.harness_policy.v1.NewRuleRequest\x1a\x1a.harness_policy.v1.NewRule\x12Q\n\x0fPrepareProposal\x12!.harness_policy.v1.PrepareRequest\x1a\x1b.harness_policy.v1.Prepared\x12=\n\x06Reload\x12\x18.harness_policy.v1.Empty\x1a\x19.harness_policy.v1.Reload\x12G\n\x06Report\x12".harness_policy.v1.BacktestRequest\x1a\x19.harness_policy.v1.Report\x12E\n\x06Review\x12 .harness_policy.v1.ReviewRequest\x1a\x19.harness_policy.v1.Review\x12P\n\x08RunTests\x12".harness_policy.v1.RunTestsRequest\x1a .harness_policy.v1.TestingReport\x12S\n\x0eSettleProposal\x12\x1d.harness_policy.v1.Settlement\x1a".harness_policy.v1.ProposalSummary\x12E\n\x06Shadow\x12 .harness_policy.v1.ShadowRequest\x1a\x19.harness_policy.v1.Shadow\x12H\n\x08ShowRule\x12\x1d.harness_policy.v1.RuleChoice\x1a\x1d.harness_policy.v1.RuleDetail\x12T\n\rStoreProposal\x12 .harness_policy.v1.ProposalDraft\x1a!.harness_policy.v1.ProposalAnswer\x12E\n\tTryNotify\x12\x18.harness_policy.v1.Empty\x1a\x1e.harness_policy.v1.NotifyTrial\x12C\n\x06Verify\x12\x18.harness_policy.v1.Empty\x1a\x1f.harness_policy.v1.Verification\x12[\n\x0eVerifyEvidence\x12 .harness_policy.v1.VerifyRequest\x1a\'.harness_policy.v1.EvidenceVerificationb\x06proto3',
+    b'\n\x1bharness_policy/v1/api.proto\x12\x11harness_policy.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xba\x03\n\tActiveRun\x12\x15\n\x03run\x18\x01 \x01(\tH\x00R\x03run\x88\x01\x01\x12\x1d\n\x07harness\x18\x02 \x01(\tH\x01R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x03 \x01(\tH\x02R\x07session\x88\x01\x01\x12\'\n\x0cunsupervised\x18\x04 \x01(\x08H\x03R\x0cunsupervised\x88\x01\x01\x12\x17\n\x04repo\x18\x05 \x01(\tH\x04R\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x06 \x01(\tH\x05R\x06branch\x88\x01\x01\x12>\n\nlast_event\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\tlastEvent\x88\x01\x01\x124\n\x05files\x18\x08 \x03(\x0b2\x1e.harness_policy.v1.PresentFileR\x05files\x12!\n\tcolliding\x18\t \x01(\x08H\x07R\tcolliding\x88\x01\x01B\x06\n\x04_runB\n\n\x08_harnessB\n\n\x08_sessionB\x0f\n\r_unsupervisedB\x07\n\x05_repoB\t\n\x07_branchB\r\n\x0b_last_eventB\x0c\n\n_colliding"\xf3\x04\n\x10AggregateReading\x12\x17\n\x04call\x18\x01 \x01(\tH\x00R\x04call\x88\x01\x01\x12\x1f\n\x08function\x18\x02 \x01(\tH\x01R\x08function\x88\x01\x01\x12\x19\n\x05field\x18\x03 \x01(\tH\x02R\x05field\x88\x01\x01\x126\n\x05value\x18\x04 \x01(\x0b2 .harness_policy.v1.FlagOrIntegerR\x05value\x12\x1b\n\x06window\x18\x05 \x01(\tH\x03R\x06window\x88\x01\x01\x125\n\x05after\x18\x06 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\x05after\x88\x01\x01\x12@\n\x08selector\x18\x07 \x03(\x0b2$.harness_policy.v1.EntryOfFlagOrTextR\x08selector\x12:\n\x05reset\x18\x08 \x03(\x0b2$.harness_policy.v1.EntryOfFlagOrTextR\x05reset\x12"\n\ntotal_rows\x18\t \x01(\x03H\x05R\ttotalRows\x88\x01\x01\x12*\n\x04rows\x18\n \x03(\x0b2\x16.harness_policy.v1.RowR\x04rows\x123\n\treset_row\x18\x0b \x01(\x0b2\x16.harness_policy.v1.RowR\x08resetRow\x127\n\x0bexpired_row\x18\x0c \x01(\x0b2\x16.harness_policy.v1.RowR\nexpiredRowB\x07\n\x05_callB\x0b\n\t_functionB\x08\n\x06_fieldB\t\n\x07_windowB\x08\n\x06_afterB\r\n\x0b_total_rows"\xe0\x01\n\nAnnotation\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x19\n\x05level\x18\x03 \x01(\tH\x02R\x05level\x88\x01\x01\x12/\n\x02at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x02at\x88\x01\x01\x12\x1d\n\x07message\x18\x05 \x01(\tH\x04R\x07message\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x08\n\x06_levelB\x05\n\x03_atB\n\n\x08_message"\xcb\x01\n\tAssertion\x12\x1d\n\x07subject\x18\x01 \x01(\tH\x00R\x07subject\x88\x01\x01\x12!\n\tpredicate\x18\x02 \x01(\tH\x01R\tpredicate\x88\x01\x01\x12\x19\n\x05value\x18\x03 \x01(\tH\x02R\x05value\x88\x01\x01\x12\x19\n\x05scope\x18\x04 \x01(\tH\x03R\x05scope\x88\x01\x01\x12\x18\n\x07anchors\x18\x05 \x03(\tR\x07anchorsB\n\n\x08_subjectB\x0c\n\n_predicateB\x08\n\x06_valueB\x08\n\x06_scope"\x91\x03\n\x08Backtest\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12\x17\n\x04rows\x18\x03 \x01(\x03H\x02R\x04rows\x88\x01\x01\x12&\n\x0cearlier_rows\x18\x04 \x01(\x03H\x03R\x0bearlierRows\x88\x01\x01\x127\n\x08outcomes\x18\x05 \x01(\x0b2\x1b.harness_policy.v1.OutcomesR\x08outcomes\x125\n\x05rules\x18\x06 \x03(\x0b2\x1f.harness_policy.v1.RuleBacktestR\x05rules\x128\n\x08disabled\x18\x07 \x03(\x0b2\x1c.harness_policy.v1.RuleCheckR\x08disabledB\x08\n\x06_sinceB\x08\n\x06_untilB\x07\n\x05_rowsB\x0f\n\r_earlier_rows"\x91\x02\n\x0fBacktestRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x121\n\x05files\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05files\x12\x19\n\x05since\x18\x03 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x04 \x01(\tH\x01R\x05until\x88\x01\x01\x12\x19\n\x05sweep\x18\x05 \x01(\x08H\x02R\x05sweep\x88\x01\x01\x12F\n\tbaselines\x18\x06 \x03(\x0b2(.harness_policy.v1.EntryOfRuleTextOrTextR\tbaselinesB\x08\n\x06_sinceB\x08\n\x06_untilB\x08\n\x06_sweep"\xa9\x03\n\x0fBacktestSummary\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12\x1b\n\x06events\x18\x03 \x01(\x03H\x02R\x06events\x88\x01\x01\x12\x19\n\x05fires\x18\x04 \x01(\x03H\x03R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\x05 \x01(\x01H\x04R\x0bfiresPerDay\x88\x01\x01\x12\x1d\n\x07targets\x18\x06 \x01(\x03H\x05R\x07targets\x88\x01\x01\x12$\n\x0beval_errors\x18\x07 \x01(\x03H\x06R\nevalErrors\x88\x01\x01\x12\x1e\n\x08in_words\x18\x08 \x01(\tH\x07R\x07inWords\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_untilB\t\n\x07_eventsB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\n\n\x08_targetsB\x0e\n\x0c_eval_errorsB\x0b\n\t_in_words"L\n\x06Backup\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_rows"1\n\rBackupRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"\xc9\x02\n\x08Baseline\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x13\n\x02on\x18\x04 \x01(\tH\x03R\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x05 \x01(\tH\x04R\x04when\x88\x01\x01\x12\x1b\n\x06target\x18\x06 \x01(\tH\x05R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\x07 \x01(\tH\x06R\x08cooldown\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01B\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\x11\n\x0f_declared_level"\xe5\x01\n\x05Board\x12/\n\x02at\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x02at\x88\x01\x01\x12\x14\n\x05repos\x18\x02 \x03(\tR\x05repos\x12\x1c\n\tharnesses\x18\x03 \x03(\tR\tharnesses\x122\n\x05cells\x18\x04 \x03(\x0b2\x1c.harness_policy.v1.BoardCellR\x05cells\x12<\n\ncollisions\x18\x05 \x03(\x0b2\x1c.harness_policy.v1.CollisionR\ncollisionsB\x05\n\x03_at"\xb6\x02\n\tBoardCell\x12\x17\n\x04repo\x18\x01 \x01(\tH\x00R\x04repo\x88\x01\x01\x12\x1d\n\x07harness\x18\x02 \x01(\tH\x01R\x07harness\x88\x01\x01\x12\x12\n\x04runs\x18\x03 \x03(\tR\x04runs\x12\x1b\n\x06branch\x18\x04 \x01(\tH\x02R\x06branch\x88\x01\x01\x12\x17\n\x04file\x18\x05 \x01(\tH\x03R\x04file\x88\x01\x01\x12!\n\tcolliding\x18\x06 \x01(\x08H\x04R\tcolliding\x88\x01\x01\x12>\n\nlast_event\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x05R\tlastEvent\x88\x01\x01B\x07\n\x05_repoB\n\n\x08_harnessB\t\n\x07_branchB\x07\n\x05_fileB\x0c\n\n_collidingB\r\n\x0b_last_event"\xc1\x04\n\x0bBranchStory\x12\x17\n\x04repo\x18\x01 \x01(\tH\x00R\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x02 \x01(\tH\x01R\x06branch\x88\x01\x01\x121\n\x05green\x18\x03 \x01(\x0b2\x1b.harness_policy.v1.RunBriefR\x05green\x12:\n\x08green_at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x07greenAt\x88\x01\x01\x12"\n\nruns_since\x18\x05 \x01(\x03H\x03R\trunsSince\x88\x01\x01\x12/\n\x04runs\x18\x06 \x03(\x0b2\x1b.harness_policy.v1.RunBriefR\x04runs\x12(\n\rfiles_changed\x18\x07 \x01(\x03H\x04R\x0cfilesChanged\x88\x01\x01\x124\n\x05files\x18\x08 \x03(\x0b2\x1e.harness_policy.v1.ChangedFileR\x05files\x12\x1d\n\x07commits\x18\t \x01(\x03H\x05R\x07commits\x88\x01\x01\x12\x1b\n\x06pushes\x18\n \x01(\x03H\x06R\x06pushes\x88\x01\x01\x12C\n\x0crepo_changes\x18\x0b \x03(\x0b2 .harness_policy.v1.WhyRepoChangeR\x0brepoChangesB\x07\n\x05_repoB\t\n\x07_branchB\x0b\n\t_green_atB\r\n\x0b_runs_sinceB\x10\n\x0e_files_changedB\n\n\x08_commitsB\t\n\x07_pushes"\x81\x02\n\x0cCallingAgent\x12\x1e\n\x08known_by\x18\x01 \x01(\tH\x00R\x07knownBy\x88\x01\x01\x12\x15\n\x03run\x18\x02 \x01(\tH\x01R\x03run\x88\x01\x01\x12\x1d\n\x07harness\x18\x03 \x01(\tH\x02R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x04 \x01(\tH\x03R\x07session\x88\x01\x01\x12\x19\n\x05model\x18\x05 \x01(\tH\x04R\x05model\x88\x01\x01\x12\x14\n\x05repos\x18\x06 \x03(\tR\x05repos\x12\x14\n\x05roles\x18\x07 \x03(\tR\x05rolesB\x0b\n\t_known_byB\x06\n\x04_runB\n\n\x08_harnessB\n\n\x08_sessionB\x08\n\x06_model"\x82\x01\n\x0eCaptureRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x125\n\x05files\x18\x02 \x03(\x0b2\x1f.harness_policy.v1.RuleAndTestsR\x05files\x12\x19\n\x05event\x18\x03 \x01(\tH\x00R\x05event\x88\x01\x01B\x08\n\x06_event"\xf3\x02\n\x08Captured\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12"\n\ntests_path\x18\x02 \x01(\tH\x01R\ttestsPath\x88\x01\x01\x12\x1f\n\x08addition\x18\x03 \x01(\tH\x02R\x08addition\x88\x01\x01\x12\x1b\n\x06events\x18\x04 \x01(\x03H\x03R\x06events\x88\x01\x01\x12\x1d\n\x07verdict\x18\x05 \x01(\tH\x04R\x07verdict\x88\x01\x01\x12:\n\naggregates\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\naggregates\x12\x1e\n\x08left_out\x18\x07 \x01(\tH\x05R\x07leftOut\x88\x01\x01\x12\x12\n\x04kept\x18\x08 \x03(\tR\x04kept\x12\x14\n\x05notes\x18\t \x03(\tR\x05notesB\x07\n\x05_ruleB\r\n\x0b_tests_pathB\x0b\n\t_additionB\t\n\x07_eventsB\n\n\x08_verdictB\x0b\n\t_left_out"\xee\x01\n\nCaseResult\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x17\n\x04line\x18\x02 \x01(\x03H\x01R\x04line\x88\x01\x01\x12\x13\n\x02ok\x18\x03 \x01(\x08H\x02R\x02ok\x88\x01\x01\x12.\n\x10total_mismatches\x18\x04 \x01(\x03H\x03R\x0ftotalMismatches\x88\x01\x01\x12;\n\nmismatches\x18\x05 \x03(\x0b2\x1b.harness_policy.v1.MismatchR\nmismatchesB\x07\n\x05_nameB\x07\n\x05_lineB\x05\n\x03_okB\x13\n\x11_total_mismatches"&\n\x08Cautions\x12\x1a\n\x08warnings\x18\x01 \x03(\tR\x08warnings"\xeb\x02\n\x06Change\x12\x19\n\x05event\x18\x01 \x01(\tH\x00R\x05event\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x17\n\x04type\x18\x03 \x01(\tH\x02R\x04type\x88\x01\x01\x12\x1b\n\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12\x19\n\x05scope\x18\x05 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\x1b\n\x06reason\x18\x06 \x01(\tH\x05R\x06reason\x88\x01\x01\x12\x1b\n\x06detail\x18\x07 \x01(\tH\x06R\x06detail\x88\x01\x01\x12\x1b\n\x06stance\x18\x08 \x01(\tH\x07R\x06stance\x88\x01\x01\x12\x15\n\x03run\x18\t \x01(\tH\x08R\x03run\x88\x01\x01B\x08\n\x06_eventB\x05\n\x03_atB\x07\n\x05_typeB\t\n\x07_statusB\x08\n\x06_scopeB\t\n\x07_reasonB\t\n\x07_detailB\t\n\x07_stanceB\x06\n\x04_run"\x81\x01\n\x0bChangedFile\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x19\n\x05edits\x18\x02 \x01(\x03H\x01R\x05edits\x88\x01\x01\x12\x1e\n\x08last_run\x18\x03 \x01(\tH\x02R\x07lastRun\x88\x01\x01B\x07\n\x05_pathB\x08\n\x06_editsB\x0b\n\t_last_run"\xce\x02\n\x0bChangedRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12\x1b\n\x06change\x18\x03 \x01(\tH\x02R\x06change\x88\x01\x01\x12\x1d\n\x07starter\x18\x04 \x01(\tH\x03R\x07starter\x88\x01\x01\x12\x19\n\x05fires\x18\x05 \x01(\x03H\x04R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\x06 \x01(\x01H\x05R\x0bfiresPerDay\x88\x01\x01\x12\x1b\n\x06gained\x18\x07 \x01(\x03H\x06R\x06gained\x88\x01\x01\x12\x17\n\x04lost\x18\x08 \x01(\x03H\x07R\x04lost\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_pathB\t\n\x07_changeB\n\n\x08_starterB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\t\n\x07_gainedB\x07\n\x05_lost"|\n\x05Check\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1b\n\x06status\x18\x02 \x01(\tH\x01R\x06status\x88\x01\x01\x12\x1d\n\x07summary\x18\x03 \x01(\tH\x02R\x07summary\x88\x01\x01B\x07\n\x05_nameB\t\n\x07_statusB\n\n\x08_summary"\x9f\x01\n\x07Checkup\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12,\n\x0fservice_running\x18\x02 \x01(\x08H\x01R\x0eserviceRunning\x88\x01\x01\x126\n\x08findings\x18\x03 \x03(\x0b2\x1a.harness_policy.v1.FindingR\x08findingsB\x05\n\x03_okB\x12\n\x10_service_running"R\n\x0cClearRequest\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01B\x07\n\x05_nameB\x07\n\x05_rule"\x81\x01\n\x07Cleared\x128\n\x07cleared\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.ClearedHoldR\x07cleared\x12<\n\tremaining\x18\x02 \x03(\x0b2\x1e.harness_policy.v1.ClearedHoldR\tremaining"\xa0\x01\n\x0bClearedHold\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x19\n\x05scope\x18\x03 \x01(\tH\x02R\x05scope\x88\x01\x01\x12\x17\n\x04held\x18\x04 \x01(\tH\x03R\x04held\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x08\n\x06_scopeB\x07\n\x05_held"\xaa\x01\n\tCollision\x12\x17\n\x04node\x18\x01 \x01(\tH\x00R\x04node\x88\x01\x01\x12\x19\n\x05scope\x18\x02 \x01(\tH\x01R\x05scope\x88\x01\x01\x12\x17\n\x04repo\x18\x03 \x01(\tH\x02R\x04repo\x88\x01\x01\x12\x17\n\x04name\x18\x04 \x01(\tH\x03R\x04name\x88\x01\x01\x12\x12\n\x04runs\x18\x05 \x03(\tR\x04runsB\x07\n\x05_nodeB\x08\n\x06_scopeB\x07\n\x05_repoB\x07\n\x05_name"\xdb\x01\n\tCondition\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\x08H\x01R\x05value\x88\x01\x01\x120\n\x05error\x18\x03 \x01(\x0b2\x1a.harness_policy.v1.FailureR\x05error\x12\x19\n\x05reads\x18\x04 \x01(\tH\x02R\x05reads\x88\x01\x01\x12\x1e\n\naggregates\x18\x05 \x03(\x03R\naggregatesB\r\n\x0b_expressionB\x08\n\x06_valueB\x08\n\x06_reads"s\n\rContradiction\x12/\n\x04fact\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.FactViewR\x04fact\x121\n\x05votes\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.VoteViewR\x05votes"Z\n\x0eContradictions\x12H\n\x0econtradictions\x18\x01 \x03(\x0b2 .harness_policy.v1.ContradictionR\x0econtradictions"\x81\x02\n\x08Cooldown\x12\x1b\n\x06length\x18\x01 \x01(\tH\x00R\x06length\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01\x12"\n\nstarted_by\x18\x03 \x01(\tH\x02R\tstartedBy\x88\x01\x01\x12F\n\x0ereplayed_since\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\rreplayedSince\x88\x01\x01B\t\n\x07_lengthB\x08\n\x06_untilB\r\n\x0b_started_byB\x11\n\x0f_replayed_since"2\n\x0bCredentials\x12\x19\n\x05token\x18\x01 \x01(\tH\x00R\x05token\x88\x01\x01B\x08\n\x06_token"l\n\x08Delivery\x12%\n\x0bdestination\x18\x01 \x01(\tH\x00R\x0bdestination\x88\x01\x01\x12\x1d\n\x07failure\x18\x02 \x01(\tH\x01R\x07failure\x88\x01\x01B\x0e\n\x0c_destinationB\n\n\x08_failure"\x82\x03\n\nDifference\x12\x1c\n\x07only_in\x18\x01 \x01(\tH\x00R\x06onlyIn\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12/\n\x02at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x05 \x01(\x03H\x04R\x03seq\x88\x01\x01\x12\x1b\n\x06target\x18\x06 \x01(\tH\x05R\x06target\x88\x01\x01\x12\x17\n\x04mode\x18\x07 \x01(\tH\x06R\x04mode\x88\x01\x01\x12\x19\n\x05level\x18\x08 \x01(\tH\x07R\x05level\x88\x01\x01\x12@\n\naggregates\x18\t \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregatesB\n\n\x08_only_inB\x07\n\x05_ruleB\x07\n\x05_hashB\x05\n\x03_atB\x06\n\x04_seqB\t\n\x07_targetB\x07\n\x05_modeB\x08\n\x06_level"\xab\x01\n\x07Dropped\x12\x17\n\x04sign\x18\x01 \x01(\tH\x00R\x04sign\x88\x01\x01\x12\x1b\n\x06ending\x18\x02 \x01(\tH\x01R\x06ending\x88\x01\x01\x12\x1b\n\x06reason\x18\x03 \x01(\tH\x02R\x06reason\x88\x01\x01\x12 \n\tcaught_by\x18\x04 \x01(\tH\x03R\x08caughtBy\x88\x01\x01B\x07\n\x05_signB\t\n\x07_endingB\t\n\x07_reasonB\x0c\n\n_caught_by"\xb9\x02\n\x0eEdgeDifference\x12\x1d\n\x07missing\x18\x01 \x01(\x08H\x00R\x07missing\x88\x01\x01\x12\x17\n\x04edge\x18\x02 \x01(\tH\x01R\x04edge\x88\x01\x01\x12 \n\tfrom_node\x18\x03 \x01(\tH\x02R\x08fromNode\x88\x01\x01\x12\x1c\n\x07to_node\x18\x04 \x01(\tH\x03R\x06toNode\x88\x01\x01\x125\n\x05since\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\x05since\x88\x01\x01\x125\n\x05until\x18\x06 \x01(\x0b2\x1a.google.protobuf.TimestampH\x05R\x05until\x88\x01\x01B\n\n\x08_missingB\x07\n\x05_edgeB\x0c\n\n_from_nodeB\n\n\x08_to_nodeB\x08\n\x06_sinceB\x08\n\x06_until"\xf4\x01\n\tEdgeGroup\x12\x17\n\x04edge\x18\x01 \x01(\tH\x00R\x04edge\x88\x01\x01\x12!\n\tdirection\x18\x02 \x01(\tH\x01R\tdirection\x88\x01\x01\x12\x19\n\x05total\x18\x03 \x01(\x03H\x02R\x05total\x88\x01\x01\x129\n\tneighbors\x18\x04 \x03(\x0b2\x1b.harness_policy.v1.NeighborR\tneighbors\x12$\n\x0bnext_offset\x18\x05 \x01(\x03H\x03R\nnextOffset\x88\x01\x01B\x07\n\x05_edgeB\x0c\n\n_directionB\x08\n\x06_totalB\x0e\n\x0c_next_offset"\x07\n\x05Empty"\xb3\x01\n\x0bEndingCount\x12\x1b\n\x06ending\x18\x01 \x01(\tH\x00R\x06ending\x88\x01\x01\x12\x1d\n\x07earlier\x18\x02 \x01(\x03H\x01R\x07earlier\x88\x01\x01\x12\x19\n\x05later\x18\x03 \x01(\x03H\x02R\x05later\x88\x01\x01\x12\x1f\n\x08searched\x18\x04 \x01(\x08H\x03R\x08searched\x88\x01\x01B\t\n\x07_endingB\n\n\x08_earlierB\x08\n\x06_laterB\x0b\n\t_searched"g\n\x11EntryOfFlagOrText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x123\n\x05value\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.FlagOrTextR\x05valueB\x06\n\x04_key"T\n\x0eEntryOfInteger\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\x03H\x01R\x05value\x88\x01\x01B\x06\n\x04_keyB\x08\n\x06_value"g\n\x11EntryOfListOfText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x123\n\x05value\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.ListOfTextR\x05valueB\x06\n\x04_key"o\n\x15EntryOfRuleTextOrText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x127\n\x05value\x18\x02 \x01(\x0b2!.harness_policy.v1.RuleTextOrTextR\x05valueB\x06\n\x04_key"Q\n\x0bEntryOfText\x12\x15\n\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n\x05value\x18\x02 \x01(\tH\x01R\x05value\x88\x01\x01B\x06\n\x04_keyB\x08\n\x06_value"\xcc\x01\n\x0cErrorExample\x12\x1e\n\x08event_id\x18\x01 \x01(\tH\x00R\x07eventId\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12#\n\nexpression\x18\x03 \x01(\tH\x02R\nexpression\x88\x01\x01\x12\x19\n\x05cause\x18\x04 \x01(\tH\x03R\x05cause\x88\x01\x01B\x0b\n\t_event_idB\x05\n\x03_atB\r\n\x0b_expressionB\x08\n\x06_cause"#\n\tEventPage\x12\x16\n\x06events\x18\x01 \x03(\tR\x06events"\x8c\x02\n\rEventsRequest\x12\x19\n\x05since\x18\x01 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x02 \x01(\tH\x01R\x05until\x88\x01\x01\x12\x17\n\x04type\x18\x03 \x01(\tH\x02R\x04type\x88\x01\x01\x12\x15\n\x03run\x18\x04 \x01(\tH\x03R\x03run\x88\x01\x01\x12\x1b\n\x06action\x18\x05 \x01(\tH\x04R\x06action\x88\x01\x01\x12\x1b\n\x06result\x18\x06 \x01(\tH\x05R\x06result\x88\x01\x01\x12\x17\n\x04flag\x18\x07 \x01(\tH\x06R\x04flag\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_untilB\x07\n\x05_typeB\x06\n\x04_runB\t\n\x07_actionB\t\n\x07_resultB\x07\n\x05_flag"\x93\x01\n\x0eEvidenceChange\x127\n\x07packets\x18\x01 \x03(\x0b2\x1d.harness_policy.v1.PacketTextR\x07packets\x12\x18\n\x07altered\x18\x02 \x03(\tR\x07altered\x12\x18\n\x07deleted\x18\x03 \x03(\tR\x07deleted\x12\x14\n\x05links\x18\x04 \x03(\tR\x05links"\xe5\x01\n\rEvidenceCheck\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1b\n\x06oracle\x18\x02 \x01(\tH\x01R\x06oracle\x88\x01\x01\x12\x1b\n\x06status\x18\x03 \x01(\tH\x02R\x06status\x88\x01\x01\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x03R\x06reason\x88\x01\x01\x12\x16\n\x06proves\x18\x05 \x03(\tR\x06proves\x12"\n\x0cdoesNotProve\x18\x06 \x03(\tR\x0cdoesNotProveB\x07\n\x05_nameB\t\n\x07_oracleB\t\n\x07_statusB\t\n\x07_reason"\x84\x02\n\x14EvidenceVerification\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x16\n\x06passed\x18\x02 \x03(\tR\x06passed\x12\x1d\n\x07problem\x18\x03 \x01(\tH\x01R\x07problem\x88\x01\x01\x121\n\x06replay\x18\x04 \x01(\x0b2\x19.harness_policy.v1.ReplayR\x06replay\x12\x17\n\x04rule\x18\x05 \x01(\tH\x02R\x04rule\x88\x01\x01\x128\n\x06checks\x18\x06 \x03(\x0b2 .harness_policy.v1.EvidenceCheckR\x06checksB\x05\n\x03_okB\n\n\x08_problemB\x07\n\x05_rule"\xc9\x02\n\x0eExplainRequest\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x121\n\x04rule\x18\x02 \x01(\x0b2\x1d.harness_policy.v1.RuleChoiceR\x04rule\x123\n\x06drafts\x18\x03 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x06drafts\x12\x1e\n\x08event_id\x18\x04 \x01(\tH\x01R\x07eventId\x88\x01\x01\x12\x19\n\x05since\x18\x05 \x01(\tH\x02R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x06 \x01(\tH\x03R\x05until\x88\x01\x01\x12 \n\tmost_rows\x18\x07 \x01(\x03H\x04R\x08mostRows\x88\x01\x01B\n\n\x08_fire_idB\x0b\n\t_event_idB\x08\n\x06_sinceB\x08\n\x06_untilB\x0c\n\n_most_rows"\xd7\x07\n\x0bExplanation\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12\x1b\n\x06source\x18\x03 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x12\x13\n\x02on\x18\x05 \x01(\tH\x04R\x02on\x88\x01\x01\x12\x1d\n\x07verdict\x18\x06 \x01(\tH\x05R\x07verdict\x88\x01\x01\x12\x1d\n\x07summary\x18\x07 \x01(\tH\x06R\x07summary\x88\x01\x01\x12\x1c\n\x07fire_id\x18\x08 \x01(\tH\x07R\x06fireId\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x12(\n\x03row\x18\n \x01(\x0b2\x16.harness_policy.v1.RowR\x03row\x12<\n\nconditions\x18\x0b \x03(\x0b2\x1c.harness_policy.v1.ConditionR\nconditions\x12C\n\naggregates\x18\x0c \x03(\x0b2#.harness_policy.v1.AggregateReadingR\naggregates\x12\x1b\n\x06target\x18\r \x01(\tH\tR\x06target\x88\x01\x01\x12\x15\n\x03key\x18\x0e \x01(\tH\nR\x03key\x88\x01\x01\x127\n\x08cooldown\x18\x0f \x01(\x0b2\x1b.harness_policy.v1.CooldownR\x08cooldown\x12\x17\n\x04mode\x18\x10 \x01(\tH\x0bR\x04mode\x88\x01\x01\x12$\n\x0bmode_reason\x18\x11 \x01(\tH\x0cR\nmodeReason\x88\x01\x01\x12*\n\x0edeclared_level\x18\x12 \x01(\tH\rR\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x13 \x01(\tH\x0eR\x05level\x88\x01\x01\x12&\n\x0clevel_reason\x18\x14 \x01(\tH\x0fR\x0blevelReason\x88\x01\x01\x12\x1b\n\x06action\x18\x15 \x01(\tH\x10R\x06action\x88\x01\x01\x12\x14\n\x05notes\x18\x16 \x03(\tR\x05notesB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\t\n\x07_sourceB\x07\n\x05_hashB\x05\n\x03_onB\n\n\x08_verdictB\n\n\x08_summaryB\n\n\x08_fire_idB\n\n\x08_messageB\t\n\x07_targetB\x06\n\x04_keyB\x07\n\x05_modeB\x0e\n\x0c_mode_reasonB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x0f\n\r_level_reasonB\t\n\x07_action"L\n\x06Export\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_rows"1\n\rExportRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"\xa5\x01\n\nFactDetail\x12/\n\x04fact\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.FactViewR\x04fact\x121\n\x05votes\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.VoteViewR\x05votes\x123\n\x07changes\x18\x03 \x03(\x0b2\x19.harness_policy.v1.ChangeR\x07changes"\xaa\x02\n\nFactFilter\x12\x19\n\x05limit\x18\x01 \x01(\x03H\x00R\x05limit\x88\x01\x01\x12\x17\n\x04tell\x18\x02 \x01(\x08H\x01R\x04tell\x88\x01\x01\x12\x1a\n\x08statuses\x18\x03 \x03(\tR\x08statuses\x12\x1d\n\x07subject\x18\x04 \x01(\tH\x02R\x07subject\x88\x01\x01\x12!\n\tpredicate\x18\x05 \x01(\tH\x03R\tpredicate\x88\x01\x01\x12\x19\n\x05scope\x18\x06 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\'\n\x0ccontradicted\x18\x07 \x01(\x08H\x05R\x0ccontradicted\x88\x01\x01B\x08\n\x06_limitB\x07\n\x05_tellB\n\n\x08_subjectB\x0c\n\n_predicateB\x08\n\x06_scopeB\x0f\n\r_contradicted"$\n\x06FactId\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01B\x05\n\x03_id"\x1b\n\x07FactIds\x12\x10\n\x03ids\x18\x01 \x03(\tR\x03ids"\xa1\x08\n\x08FactView\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x17\n\x04kind\x18\x02 \x01(\tH\x01R\x04kind\x88\x01\x01\x12\x1d\n\x07subject\x18\x03 \x01(\tH\x02R\x07subject\x88\x01\x01\x12!\n\tpredicate\x18\x04 \x01(\tH\x03R\tpredicate\x88\x01\x01\x12\x19\n\x05value\x18\x05 \x01(\tH\x04R\x05value\x88\x01\x01\x12\x19\n\x05scope\x18\x06 \x01(\tH\x05R\x05scope\x88\x01\x01\x12\x17\n\x04repo\x18\x07 \x01(\tH\x06R\x04repo\x88\x01\x01\x12\x1b\n\x06status\x18\x08 \x01(\tH\x07R\x06status\x88\x01\x01\x12\x1b\n\x06reason\x18\t \x01(\tH\x08R\x06reason\x88\x01\x01\x12#\n\nconfidence\x18\n \x01(\x01H\tR\nconfidence\x88\x01\x01\x12\x1d\n\x07commits\x18\x0b \x01(\x03H\nR\x07commits\x88\x01\x01\x12!\n\tuntrusted\x18\x0c \x01(\x08H\x0bR\tuntrusted\x88\x01\x01\x120\n\x11untrusted_because\x18\r \x01(\tH\x0cR\x10untrustedBecause\x88\x01\x01\x12\x18\n\x07anchors\x18\x0e \x03(\tR\x07anchors\x12\x1a\n\x08evidence\x18\x0f \x03(\tR\x08evidence\x12\x15\n\x03run\x18\x10 \x01(\tH\rR\x03run\x88\x01\x01\x12\x19\n\x05model\x18\x11 \x01(\tH\x0eR\x05model\x88\x01\x01\x125\n\x05since\x18\x12 \x01(\x0b2\x1a.google.protobuf.TimestampH\x0fR\x05since\x88\x01\x01\x125\n\x05until\x18\x13 \x01(\x0b2\x1a.google.protobuf.TimestampH\x10R\x05until\x88\x01\x01\x12>\n\nexpires_at\x18\x14 \x01(\x0b2\x1a.google.protobuf.TimestampH\x11R\texpiresAt\x88\x01\x01\x12#\n\nsupporting\x18\x15 \x01(\x03H\x12R\nsupporting\x88\x01\x01\x12)\n\rcontradicting\x18\x16 \x01(\x03H\x13R\rcontradicting\x88\x01\x01\x12+\n\x04veto\x18\x17 \x01(\x0b2\x17.harness_policy.v1.VetoR\x04vetoB\x05\n\x03_idB\x07\n\x05_kindB\n\n\x08_subjectB\x0c\n\n_predicateB\x08\n\x06_valueB\x08\n\x06_scopeB\x07\n\x05_repoB\t\n\x07_statusB\t\n\x07_reasonB\r\n\x0b_confidenceB\n\n\x08_commitsB\x0c\n\n_untrustedB\x14\n\x12_untrusted_becauseB\x06\n\x04_runB\x08\n\x06_modelB\x08\n\x06_sinceB\x08\n\x06_untilB\r\n\x0b_expires_atB\r\n\x0b_supportingB\x10\n\x0e_contradicting"e\n\x05Facts\x121\n\x05facts\x18\x01 \x03(\x0b2\x1b.harness_policy.v1.FactViewR\x05facts\x12\x1d\n\x07omitted\x18\x02 \x01(\x03H\x00R\x07omitted\x88\x01\x01B\n\n\x08_omitted"b\n\x07Failure\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x12\x19\n\x05cause\x18\x02 \x01(\tH\x01R\x05cause\x88\x01\x01B\r\n\x0b_expressionB\x08\n\x06_cause"\xc6\x02\n\x0bFamilyTally\x12\x1b\n\x06family\x18\x01 \x01(\tH\x00R\x06family\x88\x01\x01\x12\x1b\n\x06upheld\x18\x02 \x01(\x03H\x01R\x06upheld\x88\x01\x01\x12!\n\tretracted\x18\x03 \x01(\x03H\x02R\tretracted\x88\x01\x01\x12\x1b\n\x06record\x18\x04 \x01(\x01H\x03R\x06record\x88\x01\x01\x12#\n\nsupporting\x18\x05 \x01(\x01H\x04R\nsupporting\x88\x01\x01\x12)\n\rcontradicting\x18\x06 \x01(\x01H\x05R\rcontradicting\x88\x01\x01\x12\x15\n\x03net\x18\x07 \x01(\x01H\x06R\x03net\x88\x01\x01B\t\n\x07_familyB\t\n\x07_upheldB\x0c\n\n_retractedB\t\n\x07_recordB\r\n\x0b_supportingB\x10\n\x0e_contradictingB\x06\n\x04_net"\xaf\x01\n\x07Finding\x12\x1f\n\x08severity\x18\x01 \x01(\tH\x00R\x08severity\x88\x01\x01\x12\x19\n\x05check\x18\x02 \x01(\tH\x01R\x05check\x88\x01\x01\x12\x1d\n\x07problem\x18\x03 \x01(\tH\x02R\x07problem\x88\x01\x01\x12\x1b\n\x06remedy\x18\x04 \x01(\tH\x03R\x06remedy\x88\x01\x01B\x0b\n\t_severityB\x08\n\x06_checkB\n\n\x08_problemB\t\n\x07_remedy"\xc7\x04\n\x04Fire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x03 \x01(\x03H\x02R\x03seq\x88\x01\x01\x12\x1e\n\x08event_id\x18\x04 \x01(\tH\x03R\x07eventId\x88\x01\x01\x12\x1b\n\x06target\x18\x05 \x01(\tH\x04R\x06target\x88\x01\x01\x12\x19\n\x05level\x18\x06 \x01(\tH\x05R\x05level\x88\x01\x01\x12@\n\naggregates\x18\x07 \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregates\x12\x1d\n\x07message\x18\x08 \x01(\tH\x06R\x07message\x88\x01\x01\x12\x1d\n\x07harness\x18\t \x01(\tH\x07R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\n \x01(\tH\x08R\x03run\x88\x01\x01\x12\x17\n\x04repo\x18\x0b \x01(\tH\tR\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x0c \x01(\tH\nR\x06branch\x88\x01\x01\x12\x17\n\x04path\x18\r \x01(\tH\x0bR\x04path\x88\x01\x01\x12/\n\x04hold\x18\x0e \x01(\x0b2\x1b.harness_policy.v1.HoldSpanR\x04holdB\x05\n\x03_idB\x05\n\x03_atB\x06\n\x04_seqB\x0b\n\t_event_idB\t\n\x07_targetB\x08\n\x06_levelB\n\n\x08_messageB\n\n\x08_harnessB\x06\n\x04_runB\x07\n\x05_repoB\t\n\x07_branchB\x07\n\x05_path"d\n\x08FireList\x123\n\x05fires\x18\x01 \x03(\x0b2\x1d.harness_policy.v1.JudgedFireR\x05fires\x12\x19\n\x05total\x18\x02 \x01(\x03H\x00R\x05total\x88\x01\x01B\x08\n\x06_total"\xed\x01\n\rFiredOutcomes\x127\n\x05known\x18\x01 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05known\x12\x1d\n\x07unknown\x18\x02 \x01(\x03H\x00R\x07unknown\x88\x01\x01\x12\x1e\n\x08at_close\x18\x03 \x01(\x03H\x01R\x07atClose\x88\x01\x01\x123\n\x13median_lead_seconds\x18\x04 \x01(\x01H\x02R\x11medianLeadSeconds\x88\x01\x01B\n\n\x08_unknownB\x0b\n\t_at_closeB\x16\n\x14_median_lead_seconds"\x9c\x01\n\x0cFiresRequest\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04mode\x18\x02 \x01(\tH\x01R\x04mode\x88\x01\x01\x12\x19\n\x05since\x18\x03 \x01(\tH\x02R\x05since\x88\x01\x01\x12\x19\n\x05limit\x18\x04 \x01(\x03H\x03R\x05limit\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_modeB\x08\n\x06_sinceB\x08\n\x06_limit"\xad\x03\n\x06Firing\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1d\n\x07trigger\x18\x02 \x01(\tH\x01R\x07trigger\x88\x01\x01\x129\n\x07started\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x07started\x88\x01\x01\x125\n\x05ended\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x05ended\x88\x01\x01\x12\x1d\n\x07outcome\x18\x05 \x01(\tH\x04R\x07outcome\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12\x15\n\x03run\x18\x07 \x01(\tH\x06R\x03run\x88\x01\x01\x12 \n\texit_code\x18\x08 \x01(\x03H\x07R\x08exitCode\x88\x01\x01\x12\x1f\n\x08failures\x18\t \x01(\x03H\x08R\x08failures\x88\x01\x01B\x07\n\x05_nameB\n\n\x08_triggerB\n\n\x08_startedB\x08\n\x06_endedB\n\n\x08_outcomeB\t\n\x07_detailB\x06\n\x04_runB\x0c\n\n_exit_codeB\x0b\n\t_failures"J\n\rFlagOrInteger\x12\x14\n\x04flag\x18\x01 \x01(\x08H\x00R\x04flag\x12\x1a\n\x07integer\x18\x02 \x01(\x03H\x00R\x07integerB\x07\n\x05value"A\n\nFlagOrText\x12\x14\n\x04flag\x18\x01 \x01(\x08H\x00R\x04flag\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"\x8a\x01\n\x04Gate\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01\x12\x17\n\x04held\x18\x02 \x01(\x08H\x01R\x04held\x88\x01\x01\x125\n\x05holds\x18\x03 \x03(\x0b2\x1f.harness_policy.v1.StandingHoldR\x05holdsB\n\n\x08_harnessB\x07\n\x05_held"8\n\x0bGateRequest\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01B\n\n\x08_harness"@\n\x08HoldList\x124\n\x05holds\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.HoldOutlookR\x05holds"\x94\x05\n\x0bHoldOutlook\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12\x19\n\x05scope\x18\x05 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\x1d\n\x07harness\x18\x06 \x01(\tH\x05R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x07 \x01(\tH\x06R\x07session\x88\x01\x01\x12\x15\n\x03run\x18\x08 \x01(\tH\x07R\x03run\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x125\n\x05since\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x05since\x88\x01\x01\x12@\n\x0bfalse_since\x18\x0b \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\nfalseSince\x88\x01\x01\x12\x17\n\x04held\x18\x0c \x01(\tH\x0bR\x04held\x88\x01\x01\x123\n\x04ends\x18\r \x01(\x0b2\x1a.google.protobuf.TimestampH\x0cR\x04ends\x88\x01\x01\x12(\n\rclear_command\x18\x0e \x01(\tH\rR\x0cclearCommand\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_levelB\x08\n\x06_scopeB\n\n\x08_harnessB\n\n\x08_sessionB\x06\n\x04_runB\n\n\x08_messageB\x08\n\x06_sinceB\x0e\n\x0c_false_sinceB\x07\n\x05_heldB\x07\n\x05_endsB\x10\n\x0e_clear_command"\x8c\x01\n\x08HoldSpan\x125\n\x05since\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x05since\x88\x01\x01\x125\n\x05until\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05until\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_until"\x8b\x01\n\nHookAnswer\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12 \n\tfor_model\x18\x02 \x01(\tH\x01R\x08forModel\x88\x01\x01\x12\x1e\n\x08for_user\x18\x03 \x01(\tH\x02R\x07forUser\x88\x01\x01B\x07\n\x05_ruleB\x0c\n\n_for_modelB\x0b\n\t_for_user"\xc6\x02\n\x0bHookRequest\x12\x19\n\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x88\x01\x01\x12\x19\n\x05input\x18\x02 \x01(\tH\x01R\x05input\x88\x01\x01\x12"\n\ninput_file\x18\x03 \x01(\tH\x02R\tinputFile\x88\x01\x01\x12"\n\nparent_pid\x18\x04 \x01(\x03H\x03R\tparentPid\x88\x01\x01\x12\x1d\n\x07harness\x18\x05 \x01(\tH\x04R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x06 \x01(\tH\x05R\x03run\x88\x01\x01\x12*\n\x0eproject_folder\x18\x07 \x01(\tH\x06R\rprojectFolder\x88\x01\x01B\x08\n\x06_agentB\x08\n\x06_inputB\r\n\x0b_input_fileB\r\n\x0b_parent_pidB\n\n\x08_harnessB\x06\n\x04_runB\x11\n\x0f_project_folder"\xd8\x02\n\x0eIngestContents\x12\x1f\n\x08sessions\x18\x01 \x01(\x03H\x00R\x08sessions\x88\x01\x01\x12\x14\n\x05repos\x18\x02 \x03(\tR\x05repos\x125\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05since\x88\x01\x01\x125\n\x05until\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12;\n\x07actions\x18\x05 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x07actions\x12.\n\x10unknown_verifies\x18\x06 \x01(\x03H\x03R\x0funknownVerifies\x88\x01\x01B\x0b\n\t_sessionsB\x08\n\x06_sinceB\x08\n\x06_untilB\x13\n\x11_unknown_verifies"\x96\x02\n\x0bIngestFiles\x12\x17\n\x04read\x18\x01 \x01(\x03H\x00R\x04read\x88\x01\x01\x12!\n\tunchanged\x18\x02 \x01(\x03H\x01R\tunchanged\x88\x01\x01\x12$\n\x0bpassed_over\x18\x03 \x01(\x03H\x02R\npassedOver\x88\x01\x01\x12\x1d\n\x07refused\x18\x04 \x01(\x03H\x03R\x07refused\x88\x01\x01\x12"\n\nread_again\x18\x05 \x01(\x03H\x04R\treadAgain\x88\x01\x01\x12\x17\n\x04gone\x18\x06 \x01(\x03H\x05R\x04gone\x88\x01\x01B\x07\n\x05_readB\x0c\n\n_unchangedB\x0e\n\x0c_passed_overB\n\n\x08_refusedB\r\n\x0b_read_againB\x07\n\x05_gone"x\n\rIngestProblem\x12\x17\n\x04file\x18\x01 \x01(\tH\x00R\x04file\x88\x01\x01\x12\x17\n\x04line\x18\x02 \x01(\x03H\x01R\x04line\x88\x01\x01\x12\x19\n\x05cause\x18\x03 \x01(\tH\x02R\x05cause\x88\x01\x01B\x07\n\x05_fileB\x07\n\x05_lineB\x08\n\x06_cause"\x9e\x01\n\x0eIngestProgress\x12\x19\n\x05stage\x18\x01 \x01(\tH\x00R\x05stage\x88\x01\x01\x12"\n\nbytes_done\x18\x02 \x01(\x03H\x01R\tbytesDone\x88\x01\x01\x12$\n\x0bbytes_total\x18\x03 \x01(\x03H\x02R\nbytesTotal\x88\x01\x01B\x08\n\x06_stageB\r\n\x0b_bytes_doneB\x0e\n\x0c_bytes_total"\xbd\x01\n\x1cIngestProgressOrIngestResult\x12L\n\x0fingest_progress\x18\x01 \x01(\x0b2!.harness_policy.v1.IngestProgressH\x00R\x0eingestProgress\x12F\n\ringest_result\x18\x02 \x01(\x0b2\x1f.harness_policy.v1.IngestResultH\x00R\x0cingestResultB\x07\n\x05value"P\n\rIngestRequest\x12\x14\n\x05paths\x18\x01 \x03(\tR\x05paths\x12)\n\x10standard_folders\x18\x02 \x03(\tR\x0fstandardFolders"\xe5\x07\n\x0cIngestResult\x12\x1f\n\x08admitted\x18\x01 \x01(\x03H\x00R\x08admitted\x88\x01\x01\x12#\n\nduplicates\x18\x02 \x01(\x03H\x01R\nduplicates\x88\x01\x01\x12\x1f\n\x08rejected\x18\x03 \x01(\x03H\x02R\x08rejected\x88\x01\x01\x12\x1b\n\tlooked_in\x18\x04 \x03(\tR\x08lookedIn\x124\n\x05files\x18\x05 \x01(\x0b2\x1e.harness_policy.v1.IngestFilesR\x05files\x12=\n\x08contents\x18\x06 \x01(\x0b2!.harness_policy.v1.IngestContentsR\x08contents\x12<\n\x08problems\x18\x07 \x03(\x0b2 .harness_policy.v1.IngestProblemR\x08problems\x12@\n\nunfinished\x18\x08 \x03(\x0b2 .harness_policy.v1.IngestProblemR\nunfinished\x12A\n\x0bpassed_over\x18\t \x03(\x0b2 .harness_policy.v1.IngestProblemR\npassedOver\x12\x1f\n\x08remapped\x18\n \x01(\x03H\x03R\x08remapped\x88\x01\x01\x12C\n\ntwin_repos\x18\x0b \x03(\x0b2$.harness_policy.v1.EntryOfListOfTextR\ttwinRepos\x12"\n\nodd_events\x18\x0c \x01(\x03H\x04R\toddEvents\x88\x01\x01\x12C\n\x0cfirst_oddity\x18\r \x01(\x0b2 .harness_policy.v1.IngestProblemR\x0bfirstOddity\x12D\n\x0cunknown_keys\x18\x0e \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x0bunknownKeys\x12O\n\x12unknown_line_types\x18\x0f \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x10unknownLineTypes\x12*\n\x0epast_retention\x18\x10 \x01(\x03H\x05R\rpastRetention\x88\x01\x01\x12!\n\tretention\x18\x11 \x01(\tH\x06R\tretention\x88\x01\x01B\x0b\n\t_admittedB\r\n\x0b_duplicatesB\x0b\n\t_rejectedB\x0b\n\t_remappedB\r\n\x0b_odd_eventsB\x11\n\x0f_past_retentionB\x0c\n\n_retention"J\n\rIntegerOrReal\x12\x1a\n\x07integer\x18\x01 \x01(\x03H\x00R\x07integer\x12\x14\n\x04real\x18\x02 \x01(\x01H\x00R\x04realB\x07\n\x05value"\x8b\x03\n\x04Item\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x17\n\x04kind\x18\x02 \x01(\tH\x01R\x04kind\x88\x01\x01\x12\x19\n\x05scope\x18\x03 \x01(\tH\x02R\x05scope\x88\x01\x01\x12\x1b\n\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12#\n\nconfidence\x18\x05 \x01(\x01H\x04R\nconfidence\x88\x01\x01\x12\x18\n\x07anchors\x18\x06 \x03(\tR\x07anchors\x12!\n\tuntrusted\x18\x07 \x01(\x08H\x05R\tuntrusted\x88\x01\x01\x12\x1b\n\x06source\x18\x08 \x01(\tH\x06R\x06source\x88\x01\x01\x12!\n\ttruncated\x18\t \x01(\x08H\x07R\ttruncated\x88\x01\x01\x12\x17\n\x04text\x18\n \x01(\tH\x08R\x04text\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_kindB\x08\n\x06_scopeB\t\n\x07_statusB\r\n\x0b_confidenceB\x0c\n\n_untrustedB\t\n\x07_sourceB\x0c\n\n_truncatedB\x07\n\x05_text"}\n\x07JobList\x12,\n\x0fservice_running\x18\x01 \x01(\x08H\x00R\x0eserviceRunning\x88\x01\x01\x120\n\x04jobs\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.JobStatusR\x04jobsB\x12\n\x10_service_running"\xbc\x02\n\tJobStatus\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x1e\n\x08built_in\x18\x02 \x01(\x08H\x01R\x07builtIn\x88\x01\x01\x12\x1f\n\x08schedule\x18\x03 \x01(\tH\x02R\x08schedule\x88\x01\x01\x123\n\x04next\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x04next\x88\x01\x01\x12\x15\n\x03due\x18\x05 \x01(\x08H\x04R\x03due\x88\x01\x01\x12-\n\x04last\x18\x06 \x01(\x0b2\x19.harness_policy.v1.FiringR\x04last\x12\x1b\n\x06folder\x18\x07 \x01(\tH\x05R\x06folder\x88\x01\x01B\x07\n\x05_nameB\x0b\n\t_built_inB\x0b\n\t_scheduleB\x07\n\x05_nextB\x06\n\x04_dueB\t\n\x07_folder"\x94\x06\n\nJudgedFire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12/\n\x02at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x02at\x88\x01\x01\x12\x15\n\x03seq\x18\x05 \x01(\x03H\x04R\x03seq\x88\x01\x01\x12\x1e\n\x08event_id\x18\x06 \x01(\tH\x05R\x07eventId\x88\x01\x01\x12\x1b\n\x06target\x18\x07 \x01(\tH\x06R\x06target\x88\x01\x01\x12\x17\n\x04mode\x18\x08 \x01(\tH\x07R\x04mode\x88\x01\x01\x12*\n\x0edeclared_level\x18\t \x01(\tH\x08R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\n \x01(\tH\tR\x05level\x88\x01\x01\x12\x1b\n\x06action\x18\x0b \x01(\tH\nR\x06action\x88\x01\x01\x12@\n\naggregates\x18\x0c \x03(\x0b2 .harness_policy.v1.FlagOrIntegerR\naggregates\x12\x1d\n\x07message\x18\r \x01(\tH\x0bR\x07message\x88\x01\x01\x12\x1d\n\x07harness\x18\x0e \x01(\tH\x0cR\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x0f \x01(\tH\rR\x03run\x88\x01\x01\x12\x17\n\x04repo\x18\x10 \x01(\tH\x0eR\x04repo\x88\x01\x01\x12\x1b\n\x06branch\x18\x11 \x01(\tH\x0fR\x06branch\x88\x01\x01\x12\x17\n\x04path\x18\x12 \x01(\tH\x10R\x04path\x88\x01\x01\x12\x1d\n\x07verdict\x18\x13 \x01(\tH\x11R\x07verdict\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x05\n\x03_atB\x06\n\x04_seqB\x0b\n\t_event_idB\t\n\x07_targetB\x07\n\x05_modeB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\t\n\x07_actionB\n\n\x08_messageB\n\n\x08_harnessB\x06\n\x04_runB\x07\n\x05_repoB\t\n\x07_branchB\x07\n\x05_pathB\n\n\x08_verdict"V\n\x04Lint\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x122\n\x05rules\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.RuleCheckR\x05rulesB\x05\n\x03_ok";\n\nListOfFire\x12-\n\x05items\x18\x01 \x03(\x0b2\x17.harness_policy.v1.FireR\x05items"=\n\x0bListOfSweep\x12.\n\x05items\x18\x01 \x03(\x0b2\x18.harness_policy.v1.SweepR\x05items""\n\nListOfText\x12\x14\n\x05items\x18\x01 \x03(\tR\x05items"W\n\x0bMineRequest\x12\x19\n\x05since\x18\x01 \x01(\tH\x00R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x02 \x01(\tH\x01R\x05until\x88\x01\x01B\x08\n\x06_sinceB\x08\n\x06_until"\xad\x03\n\x05Mined\x12&\n\x0cearlier_runs\x18\x01 \x01(\x03H\x00R\x0bearlierRuns\x88\x01\x01\x12"\n\nlater_runs\x18\x02 \x01(\x03H\x01R\tlaterRuns\x88\x01\x01\x125\n\x05split\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05split\x88\x01\x01\x128\n\x07endings\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.EndingCountR\x07endings\x12\x1b\n\x06shapes\x18\x05 \x01(\x03H\x03R\x06shapes\x88\x01\x01\x122\n\x05rules\x18\x06 \x03(\x0b2\x1c.harness_policy.v1.MinedRuleR\x05rules\x124\n\x07dropped\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.DroppedR\x07dropped\x12\x1e\n\x08why_none\x18\x08 \x01(\tH\x04R\x07whyNone\x88\x01\x01B\x0f\n\r_earlier_runsB\r\n\x0b_later_runsB\x08\n\x06_splitB\t\n\x07_shapesB\x0b\n\t_why_none"\xf5\x05\n\tMinedRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04when\x18\x02 \x01(\tH\x01R\x04when\x88\x01\x01\x12 \n\tfile_text\x18\x03 \x01(\tH\x02R\x08fileText\x88\x01\x01\x12!\n\tprecision\x18\x04 \x01(\x01H\x03R\tprecision\x88\x01\x01\x12\x1b\n\x06recall\x18\x05 \x01(\x01H\x04R\x06recall\x88\x01\x01\x12%\n\x0bdescription\x18\x06 \x01(\tH\x05R\x0bdescription\x88\x01\x01\x12"\n\ntests_text\x18\x07 \x01(\tH\x06R\ttestsText\x88\x01\x01\x12\x1b\n\x06ending\x18\x08 \x01(\tH\x07R\x06ending\x88\x01\x01\x12&\n\x0clead_seconds\x18\t \x01(\x01H\x08R\x0bleadSeconds\x88\x01\x01\x12\x1b\n\x06chance\x18\n \x01(\x01H\tR\x06chance\x88\x01\x01\x12"\n\nfired_runs\x18\x0b \x01(\x03H\nR\tfiredRuns\x88\x01\x01\x12\x1e\n\x08bad_runs\x18\x0c \x01(\x03H\x0bR\x07badRuns\x88\x01\x01\x12\x17\n\x04hits\x18\r \x01(\x03H\x0cR\x04hits\x88\x01\x01\x12\x1a\n\x08evidence\x18\x0e \x03(\tR\x08evidence\x12!\n\trationale\x18\x0f \x01(\tH\rR\trationale\x88\x01\x01\x12\x1b\n\x06stored\x18\x10 \x01(\x08H\x0eR\x06stored\x88\x01\x01\x12"\n\nnot_stored\x18\x11 \x01(\tH\x0fR\tnotStored\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_whenB\x0c\n\n_file_textB\x0c\n\n_precisionB\t\n\x07_recallB\x0e\n\x0c_descriptionB\r\n\x0b_tests_textB\t\n\x07_endingB\x0f\n\r_lead_secondsB\t\n\x07_chanceB\r\n\x0b_fired_runsB\x0b\n\t_bad_runsB\x07\n\x05_hitsB\x0c\n\n_rationaleB\t\n\x07_storedB\r\n\x0b_not_stored"\xda\x02\n\x08Mismatch\x12\x17\n\x04line\x18\x01 \x01(\x03H\x00R\x04line\x88\x01\x01\x12\x13\n\x02at\x18\x02 \x01(\tH\x01R\x02at\x88\x01\x01\x12\x19\n\x05event\x18\x03 \x01(\tH\x02R\x05event\x88\x01\x01\x12\x1f\n\x08expected\x18\x04 \x01(\tH\x03R\x08expected\x88\x01\x01\x12\x1b\n\x06actual\x18\x05 \x01(\tH\x04R\x06actual\x88\x01\x01\x12\x15\n\x03why\x18\x06 \x01(\tH\x05R\x03why\x88\x01\x01\x12:\n\nconditions\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\nconditions\x12:\n\naggregates\x18\x08 \x03(\x0b2\x1a.harness_policy.v1.ReadingR\naggregatesB\x07\n\x05_lineB\x05\n\x03_atB\x08\n\x06_eventB\x0b\n\t_expectedB\t\n\x07_actualB\x06\n\x04_why"Y\n\x07Missing\x12\x1b\n\x06events\x18\x01 \x01(\tH\x00R\x06events\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01B\t\n\x07_eventsB\t\n\x07_source"\x92\x02\n\x08Neighbor\x12\x17\n\x04node\x18\x01 \x01(\tH\x00R\x04node\x88\x01\x01\x125\n\x05since\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05since\x88\x01\x01\x125\n\x05until\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12\x1b\n\x06detail\x18\x04 \x01(\tH\x03R\x06detail\x88\x01\x01\x12(\n\rsource_pruned\x18\x05 \x01(\x08H\x04R\x0csourcePruned\x88\x01\x01B\x07\n\x05_nodeB\x08\n\x06_sinceB\x08\n\x06_untilB\t\n\x07_detailB\x10\n\x0e_source_pruned"\xec\x01\n\x0cNeighborhood\x12\x17\n\x04node\x18\x01 \x01(\tH\x00R\x04node\x88\x01\x01\x124\n\x06groups\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.EdgeGroupR\x06groups\x12?\n\x0bannotations\x18\x03 \x03(\x0b2\x1d.harness_policy.v1.AnnotationR\x0bannotations\x12.\n\x10annotation_total\x18\x04 \x01(\x03H\x01R\x0fannotationTotal\x88\x01\x01B\x07\n\x05_nodeB\x13\n\x11_annotation_total"\xa3\x01\n\x10NeighborsRequest\x12\x17\n\x04node\x18\x01 \x01(\tH\x00R\x04node\x88\x01\x01\x12\x17\n\x04edge\x18\x02 \x01(\tH\x01R\x04edge\x88\x01\x01\x12\x1b\n\x06offset\x18\x03 \x01(\x03H\x02R\x06offset\x88\x01\x01\x12\x19\n\x05limit\x18\x04 \x01(\x03H\x03R\x05limit\x88\x01\x01B\x07\n\x05_nodeB\x07\n\x05_edgeB\t\n\x07_offsetB\x08\n\x06_limit"\x8f\x01\n\x07NewRule\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12/\n\x04rule\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x03 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05testsB\x07\n\x05_name"\x9a\x01\n\x0eNewRuleRequest\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12>\n\x07copy_of\x18\x02 \x01(\x0b2%.harness_policy.v1.RuleAndTestsOrTextR\x06copyOf\x12\x1b\n\x06folder\x18\x03 \x01(\tH\x01R\x06folder\x88\x01\x01B\x07\n\x05_nameB\t\n\x07_folder"J\n\x0bNotifyTrial\x12;\n\ndeliveries\x18\x01 \x03(\x0b2\x1b.harness_policy.v1.DeliveryR\ndeliveries"\xc7\x01\n\x0bOfferedTool\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12&\n\x0cinput_schema\x18\x03 \x01(\tH\x02R\x0binputSchema\x88\x01\x01\x12\x1b\n\x06writes\x18\x04 \x01(\x08H\x03R\x06writes\x88\x01\x01B\x07\n\x05_nameB\x0e\n\x0c_descriptionB\x0f\n\r_input_schemaB\t\n\x07_writes"D\n\x0cOfferedTools\x124\n\x05tools\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.OfferedToolR\x05tools"/\n\x0bOneShotName\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\x07\n\x05_name"\x82\x01\n\x0bOpenRequest\x12\x1d\n\x07harness\x18\x01 \x01(\tH\x00R\x07harness\x88\x01\x01\x12\x15\n\x03run\x18\x02 \x01(\tH\x01R\x03run\x88\x01\x01\x12\x1d\n\x07trigger\x18\x03 \x01(\tH\x02R\x07trigger\x88\x01\x01B\n\n\x08_harnessB\x06\n\x04_runB\n\n\x08_trigger"\xa0\x02\n\x05Order\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12\x1b\n\x06prompt\x18\x03 \x01(\tH\x01R\x06prompt\x88\x01\x01\x12\x19\n\x05model\x18\x04 \x01(\tH\x02R\x05model\x88\x01\x01\x12%\n\x0cmax_cost_usd\x18\x05 \x01(\tH\x03R\nmaxCostUsd\x88\x01\x01\x12,\n\x0ftimeout_seconds\x18\x06 \x01(\x03H\x04R\x0etimeoutSeconds\x88\x01\x01\x12\x14\n\x05roles\x18\x07 \x03(\tR\x05rolesB\x07\n\x05_nameB\t\n\x07_promptB\x08\n\x06_modelB\x0f\n\r_max_cost_usdB\x12\n\x10_timeout_seconds"n\n\x08Outcomes\x127\n\x05known\x18\x01 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05known\x12\x1d\n\x07unknown\x18\x02 \x01(\x03H\x00R\x07unknown\x88\x01\x01B\n\n\x08_unknown"\xda\x01\n\nPacketText\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x1a\n\x06is_new\x18\x02 \x01(\x08H\x01R\x05isNew\x88\x01\x01\x12\x17\n\x04text\x18\x03 \x01(\tH\x02R\x04text\x88\x01\x01\x12<\n\tartifacts\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.EntryOfTextR\tartifacts\x12\x19\n\x05fault\x18\x05 \x01(\tH\x03R\x05fault\x88\x01\x01B\x07\n\x05_pathB\t\n\x07_is_newB\x07\n\x05_textB\x08\n\x06_fault"M\n\x04Page\x12\x19\n\x05limit\x18\x01 \x01(\x03H\x00R\x05limit\x88\x01\x01\x12\x17\n\x04tell\x18\x02 \x01(\x08H\x01R\x04tell\x88\x01\x01B\x08\n\x06_limitB\x07\n\x05_tell"\xb6\x03\n\x0ePrepareRequest\x12/\n\x04rule\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests\x127\n\x08baseline\x18\x03 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x08baseline\x12!\n\trationale\x18\x04 \x01(\tH\x00R\trationale\x88\x01\x01\x12\x19\n\x05mined\x18\x05 \x01(\x08H\x01R\x05mined\x88\x01\x01\x12\x1b\n\x06public\x18\x06 \x01(\x08H\x02R\x06public\x88\x01\x01\x12(\n\rpolicy_commit\x18\x07 \x01(\tH\x03R\x0cpolicyCommit\x88\x01\x01\x12\x19\n\x05actor\x18\x08 \x01(\tH\x04R\x05actor\x88\x01\x01\x12\x1c\n\x07dry_run\x18\t \x01(\x08H\x05R\x06dryRun\x88\x01\x01B\x0c\n\n_rationaleB\x08\n\x06_minedB\t\n\x07_publicB\x10\n\x0e_policy_commitB\x08\n\x06_actorB\n\n\x08_dry_run"\xc5\x02\n\x08Prepared\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x03 \x01(\tH\x02R\x0eexpressionHash\x88\x01\x01\x12\x1a\n\x08problems\x18\x04 \x03(\tR\x08problems\x12\x1a\n\x08warnings\x18\x05 \x03(\tR\x08warnings\x12\x19\n\x05title\x18\x06 \x01(\tH\x03R\x05title\x88\x01\x01\x12\x17\n\x04body\x18\x07 \x01(\tH\x04R\x04body\x88\x01\x01\x124\n\x05files\x18\x08 \x03(\x0b2\x1e.harness_policy.v1.EntryOfTextR\x05filesB\x07\n\x05_ruleB\x07\n\x05_hashB\x12\n\x10_expression_hashB\x08\n\x06_titleB\x07\n\x05_body"\xb2\x01\n\x08Presence\x12/\n\x02at\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x02at\x88\x01\x01\x120\n\x04runs\x18\x02 \x03(\x0b2\x1c.harness_policy.v1.ActiveRunR\x04runs\x12<\n\ncollisions\x18\x03 \x03(\x0b2\x1c.harness_policy.v1.CollisionR\ncollisionsB\x05\n\x03_at"\xe2\x01\n\x0bPresentFile\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x125\n\x05since\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x05since\x88\x01\x01\x125\n\x05until\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12!\n\tcolliding\x18\x04 \x01(\x08H\x03R\tcolliding\x88\x01\x01B\x07\n\x05_pathB\x08\n\x06_sinceB\x08\n\x06_untilB\x0c\n\n_colliding"\xd1\x01\n\x07Problem\x12\x1b\n\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07message\x18\x02 \x01(\tH\x01R\x07message\x88\x01\x01\x12\x17\n\x04line\x18\x03 \x01(\x03H\x02R\x04line\x88\x01\x01\x12\x1b\n\x06column\x18\x04 \x01(\x03H\x03R\x06column\x88\x01\x01\x12\x1d\n\x07excerpt\x18\x05 \x01(\tH\x04R\x07excerpt\x88\x01\x01B\t\n\x07_reasonB\n\n\x08_messageB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_excerpt"\xda\x01\n\x0eProposalAnswer\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06stored\x18\x02 \x01(\x08H\x01R\x06stored\x88\x01\x01\x12>\n\x08refusals\x18\x03 \x03(\x0b2".harness_policy.v1.ProposalRefusalR\x08refusals\x12>\n\x08backtest\x18\x04 \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtestB\x07\n\x05_ruleB\t\n\x07_stored"\xcd\x01\n\rProposalDraft\x12\x17\n\x04text\x18\x01 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x19\n\x05tests\x18\x02 \x01(\tH\x01R\x05tests\x88\x01\x01\x12!\n\trationale\x18\x03 \x01(\tH\x02R\trationale\x88\x01\x01\x12\x1a\n\x08evidence\x18\x04 \x03(\tR\x08evidence\x12\x1c\n\x07dry_run\x18\x05 \x01(\x08H\x03R\x06dryRun\x88\x01\x01B\x07\n\x05_textB\x08\n\x06_testsB\x0c\n\n_rationaleB\n\n\x08_dry_run"I\n\x0eProposalFilter\x12&\n\x0conly_waiting\x18\x01 \x01(\x08H\x00R\x0bonlyWaiting\x88\x01\x01B\x0f\n\r_only_waiting"P\n\x0cProposalList\x12@\n\tproposals\x18\x01 \x03(\x0b2".harness_policy.v1.ProposalSummaryR\tproposals"0\n\x0cProposalName\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01B\x07\n\x05_rule"d\n\x0fProposalRefusal\x12\x1b\n\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07message\x18\x02 \x01(\tH\x01R\x07message\x88\x01\x01B\t\n\x07_reasonB\n\n\x08_message"\xb5\x04\n\x0fProposalSummary\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x03 \x01(\tH\x02R\x0bdescription\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x19\n\x05state\x18\x06 \x01(\tH\x05R\x05state\x88\x01\x01\x12\x15\n\x03url\x18\x07 \x01(\tH\x06R\x03url\x88\x01\x01\x12\x1b\n\x06author\x18\x08 \x01(\tH\x07R\x06author\x88\x01\x01\x12\x15\n\x03run\x18\t \x01(\tH\x08R\x03run\x88\x01\x01\x12<\n\tstored_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x08storedAt\x88\x01\x01\x12>\n\x08backtest\x18\x0b \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtest\x12!\n\tuntrusted\x18\x0c \x01(\x08H\nR\tuntrusted\x88\x01\x01B\x05\n\x03_idB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\x08\n\x06_levelB\x12\n\x10_expression_hashB\x08\n\x06_stateB\x06\n\x04_urlB\t\n\x07_authorB\x06\n\x04_runB\x0c\n\n_stored_atB\x0c\n\n_untrusted"u\n\x07Reading\x12#\n\nexpression\x18\x01 \x01(\tH\x00R\nexpression\x88\x01\x01\x126\n\x05value\x18\x02 \x01(\x0b2 .harness_policy.v1.FlagOrIntegerR\x05valueB\r\n\x0b_expression"\xf1\x02\n\x07Rebuild\x12\x1b\n\x06digest\x18\x01 \x01(\tH\x00R\x06digest\x88\x01\x01\x12\x13\n\x02ok\x18\x02 \x01(\x08H\x01R\x02ok\x88\x01\x01\x127\n\x05nodes\x18\x03 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05nodes\x127\n\x05edges\x18\x04 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05edges\x12(\n\rsource_pruned\x18\x05 \x01(\x03H\x02R\x0csourcePruned\x88\x01\x01\x12!\n\tdiffering\x18\x06 \x01(\x03H\x03R\tdiffering\x88\x01\x01\x12C\n\x0bdifferences\x18\x07 \x03(\x0b2!.harness_policy.v1.EdgeDifferenceR\x0bdifferencesB\t\n\x07_digestB\x05\n\x03_okB\x10\n\x0e_source_prunedB\x0c\n\n_differing"\xcf\x02\n\tReckoning\x12/\n\x04fact\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.FactViewR\x04fact\x121\n\x05votes\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.VoteViewR\x05votes\x12.\n\x05tally\x18\x03 \x01(\x0b2\x18.harness_policy.v1.TallyR\x05tally\x123\n\x05needs\x18\x04 \x01(\x0b2\x1d.harness_policy.v1.ThresholdsR\x05needs\x12*\n\x0eweights_source\x18\x05 \x01(\tH\x00R\rweightsSource\x88\x01\x01\x12(\n\rweights_fault\x18\x06 \x01(\tH\x01R\x0cweightsFault\x88\x01\x01B\x11\n\x0f_weights_sourceB\x10\n\x0e_weights_fault"\xaf\x01\n\x06Reload\x12\x1f\n\x08reloaded\x18\x01 \x01(\x08H\x00R\x08reloaded\x88\x01\x01\x12\x19\n\x05rules\x18\x02 \x01(\x03H\x01R\x05rules\x88\x01\x01\x12\x16\n\x06faulty\x18\x03 \x03(\tR\x06faulty\x12(\n\rneeds_restart\x18\x04 \x01(\x08H\x02R\x0cneedsRestart\x88\x01\x01B\x0b\n\t_reloadedB\x08\n\x06_rulesB\x10\n\x0e_needs_restart"X\n\x06Replay\x12\x1b\n\x06status\x18\x01 \x01(\tH\x00R\x06status\x88\x01\x01\x12\x1b\n\x06reason\x18\x02 \x01(\tH\x01R\x06reason\x88\x01\x01B\t\n\x07_statusB\t\n\x07_reason"\x8f\x02\n\nRepoChange\x12\x17\n\x04base\x18\x01 \x01(\tH\x00R\x04base\x88\x01\x01\x12:\n\nbase_rules\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\tbaseRules\x121\n\x05rules\x18\x03 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05rules\x121\n\x05tests\x18\x04 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests\x12=\n\x08evidence\x18\x05 \x01(\x0b2!.harness_policy.v1.EvidenceChangeR\x08evidenceB\x07\n\x05_base"\x85\x01\n\x06Report\x127\n\x08backtest\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x08backtest\x12B\n\x0cexplanations\x18\x02 \x03(\x0b2\x1e.harness_policy.v1.ExplanationR\x0cexplanations"P\n\nRetraction\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x1b\n\x06reason\x18\x02 \x01(\tH\x01R\x06reason\x88\x01\x01B\x05\n\x03_idB\t\n\x07_reason"\xbb\x03\n\x06Review\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x17\n\x04base\x18\x02 \x01(\tH\x01R\x04base\x88\x01\x01\x12\x1b\n\x06public\x18\x03 \x01(\x08H\x02R\x06public\x88\x01\x01\x120\n\x06checks\x18\x04 \x03(\x0b2\x18.harness_policy.v1.CheckR\x06checks\x12<\n\x08findings\x18\x05 \x03(\x0b2 .harness_policy.v1.ReviewFindingR\x08findings\x128\n\x07changes\x18\x06 \x03(\x0b2\x1e.harness_policy.v1.ChangedRuleR\x07changes\x127\n\x08backtest\x18\x07 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x08backtest\x125\n\x07removed\x18\x08 \x01(\x0b2\x1b.harness_policy.v1.BacktestR\x07removed\x121\n\x06shadow\x18\t \x01(\x0b2\x19.harness_policy.v1.ShadowR\x06shadowB\x05\n\x03_okB\x07\n\x05_baseB\t\n\x07_public"\x93\x02\n\rReviewFinding\x12\x1f\n\x08severity\x18\x01 \x01(\tH\x00R\x08severity\x88\x01\x01\x12\x19\n\x05check\x18\x02 \x01(\tH\x01R\x05check\x88\x01\x01\x12\x17\n\x04path\x18\x03 \x01(\tH\x02R\x04path\x88\x01\x01\x12\x17\n\x04line\x18\x04 \x01(\x03H\x03R\x04line\x88\x01\x01\x12\x1b\n\x06column\x18\x05 \x01(\x03H\x04R\x06column\x88\x01\x01\x12\x1d\n\x07message\x18\x06 \x01(\tH\x05R\x07message\x88\x01\x01\x12\x18\n\x07details\x18\x07 \x03(\tR\x07detailsB\x0b\n\t_severityB\x08\n\x06_checkB\x07\n\x05_pathB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_message"\xb7\x02\n\rReviewRequest\x125\n\x06change\x18\x01 \x01(\x0b2\x1d.harness_policy.v1.RepoChangeR\x06change\x12&\n\x0cwith_history\x18\x02 \x01(\x08H\x00R\x0bwithHistory\x88\x01\x01\x12\x19\n\x05since\x18\x03 \x01(\tH\x01R\x05since\x88\x01\x01\x12\x19\n\x05until\x18\x04 \x01(\tH\x02R\x05until\x88\x01\x01\x12.\n\x11max_fires_per_day\x18\x05 \x01(\x01H\x03R\x0emaxFiresPerDay\x88\x01\x01\x12\x1b\n\x06public\x18\x06 \x01(\x08H\x04R\x06public\x88\x01\x01B\x0f\n\r_with_historyB\x08\n\x06_sinceB\x08\n\x06_untilB\x14\n\x12_max_fires_per_dayB\t\n\x07_public"\x81\x01\n\x03Row\x12\x15\n\x03seq\x18\x01 \x01(\x03H\x00R\x03seq\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x19\n\x05event\x18\x03 \x01(\tH\x02R\x05event\x88\x01\x01B\x06\n\x04_seqB\x05\n\x03_atB\x08\n\x06_event"r\n\x0cRuleAndTests\x12/\n\x04rule\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x04rule\x121\n\x05tests\x18\x02 \x01(\x0b2\x1b.harness_policy.v1.RuleTextR\x05tests"|\n\x12RuleAndTestsOrText\x12G\n\x0erule_and_tests\x18\x01 \x01(\x0b2\x1f.harness_policy.v1.RuleAndTestsH\x00R\x0cruleAndTests\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"\xcc\t\n\x0cRuleBacktest\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x02 \x01(\tH\x01R\x0bdescription\x88\x01\x01\x12\x1b\n\x06source\x18\x03 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x13\n\x02on\x18\x06 \x01(\tH\x05R\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x07 \x01(\tH\x06R\x04when\x88\x01\x01\x12\'\n\x0faggregate_calls\x18\x08 \x03(\tR\x0eaggregateCalls\x12\x1b\n\x06target\x18\t \x01(\tH\x07R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\n \x01(\tH\x08R\x08cooldown\x88\x01\x01\x12*\n\x0edeclared_level\x18\x0b \x01(\tH\tR\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x0c \x01(\tH\nR\x05level\x88\x01\x01\x12\x1f\n\x08enforced\x18\r \x01(\x08H\x0bR\x08enforced\x88\x01\x01\x12\x17\n\x04rows\x18\x0e \x01(\x03H\x0cR\x04rows\x88\x01\x01\x12#\n\nsuppressed\x18\x0f \x01(\x03H\rR\nsuppressed\x88\x01\x01\x12$\n\x0beval_errors\x18\x10 \x01(\x03H\x0eR\nevalErrors\x88\x01\x01\x12D\n\rerror_example\x18\x11 \x01(\x0b2\x1f.harness_policy.v1.ErrorExampleR\x0cerrorExample\x124\n\x07missing\x18\x12 \x01(\x0b2\x1a.harness_policy.v1.MissingR\x07missing\x12\x1a\n\x08warnings\x18\x13 \x03(\tR\x08warnings\x12-\n\x05fires\x18\x14 \x03(\x0b2\x17.harness_policy.v1.FireR\x05fires\x12<\n\x08outcomes\x18\x15 \x01(\x0b2 .harness_policy.v1.FiredOutcomesR\x08outcomes\x124\n\x05sweep\x18\x16 \x01(\x0b2\x1e.harness_policy.v1.ListOfSweepR\x05sweep\x125\n\x07against\x18\x17 \x01(\x0b2\x1b.harness_policy.v1.BaselineR\x07against\x125\n\x06gained\x18\x18 \x01(\x0b2\x1d.harness_policy.v1.ListOfFireR\x06gained\x121\n\x04lost\x18\x19 \x01(\x0b2\x1d.harness_policy.v1.ListOfFireR\x04lost\x12\x17\n\x04kept\x18\x1a \x01(\x03H\x0fR\x04kept\x88\x01\x01B\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\t\n\x07_sourceB\x07\n\x05_hashB\x12\n\x10_expression_hashB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x0b\n\t_enforcedB\x07\n\x05_rowsB\r\n\x0b_suppressedB\x0e\n\x0c_eval_errorsB\x07\n\x05_kept"\xf9\x01\n\tRuleCheck\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12\x13\n\x02ok\x18\x03 \x01(\x08H\x02R\x02ok\x88\x01\x01\x12\x17\n\x04hash\x18\x04 \x01(\tH\x03R\x04hash\x88\x01\x01\x122\n\x06errors\x18\x05 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x06errors\x126\n\x08warnings\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x08warningsB\x07\n\x05_ruleB\x07\n\x05_pathB\x05\n\x03_okB\x07\n\x05_hash"U\n\nRuleChoice\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x121\n\x05files\x18\x02 \x03(\x0b2\x1b.harness_policy.v1.RuleTextR\x05files"\xf3\t\n\nRuleDetail\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x04 \x01(\tH\x03R\x04mode\x88\x01\x01\x12\x1b\n\x06reason\x18\x05 \x01(\tH\x04R\x06reason\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12B\n\x0cshadow_until\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x0bshadowUntil\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\t \x01(\tH\x08R\x05level\x88\x01\x01\x12.\n\x10replaces_starter\x18\n \x01(\x08H\tR\x0freplacesStarter\x88\x01\x01\x128\n\tmeanwhile\x18\x0b \x03(\x0b2\x1a.harness_policy.v1.VersionR\tmeanwhile\x12<\n\tlast_fire\x18\x0c \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\x08lastFire\x88\x01\x01\x12\x1b\n\x06commit\x18\r \x01(\tH\x0bR\x06commit\x88\x01\x01\x12\x17\n\x04path\x18\x0e \x01(\tH\x0cR\x04path\x88\x01\x01\x12%\n\x0bdescription\x18\x0f \x01(\tH\rR\x0bdescription\x88\x01\x01\x12\x13\n\x02on\x18\x10 \x01(\tH\x0eR\x02on\x88\x01\x01\x12\x17\n\x04when\x18\x11 \x01(\tH\x0fR\x04when\x88\x01\x01\x12\x1b\n\x06target\x18\x12 \x01(\tH\x10R\x06target\x88\x01\x01\x12\x1f\n\x08cooldown\x18\x13 \x01(\tH\x11R\x08cooldown\x88\x01\x01\x12\x1d\n\x07message\x18\x14 \x01(\tH\x12R\x07message\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x15 \x01(\tH\x13R\x0eexpressionHash\x88\x01\x01\x12\x17\n\x04cost\x18\x16 \x01(\x03H\x14R\x04cost\x88\x01\x01\x12&\n\x0clevel_reason\x18\x17 \x01(\tH\x15R\x0blevelReason\x88\x01\x01\x12(\n\renforce_entry\x18\x18 \x01(\tH\x16R\x0cenforceEntry\x88\x01\x01\x122\n\x06errors\x18\x19 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x06errors\x126\n\x08warnings\x18\x1a \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x08warningsB\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\t\n\x07_reasonB\t\n\x07_detailB\x0f\n\r_shadow_untilB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x13\n\x11_replaces_starterB\x0c\n\n_last_fireB\t\n\x07_commitB\x07\n\x05_pathB\x0e\n\x0c_descriptionB\x05\n\x03_onB\x07\n\x05_whenB\t\n\x07_targetB\x0b\n\t_cooldownB\n\n\x08_messageB\x12\n\x10_expression_hashB\x07\n\x05_costB\x0f\n\r_level_reasonB\x10\n\x0e_enforce_entry"\xcf\x01\n\tRuleFires\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06action\x18\x02 \x01(\tH\x01R\x06action\x88\x01\x01\x12\x19\n\x05fires\x18\x03 \x01(\x03H\x02R\x05fires\x88\x01\x01\x12\x1c\n\x07fire_id\x18\x04 \x01(\tH\x03R\x06fireId\x88\x01\x01\x12\x1d\n\x07message\x18\x05 \x01(\tH\x04R\x07message\x88\x01\x01B\x07\n\x05_ruleB\t\n\x07_actionB\x08\n\x06_firesB\n\n\x08_fire_idB\n\n\x08_message"\\\n\x08RuleList\x124\n\x05rules\x18\x01 \x03(\x0b2\x1e.harness_policy.v1.RuleSummaryR\x05rules\x12\x1a\n\x08warnings\x18\x02 \x03(\tR\x08warnings"\xd1\x03\n\nRuleResult\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04path\x18\x02 \x01(\tH\x01R\x04path\x88\x01\x01\x12"\n\ntests_path\x18\x03 \x01(\tH\x02R\ttestsPath\x88\x01\x01\x12\x1b\n\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12;\n\x0brule_errors\x18\x05 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\nruleErrors\x12;\n\x0btest_errors\x18\x06 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\ntestErrors\x12?\n\rtest_warnings\x18\x07 \x03(\x0b2\x1a.harness_policy.v1.ProblemR\x0ctestWarnings\x123\n\x05cases\x18\x08 \x03(\x0b2\x1d.harness_policy.v1.CaseResultR\x05cases\x12$\n\x0beval_errors\x18\t \x01(\x03H\x04R\nevalErrors\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_pathB\r\n\x0b_tests_pathB\t\n\x07_statusB\x0e\n\x0c_eval_errors"\x97\x05\n\x0bRuleSummary\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x04 \x01(\tH\x03R\x04mode\x88\x01\x01\x12\x1b\n\x06reason\x18\x05 \x01(\tH\x04R\x06reason\x88\x01\x01\x12\x1b\n\x06detail\x18\x06 \x01(\tH\x05R\x06detail\x88\x01\x01\x12B\n\x0cshadow_until\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x0bshadowUntil\x88\x01\x01\x12*\n\x0edeclared_level\x18\x08 \x01(\tH\x07R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\t \x01(\tH\x08R\x05level\x88\x01\x01\x12.\n\x10replaces_starter\x18\n \x01(\x08H\tR\x0freplacesStarter\x88\x01\x01\x128\n\tmeanwhile\x18\x0b \x03(\x0b2\x1a.harness_policy.v1.VersionR\tmeanwhile\x12<\n\tlast_fire\x18\x0c \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\x08lastFire\x88\x01\x01\x12\x1b\n\x06commit\x18\r \x01(\tH\x0bR\x06commit\x88\x01\x01B\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\t\n\x07_reasonB\t\n\x07_detailB\x0f\n\r_shadow_untilB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x13\n\x11_replaces_starterB\x0c\n\n_last_fireB\t\n\x07_commit"s\n\x08RuleText\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n\x04text\x18\x02 \x01(\tH\x01R\x04text\x88\x01\x01\x12\x19\n\x05fault\x18\x03 \x01(\tH\x02R\x05fault\x88\x01\x01B\x07\n\x05_pathB\x07\n\x05_textB\x08\n\x06_fault"k\n\x0eRuleTextOrText\x12:\n\trule_text\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RuleTextH\x00R\x08ruleText\x12\x14\n\x04text\x18\x02 \x01(\tH\x00R\x04textB\x07\n\x05value"\x85\x05\n\x08RunBrief\x12\x15\n\x03run\x18\x01 \x01(\tH\x00R\x03run\x88\x01\x01\x12\x1d\n\x07harness\x18\x02 \x01(\tH\x01R\x07harness\x88\x01\x01\x129\n\x07started\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x07started\x88\x01\x01\x12>\n\nlast_event\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\tlastEvent\x88\x01\x01\x127\n\x06closed\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\x06closed\x88\x01\x01\x12\'\n\x0cunsupervised\x18\x06 \x01(\x08H\x05R\x0cunsupervised\x88\x01\x01\x12\x1d\n\x07outcome\x18\x07 \x01(\tH\x06R\x07outcome\x88\x01\x01\x12\x1b\n\x06reason\x18\x08 \x01(\tH\x07R\x06reason\x88\x01\x01\x12 \n\texit_code\x18\t \x01(\x03H\x08R\x08exitCode\x88\x01\x01\x12&\n\x0ccause_digest\x18\n \x01(\tH\tR\x0bcauseDigest\x88\x01\x01\x12\x19\n\x05calls\x18\x0b \x01(\x03H\nR\x05calls\x88\x01\x01\x12:\n\nlast_check\x18\x0c \x01(\x0b2\x1b.harness_policy.v1.WhyCheckR\tlastCheckB\x06\n\x04_runB\n\n\x08_harnessB\n\n\x08_startedB\r\n\x0b_last_eventB\t\n\x07_closedB\x0f\n\r_unsupervisedB\n\n\x08_outcomeB\t\n\x07_reasonB\x0c\n\n_exit_codeB\x0f\n\r_cause_digestB\x08\n\x06_calls"\xed\x08\n\x08RunStory\x121\n\x05brief\x18\x01 \x01(\x0b2\x1b.harness_policy.v1.RunBriefR\x05brief\x12\x1d\n\x07trigger\x18\x02 \x01(\tH\x00R\x07trigger\x88\x01\x01\x12\x16\n\x06places\x18\x03 \x03(\tR\x06places\x12\x1b\n\x06tokens\x18\x04 \x01(\x03H\x01R\x06tokens\x88\x01\x01\x12"\n\ncost_cents\x18\x05 \x01(\x03H\x02R\tcostCents\x88\x01\x01\x12;\n\x07actions\x18\x06 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x07actions\x12&\n\x0cfailed_calls\x18\x07 \x01(\x03H\x03R\x0bfailedCalls\x88\x01\x01\x127\n\x05marks\x18\x08 \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05marks\x127\n\x05flags\x18\t \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05flags\x12&\n\x0cfiles_edited\x18\n \x01(\x03H\x04R\x0bfilesEdited\x88\x01\x01\x127\n\x05edits\x18\x0b \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x05edits\x129\n\x06checks\x18\x0c \x03(\x0b2!.harness_policy.v1.EntryOfIntegerR\x06checks\x12/\n\x11edits_since_check\x18\r \x01(\x03H\x05R\x0feditsSinceCheck\x88\x01\x01\x12@\n\x0elongest_streak\x18\x0e \x01(\x0b2\x19.harness_policy.v1.StreakR\rlongestStreak\x12"\n\nloop_stops\x18\x0f \x01(\x03H\x06R\tloopStops\x88\x01\x01\x12D\n\ncollisions\x18\x10 \x03(\x0b2$.harness_policy.v1.EntryOfListOfTextR\ncollisions\x122\n\x05fired\x18\x11 \x03(\x0b2\x1c.harness_policy.v1.RuleFiresR\x05fired\x12*\n\x0eevaluated_live\x18\x12 \x01(\x08H\x07R\revaluatedLive\x88\x01\x01\x12\x17\n\x07held_by\x18\x15 \x03(\tR\x06heldBy\x126\n\nlast_steps\x18\x13 \x03(\x0b2\x17.harness_policy.v1.StepR\tlastSteps\x125\n\x07earlier\x18\x14 \x03(\x0b2\x1b.harness_policy.v1.RunBriefR\x07earlierB\n\n\x08_triggerB\t\n\x07_tokensB\r\n\x0b_cost_centsB\x0f\n\r_failed_callsB\x0f\n\r_files_editedB\x14\n\x12_edits_since_checkB\r\n\x0b_loop_stopsB\x11\n\x0f_evaluated_live"^\n\x0fRunTestsRequest\x12\x14\n\x05names\x18\x01 \x03(\tR\x05names\x125\n\x05files\x18\x02 \x03(\x0b2\x1f.harness_policy.v1.RuleAndTestsR\x05files"T\n\x0bSendProblem\x12\x17\n\x04line\x18\x01 \x01(\x03H\x00R\x04line\x88\x01\x01\x12\x19\n\x05cause\x18\x02 \x01(\tH\x01R\x05cause\x88\x01\x01B\x07\n\x05_lineB\x08\n\x06_cause"2\n\x0bSendRequest\x12\x19\n\x05lines\x18\x01 \x01(\tH\x00R\x05lines\x88\x01\x01B\x08\n\x06_lines"\xd8\x01\n\nSendResult\x12\x1f\n\x08admitted\x18\x01 \x01(\x03H\x00R\x08admitted\x88\x01\x01\x12#\n\nduplicates\x18\x02 \x01(\x03H\x01R\nduplicates\x88\x01\x01\x12\x1f\n\x08rejected\x18\x03 \x01(\x03H\x02R\x08rejected\x88\x01\x01\x12:\n\x08problems\x18\x04 \x03(\x0b2\x1e.harness_policy.v1.SendProblemR\x08problemsB\x0b\n\t_admittedB\r\n\x0b_duplicatesB\x0b\n\t_rejected"1\n\x07Settled\x12\x1b\n\x06closed\x18\x01 \x01(\x03H\x00R\x06closed\x88\x01\x01B\t\n\x07_closed"o\n\nSettlement\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x1b\n\x06ending\x18\x02 \x01(\tH\x01R\x06ending\x88\x01\x01\x12\x15\n\x03url\x18\x03 \x01(\tH\x02R\x03url\x88\x01\x01B\x05\n\x03_idB\t\n\x07_endingB\x06\n\x04_url"\xfd\x02\n\x06Shadow\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x1b\n\x06public\x18\x02 \x01(\x08H\x01R\x06public\x88\x01\x01\x12.\n\x11max_fires_per_day\x18\x03 \x01(\x01H\x02R\x0emaxFiresPerDay\x88\x01\x01\x12F\n\x0ebacktest_since\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\rbacktestSince\x88\x01\x01\x12F\n\x0ebacktest_until\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampH\x04R\rbacktestUntil\x88\x01\x01\x123\n\x05rules\x18\x06 \x03(\x0b2\x1d.harness_policy.v1.ShadowRuleR\x05rulesB\x05\n\x03_okB\t\n\x07_publicB\x14\n\x12_max_fires_per_dayB\x11\n\x0f_backtest_sinceB\x11\n\x0f_backtest_until"\xde\x01\n\nShadowFire\x12\x13\n\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12/\n\x02at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x02at\x88\x01\x01\x12\x1b\n\x06target\x18\x03 \x01(\tH\x02R\x06target\x88\x01\x01\x12\x1d\n\x07message\x18\x04 \x01(\tH\x03R\x07message\x88\x01\x01\x12\x1d\n\x07verdict\x18\x05 \x01(\tH\x04R\x07verdict\x88\x01\x01B\x05\n\x03_idB\x05\n\x03_atB\t\n\x07_targetB\n\n\x08_messageB\n\n\x08_verdict"}\n\rShadowRequest\x12.\n\x11max_fires_per_day\x18\x01 \x01(\x01H\x00R\x0emaxFiresPerDay\x88\x01\x01\x12\x1b\n\x06public\x18\x02 \x01(\x08H\x01R\x06public\x88\x01\x01B\x14\n\x12_max_fires_per_dayB\t\n\x07_public"\x92\x06\n\nShadowRule\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x1b\n\x06source\x18\x02 \x01(\tH\x01R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12*\n\x0edeclared_level\x18\x04 \x01(\tH\x03R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x05 \x01(\tH\x04R\x05level\x88\x01\x01\x12*\n\x0eserved_seconds\x18\x06 \x01(\x03H\x05R\rservedSeconds\x88\x01\x01\x12<\n\tactive_at\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x08activeAt\x88\x01\x01\x12\x19\n\x05fires\x18\x08 \x01(\x03H\x07R\x05fires\x88\x01\x01\x12\'\n\rfires_per_day\x18\t \x01(\x01H\x08R\x0bfiresPerDay\x88\x01\x01\x12*\n\x0ebacktest_fires\x18\n \x01(\x03H\tR\rbacktestFires\x88\x01\x01\x128\n\x16backtest_fires_per_day\x18\x0b \x01(\x01H\nR\x13backtestFiresPerDay\x88\x01\x01\x12\x1b\n\x06useful\x18\x0c \x01(\x03H\x0bR\x06useful\x88\x01\x01\x12\x19\n\x05noise\x18\r \x01(\x03H\x0cR\x05noise\x88\x01\x01\x12"\n\nover_limit\x18\x0e \x01(\x08H\rR\toverLimit\x88\x01\x01\x125\n\x06latest\x18\x0f \x03(\x0b2\x1d.harness_policy.v1.ShadowFireR\x06latestB\x07\n\x05_ruleB\t\n\x07_sourceB\x07\n\x05_hashB\x11\n\x0f_declared_levelB\x08\n\x06_levelB\x11\n\x0f_served_secondsB\x0c\n\n_active_atB\x08\n\x06_firesB\x10\n\x0e_fires_per_dayB\x11\n\x0f_backtest_firesB\x19\n\x17_backtest_fires_per_dayB\t\n\x07_usefulB\x08\n\x06_noiseB\r\n\x0b_over_limit"\xf9\x03\n\x0cStandingHold\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x03 \x01(\tH\x02R\x04hash\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12\x19\n\x05scope\x18\x05 \x01(\tH\x04R\x05scope\x88\x01\x01\x12\x1d\n\x07harness\x18\x06 \x01(\tH\x05R\x07harness\x88\x01\x01\x12\x1d\n\x07session\x18\x07 \x01(\tH\x06R\x07session\x88\x01\x01\x12\x15\n\x03run\x18\x08 \x01(\tH\x07R\x03run\x88\x01\x01\x12\x1d\n\x07message\x18\t \x01(\tH\x08R\x07message\x88\x01\x01\x125\n\x05since\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x05since\x88\x01\x01\x12@\n\x0bfalse_since\x18\x0b \x01(\x0b2\x1a.google.protobuf.TimestampH\nR\nfalseSince\x88\x01\x01B\n\n\x08_fire_idB\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_levelB\x08\n\x06_scopeB\n\n\x08_harnessB\n\n\x08_sessionB\x06\n\x04_runB\n\n\x08_messageB\x08\n\x06_sinceB\x0e\n\x0c_false_since"\x88\x01\n\x04Step\x12/\n\x02at\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x02at\x88\x01\x01\x12\x17\n\x04what\x18\x02 \x01(\tH\x01R\x04what\x88\x01\x01\x12\x1b\n\x06result\x18\x03 \x01(\tH\x02R\x06result\x88\x01\x01B\x05\n\x03_atB\x07\n\x05_whatB\t\n\x07_result"\xc8\x05\n\x0eStoredProposal\x12\x13\n\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x17\n\x04rule\x18\x02 \x01(\tH\x01R\x04rule\x88\x01\x01\x12%\n\x0bdescription\x18\x03 \x01(\tH\x02R\x0bdescription\x88\x01\x01\x12\x19\n\x05level\x18\x04 \x01(\tH\x03R\x05level\x88\x01\x01\x12,\n\x0fexpression_hash\x18\x05 \x01(\tH\x04R\x0eexpressionHash\x88\x01\x01\x12\x19\n\x05state\x18\x06 \x01(\tH\x05R\x05state\x88\x01\x01\x12\x15\n\x03url\x18\x07 \x01(\tH\x06R\x03url\x88\x01\x01\x12\x1b\n\x06author\x18\x08 \x01(\tH\x07R\x06author\x88\x01\x01\x12\x15\n\x03run\x18\t \x01(\tH\x08R\x03run\x88\x01\x01\x12<\n\tstored_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampH\tR\x08storedAt\x88\x01\x01\x12>\n\x08backtest\x18\x0b \x01(\x0b2".harness_policy.v1.BacktestSummaryR\x08backtest\x12!\n\tuntrusted\x18\x0c \x01(\x08H\nR\tuntrusted\x88\x01\x01\x12\x17\n\x04text\x18\r \x01(\tH\x0bR\x04text\x88\x01\x01\x12\x19\n\x05tests\x18\x0e \x01(\tH\x0cR\x05tests\x88\x01\x01\x12!\n\trationale\x18\x0f \x01(\tH\rR\trationale\x88\x01\x01\x12\x1a\n\x08evidence\x18\x10 \x03(\tR\x08evidenceB\x05\n\x03_idB\x07\n\x05_ruleB\x0e\n\x0c_descriptionB\x08\n\x06_levelB\x12\n\x10_expression_hashB\x08\n\x06_stateB\x06\n\x04_urlB\t\n\x07_authorB\x06\n\x04_runB\x0c\n\n_stored_atB\x0c\n\n_untrustedB\x07\n\x05_textB\x08\n\x06_testsB\x0c\n\n_rationale"O\n\x06Streak\x12\x17\n\x04what\x18\x01 \x01(\tH\x00R\x04what\x88\x01\x01\x12\x19\n\x05calls\x18\x02 \x01(\x03H\x01R\x05calls\x88\x01\x01B\x07\n\x05_whatB\x08\n\x06_calls"\xaa\x01\n\x05Sweep\x12#\n\ncomparison\x18\x01 \x01(\tH\x00R\ncomparison\x88\x01\x01\x126\n\x05value\x18\x02 \x01(\x0b2 .harness_policy.v1.IntegerOrRealR\x05value\x125\n\x06points\x18\x03 \x03(\x0b2\x1d.harness_policy.v1.SweepPointR\x06pointsB\r\n\x0b_comparison"\x94\x01\n\nSweepPoint\x126\n\x05value\x18\x01 \x01(\x0b2 .harness_policy.v1.IntegerOrRealR\x05value\x12\x19\n\x05fires\x18\x02 \x01(\x03H\x00R\x05fires\x88\x01\x01\x12\x1d\n\x07targets\x18\x03 \x01(\x03H\x01R\x07targets\x88\x01\x01B\x08\n\x06_firesB\n\n\x08_targets"\x8f\x02\n\x05Tally\x12\x19\n\x05repos\x18\x01 \x01(\x03H\x00R\x05repos\x88\x01\x01\x12\x1f\n\x08families\x18\x02 \x01(\x03H\x01R\x08families\x88\x01\x01\x12\x17\n\x04runs\x18\x03 \x01(\x03H\x02R\x04runs\x88\x01\x01\x12\x19\n\x05score\x18\x04 \x01(\x01H\x03R\x05score\x88\x01\x01\x12;\n\tby_family\x18\x05 \x03(\x0b2\x1e.harness_policy.v1.FamilyTallyR\x08byFamily\x12!\n\tqualifies\x18\x06 \x01(\x08H\x04R\tqualifies\x88\x01\x01B\x08\n\x06_reposB\x0b\n\t_familiesB\x07\n\x05_runsB\x08\n\x06_scoreB\x0c\n\n_qualifies"`\n\rTestingReport\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x123\n\x05rules\x18\x02 \x03(\x0b2\x1d.harness_policy.v1.RuleResultR\x05rulesB\x05\n\x03_ok"\xd9\x01\n\nThresholds\x12\x19\n\x05repos\x18\x01 \x01(\x03H\x00R\x05repos\x88\x01\x01\x12\x1f\n\x08families\x18\x02 \x01(\x03H\x01R\x08families\x88\x01\x01\x12\x17\n\x04runs\x18\x03 \x01(\x03H\x02R\x04runs\x88\x01\x01\x12\x19\n\x05score\x18\x04 \x01(\x01H\x03R\x05score\x88\x01\x01\x12"\n\nfamily_cap\x18\x05 \x01(\x01H\x04R\tfamilyCap\x88\x01\x01B\x08\n\x06_reposB\x0b\n\t_familiesB\x07\n\x05_runsB\x08\n\x06_scoreB\r\n\x0b_family_cap"\x82\x01\n\x08ToolCall\x12\x19\n\x05token\x18\x01 \x01(\tH\x00R\x05token\x88\x01\x01\x12\x17\n\x04name\x18\x02 \x01(\tH\x01R\x04name\x88\x01\x01\x12!\n\targuments\x18\x03 \x01(\tH\x02R\targuments\x88\x01\x01B\x08\n\x06_tokenB\x07\n\x05_nameB\x0c\n\n_arguments"\xb9\x01\n\nUnverified\x12\x17\n\x04rule\x18\x01 \x01(\tH\x00R\x04rule\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x125\n\x05until\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampH\x02R\x05until\x88\x01\x01\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x03R\x06reason\x88\x01\x01B\x07\n\x05_ruleB\x07\n\x05_hashB\x08\n\x06_untilB\t\n\x07_reason"e\n\x0eVerdictRequest\x12\x1c\n\x07fire_id\x18\x01 \x01(\tH\x00R\x06fireId\x88\x01\x01\x12\x1d\n\x07verdict\x18\x02 \x01(\tH\x01R\x07verdict\x88\x01\x01B\n\n\x08_fire_idB\n\n\x08_verdict"\x96\x02\n\x0cVerification\x12\x13\n\x02ok\x18\x01 \x01(\x08H\x00R\x02ok\x88\x01\x01\x12\x17\n\x04rows\x18\x02 \x01(\x03H\x01R\x04rows\x88\x01\x01\x12\x19\n\x05ticks\x18\x03 \x01(\x03H\x02R\x05ticks\x88\x01\x01\x12\x19\n\x05fires\x18\x04 \x01(\x03H\x03R\x05fires\x88\x01\x01\x12?\n\x0bdifferences\x18\x05 \x03(\x0b2\x1d.harness_policy.v1.DifferenceR\x0bdifferences\x12=\n\nunverified\x18\x06 \x03(\x0b2\x1d.harness_policy.v1.UnverifiedR\nunverifiedB\x05\n\x03_okB\x07\n\x05_rowsB\x08\n\x06_ticksB\x08\n\x06_fires"1\n\rVerifyRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01B\x07\n\x05_path"\xd9\x01\n\x07Version\x12\x1b\n\x06source\x18\x01 \x01(\tH\x00R\x06source\x88\x01\x01\x12\x17\n\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12\x17\n\x04mode\x18\x03 \x01(\tH\x02R\x04mode\x88\x01\x01\x12*\n\x0edeclared_level\x18\x04 \x01(\tH\x03R\rdeclaredLevel\x88\x01\x01\x12\x19\n\x05level\x18\x05 \x01(\tH\x04R\x05level\x88\x01\x01B\t\n\x07_sourceB\x07\n\x05_hashB\x07\n\x05_modeB\x11\n\x0f_declared_levelB\x08\n\x06_level"\xf0\x01\n\x04Veto\x12\x19\n\x05state\x18\x01 \x01(\tH\x00R\x05state\x88\x01\x01\x128\n\x07told_at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampH\x01R\x06toldAt\x88\x01\x01\x12&\n\x0cseconds_left\x18\x03 \x01(\x03H\x02R\x0bsecondsLeft\x88\x01\x01\x128\n\x07ends_at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampH\x03R\x06endsAt\x88\x01\x01B\x08\n\x06_stateB\n\n\x08_told_atB\x0f\n\r_seconds_leftB\n\n\x08_ends_at"\x9c\x04\n\x08VoteView\x12\x15\n\x03run\x18\x01 \x01(\tH\x00R\x03run\x88\x01\x01\x12\x17\n\x04repo\x18\x02 \x01(\tH\x01R\x04repo\x88\x01\x01\x12\x19\n\x05model\x18\x03 \x01(\tH\x02R\x05model\x88\x01\x01\x12\x1b\n\x06family\x18\x04 \x01(\tH\x03R\x06family\x88\x01\x01\x12\x1b\n\x06stance\x18\x05 \x01(\tH\x04R\x06stance\x88\x01\x01\x12\x1b\n\x06reason\x18\x06 \x01(\tH\x05R\x06reason\x88\x01\x01\x12/\n\x02at\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampH\x06R\x02at\x88\x01\x01\x12\x1d\n\x07counted\x18\x08 \x01(\x08H\x07R\x07counted\x88\x01\x01\x120\n\x11untrusted_because\x18\t \x01(\tH\x08R\x10untrustedBecause\x88\x01\x01\x12&\n\x0cstart_weight\x18\n \x01(\x01H\tR\x0bstartWeight\x88\x01\x01\x12\x1b\n\x06record\x18\x0b \x01(\x01H\nR\x06record\x88\x01\x01\x12\x1b\n\x06weight\x18\x0c \x01(\x01H\x0bR\x06weight\x88\x01\x01B\x06\n\x04_runB\x07\n\x05_repoB\x08\n\x06_modelB\t\n\x07_familyB\t\n\x07_stanceB\t\n\x07_reasonB\x05\n\x03_atB\n\n\x08_countedB\x14\n\x12_untrusted_becauseB\x0f\n\r_start_weightB\t\n\x07_recordB\t\n\x07_weight"D\n\nWhoRequest\x12\x17\n\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x14\n\x05repos\x18\x02 \x03(\tR\x05reposB\x07\n\x05_path":\n\x10WhyBranchRequest\x12\x1b\n\x06branch\x18\x01 \x01(\tH\x00R\x06branch\x88\x01\x01B\t\n\x07_branch"\x8c\x01\n\x08WhyCheck\x12/\n\x02at\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x02at\x88\x01\x01\x12\x1b\n\x06result\x18\x02 \x01(\tH\x01R\x06result\x88\x01\x01\x12\x17\n\x04what\x18\x03 \x01(\tH\x02R\x04what\x88\x01\x01B\x05\n\x03_atB\t\n\x07_resultB\x07\n\x05_what"\xeb\x01\n\rWhyRepoChange\x12/\n\x02at\x18\x01 \x01(\x0b2\x1a.google.protobuf.TimestampH\x00R\x02at\x88\x01\x01\x12\x17\n\x04edge\x18\x02 \x01(\tH\x01R\x04edge\x88\x01\x01\x12 \n\tfrom_node\x18\x03 \x01(\tH\x02R\x08fromNode\x88\x01\x01\x12\x1c\n\x07to_node\x18\x04 \x01(\tH\x03R\x06toNode\x88\x01\x01\x12\x1b\n\x06detail\x18\x05 \x01(\tH\x04R\x06detail\x88\x01\x01B\x05\n\x03_atB\x07\n\x05_edgeB\x0c\n\n_from_nodeB\n\n\x08_to_nodeB\t\n\x07_detail".\n\nWhyRequest\x12\x17\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\x07\n\x05_name"\xad\x01\n\x07Wrapped\x12\x1f\n\x08preamble\x18\x01 \x01(\tH\x00R\x08preamble\x88\x01\x01\x12-\n\x05items\x18\x02 \x03(\x0b2\x17.harness_policy.v1.ItemR\x05items\x12\x1d\n\x07omitted\x18\x03 \x01(\x03H\x01R\x07omitted\x88\x01\x01\x12\x1a\n\x08degraded\x18\x04 \x03(\tR\x08degradedB\x0b\n\t_preambleB\n\n\x08_omitted2\xdb\x04\n\x0cEventService\x12E\n\x06Backup\x12 .harness_policy.v1.BackupRequest\x1a\x19.harness_policy.v1.Backup\x12E\n\x06Export\x12 .harness_policy.v1.ExportRequest\x1a\x19.harness_policy.v1.Export\x12?\n\x04Gate\x12\x1e.harness_policy.v1.GateRequest\x1a\x17.harness_policy.v1.Gate\x12]\n\x06Ingest\x12 .harness_policy.v1.IngestRequest\x1a/.harness_policy.v1.IngestProgressOrIngestResult0\x01\x12N\n\nListEvents\x12 .harness_policy.v1.EventsRequest\x1a\x1c.harness_policy.v1.EventPage0\x01\x12B\n\x07OpenRun\x12\x1e.harness_policy.v1.OpenRequest\x1a\x17.harness_policy.v1.Gate\x12E\n\x04Send\x12\x1e.harness_policy.v1.SendRequest\x1a\x1d.harness_policy.v1.SendResult\x12B\n\nSettleRuns\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Settled2\x9c\x05\n\x0bFactService\x12G\n\nAssertFact\x12\x1c.harness_policy.v1.Assertion\x1a\x1b.harness_policy.v1.FactView\x12F\n\x0bExplainFact\x12\x19.harness_policy.v1.FactId\x1a\x1c.harness_policy.v1.Reckoning\x12C\n\x07GetFact\x12\x19.harness_policy.v1.FactId\x1a\x1d.harness_policy.v1.FactDetail\x12Q\n\x12ListContradictions\x12\x18.harness_policy.v1.Empty\x1a!.harness_policy.v1.Contradictions\x12D\n\tListFacts\x12\x1d.harness_policy.v1.FactFilter\x1a\x18.harness_policy.v1.Facts\x12E\n\x10ListPendingFacts\x12\x17.harness_policy.v1.Page\x1a\x18.harness_policy.v1.Facts\x12E\n\rMarkFactsTold\x12\x1a.harness_policy.v1.FactIds\x1a\x18.harness_policy.v1.Facts\x12E\n\x0bPromoteFact\x12\x19.harness_policy.v1.FactId\x1a\x1b.harness_policy.v1.FactView\x12I\n\x0bRetractFact\x12\x1d.harness_policy.v1.Retraction\x1a\x1b.harness_policy.v1.FactView2\x87\x04\n\x0cGraphService\x12B\n\nCheckGraph\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Rebuild\x12?\n\tLiveBoard\x12\x18.harness_policy.v1.Empty\x1a\x18.harness_policy.v1.Board\x12Q\n\tNeighbors\x12#.harness_policy.v1.NeighborsRequest\x1a\x1f.harness_policy.v1.Neighborhood\x12D\n\x0cRebuildGraph\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Rebuild\x12A\n\x03Who\x12\x1d.harness_policy.v1.WhoRequest\x1a\x1b.harness_policy.v1.Presence\x12P\n\tWhyBranch\x12#.harness_policy.v1.WhyBranchRequest\x1a\x1e.harness_policy.v1.BranchStory\x12D\n\x06WhyRun\x12\x1d.harness_policy.v1.WhyRequest\x1a\x1b.harness_policy.v1.RunStory2\xb7\x02\n\rMemoryService\x12H\n\rCallHeavyTool\x12\x1b.harness_policy.v1.ToolCall\x1a\x1a.harness_policy.v1.Wrapped\x12C\n\x08CallTool\x12\x1b.harness_policy.v1.ToolCall\x1a\x1a.harness_policy.v1.Wrapped\x12L\n\tListTools\x12\x1e.harness_policy.v1.Credentials\x1a\x1f.harness_policy.v1.OfferedTools\x12I\n\x06WhoAmI\x12\x1e.harness_policy.v1.Credentials\x1a\x1f.harness_policy.v1.CallingAgent2\xfa\x12\n\x0bRuleService\x12K\n\nAnswerHook\x12\x1e.harness_policy.v1.HookRequest\x1a\x1d.harness_policy.v1.HookAnswer\x12K\n\x08Backtest\x12".harness_policy.v1.BacktestRequest\x1a\x1b.harness_policy.v1.Backtest\x12I\n\x07Capture\x12!.harness_policy.v1.CaptureRequest\x1a\x1b.harness_policy.v1.Captured\x12I\n\nClearHolds\x12\x1f.harness_policy.v1.ClearRequest\x1a\x1a.harness_policy.v1.Cleared\x12V\n\x0fDiscardProposal\x12\x1f.harness_policy.v1.ProposalName\x1a".harness_policy.v1.ProposalSummary\x12>\n\x06Doctor\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.Checkup\x12L\n\x07Explain\x12!.harness_policy.v1.ExplainRequest\x1a\x1e.harness_policy.v1.Explanation\x12E\n\tFindSigns\x12\x1e.harness_policy.v1.MineRequest\x1a\x18.harness_policy.v1.Mined\x12K\n\x0fGetOneShotOrder\x12\x1e.harness_policy.v1.OneShotName\x1a\x18.harness_policy.v1.Order\x12Q\n\x0bGetProposal\x12\x1f.harness_policy.v1.ProposalName\x1a!.harness_policy.v1.StoredProposal\x12O\n\x0bGiveVerdict\x12!.harness_policy.v1.VerdictRequest\x1a\x1d.harness_policy.v1.JudgedFire\x12>\n\x04Lint\x12\x1d.harness_policy.v1.RuleChoice\x1a\x17.harness_policy.v1.Lint\x12J\n\x0cListCautions\x12\x1d.harness_policy.v1.RuleChoice\x1a\x1b.harness_policy.v1.Cautions\x12I\n\tListFires\x12\x1f.harness_policy.v1.FiresRequest\x1a\x1b.harness_policy.v1.FireList\x12B\n\tListHolds\x12\x18.harness_policy.v1.Empty\x1a\x1b.harness_policy.v1.HoldList\x12D\n\x0cListOneShots\x12\x18.harness_policy.v1.Empty\x1a\x1a.harness_policy.v1.JobList\x12S\n\rListProposals\x12!.harness_policy.v1.ProposalFilter\x1a\x1f.harness_policy.v1.ProposalList\x12B\n\tListRules\x12\x18.harness_policy.v1.Empty\x1a\x1b.harness_policy.v1.RuleList\x12@\n\x04Mine\x12\x1e.harness_policy.v1.MineRequest\x1a\x18.harness_policy.v1.Mined\x12H\n\x07NewRule\x12!.harness_policy.v1.NewRuleRequest\x1a\x1a.harness_policy.v1.NewRule\x12Q\n\x0fPrepareProposal\x12!.harness_policy.v1.PrepareRequest\x1a\x1b.harness_policy.v1.Prepared\x12=\n\x06Reload\x12\x18.harness_policy.v1.Empty\x1a\x19.harness_policy.v1.Reload\x12G\n\x06Report\x12".harness_policy.v1.BacktestRequest\x1a\x19.harness_policy.v1.Report\x12E\n\x06Review\x12 .harness_policy.v1.ReviewRequest\x1a\x19.harness_policy.v1.Review\x12P\n\x08RunTests\x12".harness_policy.v1.RunTestsRequest\x1a .harness_policy.v1.TestingReport\x12S\n\x0eSettleProposal\x12\x1d.harness_policy.v1.Settlement\x1a".harness_policy.v1.ProposalSummary\x12E\n\x06Shadow\x12 .harness_policy.v1.ShadowRequest\x1a\x19.harness_policy.v1.Shadow\x12H\n\x08ShowRule\x12\x1d.harness_policy.v1.RuleChoice\x1a\x1d.harness_policy.v1.RuleDetail\x12T\n\rStoreProposal\x12 .harness_policy.v1.ProposalDraft\x1a!.harness_policy.v1.ProposalAnswer\x12E\n\tTryNotify\x12\x18.harness_policy.v1.Empty\x1a\x1e.harness_policy.v1.NotifyTrial\x12C\n\x06Verify\x12\x18.harness_policy.v1.Empty\x1a\x1f.harness_policy.v1.Verification\x12[\n\x0eVerifyEvidence\x12 .harness_policy.v1.VerifyRequest\x1a\'.harness_policy.v1.EvidenceVerificationb\x06proto3',
     [
         timestamp_pb.desc(),
     ],
     {
+        "ActiveRun": ActiveRun,
         "AggregateReading": AggregateReading,
+        "Annotation": Annotation,
+        "Assertion": Assertion,
         "Backtest": Backtest,
         "BacktestRequest": BacktestRequest,
         "BacktestSummary": BacktestSummary,
         "Backup": Backup,
         "BackupRequest": BackupRequest,
         "Baseline": Baseline,
+        "Board": Board,
+        "BoardCell": BoardCell,
+        "BranchStory": BranchStory,
         "CallingAgent": CallingAgent,
         "CaptureRequest": CaptureRequest,
         "Captured": Captured,
         "CaseResult": CaseResult,
         "Cautions": Cautions,
+        "Change": Change,
+        "ChangedFile": ChangedFile,
         "ChangedRule": ChangedRule,
         "Check": Check,
         "Checkup": Checkup,
         "ClearRequest": ClearRequest,
         "Cleared": Cleared,
         "ClearedHold": ClearedHold,
+        "Collision": Collision,
         "Condition": Condition,
+        "Contradiction": Contradiction,
+        "Contradictions": Contradictions,
         "Cooldown": Cooldown,
         "Credentials": Credentials,
         "Delivery": Delivery,
         "Difference": Difference,
         "Dropped": Dropped,
+        "EdgeDifference": EdgeDifference,
+        "EdgeGroup": EdgeGroup,
         "Empty": Empty,
         "EndingCount": EndingCount,
         "EntryOfFlagOrText": EntryOfFlagOrText,
@@ -7350,7 +9737,14 @@ _DESC = file_desc(
         "Explanation": Explanation,
         "Export": Export,
         "ExportRequest": ExportRequest,
+        "FactDetail": FactDetail,
+        "FactFilter": FactFilter,
+        "FactId": FactId,
+        "FactIds": FactIds,
+        "FactView": FactView,
+        "Facts": Facts,
         "Failure": Failure,
+        "FamilyTally": FamilyTally,
         "Finding": Finding,
         "Fire": Fire,
         "FireList": FireList,
@@ -7387,6 +9781,9 @@ _DESC = file_desc(
         "MinedRule": MinedRule,
         "Mismatch": Mismatch,
         "Missing": Missing,
+        "Neighbor": Neighbor,
+        "Neighborhood": Neighborhood,
+        "NeighborsRequest": NeighborsRequest,
         "NewRule": NewRule,
         "NewRuleRequest": NewRuleRequest,
         "NotifyTrial": NotifyTrial,
@@ -7397,8 +9794,11 @@ _DESC = file_desc(
         "Order": Order,
         "Outcomes": Outcomes,
         "PacketText": PacketText,
+        "Page": Page,
         "PrepareRequest": PrepareRequest,
         "Prepared": Prepared,
+        "Presence": Presence,
+        "PresentFile": PresentFile,
         "Problem": Problem,
         "ProposalAnswer": ProposalAnswer,
         "ProposalDraft": ProposalDraft,
@@ -7408,10 +9808,13 @@ _DESC = file_desc(
         "ProposalRefusal": ProposalRefusal,
         "ProposalSummary": ProposalSummary,
         "Reading": Reading,
+        "Rebuild": Rebuild,
+        "Reckoning": Reckoning,
         "Reload": Reload,
         "Replay": Replay,
         "RepoChange": RepoChange,
         "Report": Report,
+        "Retraction": Retraction,
         "Review": Review,
         "ReviewFinding": ReviewFinding,
         "ReviewRequest": ReviewRequest,
@@ -7422,11 +9825,14 @@ _DESC = file_desc(
         "RuleCheck": RuleCheck,
         "RuleChoice": RuleChoice,
         "RuleDetail": RuleDetail,
+        "RuleFires": RuleFires,
         "RuleList": RuleList,
         "RuleResult": RuleResult,
         "RuleSummary": RuleSummary,
         "RuleText": RuleText,
         "RuleTextOrText": RuleTextOrText,
+        "RunBrief": RunBrief,
+        "RunStory": RunStory,
         "RunTestsRequest": RunTestsRequest,
         "SendProblem": SendProblem,
         "SendRequest": SendRequest,
@@ -7438,16 +9844,27 @@ _DESC = file_desc(
         "ShadowRequest": ShadowRequest,
         "ShadowRule": ShadowRule,
         "StandingHold": StandingHold,
+        "Step": Step,
         "StoredProposal": StoredProposal,
+        "Streak": Streak,
         "Sweep": Sweep,
         "SweepPoint": SweepPoint,
+        "Tally": Tally,
         "TestingReport": TestingReport,
+        "Thresholds": Thresholds,
         "ToolCall": ToolCall,
         "Unverified": Unverified,
         "VerdictRequest": VerdictRequest,
         "Verification": Verification,
         "VerifyRequest": VerifyRequest,
         "Version": Version,
+        "Veto": Veto,
+        "VoteView": VoteView,
+        "WhoRequest": WhoRequest,
+        "WhyBranchRequest": WhyBranchRequest,
+        "WhyCheck": WhyCheck,
+        "WhyRepoChange": WhyRepoChange,
+        "WhyRequest": WhyRequest,
         "Wrapped": Wrapped,
     },
 )

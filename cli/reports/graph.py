@@ -1,0 +1,82 @@
+"""Presence, a node's neighbours and a rebuild in the terminal. Ids are never cut."""
+
+from itertools import groupby
+
+from aggregates.text import counted, printable
+from backtest.reports.wording import length, moment
+from cli.output import report
+from cli.reports.explain import labelled
+from fleet_memory.graph.neighbors import Neighborhood
+from fleet_memory.graph.presence import Presence
+from fleet_memory.graph.rebuild import Rebuild
+from policy_service.api.graph import WhoRequest
+
+_MOST_FILES = 5
+
+
+def print_presence(presence: Presence, asked: WhoRequest) -> None:
+    if not presence.runs:
+        where = f" in {asked.repos[0]}" if asked.repos else ""
+        what = "No run is open" if asked.path in ("", ".") else f"No open run is editing {asked.path}"
+        print(printable(f"{what}{where}."))
+        return
+    with report() as out:
+        for repo, runs in groupby(presence.runs, lambda each: each.repo):
+            labelled(out, "", repo or "No repo yet", margin=0, style="bold")
+            for each in runs:
+                branch = f" on {each.branch}" if each.branch else ""
+                seen = f"last seen {length(presence.at - each.last_event)} ago"
+                labelled(out, "", f"{each.run}{branch}", seen, margin=2)
+                for file in each.files[:_MOST_FILES]:
+                    note, style = (" (collision)", "red") if file.colliding else ("", "")
+                    labelled(out, "", file.path + note, margin=4, style=style)
+                if (more := len(each.files) - _MOST_FILES) > 0:
+                    labelled(out, "", f"and {counted(more, 'more file')}", margin=4)
+        for collision in presence.collisions:
+            out.print()
+            heading = f"Collision on the {collision.scope} {collision.name} of {collision.repo}"
+            labelled(out, "", heading, margin=0, style="bold red")
+            labelled(out, "", *collision.runs, margin=2)
+
+
+def print_neighborhood(found: Neighborhood, edge: str | None) -> None:
+    if not found.groups and not found.annotations:
+        print(printable(f"The graph has no {edge + ' ' if edge else ''}edge at {found.node}."))
+        return
+    with report() as out:
+        labelled(out, "", found.node, margin=0, style="bold")
+        for group in found.groups:
+            arrow = f"{group.edge} ->" if group.direction == "out" else f"<- {group.edge}"
+            out.print(f"\n{arrow} ({group.total:,})", style="bold")
+            for each in group.neighbors:
+                words = (
+                    f"{each.since:%Y-%m-%d %H:%M}",
+                    each.node,
+                    each.detail,
+                    each.source_pruned and "(source pruned)",
+                )
+                out.print(printable("  " + "  ".join(word for word in words if word)), soft_wrap=True)
+            if group.next_offset:
+                more = group.total - group.next_offset
+                out.print(f"  {more:,} more: --edge {group.edge} --offset {group.next_offset}", style="dim")
+        if found.annotations:
+            out.print(f"\nNotes ({found.annotation_total:,})", style="bold")
+        for note in found.annotations:
+            labelled(out, "", f"{moment(note.at)} {note.rule}: {note.message}", margin=2)
+        out.print("\nTimes are UTC, and say when each began.")
+
+
+def print_rebuild(result: Rebuild, checked: bool) -> None:
+    for each in result.differences:
+        fault = "missing" if each.missing else "without a source"
+        span = f"from {moment(each.since)}" + (f" to {moment(each.until)}" if each.until else "")
+        print(printable(f"{fault}: {each.from_node} {each.edge} {each.to_node}, {span}"))
+    sizes = f"{counted(sum(result.nodes.values()), 'node')}, {counted(sum(result.edges.values()), 'edge')}"
+    print(sizes + (f" ({result.source_pruned:,} with their source pruned)" if result.source_pruned else ""))
+    print(f"Digest {result.digest}")
+    wrong = counted(result.differing, "edge")
+    if not result.ok:
+        remedy = "; `harness graph rebuild` repairs that" if checked else ", and still does"
+        print(f"Failed: the stored graph differs from its sources in {wrong}{remedy}.")
+    else:
+        print(f"Repaired {wrong}." if result.differing else "The stored graph agrees with its sources.")

@@ -1,0 +1,199 @@
+"""A run's or a branch's story on one screen of 80 columns and 24 lines. `--json` has what is cut here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from urllib.parse import unquote
+
+from rich.cells import cell_len
+
+from aggregates.text import clipped, counted, printable
+from backtest.reports.wording import length
+from fleet_memory.graph.why.branch import BranchStory
+from fleet_memory.graph.why.runs import RunBrief
+from fleet_memory.graph.why.story import RunStory
+
+_WIDTH = 80
+_MARGIN = 9
+_ROOM = _WIDTH - _MARGIN
+_RESULTS = {"ok": "passed", "failed": "failed", "unknown": "unknown", "denied": "denied"}
+_MARKS = {"user-message": "prompt", "subagent": "subagent", "compaction": "compaction", "error": "error"}
+
+
+def story_lines(story: RunStory) -> list[str]:
+    """At most 23, which leaves one for the prompt."""
+    brief = story.brief
+    cost = f"${story.cost_cents / 100:,.2f}" if story.cost_cents else ""
+    began = [
+        f"{_time(brief.started)} UTC" + (f" by {story.trigger}" if story.trigger else ""),
+        f"worked {length(brief.last_event - brief.started)}",
+        counted(story.tokens, "token") if story.tokens else "",
+        cost,
+    ]
+    ending = _ending(brief) + (f" at {_time(brief.closed)}" if brief.closed and brief.outcome else "")
+    calls = [f"{count:,} {action}" for action, count in story.actions.items()]
+    marks = [counted(story.marks[mark], noun) for mark, noun in _MARKS.items() if mark in story.marks]
+    steps = [f"{_short(step.what)}{' (failed)' * (step.result == 'failed')}" for step in story.last_steps]
+    edits = [_times(_short(path), count) for path, count in story.edits.items()]
+    return [
+        _cut(brief.run, _WIDTH),
+        *_row("Where", *story.places[:1], _listed(story.places[1:])),
+        *_row("Began", _listed(began)),
+        *_row("Ended", ending),
+        *_row(
+            "Did",
+            _listed(
+                [
+                    counted(brief.calls, "call"),
+                    f"{story.failed_calls:,} failed" if story.failed_calls else "",
+                    *marks,
+                ]
+            ),
+            _listed(calls),
+        ),
+        *_row("Edited", _listed(edits, story.files_edited)),
+        *_row("Checks", *_checks(story)),
+        *_row("Notable", _listed(_notable(story))),
+        *_row("Collided", _listed([_collision(node, runs) for node, runs in story.collisions.items()])),
+        *_row("Fired", *_fired(story)),
+        *_row("Held", f"now, by {', '.join(story.held_by)}" if story.held_by else ""),
+        *_row("Last", " > ".join(steps)),
+        *_row(
+            "Before", *[_earlier(each, brief) for each in story.earlier] or ["no earlier run of this harness"]
+        ),
+    ]
+
+
+def branch_lines(story: BranchStory) -> list[str]:
+    green = ["none in the journal; all that it holds follows"]
+    if story.green and story.green_at:
+        green = [story.green.run, f"{_time(story.green_at)} UTC, {_verdict(story.green)}"]
+    totals = [
+        counted(story.runs_since, "other run"),
+        f"{counted(story.files_changed, 'file')} edited",
+        counted(story.commits, "commit"),
+        counted(story.pushes, "push", "pushes"),
+    ]
+    runs = [f"{each.run}  {_verdict(each)}" for each in story.runs]
+    files = [_times(file.path, file.edits) for file in story.files]
+    changes = [
+        f"{_time(each.at)}  {_name(each.from_node)} {each.edge} {_name(each.to_node)} {each.detail}"
+        for each in story.repo_changes
+    ]
+    return [
+        _cut(f"{story.repo}@{story.branch}", _WIDTH),
+        *_row("Green", *green),
+        *_row("Since", _listed(totals)),
+        *_row("Runs", *_first(runs, 6, story.runs_since)),
+        *_row("Edited", *_first(files, 8, story.files_changed)),
+        *_row("Repo", *_first(changes, 5, len(changes))),
+    ]
+
+
+def _ending(brief: RunBrief) -> str:
+    if not brief.closed:
+        return f"not yet; last seen {_time(brief.last_event)}"
+    if not brief.outcome:
+        return f"went silent at {_time(brief.last_event)}" if brief.unsupervised else "with no outcome"
+    details = [brief.reason, f"exit {brief.exit_code}" if brief.exit_code else ""]
+    return brief.outcome + (f" ({', '.join(filter(None, details))})" if any(details) else "")
+
+
+def _verdict(brief: RunBrief) -> str:
+    check = f"last check {_RESULTS[brief.last_check.result]}" if brief.last_check else "no check"
+    if brief.outcome and brief.outcome != "success":
+        return brief.outcome
+    return _listed([brief.outcome if brief.closed else "open", check])
+
+
+def _earlier(earlier: RunBrief, told: RunBrief) -> str:
+    same = " the same way" if earlier.cause_digest and earlier.cause_digest == told.cause_digest else ""
+    name = _cut(earlier.run.removeprefix(earlier.harness), 14)
+    return f"{_time(earlier.started)}  {name}  {counted(earlier.calls, 'call')}, {_verdict(earlier)}{same}"
+
+
+def _checks(story: RunStory) -> list[str]:
+    counts = [
+        f"{story.checks[result]:,} {word}" for result, word in _RESULTS.items() if result in story.checks
+    ]
+    unchecked = counted(story.edits_since_check, "code edit")
+    if not (last := story.brief.last_check):
+        return [_listed([*(counts or ["none"]), f"{unchecked} unchecked" if story.edits_since_check else ""])]
+    after = f"; {unchecked} since" if story.edits_since_check else ""
+    return [
+        _listed(counts),
+        f"the last {_RESULTS[last.result]} at {last.at:%H:%M} ({_cut(last.what, 25)}){after}",
+    ]
+
+
+def _notable(story: RunStory) -> list[str]:
+    streak = story.longest_streak
+    everyday = ("commit", "push")
+    flags: Mapping[str, int] = {flag: count for flag, count in story.flags.items() if flag != "code-edit"}
+    return [
+        _times("stopped as a loop", story.loop_stops) if story.loop_stops else "",
+        f"{_short(streak.what)} {streak.calls:,} times in a row" if streak and streak.calls > 2 else "",
+        *(_times(flag, flags[flag]) for flag in sorted(flags, key=lambda flag: flag in everyday)),
+    ]
+
+
+def _fired(story: RunStory) -> list[str]:
+    if not story.fired:
+        return ["nothing" if story.evaluated_live else "not evaluated live; see `harness rules backtest`"]
+    names = [f"{_times(each.rule, each.fires)} ({each.action})" for each in story.fired]
+    return [names[0], f"  {story.fired[0].message}", _listed(names[1:])]
+
+
+def _collision(node: str, runs: Sequence[str]) -> str:
+    others = runs[0] + (f" +{len(runs) - 1}" if runs[1:] else "") if runs else "another run"
+    return f"{_short(_name(node))} with {others}"
+
+
+def _name(node: str) -> str:
+    """The last part of its key. Native events may hold any text in a node's place."""
+    kind, _, key = node.partition(":")
+    separator, prefix = {"file": (":", ""), "pull_request": ("#", "#"), "repo": ("/", "")}.get(
+        kind, ("@", "")
+    )
+    name = unquote(key.rpartition(separator)[2])
+    return name[:8] if kind == "commit" else prefix + name
+
+
+def _row(label: str, *texts: str) -> Iterator[str]:
+    for number, text in enumerate(filter(None, texts)):
+        yield f"{'' if number else label:<{_MARGIN}}{_cut(text, _ROOM)}".rstrip()
+
+
+def _listed(items: Sequence[str], total: int = 0) -> str:
+    """As many as fit on a line, and how many do not."""
+    items = [printable(item) for item in items if item]
+    text = ""
+    for shown in range(len(items), 0, -1):
+        more = max(total, len(items)) - shown
+        text = ", ".join(items[:shown]) + (f" and {more:,} more" if more else "")
+        if cell_len(text) <= _ROOM:
+            break
+    return text
+
+
+def _first(lines: list[str], most: int, total: int) -> list[str]:
+    return lines if total <= most else [*lines[: most - 1], f"and {total - most + 1:,} more"]
+
+
+def _cut(text: str, cells: int) -> str:
+    """Some characters are two columns wide."""
+    text = printable(text)
+    return next(cut for most in range(cells, 0, -1) if cell_len(cut := clipped(text, most)) <= cells)
+
+
+def _short(text: str) -> str:
+    """A long path loses its folders."""
+    words, space, path = text.rpartition(" ")
+    return text if len(text) <= 24 else _cut(words + space + path.rpartition("/")[2], 30)
+
+
+def _times(text: str, count: int) -> str:
+    return text if count == 1 else f"{text} x{count:,}"
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}"

@@ -1,0 +1,150 @@
+"""The graph's edges, as SQL over the journal, `carried_edges` and `synced_edges`.
+
+A run's edge holds from the first event that shows it until the run's first `closed`. No edge has a count or a
+latest time, so finding part of its events again, or losing the later ones, never changes it.
+"""
+
+from dataclasses import dataclass
+
+from aggregates.nodes import Node
+from fleet_memory.derive.ids import IS_DERIVED_ID, branch_node, encoded, file_node, run_node
+
+_FILE_EDGES = "('read', 'edited', 'verified')"
+
+EDGE_OF_CALL = """CASE WHEN type <> 'tool' OR result = 'denied' THEN NULL
+    WHEN action = 'edit' AND result <> 'failed' THEN 'edited'
+    WHEN action = 'read' THEN 'read' WHEN action = 'verify' THEN 'verified' END"""
+
+_RAN = "type = 'tool' AND result <> 'denied'"
+
+
+@dataclass(frozen=True)
+class _Link:
+    """How a run's events tie it to nodes of one kind."""
+
+    kind: str
+    edge: str
+    name: str
+    """The last part of the node's key. An event for which it is empty gives no edge."""
+    node: str
+    """The node's id, from `name`, `repo` and `adapter`."""
+    when: str = "true"
+
+
+def _named(kind: str, edge: str, name: str, when: str = "true") -> _Link:
+    return _Link(kind, f"'{edge}'", name, f"'{kind}:' || {encoded('name')}", when)
+
+
+_LINKS = (
+    _named("harness", "spawned", "harness"),
+    _named("trigger", "triggered_by", '"trigger"', "type = 'opened'"),
+    _named("repo", "in_repo", "repo"),
+    _named("tool", "ran", "unnest(programs)", f"{_RAN} AND tool <> 'Skill'"),
+    _named("tool", "ran", "tool", f"{_RAN} AND (programs = [] OR tool = 'Skill')"),
+    _named("skill", "loaded", "unnest(programs)[7:]", f"{_RAN} AND tool = 'Skill' AND result <> 'failed'"),
+    _Link("branch", "'on_branch'", "branch", branch_node("repo", "name"), "repo <> ''"),
+    _Link(
+        "session",
+        "'recorded'",
+        '"session"',
+        f"'session:' || {encoded('adapter')} || '/' || {encoded('name')}",
+        '"session" <> run',
+    ),
+)
+_TOUCH = _Link("file", EDGE_OF_CALL, "unnest(paths)", file_node("repo", "name"), "repo <> '' AND paths <> []")
+
+# At an instant with both an `edge_added` and an `edge_ended`, a queue stays as it was.
+_QUEUED = """
+    WITH signs AS (
+        SELECT "from", "to", repo, at_us, type = 'edge_added' AS adds, false AS carried FROM journal
+        WHERE edge = 'queued' AND type IN ('edge_added', 'edge_ended') AND "from" <> '' AND "to" <> ''
+        UNION ALL
+        SELECT "from", "to", repo, unnest([since_us, until_us]), unnest([true, false]), true
+        FROM carried_edges WHERE edge = 'queued'
+    ), turns AS (
+        SELECT "from", "to", at_us, max(repo) AS repo, bool_and(adds) AS adds, bool_and(carried) AS carried
+        FROM signs WHERE at_us IS NOT NULL GROUP BY "from", "to", at_us HAVING min(adds) = max(adds)
+    ), changes AS (
+        FROM turns QUALIFY adds <> lag(adds, 1, false) OVER (PARTITION BY "from", "to" ORDER BY at_us)
+    )
+    SELECT 'queued' AS edge, "from", "to", repo, '' AS run, at_us AS since_us,
+        lead(at_us) OVER (PARTITION BY "from", "to" ORDER BY at_us) AS until_us, carried
+    FROM changes QUALIFY adds"""
+
+
+def journal_edges(*, afresh: bool, runs: str = "run <> ''", near: Node | None = None) -> str:
+    """A query for the edges from the journal, past or present: the columns of `carried_edges`, and `carried`.
+
+    An edge has a row for each repo in which it was seen. `runs` is a condition on `run`. With `near`, which
+    needs the values of `near_values`, the query may leave out edges that do not touch that node. `afresh`
+    works the edges to files out from the calls, where otherwise the derived events are believed.
+    """
+    far = near.kind if near and near.kind != "run" else None
+    if near and not far:
+        runs += " AND run = $name"
+    narrowing = "name = $name" if far else "name <> ''"
+    parts = [_linked(link, runs, narrowing) for link in _LINKS if far in (None, link.kind)]
+    if far in (None, "file"):
+        stored = _stored_touches(runs + (" AND path = $name" if far else ""))
+        if afresh:
+            given = f"FROM ({stored}) WHERE given"
+            parts.append(
+                f'FROM ({_linked(_TOUCH, runs, narrowing)}) ANTI JOIN ({given}) USING (edge, "from", "to")'
+            )
+            stored = given
+        parts.append(f"SELECT * EXCLUDE (given) FROM ({stored})")
+    parts.append(f"""
+        SELECT * REPLACE (coalesce(until_us, closed_at) AS until_us), true AS carried
+        FROM carried_edges LEFT JOIN closes USING (run)
+        WHERE {runs} {'AND $node IN ("from", "to")' if near else ""}""")
+    return f"""
+        WITH closes AS (SELECT run, min(at_us) AS closed_at FROM journal WHERE type = 'closed' GROUP BY run)
+        SELECT edge, "from", "to", repo, run, min(since_us) AS since_us, max(until_us) AS until_us,
+            bool_and(carried) AS carried
+        FROM ({" UNION ALL BY NAME ".join(f"({part})" for part in parts)})
+        GROUP BY edge, "from", "to", repo, run HAVING min(since_us) IS NOT NULL
+        UNION ALL ({_QUEUED})"""
+
+
+def graph_edges(*, afresh: bool = False, near: Node | None = None, visible: str = "true") -> str:
+    """A query for the graph: `edge`, `from`, `to`, `run`, `since_us`, `until_us`, `detail`, `source_pruned`.
+
+    `visible` is a condition on `repo`. The rest is as for `journal_edges`.
+    """
+    return f"""
+        SELECT edge, "from", "to", run, min(since_us) AS since_us, max(until_us) AS until_us, '' AS detail,
+            bool_and(carried) AS source_pruned
+        FROM ({journal_edges(afresh=afresh, near=near)}) WHERE {visible}
+        GROUP BY edge, "from", "to", run, if(edge = 'queued', since_us, 0)
+        UNION ALL
+        SELECT edge, "from", "to", '', since_us, until_us, detail, false FROM synced_edges WHERE {visible}"""
+
+
+def near_values(node: Node) -> dict[str, object]:
+    return {"node": node.id, "name": "#".join(node.parts) if node.kind == "run" else node.parts[-1]}
+
+
+def _linked(link: _Link, runs: str, narrowing: str) -> str:
+    ends = (link.node, run_node("run")) if link.kind == "harness" else (run_node("run"), link.node)
+    adapter = "adapter" if link.kind == "session" else "''"
+    return f"""
+        SELECT edge, {ends[0]} AS "from", {ends[1]} AS "to", repo, run, since_us, closed_at AS until_us,
+            false AS carried
+        FROM (
+            SELECT edge, run, repo, adapter, name, min(at_us) AS since_us FROM (
+                SELECT {link.edge} AS edge, run, repo, {adapter} AS adapter, {link.name} AS name, at_us
+                FROM journal WHERE kind = 'run_event' AND {runs} AND {link.when}
+            ) WHERE {narrowing} AND edge IS NOT NULL GROUP BY ALL
+        ) LEFT JOIN closes USING (run) WHERE coalesce(since_us <= closed_at, true)"""
+
+
+def _stored_touches(condition: str) -> str:
+    """`given` marks an edge whose events came from another store's export. They are sources here."""
+    events = f"""SELECT edge, "from", "to", repo, run, type, at_us, origin FROM journal
+                 WHERE type IN ('edge_added', 'edge_ended') AND edge IN {_FILE_EDGES} AND {condition}"""
+    return f"""
+        SELECT edge, "from", "to", repo, run, min(at_us) FILTER (type = 'edge_added') AS since_us,
+            min(at_us) FILTER (type = 'edge_ended') AS until_us, false AS carried,
+            bool_or(origin = 'native') AS given
+        FROM ({events} AND origin = 'derived' UNION ALL {events} AND origin = 'native' AND {IS_DERIVED_ID})
+        GROUP BY edge, "from", "to", repo, run"""

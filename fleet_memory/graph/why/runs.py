@@ -1,0 +1,77 @@
+"""Runs in brief: how each began and ended, and what its checks said."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from aggregates.model import Model
+from aggregates.sql import Database, run
+from aggregates.times import to_datetime
+
+
+class Check(Model):
+    """A verify call."""
+
+    at: datetime
+    result: str
+    what: str
+
+
+class RunBrief(Model):
+    run: str
+    harness: str
+    started: datetime
+    last_event: datetime
+    """The last before its close."""
+    closed: datetime | None
+    unsupervised: bool
+    outcome: str
+    reason: str
+    exit_code: int
+    cause_digest: str
+    calls: int
+    last_check: Check | None
+    """The last verify call that passed or failed."""
+
+
+WHAT = """coalesce(nullif(array_to_string([p FOR p IN programs
+    IF len([q FOR q IN programs IF q ^@ (p || ' ')]) = 0 AND p NOT IN (
+        'cd', 'echo', 'head', 'tail', 'grep', 'cat', 'sed', 'wc', 'true', 'tee', 'sort')][:3], ', '), ''),
+    programs[1], nullif(tool, ''), action)"""
+"""SQL that names a call: its programs without those that only filter output, else its tool."""
+
+
+def run_briefs(db: Database, condition: str, values: Mapping[str, object]) -> list[RunBrief]:
+    """Of the run events that meet the SQL `condition`. The run that started last comes first."""
+    rows = run(
+        db,
+        f"""SELECT run, max(harness), min(at_us), coalesce(max(at_us) FILTER (type <> 'closed'), min(at_us)),
+                bool_or(unsupervised), count(*) FILTER (type = 'tool'),
+                min((at_us, outcome, reason, exit_code, cause_digest)) FILTER (type = 'closed'),
+                max((at_us, result, what)) FILTER (what IS NOT NULL)
+            FROM (
+                SELECT *, CASE WHEN type = 'tool' AND action = 'verify' AND result IN ('ok', 'failed')
+                    THEN {WHAT} END AS what
+                FROM journal WHERE kind = 'run_event' AND run <> '' AND {condition}
+            ) GROUP BY run ORDER BY min(at_us) DESC, run DESC""",
+        values,
+    ).fetchall()
+    briefs = []
+    for name, harness, started, last, unsupervised, calls, close, check in rows:
+        closed, outcome, reason, exit_code, cause = close or (None, "", "", 0, "")
+        briefs.append(
+            RunBrief(
+                run=name,
+                harness=harness,
+                started=to_datetime(started),
+                last_event=to_datetime(last),
+                closed=None if closed is None else to_datetime(closed),
+                unsupervised=unsupervised,
+                outcome=outcome,
+                reason=reason,
+                exit_code=exit_code,
+                cause_digest=cause,
+                calls=calls,
+                last_check=check and Check(at=to_datetime(check[0]), result=check[1], what=check[2]),
+            )
+        )
+    return briefs

@@ -1,0 +1,205 @@
+"""One run: what it did, what fired, and how it and the runs before it ended."""
+
+from datetime import datetime
+
+from aggregates.errors import RefusedError, did_you_mean
+from aggregates.model import Model
+from aggregates.nodes import parse_node, run_node
+from aggregates.sql import Database, run, scalar
+from aggregates.text import clipped, shell_word
+from aggregates.times import to_datetime, to_micros
+from fleet_memory.graph.edges import EDGE_OF_CALL
+from fleet_memory.graph.why.runs import WHAT, RunBrief, run_briefs
+
+_EARLIER_RUNS = 5
+_MOST_LISTED = 50
+_LAST_STEPS = 3
+_CALLS = "(FROM told WHERE type = 'tool')"
+_HELD_BY = """
+    SELECT DISTINCT rule FROM holds WHERE ended_us IS NULL AND if(scope = 'harness', harness = $harness,
+        run = $run OR "session" IN (SELECT "session" FROM told WHERE "session" <> '')) ORDER BY rule"""
+
+
+class Streak(Model):
+    """Identical calls in a row."""
+
+    what: str
+    calls: int
+
+
+class Step(Model):
+    at: datetime
+    what: str
+    result: str
+
+
+class RuleFires(Model):
+    rule: str
+    action: str
+    """`shadow`, or what was done."""
+    fires: int
+    fire_id: str
+    message: str
+    """These two are of the latest."""
+
+
+class RunStory(Model):
+    """Each mapping gives the commonest first."""
+
+    brief: RunBrief
+    trigger: str
+    places: list[str]
+    """`<repo>@<branch>`, or the repo alone."""
+    tokens: int
+    cost_cents: int
+    actions: dict[str, int]
+    failed_calls: int
+    marks: dict[str, int]
+    flags: dict[str, int]
+    files_edited: int
+    edits: dict[str, int]
+    """Of the most edited files."""
+    checks: dict[str, int]
+    """Verify calls by result."""
+    edits_since_check: int
+    """Edits of code after the last verify call that passed or failed."""
+    longest_streak: Streak | None
+    loop_stops: int
+    collisions: dict[str, list[str]]
+    """From a file or branch node to the other runs."""
+    fired: list[RuleFires]
+    evaluated_live: bool
+    """If not, no fire could have been logged."""
+    held_by: list[str]
+    """The rules whose holds stand now on its harness or its session."""
+    last_steps: list[Step]
+    earlier: list[RunBrief]
+    """Of the same harness, newest first."""
+
+
+def find_run(db: Database, name: str) -> str:
+    """The run of that name, or the latest run of the harness of that name. A node id does too."""
+    names = [name]
+    if name.startswith(("run:", "harness:")):
+        names.append("#".join(parse_node(name).parts))
+    events = "FROM journal WHERE kind = 'run_event' AND run <> ''"
+    for each in names:
+        for column in ("run", "harness"):
+            query = f"""SELECT run {events} AND {column} = ?
+                        GROUP BY run ORDER BY min(at_us) DESC, run DESC LIMIT 1"""
+            if found := db.execute(query, [each]).fetchall():
+                return str(found[0][0])
+    if scalar(db, "SELECT count(*) FROM carried_edges WHERE run = $run AND run <> ''", {"run": names[-1]}):
+        raise RefusedError(
+            "this run's events have been pruned from the journal; for what the graph keeps, "
+            f"run `harness graph neighbors {shell_word(run_node(names[-1]))}`"
+        )
+    column = "run" if "#" in name else "harness"
+    known = [
+        each
+        for (each,) in db.execute(
+            f"SELECT {column} {events} GROUP BY 1 ORDER BY max(at_us) DESC LIMIT 2000"
+        ).fetchall()
+    ]
+    latest = f"; the latest is {known[0]}" if known else "; `harness ingest` imports history"
+    raise RefusedError(
+        f'the journal has no run or harness "{clipped(name, 200)}"{did_you_mean(name, known) or latest}'
+    )
+
+
+def story_of(db: Database, name: str) -> RunStory:
+    """`name` is a run that the journal has."""
+    values: dict[str, object] = {"run": name}
+    [brief] = run_briefs(db, "run = $run", values)
+    values |= {
+        "harness": brief.harness,
+        "started": to_micros(brief.started),
+        "checked": to_micros(brief.last_check.at) if brief.last_check else 0,
+    }
+    run(
+        db,
+        f"""CREATE OR REPLACE TEMP TABLE told AS SELECT *, {WHAT} AS what, {EDGE_OF_CALL} AS touch
+            FROM journal WHERE kind = 'run_event' AND run = $run""",
+        values,
+    )
+    trigger, tokens, cost, failed, edits_since, loop_stops, live = run(
+        db,
+        """SELECT max("trigger"), sum(tokens), sum(cost_cents), count(*) FILTER (result = 'failed'),
+               count(*) FILTER (touch = 'edited' AND at_us > $checked AND list_contains(flags, 'code-edit')),
+               count(*) FILTER (type = 'loop_stopped'), bool_or(live) FROM told""",
+        values,
+    ).fetchall()[0]
+    edited = "SELECT unnest(paths) FROM told WHERE touch = 'edited'"
+    earlier = f"""harness = $harness AND run IN (
+        SELECT run FROM journal
+        WHERE kind = 'run_event' AND harness = $harness AND '' NOT IN (run, harness)
+        GROUP BY run HAVING (min(at_us), run) < ($started, $run)
+        ORDER BY min(at_us) DESC, run DESC LIMIT {_EARLIER_RUNS})"""
+    return RunStory(
+        brief=brief,
+        trigger=trigger,
+        places=[*_tally(db, "SELECT concat_ws('@', repo, nullif(branch, '')) FROM told WHERE repo <> ''")],
+        tokens=tokens,
+        cost_cents=cost,
+        actions=_tally(db, f"SELECT action FROM {_CALLS}"),
+        failed_calls=failed,
+        marks=_tally(db, "SELECT mark FROM told"),
+        flags=_tally(db, f"SELECT unnest(flags) FROM {_CALLS} WHERE result <> 'denied'"),
+        files_edited=scalar(db, f"SELECT count(DISTINCT path) FROM ({edited}) _(path)"),
+        edits=_tally(db, edited),
+        checks=_tally(db, f"SELECT result FROM {_CALLS} WHERE action = 'verify'"),
+        edits_since_check=edits_since,
+        longest_streak=_longest_streak(db),
+        loop_stops=loop_stops,
+        collisions=_collisions(db, values),
+        fired=_fired(db, values),
+        evaluated_live=live,
+        held_by=[rule for (rule,) in run(db, _HELD_BY, values).fetchall()],
+        last_steps=_last_steps(db),
+        earlier=run_briefs(db, earlier, values),
+    )
+
+
+def _tally(db: Database, names: str) -> dict[str, int]:
+    query = f"SELECT name, count(*) FROM ({names}) _(name) WHERE name <> '' GROUP BY 1 ORDER BY 2 DESC, 1"
+    return dict(db.execute(f"{query} LIMIT {_MOST_LISTED}").fetchall())
+
+
+def _longest_streak(db: Database) -> Streak | None:
+    rows = db.execute(f"""
+        SELECT min(concat_ws(' ', what, nullif(path, ''))), count(*) FROM (
+            SELECT *, row_number() OVER (ORDER BY at_us, id)
+                - row_number() OVER (PARTITION BY digest ORDER BY at_us, id) AS stretch
+            FROM {_CALLS}
+        ) WHERE digest <> '' GROUP BY digest, stretch HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT 1""")
+    return next((Streak(what=what, calls=calls) for what, calls in rows.fetchall()), None)
+
+
+def _collisions(db: Database, values: dict[str, object]) -> dict[str, list[str]]:
+    query = f"""
+        SELECT "to", list_sort([other FOR other IN list_distinct(flatten(list(runs))) IF other <> $run])
+        FROM journal WHERE type IN ('collision_started', 'collision_ended') AND at_us >= $started
+            AND list_contains(runs, $run)
+        GROUP BY 1 ORDER BY min(at_us), 1 LIMIT {_MOST_LISTED}"""
+    return dict(run(db, query, values).fetchall())
+
+
+def _fired(db: Database, values: dict[str, object]) -> list[RuleFires]:
+    """What did most comes first."""
+    query = """
+        SELECT rule, if(mode = 'shadow', mode, action) AS done, count(*),
+            arg_max(id, seq), arg_max(message, seq)
+        FROM fires WHERE run = $run GROUP BY rule, done
+        ORDER BY list_position(['stop', 'target_gone', 'hold', 'notify', 'annotate'], done),
+            max(seq) DESC, rule"""
+    rows = run(db, query, values).fetchall()
+    return [RuleFires(**dict(zip(RuleFires.model_fields, row, strict=True))) for row in rows]
+
+
+def _last_steps(db: Database) -> list[Step]:
+    rows = db.execute(f"""
+        SELECT at_us, CASE type WHEN 'mark' THEN mark WHEN 'loop_stopped' THEN 'stopped as a loop'
+            ELSE concat_ws(' ', nullif(what, ''), nullif(path, '')) END, result
+        FROM told WHERE type IN ('tool', 'loop_stopped') OR mark <> '' ORDER BY at_us DESC, type, id DESC
+        LIMIT {_LAST_STEPS}""").fetchall()
+    return [Step(at=to_datetime(at), what=what, result=result) for at, what, result in reversed(rows)]
