@@ -37,6 +37,12 @@ def _copy(db: Database, draft: Path) -> int:
     try:
         with transaction(db):
             db.execute(f'COPY FROM DATABASE "{store}" TO {copy}')
+        # The copy leaves triggers out.
+        triggers = db.execute("SELECT sql FROM duckdb_triggers() WHERE database_name = current_database()")
+        with db.cursor() as inside:
+            inside.execute(f"USE {copy}")
+            for (definition,) in triggers.fetchall():
+                inside.execute(definition)
         db.execute(f"CHECKPOINT {copy}")
         return int(scalar(db, f"SELECT count(*) FROM {copy}.journal"))
     finally:

@@ -41,8 +41,6 @@ class Witness:
     session: str = ""
     model: str = ""
     consolidator: bool = False
-    read_outside: str = ""
-    """The call with which it read the web, an issue or a review, if it has."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ class Statement:
     @classmethod
     def of(cls, subject: str, predicate: str, value: str) -> Self:
         """Check what somebody typed."""
-        if predicate not in PREDICATES:
-            hint = did_you_mean(predicate, PREDICATES) or f"; choose from {', '.join(PREDICATES)}"
-            raise UsageError(f'"{printable(clipped(predicate, 60))}" is no predicate{hint}')
+        checked_predicate(predicate)
         value = checked_text("value", value)
         if not normalised(value):
             raise UsageError("the value is empty; say what holds")
@@ -134,6 +130,13 @@ def load_fact(db: Database, fact_id: str) -> Fact:
 
 def project_scope(repo: str) -> str:
     return f"project:{repo}"
+
+
+def checked_predicate(predicate: str) -> str:
+    if predicate not in PREDICATES:
+        hint = did_you_mean(predicate, PREDICATES) or f"; choose from {', '.join(PREDICATES)}"
+        raise UsageError(f'"{printable(clipped(predicate, 60))}" is no predicate{hint}')
+    return predicate
 
 
 def checked_text(name: str, text: str, most: int = MAX_VALUE) -> str:

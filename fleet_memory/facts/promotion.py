@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from aggregates.errors import RefusedError
-from aggregates.sql import run, scalar
+from aggregates.sql import run
 from fleet_memory.facts.book import Book
 from fleet_memory.facts.changes import change_status
 from fleet_memory.facts.fact import FLEET, STANDING, Fact, load_fact, select_facts
@@ -19,12 +19,6 @@ def veto_ends(fact: Fact, promotion: Promotion) -> int | None:
     if fact.status != "pending_promotion" or fact.told_us is None or fact.distrust:
         return None
     return fact.told_us + fact.paused_us + promotion.veto_window
-
-
-def is_due(book: Book) -> bool:
-    """Whether `settle` would change anything. It only reads."""
-    values = {"now": book.now, "window": book.promotion.veto_window}
-    return bool(scalar(book.db, f"SELECT count(*) FROM facts WHERE {_DUE}", values))
 
 
 def settle(book: Book) -> None:

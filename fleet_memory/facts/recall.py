@@ -51,7 +51,8 @@ def recall(
     facts = select_facts(
         book.db,
         f"""{where} QUALIFY row_number() OVER (PARTITION BY claim ORDER BY kind = 'asserted', since_us) = 1
-            ORDER BY {_WORDS_FOUND} DESC, {_CONFIDENCE} DESC, distrust <> '', since_us DESC, id LIMIT $limit""",
+            ORDER BY {_WORDS_FOUND} DESC, {_CONFIDENCE} DESC, distrust <> '', since_us DESC, id
+            LIMIT $limit""",
         values,
     )
     total = len(facts)

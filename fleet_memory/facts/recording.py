@@ -1,6 +1,7 @@
 """Recording facts, voting on them and retracting them."""
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -112,10 +113,10 @@ def vote_fact(
 def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
     """The operator's fact, by default for its subject's repo. Asserting it again replaces its anchors."""
     named = parse_node(statement.subject).repo
-    scope = checked_text("scope", scope, 1024) or (named and project_scope(named))
+    if not scope and not named:
+        raise UsageError("the subject is in no repo, so give a scope: project:<repo> or fleet")
+    scope = checked_scope(scope or project_scope(named))
     repo = named if scope == FLEET else scope.removeprefix("project:")
-    if scope != FLEET and (not repo or repo == scope):
-        raise UsageError("give the scope as project:<repo> or fleet")
     wanted = parse_anchors(anchors, repo)
     if not repo and any(anchor.kind != "agent" for anchor in wanted):
         raise UsageError("that anchor needs a repo; give a subject in one, or the scope project:<repo>")
@@ -150,6 +151,14 @@ def retract(book: Book, fact_id: str, reason: str = "") -> Fact:
             retract(book, copy.id, reason)
         reconsider_all(book)
     return fact
+
+
+def checked_scope(scope: str) -> str:
+    scope = checked_text("scope", scope, 256)
+    if not (re.fullmatch(r"fleet|project:.+/.+", scope) and scope.isprintable()):
+        said = printable(scope)
+        raise UsageError(f'"{said}" is no scope; write fleet, or project:<host>/<owner>/<name>')
+    return scope
 
 
 def require_run(witness: Witness) -> None:

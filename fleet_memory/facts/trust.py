@@ -14,6 +14,37 @@ from fleet_memory.facts.recall import visible_fact
 
 MAX_EVIDENCE = 16
 
+_WORK = "type = 'tool' AND action IN ('edit', 'verify') AND result <> 'denied'"
+
+# Arguments are not stored, so `gh pr create` and a `curl` to this machine count too.
+_OUTSIDE_PROGRAMS = (
+    "curl|wget|https?|xhs?|lynx|w3m|e?links|glab|tea|hub|gh (issue|pr|api|search|gist|release)"
+)
+_OUTSIDE_TOOLS = (
+    "web|fetch|brows|navigate|scrape|crawl|http|issue|review[^a-z]|reviews?$|comment|pull_?request|merge_?request"
+    "|ticket|github|gitlab|gitea|jira|linear|playwright|puppeteer|chrome|tavily|brave|context7|(^|_)exa_"
+)
+# A subagent's reading reaches its parent, and a resumed session remembers. `observations` is ahead of the journal.
+_OUTSIDE_READ = """
+    WITH own AS (
+        SELECT DISTINCT "session", type, tool, programs, result FROM journal
+        WHERE kind = 'run_event' AND (run = $run OR "session" = nullif($session, ''))
+    ), roots AS (
+        SELECT "session" FROM own UNION SELECT $session
+    ), sessions AS (
+        FROM roots UNION SELECT "session" FROM subagents WHERE root IN (FROM roots)
+    ), calls AS (
+        SELECT tool, programs FROM (
+            FROM own UNION ALL
+            SELECT "session", type, tool, programs, result FROM observations SEMI JOIN sessions USING ("session")
+        ) WHERE type = 'tool' AND result <> 'denied'
+    )
+    SELECT min(what) FROM (
+        SELECT tool AS what FROM calls WHERE regexp_matches(lower(tool), $tools)
+        UNION ALL SELECT what FROM (SELECT unnest(programs) AS what FROM calls)
+            WHERE regexp_full_match(what, $programs)
+        UNION ALL SELECT 'web search' FROM web_sessions SEMI JOIN sessions USING ("session"))"""
+
 
 def checked_evidence(evidence: Sequence[str]) -> list[str]:
     if len(evidence) > MAX_EVIDENCE:
@@ -25,14 +56,21 @@ def distrust(book: Book, witness: Witness, evidence: Sequence[str]) -> str:
     """Why the statement is untrusted, or "" if it is trusted."""
     if witness.consolidator:
         return "its run is a consolidator"
-    if witness.read_outside:
-        return f"its run had read the web, an issue or a review ({witness.read_outside})"
+    if call := _outside_read(book, witness):
+        return f"its run had read the web, an issue or a review ({clipped(call, 120)})"
     if not evidence:
         return "it cites no evidence"
     for cited in evidence:
         if not _is_sound(book, witness, cited):
             return f"{clipped(cited, 120)} is no synced file, run, edit or verify event, or trusted fact"
     return ""
+
+
+def _outside_read(book: Book, witness: Witness) -> str | None:
+    """A tool or program with which the run has read what a stranger may have written."""
+    values = {**vars(witness), "tools": _OUTSIDE_TOOLS, "programs": _OUTSIDE_PROGRAMS}
+    found: str | None = scalar(book.db, _OUTSIDE_READ, values)
+    return found
 
 
 def _is_sound(book: Book, witness: Witness, cited: str) -> bool:
@@ -52,9 +90,6 @@ def _is_sound(book: Book, witness: Witness, cited: str) -> bool:
     except RefusedError:
         return False
     return True
-
-
-_WORK = "type = 'tool' AND action IN ('edit', 'verify') AND result <> 'denied'"
 
 
 def _file(cited: str, witness: Witness) -> Anchor:

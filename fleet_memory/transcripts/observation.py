@@ -66,6 +66,8 @@ class Harvest:
     skipped: dict[str, int] = field(default_factory=dict)
     """Line types that the reader does not know, counted."""
     ledger: list[LedgerLine] = field(default_factory=list)
+    web_sessions: set[str] = field(default_factory=set)
+    """Sessions that searched the web without a tool call."""
 
 
 class BadLineError(ValueError):

@@ -61,6 +61,17 @@ class SyncedRepo:
             return RuleText(path=f"{self.name}:{path}", fault=str(error))
         return self._text(repository, commit, path, max_bytes)
 
+    def file(self, path: str, max_bytes: int) -> RuleText | None:
+        """As the last sync brought it. None if it brought none."""
+        if not self.folder.exists():
+            return None
+        try:
+            repository = self._open()
+            reference = repository.references.get(self._reference)
+            return self._text(repository, str(reference.target), path, max_bytes) if reference else None
+        except (GitError, KeyError, OSError) as error:
+            return RuleText(path=f"{self.name}:{path}", fault=f"its clone cannot be read ({error})")
+
     def accept(self, commit: str) -> None:
         """From now on, the rules are those of `commit`."""
         references = self._open().references

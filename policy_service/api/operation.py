@@ -52,13 +52,15 @@ def operation(
     *,
     heavy: bool = False,
     offline: bool = False,
-    open_to_agents: bool = False,
+    open_to_agents: bool | None = None,
 ) -> Callable[[Method], Method]:
     """The method takes one model or nothing, and returns one model or an iterator of them.
 
     It may also take `on_progress`, a function of one model. What it calls in turn is not checked again.
     """
-    marked = Operation(service, name, access, heavy, offline, open_to_agents or access in ("read", "agent"))
+    if open_to_agents is None:
+        open_to_agents = access in ("read", "agent")
+    marked = Operation(service, name, access, heavy, offline, open_to_agents)
 
     def mark(method: Method) -> Method:
         @wraps(method)

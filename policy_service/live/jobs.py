@@ -9,6 +9,7 @@ from threading import Event, Thread
 
 from aggregates.errors import RefusedError
 from policy_service.api.runs import RunService
+from policy_service.facts.upkeep import FactUpkeep
 from policy_service.live.actions import Outbox
 from policy_service.live.followers import Followers
 from policy_service.live.logs import RuleLog
@@ -34,6 +35,7 @@ class Job:
 def jobs_of(service: Service) -> list[Job]:
     outbox = Outbox(service)
     followers = Followers(service)
+    facts = FactUpkeep(service)
     return [
         Job("time", service.keep_time, 1.0),
         Job("followers", followers.read_recent, 0.4, followers.more_recent),
@@ -41,6 +43,8 @@ def jobs_of(service: Service) -> list[Job]:
         Job("recovery", service.recover, 0.5),
         Job("retention", service.prune, 600.0),
         Job("actions", outbox.step, 1.0, outbox.wake),
+        Job("facts", facts.settle, 30.0),
+        Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]

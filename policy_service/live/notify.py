@@ -37,7 +37,7 @@ class _Notice(Model):
     """The form of Harness's notify hook, so that one program can serve both. Each text is one line."""
 
     version: int = 1
-    event: Literal["rule_fired", "test"]
+    event: Literal["rule_fired", "memory_digest", "test"]
     harness: str = ""
     host: str = Field(default_factory=socket.gethostname)
     state: str = ""
@@ -71,6 +71,17 @@ def send_test(config: Config, now: int) -> dict[str, str | None]:
     """For each destination, why it failed, or None."""
     notice = _Notice(
         event="test", message="a test of notifications", hint="harness doctor", time=to_datetime(now)
+    )
+    return _send(config.notify, notice, set())
+
+
+def send_digest(config: Config, message: str, now: int) -> dict[str, str | None]:
+    """For each destination, why it failed, or None."""
+    notice = _Notice(
+        event="memory_digest",
+        message=printable(message),
+        hint="harness facts pending",
+        time=to_datetime(now).replace(microsecond=0),
     )
     return _send(config.notify, notice, set())
 

@@ -97,5 +97,5 @@ WHERE fact NOT IN (SELECT id FROM facts WHERE kind = 'asserted');
 CREATE TRIGGER votes_keep_their_fact BEFORE UPDATE OF fact ON fact_votes FOR EACH STATEMENT
 INSERT INTO refusals SELECT error('a vote stays with its fact');
 
--- The models that answered in a session, from its transcript.
-CREATE TABLE session_models ("session" VARCHAR NOT NULL, model VARCHAR NOT NULL, at_us BIGINT NOT NULL);
+-- Sessions in which the model's provider searched the web. That is no tool call, so no event tells of it.
+CREATE TABLE web_sessions ("session" VARCHAR NOT NULL);

@@ -33,6 +33,7 @@ class TranscriptBatch:
         self._observations: list[Observation] = []
         self._ledger: list[LedgerLine] = []
         self._parents: dict[str, str] = {}
+        self._web_sessions: set[str] = set()
         self._cursors: dict[bytes, Cursor] = {}
         self._premature: set[bytes] = set()
         """Files whose cursors stay put, so that events dated ahead are offered again."""
@@ -57,6 +58,7 @@ class TranscriptBatch:
                 if self._now - MAX_CLOCK_SKEW <= max(entry.times()) and entry.at_us <= history_until:
                     self._backlog += [(entry.run, at) for at in entry.times()]
         self._parents |= harvest.parents
+        self._web_sessions |= harvest.web_sessions
         if source.key and source.key not in self._premature:
             self._cursors[source.key] = reading.cursor
         if len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS:
@@ -80,10 +82,15 @@ class TranscriptBatch:
                 note_backlog(self._db, "FROM instants", self._now)
             if self._ledger:
                 self._tally.admitted += admit_ledger(self._db, self._ledger)
+            if self._web_sessions:
+                self._db.execute(
+                    "INSERT INTO web_sessions SELECT unnest(?::JSON::VARCHAR[]) EXCEPT FROM web_sessions",
+                    [json.dumps(list(self._web_sessions))],
+                )
             save_cursors(self._db, self._cursors)
         self._count()
         self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
-        self._ledger = []
+        self._ledger, self._web_sessions = [], set()
 
     def finish(self) -> None:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""

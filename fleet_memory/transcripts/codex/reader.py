@@ -20,6 +20,7 @@ _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _REPORTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
 _REPORT_ITEMS = ("CommandExecution", "FileChange", "McpToolCall")
+_WEB_SEARCHES = ("web_search_call", "web_search_end")
 _WITHOUT_EVENTS = frozenset((
     "world_state", "inter_agent_communication_metadata", "message", "reasoning", "agent_message",
     "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
@@ -46,6 +47,8 @@ class CodexReader(CallFollower):
     def _read(self, line: Line) -> None:
         state, payload = self._state, line.payload
         before = state.clock
+        if payload is not None and payload.type in _WEB_SEARCHES:  # A fork remembers the copied ones too.
+            self._harvest.web_sessions.add(state.origin.session)
         at = self._advance(read_time(line.timestamp))
         if payload is None:
             if line.type in ("session_meta", "response_item", "event_msg"):

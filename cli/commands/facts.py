@@ -1,0 +1,156 @@
+"""`harness facts`."""
+
+from typing import TYPE_CHECKING, Annotated, get_args
+
+import typer
+
+from aggregates.errors import UsageError, did_you_mean
+from cli.options import Json, Server, TokenFile
+from cli.output import complain, print_json
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from policy_service.api.facts import Facts, FactService
+    from policy_service.facts.views import FactView
+
+app = typer.Typer(help="See what agents have found, and decide what the fleet is told.", no_args_is_help=True)
+
+FactId = Annotated[str, typer.Argument(metavar="ID", help="The fact, as `harness facts list` names it.")]
+Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="List at most this many.")]
+
+
+@app.command("list")
+def list_facts(
+    subject: Annotated[str, typer.Option(metavar="NODE", help="Only those about this node.")] = "",
+    predicate: Annotated[str, typer.Option(metavar="NAME", help="Only those with this predicate.")] = "",
+    scope: Annotated[str, typer.Option(metavar="project:REPO|fleet", help="Only those of this scope.")] = "",
+    status: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only those with this status. Repeatable.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also list ended and retracted facts.")] = False,
+    contradicted: Annotated[bool, typer.Option("--contradicted", help="Only those voted against.")] = False,
+    limit: Limit = 100,
+    as_json: Json = False,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """List facts, newest first. Listing a pending one starts its veto window."""
+    from cli.reports.facts import print_facts
+    from fleet_memory.facts.fact import Status
+    from policy_service.api.facts import FactFilter
+
+    known = get_args(Status)
+    for each in status or ():
+        if each not in known:
+            hint = did_you_mean(each, known) or f"; choose from {', '.join(known)}"
+            raise UsageError(f'"{each}" is no status{hint}')
+    request = FactFilter(
+        statuses=status or (known if everything else ()),
+        subject=subject,
+        predicate=predicate,
+        scope=scope,
+        contradicted=contradicted,
+        limit=limit,
+    )
+    found = _facts(server, token_file).listing(request)
+    _print_list(found) if as_json else print_facts(found)
+
+
+@app.command()
+def pending(
+    limit: Limit = 100, as_json: Json = False, server: Server = None, token_file: TokenFile = None
+) -> None:
+    """List the facts on their way to the whole fleet, and start their veto windows."""
+    from cli.reports.facts import print_pending
+    from policy_service.api.facts import Page
+
+    found = _facts(server, token_file).pending(Page(limit=limit))
+    _print_list(found) if as_json else print_pending(found)
+
+
+@app.command()
+def show(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+    """Show a fact with its anchors, evidence and history."""
+    from cli.reports.facts import print_detail
+    from policy_service.api.facts import FactId
+
+    (print_json if as_json else print_detail)(_facts(server, token_file).show(FactId(id=fact)))
+
+
+@app.command()
+def why(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+    """Show the arithmetic of a fact's confidence and of its promotion."""
+    from cli.reports.facts import print_reckoning
+    from policy_service.api.facts import FactId
+
+    (print_json if as_json else print_reckoning)(_facts(server, token_file).why(FactId(id=fact)))
+
+
+@app.command("assert")
+def assert_fact(
+    subject: Annotated[str, typer.Option(metavar="NODE", help="What it is about, such as file:REPO:PATH.")],
+    predicate: Annotated[str, typer.Option(metavar="NAME", help="Such as flaky, requires or convention.")],
+    value: Annotated[str, typer.Option(metavar="TEXT", help="What holds, in up to 280 characters.")],
+    scope: Annotated[
+        str, typer.Option(metavar="project:REPO|fleet", help="Who is told. By default, the subject's repo.")
+    ] = "",
+    anchor: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHERE",
+            help="What makes it suspect by changing: PATH, PATH:FIRST-LAST, dependency:ECOSYSTEM/MODULE, "
+            "agent:NAME@VERSION or pull_request:NUMBER. Repeatable.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Record a fact of your own. Asserting a suspect one again renews it."""
+    from policy_service.api.facts import Assertion
+
+    request = Assertion(subject=subject, predicate=predicate, value=value, scope=scope, anchors=anchor or [])
+    _print_outcome(_facts(server, token_file).assert_fact(request), as_json)
+
+
+@app.command()
+def retract(
+    fact: FactId,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the fact's history.")] = "",
+    as_json: Json = False,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Withdraw a wrong fact. Nobody can record it again for 90 days."""
+    from policy_service.api.facts import Retraction
+
+    _print_outcome(_facts(server, token_file).retract(Retraction(id=fact, reason=reason)), as_json)
+
+
+@app.command()
+def promote(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+    """Give a fact to the whole fleet now, whatever its votes and its source."""
+    from policy_service.api.facts import FactId
+
+    _print_outcome(_facts(server, token_file).promote(FactId(id=fact)), as_json)
+
+
+def _facts(server: str | None, token_file: "Path | None") -> "FactService":
+    from policy_service.api.connect import connect
+
+    return connect(server=server, token_file=token_file).facts
+
+
+def _print_list(found: "Facts") -> None:
+    import json
+
+    print(json.dumps([fact.model_dump(mode="json") for fact in found.facts], indent=2))
+    if found.omitted:
+        complain("warning", f"{found.omitted:,} more are left out; raise --limit")
+
+
+def _print_outcome(fact: "FactView", as_json: bool) -> None:
+    from cli.reports.facts import print_outcome
+
+    (print_json if as_json else print_outcome)(fact)

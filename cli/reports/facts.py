@@ -1,0 +1,167 @@
+"""Facts in the terminal."""
+
+from rich.console import Console
+from rich.table import Table
+
+from aggregates.text import counted, printable
+from aggregates.times import MINUTE, SECOND, format_duration
+from backtest.reports.wording import moment
+from cli.output import report
+from cli.reports.explain import labelled
+from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
+from policy_service.api.facts import Facts
+from policy_service.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
+
+_MARGIN = 12
+
+
+def print_facts(found: Facts) -> None:
+    if not found.facts:
+        print("No facts. Agents record them through `harness mcp`, and you with `harness facts assert`.")
+        return
+    with report() as out:
+        for fact in found.facts:
+            _print_brief(out, fact)
+        _print_omitted(out, found)
+
+
+def print_pending(found: Facts) -> None:
+    if not found.facts:
+        print("No fact is waiting to reach the fleet.")
+        return
+    with report() as out:
+        for fact in found.facts:
+            _print_brief(out, fact)
+        _print_omitted(out, found)
+        labelled(
+            out,
+            "",
+            "`harness facts retract ID` vetoes one; `harness facts why ID` shows its votes.",
+            margin=0,
+        )
+
+
+def print_outcome(fact: FactView) -> None:
+    said = "retracted" if fact.status == "retracted" else f"{fact.status} in {printable(fact.scope)}"
+    print(f"{fact.id}: {said}")
+
+
+def print_detail(detail: FactDetail) -> None:
+    fact, reasons = detail.fact, {vote.run: vote.reason for vote in detail.votes}
+    with report() as out:
+        _print_head(out, fact)
+        labelled(out, "Anchors", *fact.anchors, margin=_MARGIN)
+        labelled(out, "Evidence", *fact.evidence, margin=_MARGIN)
+        table = _table("When (UTC)", "What", "Status", "By", "Why")
+        for each in detail.changes:
+            what = {"status_changed": each.reason, "voted": f"{each.stance}ed"}.get(each.type, each.type)
+            why = reasons[each.run] if each.type == "voted" else each.detail
+            table.add_row(moment(each.at), what, each.status, printable(each.run), printable(why))
+        out.print()
+        out.print(table)
+
+
+def print_reckoning(reckoning: Reckoning) -> None:
+    fact, tally, needs = reckoning.fact, reckoning.tally, reckoning.needs
+    with report() as out:
+        _print_head(out, fact)
+        out.print()
+        if fact.kind != "asserted":
+            out.print(f"A fact of the kind {fact.kind} takes no votes.")
+            return
+        votes = _table("Run", "Repo", "Model", "Vote", "Start x record")
+        for vote in reckoning.votes:
+            cells = vote.run, vote.repo, vote.model or "unknown", vote.stance, _weighing(vote)
+            votes.add_row(*map(printable, cells))
+        families = _table("Family", "Upheld", "Retracted", "Record", "For", "Against", "Capped")
+        for each in tally.by_family:
+            amounts = (f"{amount:.2f}" for amount in (each.record, each.supporting, each.contradicting))
+            name = printable(each.family) or "(none)"
+            families.add_row(name, str(each.upheld), str(each.retracted), *amounts, f"{each.net:+.2f}")
+        bar = _table("Promotion", "Has", "Needs", "")
+        for name in ("repos", "families", "runs", "score"):
+            has, wanted = getattr(tally, name), getattr(needs, name)
+            form = ".2f" if name == "score" else ","
+            bar.add_row(name, format(has, form), format(wanted, form), "met" if has >= wanted else "not met")
+        for table in (votes, families, bar):
+            if table.row_count:
+                out.print(table)
+                out.print()
+        formula = (
+            "A family's record is (4 + upheld) / (5 + upheld + retracted) / 0.8, within 0.25 to 1.25. "
+            f"The score adds each family's weight for minus against, both capped at {needs.family_cap:g}."
+        )
+        labelled(out, "", formula, margin=0)
+        if reckoning.weights_fault:
+            out.print("No model has a family, so votes promote nothing:")
+            for fault in reckoning.weights_fault.splitlines():
+                labelled(out, "", fault, margin=2)
+        else:
+            labelled(out, "", f"Weights: {reckoning.weights_source}", margin=0)
+
+
+def _print_brief(out: Console, fact: FactView) -> None:
+    notes = [fact.status, fact.scope, fact.kind, f"confidence {fact.confidence:.2f}"]
+    if fact.kind == "asserted":
+        notes.append(f"{fact.supporting} for, {fact.contradicting} against")
+    if fact.untrusted:
+        notes.append("untrusted")
+    out.print(printable(f"{fact.id}  {'  '.join(notes)}"), style="bold")
+    labelled(out, "", f"{fact.subject} {fact.predicate}: {fact.value}", margin=2)
+    if fact.veto:
+        labelled(out, "", _clock(fact.veto), margin=2, style="yellow")
+    out.print()
+
+
+def _print_omitted(out: Console, found: Facts) -> None:
+    if found.omitted:
+        out.print(f"{counted(found.omitted, 'more fact')} left out; raise --limit.")
+
+
+def _print_head(out: Console, fact: FactView) -> None:
+    if fact.until:
+        end = f"to {moment(fact.until)} UTC"
+    else:
+        end = f"to {moment(fact.expires_at)} UTC, unless supported again" if fact.expires_at else "UTC on"
+    halved = ", halved while suspect" if fact.status == "suspect" else ""
+    churn = f"{CONFIDENCE_PER_COMMIT} ^ {counted(fact.commits, 'commit')} on its anchors{halved}"
+    source = f"{fact.run} ({fact.model or 'model unknown'})" if fact.run else fact.kind
+    for label, value in (
+        ("Fact", fact.id),
+        ("Subject", fact.subject),
+        ("Says", f"{fact.predicate}: {fact.value}"),
+        ("Scope", fact.scope),
+        ("Status", fact.status + (f" ({fact.reason})" if fact.reason not in ("", fact.status) else "")),
+        ("Valid", f"from {moment(fact.since)} {end}"),
+        ("Confidence", f"{fact.confidence:.2f}" + (f" = {churn}" if fact.anchors else "")),
+        ("Source", source + (f"; untrusted: {fact.untrusted_because}" if fact.untrusted else "")),
+    ):
+        labelled(out, label, value, margin=_MARGIN)
+    if fact.veto:
+        labelled(out, "Veto", _clock(fact.veto), margin=_MARGIN)
+
+
+def _clock(veto: Veto) -> str:
+    left = format_duration(-(-veto.seconds_left * SECOND // MINUTE) * MINUTE)
+    if veto.ends_at:
+        return f"Reaches the fleet in {left}, at {moment(veto.ends_at)} UTC, unless you retract it."
+    return {
+        "operator_only": "Untrusted, so it reaches the fleet only by `harness facts promote`.",
+        "paused": f"Its veto window is paused while it is suspect, with {left} left.",
+        "untold": f"Its veto window of {left} starts when the operator is told.",
+    }[veto.state]
+
+
+def _weighing(vote: VoteView) -> str:
+    if not vote.counted:
+        return "0: the run had been shown the fact"
+    if vote.untrusted_because:
+        return f"0: {vote.untrusted_because}"
+    return f"{vote.start_weight:.2f} x {vote.record:.2f} = {vote.weight:.2f}"
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table

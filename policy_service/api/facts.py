@@ -1,0 +1,209 @@
+"""The operator's side of facts. An agent has its own tools, which show it only its repos."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from aggregates.model import Model
+from aggregates.nodes import parse_node
+from aggregates.sql import scalar
+from fleet_memory.facts import promotion, recording
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.fact import (
+    STANDING,
+    Fact,
+    Statement,
+    Status,
+    checked_predicate,
+    checked_text,
+    load_fact,
+    select_facts,
+)
+from fleet_memory.facts.support import votes_on
+from policy_service.api.operation import operation
+from policy_service.facts.opening import open_book, pinned_weights
+from policy_service.facts.views import (
+    FactDetail,
+    FactView,
+    Reckoning,
+    Thresholds,
+    VoteView,
+    changes_of,
+    views_of,
+    votes_of,
+)
+from policy_service.workspace import Workspace
+
+_CONTRADICTED = "id IN (SELECT fact FROM fact_votes WHERE stance = 'contradict')"
+
+
+class Page(Model):
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 100
+    tell: bool = True
+    """False for a caller that fetches before it shows. It calls `told` once the operator can see them."""
+
+
+class FactFilter(Page):
+    statuses: list[Status] = []
+    """Without any, those that have neither ended nor been retracted."""
+    subject: str = ""
+    predicate: str = ""
+    scope: str = ""
+    contradicted: bool = False
+
+
+class Facts(Model):
+    facts: list[FactView]
+    omitted: int
+
+
+class FactId(Model):
+    id: str
+
+
+class FactIds(Model):
+    ids: Annotated[list[str], Field(max_length=10_000)]
+
+
+class Assertion(Model):
+    subject: str
+    predicate: str
+    value: str
+    scope: str = ""
+    anchors: list[str] = []
+
+
+class Retraction(FactId):
+    reason: str = ""
+
+
+class Contradiction(Model):
+    fact: FactView
+    votes: list[VoteView]
+    """Those against it."""
+
+
+class Contradictions(Model):
+    contradictions: list[Contradiction]
+
+
+@dataclass(frozen=True)
+class FactService:
+    workspace: Workspace
+
+    @operation("FactService", "ListFacts", "read", open_to_agents=False)
+    def listing(self, request: FactFilter) -> Facts:
+        """Newest first."""
+        values = {
+            "statuses": json.dumps(request.statuses),
+            "subject": request.subject and parse_node(checked_text("subject", request.subject, 1024)).id,
+            "predicate": request.predicate and checked_predicate(request.predicate),
+            "scope": request.scope and recording.checked_scope(request.scope),
+        }
+        conditions = [f"{name} = ${name}" for name in ("subject", "predicate", "scope") if values[name]]
+        conditions.append(
+            "list_contains($statuses::JSON::VARCHAR[], status)" if request.statuses else STANDING
+        )
+        if request.contradicted:
+            conditions.append(_CONTRADICTED)
+        return self._page(request, " AND ".join(conditions), "since_us DESC", values)
+
+    @operation("FactService", "ListPendingFacts", "read", open_to_agents=False)
+    def pending(self, request: Page) -> Facts:
+        """Oldest first, with those that are suspect for the moment."""
+        return self._page(request, f"pending_us IS NOT NULL AND {STANDING}", "pending_us", {})
+
+    @operation("FactService", "ListContradictions", "read", open_to_agents=False)
+    def contradictions(self) -> Contradictions:
+        """Standing facts that a run has voted against, the latest vote first. This tells of nothing."""
+        with self._book() as book:
+            facts = select_facts(book.db, f"{STANDING} AND {_CONTRADICTED}")
+            votes = votes_of(book, facts)
+            found = [
+                Contradiction(
+                    fact=view, votes=[vote for vote in votes[view.id] if vote.stance == "contradict"]
+                )
+                for view in views_of(book, facts)
+            ]
+        return Contradictions(contradictions=sorted(found, key=lambda each: each.votes[-1].at, reverse=True))
+
+    @operation("FactService", "GetFact", "read", open_to_agents=False)
+    def show(self, request: FactId) -> FactDetail:
+        with self._book() as book:
+            fact = self._shown(book, request.id)
+            votes = votes_of(book, [fact])[fact.id]
+            return FactDetail(fact=views_of(book, [fact])[0], votes=votes, changes=changes_of(book, fact))
+
+    @operation("FactService", "ExplainFact", "read", open_to_agents=False)
+    def why(self, request: FactId) -> Reckoning:
+        pinned = pinned_weights(self.workspace)
+        with self._book() as book:
+            fact, bar = self._shown(book, request.id), book.promotion
+            return Reckoning(
+                fact=views_of(book, [fact])[0],
+                votes=votes_of(book, [fact])[fact.id],
+                tally=book.scales().tally(votes_on(book.db, [fact.id])[fact.id]),
+                needs=Thresholds(
+                    repos=bar.min_repos,
+                    families=bar.min_families,
+                    runs=bar.min_runs,
+                    score=bar.min_score,
+                    family_cap=bar.family_cap,
+                ),
+                weights_source=pinned.source,
+                weights_fault=pinned.fault,
+            )
+
+    @operation("FactService", "MarkFactsTold", "control")
+    def told(self, request: FactIds) -> Facts:
+        """The operator can see these now, so the veto windows of those that are pending start."""
+        with self._book() as book:
+            promotion.tell(book, request.ids)
+            where = "id IN (SELECT unnest($ids::JSON::VARCHAR[])) ORDER BY since_us, id"
+            facts = select_facts(book.db, where, {"ids": json.dumps(request.ids)})
+            return Facts(facts=views_of(book, facts), omitted=0)
+
+    @operation("FactService", "AssertFact", "control")
+    def assert_fact(self, request: Assertion) -> FactView:
+        statement = Statement.of(request.subject, request.predicate, request.value)
+        with self._book() as book:
+            return views_of(book, [recording.assert_fact(book, statement, request.scope, request.anchors)])[0]
+
+    @operation("FactService", "RetractFact", "control")
+    def retract(self, request: Retraction) -> FactView:
+        with self._book() as book:
+            return views_of(book, [recording.retract(book, request.id, request.reason)])[0]
+
+    @operation("FactService", "PromoteFact", "control")
+    def promote(self, request: FactId) -> FactView:
+        with self._book() as book:
+            return views_of(book, [promotion.promote(book, request.id)])[0]
+
+    @contextmanager
+    def _book(self) -> Iterator[Book]:
+        with open_book(self.workspace) as book:
+            promotion.reconsider_all(book)
+            yield book
+
+    def _page(self, page: Page, where: str, order: str, values: Mapping[str, object]) -> Facts:
+        where_first = f"{where} ORDER BY {order}, id LIMIT {page.limit}"
+        with self._book() as book:
+            if page.tell and self._is_operator:
+                promotion.tell(book, [fact.id for fact in select_facts(book.db, where_first, values)])
+            facts = select_facts(book.db, where_first, values)
+            total = scalar(book.db, f"SELECT count(*) FROM facts WHERE {where}", values)
+            return Facts(facts=views_of(book, facts), omitted=total - len(facts))
+
+    def _shown(self, book: Book, fact_id: str) -> Fact:
+        if self._is_operator:
+            promotion.tell(book, [load_fact(book.db, fact_id).id])
+        return load_fact(book.db, fact_id)
+
+    @property
+    def _is_operator(self) -> bool:
+        """Whoever holds a read token could not veto, so telling them starts no window."""
+        return self.workspace.caller is None or self.workspace.caller.tier != "read"

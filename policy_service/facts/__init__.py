@@ -1,0 +1,1 @@
+"""Facts as the service keeps and shows them."""
