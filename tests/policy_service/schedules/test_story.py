@@ -10,6 +10,7 @@ from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.proposal_store import ProposalFilter
 from policy_service.schedules.records import Record
+from tests.backtest.mining.fleets import SIGNS, fleet
 from tests.docs.examples import run
 from tests.policy_service.schedules.one_shots import served_years_ago, table
 from tests.policy_service.sites import site_of
@@ -39,16 +40,16 @@ def test_a_scheduled_miner_s_rule_reaches_shadow(request, home, tmp_path, served
         site.commit("main", {"README.md": "Rules\n"})
         site.configure(home, public=False)
         with (home / "policy.toml").open("a") as file:
-            file.write("[memory]\nrule_miners = ['miner']\nmine_schedule = '@yearly'\n")
+            file.write("[memory]\nrule_miners = ['miner']\nmine_schedule = 'off'\n")
             file.write(table("miner", command, schedule="@yearly", prompt=None))
         served_years_ago(home)
         served.start()
 
-        eventually(lambda: all(job.last and job.last.ended for job in served.api.one_shots.listing().jobs))
-        miner, built_in = (job["last"] for job in json.loads(printed("one-shot", "list", "--json")))
-        stdout, stderr = Record(served.home, "miner").output()
+        record = Record(served.home, "miner")
+        eventually(lambda: (firing := record.latest()) and firing.ended)
+        miner = json.loads(printed("one-shot", "list", "--json"))[0]["last"]
+        stdout, stderr = record.output()
         assert (miner["outcome"], miner["trigger"]) == ("success", "schedule"), stderr
-        assert (built_in["outcome"], built_in["detail"]) == ("success", "stored 0 proposals")
         seen = json.loads(stdout)
         assert seen["incidents"] == ["x#6", "x#3", "x#0"]
         assert (seen["tried"][0]["status"], seen["stored"][0]["status"]) == ("dry_run", "stored")
@@ -70,3 +71,17 @@ def test_a_scheduled_miner_s_rule_reaches_shadow(request, home, tmp_path, served
         printed("policy", "sync")
     modes = {each["rule"]: each["mode"] for each in json.loads(printed("rules", "list", "--json"))}
     assert modes["early-sign"] == "shadow"
+
+
+def test_the_service_mines_with_no_model_and_no_schedule_set(home, tmp_path, served):
+    events = fleet(1, [("failed", SIGNS["denials"])], 90, 0.3, lambda _: 5)
+    connect().events.ingest(IngestRequest(paths=[str(write_events(tmp_path / "e.jsonl", events))]))
+    (home / "policy.toml").write_text("[memory.rules]\njournal_retention = '36500d'\n")
+    served_years_ago(home)
+    served.start()
+
+    record = Record(served.home, "rules mine")
+    eventually(lambda: (firing := record.latest()) and firing.ended)
+    assert (record.latest().outcome, record.latest().detail) == ("success", "stored 1 proposal")
+    (proposal,) = served.api.proposal_store.listing(ProposalFilter()).proposals
+    assert (proposal.rule, proposal.author) == ("denied-calls-before-failure", "service")
