@@ -10,6 +10,7 @@ from policy_service.rpc.probe import service_answers
 from policy_service.workspace import Workspace
 
 if TYPE_CHECKING:
+    from policy_service.api.ask import AskService
     from policy_service.api.authoring import AuthoringService
     from policy_service.api.doctor import DoctorService
     from policy_service.api.events import EventService
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from policy_service.api.explain import ExplainService
     from policy_service.api.graph import GraphService
     from policy_service.api.facts import FactService
+    from policy_service.api.graph_sync import GraphSyncService
     from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 class Api:
     """A group is one line here: its module in this package, and the class there that takes a workspace."""
 
+    ask: "AskService"
     authoring: "AuthoringService"
     doctor: "DoctorService"
     events: "EventService"
@@ -44,6 +47,7 @@ class Api:
     explain: "ExplainService"
     facts: "FactService"
     graph: "GraphService"
+    graph_sync: "GraphSyncService"
     hooks: "HookService"
     journal: "JournalService"
     live: "LiveService"

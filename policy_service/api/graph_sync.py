@@ -1,0 +1,71 @@
+"""Taking in what `harness graph sync` has read."""
+
+from dataclasses import dataclass
+
+from aggregates.admission import admitting
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from fleet_memory.facts.anchors import recheck
+from fleet_memory.facts.anchors.recheck import FactOutcome
+from fleet_memory.synced import tables
+from fleet_memory.synced.edges import Times, update_edges
+from fleet_memory.synced.records import Cursor, RepoUpdate
+from fleet_memory.synced.state import SyncedRepo, synced_repo
+from policy_service.api.operation import operation
+from policy_service.workspace import Workspace
+
+
+class CursorRequest(Model):
+    repo: str
+
+
+class Applied(Model):
+    pulls: int = 0
+    """Those that are new, or have been merged."""
+    edges_added: int = 0
+    edges_ended: int = 0
+    facts: list[FactOutcome] = []
+
+
+@dataclass(frozen=True)
+class GraphSyncService:
+    workspace: Workspace
+
+    @operation("GraphService", "GetSyncCursor", "control")
+    def cursor(self, request: CursorRequest) -> Cursor:
+        with self.workspace.reading() as db:
+            if (synced := synced_repo(db, request.repo)) is None:
+                return Cursor()
+            spans = recheck.anchored_spans(db, request.repo)
+        return Cursor(commit=synced.commit, pulls_us=synced.pulls_us, spans=spans)
+
+    # Heavy for the size of its request: a first sync sends a whole tree.
+    @operation("GraphService", "ApplySync", "control", heavy=True)
+    def apply(self, update: RepoUpdate) -> Applied:
+        """The records, their edges, what they do to facts and the cursor commit together, or not at all."""
+        config, repo, advance = self.workspace.config, update.repo, update.advance
+        with self.workspace.writing() as db, admitting(db):
+            now = self.workspace.now()
+            before = synced_repo(db, repo) or SyncedRepo("", "", 0)
+            if before.commit != update.previous:
+                raise RefusedError("another sync of this repo got there first; run the command again")
+            if not (commit := advance.commit if advance else before.commit):
+                raise RefusedError("a repo's first update must give its default branch's tree")
+            applied = Applied(pulls=tables.store_pulls(db, repo, update.pulls))
+            if advance:
+                tables.store_advance(db, repo, advance)
+            times = Times(now, now - config.graph.retention, now - config.memory.rules.journal_retention)
+            applied.edges_added, applied.edges_ended = update_edges(db, update, times)
+            applied.facts = recheck.end_reverted(db, repo, now)
+            if advance:
+                applied.facts += recheck.follow_advance(db, repo, advance, now)
+            pulls_us = max([before.pulls_us, *(pull.updated_us for pull in update.pulls)])
+            if (after := SyncedRepo(update.branch, commit, pulls_us)) != before:
+                tables.store_cursor(db, repo, after)
+        return applied
+
+    @operation("GraphService", "CheckAgentAnchors", "control")
+    def check_agents(self) -> Applied:
+        """Facts that are anchored to a version of an agent become suspect once a newer one runs."""
+        with self.workspace.writing() as db, admitting(db):
+            return Applied(facts=recheck.check_agents(db, self.workspace.now()))
