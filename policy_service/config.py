@@ -16,6 +16,7 @@ from fleet_memory.facts.support import Promotion
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
+from policy_service.episodes.config import BriefingConfig, EpisodesConfig
 from policy_service.notify_config import NotifyConfig
 from policy_service.rpc.settings import ServerConfig
 from policy_service.schedules.config import OneShotConfig
@@ -58,6 +59,9 @@ class MemoryConfig(Model):
     promotion: Promotion = Field(default_factory=Promotion)
     rule_miners: tuple[str, ...] = ()
     mine_schedule: Schedule = "0 3 * * 1"
+    consolidators: tuple[str, ...] = ()
+    episodes: EpisodesConfig = Field(default_factory=EpisodesConfig)
+    briefing: BriefingConfig = Field(default_factory=BriefingConfig)
 
 
 class SourcesConfig(Model):
@@ -68,6 +72,7 @@ class SourcesConfig(Model):
 class GraphConfig(Model):
     presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
     retention: Annotated[Duration, _between("1d", "36500d")] = 180 * DAY
+    ask_harness: str | None = None
 
 
 class PolicyRepoConfig(Model):
@@ -168,10 +173,11 @@ class Config(Model):
 
     @model_validator(mode="after")
     def _gives_one_shots_a_task(self) -> Self:
-        for name in self.memory.rule_miners:
-            if name not in self.one_shot:
-                hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
-                raise KeyFault(["memory", "rule_miners"], f'"{name}" is no one-shot{hint}')
+        for key in ("rule_miners", "consolidators"):
+            for name in getattr(self.memory, key):
+                if name not in self.one_shot:
+                    hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
+                    raise KeyFault(["memory", key], f'"{name}" is no one-shot{hint}')
         for name, one_shot in self.one_shot.items():
             if one_shot.prompt is None and name not in self.memory.rule_miners:
                 raise KeyFault(["one_shot", name], "give it a prompt, or list it in memory.rule_miners")

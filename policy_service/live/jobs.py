@@ -10,6 +10,7 @@ from threading import Event, Thread
 from aggregates.errors import RefusedError
 from policy_service.api.runs import RunService
 from policy_service.facts.upkeep import FactUpkeep
+from policy_service.episodes.keeper import Keeper
 from policy_service.live.actions import Outbox
 from policy_service.live.followers import Followers
 from policy_service.live.logs import RuleLog
@@ -35,6 +36,7 @@ class Job:
 def jobs_of(service: Service) -> list[Job]:
     outbox = Outbox(service)
     followers = Followers(service)
+    keeper = Keeper(service)
     facts = FactUpkeep(service)
     return [
         Job("time", service.keep_time, 1.0),
@@ -46,6 +48,7 @@ def jobs_of(service: Service) -> list[Job]:
         Job("facts", facts.settle, 30.0),
         Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
+        Job("episodes", keeper.step, 15.0, keeper.more),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
 

@@ -12,6 +12,7 @@ from aggregates.sql import Database, scalar
 from aggregates.store import DISK_ERRORS, UnusableStoreError, open_store
 from aggregates.times import SECOND
 from fleet_memory.derive.update import update_derived
+from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.retention import expire_edges
 from policy_engine.live.standing import Policy
 from policy_service.api.policy import load_policy
@@ -46,6 +47,7 @@ class Service:
             self.desk = Desk(cursor, load_policy(files), clock)
         self.intake = Intake(self.writing)
         self.metrics = Metrics(self)
+        self.episode_provider: ExternalEpisodes | None = None
 
     def workspace(self) -> Workspace:
         return Workspace(self.home, now=self.clock, service=self)
@@ -118,6 +120,8 @@ class Service:
                 self.desk.close(db)
         finally:
             self._disconnect()
+            if self.episode_provider:
+                self.episode_provider.close()
 
     def _disconnect(self) -> None:
         for cursor in self._cursors.copy():

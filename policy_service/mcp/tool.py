@@ -15,6 +15,8 @@ from policy_service.workspace import Workspace
 REFUSAL = "refusal"
 """The kind of item that makes an answer an error."""
 
+NO_REPO = "no repo is known for this caller, so it sees no project's data"
+
 Skip = Annotated[int, Field(ge=0, description="To read on, how many items you have been shown so far.")]
 
 

@@ -1,0 +1,48 @@
+"""The built-in provider."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aggregates.admission import admitting
+from aggregates.sql import Database, run
+from aggregates.times import to_micros
+from fleet_memory.derive.staging import stage
+from fleet_memory.episodes.episode import Episode
+
+_MAX_WORDS = 16
+_SHAPE = {"id": "VARCHAR", "repo": "VARCHAR", "closed_us": "BIGINT", "text": "VARCHAR", "folded": "VARCHAR"}
+
+
+@dataclass
+class StoredEpisodes:
+    db: Database
+    name: str = "built-in"
+
+    def record(self, episodes: Sequence[Episode]) -> None:
+        rows = [
+            vars(each) | {"closed_us": to_micros(each.closed_at), "folded": f"{each.run} {each.text}".lower()}
+            for each in episodes
+        ]
+        stage(self.db, "new_episodes", [{name: row[name] for name in _SHAPE} for row in rows], _SHAPE)
+        with admitting(self.db):
+            self.db.execute("""DELETE FROM episodes WHERE id IN (SELECT id FROM new_episodes);
+                               INSERT INTO episodes BY NAME FROM new_episodes""")
+
+    def recall(self, query: str, repos: Sequence[str], limit: int, seconds: float) -> dict[str, str]:
+        """Those that hold most of the query's words, then the latest."""
+        words = {f"word{n}": word for n, word in enumerate(dict.fromkeys(query.lower().split()[:_MAX_WORDS]))}
+        score = " + ".join(f"contains(folded, ${name})::INT" for name in words) or "1"
+        found = run(
+            self.db,
+            f"""SELECT id, "text" FROM (SELECT *, {score} AS score FROM episodes
+                    WHERE repo IN (SELECT unnest($repos::JSON::VARCHAR[])))
+                WHERE score > 0 ORDER BY score DESC, closed_us DESC, id LIMIT $limit""",
+            {**words, "repos": json.dumps(repos), "limit": limit},
+        )
+        return dict(found.fetchall())
+
+    def forget(self, ids: Sequence[str]) -> None:
+        query = "DELETE FROM episodes WHERE id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
+        with admitting(self.db):
+            run(self.db, query, {"ids": json.dumps(ids)})

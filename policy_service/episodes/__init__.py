@@ -1,0 +1,1 @@
+"""Which provider keeps the episodes, and when it is given them."""
