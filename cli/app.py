@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from cli.commands import (
+    ask,
     authoring,
     demo,
     doctor,
@@ -65,6 +66,7 @@ app.add_typer(one_shot.app, name="one-shot")
 app.add_typer(policy.app)
 app.add_typer(events.app)
 app.add_typer(why.app)
+app.add_typer(ask.app)
 app.add_typer(graph_commands, name="graph")
 app.add_typer(facts.app, name="facts")
 app.add_typer(evidence.app, name="evidence")

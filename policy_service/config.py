@@ -172,6 +172,25 @@ class Config(Model):
         return one_shots
 
     @model_validator(mode="after")
+    def _can_ask(self) -> Self:
+        if (name := self.graph.ask_harness) is None:
+            return self
+        if (asker := self.one_shot.get(name)) is None:
+            hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
+            raise KeyFault(["graph", "ask_harness"], f'"{name}" is no one-shot{hint}')
+        if asker.schedule or name in self.memory.rule_miners:
+            raise KeyFault(
+                ["graph", "ask_harness"],
+                f'"{name}" has a schedule or another task; give questions a one-shot of their own',
+            )
+        if any("{prompt}" in word and word != "{prompt}" for word in asker.command):
+            raise KeyFault(
+                ["one_shot", name, "command"],
+                "{prompt} holds the question, which no shell may read; make it an argument of its own",
+            )
+        return self
+
+    @model_validator(mode="after")
     def _gives_one_shots_a_task(self) -> Self:
         for key in ("rule_miners", "consolidators"):
             for name in getattr(self.memory, key):
@@ -179,7 +198,7 @@ class Config(Model):
                     hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
                     raise KeyFault(["memory", key], f'"{name}" is no one-shot{hint}')
         for name, one_shot in self.one_shot.items():
-            if one_shot.prompt is None and name not in self.memory.rule_miners:
+            if one_shot.prompt is None and name not in (*self.memory.rule_miners, self.graph.ask_harness):
                 raise KeyFault(["one_shot", name], "give it a prompt, or list it in memory.rule_miners")
         return self
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from aggregates.errors import UsageError
 from aggregates.model import Model
 from policy_service.api.operation import operation
 from policy_service.schedules.one_shot import Order, order_of
@@ -32,4 +33,6 @@ class OneShotService:
     @operation("RuleService", "GetOneShotOrder", "owner")
     def order(self, request: OneShotName) -> Order:
         """What a firing of this one-shot runs, under the configuration in use."""
+        if request.name == self.workspace.config.graph.ask_harness:
+            raise UsageError(f'{request.name} answers questions; fire it with `harness ask "QUESTION"`')
         return order_of(self.workspace.config, request.name)

@@ -38,7 +38,7 @@ class OneShotConfig(Model):
     schedule: Schedule = None
     command: tuple[str, ...]
     prompt: str | None = None
-    """A miner without one gets the prompt that ships with the product."""
+    """A miner or the asker without one gets the prompt that ships with the product."""
     model: str
     max_cost_usd: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
     timeout: Duration

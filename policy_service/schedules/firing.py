@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Event
 from typing import BinaryIO, NamedTuple, Self
 
 import psutil
@@ -54,10 +55,10 @@ class Turn:
         assert firing
         return firing
 
-    def run_child(self, command: Sequence[str], given: bytes = b"") -> int:
+    def run_child(self, command: Sequence[str], given: bytes = b"", cancel: Event | None = None) -> int:
         """Its exit code. It shares the lock, so nothing overlaps it even if this process is killed.
 
-        `given` is its standard input, and its output goes to the record's files.
+        `given` is its standard input, and its output goes to the record's files. `cancel` acts as Ctrl-C.
         """
         with self.record.stdout.open("ab") as stdout, self.record.stderr.open("ab") as stderr:
             child = subprocess.Popen(
@@ -68,12 +69,15 @@ class Turn:
                 pass_fds=[self.lock.fileno()],
                 start_new_session=True,
             )
-        try:
-            child.communicate(given)
-        except KeyboardInterrupt:
-            child.send_signal(signal.SIGTERM)
-            child.wait()
-        return child.returncode
+        with suppress(KeyboardInterrupt):
+            assert child.stdin
+            with suppress(BrokenPipeError), child.stdin:
+                child.stdin.write(given)
+            while child.returncode is None and not (cancel and cancel.is_set()):
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.1 if cancel else None)
+        child.send_signal(signal.SIGTERM)  # It does nothing to a child that has ended.
+        return child.wait()
 
     def clear_away(self) -> None:
         """End what a firing left when its supervisor died. Nothing else would hold that to its timeout."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from threading import Event
 
 from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
@@ -17,6 +18,7 @@ from policy_service.schedules.firing import Turn
 from policy_service.schedules.records import Record
 
 _MINER_PROMPT = Path(__file__).with_name("miner_prompt.md")
+_ASKER_PROMPT = Path(__file__).with_name("asker_prompt.md")
 
 
 class Order(Model):
@@ -46,23 +48,27 @@ def order_of(config: Config, name: str) -> Order:
             "; add [one_shot.NAME] to policy.toml, then run `harness reload` if the service runs"
         )
         raise RefusedError(f'no one-shot is named "{clipped(name, 80)}"{hint}')
-    listed: dict[Role, tuple[str, ...]] = {"miner": config.memory.rule_miners}
+    listed: dict[Role, tuple[str, ...]] = {
+        "miner": config.memory.rule_miners,
+        "consolidator": config.memory.consolidators,
+    }
+    asks = name == config.graph.ask_harness
     return Order(
         name=name,
         command=list(one_shot.command),
-        prompt=one_shot.prompt or _MINER_PROMPT.read_text(encoding="utf-8"),
+        prompt=one_shot.prompt or (_ASKER_PROMPT if asks else _MINER_PROMPT).read_text(encoding="utf-8"),
         model=one_shot.model,
         max_cost_usd=f"{Decimal(str(one_shot.max_cost_usd)):f}",
         timeout_seconds=one_shot.timeout // SECOND,
-        roles=[role for role, names in listed.items() if name in names],
+        roles=["asker"] if asks else [role for role, names in listed.items() if name in names],
     )
 
 
-def run_one_shot(order: Order, turn: Turn) -> None:
+def run_one_shot(order: Order, turn: Turn, cancel: Event | None = None) -> None:
     """The work for `Turn.fire`. The agent's answer is then in `turn.record.output()`."""
     assignment = Assignment(order=order, home=turn.record.home, trigger=turn.trigger, lock=turn.lock.fileno())
     command = [sys.executable, "-P", "-m", "policy_service.schedules.supervisor"]
-    turn.run_child(command, assignment.model_dump_json().encode())
+    turn.run_child(command, assignment.model_dump_json().encode(), cancel)
 
 
 @contextmanager

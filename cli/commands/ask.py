@@ -1,0 +1,35 @@
+"""`harness ask`."""
+
+from typing import Annotated
+
+import typer
+
+from cli.options import Json
+from cli.output import complain, console, print_json
+
+app = typer.Typer()
+
+_EXIT_CODES = {"held": 75, "interrupted": 130}
+
+
+@app.command("ask")
+def ask_question(
+    words: Annotated[list[str], typer.Argument(metavar="QUESTION", help='Such as "Why did nightly fail?"')],
+    as_json: Json = False,
+) -> None:
+    """Have an agent with read-only tools answer a question, and check what it cites."""
+    from cli.reports.ask import print_answer
+    from cli.signals import ending_signals
+    from policy_service.api.connect import connect
+    from policy_service.client.ask import UnansweredError, ask
+
+    try:
+        with ending_signals() as cancel, console(stderr=True).status("Asking. Ctrl-C cancels."):
+            answer = ask(connect(), " ".join(words), cancel)
+    except UnansweredError as error:
+        complain("error", str(error))
+        raise typer.Exit(_EXIT_CODES.get(error.outcome, 1)) from None
+    if as_json:
+        print_json(answer)
+    else:
+        print_answer(answer)

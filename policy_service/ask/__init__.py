@@ -1,0 +1,1 @@
+"""`harness ask`: what the agent is told, and checking what it cites."""

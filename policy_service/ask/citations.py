@@ -1,0 +1,108 @@
+"""Finding the node and fact ids in an answer, and looking each one up."""
+
+import re
+from functools import cache
+from typing import Literal, NamedTuple
+
+from aggregates.errors import UsageError
+from aggregates.model import Model
+from aggregates.nodes import NODE_KINDS, parse_node
+from aggregates.sql import Database, scalar
+from aggregates.text import counted
+from fleet_memory.facts.fact import select_facts
+from fleet_memory.graph.neighbors import neighborhood
+
+MAX_CHECKED = 100
+"""Distinct ids. Each takes a query on the graph."""
+
+_NODE_START = rf"(?:{'|'.join(NODE_KINDS)}):(?!//)"
+# Outside brackets, "fact-check" is a word.
+_FACT = r"(?<=\[)fact-[a-zA-Z0-9]+|fact-(?:[a-zA-Z]*[0-9][a-zA-Z0-9]*|[a-f]{12}\b)"
+# A node id has no white space. It also ends where another id follows punctuation.
+_NODE = rf"{_NODE_START}(?:(?![,;|\[(`](?:{_NODE_START}|{_FACT}))\S){{1,1024}}"
+_ID = re.compile(rf"(?<![a-zA-Z0-9-])(?:(?P<fact>{_FACT})|{_NODE})")
+_CLOSER = r"[\])}>`'\"’”,;—–]"
+_MAY_END_AN_ID = re.compile(rf"{_CLOSER}|(?::[\d-]+|[.:!?*_])(?=[.:!?*_]{{0,4}}(?:{_CLOSER}|$))")
+_MOST_READINGS = 8
+
+
+class Citation(Model):
+    id: str
+    """As the graph or the facts spell it, if it is resolved. Otherwise as the answer does."""
+    kind: Literal["node", "fact"]
+    status: Literal["resolved", "invented", "unchecked"]
+    summary: str = ""
+    """What the record has under that id."""
+    start: int
+    end: int
+    """These two count characters of the answer."""
+
+
+class _Found(NamedTuple):
+    id: str
+    summary: str
+
+
+def citations_in(db: Database, text: str) -> list[Citation]:
+    """One for each mention, in order."""
+
+    @cache
+    def look_up(written: str) -> _Found | None:
+        return _fact(db, written) if written.startswith("fact-") else _node(db, written)
+
+    citations, checked, position = [], set[str](), 0
+    while mention := _ID.search(text, position):
+        readings = [mention[0]] if mention["fact"] else _readings(mention[0])
+        position = mention.start() + 1
+        if not readings:
+            continue
+        written, found = readings[-1], None
+        if len(checked) < MAX_CHECKED:
+            checked.add(written)
+        if is_checked := written in checked:
+            written = next(filter(look_up, readings), written)
+            found = look_up(written)
+        position = mention.start() + len(written)
+        citations.append(
+            Citation(
+                id=found.id if found else written,
+                kind="fact" if mention["fact"] else "node",
+                status="resolved" if found else "invented" if is_checked else "unchecked",
+                summary=found.summary if found else "",
+                start=mention.start(),
+                end=position,
+            )
+        )
+    return citations
+
+
+def _readings(word: str) -> list[str]:
+    """Punctuation may belong to a path or to the sentence. The longest comes first, the likeliest last."""
+    ends = [found.start() for found in _MAY_END_AN_ID.finditer(word)]
+    readings = [word[:end] for end in (*ends, len(word))]
+    whole = [each for each in readings if all(each.count(a) <= each.count(b) for a, b in ("[]", "()", "{}"))]
+    readings = (whole or readings)[:_MOST_READINGS]
+    return readings[::-1] if readings[0].partition(":")[2] else []
+
+
+def _fact(db: Database, written: str) -> _Found | None:
+    for fact in select_facts(db, "id = $id", {"id": written}):
+        standing = fact.status.replace("_", " ") + (", untrusted" if fact.distrust else "")
+        return _Found(fact.id, f"{standing}; {fact.subject} {fact.predicate}: {fact.value}")
+    return None
+
+
+def _node(db: Database, written: str) -> _Found | None:
+    try:
+        node = parse_node(written)
+    except UsageError:
+        return None
+    around = neighborhood(db, node, limit=1)
+    facts = scalar(db, "SELECT count(*) FROM facts WHERE subject = $node", {"node": node.id})
+    totals = {
+        "edge": sum(each.total for each in around.groups),
+        "fire": around.annotation_total,
+        "fact": facts,
+    }
+    known = [counted(total, noun) for noun, total in totals.items() if total]
+    return _Found(node.id, ", ".join(known)) if known else None
