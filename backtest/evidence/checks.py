@@ -7,21 +7,21 @@ from backtest.evidence.packet import BacktestMeasurement, CasesMeasurement, Chec
 def judge(measurements: Measurements) -> list[Check]:
     lint, cases, backtest = measurements
     return [
-        _check(
+        make_check(
             "lint",
             "harness rules lint",
             ("passed", f"The rule loads, with {counted(lint.warnings, 'warning')}."),
             "The file is a valid rule, and its expression is well typed and within the cost limit.",
             ["That the expression means what its description says."],
         ),
-        _check(
+        make_check(
             "tests",
             "harness rules test",
             _of_cases(cases),
             "The rule fires on the events of its test file where that file expects it, and on no others.",
             ["That the expectations are right.", "What the rule does on events unlike those in the tests."],
         ),
-        _check(
+        make_check(
             "backtest",
             "harness rules backtest",
             _of_backtest(backtest),
@@ -35,7 +35,7 @@ def judge(measurements: Measurements) -> list[Check]:
     ]
 
 
-def _check(name: str, oracle: str, verdict: tuple[Status, str], proves: str, limits: list[str]) -> Check:
+def make_check(name: str, oracle: str, verdict: tuple[Status, str], proves: str, limits: list[str]) -> Check:
     status, reason = verdict
     proven = [proves] if status == "passed" else []
     return Check(name=name, oracle=oracle, status=status, reason=reason, proves=proven, doesNotProve=limits)

@@ -4,11 +4,12 @@ import json
 from hashlib import sha256
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from aggregates.errors import RefusedError
 from aggregates.text import clipped
 from backtest.evidence.packet import Artifact, FireRecord, RulePacket
+from backtest.evidence.run_packet import RunPacket
 from backtest.evidence.seal import seal_of, spelt
 
 MAX_PACKET_BYTES = 2**20
@@ -20,6 +21,10 @@ _CRLF = (
 )
 
 
+class _Versioned(BaseModel):
+    schema_version: object = None
+
+
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     if not path.is_file():
         raise RefusedError(f"{path} is missing or is not a file")
@@ -28,13 +33,14 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return path.read_bytes()
 
 
-def parse_packet(content: bytes) -> RulePacket:
+def parse_packet(content: bytes) -> RulePacket | RunPacket:
     if content.startswith(b"\xef\xbb\xbf"):
         raise RefusedError(
             "the packet starts with a byte-order mark, which an editor added; restore it from git"
         )
     try:
-        return RulePacket.model_validate_json(content, strict=True)
+        is_of_run = _Versioned.model_validate_json(content).schema_version == "run-evidence/v1"
+        return (RunPacket if is_of_run else RulePacket).model_validate_json(content, strict=True)
     except ValidationError as error:
         raise RefusedError(f"the packet {_fault(error)}") from None
 

@@ -32,7 +32,7 @@ def reproduce(
     db: Database, packet: RulePacket, file: RuleFile, listed: Sequence[FireRecord], labeller: Labeller | None
 ) -> Replay:
     """`labeller` is this machine's, which need not be the one that made the packet."""
-    if obstacle := _obstacle(packet.journal, digest_span(db, span_of(packet.journal))):
+    if obstacle := obstacle_to_replay(packet.journal, digest_span(db, span_of(packet.journal))):
         return Replay(status="not_replayed", reason=obstacle)
     recorded = packet.measurements[2]
     enforce = [file.name] if recorded.enforced else []
@@ -56,7 +56,7 @@ def reproduce(
     return Replay(status="reproduced", reason=f"the same {counted(len(listed), 'fire')}")
 
 
-def _obstacle(recorded: JournalSpan, here: JournalSpan) -> str:
+def obstacle_to_replay(recorded: JournalSpan, here: JournalSpan) -> str:
     span = span_of(recorded)
     period = f"from {format_time(span.since)} to {format_time(span.until)}"
     if not recorded.rows:

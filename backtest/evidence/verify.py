@@ -21,6 +21,7 @@ from backtest.evidence.reading import (
     read_bytes,
 )
 from backtest.evidence.reproduce import Replay, reproduce, span_of
+from backtest.evidence.run_evidence import judge_run, remeasure
 from backtest.privacy.labels import Labeller
 from backtest.testing.files import RuleAndTests
 from backtest.testing.run import run_tests
@@ -38,6 +39,7 @@ class Verification(Model):
     """Why the step after those in `passed` failed."""
     replay: Replay
     rule: str | None = None
+    run: str | None = None
     checks: list[Check] = []
     """The packet's own, once every step has passed."""
 
@@ -53,18 +55,24 @@ def verify_packet(
         passed.append("schema")
         check_seal(content)
         passed.append("seal")
-        texts = _artifacts(path.parent, packet)
-        fires = parse_fires(texts["fires"])
-        passed.append("artifacts")
-        file = _checked_rule(packet, texts, fires)
+        if isinstance(packet, RulePacket):
+            texts = _artifacts(path.parent, packet)
+            fires = parse_fires(texts["fires"])
+            passed.append("artifacts")
+            file = _checked_rule(packet, texts, fires)
+        elif _verdicts(packet.checks) != _verdicts(judge_run(*packet.measurements)):
+            raise RefusedError("the packet is sealed, but its checks and its measurements disagree")
         passed.append("contents")
     except RefusedError as error:
         skipped = Replay(status="not_replayed", reason="the packet is not sound")
         return Verification(passed=passed, problem=str(error), replay=skipped)
     with journal() as db:
-        replay = reproduce(db, packet, file, fires, labeller)
+        if isinstance(packet, RulePacket):
+            replay, rule, run = reproduce(db, packet, file, fires, labeller), file.name, None
+        else:
+            replay, rule, run = remeasure(db, packet), None, packet.subject.run
     return Verification(
-        ok=replay.status != "differs", passed=passed, replay=replay, rule=file.name, checks=packet.checks
+        ok=replay.status != "differs", passed=passed, replay=replay, rule=rule, run=run, checks=packet.checks
     )
 
 

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aggregates.text import printable
-from cli.options import Json, Snapshot
+from cli.options import Json, Server, Snapshot, TokenFile
 from cli.output import complain, print_json
 
 if TYPE_CHECKING:
+    from backtest.evidence.packet import Check
     from backtest.evidence.verify import Verification
 
-app = typer.Typer(help="Check the evidence that comes with a proposed rule.", no_args_is_help=True)
+app = typer.Typer(help="Make and check sealed evidence about a run or a rule.", no_args_is_help=True)
 
 
 @app.command()
 def verify(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet: evidence/RULE/packet-*.json.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet-*.json file.")],
     snapshot: Snapshot = None,
     as_json: Json = False,
 ) -> None:
@@ -36,9 +37,39 @@ def verify(
         raise typer.Exit(1)
 
 
+@app.command()
+def run(
+    name: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a harness for its latest run.")],
+    folder: Annotated[
+        Path,
+        typer.Option("--folder", metavar="DIR", exists=True, file_okay=False, help="Write the packet here."),
+    ] = Path(),
+    as_json: Annotated[bool, typer.Option("--json", help="Print the packet, and write no file.")] = False,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Write a run's packet: its verify calls and fires as measurements, its facts as claims."""
+    from getpass import getuser
+
+    from policy_service.api.connect import connect
+    from policy_service.api.evidence import RunEvidenceRequest
+
+    request = RunEvidenceRequest(run=name, actor=getuser())
+    result = connect(server=server, token_file=token_file).evidence.of_run(request)
+    if as_json:
+        print(result.text, end="")
+        return
+    (path := folder / result.file_name).write_bytes(result.text.encode())
+    print("\n".join(map(printable, [f"Wrote {path} for {result.run}.", *map(_check_line, result.checks)])))
+
+
+def _check_line(check: "Check") -> str:
+    return f"  {check.name:<10}{check.status:<12}{check.reason}"
+
+
 def _lines(result: "Verification") -> list[str]:
     return [
-        f"The packet of {result.rule} is intact. Checked: {', '.join(result.passed)}.",
-        *(f"  {check.name:<10}{check.status:<12}{check.reason}" for check in result.checks),
+        f"The packet of {result.rule or result.run} is intact. Checked: {', '.join(result.passed)}.",
+        *map(_check_line, result.checks),
         f"{result.replay.status.replace('_', ' ').capitalize()}: {result.replay.reason}.",
     ]

@@ -1,12 +1,19 @@
 """Operations on evidence packets."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from backtest.evidence.packet import Check
+from backtest.evidence.run_evidence import run_evidence
+from backtest.evidence.seal import spelt
 from backtest.evidence.verify import Verification, verify_packet
 from backtest.privacy.labels import existing_labeller
+from fleet_memory.graph.why.story import find_run
+from policy_service.api.choice import policy_repos
+from policy_service.api.live import reading_log, storable
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 
@@ -14,6 +21,20 @@ from policy_service.workspace import Workspace
 class VerifyRequest(Model):
     path: Path
     """Of the packet, with its artifacts beside it. Absolute."""
+
+
+class RunEvidenceRequest(Model):
+    run: str
+    """Or a harness, for its latest run."""
+    actor: str
+
+
+class RunEvidence(Model):
+    run: str
+    file_name: str
+    text: str
+    """The sealed packet. Save it byte for byte."""
+    checks: list[Check]
 
 
 @dataclass(frozen=True)
@@ -28,3 +49,21 @@ class EvidenceService:
             raise RefusedError(f"{request.path} is the store; name an evidence packet, which is a JSON file")
         labeller = existing_labeller(self.workspace.home.state_folder)
         return verify_packet(request.path, self.workspace.reading, labeller)
+
+    @operation("GraphService", "MakeRunEvidence", "read")
+    def of_run(self, request: RunEvidenceRequest) -> RunEvidence:
+        commits = sorted(repo.commit for repo in policy_repos(self.workspace) if repo.commit)
+        with reading_log(self.workspace) as db:
+            packet = run_evidence(
+                db,
+                find_run(db, storable(request.run)),
+                actor=request.actor,
+                policy_commit=" ".join(commits) or None,
+                config_hash=sha256(self.workspace.config.model_dump_json().encode()).hexdigest(),
+            )
+        return RunEvidence(
+            run=packet.subject.run,
+            file_name=f"packet-{packet.seal[:16]}.json",
+            text=spelt(packet.model_dump(mode="json")),
+            checks=packet.checks,
+        )

@@ -4,8 +4,13 @@ from typing import Any
 
 from aggregates.model import Model
 from backtest.evidence.packet import FireRecord, RulePacket
+from backtest.evidence.run_packet import RunPacket
 
-MODELS: dict[str, type[Model]] = {"rule-evidence-v1.json": RulePacket, "fire-v1.json": FireRecord}
+MODELS: dict[str, type[Model]] = {
+    "rule-evidence-v1.json": RulePacket,
+    "fire-v1.json": FireRecord,
+    "run-evidence-v1.json": RunPacket,
+}
 
 
 def schema_of(file: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tests.backtest.evidence.fleet import cases, evidence_of
 
 PUBLISHED = {
     "rule-evidence-v1.json": "fdc2c14a7f64afd332983940633cdd1ec627702bccff2e2798e3620b5a418050",
+    "run-evidence-v1.json": "0155d32e8830909915178524b8edc7940b09c5a1a24ef5ac0d68fa184d671969",
     "fire-v1.json": "b523e370bc96842bef456bbf8513f5648d6088d7e4433e60a3e9be8336207e11",
 }
 
