@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import Json
+from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
 
 app = typer.Typer()
@@ -43,12 +43,12 @@ def execute(
 
 
 @app.command("gate")
-def gate(name: _Name, as_json: Json = False) -> None:
+def gate(name: _Name, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
     """Exit 75 if the harness is held, and 0 if it may start."""
     from policy_service.api.connect import connect
     from policy_service.api.runs import GateRequest
 
-    result = connect().runs.gate(GateRequest(harness=name))
+    result = connect(server=server, token_file=token_file).runs.gate(GateRequest(harness=name))
     if as_json:
         print_json(result)
     elif result.held:

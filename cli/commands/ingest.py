@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aggregates.text import counted, printable
-from cli.options import Json
+from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -32,13 +32,24 @@ def ingest(
         ),
     ] = None,
     as_json: Json = False,
+    server: Server = None,
+    token_file: TokenFile = None,
 ) -> None:
-    """Import Claude Code and Codex transcripts, and event files, into the journal."""
+    """Import Claude Code and Codex transcripts, and event files, into the journal.
+
+    With --server, only files of native events are sent.
+    """
     from policy_service.api.connect import connect
     from policy_service.api.events import IngestRequest
 
-    with _progress_bar() as on_progress:
-        result = connect().events.ingest(IngestRequest(paths=paths or []), on_progress)
+    api = connect(server=server, token_file=token_file)
+    if server is None:
+        with _progress_bar() as on_progress:
+            result = api.events.ingest(IngestRequest(paths=paths or []), on_progress)
+    else:
+        from policy_service.client.send import send_files
+
+        result = send_files(api, paths or [])
     if as_json:
         print_json(result.counts)
     else:
@@ -52,7 +63,8 @@ def ingest(
     if unnamed := failures - len(result.problems):
         complain("error", f"and {unnamed:,} more")
     if not as_json and (result.contents or result.files.unchanged):
-        print("\nNext: harness rules backtest" + (" --since all" if result.past_retention else ""))
+        is_old = result.past_retention or result.recovering
+        print("\nNext: harness rules backtest" + (" --since all" if is_old else ""))
     if failures:
         raise typer.Exit(1)
 
@@ -99,7 +111,13 @@ def _summary(result: "IngestResult") -> Iterator[str]:
     }
     yield f"  Files     {_nonzero(fates) or 'none'}"
     if files.read_again:
-        yield f"  Updated   {counted(files.read_again, 'transcript')} read again, since {_RETUNED}"
+        cause = "journal_retention was raised" if result.recovering else _RETUNED
+        yield f"  Updated   {counted(files.read_again, 'transcript')} read again, since {cause}"
+    if files.unchanged and result.pruned_before:
+        yield (
+            f"  Pruned    events before {result.pruned_before:%Y-%m-%d}; to get them back, raise "
+            f"journal_retention ({result.retention}), run `harness reload`, and ingest again"
+        )
     if result.remapped:
         yield f"  Updated   the repo of {counted(result.remapped, 'stored event')}, since [repos] has changed"
     if result.contents:
@@ -134,7 +152,12 @@ def _warnings(result: "IngestResult") -> Iterator[str]:
     yield from (f"passed over {_located(problem)}" for problem in result.passed_over[:_NAMES_SHOWN])
     if len(result.passed_over) > _NAMES_SHOWN:
         yield f"passed over {counted(len(result.passed_over) - _NAMES_SHOWN, 'more .jsonl file')}"
-    if result.files.gone:
+    if result.files.gone and result.recovering:
+        yield (
+            f"{counted(result.files.gone, 'transcript')} read earlier cannot be found; "
+            "their pruned events come back only if you ingest the files from their new place"
+        )
+    elif result.files.gone:
         yield (
             f"{_RETUNED}, but {counted(result.files.gone, 'transcript')} read earlier cannot be found; "
             "such events stay as they were classified, unless you ingest the files from their new place"
@@ -149,7 +172,8 @@ def _warnings(result: "IngestResult") -> Iterator[str]:
     if result.past_retention:
         yield (
             f"admitted {counted(result.past_retention, 'event')} older than journal_retention "
-            f"({result.retention}); raise it in policy.toml to keep such events from being pruned"
+            f"({result.retention}), which `harness serve` will delete; to prevent that, set "
+            f"{result.keeping_setting} under [memory.rules] in policy.toml, then run `harness reload`"
         )
 
 

@@ -22,8 +22,11 @@ def run_service(as_json: Json = False) -> None:
     from policy_service.live.serve import serve
 
     def announce(ready: "Serving") -> None:
-        line = f"Serving {counted(ready.rules, 'rule')} on {printable(str(ready.socket))}"
-        print(ready.model_dump_json(ensure_ascii=True) if as_json else line, flush=True)
+        # Standard error is the log. One write, since a caller may close the pipe after the first line.
+        lines = [f"Serving {counted(ready.rules, 'rule')} on {printable(str(ready.socket))}"]
+        lines += [printable(f"warning: {each.problem}; {each.remedy}") for each in ready.findings]
+        text = ready.model_dump_json(ensure_ascii=True) if as_json else "\n".join(lines)
+        print(text + "\n", end="", flush=True)
 
     logs.configure()
     serve(Home.of_user(), announce)
@@ -38,8 +41,8 @@ def reload(as_json: Json = False, server: Server = None, token_file: TokenFile =
     if as_json:
         print_json(result)
         return
-    for rule in result.faulty:
-        complain("warning", f"{rule} does not load, so it is off; `harness rules lint` says why")
+    for finding in result.findings:
+        complain("warning", f"{finding.problem}; {finding.remedy}")
     if result.needs_restart:
         complain("warning", "[server] has another address or certificate; restart the service to use it")
     rules = counted(result.rules, "rule")

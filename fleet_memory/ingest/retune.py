@@ -19,6 +19,8 @@ The next ingest then reads every transcript again. A release that stops giving a
 an id, must also delete the old observations in a migration: a new reading replaces by id.
 """
 
+_OUTDATE = "UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'"
+
 
 def retune(db: Database, settings: SourceSettings, tally: Tally) -> None:
     """Apply a changed `[repos]`, and mark all transcripts as outdated if they now read otherwise."""
@@ -36,7 +38,28 @@ def retune(db: Database, settings: SourceSettings, tally: Tally) -> None:
             tally.remapped = map_repos(db, aliases)
         if outdated:
             run(db, "UPDATE reading SET readers = $readers, edition = edition + 1", {"readers": readers})
-            db.execute("UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'")
+            db.execute(_OUTDATE)
+
+
+def recover_pruned(db: Database, oldest_kept: int, tally: Tally) -> None:
+    """Mark all transcripts as outdated if the retention now reaches back into what was pruned."""
+    pruned_before = scalar(db, "SELECT unread_before_us FROM pruning")
+    if pruned_before > max(oldest_kept, 0):
+        tally.recovering = True
+        with admitting(db):
+            db.execute("UPDATE pruning SET unread_before_us = 0")
+            db.execute(_OUTDATE)
+    elif pruned_before:
+        tally.pruned_before = pruned_before
+
+
+def forget_gone_files(db: Database, before: int) -> None:
+    """Drop the cursors of deleted files that were last written before that time, or never read to the end."""
+    query = """SELECT file FROM transcript_cursors
+               WHERE coalesce(try_cast(split_part(stamp, ':', 3) AS BIGINT) // 1000, 0) < $before"""
+    if gone := [key for (key,) in run(db, query, {"before": before}).fetchall() if not _still_there(key)]:
+        with admitting(db):
+            db.execute("DELETE FROM transcript_cursors WHERE file IN (SELECT unnest(?))", [gone])
 
 
 def outdated_sources(db: Database, found: list[Source], tally: Tally) -> list[Source]:

@@ -8,7 +8,7 @@ from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import Source, find_sources
 from fleet_memory.ingest.repos import likely_twins
-from fleet_memory.ingest.retune import forget_outdated, outdated_sources, retune
+from fleet_memory.ingest.retune import forget_outdated, outdated_sources, recover_pruned, retune
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.settings import SourceSettings
 
@@ -34,6 +34,7 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     )
     retune(db, options.settings, tally)
+    recover_pruned(db, options.now - options.retention, tally)
     sources += outdated_sources(db, sources, tally)
     if changed := _changed(db, sources, options.now, tally):
         _import(db, changed, options, tally)

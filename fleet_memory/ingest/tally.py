@@ -28,6 +28,10 @@ class Tally:
     files_read_again: int = 0
     files_gone: int = 0
     """Transcripts that were due to be read again."""
+    recovering: bool = False
+    """Whether that is because the retention was raised over pruned history."""
+    pruned_before: int | None = None
+    """Unchanged transcripts may hold events from before this time that the journal no longer has."""
     remapped: int = 0
     """Stored events that a change of `[repos]` moved."""
 

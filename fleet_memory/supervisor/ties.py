@@ -41,15 +41,15 @@ TIED_SPANS = f"""
     FROM ended"""
 
 
-def tie_session(db: Database, session: str, harness: str, run: str) -> None:
+def tie_session(db: Database, session: str, harness: str, run: str, now: int) -> None:
     """Give a session's events to a run, from the run's native `opened` to its `closed`.
 
     Call it inside `admitting`, as often as you like. It shows with the next `update_derived`.
     """
-    values = {"session": session, "harness": harness, "run": run}
-    if scalar(
-        db, "INSERT INTO session_ties SELECT $session, $harness, $run EXCEPT FROM session_ties", values
-    ):
+    values = {"session": session, "harness": harness, "run": run, "now": now}
+    insert = """INSERT INTO session_ties SELECT *, $now FROM (
+        SELECT $session, $harness, $run EXCEPT SELECT "session", harness, run FROM session_ties)"""
+    if scalar(db, insert, values):
         mark_stale(db, 'SELECT $session AS "session"', values)
 
 

@@ -9,7 +9,7 @@ from policy_engine.live.standing import standings
 from policy_service.api.choice import policy_repos
 from policy_service.api.operation import operation
 from policy_service.api.policy import load_policy
-from policy_service.doctor import activity, rules, schedules, setup
+from policy_service.doctor import activity, retention, rules, schedules, setup
 from policy_service.doctor.finding import Finding, failure
 from policy_service.live.followers import source_activity
 from policy_service.live.notify import send_test
@@ -81,6 +81,9 @@ class DoctorService:
                 if service:
                     yield from rules.check_loaded(service, db, config, policy)
                 yield from activity.check_holds(db, service.desk.running if service else running)
+                kept = (service.config if service else config).memory.rules.journal_retention
+                when = "within 10 minutes" if service else "once the service runs"
+                yield from retention.check_retention(db, kept, self.workspace.now(), when)
                 yield from activity.check_actions(db, self.workspace.now())
             for source in source_activity(self.workspace):
                 yield from activity.check_source(source, self.workspace.now(), is_followed=bool(service))

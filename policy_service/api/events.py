@@ -18,6 +18,7 @@ from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.run import IngestOptions, Stage, ingest
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
 from policy_service.api.operation import DeniedError, operation
+from policy_service.doctor.retention import expiring, setting_that_keeps
 from policy_service.workspace import Workspace
 
 MAX_SENT_LINES = 10_000
@@ -56,7 +57,7 @@ class IngestFiles(Model):
     passed_over: int
     refused: int
     read_again: int
-    """Transcripts that were read from the top, since `verify_commands` or the readers have changed."""
+    """Transcripts that were read from the top, since a setting or the readers have changed."""
     gone: int
     """Those that would have been, but are no longer there."""
 
@@ -92,7 +93,13 @@ class IngestResult(IngestCounts):
     unknown_keys: dict[str, int]
     unknown_line_types: dict[str, int]
     past_retention: int
-    retention: str
+    retention: str = ""
+    keeping_setting: str = ""
+    """The line of policy.toml that would keep the events past the retention."""
+    recovering: bool
+    """Whether transcripts were read again since the retention was raised over pruned history."""
+    pruned_before: datetime | None
+    """Unchanged transcripts may hold events from before this time that the service has deleted."""
 
     @property
     def counts(self) -> IngestCounts:
@@ -136,7 +143,12 @@ class EventService:
             tally = ingest(
                 db, paths, IngestOptions(config.source_settings, self._workspace.now(), retention, report)
             )
-        return _result(tally, request.paths or usual, retention)
+            result = result_of(tally, request.paths or usual)
+            result.retention = format_duration(retention)
+            if result.past_retention:
+                now = self._workspace.now()
+                result.keeping_setting = setting_that_keeps(expiring(db, retention, now)[1], now)
+        return result
 
     @operation("EventService", "Send", "ingest")
     def send(self, request: SendRequest) -> SendResult:
@@ -180,7 +192,7 @@ def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[st
             )
 
 
-def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
+def result_of(tally: Tally, looked_in: list[str]) -> IngestResult:
     waiting = "the last line is half written; it waits for the next ingest"
     return IngestResult(
         admitted=tally.admitted,
@@ -206,7 +218,8 @@ def _result(tally: Tally, looked_in: list[str], retention: int) -> IngestResult:
         unknown_keys=_ranked(tally.unknown_keys),
         unknown_line_types=_ranked(tally.unknown_line_types),
         past_retention=max(tally.past_retention, 0),
-        retention=format_duration(retention),
+        recovering=tally.recovering,
+        pruned_before=to_datetime(tally.pruned_before) if tally.pruned_before else None,
     )
 
 

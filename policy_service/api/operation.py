@@ -12,19 +12,19 @@ from policy_service.caller import Caller, Tier
 from policy_service.workspace import Workspace
 
 ServiceName = Literal["RuleService", "EventService", "GraphService", "FactService", "MemoryService"]
-Access = Literal["read", "ingest", "agent", "control", "owner"]
+Access = Literal["read", "gate", "ingest", "agent", "control", "owner"]
 """
 read: changes nothing. ingest: sends run events. agent: what a hook or `exec` calls, on the socket only.
 control: the operator's, refused to an agent's processes. owner: as control, but it names files of the
-service's machine, so no token reaches it.
+service's machine, so no token reaches it. gate: as read, and open to an ingest token for its own harnesses.
 """
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
 _REACH: dict[Tier, tuple[Access, ...]] = {
-    "read": ("read",),
-    "ingest": ("ingest",),
-    "control": ("read", "ingest", "control"),
+    "read": ("read", "gate"),
+    "ingest": ("ingest", "gate"),
+    "control": ("read", "gate", "ingest", "control"),
 }
 _nested = ContextVar("nested", default=False)
 
@@ -59,7 +59,7 @@ def operation(
     It may also take `on_progress`, a function of one model. What it calls in turn is not checked again.
     """
     if open_to_agents is None:
-        open_to_agents = access in ("read", "agent")
+        open_to_agents = access in ("read", "gate", "agent")
     marked = Operation(service, name, access, heavy, offline, open_to_agents)
 
     def mark(method: Method) -> Method:

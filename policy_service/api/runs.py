@@ -13,7 +13,7 @@ from fleet_memory.derive.staging import stage
 from fleet_memory.derive.update import update_derived
 from policy_engine.live.holds import StandingHold, standing_holds
 from policy_service.agents.run_files import Ending, RunFile, RunFiles, Trigger
-from policy_service.api.operation import operation
+from policy_service.api.operation import DeniedError, operation
 from policy_service.api.policy import running_rules
 from policy_service.workspace import Workspace
 
@@ -60,10 +60,13 @@ class RunService:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    @operation("EventService", "Gate", "read")
+    @operation("EventService", "Gate", "gate")
     def gate(self, request: GateRequest) -> Gate:
         """Whether the harness may start a run."""
         check_name(request.harness)
+        caller = self._workspace.caller
+        if caller and caller.harnesses is not None and request.harness not in caller.harnesses:
+            raise DeniedError(f"this token may ask only about {', '.join(caller.harnesses)}")
         if not self._workspace.config.memory.rules.enforce:
             return _gate(request.harness, [])  # without waiting for the store
         with self._workspace.reading() as db:

@@ -8,6 +8,8 @@ from aggregates.errors import RefusedError
 from aggregates.model import Model
 from policy_service.api.operation import operation
 from policy_service.api.policy import load_policy
+from policy_service.doctor.finding import Finding
+from policy_service.doctor.rules import check_loading
 from policy_service.workspace import Workspace
 
 
@@ -19,6 +21,8 @@ class Reload(Model):
     """The rule files that do not load."""
     needs_restart: bool
     """Whether `[server]` now names another address or certificate. Those are read only at the start."""
+    findings: list[Finding]
+    """Those rules, and the entries of the enforce list that enforce nothing or will lapse."""
 
 
 class BackupRequest(Model):
@@ -45,11 +49,14 @@ class RuntimeService:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
         else:
             policy = load_policy(self.workspace)
+        with self.workspace.reading() as db:
+            findings = list(check_loading(db, policy))
         return Reload(
             reloaded=service is not None,
             rules=sum(1 for entry in policy.entries if entry.file.rule and not entry.silenced),
             faulty=[entry.file.name for entry in policy.entries if entry.file.errors and not entry.silenced],
             needs_restart=bool(service and service.needs_restart),
+            findings=findings,
         )
 
     @operation("EventService", "Backup", "owner")

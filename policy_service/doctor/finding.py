@@ -16,6 +16,7 @@ Check = Literal[
     "program",
     "store",
     "service",
+    "retention",
     "hold",
     "source",
     "lag",

@@ -40,6 +40,15 @@ def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Findi
             yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
 
 
+def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
+    """What the operator must hear at a start or a reload: rules that are off, or not enforced as meant."""
+    for entry in policy.entries:
+        if entry.file.errors and not entry.silenced:
+            problem = f"the rule {entry.file.name} does not load, so it is off"
+            yield warning("disabled_rule", problem, "`harness rules lint` says why")
+    yield from check_enforce(policy, standings(db, policy))
+
+
 def check_catalog(policy: Policy, config: RulesConfig, repos: Sequence[RepoRules]) -> Iterator[Finding]:
     for entry in policy.entries:
         mode, why = mode_of(entry)

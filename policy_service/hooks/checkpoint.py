@@ -103,7 +103,7 @@ class Visit:
                     note_session(self._service.home, pid, HookedSession(asker.session, own))
             if asker.session and asker.harness and asker.run:
                 with self._service.writing() as db, admitting(db):
-                    tie_session(db, asker.session, asker.harness, asker.run)
+                    tie_session(db, asker.session, asker.harness, asker.run, self._service.clock())
         except Exception:
             _log.exception("a hooked session was not registered")
         else:

@@ -31,6 +31,7 @@ class Job:
     pause_seconds: float
     wake: Event = field(default_factory=Event)
     """Set this to cut the pause short."""
+    pauses_first: bool = False
 
 
 def jobs_of(service: Service) -> list[Job]:
@@ -43,7 +44,8 @@ def jobs_of(service: Service) -> list[Job]:
         Job("followers", followers.read_recent, 0.4, followers.more_recent),
         Job("backlog", followers.read_backlog, 0.4, followers.more_backlog),
         Job("recovery", service.recover, 0.5),
-        Job("retention", service.prune, 600.0),
+        # The first pause is the operator's time to heed the warning at the start.
+        Job("retention", service.prune, 600.0, pauses_first=True),
         Job("actions", outbox.step, 1.0, outbox.wake),
         Job("facts", facts.settle, 30.0),
         Job("digest", facts.send_digest, 30.0),
@@ -78,6 +80,8 @@ def working(jobs: Sequence[Job]) -> Iterator[None]:
 
 def _repeat(job: Job, stopping: Event) -> None:
     logged = None
+    if job.pauses_first:
+        stopping.wait(job.pause_seconds)
     while not stopping.is_set():
         try:
             job.step()

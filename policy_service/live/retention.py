@@ -8,8 +8,9 @@ import logging
 
 from aggregates.admission import admitting
 from aggregates.sql import Database, run, scalar
-from aggregates.times import DAY
+from aggregates.times import DAY, format_time
 from fleet_memory.graph.retention import carry_edges, gather_edges
+from fleet_memory.ingest.retune import forget_gone_files
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ _OTHERS = {
     "presences": "until < $before AND run NOT IN (SELECT run FROM run_extents WHERE until >= $before)"
     " OR until < $before - $grace",
     "run_extents": "until < $before",
+    "session_ties": "tied_us < $before AND run NOT IN (SELECT run FROM run_extents)",
     "ledger_runs": "closed_us < $before - $grace",
     "ledger_lines": "at_us < $before AND run NOT IN (SELECT run FROM ledger_runs)",
     "actions": """state <> 'pending' AND created_us < $before
@@ -38,6 +40,7 @@ _DOOMED = f"""
         SELECT seq FROM journal WHERE {_EXPIRED} ORDER BY time_us LIMIT {_ROWS_A_TURN})"""
 
 _FORGET = (
+    "UPDATE pruning SET unread_before_us = $before WHERE unread_before_us < $before",
     "DELETE FROM observations WHERE at_us < $before + $grace AND id IN (SELECT id FROM doomed)",
     "DELETE FROM stand_ins WHERE id IN (SELECT id FROM doomed)",
     """DELETE FROM subagents WHERE root IN (SELECT "session" FROM doomed) AND root NOT IN (
@@ -66,8 +69,9 @@ def prune(db: Database, before: int) -> int:
             with admitting(db):
                 _note(db, before)
                 run(db, f"DELETE FROM {table} WHERE rowid IN ({chosen})", values)
+    forget_gone_files(db, before)
     if pruned:
-        _log.info("journal pruned", extra={"rows": pruned})
+        _log.info("journal pruned", extra={"rows": pruned, "before": format_time(before)})
     return pruned
 
 

@@ -15,6 +15,9 @@ from aggregates.model import Model
 from aggregates.store import open_store
 from aggregates.times import clock
 from policy_service.config import load_config
+from policy_service.doctor.finding import Finding
+from policy_service.doctor.retention import check_retention
+from policy_service.doctor.rules import check_loading
 from policy_service.home import Home
 from policy_service.live.jobs import jobs_of, schedules_of, working
 from policy_service.live.service import Service
@@ -30,6 +33,7 @@ class Serving(Model):
     pid: int
     socket: Path
     rules: int
+    findings: list[Finding]
 
 
 def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
@@ -46,14 +50,24 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         working([schedules_of(service)]),  # Last, since a firing calls the socket.
     ):
         gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
-        _log.info("service started", extra={"rules": len(service.desk.running)})
-        on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=len(service.desk.running)))
+        rules = len(service.desk.running)
+        _log.info("service started", extra={"rules": rules})
+        on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=rules, findings=_findings(service)))
         while next_signal() == signal.SIGHUP:
             try:
                 service.reload()
             except RefusedError as error:
                 _log.error("reload refused; the last good configuration stays", extra={"cause": str(error)})
     _log.info("service stopped")
+
+
+def _findings(service: Service) -> list[Finding]:
+    retention = service.config.memory.rules.journal_retention
+    with service.reading() as db:
+        return [
+            *check_loading(db, service.desk.policy),
+            *check_retention(db, retention, service.clock(), "in 10 minutes"),
+        ]
 
 
 def _catch_signals() -> Callable[[], int]:

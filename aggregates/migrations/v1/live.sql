@@ -77,6 +77,8 @@ CREATE TABLE actions (
     detail VARCHAR NOT NULL DEFAULT ''
 );
 
--- The journal has no rows from before this time any more.
-CREATE TABLE pruning (before_us BIGINT NOT NULL);
-INSERT INTO pruning VALUES (0);
+CREATE TABLE pruning (
+    before_us BIGINT NOT NULL,  -- rows from before this time may be gone
+    unread_before_us BIGINT NOT NULL DEFAULT 0  -- the same, since the transcripts were last all read again
+);
+INSERT INTO pruning VALUES (0, 0);

@@ -37,7 +37,12 @@ CREATE TABLE ledger_runs (
 );
 
 -- Sessions that worked for a run whose `opened` and `closed` are native events.
-CREATE TABLE session_ties ("session" VARCHAR NOT NULL, harness VARCHAR NOT NULL, run VARCHAR NOT NULL);
+CREATE TABLE session_ties (
+    "session" VARCHAR NOT NULL,
+    harness VARCHAR NOT NULL,
+    run VARCHAR NOT NULL,
+    tied_us BIGINT NOT NULL
+);
 
 -- Runs of the ledger whose `closed` row must be made again.
 CREATE TABLE stale_closes (run VARCHAR NOT NULL);

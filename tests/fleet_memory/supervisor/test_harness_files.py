@@ -114,7 +114,7 @@ def test_a_tied_session_and_its_subagents_work_for_a_native_run(db, tmp_path):
     write_events(tmp_path / "p" / "e.jsonl", [event(0, "opened", harness="job", run="job#x")])
     take(db, tmp_path / "p")
     with admitting(db):
-        tie_session(db, "s1", "job", "job#x")
+        tie_session(db, "s1", "job", "job#x", START)
     take(db, tmp_path / "p")
     assert rows(db, "type, run", "type <> 'mark'") == [
         ("opened", "job#x"),

@@ -1,6 +1,11 @@
-from aggregates.times import DAY, MINUTE, SECOND
+import os
+
+from aggregates.admission import admitting
+from aggregates.times import DAY, MINUTE, SECOND, to_datetime
+from fleet_memory.supervisor.ties import tie_session
 from policy_service.api.events import IngestRequest
 from policy_service.live import retention
+from tests.fleet_memory.transcripts.builders import ClaudeCode
 from tests.policy_service.live.running import running
 from tests.support import START, event, write_events, write_rule
 
@@ -32,6 +37,83 @@ def test_a_run_goes_as_a_whole_and_one_that_went_on_gets_a_day_more(home, monkey
         assert live.rows("SELECT seq, run, time_us FROM journal ORDER BY seq") == kept
         assert live.rows("SELECT run FROM run_extents ORDER BY run") == [("h#endless",), ("h#on",)]
         assert live.service.prune() == 0
+
+
+def transcript(path, age):
+    ClaudeCode(path.stem, start=to_datetime(START - age)).bash("ls").bash("pytest").write(path)
+    os.utime(path, ns=((START - age) * 1000,) * 2)
+    return IngestRequest(paths=[str(path)])
+
+
+def retain(live, setting):
+    live.service.home.config_file.write_text(f"[memory.rules]\n{setting}")
+    live.api.runtime.reload()
+
+
+def warnings(live):
+    return [each for each in live.api.doctor.check().findings if each.check == "retention"]
+
+
+def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home, tmp_path):
+    journal = "SELECT id, run, time_us FROM journal ORDER BY ALL"
+    old, older = transcript(tmp_path / "a.jsonl", 60 * DAY), transcript(tmp_path / "b.jsonl", 200 * DAY)
+    with running(home) as live:
+        live.api.events.ingest(old)
+        recent = live.rows(journal)
+        setting = live.api.events.ingest(older).keeping_setting
+        everything = live.rows(journal)
+        assert setting == 'journal_retention = "300d"'
+        assert [setting in each.remedy for each in warnings(live)] == [True]
+
+        live.service.prune()
+        again = live.api.events.ingest(old)
+        assert (again.admitted, again.pruned_before) == (0, to_datetime(START - KEPT))
+        assert live.rows(journal) == warnings(live) == []
+
+        for line, kept in (('journal_retention = "100d"', recent), (setting, everything)):
+            retain(live, line)
+            assert live.api.events.ingest(old).files.read_again == 2
+            live.service.prune()
+            assert live.rows(journal) == kept
+        last = live.api.events.ingest(old)
+        assert (last.files.unchanged, last.pruned_before, warnings(live)) == (1, None, [])
+        assert live.api.live.verify().ok
+
+
+def test_everyday_pruning_is_no_warning(home):
+    with running(home) as live:
+        ingest(live, [edit(KEPT + MINUTE, "h#1"), edit(KEPT - MINUTE, "h#2")])
+        assert warnings(live)
+        live.service.prune()
+        live.clock.now += DAY
+        assert not warnings(live)
+
+
+def test_a_tie_goes_with_its_run_so_a_resumed_session_is_its_own(home, tmp_path):
+    with running(home) as live:
+        ends = [event(-50 * DAY / SECOND, each, run="h#old") for each in ("opened", "closed")]
+        ingest(live, [*ends, event(-50 * DAY / SECOND, "opened", run="h#on"), edit(DAY, "h#on")])
+        with live.service.writing() as db, admitting(db):
+            tie_session(db, "s", "h", "h#old", START - 50 * DAY)
+            tie_session(db, "t", "h", "h#on", START - 50 * DAY)
+            tie_session(db, "u", "h", "h#not-journalled-yet", START)
+
+        live.service.prune()
+        live.api.events.ingest(transcript(tmp_path / "s.jsonl", DAY))
+
+        assert live.rows('SELECT "session" FROM session_ties ORDER BY ALL') == [("t",), ("u",)]
+        assert live.rows("SELECT DISTINCT harness = 'h' FROM journal WHERE tool = 'Bash'") == [(False,)]
+
+
+def test_only_the_cursor_of_an_old_deleted_file_goes(home, tmp_path):
+    with running(home) as live:
+        for name, age in (("old", 50), ("old-deleted", 50), ("new-deleted", 1)):
+            live.api.events.ingest(transcript(path := tmp_path / f"{name}.jsonl", age * DAY))
+            if "deleted" in name:
+                path.unlink()
+        live.service.prune()
+        names = live.rows("SELECT parse_filename(decode(file), true) FROM transcript_cursors ORDER BY ALL")
+        assert names == [("new-deleted",), ("old",)]
 
 
 def test_a_hold_and_its_fire_outlive_their_event(home):

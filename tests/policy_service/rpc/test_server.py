@@ -21,6 +21,7 @@ from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
 from policy_service.rpc.server import serving
+from tests.fleet_memory.transcripts.builders import ClaudeCode
 from tests.policy_service.live.enforcing import enforce
 from tests.policy_service.live.running import START, Running, running
 from tests.served import eventually
@@ -121,7 +122,7 @@ def test_each_tier_is_refused_all_that_is_not_its_own(site):
     reach = {"read": {"read"}, "ingest": {"ingest"}, "control": {"read", "ingest", "control"}}
     for tier in TIERS:
         for procedure in all_procedures():
-            if procedure.operation.access not in reach[tier]:
+            if procedure.operation.access not in {"gate", *reach[tier]}:
                 assert site.post(tier, procedure.path, json={}).status_code == 403, (tier, procedure.path)
 
 
@@ -216,6 +217,34 @@ def test_a_command_asks_the_server_it_is_given(site, command, monkeypatch, line)
     assert command(*line.split(), "--json", "--server", site.url + "/") == by_file
     assert by_file[0] == 0
     assert by_file != command(*line.split(), "--json")
+
+
+def test_another_machine_sends_its_events_and_asks_the_gate(site, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("policy_service.client.send.MAX_SENT_LINES", 2)
+    far = ("--server", site.url, "--token-file", site.folder / "ingest")
+    calls = [{"harness": "far", "run": "far#9", "tool": tool, "id": tool} for tool in ("a", "b", "worse")]
+    events = tmp_path / "e.jsonl"
+    events.write_bytes(f"\ufeff{site.lines(*calls)}".replace("\n", "\r\n").encode() + b'{"type": 1}\n\xff\n')
+    assert command("gate", "far", *far)[0] == 0
+
+    code, said, errors = command("ingest", events, *far)
+
+    assert (code, said.splitlines()[0]) == (1, "Admitted 3 events (2 rejected).")
+    assert re.findall(r"e\.jsonl:(\d+): ", errors) == ["4", "5"]
+    assert json.loads(command("ingest", events, "--json", *far)[1])["duplicates"] == 3
+    assert command("gate", "far", *far)[0] == 75
+    assert command("gate", "h", *far) == (1, "", "error: this token may ask only about far\n")
+    assert command("gate", "h", "--server", site.url, "--token-file", site.folder / "read")[0] == 75
+    site.api("control").live.clear(ClearRequest(name="far"))
+
+
+def test_no_transcript_is_sent_to_a_server(site, command, tmp_path):
+    ClaudeCode("s").bash("ls").write(tmp_path / "s.jsonl")
+    far, before = ("--server", site.url, "--token-file", site.folder / "control"), site.rows
+    code, _, errors = command("ingest", tmp_path / "s.jsonl", *far)
+    assert (code, site.rows) == (1, before)
+    assert "native events only" in errors
+    assert command("ingest", *far)[0] == 2
 
 
 def test_a_report_suggests_commands_for_the_same_server(site, command):
