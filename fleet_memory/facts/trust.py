@@ -24,7 +24,7 @@ _OUTSIDE_TOOLS = (
     "web|fetch|brows|navigate|scrape|crawl|http|issue|review[^a-z]|reviews?$|comment|pull_?request|merge_?request"
     "|ticket|github|gitlab|gitea|jira|linear|playwright|puppeteer|chrome|tavily|brave|context7|(^|_)exa_"
 )
-# A subagent's reading reaches its parent, and a resumed session remembers. `observations` is ahead of the journal.
+# What a subagent reads reaches its parent, and a resumed session remembers. The journal lags `observations`.
 _OUTSIDE_READ = """
     WITH own AS (
         SELECT DISTINCT "session", type, tool, programs, result FROM journal
@@ -36,7 +36,8 @@ _OUTSIDE_READ = """
     ), calls AS (
         SELECT tool, programs FROM (
             FROM own UNION ALL
-            SELECT "session", type, tool, programs, result FROM observations SEMI JOIN sessions USING ("session")
+            SELECT "session", type, tool, programs, result FROM observations
+            SEMI JOIN sessions USING ("session")
         ) WHERE type = 'tool' AND result <> 'denied'
     )
     SELECT min(what) FROM (

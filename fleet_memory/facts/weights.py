@@ -18,7 +18,7 @@ MAX_WEIGHTS_BYTES = 256 * 1024
 UNLISTED_WEIGHT = 0.25
 NO_FAMILY = ""
 
-_DECORATION = re.compile(r"^.*/|\[.*\]$|[-@]20\d\d-?\d\d-?\d\d(?=$|\[)")
+_DECORATION = re.compile(r"\[.*\]$|[-@]20\d\d-?\d\d-?\d\d(?=$|\[)")
 
 
 class Benchmark(Model):
@@ -35,7 +35,7 @@ class Weights(Model):
     def family(self, model: str) -> str:
         name = model_key(model)
         for family, patterns in self.families.items():
-            if name and any(fnmatchcase(name, model_key(pattern)) for pattern in patterns):
+            if name and any(fnmatchcase(name, _spelt(pattern)) for pattern in patterns):
                 return family
         return NO_FAMILY
 
@@ -58,7 +58,12 @@ class Weights(Model):
 
 def model_key(model: str) -> str:
     """`anthropic/Claude-Sonnet-4.5-20250929` and `claude-sonnet-4-5` are one model."""
-    return re.sub(r"[\s._]+", "-", _DECORATION.sub("", model.strip().lower()))
+    return _spelt(_DECORATION.sub("", model.strip()))
+
+
+def _spelt(name: str) -> str:
+    """Without the provider, and with one case and one separator."""
+    return re.sub(r"[\s._]+", "-", name.rpartition("/")[2].lower())
 
 
 def record_factor(upheld: int, retracted: int) -> float:

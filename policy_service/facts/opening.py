@@ -7,8 +7,7 @@ from functools import lru_cache
 
 from aggregates.admission import admitting
 from aggregates.errors import RefusedError
-from aggregates.sql import Database
-from fleet_memory.facts.anchor import Anchor
+from fleet_memory.facts.anchors.resolve import resolve_anchor
 from fleet_memory.facts.book import Book
 from fleet_memory.facts.promotion import settle
 from fleet_memory.facts.weights import MAX_WEIGHTS_BYTES, WEIGHTS_PATH, Weights, parse_weights
@@ -29,7 +28,7 @@ def open_book(workspace: Workspace) -> Iterator[Book]:
     """One transaction, in which what time has brought is settled first."""
     weights, promotion = pinned_weights(workspace).weights, workspace.config.memory.promotion
     with workspace.writing() as db, admitting(db):
-        book = Book(db, workspace.now(), _resolve, weights, promotion)
+        book = Book(db, workspace.now(), resolve_anchor, weights, promotion)
         settle(book)
         yield book
 
@@ -50,7 +49,3 @@ def _parsed(text: str, source: str) -> PinnedWeights:
         return PinnedWeights(parse_weights(text, source), source)
     except RefusedError as error:
         return PinnedWeights(source=source, fault=str(error))
-
-
-def _resolve(db: Database, anchor: Anchor) -> Anchor:
-    raise RefusedError(f"{anchor.repo} has not been synced; run `harness graph sync`")

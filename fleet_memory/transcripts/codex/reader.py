@@ -20,7 +20,7 @@ _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _REPORTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
 _REPORT_ITEMS = ("CommandExecution", "FileChange", "McpToolCall")
-_WEB_SEARCHES = ("web_search_call", "web_search_end")
+_WEB_SEARCHES = ("web_search_call", "web_search_end", "WebSearch")
 _WITHOUT_EVENTS = frozenset((
     "world_state", "inter_agent_communication_metadata", "message", "reasoning", "agent_message",
     "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
@@ -47,7 +47,8 @@ class CodexReader(CallFollower):
     def _read(self, line: Line) -> None:
         state, payload = self._state, line.payload
         before = state.clock
-        if payload is not None and payload.type in _WEB_SEARCHES:  # A fork remembers the copied ones too.
+        # Before copied lines are left out, since a fork remembers them.
+        if payload is not None and (payload.item or payload).type in _WEB_SEARCHES:
             self._harvest.web_sessions.add(state.origin.session)
         at = self._advance(read_time(line.timestamp))
         if payload is None:

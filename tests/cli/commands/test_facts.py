@@ -1,0 +1,71 @@
+import json
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from aggregates.errors import RefusedError, UsageError
+from cli.app import app
+from fleet_memory.facts.fact import Statement
+from fleet_memory.facts.recall import recall
+from fleet_memory.facts.recording import vote_fact
+from policy_service.facts.opening import open_book
+from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, repo
+from tests.policy_service.client.remotes import Checkout, configure, sync_only, workspace
+
+GIT = ("--subject", "tool:git", "--predicate", "convention", "--value", "Rebase, never merge")
+
+
+def facts(*arguments):
+    result = CliRunner().invoke(app, ["facts", *arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_operator_asserts_promotes_and_retracts():
+    assert facts("list").startswith("No facts.")
+    fact = json.loads(facts("assert", *GIT, "--scope", f"project:{repo('a')}", "--json"))["id"]
+    assert facts("promote", fact) == f"{fact}: live in fleet\n"
+    assert "tool:git convention: Rebase, never merge" in facts("list", "--scope", "fleet")
+    assert "takes no votes" in facts("why", fact)
+    assert facts("retract", fact, "--reason", "We merge now") == f"{fact}: retracted\n"
+    assert "We merge now" in facts("show", fact)
+    assert [len(json.loads(facts("list", "--json", *more))) for more in ([], ["--all"])] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "said"),
+    [
+        (["assert", *GIT], UsageError, "give a scope"),
+        (["assert", *GIT, "--scope", "project"], UsageError, "is no scope"),
+        (["assert", *GIT, "--scope", "fleet", "--anchor", "a.py"], UsageError, "needs a repo"),
+        (["list", "--status", "suspekt"], UsageError, 'did you mean "suspect"'),
+        (["show", "fact-\udcff"], RefusedError, "there is no fact"),
+    ],
+)
+def test_bad_input_is_named(arguments, error, said):
+    with pytest.raises(error, match=said):
+        facts(*arguments)
+
+
+def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
+    origin = Checkout(tmp_path / "origin")
+    origin.commit({"weights/models.toml": WEIGHTS})
+    configure(home, team=origin.path)
+    sync_only(home)
+    with open_book(workspace(home)) as book:
+        fact = corroborate(book, Statement.of("tool:pytest", "slow", "\x1b[2J[bold]\nslow"))
+        recall(book, shown := agent(4))
+        vote_fact(book, shown, fact, "contradict", "\x1b[2Jfast")
+        vote_fact(book, replace(shown, run="h#5"), fact, "contradict")
+
+    printed = facts("pending"), facts("why", fact), facts("show", fact), facts("list", "--contradicted")
+    assert all("\x1b" not in each and r"\x1b[2J[bold]\nslow" in each for each in printed)
+    assert "Reaches the fleet in 3d" in printed[0]
+    assert {
+        f"h#1 {repo('a')} ant-2 support 1.50 x 1.00 = 1.50",
+        f"h#4 {repo('a')} ant-2 contradict 0: the run had been shown the fact",
+        f"h#5 {repo('a')} ant-2 contradict 0: it cites no evidence",
+        "ant 0 0 1.00 3.00 0.00 +1.00",
+        "score 2.00 1.50 met",
+    } <= {" ".join(line.split()) for line in printed[1].splitlines()}

@@ -1,0 +1,73 @@
+"""Runs of several models in several repos, speaking of one fact."""
+
+from dataclasses import dataclass, replace
+
+from aggregates.errors import RefusedError
+from fleet_memory.facts.book import Book
+from fleet_memory.facts.fact import Statement, Witness, load_fact
+from fleet_memory.facts.promotion import settle
+from fleet_memory.facts.recording import record_fact
+from fleet_memory.facts.support import Promotion
+from fleet_memory.facts.weights import parse_weights
+from tests.support import START
+
+WEIGHTS = f"""
+[families]
+ant = ["ant-*"]
+bee = ["bee-*"]
+
+[benchmarks.synthetic]
+source = "https://benchmarks.example/synthetic"
+sha256 = "{"0" * 64}"
+scores = {{ "ant-2" = 80, "ant-1" = 40, "bee-2" = 60, "bee-1" = 40 }}
+"""
+SLOW = Statement.of("tool:pytest", "slow", "Takes ten minutes without -x")
+
+
+def repo(name):
+    return f"forge.example/acme/{name}"
+
+
+def agent(number, name="a", model="ant-2", **keys):
+    return Witness(f"h#{number}", (repo(name),), harness="h", model=model, **keys)
+
+
+def say(book, witness, statement=SLOW, **keys):
+    """Trusted, unless `keys` says otherwise."""
+    return record_fact(book, witness, statement, **{"evidence": [f"run:{witness.run}"]} | keys)
+
+
+def corroborate(book, statement=SLOW, **first):
+    say(book, agent(1), statement, **first)
+    say(book, agent(2, "b", "bee-2"), statement)
+    return say(book, agent(3, "b"), statement).fact
+
+
+def _resolve(db, anchor):
+    if anchor.name not in ("a.py", "b.py", "secret/plan.py"):
+        raise RefusedError(f"{anchor.name} is not on the default branch")
+    return replace(anchor, commit="c1")
+
+
+@dataclass
+class Fleet:
+    book: Book
+
+    @classmethod
+    def of(cls, db):
+        return cls(Book(db, START, _resolve, parse_weights(WEIGHTS, "weights"), Promotion()))
+
+    def wait(self, duration):
+        self.book = replace(self.book, now=self.book.now + duration)
+        settle(self.book)
+
+    def fact(self, fact_id):
+        return load_fact(self.book.db, fact_id)
+
+    def state(self, fact_id):
+        fact = self.fact(fact_id)
+        return fact.status, fact.scope.partition(":")[0]
+
+    def events(self, names="type, status, reason"):
+        query = f"SELECT {names} FROM journal WHERE kind = 'fact_event' ORDER BY seq"
+        return self.book.db.execute(query).fetchall()
