@@ -42,21 +42,26 @@ class _Hook:
             _signal.signal(_signal.SIGALRM, _time_out)
             _signal.setitimer(_signal.ITIMER_REAL, DEADLINE_SECONDS)
             try:
-                refusal = self._ask()
+                reply = self._ask()
             finally:
                 _signal.setitimer(_signal.ITIMER_REAL, 0)
         except Exception as error:
             return self._fail(str(error)[:300] or type(error).__name__)
-        return self._refuse(*refusal) if refusal else 0
+        if reply.get("rule"):
+            return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
+        if briefing := reply.get("briefing"):
+            context = {"hookEventName": self._event, "additionalContext": briefing}
+            _write(1, json.dumps({"hookSpecificOutput": context}))
+        return 0
 
-    def _ask(self) -> tuple[str, str] | None:
-        """Why the work is refused, for the model and for the user."""
+    def _ask(self) -> dict[str, str]:
+        """The service's answer."""
         understood = self._read_arguments()
         raw = _read_input()
         fields = _fields_of(raw)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
         if self._event not in _EVENTS:
-            return None
+            return {}
         if not understood:
             raise ValueError(_USAGE)
         request = {
@@ -72,7 +77,7 @@ class _Hook:
             else:
                 reply = self._post_large(connection, {**request, "input": json.dumps(fields)}, raw)
         _remove(self._beside_socket("hook-warned"))
-        return (reply["for_model"], reply["for_user"]) if reply.get("rule") else None
+        return reply
 
     def _read_arguments(self) -> bool:
         words = [word for word in self._arguments if word != "--fail-closed"]

@@ -45,7 +45,7 @@ _STORIES = f"""
 
 
 def build_episodes(db: Database, runs: Sequence[str], first_seq: int, last_seq: int) -> list[Episode]:
-    """Of those runs that have closed. The seqs enclose their events, so that little of the journal is read."""
+    """Of those runs that have closed. The seqs enclose their events, so little of the journal is read."""
     found = run(db, _STORIES, {"runs": json.dumps(runs), "first_seq": first_seq, "last_seq": last_seq})
     names = [column[0] for column in found.description]
     return [_episode(dict(zip(names, row, strict=True))) for row in found.fetchall()]

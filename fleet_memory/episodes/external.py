@@ -1,4 +1,4 @@
-"""A provider that is another program's MCP server. Its connection has a thread, so no caller hangs with it."""
+"""A provider that is an MCP server. Its connection has a thread, so no caller hangs with it."""
 
 import asyncio
 import hashlib
@@ -30,7 +30,7 @@ class _Answer(BaseModel):
 
 
 class ExternalEpisodes:
-    """After any failure it is down, and every call is refused at once, until `connect` has started it anew."""
+    """Once it has died or hung, every call is refused at once, until `connect` has started it anew."""
 
     def __init__(self, command: Sequence[str], clock: Callable[[], int]) -> None:
         self.command, self._clock = tuple(command), clock

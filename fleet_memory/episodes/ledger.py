@@ -30,7 +30,8 @@ _DUE = f"""
 # A run that has lost its close, other than to pruning, was renamed or has gone on.
 _STALE = f"""
     SELECT DISTINCT run FROM episode_ledger WHERE provider = $provider AND (closed_us < $before
-        OR closed_us > (SELECT max(before_us) FROM pruning) + $skew AND run NOT IN (SELECT run FROM ({_CLOSES})))
+        OR closed_us > (SELECT max(before_us) FROM pruning) + $skew
+            AND run NOT IN (SELECT run FROM ({_CLOSES})))
     LIMIT {RUNS_A_STEP}"""
 _OF_RUNS = "FROM episode_ledger WHERE provider = $provider AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))"
 

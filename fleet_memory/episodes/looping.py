@@ -15,8 +15,8 @@ _STREAK = f"""
         SELECT "session", digest, coalesce(programs[-1], tool) AS name, result, repo, time_us, seq {_CALLS}
             AND run = $run AND NOT ends_with(tool, 'am_i_looping')
     ), latest AS (FROM calls ORDER BY time_us DESC, seq DESC LIMIT 1)
-    SELECT any_value(latest.name), any_value(latest.digest), count(*), count(*) FILTER (calls.result = 'failed'),
-        (SELECT count(*) FROM calls JOIN latest USING (digest))
+    SELECT any_value(latest.name), any_value(latest.digest), count(*),
+        count(*) FILTER (calls.result = 'failed'), (SELECT count(*) FROM calls JOIN latest USING (digest))
     FROM calls JOIN latest USING ("session", digest)
     WHERE digest <> '' AND NOT EXISTS (
         FROM calls other WHERE other."session" = calls."session" AND other.digest <> calls.digest
@@ -33,7 +33,8 @@ _SIMILAR = f"""
                 row_number() OVER (PARTITION BY run, "session" ORDER BY time_us, seq)
                 - row_number() OVER (PARTITION BY run, "session", digest ORDER BY time_us, seq) AS island
             {_CALLS} AND run IN (FROM repeaters)
-        ) WHERE digest = $digest AND list_contains($repos::JSON::VARCHAR[], repo) GROUP BY run, "session", island
+        ) WHERE digest = $digest AND list_contains($repos::JSON::VARCHAR[], repo)
+        GROUP BY run, "session", island
     )
     SELECT run, max(length), arg_min(outcome, at_us), min(at_us) AS closed_us
     FROM streaks JOIN journal USING (run) WHERE type = 'closed' AND length >= {LOOPING_FROM}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
     from policy_service.api.live import LiveService
+    from policy_service.api.memory import MemoryService
     from policy_service.api.mining import MiningService
     from policy_service.api.one_shots import OneShotService
     from policy_service.api.proposal_store import ProposalStoreService
@@ -51,6 +52,7 @@ class Api:
     hooks: "HookService"
     journal: "JournalService"
     live: "LiveService"
+    memory: "MemoryService"
     mining: "MiningService"
     one_shots: "OneShotService"
     proposal_store: "ProposalStoreService"

@@ -1,5 +1,6 @@
 """What an agent's hook asks of the service."""
 
+import logging
 from typing import Literal
 
 from pydantic import Field
@@ -8,8 +9,11 @@ from aggregates.errors import RefusedError
 from aggregates.model import Model
 from aggregates.text import clipped, printable, shell_word
 from policy_engine.live.holds import StandingHold
+from policy_service.api.memory import BriefingRequest, MemoryService
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
+
+_log = logging.getLogger(__name__)
 
 
 class HookRequest(Model):
@@ -31,6 +35,8 @@ class HookAnswer(Model):
     for_model: str = ""
     for_user: str = ""
     """Only this one says how to clear the hold."""
+    briefing: str = ""
+    """For the model, at the start of a session."""
 
 
 class HookService:
@@ -51,7 +57,17 @@ class HookService:
         report = read_report(file.read_bytes() if request.input_file else request.input)
         asker = Asker(report.session_id, request.harness, request.run)
         hold = Visit(service, request.agent, report, asker, request.project_folder).check(request.parent_pid)
-        return _refusal(hold) if hold else HookAnswer()
+        if hold:
+            return _refusal(hold)
+        return HookAnswer(briefing=self._briefing() if report.hook_event_name == "SessionStart" else "")
+
+    def _briefing(self) -> str:
+        """A hook that fails closed must not refuse a session for want of one."""
+        try:
+            return MemoryService(self._workspace).brief(BriefingRequest()).text
+        except Exception:
+            _log.exception("a session starts without its briefing")
+            return ""
 
 
 def _refusal(hold: StandingHold) -> HookAnswer:

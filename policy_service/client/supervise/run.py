@@ -17,9 +17,12 @@ from policy_service.agents.identity import identify
 from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles, Trigger
 from policy_service.agents.run_tokens import TOKEN_VARIABLE, issue_token
 from policy_service.api.connect import connect
+from policy_service.api.memory import BriefingRequest
 from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
 from policy_service.client.supervise.child import Child, Exit
 from policy_service.home import Home
+
+BRIEFING_VARIABLE = "HARNESS_BRIEFING"
 
 Complain = Callable[[str, str], None]
 """Takes `error` or `warning`, and a message."""
@@ -70,6 +73,9 @@ def supervise(
     if gate.held:
         return gate
     register_agent(home, os.getpid(), file.run)
+    environment.pop(BRIEFING_VARIABLE, None)  # an outer run's
+    if briefing := _briefing(home, environment.get(TOKEN_VARIABLE, ""), complain):
+        environment[BRIEFING_VARIABLE] = briefing
 
     def save() -> None:
         try:
@@ -119,6 +125,14 @@ def _open(home: Home, file: RunFile, complain: Complain) -> Gate:
         if not gate.held:
             complain("warning", f"the start of {file.run} will be journalled later: {error}")
         return gate
+
+
+def _briefing(home: Home, token: str, complain: Complain) -> str:
+    try:
+        return connect(home=home).memory.brief(BriefingRequest(token=token)).text
+    except (RefusedError, OSError) as error:
+        complain("warning", f"this run starts without its briefing: {error}")
+        return ""
 
 
 def _ending(ended: Exit, duration_ms: int) -> Ending:
