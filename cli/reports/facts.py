@@ -122,7 +122,11 @@ def _print_head(out: Console, fact: FactView) -> None:
     if fact.until:
         end = f"to {moment(fact.until)} UTC"
     else:
-        end = f"to {moment(fact.expires_at)} UTC, unless supported again" if fact.expires_at else "UTC on"
+        end = (
+            f"to {moment(fact.expires_at)} UTC, unless supported again"
+            if fact.expires_at
+            else "UTC, with no end set"
+        )
     halved = ", halved while suspect" if fact.status == "suspect" else ""
     churn = f"{CONFIDENCE_PER_COMMIT} ^ {counted(fact.commits, 'commit')} on its anchors{halved}"
     source = f"{fact.run} ({fact.model or 'model unknown'})" if fact.run else fact.kind

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -89,6 +89,11 @@ def anchors_of(db: Database, facts: Collection[str]) -> dict[str, list[Anchor]]:
     for fact, *row in run(db, query, {"facts": json.dumps(list(facts))}).fetchall():
         found[fact].append(Anchor(*row))
     return found
+
+
+def unresolved_anchors(db: Database, fact: str) -> list[Anchor]:
+    """The fact's anchors, to be resolved afresh."""
+    return [replace(anchor, version="", commit="") for anchor in anchors_of(db, [fact])[fact]]
 
 
 def set_anchors(db: Database, fact: str, anchors: Sequence[Anchor]) -> None:

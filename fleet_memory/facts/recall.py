@@ -9,6 +9,7 @@ from fleet_memory.facts.anchor import Anchor, anchors_of
 from fleet_memory.facts.book import Book
 from fleet_memory.facts.fact import (
     CONFIDENCE_PER_COMMIT,
+    FACT_COLUMNS,
     STANDING,
     Fact,
     NoSuchFactError,
@@ -27,8 +28,8 @@ VISIBLE = """(scope = 'fleet' OR repo IN (SELECT unnest($repos::JSON::VARCHAR[])
 
 _MAX_WORDS = 16
 _CONFIDENCE = f"pow({CONFIDENCE_PER_COMMIT}, commits) * if(status = 'suspect', 0.5, 1)"
-_WORDS_FOUND = """len(list_filter($words::JSON::VARCHAR[],
-    lambda word: contains(lower(concat_ws(' ', id, subject, predicate, "value")), word)))"""
+_BEST_FIRST = "found DESC, confidence DESC, trusted DESC, since_us DESC, id"
+_TEXT = """lower(concat_ws(' ', id, subject, predicate, "value"))"""
 
 
 def recall(
@@ -37,30 +38,30 @@ def recall(
     """The best facts that hold any word of `query`, and how many more there are."""
     words = list(dict.fromkeys(normalised(checked_text("query", query, 2000)).split()))[:_MAX_WORDS]
     conditions = [STANDING, VISIBLE, "coalesce(expires_us > $now, true)"]
-    if words:
-        conditions.append(f"{_WORDS_FOUND} > 0")
     if subject:
         subject = parse_node(checked_text("subject", subject, 1024)).id
         conditions.append("subject = $subject")
     if not witness.run and not witness.session:
         # Nothing could record that it has seen what it might later vote on.
         conditions.append("(scope = 'fleet' OR kind <> 'asserted')")
-    values = {"repos": json.dumps(witness.repos), "now": book.now, "words": json.dumps(words)}
-    values |= {"subject": subject, "limit": max(0, min(limit, MAX_RECALLED))}
-    where = " AND ".join(conditions)
-    facts = select_facts(
+    values = {"repos": json.dumps(witness.repos), "now": book.now, "subject": subject}
+    values |= {f"word{place}": word for place, word in enumerate(words)}
+    found = " + ".join(f"contains(text, $word{place})::INT" for place in range(len(words))) or "1"
+    rows = run(
         book.db,
-        f"""{where} QUALIFY row_number() OVER (PARTITION BY claim ORDER BY kind = 'asserted', since_us) = 1
-            ORDER BY {_WORDS_FOUND} DESC, {_CONFIDENCE} DESC, distrust <> '', since_us DESC, id
-            LIMIT $limit""",
+        f"""WITH matching AS (
+                SELECT id, {found} AS found, {_CONFIDENCE} AS confidence, distrust = '' AS trusted, since_us
+                FROM (SELECT *, {_TEXT} AS text FROM facts WHERE {" AND ".join(conditions)})
+                WHERE found > 0
+                QUALIFY row_number() OVER (PARTITION BY claim ORDER BY kind = 'asserted', since_us) = 1
+            ), best AS (
+                SELECT * EXCLUDE (since_us), count(*) OVER () AS total FROM matching
+                ORDER BY {_BEST_FIRST} LIMIT {MAX_RECALLED})
+            SELECT total, {FACT_COLUMNS} FROM best JOIN facts USING (id) ORDER BY {_BEST_FIRST}""",
         values,
-    )
-    total = len(facts)
-    if total == values["limit"]:
-        total = run(book.db, f"SELECT count(DISTINCT claim) FROM facts WHERE {where}", values).fetchall()[0][
-            0
-        ]
-    return serve(book, witness, facts), total - len(facts)
+    ).fetchall()
+    facts = [Fact(*row[1:]) for row in rows[:limit]]
+    return serve(book, witness, facts), rows[0][0] - len(facts) if rows else 0
 
 
 def serve(book: Book, witness: Witness, facts: Sequence[Fact]) -> list[Item]:

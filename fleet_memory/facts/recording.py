@@ -12,7 +12,7 @@ from aggregates.nodes import parse_node
 from aggregates.sql import scalar
 from aggregates.text import clipped, printable
 from aggregates.times import DAY, format_time
-from fleet_memory.facts.anchor import parse_anchors, set_anchors
+from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anchors
 from fleet_memory.facts.book import Book
 from fleet_memory.facts.changes import announce, change_status, insert, save
 from fleet_memory.facts.fact import (
@@ -111,7 +111,7 @@ def vote_fact(
 
 
 def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
-    """The operator's fact, by default for its subject's repo. Asserting it again replaces its anchors."""
+    """The operator's fact, by default for its subject's repo. Asserting it again renews it."""
     named = parse_node(statement.subject).repo
     if not scope and not named:
         raise UsageError("the subject is in no repo, so give a scope: project:<repo> or fleet")
@@ -127,6 +127,8 @@ def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequ
         book.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {STANDING}", values
     )
     fact = same[0] if same else _new_fact(book, "operator", statement, scope, repo)
+    if fact.status == "suspect" and not resolved:
+        resolved = [book.resolve(book.db, anchor) for anchor in unresolved_anchors(book.db, fact.id)]
     if resolved or fact.status == "suspect":
         set_anchors(book.db, fact.id, resolved)
         fact.commits, fact.suspect_us = 0, None

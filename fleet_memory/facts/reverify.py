@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from aggregates.errors import RefusedError
 from aggregates.sql import run, scalar
-from fleet_memory.facts.anchor import anchors_of, parse_anchors, set_anchors
+from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anchors
 from fleet_memory.facts.book import Book
 from fleet_memory.facts.changes import change_status
 from fleet_memory.facts.fact import Fact, Status, Witness, checked_text, select_facts
@@ -36,9 +35,7 @@ def renew_suspect(
 ) -> Status:
     """It still holds: at `anchors`, else at its own as they are now. Gives its new status."""
     fact = _take(book, witness, fact_id)
-    wanted = parse_anchors(anchors, fact.repo) or [
-        replace(anchor, version="", commit="") for anchor in anchors_of(book.db, [fact.id])[fact.id]
-    ]
+    wanted = parse_anchors(anchors, fact.repo) or unresolved_anchors(book.db, fact.id)
     set_anchors(book.db, fact.id, [book.resolve(book.db, anchor) for anchor in wanted])
     if fact.told_us is not None and fact.suspect_us is not None:
         fact.paused_us += book.now - fact.suspect_us

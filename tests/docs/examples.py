@@ -23,6 +23,8 @@ def toml_files(page):
             files[block] = f"rules/{rule}.toml"
         elif "case" in keys:
             files[block] = f"tests/{rule}.toml"
+        elif keys.keys() & {"families", "benchmarks"}:
+            files[block] = "weights/models.toml"
         else:
             files[block] = "policy.toml"
     return files

@@ -8,6 +8,7 @@ import pytest
 import typer.main
 
 from cli.app import app
+from fleet_memory.facts.weights import parse_weights
 from policy_engine.cel.program import compile_expression
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
@@ -24,6 +25,8 @@ def test_a_toml_block_is_a_clean_rule_a_passing_test_or_a_valid_policy(block, ho
     save(block, path)
     if path.name == "policy.toml":
         assert load_config(path).model_fields_set
+    elif path.parent.name == "weights":
+        assert parse_weights(block.text, str(block)).model_fields_set
     elif path.parent.name == "rules":
         loaded = load_rule(RuleText.read(path))
         assert (loaded.errors, loaded.warnings) == ((), ())

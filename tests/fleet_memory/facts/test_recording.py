@@ -5,6 +5,7 @@ import pytest
 from aggregates.errors import RefusedError, UsageError
 from aggregates.times import DAY
 from fleet_memory.facts import recording
+from fleet_memory.facts.changes import count_commits
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.promotion import promote
 from fleet_memory.facts.recall import recall
@@ -97,6 +98,14 @@ def test_the_operators_fact_takes_no_votes_and_does_not_age(fleet):
         vote_fact(fleet.book, agent(1), fact.id, "support")
     fleet.wait(400 * DAY)
     assert [item.kind for item in recall(fleet.book, agent(3))[0]] == ["operator"]
+
+
+def test_the_operator_renews_a_suspect_fact_by_asserting_it_again(fleet):
+    fact = assert_fact(fleet.book, SLOW, f"project:{repo('a')}", ["a.py"])
+    assert count_commits(fleet.book.db, fact.id, 12, START)
+    assert_fact(fleet.book, SLOW, fact.scope)
+    (item,), _ = recall(fleet.book, agent(1))
+    assert (item.id, item.status, item.confidence, item.anchors) == (fact.id, "live", 1, ["a.py"])
 
 
 def test_an_agent_neither_sees_nor_touches_another_projects_facts(fleet):
