@@ -16,7 +16,7 @@ _TRANSCRIPTS = "Claude Code and Codex transcripts bring them: run `harness inges
 _SUPERVISOR = "Transcripts never have them: ingest native events from whatever supervises your agents."
 _SOURCES = {
     "loop_stopped": _SUPERVISOR,
-    "fact_event": "Transcripts never have them: ingest them as native events.",
+    "fact_event": "They come when facts are recorded: see `harness facts`.",
     "graph_event": "They are derived from calls that read or edit a repo's files: run `harness ingest`.",
 }
 _SUPERVISOR_FIELDS = ("outcome", "cause_digest", "exit_code", "cost_cents", "trigger")
