@@ -29,7 +29,7 @@ _STORED_AS: dict[str, tuple[str, object]] = {
 class Watcher(Protocol):
     """The running service, as admission sees it."""
 
-    def turn(self, db: Database) -> AbstractContextManager[int]:
+    def turn(self, db: Database, urgent: bool = False) -> AbstractContextManager[int]:
         """A transaction on `db` with no other writer. It gives the journal time of its live rows."""
 
     def evaluate(self, db: Database, after_seq: int) -> None:
@@ -51,13 +51,16 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 
 @contextmanager
-def admitting(db: Database) -> Iterator[None]:
-    """A transaction that may change the store. Keep it short: live events wait for it."""
+def admitting(db: Database, urgent: bool = False) -> Iterator[None]:
+    """A transaction that may change the store. Keep it short: live events wait for it.
+
+    An `urgent` one goes ahead of those that wait.
+    """
     if (watcher := _watcher.get()) is None:
         with transaction(db):
             yield
         return
-    with watcher.turn(db) as now:
+    with watcher.turn(db, urgent) as now:
         token = _journal_time.set(now)
         try:
             yield
@@ -104,7 +107,7 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
         append_history(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin)
     if fresh:
         before = last_seq(db)
-        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, now)
+        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, before, now)
         watcher.evaluate(db, before)
     return int(total)
 
@@ -121,7 +124,7 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
     query = f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
     values = {"rows": json.dumps(rows)}
     if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
-        _insert(db, query, origin, values, _journal_time.get())
+        _insert(db, query, origin, values, before, _journal_time.get())
         watcher.evaluate(db, before)
     else:
         append(db, query, origin, values)
@@ -142,7 +145,7 @@ def append_history(
     db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None
 ) -> int:
     """As `append`, but no row is live, however fresh."""
-    return _insert(db, rows, origin, values or {}, None)
+    return _insert(db, rows, origin, values or {}, last_seq(db), None)
 
 
 def remove(db: Database, condition: str, values: Mapping[str, object] | None = None) -> None:
@@ -167,12 +170,14 @@ def take_seq(db: Database) -> int:
     return last_seq(db)
 
 
-def _insert(db: Database, rows: str, origin: Origin, values: Mapping[str, object], now: int | None) -> int:
+def _insert(
+    db: Database, rows: str, origin: Origin, values: Mapping[str, object], after_seq: int, now: int | None
+) -> int:
     """As live rows of the time `now`, or without one as history."""
     added: int = scalar(
         db,
         f"""INSERT INTO journal BY NAME
-            SELECT {last_seq(db)} + row_number() OVER () AS seq, {"at_us" if now is None else now} AS time_us,
+            SELECT {after_seq} + row_number() OVER () AS seq, {"at_us" if now is None else now} AS time_us,
                 {now is not None} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
             FROM (SELECT * EXCLUDE (ordinal) FROM ({rows}) ORDER BY at_us, ordinal)""",
         values,

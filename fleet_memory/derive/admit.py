@@ -8,6 +8,7 @@ import msgspec
 from aggregates.admission import ID_HASH, append, append_events, last_seq
 from aggregates.sql import Database, columns, run, scalar
 from fleet_memory.derive.ids import DERIVED_ID, IS_DERIVED_ID
+from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.derive.staging import stage
 from fleet_memory.derive.subagents import record_parents
 from fleet_memory.transcripts.observation import Observation
@@ -33,11 +34,15 @@ def admit_native(db: Database, table: str) -> int:
     return admitted
 
 
-def admit_events(db: Database, events: Sequence[Mapping[str, Any]]) -> list[str]:
+def admit_events(
+    db: Database, events: Sequence[Mapping[str, Any]], sieve: IdSieve | None = None
+) -> list[str]:
     """As `admit_native`, for a few events in memory that leave out their empty fields. Gives the new ids."""
-    offered = "(SELECT unnest($ids::JSON::VARCHAR[]) AS id)"
-    values = {"ids": msgspec.json.encode([event["id"] for event in events]).decode()}
-    taken = {each for (each,) in run(db, _taken_ids(db, offered, values), values).fetchall()}
+    ids, taken = [event["id"] for event in events], set()
+    if sieve is None or sieve.may_hold(db, ids):
+        offered = "(SELECT unnest($ids::JSON::VARCHAR[]) AS id)"
+        values = {"ids": msgspec.json.encode(ids).decode()}
+        taken = {each for (each,) in run(db, _taken_ids(db, offered, values), values).fetchall()}
     new = [event for event in events if event["id"] not in taken]
     if new:
         before = append_events(db, new, "native")

@@ -4,11 +4,13 @@ Supervised runs are counted in a sweep, so a crowded file costs no more than a s
 for which it matters who the other run is, are taken in pairs, and only with presences near them in time.
 """
 
+from collections.abc import Callable
+
 from aggregates.schema import MAX_LIST_LENGTH
 from aggregates.sql import Database, run
 from aggregates.times import HOUR
 from fleet_memory.derive.ids import fingerprint, run_node
-from fleet_memory.derive.reconcile import reconcile
+from fleet_memory.derive.reconcile import compare
 
 
 def _crossings(steps: str, keys: str, level: int) -> str:
@@ -114,8 +116,11 @@ _PART = """
         AND at_us BETWEEN $earliest AND $latest"""
 
 
-def derive_collisions(db: Database, presence_window: int, now: int) -> None:
-    """Derive the collisions on the nodes of the table `due_nodes` again, each within its stale times."""
+def derive_collisions(db: Database, presence_window: int, now: int) -> Callable[[], None]:
+    """Derive the collisions on the nodes of the table `due_nodes` again, each within its stale times.
+
+    It only reads the store, and gives the write.
+    """
     values = {"now": now, "slot": max(HOUR, presence_window)}
     values["earliest"], values["latest"] = db.execute(
         "SELECT min(stale_since), max(stale_until) FROM due_nodes"
@@ -127,11 +132,16 @@ def derive_collisions(db: Database, presence_window: int, now: int) -> None:
     ).fetchall()[0]
     for step in (_PAIRS, _TURNS):
         run(db, step, values)
-    reconcile(db, "derived", _COLLISIONS, _PART, values)
-    db.execute("""
-        DELETE FROM stale_nodes USING due_nodes
-        WHERE stale_nodes.node = due_nodes.node AND since >= stale_since AND until <= stale_until;
-        INSERT INTO stale_nodes
-        SELECT node, at_us, at_us, 1, at_us FROM turns JOIN due_nodes USING (place) WHERE waits;
-        DROP TABLE present; DROP TABLE supervised_steps; DROP TABLE sides;
-        DROP TABLE pairs; DROP TABLE turns""")
+    store_collisions = compare(db, "derived", _COLLISIONS, _PART, values)
+    db.execute("DROP TABLE present; DROP TABLE supervised_steps; DROP TABLE sides; DROP TABLE pairs")
+
+    def store() -> None:
+        store_collisions()
+        db.execute("""
+            DELETE FROM stale_nodes USING due_nodes
+            WHERE stale_nodes.node = due_nodes.node AND since >= stale_since AND until <= stale_until;
+            INSERT INTO stale_nodes
+            SELECT node, at_us, at_us, 1, at_us FROM turns JOIN due_nodes USING (place) WHERE waits;
+            DROP TABLE turns""")
+
+    return store

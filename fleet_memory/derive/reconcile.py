@@ -1,9 +1,11 @@
 """Bringing a part of the journal in line with what it should hold."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from aggregates.admission import Origin, append, remove
-from aggregates.sql import Database, columns, run, scalar
+from aggregates.sql import Database, columns, scalar
+
+_NONE_DROPPED = "CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)"
 
 
 def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapping[str, object]) -> None:
@@ -13,27 +15,50 @@ def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapp
     `append`; a row for which a native row stands is left out. The temporary table `dropped` is left
     with the `seq`, `run` and `at_us` of the rows that were removed.
     """
-    values = {**values, "own_origin": origin}
-    stored = f"SELECT journal.* FROM journal {part} AND origin = $own_origin"
-    wanted = f"FROM ({wanted}) ANTI JOIN stand_ins USING (id)"
-    db.execute("CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)")
-    if not scalar(db, f"SELECT count(*) FROM ({stored})", values):
-        append(db, wanted, origin, values)
-        return
-    run(db, f"CREATE OR REPLACE TEMP TABLE wanted AS {wanted}", values)
-    fields = columns(
-        column[0] for column in db.execute("SELECT * EXCLUDE (ordinal) FROM wanted LIMIT 0").description
-    )
-    run(
-        db,
-        f"""CREATE OR REPLACE TEMP TABLE compared AS
-            SELECT seq, id, stored.run, stored.at_us,
-                stored.content IS NOT DISTINCT FROM wanted.content AS same
-            FROM (SELECT seq, id, run, at_us, ({fields}) AS content FROM ({stored})) stored
-            LEFT JOIN (SELECT id, ({fields}) AS content FROM wanted) wanted USING (id)""",
-        values,
-    )
-    if scalar(db, "INSERT INTO dropped SELECT seq, run, at_us FROM compared WHERE NOT same"):
-        remove(db, "seq IN (SELECT seq FROM dropped)")
-    append(db, "FROM wanted ANTI JOIN (FROM compared WHERE same) USING (id)", origin)
-    db.execute("DROP TABLE wanted; DROP TABLE compared")
+    if scalar(db, f"SELECT count(*) FROM ({_stored(origin, part)})", values):
+        compare(db, origin, wanted, part, values)()
+    else:  # This spares a first import a copy of all its rows.
+        db.execute(_NONE_DROPPED)
+        append(db, _without_stand_ins(wanted), origin, values)
+
+
+def compare(
+    db: Database, origin: Origin, wanted: str, part: str, values: Mapping[str, object]
+) -> Callable[[], None]:
+    """The half of `reconcile` that only reads the store. Gives the other half, to call inside `admitting`."""
+    stored = _stored(origin, part)
+    db.execute(_NONE_DROPPED)
+    missing = scalar(db, f"CREATE OR REPLACE TEMP TABLE wanted AS {_without_stand_ins(wanted)}", values)
+    dropped = 0
+    if scalar(db, f"SELECT count(*) FROM ({stored})", values):
+        fields = columns(
+            column[0] for column in db.execute("SELECT * EXCLUDE (ordinal) FROM wanted LIMIT 0").description
+        )
+        dropped = scalar(
+            db,
+            f"""INSERT INTO dropped SELECT seq, stored.run, stored.at_us
+                FROM (SELECT seq, id, run, at_us, ({fields}) AS content FROM ({stored})) stored
+                LEFT JOIN (SELECT id, ({fields}) AS content FROM wanted) wanted USING (id)
+                WHERE stored.content IS DISTINCT FROM wanted.content""",
+            values,
+        )
+        kept = f"SELECT id FROM ({stored}) ANTI JOIN dropped USING (seq)"
+        missing -= scalar(db, f"DELETE FROM wanted WHERE id IN ({kept})", values)
+
+    def store() -> None:
+        if dropped:
+            remove(db, "seq IN (SELECT seq FROM dropped)")
+        if missing:
+            # A native row may have come to stand for one since the comparison.
+            append(db, _without_stand_ins("FROM wanted"), origin)
+        db.execute("DROP TABLE wanted")
+
+    return store
+
+
+def _stored(origin: Origin, part: str) -> str:
+    return f"SELECT journal.* FROM journal {part} AND origin = '{origin}'"
+
+
+def _without_stand_ins(rows: str) -> str:
+    return f"FROM ({rows}) ANTI JOIN stand_ins USING (id)"

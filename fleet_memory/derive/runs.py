@@ -1,8 +1,10 @@
 """What follows from one run's own events: its edges to files, and where it is present."""
 
+from collections.abc import Callable
+
 from aggregates.sql import Database, run
 from fleet_memory.derive.ids import branch_node, file_node, fingerprint, run_node
-from fleet_memory.derive.reconcile import reconcile
+from fleet_memory.derive.reconcile import compare
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
 
 _NEVER = 2**62
@@ -94,38 +96,38 @@ _ON_BRANCHES = _stays(
 _STALE_PRESENCES = (
     "presences.run = due_runs.run AND presences.until >= stale_since AND presences.until >= $earliest"
 )
-_MARK_NODES = f"""
-    INSERT INTO stale_nodes
-    SELECT node, min(greatest(since, stale_since)), max(until), count(*), NULL
-    FROM presences JOIN due_runs ON {_STALE_PRESENCES} GROUP BY node"""
+_CHANGED_NODES = f"""
+    CREATE OR REPLACE TEMP TABLE changed_nodes AS
+    SELECT node, min(greatest(since, stale_since)), max(until), count(*), NULL::BIGINT
+    FROM (FROM presences UNION ALL FROM new_presences) presences
+    JOIN due_runs ON {_STALE_PRESENCES} GROUP BY node"""
 
 _NEW_PRESENCES = f"""
-    INSERT INTO presences
+    CREATE OR REPLACE TEMP TABLE new_presences AS
     SELECT if(path = '', {branch_node("repo", "branch")}, {file_node("repo", "path")}), run, since,
         until, lapses, run_since, harness, "session", unsupervised, repo, branch, path
     FROM (({_ON_FILES}) UNION ALL ({_ON_BRANCHES})) JOIN contexts USING (context)
     WHERE since < until AND until >= stale_since AND (path <> '' OR off_default)"""
 
 
-def derive_runs(db: Database, presence_window: int) -> None:
-    """Derive the runs of the table `due_runs` again, each from its `stale_since` on, and mark nodes stale.
+def derive_runs(db: Database, presence_window: int) -> tuple[Callable[[], None], Callable[[], None]]:
+    """Derive the runs of the table `due_runs` again, each from its `stale_since` on.
 
     An event changes nothing that is derived for a time before its own, which is what keeps this local.
+    It only reads the store, and gives the writes: that of the edges, then that of presences and stale nodes.
     """
     first, last, earliest = db.execute(
         "SELECT min(first), max(last), min(stale_since) FROM due_runs"
     ).fetchall()[0]
     values = {"first": first, "last": last, "earliest": earliest, "window": presence_window}
-    for step in (
-        _CONTEXTS,
-        _TOUCHES,
-        _FIRST_TOUCHES,
-        _MARK_NODES,
-        f"DELETE FROM presences USING due_runs WHERE {_STALE_PRESENCES}",
-        _NEW_PRESENCES,
-        _MARK_NODES,
-        "DROP TABLE touches",
-    ):
+    for step in (_CONTEXTS, _TOUCHES, _FIRST_TOUCHES, _NEW_PRESENCES, _CHANGED_NODES, "DROP TABLE touches"):
         run(db, step, values)
-    reconcile(db, "derived", _EDGES, _EDGES_PART, values)
+    store_edges = compare(db, "derived", _EDGES, _EDGES_PART, values)
     db.execute("DROP TABLE first_touches")
+
+    def store_presences() -> None:
+        run(db, f"DELETE FROM presences USING due_runs WHERE {_STALE_PRESENCES}", values)
+        db.execute("""INSERT INTO presences FROM new_presences; INSERT INTO stale_nodes FROM changed_nodes;
+                      DROP TABLE new_presences""")
+
+    return store_edges, store_presences

@@ -1,12 +1,15 @@
 """Working off what is stale: sessions give runs, runs give edges and presences, presences give collisions.
 
 Each transaction swaps its own notes for those of the next stage, so a later call finishes a killed one.
+Runs and collisions are worked out from a snapshot while live events go on, and only stored in a turn. What
+arrives meanwhile leaves notes of its own, as if it had come just afterwards.
 """
 
+import threading
 from collections.abc import Callable, Mapping
 
 from aggregates.admission import admitting
-from aggregates.sql import Database, run, scalar
+from aggregates.sql import Database, run, scalar, transaction
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
 from fleet_memory.derive.runs import derive_runs
@@ -16,20 +19,28 @@ from fleet_memory.supervisor.ledger import write_closes
 _BATCH_WEIGHT = 750_000
 """About how many rows one transaction reads, which bounds its memory."""
 
+_deriving = threading.Lock()
+"""Between a snapshot and its turn, nobody else may derive."""
+
 _IS_DUE = "(due IS NULL OR due <= $now)"
 
 # Runs are taken in order of time, so that a batch reads one stretch of the journal.
 _NEXT_RUNS = """
     CREATE OR REPLACE TEMP TABLE due_runs AS
-    SELECT run, stale.since AS stale_since, least(stale.since, known.since) AS first,
+    SELECT run, notes, stale.since AS stale_since, least(stale.since, known.since) AS first,
         greatest(stale.until, known.until) AS last
     FROM (
-        SELECT run, min(since) AS since, max(until) AS until FROM stale_runs GROUP BY run
+        SELECT run, min(since) AS since, max(until) AS until, count(*) AS notes FROM stale_runs GROUP BY run
         QUALIFY sum(sum(weight)) OVER (ORDER BY min(since), run) - sum(weight) < $batch
     ) stale LEFT JOIN run_extents known USING (run)"""
 
+_RUNS_LEFT = "SELECT count(*) FROM stale_runs ANTI JOIN due_runs USING (run)"
+
+# A run's later notes came after the snapshot. A checkpoint may change rowids, but not their order.
 _RUNS_DONE = """
-    DELETE FROM stale_runs WHERE run IN (SELECT run FROM due_runs);
+    DELETE FROM stale_runs WHERE rowid IN (
+        SELECT stale_runs.rowid FROM stale_runs JOIN due_runs USING (run)
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY stale_runs.rowid) <= notes);
     DELETE FROM run_extents WHERE run IN (SELECT run FROM due_runs);
     INSERT INTO run_extents SELECT run, first, last FROM due_runs"""
 
@@ -45,24 +56,47 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
     """Bring everything derived up to date with what was admitted, and with the deadlines up to `now`."""
     values = {"now": now, "window": settings.presence_window, "batch": _BATCH_WEIGHT}
     if scalar(db, "SELECT presence_window <> $window FROM derivation", values):
-        with admitting(db):
+        with _deriving, admitting(db):
             run(db, "UPDATE derivation SET presence_window = $window", values)
             db.execute("""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
                           SEMI JOIN run_extents USING (run) WHERE kind = 'run_event' GROUP BY run""")
 
-    def runs() -> None:
-        run(db, _NEXT_RUNS, values)
-        derive_runs(db, settings.presence_window)
-        db.execute(_RUNS_DONE)
-
-    def nodes() -> None:
-        run(db, _NEXT_NODES, values)
-        derive_collisions(db, settings.presence_window, now)
-
     _work_off(db, f"stale_sessions WHERE {_IS_DUE}", values, lambda: attribute_sessions(db, now))
     _work_off(db, "stale_closes", values, lambda: write_closes(db))
-    _work_off(db, "stale_runs", values, runs)
-    _work_off(db, f"stale_nodes WHERE {_IS_DUE}", values, nodes)
+    while _update_runs(db, values):
+        pass
+    while _update_nodes(db, values):
+        pass
+
+
+def _update_runs(db: Database, values: Mapping[str, int]) -> bool:
+    """One batch. Whether it left others: notes that live events add later wait for the next call."""
+    with _deriving:
+        if not scalar(db, "SELECT count(*) FROM stale_runs"):
+            return False
+        with transaction(db):
+            run(db, _NEXT_RUNS, values)
+            store_edges, store_presences = derive_runs(db, values["window"])
+            left = scalar(db, _RUNS_LEFT)
+        with admitting(db):
+            store_edges()
+        with admitting(db):
+            store_presences()
+            db.execute(_RUNS_DONE)
+    return bool(left)
+
+
+def _update_nodes(db: Database, values: Mapping[str, int]) -> bool:
+    """One batch. Whether there was one."""
+    with _deriving:
+        if not scalar(db, f"SELECT count(*) FROM stale_nodes WHERE {_IS_DUE}", values):
+            return False
+        with transaction(db):
+            run(db, _NEXT_NODES, values)
+            store = derive_collisions(db, values["window"], values["now"])
+        with admitting(db):
+            store()
+    return True
 
 
 def _work_off(db: Database, notes: str, values: Mapping[str, object], step: Callable[[], None]) -> None:
@@ -70,7 +104,7 @@ def _work_off(db: Database, notes: str, values: Mapping[str, object], step: Call
     count = f"SELECT count(*) FROM {notes}"
     remaining = scalar(db, count, values)
     while remaining:
-        with admitting(db):
+        with _deriving, admitting(db):
             if scalar(db, count, values):  # another thread may have had its turn first
                 step()
             remaining = scalar(db, count, values)

@@ -23,18 +23,21 @@ _AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks
 
 
 class _Queue:
-    """A lock that is fair, so that an import's run of transactions cannot starve live events."""
+    """A lock that is fair, except that an urgent caller waits only for the holder.
+
+    That starves nobody: when a holder leaves, the next in line is the holder at once.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._waiting: deque[object] = deque()
 
     @contextmanager
-    def wait(self) -> Iterator[None]:
+    def wait(self, urgent: bool = False) -> Iterator[None]:
         ticket = object()
         try:
             with self._changed:
-                self._waiting.append(ticket)
+                self._waiting.insert(1 if urgent else len(self._waiting), ticket)
                 self._changed.wait_for(lambda: self._waiting[0] is ticket)
             yield
         finally:
@@ -65,8 +68,8 @@ class Desk:
         self.catch_up(db)
 
     @contextmanager
-    def turn(self, db: Database) -> Iterator[int]:
-        with self._queue.wait():
+    def turn(self, db: Database, urgent: bool = False) -> Iterator[int]:
+        with self._queue.wait(urgent):
             self._catch_up(db)
             with self._transaction(db):
                 yield self.now

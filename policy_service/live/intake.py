@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 
 from aggregates.admission import admitting
 from aggregates.sql import Database
+from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.ingest.native.plain import Event
 from fleet_memory.ingest.native.sent import admit_sent
 from policy_engine.live.engine import RuleFailedError
@@ -17,6 +18,8 @@ _Sent = tuple[Sequence[Event], Future[int]]
 class Intake:
     def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
         self._writing = writing
+        with writing() as db:
+            self._sieve = IdSieve(db)
         self._changed = threading.Condition()
         self._waiting: list[_Sent] = []
         self._busy = False
@@ -48,9 +51,9 @@ class Intake:
         """Fill `group` with all who wait when the turn comes, and admit their events."""
         while True:
             try:
-                with self._writing() as db, admitting(db):
+                with self._writing() as db, admitting(db, urgent=True):
                     group += self._take_waiting()
-                    return admit_sent(db, [events for events, _ in group])
+                    return admit_sent(db, [events for events, _ in group], self._sieve)
             except RuleFailedError:
                 continue  # The desk has suspended that rule, so each try has one fewer.
 

@@ -7,6 +7,7 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
 from aggregates.sql import Database, columns
 from fleet_memory.derive.admit import admit_events
+from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.ingest.native.check import NativeLines
 from fleet_memory.ingest.native.plain import Event, content_id, plain_event
 
@@ -43,11 +44,12 @@ def read_sent(db: Database, text: str, now: int) -> tuple[dict[int, Event], dict
     return dict(sorted(events.items())), problems
 
 
-def admit_sent(db: Database, batches: Sequence[Sequence[Event]]) -> list[int]:
+def admit_sent(db: Database, batches: Sequence[Sequence[Event]], sieve: IdSieve | None = None) -> list[int]:
     """Admit the batches as one, inside `admitting`. Gives how many events of each were new."""
     firsts: dict[str, tuple[int, Event]] = {}
     for sender, batch in enumerate(batches):
         for event in batch:
             firsts.setdefault(event["id"], (sender, event))
-    new = Counter(firsts[each][0] for each in admit_events(db, [event for _, event in firsts.values()]))
+    admitted = admit_events(db, [event for _, event in firsts.values()], sieve)
+    new = Counter(firsts[each][0] for each in admitted)
     return [new[sender] for sender in range(len(batches))]
