@@ -1,8 +1,10 @@
 """Printing. Results go to standard output; progress, warnings and errors to standard error."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from io import StringIO
 from typing import TYPE_CHECKING
 
 from aggregates.text import printable
@@ -10,8 +12,10 @@ from aggregates.text import printable
 if TYPE_CHECKING:
     from pydantic import BaseModel
     from rich.console import Console
+    from rich.text import Text
 
 _PIPED_WIDTH = 160
+_recorder: ContextVar["Console | None"] = ContextVar("recorder", default=None)
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -26,11 +30,31 @@ def console(*, stderr: bool = False) -> "Console":
 @contextmanager
 def report() -> Iterator["Console"]:
     """A console for results, printed on exit without the spaces that pad its tables' lines."""
+    if recorder := _recorder.get():
+        yield recorder
+        return
     out = console()
     with out.capture() as captured:
         yield out
     for line in captured.get().splitlines():
         print(line.rstrip())
+
+
+def recorded(write: Callable[[], None], width: int) -> list["Text"]:
+    """The lines that `write` gives to `report`, in place of printing them."""
+    from rich.ansi import AnsiDecoder
+    from rich.console import Console
+
+    file = StringIO()
+    recorder = Console(
+        file=file, width=width, height=1, color_system="standard", markup=False, emoji=False, highlight=False
+    )
+    token = _recorder.set(recorder)
+    try:
+        write()
+    finally:
+        _recorder.reset(token)
+    return list(AnsiDecoder().decode(file.getvalue().rstrip("\n")))
 
 
 def print_json(result: "BaseModel") -> None:

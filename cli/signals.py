@@ -3,17 +3,24 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Event
 
 
 @contextmanager
-def ending_signals() -> Iterator[Event]:
-    """Inside, Ctrl-C, a hang-up or SIGTERM only sets the event, so nothing is cut off half done."""
-    asked = Event()
+def interrupting_signals() -> Iterator[None]:
+    """Inside, a hang-up or SIGTERM acts as Ctrl-C. Only the first counts, so none cuts the clearing up short."""
     numbers = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
-    before = {number: signal.signal(number, lambda *_: asked.set()) for number in numbers}
+    # What is ignored, as under nohup, stays so.
+    before = {each: handler for each in numbers if (handler := signal.getsignal(each)) != signal.SIG_IGN}
+
+    def interrupt(*_: object) -> None:
+        for number in before:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in before:
+        signal.signal(number, interrupt)
     try:
-        yield asked
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

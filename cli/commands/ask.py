@@ -19,13 +19,13 @@ def ask_question(
 ) -> None:
     """Have an agent with read-only tools answer a question, and check what it cites."""
     from cli.reports.ask import print_answer
-    from cli.signals import ending_signals
+    from cli.signals import interrupting_signals
     from policy_service.api.connect import connect
     from policy_service.client.ask import UnansweredError, ask
 
     try:
-        with ending_signals() as cancel, console(stderr=True).status("Asking. Ctrl-C cancels."):
-            answer = ask(connect(), " ".join(words), cancel)
+        with interrupting_signals(), console(stderr=True).status("Asking. Ctrl-C cancels."):
+            answer = ask(connect(), " ".join(words))
     except UnansweredError as error:
         complain("error", str(error))
         raise typer.Exit(_EXIT_CODES.get(error.outcome, 1)) from None

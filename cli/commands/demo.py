@@ -1,19 +1,20 @@
 """`harness demo`."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.errors import RefusedError
+from aggregates.errors import RefusedError, UsageError
 from aggregates.text import counted
 from cli.options import Json
-from cli.output import console, print_json
+from cli.output import complain, console, print_json
 
 if TYPE_CHECKING:
-    from policy_service.demo import Demo
+    from policy_service.demo.backtest import Demo
 
 app = typer.Typer()
 
@@ -30,12 +31,41 @@ def demo(
         Path | None,
         typer.Option(metavar="FILE", help="Write the HTML report here, not to the temporary folder."),
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Watch a rule go from shadow to stopping a real process.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Backtest the starter rules on a synthetic fleet. Reads and keeps nothing of yours."""
+    """Try the rules on a synthetic fleet. Reads and keeps nothing of yours."""
+    if live and output:
+        raise UsageError("--live writes no report; leave out --output")
+    if live:
+        _run_live(as_json)
+    else:
+        _run_backtest(output, as_json)
+
+
+def _run_live(as_json: bool) -> None:
+    from cli.signals import interrupting_signals
+    from policy_service.demo.live import live_demo
+
+    complain("note", "setting up a scratch service with a synthetic fleet")
+    with interrupting_signals(), live_demo() as running:
+        if not as_json and sys.stdin.isatty() and sys.stdout.isatty():
+            from cli.console.narrated import watch
+
+            watch(running)
+        else:
+            for step in running.steps():
+                print(step.model_dump_json() if as_json else step.text, flush=True)
+    if not as_json:
+        print("The scratch service, its agents and its files are gone.\n" + _NEXT_STEPS)
+
+
+def _run_backtest(output: Path | None, as_json: bool) -> None:
     from backtest.reports.html import render_html
     from cli.reports.backtest import print_backtest
-    from policy_service.demo import run_demo
+    from policy_service.demo.backtest import run_demo
 
     result, explanations = run_demo()
     if output or not as_json:

@@ -36,7 +36,7 @@ def write_fleet(path: Path, *, events: int, harnesses: int, days: int, end: int,
             f"a synthetic fleet needs at least {_FEWEST_EVENTS:,} events, {CAST} harnesses and a day"
         )
     random = Random(seed)
-    agents = [_agent(number) for number in range(harnesses)]
+    agents = [fleet_agent(number) for number in range(harnesses)]
     since = end - days * DAY
     incidents, pending = plant(agents[:CAST], since, end, random)
     encode = msgspec.json.Encoder().encode_lines
@@ -55,7 +55,7 @@ def write_fleet(path: Path, *, events: int, harnesses: int, days: int, end: int,
     return incidents
 
 
-def _agent(number: int) -> Agent:
+def fleet_agent(number: int) -> Agent:
     """Each repository has four supervised agents and one person's own sessions."""
     team, place = divmod(number, len(_JOBS) + 1)
     lap, index = divmod(team, len(_REPOS))

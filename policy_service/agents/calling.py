@@ -52,6 +52,11 @@ class CallingAgent(Model):
     """Those that it has worked in."""
     roles: list[Role] = []
 
+    @property
+    def sees(self) -> list[str] | None:
+        """The repos whose graph it may read. None is all: an asker speaks for the operator."""
+        return None if "asker" in self.roles else self.repos
+
 
 def calling_agent(workspace: Workspace, token: str) -> CallingAgent:
     """Call it outside `workspace.reading()`. `token` is empty if the caller has none."""

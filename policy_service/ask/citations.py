@@ -21,7 +21,7 @@ _FACT = r"(?<=\[)fact-[a-zA-Z0-9]+|fact-(?:[a-zA-Z]*[0-9][a-zA-Z0-9]*|[a-f]{12}\
 # A node id has no white space. It also ends where another id follows punctuation.
 _NODE = rf"{_NODE_START}(?:(?![,;|\[(`](?:{_NODE_START}|{_FACT}))\S){{1,1024}}"
 _ID = re.compile(rf"(?<![a-zA-Z0-9-])(?:(?P<fact>{_FACT})|{_NODE})")
-_CLOSER = r"[\])}>`'\"’”,;—–]"
+_CLOSER = r"[\])}>`'\"\u2019\u201d,;\u2013\u2014]"
 _MAY_END_AN_ID = re.compile(rf"{_CLOSER}|(?::[\d-]+|[.:!?*_])(?=[.:!?*_]{{0,4}}(?:{_CLOSER}|$))")
 _MOST_READINGS = 8
 

@@ -32,11 +32,13 @@ class Tool:
     """A caller needs one of these. With none, every caller has the tool."""
     writes: bool = False
     """Such a tool needs a caller with an open run, and is never an asker's."""
+    for_work: bool = False
+    """Whether it serves only an agent that works in a repo, which an asker does not."""
     heavy: bool = False
     """Whether it reads all of history, and so waits its turn among backtests."""
 
     def is_for(self, roles: Collection[Role]) -> bool:
-        if self.writes and "asker" in roles:
+        if (self.writes or self.for_work) and "asker" in roles:
             return False
         return not self.roles or any(role in roles for role in self.roles)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from policy_service.demo import run_demo
+from policy_service.demo.backtest import run_demo
 
 
 @pytest.fixture(scope="module")

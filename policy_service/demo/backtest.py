@@ -1,4 +1,4 @@
-"""The demo: a synthetic fleet, ingested and backtested in a scratch home that is gone afterwards."""
+"""The starter rules, backtested on a synthetic fleet."""
 
 import json
 import tempfile

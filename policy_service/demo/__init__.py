@@ -1,0 +1,1 @@
+"""The demos. Each has a synthetic fleet in a scratch home that is gone afterwards."""

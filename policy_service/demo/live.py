@@ -1,0 +1,94 @@
+"""The live demo, as its audience has it: a scratch home, and the steps of a story."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+import psutil
+
+from aggregates.errors import RefusedError
+from aggregates.model import Model
+from policy_service.agents.identity import running_pid
+from policy_service.agents.run_files import RunFiles
+from policy_service.agents.tree import end_tree
+from policy_service.home import Home
+from policy_service.schedules.firing import NO_GROUP
+
+_USERS_OWN = ("XDG_", "CLAUDE_", "CODEX_", "HARNESS_", "GIT_")
+
+StepName = Literal["started", "shadow", "shadow_fire", "active", "stopped", "held"]
+
+
+class Step(Model):
+    name: StepName
+    text: str
+    pid: int
+    """Of the process that the rule stops."""
+
+
+@dataclass(frozen=True)
+class LiveDemo:
+    home: Home
+    _told: IO[str]
+    _log: Path
+
+    def steps(self) -> Iterator[Step]:
+        """Each as it happens. The service answers from the first on, and still does after the last."""
+        for line in self._told:
+            yield (step := Step.model_validate_json(line))
+            if step.name == "held":
+                return
+        cause = ["it was ended"]
+        with suppress(FileNotFoundError):
+            cause += self._log.read_text(errors="replace").splitlines()
+        raise RefusedError(f"the demo broke off: {cause[-1]}")
+
+
+@contextmanager
+def live_demo(pace: float = 1) -> Iterator[LiveDemo]:
+    """`pace` multiplies the story's times.
+
+    A process of its own runs the service and the agents, with the scratch folder as its HOME. It clears
+    all that away when its input closes, so also if this process is killed.
+    """
+    with tempfile.TemporaryDirectory(prefix="harness-demo-") as folder:
+        home, log = Home.at(Path(folder)), Path(folder) / "demo.log"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN)}
+        with log.open("w") as errors:
+            stage = subprocess.Popen(
+                [sys.executable, "-P", "-m", "policy_service.demo.stage", folder, str(pace)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                cwd=folder,
+                env=environment | {"HOME": folder, "HARNESS_POLICY_HOME": folder},
+                start_new_session=True,
+            )
+        assert stage.stdin
+        assert stage.stdout
+        try:
+            yield LiveDemo(home, stage.stdout, log)
+        finally:
+            stage.stdin.close()
+            stage.wait()
+            stage.stdout.close()
+            end_runs(home)
+
+
+def end_runs(home: Home) -> None:
+    """Every supervised run of `home`, whoever started it."""
+
+    def supervisors() -> Iterator[psutil.Process]:
+        for file in RunFiles(home).running():
+            if pid := running_pid(file.supervisor):
+                with suppress(psutil.Error):
+                    yield psutil.Process(pid)
+
+    end_tree(NO_GROUP, supervisors)
