@@ -7,6 +7,7 @@ import typer
 from cli.commands import (
     ask,
     authoring,
+    console,
     demo,
     doctor,
     events,
@@ -15,6 +16,7 @@ from cli.commands import (
     explain,
     facts,
     graph,
+    graph_sync,
     hooks,
     ingest,
     live,
@@ -28,6 +30,7 @@ from cli.commands import (
     rules,
     serve,
     shadow,
+    weights,
     why,
 )
 from cli.help import PlainHelp
@@ -47,6 +50,10 @@ rule_commands.add_typer(proposals.app)
 
 graph_commands = typer.Typer(help="See who is where, and what is linked to what.", no_args_is_help=True)
 graph_commands.add_typer(graph.app)
+graph_commands.add_typer(graph_sync.app)
+
+memory_commands = typer.Typer(help="Maintain how agents' votes on facts are weighed.", no_args_is_help=True)
+memory_commands.add_typer(weights.app, name="weights")
 
 app = typer.Typer(
     help="Guardrails for fleets of coding agents, backtested on their real history.",
@@ -58,6 +65,7 @@ app = typer.Typer(
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
 app.add_typer(serve.app)
+app.add_typer(console.app)
 app.add_typer(doctor.app)
 app.add_typer(exec.app)
 app.add_typer(hooks.app)
@@ -69,6 +77,7 @@ app.add_typer(why.app)
 app.add_typer(ask.app)
 app.add_typer(graph_commands, name="graph")
 app.add_typer(facts.app, name="facts")
+app.add_typer(memory_commands, name="memory")
 app.add_typer(evidence.app, name="evidence")
 app.add_typer(demo.app)
 

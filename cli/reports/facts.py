@@ -49,7 +49,7 @@ def print_outcome(fact: FactView) -> None:
 def print_detail(detail: FactDetail) -> None:
     fact, reasons = detail.fact, {vote.run: vote.reason for vote in detail.votes}
     with report() as out:
-        _print_head(out, fact)
+        print_head(out, fact)
         labelled(out, "Anchors", *fact.anchors, margin=_MARGIN)
         labelled(out, "Evidence", *fact.evidence, margin=_MARGIN)
         table = _table("When (UTC)", "What", "Status", "By", "Why")
@@ -64,7 +64,7 @@ def print_detail(detail: FactDetail) -> None:
 def print_reckoning(reckoning: Reckoning) -> None:
     fact, tally, needs = reckoning.fact, reckoning.tally, reckoning.needs
     with report() as out:
-        _print_head(out, fact)
+        print_head(out, fact)
         out.print()
         if fact.kind != "asserted":
             out.print(f"A fact of the kind {fact.kind} takes no votes.")
@@ -109,7 +109,7 @@ def _print_brief(out: Console, fact: FactView) -> None:
     out.print(printable(f"{fact.id}  {'  '.join(notes)}"), style="bold")
     labelled(out, "", f"{fact.subject} {fact.predicate}: {fact.value}", margin=2)
     if fact.veto:
-        labelled(out, "", _clock(fact.veto), margin=2, style="yellow")
+        labelled(out, "", veto_text(fact.veto), margin=2, style="yellow")
     out.print()
 
 
@@ -118,7 +118,7 @@ def _print_omitted(out: Console, found: Facts) -> None:
         out.print(f"{counted(found.omitted, 'more fact')} left out; raise --limit.")
 
 
-def _print_head(out: Console, fact: FactView) -> None:
+def print_head(out: Console, fact: FactView) -> None:
     if fact.until:
         end = f"to {moment(fact.until)} UTC"
     else:
@@ -142,10 +142,10 @@ def _print_head(out: Console, fact: FactView) -> None:
     ):
         labelled(out, label, value, margin=_MARGIN)
     if fact.veto:
-        labelled(out, "Veto", _clock(fact.veto), margin=_MARGIN)
+        labelled(out, "Veto", veto_text(fact.veto), margin=_MARGIN)
 
 
-def _clock(veto: Veto) -> str:
+def veto_text(veto: Veto) -> str:
     left = format_duration(-(-veto.seconds_left * SECOND // MINUTE) * MINUTE)
     if veto.ends_at:
         return f"Reaches the fleet in {left}, at {moment(veto.ends_at)} UTC, unless you retract it."

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from policy_service.api.events import EventService
     from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
+    from policy_service.api.feed import FeedService
     from policy_service.api.graph import GraphService
     from policy_service.api.facts import FactService
     from policy_service.api.graph_sync import GraphSyncService
@@ -47,6 +48,7 @@ class Api:
     evidence: "EvidenceService"
     explain: "ExplainService"
     facts: "FactService"
+    feed: "FeedService"
     graph: "GraphService"
     graph_sync: "GraphSyncService"
     hooks: "HookService"

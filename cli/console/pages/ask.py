@@ -1,0 +1,95 @@
+"""Questions to the agent that reads the graph, and its answers."""
+
+from dataclasses import dataclass, field
+from threading import Event
+
+from rich.text import Text
+
+from cli.console.pages import facts, graph
+from cli.console.sheet import Block, Column, Hop, Page, Printed, Prompt, Prose, Row, Sheet, Table, empty
+from cli.output import report
+from policy_service.api.connect import Api
+from policy_service.ask.citations import Citation
+from policy_service.client.ask import Answer, ask
+
+_STYLES = {"resolved": "cyan", "invented": "bold red", "unchecked": "yellow"}
+_VERDICTS = {"invented": "the record has no such id", "unchecked": "the answer cites too many to check"}
+
+
+@dataclass
+class Questions(Page):
+    asked: list["Question"] = field(default_factory=list)
+
+    title = "Ask"
+    store_use = "none"
+
+    def load(self, api: Api) -> Sheet:
+        example = "Why did the last nightly run fail?"
+        keys = [Prompt("a", "ask", "Ask about your fleet", example, self._new)]
+        rows = [
+            Row(str(number), [each.text], [Hop("enter", "answer", each)])
+            for number, each in enumerate(self.asked)
+            if each.answer
+        ]
+        if not rows:
+            return empty(
+                "Press a to ask about your fleet.",
+                "The one-shot that `[graph] ask_harness` names in policy.toml answers, with tools that only "
+                "read. Each id that it cites is checked, and leads into the graph.",
+                actions=keys,
+            )
+        return Sheet([Table("Answered", [Column(fit="end")], rows[::-1])], keys)
+
+    def _new(self, text: str) -> Page:
+        self.asked.append(Question(text))
+        return self.asked[-1]
+
+
+@dataclass
+class Question(Page):
+    text: str
+    answer: Answer | None = None
+    _cancelled: Event = field(default_factory=Event)
+
+    title = "answer"
+    live = False
+    store_use = "none"
+    waiting = "Asking… Going back cancels. The other screens work meanwhile."
+
+    def load(self, api: Api) -> Sheet:
+        answer = self.answer = self.answer or ask(api, self.text, self._cancelled)
+        cited = {each.id: each for each in answer.citations}.values()
+        blocks: list[Block] = [
+            Prose(self.text, "bold"),
+            Printed(lambda: _print_text(answer)),
+            Table("Cites", [Column(), Column(fit="middle"), Column(fit="end")], [*map(_citation_row, cited)]),
+            Prose(f"Answered by {answer.model} in the run {answer.run}.", "dim"),
+        ]
+        return Sheet(blocks)
+
+    def cancel(self) -> bool:
+        self._cancelled.set()
+        return True
+
+
+def _print_text(answer: Answer) -> None:
+    """Behind a bar, so that no line of it can pass for the list of citations."""
+    text = Text()
+    for piece, citation in answer.pieces():
+        text.append(piece, _STYLES[citation.status] if citation else "")
+        if citation and citation.status != "resolved":
+            text.append(f" ({citation.status})", _STYLES[citation.status])
+    if answer.truncated:
+        text.append("\n\nThe answer is cut short here.", "dim")
+    with report() as out:
+        for line in text.wrap(out, out.width - 2, overflow="fold"):
+            out.print(Text.assemble(("│ ", "dim"), line), soft_wrap=True)
+
+
+def _citation_row(citation: Citation) -> Row:
+    summary = citation.summary or _VERDICTS.get(citation.status, "")
+    page = facts.Fact(citation.id) if citation.kind == "fact" else graph.Node(citation.id)
+    hops = [Hop("enter", "hop", page)] if citation.status == "resolved" else []
+    return Row(
+        citation.id, [(citation.status, _STYLES[citation.status]), citation.id, (summary, "dim")], hops
+    )

@@ -1,0 +1,69 @@
+"""Cells and keys that several pages share."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from aggregates.errors import UsageError
+from aggregates.nodes import parse_node
+from backtest.reports.wording import moment
+from cli.console.sheet import Cell, Hop, Page
+
+PAGE = 100
+"""Rows in one part of a long list."""
+
+STYLES = {
+    "notify": "cyan", "hold": "yellow", "stop": "red", "target_gone": "red",
+    "active": "green", "shadow": "magenta", "suspended": "red", "disabled": "dim", "not_loaded": "yellow",
+    "useful": "green", "noise": "dim",
+    "live": "green", "suspect": "yellow", "pending_promotion": "cyan", "ended": "dim", "retracted": "red",
+}  # fmt: skip
+
+_UNITS = ((2 * 86_400, 86_400, "d"), (3600, 3600, "h"), (60, 60, "m"))
+_SPARKS = "·▁▂▃▄▅▆▇█"
+
+
+def word(name: str | None) -> Cell:
+    """A level, mode, verdict or status in its colour."""
+    return (name or "").replace("_promotion", "").replace("_", " "), STYLES.get(name or "", "")
+
+
+def span(seconds: float) -> str:
+    whole = max(int(seconds), 0)
+    return next((f"{whole // size}{unit}" for least, size, unit in _UNITS if whole >= least), f"{whole}s")
+
+
+def ago(time: datetime | None) -> Cell:
+    return f"{span((datetime.now(UTC) - time).total_seconds())} ago" if time else "", "dim"
+
+
+def utc(time: datetime | None) -> str:
+    return f"{moment(time)} UTC" if time else ""
+
+
+def sparkline(counts: Sequence[int]) -> str:
+    tallest = max([*counts, 1])
+    return "".join(_SPARKS[-(-count * (len(_SPARKS) - 1) // tallest)] for count in counts)
+
+
+def short_name(node: str) -> str:
+    """A node without its kind and its repo, or any other text as it is."""
+    try:
+        parsed = parse_node(node)
+    except UsageError:
+        return node
+    last = parsed.parts[-1]
+    if parsed.kind in ("run", "session", "dependency"):
+        return ("#" if parsed.kind == "run" else "/").join(parsed.parts)
+    return {"commit": last[:10], "pull_request": f"#{last}"}.get(parsed.kind, last)
+
+
+def page_note(offset: int, shown: int, total: int) -> str:
+    return f"{offset + 1:,} to {offset + shown:,} of {total:,}" if shown < total else f"{total:,}"
+
+
+def page_keys(offset: int, total: int, at: Callable[[int], Page]) -> list[Hop]:
+    turns = (
+        ("left_square_bracket", "newer", offset - PAGE),
+        ("right_square_bracket", "older", offset + PAGE),
+    )
+    return [Hop(key, label, at(to), in_place=True) for key, label, to in turns if 0 <= to < max(total, 1)]

@@ -1,0 +1,111 @@
+"""A fire as a row, its explanation, and the hops from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from aggregates.nodes import file_node, node_id, run_node
+from backtest.results import Fire
+from cli.console.pages import graph
+from cli.console.pages.cells import ago, short_name, utc, word
+from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table
+from cli.reports.explain import ACTIONS, print_explanation
+from policy_engine.fire_id import parse_fire_id
+from policy_engine.live.verdicts import FireVerdict, JudgedFire
+from policy_service.api.connect import Api
+from policy_service.api.explain import ExplainRequest
+from policy_service.api.live import VerdictRequest
+
+_MOST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Explained(Page):
+    fire_id: str
+    since: str | None = None
+    """That of the backtest which found it."""
+
+    live = False
+    store_use = "read"
+    waiting = "Replaying the rule at this event…"
+
+    @property
+    def title(self) -> str:
+        return f"why {parse_fire_id(self.fire_id).rule} fired"
+
+    def load(self, api: Api) -> Sheet:
+        why = api.explain.explain(
+            ExplainRequest(fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS)
+        )
+        event = why.row.event
+        run, harness, repo = (event.get(name, "") for name in ("run", "harness", "repo"))
+        paths = event.get("paths") or [event.get("path")]
+        nodes = [
+            *(run_node(each) for each in (run, *event.get("runs", ())) if each),
+            *(file_node(repo, path) for path in paths if repo and path),
+            *([node_id("harness", harness)] if harness else []),
+            *([event["subject"]] if event.get("subject") else []),
+        ]
+        links = Table("Go to", graph.LINK_COLUMNS, [graph.link_row(node) for node in dict.fromkeys(nodes)])
+        verdicts = verdict_keys(self.fire_id) if why.action else []
+        return Sheet([Printed(partial(print_explanation, why, True)), links], [*run_hops(run), *verdicts])
+
+
+def fire_table(
+    title: str,
+    fires: Sequence[JudgedFire] | Sequence[Fire],
+    note: str,
+    *,
+    with_rule: bool = False,
+    since: str | None = None,
+) -> Table:
+    """`since` is that of the backtest which found them, if they are not the service's."""
+    columns = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="right"), Column()]
+    return Table(title, columns, [_fire_row(fire, with_rule, since) for fire in fires], note)
+
+
+def fire_hops(fire_id: str, run: str, since: str | None = None) -> list[Action]:
+    return [Hop("enter", "why", Explained(fire_id, since)), *run_hops(run)]
+
+
+def run_hops(run: str) -> list[Action]:
+    if not run:
+        return []
+    return [Hop("r", "run", graph.Node(run_node(run))), Hop("f", "files", graph.Files(run_node(run)))]
+
+
+def verdict_keys(fire_id: str) -> list[Action]:
+    def key(verdict: FireVerdict) -> Change:
+        request = VerdictRequest(fire_id=fire_id, verdict=verdict)
+        return Change(
+            verdict[0], verdict, lambda api: api.live.verdict(request), f"Judged {verdict}: {fire_id}"
+        )
+
+    return [key("useful"), key("noise")]
+
+
+def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Row:
+    actions = fire_hops(fire.id, fire.run, since)
+    done, verdict = "nothing; a backtest found it", None
+    what: Cell = fire.message
+    level = word(fire.level)
+    if isinstance(fire, JudgedFire):
+        actions += verdict_keys(fire.id)
+        done, verdict = ACTIONS[fire.action], fire.verdict
+        if fire.mode == "shadow":
+            done, level = f"nothing, since the rule was in shadow at the level {fire.level}", word("shadow")
+        if with_rule:
+            what = fire.rule
+    return Row(
+        fire.id,
+        [level, (short_name(fire.target), "bold"), what, ago(fire.at), word(verdict)],
+        actions,
+        [
+            ("Message", fire.message),
+            ("Action", done),
+            ("Where", " ".join(filter(None, (fire.repo, fire.branch and f"on {fire.branch}", fire.path)))),
+            ("When", utc(fire.at)),
+            ("Run", fire.run),
+            ("Fire", fire.id),
+        ],
+    )

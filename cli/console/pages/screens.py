@@ -1,0 +1,21 @@
+"""The six screens, and the way to anything that has an id."""
+
+from aggregates.nodes import parse_node
+from cli.console.pages import ask, board, facts, feed, fires, graph, rules
+from cli.console.sheet import Page, Prompt
+from policy_engine.fire_id import as_fire_id
+
+
+def first_pages() -> list[Page]:
+    return [feed.Feed(), board.Board(), rules.Rules(), graph.Start(), facts.Timeline(), ask.Questions()]
+
+
+def _page_of(typed: str) -> Page:
+    if typed.startswith("fact-"):
+        return facts.Fact(typed)
+    return fires.Explained(typed) if as_fire_id(typed) else graph.Node(parse_node(typed).id)
+
+
+GO_TO = Prompt(
+    "g", "go", "Go to a node, a fact or a fire", "harness:NAME, run:NAME#7, file:REPO:PATH", _page_of
+)

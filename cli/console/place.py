@@ -1,0 +1,111 @@
+"""A page that is open: what it last showed, and where its cursor is."""
+
+from dataclasses import dataclass, field
+
+from rich.text import Text
+
+from cli.console.layout import Line
+from cli.console.sheet import Action, Page, Row, Sheet
+
+
+@dataclass(eq=False)
+class Place:
+    page: Page
+    sheet: Sheet | None = None
+    error: str = ""
+    """Of the latest load. The sheet of an earlier one stays."""
+    began: float = 0
+    due: float = 0
+    """When its latest load began and its next one should, on the monotonic clock."""
+    lines: list[Line] = field(default_factory=list)
+    cursor: int = 0
+    top: int = 0
+    """The first line in view."""
+    gone: bool = False
+    """Whether the cursor's line stands for an item that is no more."""
+
+    @property
+    def row(self) -> Row | None:
+        return self.lines[self.cursor].row if self.lines else None
+
+    @property
+    def actions(self) -> dict[str, Action]:
+        found = {action.key: action for action in (self.row.actions if self.row else ())}
+        for action in self.sheet.actions if self.sheet else ():
+            found.setdefault(action.key, action)
+        return found
+
+    def show(self, lines: list[Line], height: int) -> None:
+        """The cursor stays on its item. One that has gone stays too, struck out, until the cursor leaves.
+
+        Otherwise a key that was meant for it would act on whatever had moved into its place.
+        """
+        old = self.lines[self.cursor] if self.lines else None
+        had_item, was_at = bool(old and (old.row or self.gone)), self.cursor
+        same = (place for place, line in enumerate(lines) if old and old.key and line.key == old.key)
+        found, self.gone = next(same, None), False
+        if found is not None:
+            self.cursor = found
+        elif old and had_item and any(line.row for line in lines):
+            self.cursor, self.gone = self._place_among(lines), True
+            lines.insert(self.cursor, Line(Text.assemble((old.text.plain, "dim strike")), old.key))
+        else:
+            first = (place for place, line in enumerate(lines[:height]) if line.row)
+            self.cursor = next(first, next((place for place, line in enumerate(lines) if line.key), 0))
+        self.lines = lines
+        if self.top:
+            self.top += self.cursor - was_at
+        self.scroll(height)
+
+    def move(self, distance: int, height: int) -> None:
+        """To the nearest line that takes the cursor, at least `distance` away if there is one."""
+        stops = [place for place, line in enumerate(self.lines) if line.key]
+        ahead = [
+            place for place in stops[:: 1 if distance > 0 else -1] if (place - self.cursor) * distance > 0
+        ]
+        if ahead:
+            if abs(distance) > 1:
+                self.top += distance
+            self.go(next((at for at in ahead if abs(at - self.cursor) >= abs(distance)), ahead[-1]), height)
+
+    def next_section(self, height: int) -> None:
+        """To the first row of the next table, or round to the first."""
+        starts: dict[str, int] = {}
+        for place, line in enumerate(self.lines):
+            if line.key and line.row:
+                starts.setdefault(line.key[0], place)
+        if starts:
+            self.go(next((at for at in starts.values() if at > self.cursor), min(starts.values())), height)
+
+    def next_with(self, key: str, height: int) -> None:
+        """To the next row if that takes this key too."""
+        for place, line in enumerate(self.lines[self.cursor + 1 :], self.cursor + 1):
+            if line.row:
+                if any(action.key == key for action in line.row.actions):
+                    self.go(place, height)
+                return
+
+    def go(self, place: int, height: int) -> None:
+        if self.gone and place != self.cursor:
+            del self.lines[self.cursor]
+            place, self.gone = place - (place > self.cursor), False
+        self.cursor = place
+        self.scroll(height)
+
+    def scroll(self, height: int) -> None:
+        """Bring the cursor into view, with the headings above it."""
+        first = self.cursor
+        while first and not self.lines[first - 1].key:
+            first -= 1
+        self.top = max(0, min(self.top, first, len(self.lines) - height), self.cursor - max(height, 1) + 1)
+
+    def _place_among(self, lines: list[Line]) -> int:
+        """Where the cursor's line belongs: beside a neighbour from its table, else where it was."""
+        places = {line.key: place for place, line in enumerate(lines) if line.key}
+        own = self.lines[self.cursor].key
+        for step in (1, -1):
+            near = self.cursor + step
+            key = self.lines[near].key if 0 <= near < len(self.lines) else None
+            if key and own and key[0] == own[0] and key in places:
+                return places[key] + (step < 0)
+        return min(self.cursor, len(lines))
