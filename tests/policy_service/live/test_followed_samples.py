@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from aggregates.store import open_store
 from aggregates.times import DAY, HOUR, SECOND, format_time
+from fleet_memory.graph.rebuild import check_graph
 from fleet_memory.ingest.run import IngestOptions, ingest
 from fleet_memory.settings import SourceSettings
 from policy_engine.live.verify import verify
@@ -35,10 +36,12 @@ def follow_and_import(transcripts, folder, lines_a_poll):
         live.step()
         live.service.keep_time()
         with live.service.reading() as db:
-            replay = verify(db)
+            replay, graph = verify(db), check_graph(db, deriving=False)
         followed, were_live = live.rows(_EVENTS), live.tools()
     with open_store(folder / "imported.duckdb", write=True) as db:
         ingest(db, [str(logs)], IngestOptions(SourceSettings(), live.clock.now, 45 * DAY, lambda *_: None))
+        assert graph == check_graph(db, deriving=False)
+        assert graph.ok
         return followed, db.execute(_EVENTS).fetchall(), were_live, replay
 
 
