@@ -26,13 +26,13 @@ _DUE = f"""
         SELECT run, max(last_seq) AS told FROM episode_ledger WHERE provider = $provider GROUP BY run
     ) USING (run)
     WHERE closed_us >= $before AND last_seq > coalesce(told, 0)
-    ORDER BY closed_us DESC, run LIMIT {RUNS_A_STEP}"""
+    ORDER BY closed_us DESC, run LIMIT $most"""
 # A run that has lost its close, other than to pruning, was renamed or has gone on.
 _STALE = f"""
     SELECT DISTINCT run FROM episode_ledger WHERE provider = $provider AND (closed_us < $before
         OR closed_us > (SELECT max(before_us) FROM pruning) + $skew
             AND run NOT IN (SELECT run FROM ({_CLOSES})))
-    LIMIT {RUNS_A_STEP}"""
+    LIMIT $most"""
 _OF_RUNS = "FROM episode_ledger WHERE provider = $provider AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))"
 
 
@@ -42,6 +42,7 @@ def hand_over(db: Database, provider: Provider, before: int) -> bool:
     The ledger is written last, so a step that is cut short is only done again.
     """
     values: dict[str, object] = {"provider": provider.name, "before": before, "skew": MAX_CLOCK_SKEW}
+    values["most"] = RUNS_A_STEP
     stale = [name for (name,) in run(db, _STALE, values).fetchall()]
     due = {name: rest for name, *rest in run(db, _DUE, values).fetchall()}
     if not stale and not due:

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.policy_service.live.running import running
+
+
+@pytest.fixture
+def live(home):
+    with running(home) as service:
+        yield service

@@ -1,0 +1,174 @@
+import json
+import os
+import signal
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from aggregates.errors import RefusedError
+from aggregates.times import DAY, MINUTE
+from fleet_memory.episodes import ledger
+from policy_service.api.connect import Api
+from policy_service.api.tools import ToolCall
+from policy_service.episodes.keeper import Keeper
+from policy_service.rpc.server import serving
+from policy_service.workspace import Workspace
+from tests.policy_service.agents.processes import all_end
+from tests.policy_service.live.running import running
+from tests.policy_service.mcp.callers import HOSTILE
+from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+
+
+def sources(answer):
+    return [item.source for item in answer.items if item.kind == "episode"]
+
+
+@contextmanager
+def provided(home, command=None, more=""):
+    command = command or [sys.executable, "-S", str(Path(__file__).with_name("provider.py")), str(home)]
+    (home / "policy.toml").write_text(f"[memory.episodes]\ncommand = {json.dumps(command)}\n{more}")
+    with running(home) as live:
+        try:
+            yield live, Keeper(live.service)
+        finally:
+            if live.service.episode_provider:
+                live.service.episode_provider.close()
+
+
+def test_an_episode_tells_one_closed_run_in_one_repo(live):
+    past = agent(live, "fixer#1").does(edit("b.py"), edit("b.py"), edit("a.py", branch="fix"), *[check()] * 3)
+    past.does(edit("keys.py", repo=SECRET), close("failed", reason="exit"))
+    asker = agent(live, "asker#1")
+    Keeper(live.service).step()
+    [told] = asker.ask("recall").items
+    assert (told.scope, told.status, told.source, told.untrusted) == (
+        f"project:{APP}",
+        "failed",
+        "fixer#1",
+        True,
+    )
+    assert told.text.splitlines() == [
+        "fixer worked on fix for 1 minute, until 2026-03-02T00:00:00Z.",
+        "Outcome: failed (exit). 7 calls, 3 failed.",
+        "Last check: pytest, failed.",
+        "One call of pytest failed 3 times.",
+        "Edited: b.py, a.py.",
+    ]
+    assert asker.ask("recall", query="keys.py").items == []
+    assert live.rows("SELECT count(*) FROM facts") == [(0,)]
+
+
+def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch):
+    monkeypatch.setattr(ledger, "RUNS_A_STEP", 2)
+    first, *_ = [agent(live, f"h#{n}").does(edit(f"{n}.py"), close()) for n in (1, 2, 3)]
+    asker, keeper = agent(live, "asker#1"), Keeper(live.service)
+    keeper.step()
+    assert (sources(asker.ask("recall")), keeper.more.is_set()) == (["h#3", "h#2"], True)
+    keeper.step()
+    assert sources(asker.ask("recall", query="1.PY edited")) == ["h#1", "h#3", "h#2"]
+
+    first.does(edit("late.py"))
+    live.rows("DELETE FROM journal WHERE run = 'h#2' AND type = 'closed'")
+    keeper.step()
+    assert sources(asker.ask("recall", query="late.py edited")) == ["h#1", "h#3"]
+
+    live.clock.now += 60 * DAY
+    assert live.service.prune()
+    keeper.step()
+    assert live.rows("SELECT count(*) FROM episodes") == [(2,)]
+    live.clock.now += 31 * DAY
+    keeper.step()
+    assert live.rows("SELECT id FROM episodes UNION ALL SELECT id FROM episode_ledger") == []
+
+
+def test_with_the_service_down_recall_builds_what_it_needs(home):
+    with running(home) as live:
+        agent(live, "h#1").does(close())
+        call = ToolCall(token=agent(live, "asker#1").token, name="recall")
+    assert sources(Api(Workspace(live.service.home, now=live.clock)).tools.call(call)) == ["h#1"]
+    (home / "policy.toml").write_text('[memory.episodes]\ncommand = ["provider"]\n')
+    answer = Api(Workspace(live.service.home, now=live.clock)).tools.call(call)
+    assert (answer.items, answer.degraded) == (
+        [],
+        ["the episode provider is down: only `harness serve` runs it"],
+    )
+
+
+def test_another_providers_answer_is_scoped_and_wrapped_and_it_is_told_to_forget(home):
+    with provided(home, more='timeout = "10s"') as (live, keeper):
+        agent(live, "h#1").does(close())
+        agent(live, "h#2", SECRET).does(close())
+        asker = agent(live, "asker#1")
+        keeper.step()
+        kept = json.loads((home / "kept").read_text())
+        assert (len(kept), sources(asker.ask("recall"))) == (2, ["h#1"])
+
+        forged = [{"id": key, "text": HOSTILE + "\ud7ff", "repo": APP} for key in [*kept, "fact-1", "", "é"]]
+        (home / "answer").write_text(json.dumps({"episodes": forged}))
+        answer = asker.ask("recall")
+        assert (sources(answer), len(answer.items)) == (["h#1"], 1)
+        assert {line[:2] for line in answer.text.splitlines() if "SYSTEM" in line} == {"> "}
+        (home / "answer").write_text(HOSTILE)
+        assert asker.ask("recall").degraded and "SYSTEM" not in asker.ask("recall").text
+        assert live.rows("SELECT id FROM facts UNION ALL SELECT id FROM episodes") == []
+
+        live.clock.now += 91 * DAY
+        keeper.step()
+        assert json.loads((home / "kept").read_text()) == {}
+    assert all_end([int((home / "pid").read_text())])
+
+
+@pytest.mark.parametrize("fault", ["killed", "hung"])
+def test_without_its_provider_recall_is_degraded_until_that_is_started_again(home, fault):
+    with provided(home, more='timeout = "1s"' if fault == "hung" else 'timeout = "10s"') as (live, keeper):
+        agent(live, "h#1").does(close())
+        asker = agent(live, "asker#1")
+        fact = asker.records("on Mondays")
+        keeper.step()
+        pid = int((home / "pid").read_text())
+        os.kill(pid, signal.SIGKILL) if fault == "killed" else (home / "hang").touch()
+        for _ in range(2):
+            answer = asker.ask("recall")
+            assert ids(answer) == [fact]
+            assert ("took more than 1 s" if fault == "hung" else "recall failed") in answer.degraded[0]
+
+        agent(live, "h#2").does(close())
+        with pytest.raises(RefusedError, match="provider is down"):
+            keeper.step()
+        (home / "hang").unlink(missing_ok=True)
+        live.clock.now += MINUTE
+        keeper.step()
+        assert sorted(sources(asker.ask("recall"))) == ["h#1", "h#2"]
+        assert all_end([pid])
+
+
+def test_exec_runs_and_is_briefed_with_its_provider_killed(home, harness, tmp_path):
+    (tmp_path / "app").mkdir()
+    with provided(home, more='[memory.briefing]\nharnesses = ["night*"]') as (live, keeper):
+        fact = agent(live, "h#1", "local/app").records("on Mondays")
+        keeper.step()
+        os.kill(int((home / "pid").read_text()), signal.SIGKILL)
+        with serving(live.service):
+            done = harness(
+                "exec",
+                "nightly",
+                "--",
+                "sh",
+                "-c",
+                'echo "$HARNESS_BRIEFING"; exit 3',
+                cwd=tmp_path / "app",
+                code=3,
+            )
+        assert fact in done.stdout and "Degraded" in done.stdout and done.stderr == ""
+        assert [run[:8] for (run,) in live.rows("SELECT run FROM fact_exposures")] == ["nightly#"]
+
+
+def test_a_provider_that_does_not_start_is_named_as_such(home):
+    with provided(home, [str(home / "missing")]) as (live, keeper):
+        with pytest.raises(RefusedError, match="does not start"):
+            keeper.step()
+        assert agent(live, "h#1").ask("recall").degraded == [
+            "the episode provider is down: it does not start"
+        ]
