@@ -69,13 +69,9 @@ class SourcesConfig(Model):
     verify_commands: tuple[str, ...] = ()
 
 
-class GraphConfig(Model):
-    presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
-    retention: Annotated[Duration, _between("1d", "36500d")] = 180 * DAY
-    ask_harness: str | None = None
+class RemoteConfig(Model):
+    """A git repository, and its forge."""
 
-
-class PolicyRepoConfig(Model):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     remote: str
@@ -86,11 +82,6 @@ class PolicyRepoConfig(Model):
     api_url: str | None = None
     credential_file: UserPath | None = None
     ssh_key: UserPath | None = None
-    reviewers: tuple[str, ...] = ()
-    labels: tuple[str, ...] = ()
-    public: Annotated[bool, Field(strict=True)] = True
-    branch_prefix: str = "harness-rules/"
-    max_proposals_per_week: Annotated[int, Field(strict=True, ge=0)] = 3
 
     @property
     def address(self) -> Address:
@@ -119,6 +110,20 @@ class PolicyRepoConfig(Model):
             raise ValueError("git allows no branch of that name")
         return branch
 
+    @model_validator(mode="after")
+    def _knows_github(self) -> Self:
+        if "forge" not in self.model_fields_set and self.address.host in ("github.com", "ssh.github.com"):
+            self.forge = "github"
+        return self
+
+
+class PolicyRepoConfig(RemoteConfig):
+    reviewers: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    public: Annotated[bool, Field(strict=True)] = True
+    branch_prefix: str = "harness-rules/"
+    max_proposals_per_week: Annotated[int, Field(strict=True, ge=0)] = 3
+
     @field_validator("branch_prefix")
     @classmethod
     def _starts_a_branch(cls, prefix: str) -> str:
@@ -127,16 +132,26 @@ class PolicyRepoConfig(Model):
         return prefix
 
     @model_validator(mode="after")
-    def _knows_github(self) -> Self:
-        if "forge" not in self.model_fields_set and self.address.host in ("github.com", "ssh.github.com"):
-            self.forge = "github"
-        return self
-
-    @model_validator(mode="after")
     def _proposes_to_other_branches(self) -> Self:
         if self.branch.startswith(self.branch_prefix):
             raise ValueError("a proposal could be pushed to branch itself; choose another branch_prefix")
         return self
+
+
+class GraphConfig(Model):
+    presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
+    retention: Annotated[Duration, _between("1d", "36500d")] = 180 * DAY
+    ask_harness: str | None = None
+    repo: dict[str, RemoteConfig] = Field(default_factory=dict)
+    sync_schedule: Schedule = "*/15 * * * *"
+
+    @field_validator("repo")
+    @classmethod
+    def _names_folders(cls, repos: dict[str, RemoteConfig]) -> dict[str, RemoteConfig]:
+        for name in repos:
+            if not _FOLDER_NAME.fullmatch(name):
+                raise KeyFault([name], "name it with up to 63 of a-z, 0-9, - and _")
+        return repos
 
 
 class Config(Model):
@@ -178,7 +193,7 @@ class Config(Model):
         if (asker := self.one_shot.get(name)) is None:
             hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
             raise KeyFault(["graph", "ask_harness"], f'"{name}" is no one-shot{hint}')
-        if asker.schedule or name in self.memory.rule_miners:
+        if asker.schedule or name in (*self.memory.rule_miners, *self.memory.consolidators):
             raise KeyFault(
                 ["graph", "ask_harness"],
                 f'"{name}" has a schedule or another task; give questions a one-shot of their own',

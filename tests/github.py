@@ -177,6 +177,8 @@ class GitHub:
     def _list_pulls(self, request, _):
         wanted = request.query.get("state", "open")
         pulls = [pull for pull in self.pulls if wanted in ("all", pull["state"])]
+        if request.query.get("sort") == "updated":
+            pulls.sort(key=lambda pull: pull["updated_at"])
         return self._page(request, pulls if request.query.get("direction") == "asc" else pulls[::-1])
 
     def _open_pull(self, request, user):
@@ -194,7 +196,7 @@ class GitHub:
         number = len(self.pulls) + 1
         pull = self._made(user, number=number, html_url=f"{self.url}/acme/policy/pull/{number}", state="open")
         pull |= {"title": asked["title"], "body": asked.get("body") or None, "merged_at": None, "labels": []}
-        pull |= {"requested_reviewers": [], "requested_teams": []}
+        pull |= {"requested_reviewers": [], "requested_teams": [], "updated_at": pull["created_at"]}
         pull["head"] = {"ref": branch, "label": label, "sha": str(tip), "repo": {"id": 2 if fork else 1}}
         pull["base"] = {"ref": asked["base"], "repo": {"id": 1}}
         self.git.references.create(f"refs/pull/{number}/head", tip)
@@ -216,8 +218,9 @@ class GitHub:
             return 405, {"message": "Pull Request is not mergeable"}
         parents = [ours.target] if request.json.get("merge_method") == "squash" else [ours.target, theirs]
         who = pygit2.Signature(user, "user@example.invalid")
-        self.git.create_commit(ours.name, who, who, pull["title"], index.write_tree(self.git), parents)
-        pull |= {"state": "closed", "merged_at": self._made(user)["created_at"]}
+        made = self.git.create_commit(ours.name, who, who, pull["title"], index.write_tree(self.git), parents)
+        now = self._made(user)["created_at"]
+        pull |= {"state": "closed", "merged_at": now, "updated_at": now, "merge_commit_sha": str(made)}
         return 200, {"merged": True}
 
     def _delete_branch(self, request, _):
@@ -245,6 +248,7 @@ class GitHub:
             "submitted_at": review.pop("created_at"),
         }
         self.reviews.append(review)
+        pull["updated_at"] = review["submitted_at"]
         self.line_comments += [self._made(user, on=number, **each) for each in asked.get("comments", ())]
         pull["requested_reviewers"] = [each for each in pull["requested_reviewers"] if each["login"] != user]
         return 200, review

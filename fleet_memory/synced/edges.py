@@ -16,7 +16,7 @@ from fleet_memory.synced.state import dependency_versions, reversals
 from fleet_memory.synced.tables import insert_rows
 
 _NEWS = DAY
-"""After a repo's first sync, a change no older than this is dated when it was learnt, so rules see it live."""
+"""After a repo's first sync, a change this recent is dated when it was learnt, so that rules see it live."""
 
 
 class Edge(NamedTuple):

@@ -6,12 +6,12 @@ from pydantic import SecretStr
 
 from aggregates.errors import RefusedError
 from aggregates.textfile import read_text_file
-from policy_service.config import PolicyRepoConfig
+from policy_service.config import RemoteConfig
 
 _MAX_TOKEN_BYTES = 4096
 
 
-def read_token(config: PolicyRepoConfig) -> SecretStr | None:
+def read_token(config: RemoteConfig) -> SecretStr | None:
     """None without a `credential_file`."""
     file = config.credential_file
     return None if file is None else token_in(file, "credential_file")

@@ -1,4 +1,4 @@
-"""A bare clone of a policy repo: fetch, read, commit and push. Every failure is a RefusedError."""
+"""A bare clone: fetch, read, commit and push. Every failure is a RefusedError."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from pygit2.enums import FetchPrune, FileMode, RepositoryOpenFlag
 from aggregates.errors import RefusedError
 from policy_engine.repo import trees
 from policy_service.client.git_login import Login
-from policy_service.config import PolicyRepoConfig
+from policy_service.config import RemoteConfig
 
 PRODUCT_AUTHOR = ("harness-policy", "harness-policy@localhost")
 
@@ -24,7 +24,7 @@ _FETCHED = "refs/remotes/origin/"
 class Clone:
     """Commits are given by their full hexadecimal id. `folder` is made on first use."""
 
-    def __init__(self, folder: Path, config: PolicyRepoConfig, token: SecretStr | None) -> None:
+    def __init__(self, folder: Path, config: RemoteConfig, token: SecretStr | None) -> None:
         self._config, self._token = config, token
         try:
             self.repository = _open_or_create(folder)

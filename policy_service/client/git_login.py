@@ -13,7 +13,7 @@ from pygit2.enums import CredentialType
 
 from aggregates.errors import RefusedError
 from aggregates.text import clipped
-from policy_service.config import PolicyRepoConfig
+from policy_service.config import RemoteConfig
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _OPENSSH_WITHOUT_CIPHER = b"b3BlbnNzaC1rZXktdjEAAAAABG5vbmU"
@@ -36,7 +36,7 @@ _HINTS = {
 class Login(pygit2.RemoteCallbacks):
     """Each credential is offered once, since libgit2 asks again for as long as it gets an answer."""
 
-    def __init__(self, config: PolicyRepoConfig, token: SecretStr | None) -> None:
+    def __init__(self, config: RemoteConfig, token: SecretStr | None) -> None:
         super().__init__()
         self._config, self._address, self._token = config, config.address, token
         self._token_offered = False

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, wraps
+from itertools import filterfalse
 from typing import Any, ClassVar, Literal, ParamSpec, Self, TypeVar
 
 from aggregates.times import to_micros
@@ -14,6 +15,8 @@ Json = dict[str, Any]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+_VERDICTS = {"REQUEST_CHANGES": "changes_requested", "COMMENT": "commented"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,23 @@ class Pull:
     body: str
     created: int
     labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChangedPull:
+    pull: Pull
+    updated: int
+    merge_commit: str
+    """Empty unless it is merged."""
+    merged: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reviewer: str
+    state: str
+    """`approved`, `changes_requested` or `commented`, on either forge."""
+    submitted: int
 
 
 def _understood(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -52,6 +72,7 @@ class Forge(ABC):
 
     DIALECT: ClassVar[Dialect]
     _OLDEST_FIRST: ClassVar[dict[str, str]]
+    _LAST_CHANGED_FIRST: ClassVar[dict[str, str]]
 
     def __init__(self, rest: Rest, owner: str, name: str) -> None:
         self._rest, self._repo = rest, f"repos/{owner}/{name}"
@@ -72,6 +93,32 @@ class Forge(ABC):
     def pulls(self) -> list[Pull]:
         """Every pull request, oldest first."""
         return sorted(map(self._pull, self._listed("all")), key=lambda pull: pull.number)
+
+    @_understood
+    def pulls_changed_since(self, since: int) -> list[ChangedPull]:
+        """Those changed at that time or later, the least recently changed first."""
+
+        def is_older(raw: Json) -> bool:
+            return _time(raw["updated_at"]) < since
+
+        listed = self._rest.pages(f"{self._repo}/pulls", is_older, state="all", **self._LAST_CHANGED_FIRST)
+        changed = []
+        for raw in filterfalse(is_older, listed):
+            # GitHub also gives an open pull request a merge commit, which is only a trial.
+            merge = (
+                (raw["merge_commit_sha"] or "", _time(raw["merged_at"])) if raw.get("merged_at") else ("", 0)
+            )
+            changed.append(ChangedPull(self._pull(raw), _time(raw["updated_at"]), *merge))
+        return sorted(changed, key=lambda each: (each.updated, each.pull.number))
+
+    @_understood
+    def verdicts(self, number: int) -> list[Verdict]:
+        return [
+            Verdict(
+                _author(raw), _VERDICTS.get(raw["state"], raw["state"].lower()), _time(raw["submitted_at"])
+            )
+            for raw in self._reviews(number)
+        ]
 
     @_understood
     def pull(self, number: int) -> Pull:

@@ -9,6 +9,7 @@ _FIRST_PUSH_SECONDS = 8
 class Gitea(Forge):
     DIALECT = Dialect(headers={"Accept": "application/json"}, page_size={"limit": 50})
     _OLDEST_FIRST = {"sort": "oldest"}
+    _LAST_CHANGED_FIRST = {"sort": "recentupdate"}
 
     def _login(self) -> str:
         try:

@@ -10,6 +10,7 @@ class GitHub(Forge):
         page_size={"per_page": 100},
     )
     _OLDEST_FIRST = {"sort": "created", "direction": "asc"}
+    _LAST_CHANGED_FIRST = {"sort": "updated", "direction": "desc"}
 
     def _login(self) -> str | None:
         try:

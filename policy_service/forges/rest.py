@@ -99,8 +99,13 @@ class Rest:
 
         return self._repeating(attempt)
 
-    def pages(self, path: str, **query: str) -> list[Any]:
-        """Every item of a list. A `Link` header only says that there is more: its address is never used."""
+    def pages(
+        self, path: str, is_last: Callable[[Any], bool] = lambda _: False, /, **query: str
+    ) -> list[Any]:
+        """Every item of a list, or up to the page whose final item `is_last`.
+
+        A `Link` header only says that there is more: its address is never used.
+        """
         items: dict[int, Any] = {}
         for number in range(1, _MAX_PAGES + 1):
             url = str(httpx.URL(path, params={**query, **self._dialect.page_size, "page": number}))
@@ -108,7 +113,8 @@ class Rest:
             page = self._json(response) or []
             items |= {item["id"]: item for item in page if item}
             total = int(response.headers.get("x-total-count", 0))
-            if not page or ("next" not in response.links and len(items) >= total):
+            is_complete = "next" not in response.links and len(items) >= total
+            if not page or is_complete or (page[-1] and is_last(page[-1])):
                 return list(items.values())
         raise ForgeError(f"{self._root.host} lists more than {_MAX_PAGES} pages at {path}")
 

@@ -1,5 +1,7 @@
 """The jobs that are scheduled. A built-in one is a function here and a line in `scheduled_jobs`."""
 
+import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +29,7 @@ def scheduled_jobs(config: Config) -> list[ScheduledJob]:
             for name, one_shot in config.one_shot.items()
         ),
         ScheduledJob("rules mine", config.memory.mine_schedule, _mine),
+        *([ScheduledJob("graph sync", config.graph.sync_schedule, _sync_graph)] if config.graph.repo else []),
     ]
 
 
@@ -36,3 +39,12 @@ def _mine(turn: Turn) -> Result:
     # Through the socket, so that it waits its turn among the backtests and gives way to live events.
     mined = connect(home=turn.record.home).mining.mine(MineRequest())
     return Result("success", f"stored {counted(sum(rule.stored for rule in mined.rules), 'proposal')}")
+
+
+def _sync_graph(turn: Turn) -> Result:
+    """In a child process, so that the service never holds a forge token."""
+    home = turn.record.home
+    folders = json.dumps([str(home.config_folder), str(home.state_folder)])
+    code = turn.run_child([sys.executable, "-P", "-m", "policy_service.client.graph_sync"], folders.encode())
+    said = turn.record.output()[0].strip() or f"it ended with code {code}; see {turn.record.stderr}"
+    return Result("failed" if code else "success", said)

@@ -1,4 +1,4 @@
-"""What a sync does to anchored facts. Call these inside `admitting`, once the synced tables are up to date."""
+"""What a sync does to anchored facts. Call these inside `admitting`, after the synced tables' update."""
 
 from collections import defaultdict
 from dataclasses import replace

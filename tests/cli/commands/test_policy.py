@@ -19,7 +19,7 @@ def test_a_new_repo_is_committed_passes_its_tests_and_syncs(harness, home, tmp_p
     printed = harness("policy", "init", folder).stdout
 
     files = set(git(folder, "ls-tree", "-r", "--name-only", "main").splitlines())
-    assert {"README.md", "CODEOWNERS", "weights/README.md", ".gitea/workflows/review.yml"} <= files
+    assert {"README.md", "CODEOWNERS", "weights/models.toml", ".gitea/workflows/review.yml"} <= files
     assert not [name for name in files if "py" in name]
     assert git(folder, "status", "--porcelain") == ""
     assert "0 with errors, 0 warnings" in run("rules", "lint", str(folder))[1]

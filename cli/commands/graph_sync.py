@@ -1,0 +1,28 @@
+"""`harness graph sync`."""
+
+from typing import Annotated
+
+import typer
+
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def sync(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Which [graph.repo.NAME]; by default, each one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read the listed repos' commits, pull requests and dependencies, and check facts' anchors."""
+    from cli.reports.graph_sync import print_graph_sync
+    from policy_service.api.connect import connect
+    from policy_service.client.graph_sync.run import sync_graph
+
+    result = sync_graph(connect(), name)
+    (print_json if as_json else print_graph_sync)(result)
+    if not result.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,37 @@
+"""`harness memory weights refresh`."""
+
+from typing import Annotated
+
+import typer
+
+from aggregates.errors import UsageError
+from cli.options import Json
+from cli.output import print_json
+
+app = typer.Typer(help="What each model's support for a fact weighs.", no_args_is_help=True)
+
+
+@app.command()
+def refresh(
+    swe_bench: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="SWE-bench's leaderboards.json.")
+    ] = None,
+    aider_polyglot: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="Aider's polyglot_leaderboard.yml.")
+    ] = None,
+    policy_repo: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which policy repo, if there are several.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and open nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Open a pull request that puts public rankings into the policy repo. It applies nothing."""
+    from cli.reports.weights import print_refresh
+    from policy_service.api.connect import connect
+    from policy_service.client.weights.refresh import refresh_weights
+
+    given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}
+    if not (sources := {name: source for name, source in given.items() if source}):
+        raise UsageError("give a ranking's URL or file with --swe-bench, --aider-polyglot or both")
+    result = refresh_weights(connect(), sources, policy_repo, dry_run=dry_run)
+    (print_json if as_json else print_refresh)(result)

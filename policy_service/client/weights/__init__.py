@@ -1,0 +1,1 @@
+"""`harness memory weights refresh`: proposes public rankings to the policy repo."""
