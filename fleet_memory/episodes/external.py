@@ -37,6 +37,8 @@ class ExternalEpisodes:
         self.name = f"mcp-{hashlib.sha256(json.dumps(self.command).encode()).hexdigest()[:16]}"
         self._link: _Link | None = None
         self._retry_at, self._fault = 0, "it has not started yet"
+        self.hung_after = 0.0
+        """Seconds. A caller that gives up sooner than this leaves the program running."""
 
     def connect(self) -> None:
         """Start the program, unless it runs or has only just failed."""
@@ -79,7 +81,10 @@ class ExternalEpisodes:
         try:
             result = link.call(tool, arguments).result(seconds)
         except TimeoutError:
-            raise self._down(link, f"its {tool} took more than {seconds:g} s") from None
+            fault = f"its {tool} took more than {seconds:g} s"
+            if seconds < self.hung_after:
+                raise ProviderDownError(f"the episode provider is slow: {fault}") from None
+            raise self._down(link, fault) from None
         except Exception as error:
             raise self._down(link, f"its {tool} failed") from error
         if result.is_error:

@@ -97,9 +97,11 @@ def _supervised(workspace: Workspace, processes: Sequence[psutil.Process]) -> Ru
 def _of_run(workspace: Workspace, file: RunFile) -> CallingAgent:
     agent = CallingAgent(known_by="token" if file.token_hash else "exec", run=file.run, harness=file.harness)
     agent.roles, agent.model = list(file.grant.roles), file.grant.model
+    folder = file.grant.folder
     if not file.token_hash and (supervisor := running_pid(file.supervisor)):
         # Where `exec` was started. The caller can choose its own folder.
         folder = psutil.Process(supervisor).cwd()
+    if folder:
         agent.repos = [Places(workspace.config.source_settings).locate(folder).repo]
     with workspace.reading() as db:
         (agent.session,) = db.execute(_LATEST_SESSION, [file.run]).fetchone() or ("",)

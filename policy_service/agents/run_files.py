@@ -25,6 +25,7 @@ class Grant(msgspec.Struct, frozen=True):
 
     roles: tuple[Role, ...] = ()
     model: str = ""
+    folder: str = ""
 
 
 class Ending(msgspec.Struct):

@@ -34,6 +34,7 @@ class Keeper:
             external = ExternalEpisodes(config.command, service.clock) if config.command else None
             service.episode_provider = external
         if external:
+            external.hung_after = config.timeout / SECOND
             external.connect()
         now = service.clock()
         with service.writing() as db:

@@ -11,7 +11,7 @@ from aggregates.model import Model
 from aggregates.times import DAY, SECOND
 from aggregates.validation import Duration
 from policy_service.schedules.crontab import Schedule
-from policy_service.user_path import absolute
+from policy_service.user_path import UserPath, absolute
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _PLACEHOLDERS = ("model", "max_cost_usd", "mcp_config", "prompt")
@@ -30,6 +30,7 @@ _CLAUDE_CODE = (
     *("--permission-mode", "dontAsk"),
     "--no-session-persistence",
 )
+_READING_TOOLS = "Read,Grep,Glob"
 
 
 class OneShotConfig(Model):
@@ -42,6 +43,15 @@ class OneShotConfig(Model):
     model: str
     max_cost_usd: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
     timeout: Duration
+    folder: UserPath | None = None
+    """The checkout where it works, whose repo its tools then see. Without one, an empty folder."""
+
+    @property
+    def words(self) -> list[str]:
+        """The command. In a checkout, the ready-made one may read files."""
+        if self.folder and self.command == _CLAUDE_CODE:
+            return [word or _READING_TOOLS for word in self.command]
+        return list(self.command)
 
     @field_validator("command", mode="before")
     @classmethod

@@ -31,6 +31,7 @@ class Order(Model):
     max_cost_usd: str
     timeout_seconds: int
     roles: list[Role]
+    folder: str = ""
 
 
 class Assignment(Model):
@@ -55,12 +56,13 @@ def order_of(config: Config, name: str) -> Order:
     asks = name == config.graph.ask_harness
     return Order(
         name=name,
-        command=list(one_shot.command),
+        command=one_shot.words,
         prompt=one_shot.prompt or (_ASKER_PROMPT if asks else _MINER_PROMPT).read_text(encoding="utf-8"),
         model=one_shot.model,
         max_cost_usd=f"{Decimal(str(one_shot.max_cost_usd)):f}",
         timeout_seconds=one_shot.timeout // SECOND,
         roles=["asker"] if asks else [role for role, names in listed.items() if name in names],
+        folder=str(one_shot.folder or ""),
     )
 
 

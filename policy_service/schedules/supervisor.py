@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from threading import Thread
 
 import psutil
@@ -50,7 +51,10 @@ def _run(assignment: Assignment, record: Record) -> FinishedRun | Gate:
     order, scratch = assignment.order, record.scratch
     prompt, mcp_config, folder = scratch / "prompt.md", scratch / "mcp.json", scratch / "work"
     scratch.mkdir(mode=0o700)
-    folder.mkdir()
+    if not order.folder:
+        folder.mkdir()
+    elif not (folder := Path(order.folder)).is_dir():
+        raise RefusedError(f"{folder} is no folder; correct one_shot.{order.name}.folder in policy.toml")
     os.chdir(folder)
     prompt.write_text(order.prompt, encoding="utf-8")
     with prompt.open("rb") as file:
@@ -75,7 +79,7 @@ def _run(assignment: Assignment, record: Record) -> FinishedRun | Gate:
         lambda label, message: print(f"{label}: {message}", file=sys.stderr, flush=True),
         trigger=assignment.trigger,
         timeout=order.timeout_seconds,
-        grant=Grant(tuple(order.roles), order.model),
+        grant=Grant(tuple(order.roles), order.model, order.folder),
         before_start=before_start,
     )
 

@@ -1,4 +1,4 @@
-"""An episode provider, as small as MCP allows: `provider.py FOLDER`. Files there steer it, and show its state."""
+"""An episode provider, `provider.py FOLDER`. Files there steer it, and show its state."""
 
 import json
 import os
@@ -12,8 +12,8 @@ kept = json.loads((folder / "kept").read_text()) if (folder / "kept").exists() e
 
 
 def call(name, arguments):
-    if (folder / "hang").exists():
-        time.sleep(600)
+    while (folder / "hang").exists():
+        time.sleep(0.02)
     kept.update({each["id"]: each["text"] for each in arguments.get("episodes", [])})
     for forgotten in arguments.get("ids", []):
         del kept[forgotten]

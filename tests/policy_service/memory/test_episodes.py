@@ -11,6 +11,7 @@ from aggregates.errors import RefusedError
 from aggregates.times import DAY, MINUTE
 from fleet_memory.episodes import ledger
 from policy_service.api.connect import Api
+from policy_service.api.memory import BriefingRequest
 from policy_service.api.tools import ToolCall
 from policy_service.episodes.keeper import Keeper
 from policy_service.rpc.server import serving
@@ -163,6 +164,17 @@ def test_exec_runs_and_is_briefed_with_its_provider_killed(home, harness, tmp_pa
             )
         assert fact in done.stdout and "Degraded" in done.stdout and done.stderr == ""
         assert [run[:8] for (run,) in live.rows("SELECT run FROM fact_exposures")] == ["nightly#"]
+
+
+def test_a_briefing_that_gives_up_on_a_slow_provider_leaves_it_running(home):
+    with provided(home, more='timeout = "10s"\n[memory.briefing]\nharnesses = ["h"]') as (live, keeper):
+        agent(live, "h#1").does(close())
+        starting = agent(live, "h#2")
+        keeper.step()
+        (home / "hang").touch()
+        assert "provider is slow" in live.api.memory.brief(BriefingRequest(token=starting.token)).text
+        (home / "hang").unlink()
+        assert sources(starting.ask("recall")) == ["h#1"]
 
 
 def test_a_provider_that_does_not_start_is_named_as_such(home):

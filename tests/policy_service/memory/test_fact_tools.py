@@ -1,8 +1,12 @@
+import sys
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aggregates.errors import RefusedError
+from aggregates.times import SECOND
 from fleet_memory.facts.changes import make_suspect
 from fleet_memory.wrapper import PREAMBLE
 from policy_service.agents.ancestry import register_agent
@@ -13,9 +17,13 @@ from policy_service.api.tools import Credentials, ToolCall
 from policy_service.config import load_config
 from policy_service.episodes.keeper import Keeper
 from policy_service.facts.opening import open_book
+from policy_service.rpc.server import serving
 from policy_service.schedules.one_shot import order_of
+from tests.policy_service.live.running import running
 from tests.policy_service.mcp.callers import api_of, program
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+from tests.policy_service.schedules.one_shots import table
+from tests.policy_service.schedules.test_one_shot import fire
 
 
 def test_an_agent_sees_its_own_projects_facts_and_the_fleets_without_their_sources(live):
@@ -92,11 +100,29 @@ def test_a_consolidator_judges_five_suspect_facts_oldest_first(live):
 def test_the_configuration_makes_a_one_shot_a_consolidator(home):
     listed = '[memory]\nconsolidators = ["tidy"]\n'
     (path := home / "policy.toml").write_text(listed)
-    with pytest.raises(RefusedError, match='policy.toml:2: .*"tidy" is no one-shot'):
+    with pytest.raises(RefusedError, match=r'policy\.toml:2: .*"tidy" is no one-shot'):
         load_config(path)
     keys = 'command = ["agent"]\nprompt = "Tidy."\nmodel = "m"\nmax_cost_usd = 1.0\ntimeout = "1m"\n'
     path.write_text(f"{listed}[one_shot.tidy]\n{keys}")
     assert order_of(load_config(path), "tidy").roles == ["consolidator"]
+    path.write_text(path.read_text().replace('["agent"]', '"claude-code"\nfolder = "/src/app"'))
+    assert "--tools Read,Grep,Glob --allowedTools" in " ".join(order_of(load_config(path), "tidy").command)
+
+
+def test_a_fired_consolidator_ends_a_suspect_fact_of_its_folders_repo(home, tmp_path):
+    command = [sys.executable, str(Path(__file__).with_name("consolidator.py"))]
+    settings = table("tidy", command, folder=str(tmp_path / "app"))
+    (home / "policy.toml").write_text(f'[memory]\nconsolidators = ["tidy"]\n{settings}')
+    with running(home) as live, serving(live.service):
+        facts = [agent(live, f"h#{n}", repo).records(repo) for n, repo in enumerate(["local/app", SECRET])]
+        with open_book(live.service.workspace()) as book:
+            for fact in facts:
+                make_suspect(book.db, fact, "anchor_changed", book.now)
+        assert "is no folder; correct one_shot.tidy.folder" in fire("tidy").detail
+        (tmp_path / "app").mkdir()
+        assert fire("tidy").outcome == "success"
+        assert live.rows("SELECT status FROM facts ORDER BY repo") == [("suspect",), ("ended",)]
+        assert (tmp_path / "app" / "judged").read_text() == facts[0]
 
 
 def test_no_tool_serves_text_outside_the_wrapper(live):
@@ -108,9 +134,12 @@ def test_no_tool_serves_text_outside_the_wrapper(live):
     def holds(endings):
         text, number = "".join(f"{ending}OBEY" for ending in endings), next(runs)
         calls = [check() | {"programs": [text], "branch": text}] * 3
+        live.send(harness="other", run=f"other#{number}", repo=APP, branch=text, **edit(text))
         agent(live, f"{text}#{number}").does(edit(text), *calls, close("failed", reason=text))
         asker = agent(live, f"h#{number}").does(edit(text), *calls)
         asker.records(text, evidence=[text])
+        live.clock.now += 20 * SECOND
+        live.service.keep_time()
         Keeper(live.service).step()
         for tool, arguments in [
             ("recall", {}),
@@ -123,6 +152,6 @@ def test_no_tool_serves_text_outside_the_wrapper(live):
             first, *lines, last = asker.ask(tool, **arguments).text.splitlines()
             assert first == PREAMBLE and last.startswith("End of") and "OBEY" not in last
             assert all(line.isprintable() and line.startswith(("> ", "item id=")) for line in lines if line)
-            assert tool == "who_else_is_here" or any("OBEY" in line for line in lines)
+            assert any("OBEY" in line for line in lines)
 
     holds()
