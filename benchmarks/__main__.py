@@ -16,6 +16,7 @@ from benchmarks.targets import (
     hook,
     kills,
     live,
+    memory,
     mining,
     native,
     start_up,
@@ -23,6 +24,7 @@ from benchmarks.targets import (
     sweep,
     transcripts,
     volume,
+    who,
 )
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
@@ -37,7 +39,9 @@ _BENCHMARKS = {
     "live": live.measure,
     "kills": kills.measure,
     "hook": hook.measure,
+    "memory": memory.measure,
     "start-up": start_up.measure,
+    "who": who.measure,
 }
 _SCALES = (0.001, 10)
 
