@@ -83,7 +83,7 @@ def record_fact(
         return _cast(book, witness, same[0], _vote(book, witness, same[0], repo, "support", "", doubt, True))
     if scalar(book.db, "SELECT count(*) FROM facts WHERE run = $run", vars(witness)) >= MAX_FACTS_PER_RUN:
         raise RefusedError(f"a run records {MAX_FACTS_PER_RUN} facts at most, and this one has")
-    fact = _new_fact(book, "asserted", statement, project_scope(repo), repo)
+    fact = new_fact("asserted", statement, project_scope(repo), repo, book.now)
     fact.harness, fact.run, fact.model = witness.harness, witness.run, witness.model
     fact.distrust, fact.evidence = doubt, evidence
     fact.expires_us = None if wanted else book.now + life_of(fact)
@@ -126,7 +126,7 @@ def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequ
     same = select_facts(
         book.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {STANDING}", values
     )
-    fact = same[0] if same else _new_fact(book, "operator", statement, scope, repo)
+    fact = same[0] if same else new_fact("operator", statement, scope, repo, book.now)
     if fact.status == "suspect" and not resolved:
         resolved = [book.resolve(book.db, anchor) for anchor in unresolved_anchors(book.db, fact.id)]
     if resolved or fact.status == "suspect":
@@ -173,11 +173,11 @@ def life_of(fact: Fact) -> int:
     return UNTRUSTED_LIFE if fact.distrust else TRUSTED_LIFE
 
 
-def _new_fact(book: Book, kind: Kind, statement: Statement, scope: str, repo: str) -> Fact:
+def new_fact(kind: Kind, statement: Statement, scope: str, repo: str, now: int) -> Fact:
     # Random, so that no run can name a fact that it was not shown.
     name = f"fact-{secrets.token_hex(6)}"
     said = statement.subject, statement.predicate, statement.value
-    return Fact(name, kind, *said, statement.claim, scope, repo, book.now)
+    return Fact(name, kind, *said, statement.claim, scope, repo, now)
 
 
 def _refuse_if_retracted(book: Book, statement: Statement) -> None:

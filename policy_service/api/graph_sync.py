@@ -7,6 +7,7 @@ from aggregates.errors import RefusedError
 from aggregates.model import Model
 from fleet_memory.facts.anchors import recheck
 from fleet_memory.facts.anchors.recheck import FactOutcome
+from fleet_memory.facts.noticed import note_reverts
 from fleet_memory.synced import tables
 from fleet_memory.synced.edges import Times, update_edges
 from fleet_memory.synced.records import Cursor, RepoUpdate
@@ -56,6 +57,7 @@ class GraphSyncService:
                 tables.store_advance(db, repo, advance)
             times = Times(now, now - config.graph.retention, now - config.memory.rules.journal_retention)
             applied.edges_added, applied.edges_ended = update_edges(db, update, times)
+            note_reverts(db, repo, now)
             applied.facts = recheck.end_reverted(db, repo, now)
             if advance:
                 applied.facts += recheck.follow_advance(db, repo, advance, now)

@@ -29,10 +29,10 @@ def propose(
     sleep: Callable[[float], None] = time.sleep,
 ) -> Proposed:
     """`sleep` is called for each wait for the forge."""
-    name, config = _chosen_repo(api, policy_repo)
+    name, config = chosen_repo(api, policy_repo)
     result = Proposed()
     try:
-        token = _token(name, config)
+        token = required_token(name, config)
     except RefusedError as error:
         if not dry_run:
             raise
@@ -61,7 +61,7 @@ def propose(
     return result
 
 
-def _token(name: str, config: PolicyRepoConfig) -> SecretStr:
+def required_token(name: str, config: PolicyRepoConfig) -> SecretStr:
     if token := read_token(config):
         return token
     raise RefusedError(
@@ -70,7 +70,7 @@ def _token(name: str, config: PolicyRepoConfig) -> SecretStr:
     )
 
 
-def _chosen_repo(api: Api, name: str | None) -> tuple[str, PolicyRepoConfig]:
+def chosen_repo(api: Api, name: str | None) -> tuple[str, PolicyRepoConfig]:
     repos = api.workspace.config.policy_repo
     if not repos:
         raise RefusedError(
