@@ -75,6 +75,8 @@ def branch_node(repo: str, branch: str) -> str:
 
 def parse_node(text: str) -> Node:
     """Read an id, also one typed without its percent-encoding. Store and compare the result's `id`."""
+    # An argument need not be UTF-8, and the store takes nothing else.
+    text = text.encode(errors="backslashreplace").decode()
     kind, colon, key = text.partition(":")
     if not colon or kind not in _KEYS:
         hint = (colon and did_you_mean(kind, _KEYS)) or f"; the kinds are {', '.join(_KEYS)}"

@@ -63,7 +63,7 @@ class GraphService:
 
     @operation("GraphService", "Neighbors", "read")
     def neighbors(self, request: NeighborsRequest) -> Neighborhood:
-        node = parse_node(storable(request.node))
+        node = parse_node(request.node)
         if request.edge is not None and request.edge not in EDGES:
             hint = did_you_mean(request.edge, EDGES) or f"; choose from {', '.join(EDGES)}"
             raise UsageError(f'"{clipped(request.edge, 60)}" is no kind of edge{hint}')

@@ -23,7 +23,7 @@ from policy_engine.live.verify import Verification, verify
 from policy_service.api.choice import loaded_rules
 from policy_service.api.operation import operation
 from policy_service.api.policy import running_rules
-from policy_service.period import stored_span
+from policy_service.period import since_moment
 from policy_service.workspace import Workspace
 
 _MOST_NAMED = 10
@@ -104,7 +104,7 @@ class LiveService:
         with reading_log(self.workspace) as db:
             if request.rule is not None:
                 self._check_rule(db, request.rule)
-            values = request.model_dump() | {"since": _start(db, request.since, self.workspace.now())}
+            values = request.model_dump() | {"since": _start(request.since, self.workspace.now())}
             total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
             if request.limit:
                 latest = f"SELECT id FROM fires WHERE {condition} ORDER BY seq DESC, rule DESC LIMIT $limit"
@@ -160,11 +160,11 @@ class LiveService:
             raise RefusedError(f'no rule is named "{clipped(name, 200)}"{hint}')
 
 
-def _start(db: Database, since: str, now: int) -> int:
+def _start(since: str, now: int) -> int:
     """Unlike a backtest's, it may lie before the oldest row: fires outlive their events."""
     with suppress(ValueError):
         return max(now - parse_duration(since), 0)
-    return 0 if since == "all" else stored_span(db, since, None, now).since
+    return 0 if since == "all" else since_moment(since)
 
 
 def storable(argument: str) -> str:

@@ -22,6 +22,7 @@ def test_any_parts_come_back_from_their_id():
         ("dependency:npm/@types/node", "dependency:npm/%40types/node", ""),
         ("pull_request:h/o/n#7", "pull_request:h/o/n#7", "h/o/n"),
         ("repo:h/o/n", "repo:h/o/n", "h/o/n"),
+        ("file:r:caf\udce9", "file:r:caf\\udce9", "r"),
     ],
 )
 def test_an_id_may_be_typed_without_its_encoding(typed, meant, repo):
