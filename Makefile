@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
 
-.PHONY: demo test lint bench proto install tools clean
+.PHONY: demo test lint bench fuzz proto install tools clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m fuzz $(ARGS)
 
 # Needs `make install` once.
 proto:
