@@ -16,6 +16,7 @@ _HINTS: tuple[tuple[str | tuple[str, ...], str, str], ...] = (
     ("", "\N{NO-BREAK SPACE}", "this is a no-break space: type a plain one"),
     ("", "```", "remove the Markdown fence"),
     ("Unescaped '\\'", "", "double the backslash, or put the text in '''single quotes'''"),
+    ("Cannot declare", "", "move these keys under the first such heading, and remove this one"),
     ("Cannot overwrite a value", "", "this key is set twice"),
     ("Invalid value", r"(?i)(true|false)\b", "write true or false in lower case"),
     ("Invalid value", r"[\r\n,}#]|\Z", "a value is missing here"),

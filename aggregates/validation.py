@@ -50,8 +50,7 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
             case "extra_forbidden":
                 known = _keys_under(model, keys[:-1])
                 hint = did_you_mean(keys[-1], known) or f"; the keys here are {', '.join(known)}"
-                if table := next((table for table, key in _all_keys(model) if key == keys[-1]), None):
-                    hint = f"; it belongs under [{table}]"
+                hint = _right_place(model, keys[-1], isinstance(fault["input"], dict)) or hint
                 message = f'unknown key "{name}"{hint}'
             case "missing":
                 message = f'the key "{name}" is missing; add it'
@@ -68,6 +67,15 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
             case _:
                 message = f'"{name}": {fault["msg"]}'
         yield keys, message
+
+
+def _right_place(model: type[BaseModel], key: str, is_table: bool) -> str:
+    """A hint to append, or "" if no table has such a key."""
+    if not (tables := [table for table, each in _all_keys(model) if each == key and table]):
+        return ""
+    if is_table:
+        return "; write " + " or ".join(f"[{table}.{key}]" for table in tables)
+    return "; it belongs under " + " or ".join(f"[{table}]" for table in tables)
 
 
 def _keys_under(model: type[BaseModel], keys: list[str]) -> list[str]:

@@ -33,7 +33,10 @@ _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|
 
 def _enforce_entry(entry: str) -> str:
     if not ENFORCE_ENTRY.fullmatch(entry):
-        raise ValueError(f'"{entry}" is neither a rule name nor name@hash with 16 or more digits of the hash')
+        raise ValueError(
+            f'"{entry}" is neither a rule name nor name@hash with 16 or more digits of the hash; '
+            "`harness rules show NAME` gives the entry"
+        )
     return entry
 
 

@@ -163,11 +163,11 @@ def _why_none(result: Mined) -> str:
     if any(each.caught_by for each in result.dropped):
         return "Loaded rules already catch every sign that held."
     had = ", ".join(
-        f"{each.ending} {each.earlier:,} and {each.later:,}"
+        f"{each.ending} ({each.earlier:,} earlier, {each.later:,} later)"
         for each in result.endings
         if each.earlier + each.later
     )
-    counts = f"earlier and later runs had {had}" if had else "none ended badly"
+    counts = f"some had a bad ending: {had}" if had else "none ended badly"
     if any(each.searched for each in result.endings):
         return f"No sign foretold an ending well enough. Of {counted(runs, 'run')}, {counts}."
     return (

@@ -1,10 +1,12 @@
 """`harness exec` and `harness gate`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from aggregates.errors import UsageError
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
 
@@ -17,7 +19,20 @@ _Name = Annotated[
 ]
 
 
-@app.command("exec")
+class _NameThenDashes(TyperCommand):
+    """The parser drops `--`, so `exec -- echo rm x` would name the harness `echo` and run `rm x`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = args[: args.index("--")] if "--" in args else args
+        names = [word for word in own if not word.startswith("-")]
+        if (own == args or len(names) != 1) and "--help" not in own and not ctx.resilient_parsing:
+            raise UsageError(
+                "give a name for the agent, then --, then its command: harness exec nightly -- claude -p …"
+            )
+        return super().parse_args(ctx, args)
+
+
+@app.command("exec", cls=_NameThenDashes)
 def execute(
     name: _Name,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Run without a shell.")],

@@ -19,14 +19,6 @@ app.add_typer(hook_commands, name="hook")
 
 _Agent = Annotated[str, typer.Argument(metavar="claude-code|codex", help="Whose settings to change.")]
 
-_NEXT_STEPS = """
-The hook refuses something only when all of this is in place:
-  - The service is running: harness serve
-  - The rule is listed in {config}:
-      [memory.rules]
-      enforce = ["destructive-command"]
-  - For rules about anything but flagged calls, `follow` under [sources] lists the agent's transcripts."""
-
 
 @settings_commands.command("install")
 def install(
@@ -39,6 +31,7 @@ def install(
     """Add the hook to the agent's user settings, and keep everything else there."""
     from policy_service.home import Home
     from policy_service.hooks.install import install_hook
+    from policy_service.hooks.readiness import remaining_steps
 
     home = Home.of_user()
     change = install_hook(agent, home, fail_closed=fail_closed)
@@ -52,7 +45,8 @@ def install(
         print("Restart Claude Code sessions that are open, to be sure that they use it.")
     if fail_closed:
         print("While the service is down, every prompt and tool call will be refused.")
-    print(_NEXT_STEPS.format(config=printable(str(home.config_file))))
+    if steps := list(remaining_steps(home)):
+        print("\nStill to do:", *(f"  - {printable(step)}" for step in steps), sep="\n")
 
 
 @settings_commands.command("uninstall")

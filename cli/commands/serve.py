@@ -24,7 +24,8 @@ def run_service(as_json: Json = False) -> None:
     def announce(ready: "Serving") -> None:
         # Standard error is the log. One write, since a caller may close the pipe after the first line.
         lines = [f"Serving {counted(ready.rules, 'rule')} on {printable(str(ready.socket))}"]
-        lines += [printable(f"warning: {each.problem}; {each.remedy}") for each in ready.findings]
+        lines += [printable(f"Following {path}") for path in ready.follows]
+        lines += [printable(f"warning: {each.one_line}") for each in ready.findings]
         text = ready.model_dump_json(ensure_ascii=True) if as_json else "\n".join(lines)
         print(text + "\n", end="", flush=True)
 
@@ -42,7 +43,7 @@ def reload(as_json: Json = False, server: Server = None, token_file: TokenFile =
         print_json(result)
         return
     for finding in result.findings:
-        complain("warning", f"{finding.problem}; {finding.remedy}")
+        complain("warning", finding.one_line)
     if result.needs_restart:
         complain("warning", "[server] has another address or certificate; restart the service to use it")
     rules = counted(result.rules, "rule")

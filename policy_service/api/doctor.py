@@ -69,8 +69,7 @@ class DoctorService:
             policy = service.desk.policy
         config = files.config
         yield from activity.check_service(service, config)
-        yield from setup.check_secrets(config, home.config_file)
-        yield from setup.check_destinations(config)
+        yield from setup.check_setup(config, home.config_file)
         yield from schedules.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
         yield from rules.check_catalog(policy, config.memory.rules, policy_repos(files))
         try:
@@ -85,7 +84,9 @@ class DoctorService:
                 when = "within 10 minutes" if service else "once the service runs"
                 yield from retention.check_retention(db, kept, self.workspace.now(), when)
                 yield from activity.check_actions(db, self.workspace.now())
-            for source in source_activity(self.workspace):
-                yield from activity.check_source(source, self.workspace.now(), is_followed=bool(service))
+            if service:
+                yield from setup.check_unfollowed(config, home.config_file)
+                for source in source_activity(self.workspace):
+                    yield from activity.check_source(source, self.workspace.now())
         except RefusedError as error:
             yield failure("store", str(error), "mend that, or restore a backup; some checks need the store")

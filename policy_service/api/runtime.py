@@ -9,7 +9,7 @@ from aggregates.model import Model
 from policy_service.api.operation import operation
 from policy_service.api.policy import load_policy
 from policy_service.doctor.finding import Finding
-from policy_service.doctor.rules import check_loading
+from policy_service.doctor.start import check_start
 from policy_service.workspace import Workspace
 
 
@@ -49,8 +49,9 @@ class RuntimeService:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
         else:
             policy = load_policy(self.workspace)
+        config = (service or self.workspace).config
         with self.workspace.reading() as db:
-            findings = list(check_loading(db, policy))
+            findings = list(check_start(db, policy, config, self.workspace.home.config_file))
         return Reload(
             reloaded=service is not None,
             rules=sum(1 for entry in policy.entries if entry.file.rule and not entry.silenced),

@@ -50,18 +50,16 @@ def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
         yield warning("notify", "fires are logged, but nobody is notified of them", remedy)
 
 
-def check_source(source: SourceActivity, now: int, *, is_followed: bool) -> Iterator[Finding]:
-    """With the service down, silence says nothing about a source."""
+def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:
+    """For a running service: with it down, silence says nothing. `check_setup` tells of a missing path."""
     if not os.access(source.path, os.F_OK):
-        problem = f"sources.follow has {source.path}, which does not exist"
-        yield warning("source", problem, "correct or remove the entry, unless the agent has yet to create it")
-    elif is_followed:
-        if source.faults:
-            problem = "\n".join([f"parts of {source.path} could not be read:", *source.faults])
-            yield warning("source", problem, "mend those files or their permissions; the rest is read")
-        if (last := source.gave or source.since) and now - last > DAY:
-            problem = f"{source.path} has given no event since {wording.moment(to_datetime(last))} UTC"
-            yield warning("source", problem, "if its agents have run since, see where they write now")
+        return
+    if source.faults:
+        problem = "\n".join([f"parts of {source.path} could not be read:", *source.faults])
+        yield warning("source", problem, "mend those files or their permissions; the rest is read")
+    if (last := source.gave or source.since) and now - last > DAY:
+        problem = f"{source.path} has given no event since {wording.moment(to_datetime(last))} UTC"
+        yield warning("source", problem, "if its agents have run since, see where they write now")
 
 
 def check_holds(db: Database, running: Sequence[Standing]) -> Iterator[Finding]:

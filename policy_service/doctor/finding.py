@@ -32,6 +32,10 @@ class Finding(Model):
     problem: str
     remedy: str
 
+    @property
+    def one_line(self) -> str:
+        return f"{self.problem}{' If so,' if self.problem.endswith('?') else ';'} {self.remedy}"
+
 
 def failure(check: Check, problem: str, remedy: str) -> Finding:
     return Finding(severity="failure", check=check, problem=problem, remedy=remedy)

@@ -22,6 +22,7 @@ _FIRST_UNDER_ENTRY = """
 def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Finding]:
     faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
     silenced = {entry.file.name for entry in policy.entries if entry.silenced}
+    levels = {entry.file.name: entry.file.rule.level for entry in policy.entries if entry.file.rule}
     for entry in dict.fromkeys(policy.enforce):
         name = enforced_name(entry)
         # A starter that acts while its replacement is in shadow runs, though the catalog no longer lists it.
@@ -38,10 +39,17 @@ def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Findi
         elif name in faulty and not in_use:
             problem = f'the enforce list in policy.toml has "{entry}", but that rule does not load'
             yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
+        elif name in levels and not restrains(levels[name]):
+            problem = (
+                f'the enforce list in policy.toml has "{entry}", but its level is {levels[name]}, '
+                "so it holds and stops nothing"
+            )
+            remedy = 'remove the entry, or save a version of the rule with level = "hold" or "stop"'
+            yield warning("enforce", problem, remedy)
 
 
 def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
-    """What the operator must hear at a start or a reload: rules that are off, or not enforced as meant."""
+    """Rules that are off, or not enforced as meant."""
     for entry in policy.entries:
         if entry.file.errors and not entry.silenced:
             problem = f"the rule {entry.file.name} does not load, so it is off"

@@ -1,6 +1,5 @@
 """Whether the one-shots and the other scheduled jobs fire, and succeed."""
 
-import shutil
 from collections.abc import Iterator
 
 from aggregates.text import counted
@@ -13,12 +12,6 @@ from policy_service.schedules.status import job_statuses
 
 
 def check_schedules(home: Home, config: Config, now: int, *, is_served: bool) -> Iterator[Finding]:
-    for name, one_shot in config.one_shot.items():
-        if not shutil.which(program := one_shot.command[0]):
-            problem = f"one_shot.{name}.command: {program} is not a program that can be run"
-            yield warning(
-                "program", problem, "install it, put it on the service's PATH, or give its full path"
-            )
     if not is_served and any(one_shot.schedule for one_shot in config.one_shot.values()):
         yield warning("schedule", "one-shots have schedules, but no service runs", "start `harness serve`")
     for job in job_statuses(home, config, now):

@@ -1,12 +1,14 @@
 """Whether the files, programs and URLs that policy.toml names can be used."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from aggregates.errors import RefusedError
 from aggregates.text import shell_word
+from fleet_memory.ingest.discover import standard_folders
 from policy_service.config import Config
 from policy_service.doctor.finding import Finding, failure, warning
 from policy_service.live.notify import check_urls
@@ -14,7 +16,32 @@ from policy_service.live.notify import check_urls
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
-def check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
+def check_setup(config: Config, config_file: Path) -> Iterator[Finding]:
+    yield from _check_secrets(config, config_file)
+    yield from _check_destinations(config)
+    for name, one_shot in config.one_shot.items():
+        if not shutil.which(program := one_shot.command[0]):
+            problem = f"one_shot.{name}.command: {program} is not a program that can be run"
+            remedy = "install it, put it on the service's PATH, or give its full path"
+            yield warning("program", problem, remedy)
+    for path in config.sources.follow:
+        if not os.access(path, os.F_OK):
+            remedy = "correct or remove the entry, unless the agent has yet to create it"
+            if "*" in str(path):
+                remedy = "name a file or a folder, not a pattern; a folder is followed with all that is in it"
+            yield warning("source", f"sources.follow has {path}, which does not exist", remedy)
+
+
+def check_unfollowed(config: Config, config_file: Path) -> Iterator[Finding]:
+    """Only a service needs `follow`: a bare `harness ingest` finds these folders by itself."""
+    found = [str(folder) for folder in standard_folders() if os.access(folder, os.R_OK)]
+    if found and not config.sources.follow:
+        problem = f"nothing is followed, so no rule sees the transcripts in {', '.join(found)}"
+        step = "list them in follow under [sources]" if config_file.exists() else "run `harness init`"
+        yield warning("source", problem, f"{step}, then run `harness reload`")
+
+
+def _check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
     secrets = {"server.tls_key": config.server.tls_key}
     secrets |= {f"server.tokens.{name}.file": token.file for name, token in config.server.tokens.items()}
     for name, repo in config.policy_repo.items():
@@ -32,7 +59,7 @@ def check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
             yield warning("secret_file", f"{key}: {path} holds a secret and is open to other users", remedy)
 
 
-def check_destinations(config: Config) -> Iterator[Finding]:
+def _check_destinations(config: Config) -> Iterator[Finding]:
     commands = {
         "notify.command": config.notify.command,
         "supervisor.stop_command": config.supervisor.stop_command,
@@ -41,7 +68,10 @@ def check_destinations(config: Config) -> Iterator[Finding]:
     for key, command in commands.items():
         if command and not (os.access(command[0], os.X_OK) and Path(command[0]).is_file()):
             problem = f"{key}: {command[0]} is not a program that can be run"
-            yield warning("program", problem, "correct the path, or make the file executable")
+            remedy = "correct the path, or make the file executable"
+            if " " in command[0] and not os.access(command[0], os.F_OK):
+                remedy = "correct the path, and give each argument as an item of its own; no shell reads it"
+            yield warning("program", problem, remedy)
     if config.supervisor.stop_command and not config.supervisor.start_command:
         problem = "a harness that stop_command stops will stay off after its hold"
         yield warning("program", problem, "set supervisor.start_command")

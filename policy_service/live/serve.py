@@ -14,10 +14,11 @@ from aggregates.errors import RefusedError
 from aggregates.model import Model
 from aggregates.store import open_store
 from aggregates.times import clock
+from policy_service.api.runtime import RuntimeService
 from policy_service.config import load_config
 from policy_service.doctor.finding import Finding
 from policy_service.doctor.retention import check_retention
-from policy_service.doctor.rules import check_loading
+from policy_service.doctor.start import check_start
 from policy_service.home import Home
 from policy_service.live.jobs import jobs_of, schedules_of, working
 from policy_service.live.service import Service
@@ -33,6 +34,7 @@ class Serving(Model):
     pid: int
     socket: Path
     rules: int
+    follows: list[Path]
     findings: list[Finding]
 
 
@@ -52,20 +54,33 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
         rules = len(service.desk.running)
         _log.info("service started", extra={"rules": rules})
-        on_ready(Serving(pid=os.getpid(), socket=home.socket, rules=rules, findings=_findings(service)))
+        follows, findings = list(service.config.sources.follow), _findings(service)
+        on_ready(
+            Serving(pid=os.getpid(), socket=home.socket, rules=rules, follows=follows, findings=findings)
+        )
         while next_signal() == signal.SIGHUP:
-            try:
-                service.reload()
-            except RefusedError as error:
-                _log.error("reload refused; the last good configuration stays", extra={"cause": str(error)})
+            _reload(service)
     _log.info("service stopped")
+
+
+def _reload(service: Service) -> None:
+    """A signal has no answer, so what `harness reload` would print goes to the log."""
+    try:
+        result = RuntimeService(service.workspace()).reload()
+    except RefusedError as error:
+        _log.error("reload refused", extra={"cause": str(error)})
+        return
+    for finding in result.findings:
+        _log.warning("reloaded with a warning", extra=finding.model_dump(exclude={"severity"}))
+    if result.needs_restart:
+        _log.warning("[server] has another address or certificate; restart the service to use it")
 
 
 def _findings(service: Service) -> list[Finding]:
     retention = service.config.memory.rules.journal_retention
     with service.reading() as db:
         return [
-            *check_loading(db, service.desk.policy),
+            *check_start(db, service.desk.policy, service.config, service.home.config_file),
             *check_retention(db, retention, service.clock(), "in 10 minutes"),
         ]
 

@@ -100,7 +100,9 @@ class Service:
         with self.writing() as db:
             pruned = prune(db, self.clock() - self.config.memory.rules.journal_retention)
             expire_edges(db, self.clock() - self.config.graph.retention)
-            return pruned
+        if pruned:
+            _log.info("events past journal_retention deleted", extra={"rows": pruned})
+        return pruned
 
     def recover(self) -> None:
         """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""
@@ -132,6 +134,6 @@ class Service:
 
 
 def _sparing(db: Database) -> Database:
-    """Each query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
+    """A query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
     db.execute(f"SET GLOBAL threads = {max(scalar(db, _THREADS) - 1, 1)}")
     return db

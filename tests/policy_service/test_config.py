@@ -42,6 +42,9 @@ def test_without_a_file_nothing_is_enforced(tmp_path):
         ('[memory.rules]\njournal_retention = "36d"', "from 37d"),
         ('[sources]\nfollow = ["logs"]', "start it with / or ~/"),
         ('enforce = ["a"]', "it belongs under [memory.rules]"),
+        ('[sources]\ncommand = ["/a"]', "[notify] or [one_shot.NAME]"),
+        ('[rules]\nenforce = ["a"]', "write [memory.rules]"),
+        ("[memory.rules]\n[sources]\n[memory.rules]", "move these keys under the first such heading"),
         (
             "[graph]\npresence_window =\u00a0'5m'",
             ":2: not valid TOML: invalid value; this is a no-break space",

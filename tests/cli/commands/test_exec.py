@@ -15,6 +15,7 @@ from policy_service.api.runs import GateRequest
 from policy_service.home import Home
 from policy_service.live.actions import Outbox
 from policy_service.rpc.server import serving
+from tests.docs import examples
 from tests.policy_service.agents.processes import all_end, started
 from tests.policy_service.live.enforcing import drain, enforce
 from tests.policy_service.live.running import Clock, running
@@ -47,6 +48,16 @@ def test_a_failure_is_journalled_with_its_cause_but_not_its_output(harness, home
         ("closed", run, "failed", 3, cause),
     ]
     assert not any(b"no luck" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "words", ["-- echo touch ran", "a touch ran", "a touch ran --json", "a touch -- touch ran", "a"]
+)
+def test_nothing_runs_unless_dashes_part_one_name_from_the_command(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, printed = examples.run("exec", *words.split())
+    assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert "a name for the agent, then --, then its command" in printed
 
 
 @pytest.mark.parametrize(("program", "code"), [("no-such-program", 127), (__file__, 126)])

@@ -61,6 +61,33 @@ def test_warnings_come_with_remedies_and_exit_0(home):
     )
 
 
+def test_an_entry_for_a_rule_that_only_notifies_is_a_warning(home):
+    configure(home, "enforce = ['r', 'edit-conflict']")
+    [finding] = connect().runtime.reload().findings
+    assert (finding.severity, finding.check) == ("warning", "enforce")
+    assert '"edit-conflict", but its level is notify' in finding.problem
+
+
+def test_a_reload_tells_of_paths_and_programs_that_cannot_be_used(home):
+    more = "[notify]\ncommand = ['/bin/echo hi']\n[sources]\nfollow = ['~/logs/*.jsonl']"
+    configure(home, "enforce = ['comit-on-red']", more)
+    entry, program, source, _ = run("reload")[1].splitlines()
+    assert 'did you mean "commit-on-red"? If so, correct' in entry
+    assert "each argument as an item of its own" in program
+    assert "does not exist; name a file or a folder, not a pattern" in source
+
+
+def test_a_service_that_follows_none_of_the_transcripts_is_a_warning(home):
+    configure(home)
+    (home.parent / ".claude" / "projects").mkdir(parents=True)
+    assert found(connect()) == []
+    with running(home) as live:
+        assert found(live.api) == [("warning", "source")]
+        assert "nothing is followed" in live.api.runtime.reload().findings[0].problem
+        configure(home, more=f"{NOTIFY}[sources]\nfollow = ['~/.claude/projects']")
+        assert live.api.runtime.reload().findings == []
+
+
 def test_a_changed_rule_is_reported_until_it_is_pinned(home):
     configure(home, "enforce = ['r']")
     with running(home) as live:

@@ -74,6 +74,18 @@ def test_a_reload_takes_up_new_rules_unless_the_configuration_is_bad(service):
     assert [fire.target for fire in service.api.live.fires(FiresRequest(rule="added")).fires] == ["in-time#1"]
 
 
+def test_the_warnings_of_a_reload_by_signal_are_logged(service):
+    config = service.home.config_file
+    good = config.read_text()
+    config.write_text(good.replace("'r'", "'r', 'comit-on-red'"))
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "comit-on-red" in service.log)
+    config.write_text(good)
+    service.api.runtime.reload()
+    [line] = [json.loads(line) for line in service.log.splitlines() if "comit-on-red" in line]
+    assert (line["severity"], line["check"]) == ("warning", "enforce")
+
+
 def test_a_backup_among_events_is_a_store_of_one_moment(service, tmp_path):
     path = tmp_path / "it's a copy.duckdb"
     send(service, "copied")
