@@ -35,12 +35,13 @@ class StoredEpisodes:
         score = " + ".join(f"contains(folded, ${name})::INT" for name in words) or "1"
         found = run(
             self.db,
-            f"""SELECT id, "text" FROM (SELECT *, {score} AS score FROM episodes
-                    WHERE repo IN (SELECT unnest($repos::JSON::VARCHAR[])))
-                WHERE score > 0 ORDER BY score DESC, closed_us DESC, id LIMIT $limit""",
+            f"""SELECT id, "text", {score} AS score FROM episodes
+                WHERE list_contains($repos::JSON::VARCHAR[], repo)
+                ORDER BY score DESC, closed_us DESC, id LIMIT $limit""",
             {**words, "repos": json.dumps(repos), "limit": limit},
         )
-        return dict(found.fetchall())
+        # As a condition in the query, the score would be worked out twice.
+        return {name: text for name, text, matched in found.fetchall() if matched}
 
     def forget(self, ids: Sequence[str]) -> None:
         query = "DELETE FROM episodes WHERE id IN (SELECT unnest($ids::JSON::VARCHAR[]))"

@@ -71,7 +71,9 @@ def who_else_is_here(workspace: Workspace, agent: CallingAgent, query: WhoQuery)
         key=lambda each: (each.colliding, each.last_event),
         reverse=True,
     )
-    return wrap([*collisions(presence, agent), *map(_other, others)], degraded=[NO_REPO] if repos == [] else [])
+    return wrap(
+        [*collisions(presence, agent), *map(_other, others)], degraded=[NO_REPO] if repos == [] else []
+    )
 
 
 def collisions(presence: Presence, agent: CallingAgent) -> list[Item]:
