@@ -1,6 +1,6 @@
 """Wording pydantic's findings about a file that a user wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
@@ -67,6 +67,11 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
             case _:
                 message = f'"{name}": {fault["msg"]}'
         yield keys, message
+
+
+def reason_of(fault: Mapping[str, Any]) -> str:
+    """What pydantic says of one fault, without its label for a validator's own message."""
+    return str(fault["msg"]).removeprefix("Value error, ")
 
 
 def _right_place(model: type[BaseModel], key: str, is_table: bool) -> str:

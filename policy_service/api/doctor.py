@@ -71,7 +71,8 @@ class DoctorService:
         yield from activity.check_service(service, config)
         yield from setup.check_setup(config, home.config_file)
         yield from schedules.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
-        yield from rules.check_catalog(policy, config.memory.rules, policy_repos(files))
+        yield from rules.check_catalog(policy, config.memory.rules)
+        yield from rules.check_repos(policy_repos(files))
         try:
             with self.workspace.reading() as db:
                 running = standings(db, policy)

@@ -1,6 +1,6 @@
 """Operations on the service and its store as a whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aggregates.backup import write_backup
@@ -49,9 +49,8 @@ class RuntimeService:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
         else:
             policy = load_policy(self.workspace)
-        config = (service or self.workspace).config
-        with self.workspace.reading() as db:
-            findings = list(check_start(db, policy, config, self.workspace.home.config_file))
+        # A workspace keeps the configuration that it first read.
+        findings = list(check_start(replace(self.workspace), policy))
         return Reload(
             reloaded=service is not None,
             rules=sum(1 for entry in policy.entries if entry.file.rule and not entry.silenced),

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
+from aggregates.validation import reason_of
 from fleet_memory.wrapper import Wrapped
 from policy_service.agents.calling import CallingAgent, calling_agent, roles_of
 from policy_service.api.operation import DeniedError, operation
@@ -84,7 +85,7 @@ def _call(workspace: Workspace, request: ToolCall, *, may_be_heavy: bool) -> Wra
     try:
         arguments = tool.arguments.model_validate(request.arguments)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:10])
+        faults = (f"{'.'.join(map(str, each['loc']))}: {reason_of(each)}" for each in error.errors()[:10])
         return refused("invalid_arguments", "\n".join(faults))
     try:
         return tool.run(workspace, agent, arguments)

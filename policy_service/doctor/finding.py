@@ -34,6 +34,8 @@ class Finding(Model):
 
     @property
     def one_line(self) -> str:
+        if self.problem.endswith(self.remedy):
+            return self.problem
         return f"{self.problem}{' If so,' if self.problem.endswith('?') else ';'} {self.remedy}"
 
 

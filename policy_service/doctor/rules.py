@@ -22,11 +22,10 @@ _FIRST_UNDER_ENTRY = """
 def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Finding]:
     faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
     silenced = {entry.file.name for entry in policy.entries if entry.silenced}
-    levels = {entry.file.name: entry.file.rule.level for entry in policy.entries if entry.file.rule}
     for entry in dict.fromkeys(policy.enforce):
         name = enforced_name(entry)
         # A starter that acts while its replacement is in shadow runs, though the catalog no longer lists it.
-        in_use = any(is_enforced(*each.version, [entry]) for each in running)
+        in_use = [each for each in running if is_enforced(*each.version, [entry])]
         for problem in idle_entries(policy.entries, RulesConfig(enforce=(entry,))):
             if in_use:
                 remedy = "review the new version and add its entry; this one lapses when the shadow ends"
@@ -39,13 +38,17 @@ def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Findi
         elif name in faulty and not in_use:
             problem = f'the enforce list in policy.toml has "{entry}", but that rule does not load'
             yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
-        elif name in levels and not restrains(levels[name]):
-            problem = (
-                f'the enforce list in policy.toml has "{entry}", but its level is {levels[name]}, '
-                "so it holds and stops nothing"
-            )
-            remedy = 'remove the entry, or save a version of the rule with level = "hold" or "stop"'
-            yield warning("enforce", problem, remedy)
+        elif in_use and not any(each.restrains for each in in_use):
+            yield _without_effect(entry, in_use)
+
+
+def _without_effect(entry: str, listed: Sequence[Standing]) -> Finding:
+    where = f'the enforce list in policy.toml has "{entry}"'
+    if any(restrains(each.level) for each in listed):
+        problem = f"{where}, but that version is in shadow, so it holds and stops nothing yet"
+        return warning("enforce", problem, "`harness rules shadow` says when it goes active")
+    problem = f"{where}, but its level is {listed[0].level}, so it holds and stops nothing"
+    return warning("enforce", problem, 'remove the entry, or give the rule the level "hold" or "stop"')
 
 
 def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
@@ -57,7 +60,7 @@ def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
     yield from check_enforce(policy, standings(db, policy))
 
 
-def check_catalog(policy: Policy, config: RulesConfig, repos: Sequence[RepoRules]) -> Iterator[Finding]:
+def check_catalog(policy: Policy, config: RulesConfig) -> Iterator[Finding]:
     for entry in policy.entries:
         mode, why = mode_of(entry)
         if mode == "disabled":
@@ -67,6 +70,9 @@ def check_catalog(policy: Policy, config: RulesConfig, repos: Sequence[RepoRules
             yield warning("disabled_rule", f"{name} is disabled: {why}", remedy)
     for problem in idle_entries(policy.entries, RulesConfig(disable=config.disable)):
         yield warning("disabled_rule", problem, "correct or remove the entry")
+
+
+def check_repos(repos: Sequence[RepoRules]) -> Iterator[Finding]:
     for repo in repos:
         for problem in idle_repos([repo]):
             yield warning("policy_repo", problem, f"run `harness policy sync {repo.name}`")

@@ -1,17 +1,18 @@
 """What the operator must hear at a start or a reload, without thinking of `harness doctor`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from aggregates.sql import Database
 from policy_engine.live.standing import Policy
-from policy_service.config import Config
+from policy_service.api.choice import policy_repos
 from policy_service.doctor.finding import Finding
-from policy_service.doctor.rules import check_loading
+from policy_service.doctor.rules import check_loading, check_repos
 from policy_service.doctor.setup import check_setup, check_unfollowed
+from policy_service.workspace import Workspace
 
 
-def check_start(db: Database, policy: Policy, config: Config, config_file: Path) -> Iterator[Finding]:
-    yield from check_loading(db, policy)
-    yield from check_setup(config, config_file)
-    yield from check_unfollowed(config, config_file)
+def check_start(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
+    yield from check_repos(policy_repos(workspace))
+    with workspace.reading() as db:
+        yield from check_loading(db, policy)
+    yield from check_setup(workspace.config, workspace.home.config_file)
+    yield from check_unfollowed(workspace.config, workspace.home.config_file)

@@ -80,7 +80,7 @@ def _findings(service: Service) -> list[Finding]:
     retention = service.config.memory.rules.journal_retention
     with service.reading() as db:
         return [
-            *check_start(db, service.desk.policy, service.config, service.home.config_file),
+            *check_start(service.workspace(), service.desk.policy),
             *check_retention(db, retention, service.clock(), "in 10 minutes"),
         ]
 

@@ -13,6 +13,7 @@ from protobuf import Message
 from pydantic import ValidationError
 
 from aggregates.errors import UsageError
+from aggregates.validation import reason_of
 from policy_service.api.connect import Api
 from policy_service.caller import Caller
 from policy_service.live.service import Service
@@ -92,6 +93,8 @@ class ProcedureApp(ConnectASGIApplication[None]):
             return from_message(sent, self._procedure.request)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise UsageError(f"{'.'.join([error.title, *map(str, fault['loc'])])}: {fault['msg']}") from None
+            raise UsageError(
+                f"{'.'.join([error.title, *map(str, fault['loc'])])}: {reason_of(fault)}"
+            ) from None
         except (ValueError, OverflowError, RecursionError):
             raise UsageError("the request holds JSON text or a time that cannot be read") from None

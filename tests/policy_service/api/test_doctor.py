@@ -1,11 +1,13 @@
 import json
 import re
+import subprocess
 
 import pytest
 
 from aggregates.errors import RefusedError
 from aggregates.times import DAY, MINUTE, SECOND
 from policy_service.api.connect import connect
+from policy_service.client.init import create_policy_repo
 from policy_service.live.actions import PAUSES, Outbox
 from policy_service.live.followers import Followers
 from tests.docs.examples import run
@@ -66,6 +68,28 @@ def test_an_entry_for_a_rule_that_only_notifies_is_a_warning(home):
     [finding] = connect().runtime.reload().findings
     assert (finding.severity, finding.check) == ("warning", "enforce")
     assert '"edit-conflict", but its level is notify' in finding.problem
+
+
+def test_an_enforced_rule_is_reported_while_its_repo_is_unsynced_and_while_it_is_in_shadow(home, tmp_path):
+    create_policy_repo(tmp_path / "ops")
+    write_rule(tmp_path / "ops" / "rules", "true", "shared", level="hold", target="harness")
+    for words in (
+        ["add", "."],
+        ["-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-qm", "a"],
+    ):
+        subprocess.run(["git", *words], cwd=tmp_path / "ops", check=True)
+    configure(home, "enforce = ['shared']", f"{NOTIFY}[policy_repo.ops]\nremote = '{tmp_path / 'ops'}'")
+    assert run("reload")[1].splitlines()[0].count("run `harness policy sync ops`") == 1
+    assert run("policy", "sync")[0] == 0
+    with running(home) as live:
+        [finding] = live.api.doctor.check().findings
+        assert "is in shadow, so it holds and stops nothing yet" in finding.problem
+        configure(
+            home,
+            "enforce = ['shared']\nshadow_period = '0s'",
+            f"[policy_repo.ops]\nremote = '{tmp_path / 'ops'}'",
+        )
+        assert live.api.runtime.reload().findings == []
 
 
 def test_a_reload_tells_of_paths_and_programs_that_cannot_be_used(home):

@@ -54,7 +54,8 @@ def warnings(live):
     return [each for each in live.api.doctor.check().findings if each.check == "retention"]
 
 
-def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home, tmp_path):
+def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home, tmp_path, caplog):
+    caplog.set_level("INFO")
     journal = "SELECT id, run, time_us FROM journal ORDER BY ALL"
     old, older = transcript(tmp_path / "a.jsonl", 60 * DAY), transcript(tmp_path / "b.jsonl", 200 * DAY)
     with running(home) as live:
@@ -65,7 +66,8 @@ def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home
         assert setting == 'journal_retention = "300d"'
         assert [setting in each.remedy for each in warnings(live)] == [True]
 
-        live.service.prune()
+        deleted = live.service.prune()
+        assert [each.rows for each in caplog.records if "deleted" in each.message] == [deleted]
         again = live.api.events.ingest(old)
         assert (again.admitted, again.pruned_before) == (0, to_datetime(START - KEPT))
         assert live.rows(journal) == warnings(live) == []

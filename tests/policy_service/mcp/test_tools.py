@@ -112,7 +112,9 @@ def test_each_fault_is_refused_by_name_inside_the_wrapper(live, miner):
         assert reason in ids(miner("propose_rule", **RULE | change), "refusal"), change
     assert waiting(live) == []
     assert ids(miner("run_events", run=HOSTILE), "refusal") == ["error"]
-    assert ids(miner("list_incidents", ending="fail", days=0), "refusal") == ["invalid_arguments"]
+    refusal = miner("list_incidents", ending="fail", days=0)
+    assert ids(refusal, "refusal") == ["invalid_arguments"]
+    assert "ending: choose one of failed" in refusal.items[0].text
 
 
 def test_only_a_miner_can_list_or_call_propose_rule_by_any_way(live, home):
