@@ -70,6 +70,9 @@ FLAGS = {
     "push force-push": [
         "git push -uf origin topic", "git push origin +topic", "git push --force-with-lease --force",
         "sh -c \"git push '--force'\"", "echo $(git push -f)", "if true; then /usr/bin/git push \\\n -f; fi",
+        "echo == done ==\ngit push -f", "echo =~ \ngit push -f", "[ -f a\ngit push -f",
+        "[INFO ok\ngit push -f", "cat a | [x b\ngit push -f", "[[a]] b\ngit push -f",
+        "echo == done == && git push -f", "echo ==; git push -f",
     ],
     "push pushes-default": [
         "git push origin HEAD:refs/heads/main", "git switch master && git push", "git push --all",

@@ -1,5 +1,6 @@
 """tree-sitter-bash, with its known misreadings put right."""
 
+import re
 from functools import cache
 from itertools import pairwise
 
@@ -7,13 +8,20 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 _MAX_REPAIRS = 3
+_COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*[\n;&|])")
 
 
 def tree_of(script: str) -> Node:
     # A line that starts with a backslash would be joined to the line before.
     source = script.replace("\0", "").replace("\n\\", "\n \\").encode(errors="replace")
+    # After a last word `==`, as in `echo == done ==`, the next command would be read as its operand.
+    source = _COMPARISON_ENDS_COMMAND.sub(rb" ''\1", source)
     parser = Parser(_language())  # It costs little, and must not be shared between threads.
     root = parser.parse(source).root_node
+    # To a shell, a `[` that is never closed is an ordinary command. The parser reads on in search of `]`.
+    if root.has_error and b"[" in source and (starts := _unclosed_tests(root)):
+        source = b"''".join(source[start:end] for start, end in pairwise((0, *starts, len(source))))
+        root = parser.parse(source).root_node
     # After a pipeline of three commands, the next lines are sometimes read as arguments of the last.
     if b"\n" in source and source.count(b"|") > 1:
         for _ in range(_MAX_REPAIRS):
@@ -23,6 +31,17 @@ def tree_of(script: str) -> Node:
             source = b";".join(source[start:end] for start, end in pairwise((0, *ends, len(source))))
             root = parser.parse(source).root_node
     return root
+
+
+def _unclosed_tests(root: Node) -> list[int]:
+    """Where a bracket starts a test that the parser could not read."""
+    starts, pending = [], [root]
+    while pending:
+        node = pending.pop()
+        if node.type in ("test_command", "ERROR"):
+            starts += [child.start_byte for child in node.children if child.type in ("[", "[[")]
+        pending += [child for child in node.children if child.has_error]
+    return sorted(starts)
 
 
 def _missed_ends(root: Node, source: bytes) -> list[int]:
