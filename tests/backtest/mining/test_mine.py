@@ -129,7 +129,7 @@ def test_only_a_precise_loaded_rule_makes_a_sign_needless(db):
 def test_too_few_endings_are_counted(db):
     result = mined(db, [event(n, "closed", run=f"h#{n}", outcome="failed") for n in range(12)])
     assert "needs 10 in the earlier runs and 5 in the later" in result.why_none
-    assert "failed 8 and 4" in result.why_none
+    assert "failed (8 earlier, 4 later)" in result.why_none
 
 
 def test_a_red_turn_dates_from_its_last_verify(db):
