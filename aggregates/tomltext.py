@@ -7,6 +7,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+# The parser's time and memory grow with the square of a key's parts, and Python prints no endless number.
+_PAST_LIMITS = {
+    "a key has more than 32 parts": re.compile(
+        r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
+    ),
+    "a number has more than 3,000 digits": re.compile(r"""(?<![\w"'])(?:0[xob]\w{3001}|\d[\d_]{3000})"""),
+}
 _PLACE = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 _STRING_OPENER = re.compile(r"""('''|\"\"\")\n?|['"]""")
 _ESCAPE = re.compile(r"(?P<fold>\\[ \t]*\n\s*)|\\u.{4}|\\U.{8}|\\.")
@@ -39,6 +46,9 @@ class TomlError(ValueError):
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    for said, pattern in _PAST_LIMITS.items():
+        if found := pattern.search(text):
+            raise TomlError(f"not valid TOML: {said}; shorten it", found.start())
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -31,7 +31,8 @@ _TEXTS = (
 )  # fmt: skip
 _VALUES = (None, True, [], {}, [None], [[]], [{}], {"": None}, 0.5, 1e308, float("nan"), float("inf"))
 _RAW = (
-    b"\xff", b"\xed\xa0\x80", b"\\u0000", b"\\ud800", b"\\U00110000", b"NaN", b"1e999", b"-0", b"0x", b"\r\n",
+    b"\xff", b"\xed\xa0\x80", b"\\u0000", b"\\ud800", b"\\U00110000", b"NaN", b"1e999", b"-0", b"0x",
+    b"0x" + b"f" * 9000, b"a." * 30_000, b"\r\n",
     *(text.encode(errors="replace") for text in _TEXTS), *(str(number).encode() for number in _NUMBERS),
 )  # fmt: skip
 _BRACKETS = (b"()", b"[]", b"{}", b"$()", b'{"a":}', b"{a=}", b"!()", b"- ", b"eval  ", b"a. ")
@@ -66,6 +67,7 @@ def toml_values(random: Random, seeds: Sequence[bytes]) -> bytes:
             json.dumps(value, ensure_ascii=False).encode(errors="replace"),
             json.dumps([value] if place[0].startswith(b"[") else value).lower().encode(),
             random.choice(_TIMES).encode(),
+            random.choice(_RAW),
             random.choice(places)[0],
             _reworded(random, place[0], seeds),
         ]

@@ -1,6 +1,6 @@
 import pytest
 
-from aggregates.tomltext import TomlError, parse_toml
+from aggregates.tomltext import TomlError, line_and_column, parse_toml
 
 
 @pytest.mark.parametrize(
@@ -23,3 +23,20 @@ from aggregates.tomltext import TomlError, parse_toml
 def test_the_hint_fits_the_slip(text, hint):
     with pytest.raises(TomlError, match=hint):
         parse_toml(text)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("a." * 32 + "a = 1", "more than 32 parts"),
+        ("[" + "\"a.\" . 'b'." * 16 + "a]", "more than 32 parts"),
+        ("a = 0x" + "f" * 9000, "more than 3,000 digits"),
+        ("a = [" + "9" * 9000 + "]", "more than 3,000 digits"),
+    ],
+    ids=["key", "table", "hexadecimal", "decimal"],
+)
+def test_a_key_or_number_past_its_limit_is_refused_with_its_line(line, said):
+    text = "b." * 31 + f"b = 1\n{line}\n"
+    with pytest.raises(TomlError, match=said) as raised:
+        parse_toml(text)
+    assert line_and_column(text, raised.value.offset)[0] == 2

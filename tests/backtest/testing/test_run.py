@@ -132,7 +132,8 @@ FAULTS = [
     (case(f'{AT}, id = "x"', f'{AT}, id = "x"'), 6, 'the same "id"'),
     (case(f'{AT}, every = "1m"'), 5, 'add "repeat"'),
     (case(f"{AT}, repeat = 20000", AT), 1, "at most 20,000 events"),
-    (case(f"{AT}, run{'.a' * 1100} = 1"), 1, "nested too deeply"),
+    (case(f"{AT}, run{'.a' * 1100} = 1"), 5, "more than 32 parts"),
+    (case(f"{AT}, run = " + ("{ a" + ".a" * 30 + " = ") * 40 + "1" + " }" * 40), 1, "nested too deeply"),
     (
         f'[[case]]\nname = "c"\n[[case.events]]\n{AT}\ntype = "tool"\n[[case.events]]\n{AT}\ntyp = 1\n',
         8,
