@@ -79,6 +79,12 @@ def ceilings_query(window: Window, now: int) -> str:
         window.length,
         Span(now, 2**62),
     )
+    if window.reset:
+        # Its computed keys must be the selector's. A reset at `now` may come after some subjects of `now`.
+        resets = selected_rows(window.reset, wanted, window.length, Span(now, now - 1))
+        same = "".join(f" AND reset.{name} = r.{name}" for name in wanted)
+        latest = f"SELECT {', '.join([*wanted, 'max(time_us) AS time_us'])} FROM ({resets}) GROUP BY ALL"
+        rows = f"FROM ({rows}) r ANTI JOIN ({latest}) reset ON reset.time_us > r.time_us{same}"
     total = {"sum": "sum(greatest(value, 0))", "distinct": "count(DISTINCT value)"}.get(
         window.function, "count(*)"
     )

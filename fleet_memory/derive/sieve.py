@@ -20,7 +20,7 @@ class IdSieve:
     def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
         """False only if no row and no observation has one of the ids.
 
-        Call it in a turn that has appended nothing yet: the seqs of rows that are rolled back are given again.
+        Call it before the turn appends anything: the seqs of rows that are rolled back are given again.
         """
         added = db.execute(
             f"SELECT seq, id_hash FROM journal WHERE seq > {self._seen_seq} LIMIT {_MOST_ADDED}"

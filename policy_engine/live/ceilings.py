@@ -1,68 +1,102 @@
 """Upper bounds on an aggregate, kept in memory so that most live rows need no query."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.sql import Database, run
+from aggregates.sql import Database, run, scalar
 from aggregates.windows import Term, Window, ceilings_query
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 
 Row = Mapping[str, Any]
+Key = tuple[object, ...]
 
 
 class Ceiling:
     """For each key, the aggregate's value at the last count plus all that was selected since.
 
-    Nothing ever leaves it, and resets are ignored, so the true value is never higher.
+    Nothing leaves it by age, so the true value is never higher. Only a reset that is certain lowers it.
     """
 
     def __init__(self, call: tree.Aggregate) -> None:
         """Every value of the selector must be a literal or a field of the event."""
         self._call = call
-        self._literals = [(key, node.value) for key, node in call.selector if isinstance(node, tree.Literal)]
-        self._keys = [(key, node.name) for key, node in call.selector if isinstance(node, tree.Field)]
-        self._totals: Counter[tuple[object, ...]] = Counter()
-        self._added: defaultdict[tuple[object, ...], set[object]] = defaultdict(set)
+        self._selector = _Selector(call.selector)
+        reset = _Selector(call.reset)
+        self._reset = reset if reset.is_plain and call.reset and reset.keys == self._selector.keys else None
+        self._totals: Counter[Key] = Counter()
+        self._added: defaultdict[Key, set[object]] = defaultdict(set)
         """For `distinct`, the values that have raised a total since the last count."""
+        self._wiped: dict[Key, int] = {}
+        """What the latest rows' resets took away. It stays in the totals while those rows are screened."""
+        self._latest = 0
+        """No row in the totals has a later time. History can be dated ahead of the clock."""
         self.counted_at = 0
 
     @staticmethod
     def suits(call: tree.Aggregate) -> bool:
-        return all(isinstance(node, tree.Literal | tree.Field) for _, node in call.selector)
+        return _Selector(call.selector).is_plain
 
     def count(self, db: Database, now: int) -> None:
         """Start afresh from the journal."""
         call, values = self._call, dict[str, object]()
-        terms = [
-            Term(key, lower(node, values), isinstance(node, tree.Literal)) for key, node in call.selector
-        ]
-        query = ceilings_query(Window(call.function, call.field, tuple(terms), (), call.window), now)
+        selector, reset = (
+            tuple(Term(key, lower(node, values), isinstance(node, tree.Literal)) for key, node in each)
+            for each in (self._selector.terms, self._reset.terms if self._reset else ())
+        )
+        query = ceilings_query(Window(call.function, call.field, selector, reset, call.window), now)
         self._totals = Counter({tuple(key): total or 0 for *key, total in run(db, query, values).fetchall()})
+        if reset:
+            self._latest = scalar(db, f"SELECT coalesce(max(time_us), 0) FROM journal WHERE time_us > {now}")
         self._added.clear()
+        self._wiped.clear()
         self.counted_at = now
 
-    def add(self, row: Row) -> None:
-        for key, value in self._literals:
-            if value not in _entries(row, key):
-                return
-        for combination in product(*(_entries(row, key) for key, _ in self._keys)):
-            match self._call:
-                case tree.Aggregate(function="sum", field=str(field)):
-                    amount = max(row[field], 0)
-                case tree.Aggregate(function="distinct", field=str(field)):
-                    new = set(_entries(row, field)) - self._added[combination]
-                    self._added[combination] |= new
-                    amount = len(new)
-                case _:
-                    amount = 1
-            self._totals[combination] += amount
+    def add(self, rows: Iterable[Row]) -> None:
+        """Take in new rows, in the order of their seqs. It then holds at each of them that is live."""
+        self._totals.subtract(self._wiped)
+        self._wiped.clear()
+        for row in rows:
+            for key in self._selector.keys_of(row):
+                self._totals[key] += self._amount(row, key)
+                self._latest = max(self._latest, row["time_us"])
+            if self._reset and row["live"] and row["time_us"] >= self._latest:
+                self._wiped.update({key: self._totals[key] for key in self._reset.keys_of(row)})
+
+    def rests_on(self, row: Row) -> bool:
+        """Whether it must be counted again when `row` is taken out of the journal."""
+        return self._reset is not None and any(True for _ in self._reset.keys_of(row))
 
     def at(self, row: Row) -> int:
-        return self._totals[tuple(row[name] for _, name in self._keys)]
+        return self._totals[tuple(row[name] for _, name in self._selector.keys)]
+
+    def _amount(self, row: Row, key: Key) -> int:
+        field = self._call.field
+        if field and self._call.function == "sum":
+            return int(max(row[field], 0))
+        if field and self._call.function == "distinct":
+            new = set(_entries(row, field)) - self._added[key]
+            self._added[key] |= new
+            return len(new)
+        return 1
+
+
+class _Selector:
+    def __init__(self, terms: tree.Selector) -> None:
+        self.terms = sorted(terms, key=lambda term: term[0])
+        self._literals = [(key, node.value) for key, node in self.terms if isinstance(node, tree.Literal)]
+        self.keys = [(key, node.name) for key, node in self.terms if isinstance(node, tree.Field)]
+        self.is_plain = len(self._literals) + len(self.keys) == len(terms)
+
+    def keys_of(self, row: Row) -> Iterable[Key]:
+        """The keys for which `row` is selected."""
+        for key, value in self._literals:
+            if value not in _entries(row, key):
+                return ()
+        return product(*(_entries(row, key) for key, _ in self.keys))
 
 
 def _entries(row: Row, key: str) -> list[object]:

@@ -154,13 +154,16 @@ class Engine:
             for armed in self._armed:
                 armed.recount(db, now)
             return None
-        names = ("seq", *FIELDS)
-        fetched = db.execute(f"SELECT {columns(names)} FROM journal WHERE seq > {seen}").fetchall()
-        rows: list[Row] = [dict(zip(names, row, strict=True)) for row in fetched]
+        rows = _rows(db, f"journal WHERE seq > {seen}")
+        # A removal takes a seq, so there was none if the new rows have them all.
+        gone = _rows(db, f"superseded WHERE gone_at > {seen}") if len(rows) < self._seen_seq - seen else []
         for armed in self._armed:
             for ceiling in armed.screen.ceilings:
-                for row in rows:
-                    ceiling.add(row)
+                if len(gone) > _MOST_SCREENED or any(map(ceiling.rests_on, gone)):
+                    with _blaming(armed.standing):
+                        ceiling.count(db, now)
+                else:
+                    ceiling.add(rows)
         return rows
 
     def _may_fire(self, armed: _Armed, rows: Sequence[Row], now: int, results: Counter[str]) -> bool:
@@ -181,6 +184,13 @@ class Engine:
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
         return tally.fires
+
+
+def _rows(db: Database, source: str) -> list[Row]:
+    """It stops at one more than are ever screened."""
+    names = ("seq", "time_us", "live", *FIELDS)
+    fetched = db.execute(f"SELECT {columns(names)} FROM {source} LIMIT {_MOST_SCREENED + 1}").fetchall()
+    return [dict(zip(names, row, strict=True)) for row in sorted(fetched)]
 
 
 def _kinds_after(db: Database, seq: int) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Admitting sent events. Senders that arrive while a turn is under way share the next one."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -14,6 +15,10 @@ from policy_engine.live.engine import RuleFailedError
 
 _Sent = tuple[Sequence[Event], Future[int]]
 
+_CROWDED_SECONDS = 0.05
+"""From the start of a shared turn to that of the next. A turn costs about the same for one event as for ten,
+so without a pause a steady stream would keep a whole core busy. A lone sender never waits."""
+
 
 class Intake:
     def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
@@ -23,6 +28,7 @@ class Intake:
         self._changed = threading.Condition()
         self._waiting: list[_Sent] = []
         self._busy = False
+        self._next_turn = 0.0
 
     def admit(self, events: Sequence[Event]) -> int:
         """How many of the events were new. It returns once they and their fires are durable."""
@@ -49,10 +55,13 @@ class Intake:
 
     def _commit(self, group: list[_Sent]) -> list[int]:
         """Fill `group` with all who wait when the turn comes, and admit their events."""
+        time.sleep(max(self._next_turn - time.monotonic(), 0))
         while True:
             try:
                 with self._writing() as db, admitting(db, urgent=True):
                     group += self._take_waiting()
+                    if len(group) > 1:
+                        self._next_turn = time.monotonic() + _CROWDED_SECONDS
                     return admit_sent(db, [events for events, _ in group], self._sieve)
             except RuleFailedError:
                 continue  # The desk has suspended that rule, so each try has one fewer.

@@ -9,8 +9,8 @@ from threading import Event, Thread
 
 from aggregates.errors import RefusedError
 from policy_service.api.runs import RunService
-from policy_service.facts.upkeep import FactUpkeep
 from policy_service.episodes.keeper import Keeper
+from policy_service.facts.upkeep import FactUpkeep
 from policy_service.live.actions import Outbox
 from policy_service.live.followers import Followers
 from policy_service.live.logs import RuleLog
@@ -31,6 +31,8 @@ class Job:
     pause_seconds: float
     wake: Event = field(default_factory=Event)
     """Set this to cut the pause short."""
+    rest_seconds: float = 0.0
+    """A further pause that nothing cuts short, so that working off a backlog leaves live events the cores."""
     pauses_first: bool = False
 
 
@@ -50,7 +52,7 @@ def jobs_of(service: Service) -> list[Job]:
         Job("facts", facts.settle, 30.0),
         Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
-        Job("episodes", keeper.step, 15.0, keeper.more),
+        Job("episodes", keeper.step, 15.0, keeper.more, rest_seconds=2.0),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
 
@@ -92,5 +94,6 @@ def _repeat(job: Job, stopping: Event) -> None:
             if cause != logged:
                 _log.error("job failed", extra={"job": job.name, "cause": cause}, exc_info=True)
             logged = cause
+        stopping.wait(job.rest_seconds)
         job.wake.wait(job.pause_seconds)
         job.wake.clear()

@@ -136,15 +136,23 @@ def _random_aggregate(random, on):
     return Aggregate(function, field, selector, reset, random.choice([60, 90, 120, 300, 3600]) * SECOND)
 
 
+def random_streak(random):
+    """A `count_since` of the usual form: both selectors take the same key from the event."""
+    key = random.choice(["run", "harness", "path"])
+    shared = {"kind": _constant("run_event"), key: _field(key)}
+    reset = shared | {"digest": _constant("x")}
+    return Aggregate("count_since", "", shared, reset, random.choice([90, 300, 3600]) * SECOND)
+
+
 def _combine(values, absorbing):
     """CEL's && (absorbing False) and || (absorbing True)."""
     return absorbing if absorbing in values else ERROR if ERROR in values else not absorbing
 
 
 class RandomRule:
-    def __init__(self, random, on=None, level="notify"):
+    def __init__(self, random, on=None, level="notify", aggregates=()):
         self.on = on or random.choice(["run_event", "run_event", "run_event", "graph_event", "tick"])
-        self.aggregates = [
+        self.aggregates = list(aggregates) or [
             _random_aggregate(random, self.on) for _ in range(random.choice([0, 1, 1, 1, 2, 3]))
         ]
         parts = [self._threshold(random, index) for index in range(len(self.aggregates))]

@@ -1,4 +1,4 @@
-"""Running operations, each in a thread of its own, for an event loop that only moves bytes."""
+"""Running operations, each in a thread to itself, for an event loop that only moves bytes."""
 
 import asyncio
 import os
@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
@@ -19,6 +20,7 @@ MAX_HEAVY_RUNNING = 2
 MAX_HEAVY_WAITING = 16
 _HEAVY_WAIT_SECONDS = 600
 _HEAVY_NICENESS = 10
+_MOST_IDLE = 64
 _UNREAD_MESSAGES = 4
 _DONE = object()
 
@@ -50,29 +52,53 @@ class Answers:
             self._room.release()
 
 
+class _Call(NamedTuple):
+    name: str
+    work: Callable[[Answers], None]
+    answers: Answers
+    heavy: bool
+
+
 class Calls:
     def __init__(self) -> None:
-        self._threads: dict[threading.Thread, bool] = {}
-        """With whether each is heavy. Only the event loop adds to it."""
+        self._running: dict[_Call, threading.Event] = {}
+        """With what is set at its end. Only the event loop adds to it."""
+        self._idle: list[SimpleQueue[_Call | None]] = []
+        """Where threads wait for another call. Starting one stalls the event loop until it has had a core."""
         self._heavy = threading.Semaphore(MAX_HEAVY_RUNNING)
 
     def start(self, name: str, work: Callable[[Answers], None], *, heavy: bool) -> AsyncGenerator[Any, None]:
         """What `work` puts. Once it has begun it runs to its end, whether or not anyone reads on."""
-        running = list(self._threads.values())
+        running = [call.heavy for call in list(self._running)]
         if len(running) >= MAX_CALLS or (heavy and sum(running) >= MAX_HEAVY_RUNNING + MAX_HEAVY_WAITING):
             raise _busy()
-        answers = Answers()
-        thread = threading.Thread(target=self._run, args=(name, work, answers, heavy), name=name, daemon=True)
-        self._threads[thread] = heavy
-        thread.start()
-        return answers.read()
+        call = _Call(name, work, Answers(), heavy)
+        self._running[call] = threading.Event()
+        if self._idle and not heavy:
+            self._idle.pop().put(call)
+        else:
+            threading.Thread(target=self._serve, args=(call,), name="call", daemon=True).start()
+        return call.answers.read()
 
     def finish(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for thread in list(self._threads):
-            thread.join(max(deadline - time.monotonic(), 0))
+        for ended in list(self._running.values()):
+            ended.wait(max(deadline - time.monotonic(), 0))
+        while self._idle:
+            self._idle.pop().put(None)
 
-    def _run(self, name: str, work: Callable[[Answers], None], answers: Answers, heavy: bool) -> None:
+    def _serve(self, call: _Call | None) -> None:
+        inbox = SimpleQueue[_Call | None]()
+        while call:
+            self._run(call)
+            if call.heavy or len(self._idle) >= _MOST_IDLE:  # A thread cannot take its niceness back.
+                return
+            del call  # It holds the request.
+            self._idle.append(inbox)
+            call = inbox.get()
+
+    def _run(self, call: _Call) -> None:
+        name, work, answers, heavy = call
         try:
             if not heavy:
                 work(answers)
@@ -84,7 +110,7 @@ class Calls:
         except Exception as error:
             answers.put(to_wire(error, name))
         finally:
-            del self._threads[threading.current_thread()]
+            self._running.pop(call).set()
 
     @contextmanager
     def _heavy_turn(self) -> Iterator[None]:

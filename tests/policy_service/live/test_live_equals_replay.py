@@ -22,7 +22,7 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.live.desk import Desk
-from tests.policy_engine.reference import AFTER_EVERY_ROW, RandomRule, random_rows
+from tests.policy_engine.reference import AFTER_EVERY_ROW, RandomRule, random_rows, random_streak
 from tests.support import START, rows_query, rule_text
 
 SHADOW_PERIOD = 4 * MINUTE
@@ -45,7 +45,8 @@ class Fleet:
         self._start()
 
     def _version(self, name):
-        model = RandomRule(self.random, level=self.random.choice(["notify", "hold", "stop"]))
+        streak = {"on": "run_event", "aggregates": [random_streak(self.random)]} if name == "d" else {}
+        model = RandomRule(self.random, level=self.random.choice(["notify", "hold", "stop"]), **streak)
         file = load_rule(RuleText(path=f"{name}.toml", text=rule_text(model.when, name, **model.keys)))
         return model, file
 
