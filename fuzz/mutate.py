@@ -29,7 +29,20 @@ _TEXTS = (
     "#", "@", ":", "'", '"', "\\", "$p0", "{0}", "{{", "[", "(", "*", "http://[", "file://", "file:///%00",
     "https://h:99999/a", "0s", "999999d", "999999d" * 200, "9" * 5000, *_TIMES,
 )  # fmt: skip
-_VALUES = (None, True, [], {}, [None], [[]], [{}], {"": None}, 0.5, 1e308, float("nan"), float("inf"))
+_VALUES: tuple[object, ...] = (
+    None,
+    True,
+    [],
+    {},
+    [None],
+    [[]],
+    [{}],
+    {"": None},
+    0.5,
+    1e308,
+    float("nan"),
+    float("inf"),
+)
 _RAW = (
     b"\xff", b"\xed\xa0\x80", b"\\u0000", b"\\ud800", b"\\U00110000", b"NaN", b"1e999", b"-0", b"0x",
     b"0x" + b"f" * 9000, b"a." * 30_000, b"\r\n",

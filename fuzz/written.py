@@ -11,6 +11,7 @@ from aggregates.sql import Database
 from aggregates.times import DAY, HOUR, format_duration, format_time, parse_duration
 from backtest.testing.files import RuleAndTests
 from backtest.testing.run import run_tests
+from fleet_memory.calls.classify import Classifier
 from fuzz.scratch import Scratch
 from fuzz.seeds import ROOT
 from policy_engine.evaluation.replay import replay
@@ -52,9 +53,12 @@ def rule_tests(data: bytes, scratch: Scratch) -> bool:
 
 
 def configuration(data: bytes, scratch: Scratch) -> bool:
-    with suppress(RefusedError):
-        return bool(load_config(scratch.file("policy.toml", data)).source_settings)
-    return False
+    try:
+        config = load_config(scratch.file("policy.toml", data))
+    except RefusedError:
+        return False
+    Classifier(config.source_settings)
+    return True
 
 
 def time_spelling(data: bytes, scratch: Scratch) -> bool:
