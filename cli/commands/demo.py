@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _NEXT_STEPS = """
-Now try it on your own history. Neither command changes your agents or their transcripts:
+Now try it on your own history. Neither changes your agents or transcripts:
 
   harness ingest            # read your Claude Code and Codex transcripts
   harness rules backtest    # see what each rule would have caught"""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, get_args
 
 import psutil
 
@@ -22,14 +22,15 @@ from policy_service.schedules.firing import NO_GROUP
 
 _USERS_OWN = ("XDG_", "CLAUDE_", "CODEX_", "HARNESS_", "GIT_")
 
-StepName = Literal["started", "shadow", "shadow_fire", "active", "stopped", "held"]
+StepName = Literal["started", "shadow", "shadow_fire", "enforced", "stopped"]
+STEPS: tuple[StepName, ...] = get_args(StepName)
 
 
 class Step(Model):
     name: StepName
     text: str
     pid: int
-    """Of the process that the rule stops."""
+    """Of the stuck agent's latest process."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class LiveDemo:
         """Each as it happens. The service answers from the first on, and still does after the last."""
         for line in self._told:
             yield (step := Step.model_validate_json(line))
-            if step.name == "held":
+            if step.name == STEPS[-1]:
                 return
         cause = ["it was ended"]
         with suppress(FileNotFoundError):

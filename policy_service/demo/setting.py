@@ -1,7 +1,6 @@
 """What the live demo's scratch home holds when the story begins. All of it is synthetic."""
 
 import sys
-from math import ceil
 from pathlib import Path
 
 import pygit2
@@ -24,13 +23,11 @@ from policy_service.home import Home
 from policy_service.proposals.models import ProposalDraft
 from policy_service.workspace import Workspace
 
-RULE = "stuck-on-a-check"
+RULE = "agent-stuck"
+"""Its name puts it first among the rules."""
 STUCK = "shop-patcher"
 FAILURES = 8
 
-_SHADOW_SECONDS = 30
-_COOLDOWN_SECONDS = 22
-"""The first fire comes about halfway through shadow, so the second comes a little after it."""
 _MODELS = ("synthetic-a", "synthetic-b")
 
 _WHEN = f"""event.type == "tool" && event.action == "verify" && event.result == "failed"
@@ -48,10 +45,10 @@ _PROPOSAL = {
 }
 
 
-def prepare(home: Home, fleet: LiveFleet, pace: float) -> None:
+def prepare(home: Home, fleet: LiveFleet) -> None:
     folder = home.state_folder
-    _commit(folder / "policy", {f"rules/{RULE}.toml": _rule(pace), WEIGHTS_PATH: _weights()})
-    home.config_file.write_text(_config(folder / "policy", fleet.file, pace), encoding="utf-8")
+    _commit(folder / "policy", {f"rules/{RULE}.toml": _rule(), WEIGHTS_PATH: _weights()})
+    home.config_file.write_text(_config(folder / "policy", fleet.file), encoding="utf-8")
     history = folder / "history.jsonl"
     write_fleet(history, events=3000, harnesses=HARNESSES, days=7, end=fleet.began, seed=1)
     api = connect(home=home)
@@ -64,14 +61,17 @@ def prepare(home: Home, fleet: LiveFleet, pace: float) -> None:
     api.proposal_store.store(ProposalDraft(text=tomlkit.dumps(_PROPOSAL), rationale=rationale))
 
 
-def _config(policy: Path, events: Path, pace: float) -> str:
+def enforce_rule(home: Home) -> None:
+    """What the operator would write. It counts from the next reload."""
+    with home.config_file.open("a", encoding="utf-8") as file:
+        file.write(f'\n[memory.rules]\nenforce = ["{RULE}"]\nshadow_period = "0s"\n')
+
+
+def _config(policy: Path, events: Path) -> str:
     asker = [sys.executable, "-P", "-m", "policy_service.demo.scripted_asker", "{mcp_config}", STUCK]
     return tomlkit.dumps(
         {
-            "memory": {
-                "mine_schedule": "off",
-                "rules": {"enforce": [RULE], "shadow_period": f"{ceil(_SHADOW_SECONDS * pace)}s"},
-            },
+            "memory": {"mine_schedule": "off"},
             "sources": {"follow": [str(events)]},
             "policy_repo": {"demo": {"remote": str(policy)}},
             "graph": {"ask_harness": "ask"},
@@ -80,7 +80,7 @@ def _config(policy: Path, events: Path, pace: float) -> str:
     )
 
 
-def _rule(pace: float) -> str:
+def _rule() -> str:
     return tomlkit.dumps(
         {
             "name": RULE,
@@ -89,7 +89,6 @@ def _rule(pace: float) -> str:
             "when": _WHEN,
             "level": "stop",
             "target": "run",
-            "cooldown": f"{ceil(_COOLDOWN_SECONDS * pace)}s",
             "message": "The same check has failed {{count}} times in {{run}}.",
         }
     )

@@ -10,7 +10,6 @@ from typing import NoReturn
 
 import psutil
 
-from aggregates.errors import RefusedError
 from policy_service.agents.tree import end_tree
 from policy_service.demo.live import end_runs
 from policy_service.home import Home
@@ -28,23 +27,20 @@ def main(home: Home, pace: float) -> None:
     from policy_service.live.serve import serve
 
     fleet = LiveFleet(home.state_folder / "fleet.jsonl")
-    prepare(home, fleet, pace)
-    # The agent starts first, so that even on a slow machine it is at work while the rule is in shadow.
-    agent = [sys.executable, "-P", "-m", "policy_service.demo.stuck_agent", str(fleet.file), str(pace)]
-    with _starting_a_child:
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "cli", "exec", STUCK, "--", *agent],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-    assert supervisor.stdout
-    if not (introduction := supervisor.stdout.readline().split()):
-        raise RefusedError("the demo's agent did not start")
-    pid, run = int(introduction[0]), introduction[1]
+    prepare(home, fleet)
+
+    def start_agent() -> "subprocess.Popen[str]":
+        agent = [sys.executable, "-P", "-m", "policy_service.demo.stuck_agent", str(fleet.file), str(pace)]
+        with _starting_a_child:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", "cli", "exec", STUCK, "--", *agent],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
 
     def narrate() -> None:
-        for step in tell(home, supervisor, pid, run, pace):
+        for step in tell(home, start_agent, pace):
             print(step.model_dump_json(), flush=True)
 
     def begin(_: object) -> None:

@@ -1,4 +1,4 @@
-"""Stands in for an agent that keeps rerunning a failing test. It works from its first input to the last."""
+"""Stands in for an agent that keeps rerunning a failing test, until its input closes."""
 
 import json
 import os
@@ -10,13 +10,12 @@ from pathlib import Path
 
 REPO = "forge.example/acme/shop"
 FILE = "src/checkout/totals.py"
-_SECONDS_A_CALL = 2
+_SECONDS_A_CALL = 1.5
 
 
 def work(events: Path, pace: float) -> None:
     run = os.environ["HARNESS_RUN"]
     print(os.getpid(), run, flush=True)
-    sys.stdin.readline()
     edit = {"tool": "Edit", "action": "edit", "result": "ok", "paths": [FILE], "flags": ["code-edit"]}
     check = {"tool": "Bash", "action": "verify", "result": "failed", "programs": ["pytest"], "digest": "7e57"}
     place = {"harness": os.environ["HARNESS_NAME"], "run": run, "repo": REPO, "branch": "fix-rounding"}
@@ -25,7 +24,7 @@ def work(events: Path, pace: float) -> None:
         with events.open("a") as file:
             file.write(json.dumps(call | place | (check if number else edit)) + "\n")
         if select.select([sys.stdin], [], [], _SECONDS_A_CALL * pace)[0]:
-            return
+            sys.exit(1)
 
 
 if __name__ == "__main__":
