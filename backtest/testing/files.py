@@ -6,7 +6,6 @@ from typing import Self
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
-from aggregates.textfile import read_text_file
 from policy_engine.rules.source import RuleText, read_rules
 
 MAX_TEST_BYTES = 2**20
@@ -20,7 +19,7 @@ class RuleAndTests(Model):
     def of(cls, rule: RuleText) -> Self:
         """`rule`, with the test file that lies beside it."""
         path = tests_file_of(Path(rule.path))
-        return cls(rule=rule, tests=_read_tests(path) if os.path.lexists(path) else None)
+        return cls(rule=rule, tests=RuleText.read(path, MAX_TEST_BYTES) if os.path.lexists(path) else None)
 
 
 def rule_file_in(folder: Path, name: str) -> Path:
@@ -55,6 +54,8 @@ def stray_tests(rules_folder: Path) -> list[RuleAndTests]:
 
 
 def _with_rule(tests_file: Path) -> RuleAndTests:
+    tests = RuleText.read(tests_file, MAX_TEST_BYTES)
+    tests_file = Path(tests.path)
     root = _parent(tests_file.parent)
     places = [root / "rules" / tests_file.name, root / tests_file.name]
     if found := next(filter(os.path.lexists, places), None):
@@ -63,14 +64,7 @@ def _with_rule(tests_file: Path) -> RuleAndTests:
         missing = places[0] if (root / "rules").is_dir() else places[1]
         fault = f"there is no such rule, but {tests_file} tests it; rename or remove that file"
         rule = RuleText(path=str(missing), fault=fault)
-    return RuleAndTests(rule=rule, tests=_read_tests(tests_file))
-
-
-def _read_tests(path: Path) -> RuleText:
-    try:
-        return RuleText(path=str(path), text=read_text_file(path, MAX_TEST_BYTES))
-    except RefusedError as error:
-        return RuleText(path=str(path), fault=str(error))
+    return RuleAndTests(rule=rule, tests=tests)
 
 
 def _tests_folder_of(folder: Path) -> Path:

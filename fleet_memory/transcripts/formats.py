@@ -58,6 +58,8 @@ class Readers:
 
     def open(self, adapter: str, path: Path, state: bytes | None) -> Reader:
         """`state` comes from an earlier reader of the same file; without it, reading starts at the top."""
+        # A file's name may stand in for its session's, and need not be UTF-8.
+        path = Path(str(path).encode(errors="backslashreplace").decode())
         if adapter == ClaudeCodeReader.adapter:
             return ClaudeCodeReader(self._places, self._classifier, path, state)
         if adapter == CodexReader.adapter:

@@ -17,9 +17,11 @@ class RuleText(Model):
     """Why the file could not be read, if it could not."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:
+        if (spelt := str(path).encode(errors="backslashreplace").decode()) != str(path):
+            return cls(path=spelt, fault="the file's path is not UTF-8; rename it")
         try:
-            return cls(path=str(path), text=read_text_file(path, MAX_RULE_BYTES))
+            return cls(path=str(path), text=read_text_file(path, max_bytes))
         except RefusedError as error:
             return cls(path=str(path), fault=str(error))
 

@@ -6,6 +6,8 @@ import zstandard
 from aggregates.times import HOUR, MINUTE
 from fleet_memory.ingest import importer, lines
 from fleet_memory.ingest.transcripts import batch, reading, workers
+from fleet_memory.settings import SourceSettings
+from fleet_memory.transcripts.formats import Readers
 from tests.fleet_memory.ingest.material import START, answer, call, calls, event, stored, write
 
 SOON = START + MINUTE
@@ -108,3 +110,11 @@ def test_a_late_result_is_counted_in_place_of_the_unknown_one(take, db, tmp_path
     result = take(write(tmp_path / "s1.jsonl", late, never, calls(2000), answer(1)))
     assert results(db) == [("s1-1", "ok"), ("s1-2", "unknown"), ("s1-2000", "ok")]
     assert (result.events, result.actions["verify"], result.unknown_verifies) == (3, 2, 1)
+
+
+def test_a_session_may_be_named_by_a_file_whose_name_is_not_utf8():
+    line = call(1).replace(b'"sessionId": "s1", ', b"")
+    reader = Readers(SourceSettings()).open("claude-code", Path("caf\udce9.jsonl"), None)
+    reader.feed(line)
+    assert reader.state()
+    assert [seen.session for seen in reader.drain(START + HOUR).observations] == ["caf\\udce9"]

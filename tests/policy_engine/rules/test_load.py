@@ -162,3 +162,9 @@ def test_local_rules_join_and_replace_the_starters(tmp_path):
 def test_two_files_with_one_name_are_both_disabled():
     texts = [RuleText(path=path, text=rule_text("true")) for path in ("a/r.toml", "b/r.toml", "a/r.toml")]
     assert [file.errors[0].reason for file in load_together(texts)] == ["duplicate_name"] * 2
+
+
+def test_a_file_whose_name_is_not_utf8_is_refused_in_words_that_can_be_sent(tmp_path):
+    text = RuleText.read(tmp_path / "caf\udce9.toml")
+    assert RuleText.model_validate_json(text.model_dump_json()).stem == "caf\\udce9"
+    assert "not UTF-8; rename it" in load_rule(text).errors[0].message
