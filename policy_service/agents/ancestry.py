@@ -1,6 +1,7 @@
 """Which processes belong to an agent. The registry is a folder, so it works with the service down."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,9 @@ import psutil
 
 from policy_service.agents.identity import identify, running_pid
 from policy_service.home import Home
+
+_looking_up = threading.Lock()
+"""Without it, all the calls that meet the start of a second would each do the look-up."""
 
 
 def register_agent(home: Home, pid: int, label: str) -> None:
@@ -48,7 +52,8 @@ def agent_above(home: Home, pid: int) -> str | None:
 
 def agent_lately_above(home: Home, pid: int) -> str | None:
     """As `agent_above`, but the answer may be up to a second old."""
-    return _agent_in_second(home, pid, int(time.monotonic()))
+    with _looking_up:
+        return _agent_in_second(home, pid, int(time.monotonic()))
 
 
 @lru_cache(maxsize=256)
