@@ -17,7 +17,7 @@ from aggregates.sql import Database
 MEMORY_LIMIT = "1200MB"
 """DuckDB spills to disk past this, which leaves the whole process room under 2 GB."""
 
-_LOCK_WAIT_SECONDS = 10.0
+LOCK_WAIT_SECONDS = 10.0
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -33,6 +33,10 @@ DISK_ERRORS = (
 """How a failing disk shows: at a write, after one, at a commit, and while the store is opened again."""
 
 
+class BusyStoreError(RefusedError):
+    """Another command has it open, so nothing was done."""
+
+
 class UnusableStoreError(RefusedError):
     """The request was sound, and may be tried again."""
 
@@ -43,7 +47,7 @@ class UnusableStoreError(RefusedError):
 
 
 @contextmanager
-def open_store(path: Path, *, write: bool, wait_seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[Database]:
+def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECONDS) -> Iterator[Database]:
     """The store at `path`, migrated to the current format. To a reader, a missing store is an empty one."""
     if not write and not path.exists():
         with scratch_store() as db:
@@ -101,12 +105,14 @@ def _connect(path: Path, write: bool, wait_seconds: float) -> Database:
     while True:
         try:
             return _configured(duckdb.connect(path, read_only=not write, config=dict(_SETTINGS)))  # type: ignore[arg-type]
-        except duckdb.IOException as error:
-            if "lock" not in str(error).lower().replace("block", ""):
+        except (duckdb.IOException, duckdb.ConnectionException) as error:
+            # The second is how another thread's use of the file, in the other mode, shows.
+            said = str(error).lower().replace("block", "")
+            if "lock" not in said and "different configuration" not in said:
                 raise
             if time.monotonic() >= deadline:
                 message = f"another command is using the store {path}; try again when it has finished"
-                raise RefusedError(message) from error
+                raise BusyStoreError(message) from error
             time.sleep(0.05)
 
 

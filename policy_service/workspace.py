@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from aggregates.snapshot import open_snapshot
 from aggregates.sql import Database
-from aggregates.store import open_store
+from aggregates.store import LOCK_WAIT_SECONDS, open_store
 from aggregates.times import clock
 from policy_service.caller import Caller
 from policy_service.config import Config, load_config
@@ -29,6 +29,8 @@ class Workspace:
     """Set when the operation runs inside the service, which has the store open."""
     caller: Caller | None = None
     """Set when the operation was asked for over a socket."""
+    lock_wait: float = LOCK_WAIT_SECONDS
+    """How long to wait for a store that another command has open."""
 
     @cached_property
     def config(self) -> Config:
@@ -37,8 +39,11 @@ class Workspace:
     def reading(self) -> AbstractContextManager[Database]:
         if self.service:
             return self.service.reading()
-        return open_snapshot(self.snapshot) if self.snapshot else open_store(self.home.store, write=False)
+        return open_snapshot(self.snapshot) if self.snapshot else self._opened(write=False)
 
     def writing(self) -> AbstractContextManager[Database]:
         """Write only inside `aggregates.admission.admitting`."""
-        return self.service.writing() if self.service else open_store(self.home.store, write=True)
+        return self.service.writing() if self.service else self._opened(write=True)
+
+    def _opened(self, *, write: bool) -> AbstractContextManager[Database]:
+        return open_store(self.home.store, write=write, wait_seconds=self.lock_wait)

@@ -256,7 +256,7 @@ class Console(App[None]):
     def _status(self) -> Text:
         feed = self._trails[0][0]
         if feed.error:
-            return plain(("✕ no answer", "bold red"))
+            return plain(("✕ no answer" if self.link.served else "✕ no feed", "bold red"))
         if self.link.served is None or (feed in self._loads and monotonic() - feed.began > _SLOW_SECONDS):
             return plain(("… waiting", "yellow"))
         return plain(("● live", "green") if self.link.served else ("○ no service", "yellow"))

@@ -8,7 +8,7 @@ from aggregates.text import clipped
 from cli.console.layout import ACCENT, fitted, plain
 from cli.console.place import Place
 
-_LONGEST_CRUMB = 36
+_SHORTEST_CRUMB = 16
 _KEY_NAMES = {"left_square_bracket": "[", "right_square_bracket": "]"}
 
 
@@ -30,7 +30,9 @@ def breadcrumb(trail: Sequence[Place], width: int) -> Text:
     place = trail[-1]
     rows = [number for number, line in enumerate(place.lines) if line.row]
     position = f"{rows.index(place.cursor) + 1}/{len(rows)}" if place.row else ""
-    earlier = [plain((clipped(each.page.title, _LONGEST_CRUMB), "dim")) for each in trail[:-1]]
+    earlier = [
+        plain((clipped(each.page.title, max(width // 5, _SHORTEST_CRUMB)), "dim")) for each in trail[:-1]
+    ]
     room = width - len(position) - 3
     own = plain((clipped(place.page.title, max(room - 4, 10)), "bold"))
     separator, skipped = Text.assemble((" › ", "dim")), list[Text]()  # noqa: RUF001

@@ -4,14 +4,18 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from time import monotonic
 from typing import Literal, TypeVar
 
+from aggregates.store import LOCK_WAIT_SECONDS, BusyStoreError
 from policy_service.api.connect import Api
 
 Result = TypeVar("Result")
 Use = Literal["read", "write", "none"]
 """What a call does with the store."""
+
+_SHORT_WAIT_SECONDS = 0.3
 
 
 class Link:
@@ -34,10 +38,7 @@ class Link:
 
         def run() -> None:
             try:
-                api = self._connect()
-                served = self.served = not isinstance(api, Api)
-                with nullcontext() if served or use == "none" else self._taking_turns(use):
-                    answer.set_result(work(api))
+                answer.set_result(self._carry_out(work, use))
             except Exception as error:
                 answer.set_exception(error)
             finally:
@@ -47,6 +48,22 @@ class Link:
         self._threads.add(thread)
         thread.start()
         return await asyncio.wrap_future(answer)
+
+    def _carry_out(self, work: Callable[[Api], Result], use: Use) -> Result:
+        """Whoever has the store may be a service that is starting, so it is waited for in short spells."""
+        deadline = monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            api = self._connect()
+            served = self.served = not isinstance(api, Api)
+            if served or use == "none":
+                return work(api)
+            api.workspace.lock_wait = _SHORT_WAIT_SECONDS
+            try:
+                with self._taking_turns(use):
+                    return work(api)
+            except BusyStoreError:
+                if monotonic() > deadline:
+                    raise
 
     @contextmanager
     def _taking_turns(self, use: Use) -> Iterator[None]:

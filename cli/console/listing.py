@@ -8,7 +8,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from cli.console.layout import ACCENT, lay_out
+from cli.console.layout import ACCENT, Line, lay_out
 from cli.console.place import Place
 from cli.console.sheet import Prose, Sheet, empty
 
@@ -39,6 +39,8 @@ class Listing(Widget, can_focus=True):
         self.place = place
         if self.size.width > _MARGINS:
             lines = lay_out(_sheet_of(place), self.size.width - _MARGINS, self.app.console)
+            if not place.sheet:  # So that the cursor starts afresh on what is loaded.
+                lines = [Line(line.text) for line in lines]
             place.show(lines, self.size.height)
         self.redraw()
 

@@ -11,6 +11,7 @@ from aggregates.nodes import parse_node, run_node
 from cli.console.pages import graph
 from cli.console.pages.cells import PAGE, STYLES, ago, page_keys, page_note, short_name, span, utc, word
 from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table, empty
+from cli.output import report
 from cli.reports.facts import print_head, print_reckoning, veto_text
 from fleet_memory.facts.fact import FLEET, Status
 from policy_service.api.connect import Api
@@ -76,7 +77,7 @@ class Fact(Page):
             Table("Events", [_RIGHT, Column(), Column(), _NAME, _TEXT], [*map(_event_row, detail.changes)]),
         ]
         keys = [Hop("w", "weights", Weighing(self.id)), *_changes(fact)]
-        return Sheet([Printed(partial(print_head, fact)), *blocks], keys)
+        return Sheet([Printed(partial(_print_head, fact)), *blocks], keys)
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,11 @@ def fact_detail(fact: views.FactView) -> list[tuple[str, Cell]]:
         ("Source", fact.run or fact.kind),
         ("Fact", fact.id),
     ]
+
+
+def _print_head(fact: views.FactView) -> None:
+    with report() as out:
+        print_head(out, fact)
 
 
 def _changes(fact: views.FactView) -> list[Action]:

@@ -33,10 +33,10 @@ class Rules(Page):
             Column("Rule", "middle"),
             Column("Mode"),
             Column("Level"),
-            Column("Declared"),
+            Column("Declared", from_width=90),
             Column("Today", "right"),
             Column("Fires per day"),
-            Column("Last fire", "right", from_width=90),
+            Column("Last fire", "right"),
         ]
         rows = [_rule_row(each, counts.get(each.rule, [0] * fired.days)) for each in listed.rules]
         return Sheet([Table("", columns, rows), *(Prose(each, "yellow") for each in listed.warnings)])
@@ -92,7 +92,7 @@ class Replay(Page):
 
     live = False
     store_use = "read"
-    waiting = "Replaying history… The other screens work meanwhile."
+    waiting = "Replaying history… It goes on if you change screens."
 
     @property
     def title(self) -> str:
