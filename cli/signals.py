@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def interrupting_signals() -> Iterator[None]:
-    """Inside, a hang-up or SIGTERM acts as Ctrl-C. Only the first counts, so none cuts the clearing up short."""
+    """Inside, a hang-up or SIGTERM acts as Ctrl-C. Only the first counts, so clearing up finishes."""
     numbers = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
     # What is ignored, as under nohup, stays so.
     before = {each: handler for each in numbers if (handler := signal.getsignal(each)) != signal.SIG_IGN}

@@ -21,7 +21,7 @@ _SCREENS: dict[StepName, str] = {
     "enforced": "rules",
     "stopped": "feed",
 }
-_YOUR_TURN = " Your turn: on the feed, enter says why and c clears the hold. 1 to 6 change the screen; q ends the demo."
+_YOUR_TURN = " Your turn: on the hold, enter says why and c clears it. 1 to 6 change the screen; q quits."
 
 
 class Told(Message):
