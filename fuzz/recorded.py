@@ -87,7 +87,7 @@ def native(data: bytes, scratch: Scratch) -> bool:
     lines = sum(1 for line in data.split(b"\n") if line.removeprefix(BOM_UTF8).strip(b" \t\r\f"))
     assert tally.events + tally.rejected == lines
     text = "\n".join(filter(None, map(_decoded, data.split(b"\n"))))
-    assert {event["id"] for event in read_sent(scratch.db, text, _NOW)[0].values()} == ids
+    assert {event["id"] for event in read_sent(scratch.db.cursor, text, _NOW)[0].values()} == ids
     return bool(ids)
 
 

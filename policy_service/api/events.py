@@ -158,16 +158,16 @@ class EventService:
         workspace = self._workspace
         if request.lines.count("\n") > MAX_SENT_LINES:
             raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
-        with workspace.writing() as db:
-            events, problems = read_sent(db, request.lines, workspace.now())
-            if workspace.caller and workspace.caller.harnesses is not None:
-                _check_own(events, workspace.caller.harnesses)
-            batch = list(events.values())
-            if not batch:
-                admitted = 0
-            elif workspace.service:
-                admitted = workspace.service.intake.admit(batch)
-            else:
+        events, problems = read_sent(workspace.writing, request.lines, workspace.now())
+        if workspace.caller and workspace.caller.harnesses is not None:
+            _check_own(events, workspace.caller.harnesses)
+        batch = list(events.values())
+        if not batch:
+            admitted = 0
+        elif workspace.service:
+            admitted = workspace.service.intake.admit(batch)
+        else:
+            with workspace.writing() as db:
                 with admitting(db):
                     [admitted] = admit_sent(db, [batch])
                 update_derived(db, workspace.config.source_settings, workspace.now())

@@ -1,7 +1,8 @@
 """Native lines that a program sends: few at a time, and each sender wants its own answer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
@@ -12,10 +13,12 @@ from fleet_memory.ingest.native.check import NativeLines
 from fleet_memory.ingest.native.plain import Event, content_id, plain_event
 
 
-def read_sent(db: Database, text: str, now: int) -> tuple[dict[int, Event], dict[int, str]]:
+def read_sent(
+    opening: Callable[[], AbstractContextManager[Database]], text: str, now: int
+) -> tuple[dict[int, Event], dict[int, str]]:
     """By line number, the valid events and why each other line is rejected. It changes nothing stored.
 
-    The ids are those that the same lines get in a file.
+    The ids are those that the same lines get in a file. Only a doubtful line needs `opening`.
     """
     latest, lines = now + MAX_CLOCK_SKEW, text.removeprefix("\ufeff").split("\n")
     events: dict[int, Event] = {}
@@ -27,11 +30,12 @@ def read_sent(db: Database, text: str, now: int) -> tuple[dict[int, Event], dict
         events[number]["id"] = content_id(events[number])
     problems: dict[int, str] = {}
     if any(line.strip(" \t\r") for line in lines):
-        doubtful = NativeLines(db)
-        doubtful.add("\n".join(lines))
-        problems = {number: cause for _, number, cause in doubtful.check(latest).problems}
         names = ("at_us", *FIELDS)
-        checked = db.execute(f"SELECT line, anonymous, {columns(names)} FROM native_events").fetchall()
+        with opening() as db:
+            doubtful = NativeLines(db)
+            doubtful.add("\n".join(lines))
+            problems = {number: cause for _, number, cause in doubtful.check(latest).problems}
+            checked = db.execute(f"SELECT line, anonymous, {columns(names)} FROM native_events").fetchall()
         for number, is_anonymous, *values in checked:
             filled = {name: value for name, value in zip(names, values, strict=True) if value}
             events[number] = {"at_us": 0} | filled
