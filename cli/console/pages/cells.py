@@ -13,7 +13,7 @@ PAGE = 100
 
 STYLES = {
     "notify": "cyan", "hold": "yellow", "stop": "red", "target_gone": "red",
-    "active": "green", "shadow": "magenta", "suspended": "red", "disabled": "dim", "not_loaded": "yellow",
+    "active": "green", "shadow": "#d2a8ff", "suspended": "red", "disabled": "dim", "not_loaded": "yellow",
     "useful": "green", "noise": "dim",
     "live": "green", "suspect": "yellow", "pending_promotion": "cyan", "ended": "dim", "retracted": "red",
 }  # fmt: skip

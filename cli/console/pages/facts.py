@@ -186,7 +186,8 @@ def _evidence_row(cited: str) -> Row:
 
 def _vote_row(vote: views.VoteView) -> Row:
     stance = ("for", "green") if vote.stance == "support" else ("against", "red")
-    weight = f"{vote.weight:.2f}" if vote.counted else "not counted"
+    weight = "untrusted" if vote.untrusted_because else f"{vote.weight:.2f}"
+    weight = weight if vote.counted else "not counted"
     return Row(vote.run, [stance, vote.run, (vote.model, "dim"), weight, vote.reason], _run_hop(vote.run))
 
 

@@ -49,7 +49,7 @@ class Feed(Page):
                 "Contradictions", [Column(), _NAME, _TEXT], [_disputed_row(each) for each in contradictions]
             ),
             fires.fire_table(
-                "Latest fires", latest.fires[::-1], f"{latest.total:,} in a day", with_rule=True
+                "Latest fires", latest.fires[::-1], f"{latest.total:,} in the last day", with_rule=True
             ),
         ]
         return Sheet(blocks, badge=waiting)

@@ -93,7 +93,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
         actions += verdict_keys(fire.id)
         done, verdict = ACTIONS[fire.action], fire.verdict
         if fire.mode == "shadow":
-            done, level = f"nothing, since the rule was in shadow at the level {fire.level}", word("shadow")
+            done, level = f"nothing, in shadow; its level was {fire.level}", word("shadow")
         if with_rule:
             what = fire.rule
     return Row(

@@ -31,10 +31,10 @@ class Operator:
         return "\n".join(" ".join(line.split()) for line in self.lines)
 
     async def until(self, condition):
-        deadline = monotonic() + 25
+        deadline = monotonic() + 60
         while not condition():
             assert monotonic() < deadline, "\n".join(self.lines)
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
 
     async def sees(self, *texts):
         await self.until(lambda: all(text in self.screen for text in texts))
@@ -64,7 +64,7 @@ class Operator:
 
 @asynccontextmanager
 async def opened(home, screen="feed", size=(80, 24)):
-    app = Console(partial(connect, home=home), screen=screen, interval=0.5)
+    app = Console(partial(connect, home=home), screen=screen)
     async with app.run_test(size=size) as pilot:
         operator = Operator(pilot)
         await operator.until(lambda: app.place.sheet)

@@ -61,6 +61,8 @@ async def test_the_feed_clears_judges_and_discards(fleet):
         assert [each.verdict for each in api.live.fires(FiresRequest(rule="on-trial")).fires] == ["noise"]
 
         await operator.choose("backtest: 1 fire")
+        await operator.press("enter")
+        await operator.sees("Claim (untrusted)")
         await operator.press("x", "y")
         await operator.sees("Discarded the proposal rare")
         assert not api.proposal_store.listing(ProposalFilter()).proposals
