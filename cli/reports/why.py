@@ -1,5 +1,6 @@
 """A run's or a branch's story on one screen of 80 columns and 24 lines. `--json` has what is cut here."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from urllib.parse import unquote
@@ -16,6 +17,7 @@ _WIDTH = 80
 _MARGIN = 9
 _ROOM = _WIDTH - _MARGIN
 _RESULTS = {"ok": "passed", "failed": "failed", "unknown": "unknown", "denied": "denied"}
+_SETBACKS = ("failed", "denied")
 _MARKS = {"user-message": "prompt", "subagent": "subagent", "compaction": "compaction", "error": "error"}
 
 
@@ -25,20 +27,17 @@ def story_lines(story: RunStory) -> list[str]:
     cost = f"${story.cost_cents / 100:,.2f}" if story.cost_cents else ""
     began = [
         f"{_time(brief.started)} UTC" + (f" by {story.trigger}" if story.trigger else ""),
-        f"worked {length(brief.last_event - brief.started)}",
+        f"lasted {length(brief.last_event - brief.started)}",
         counted(story.tokens, "token") if story.tokens else "",
         cost,
     ]
-    ending = _ending(brief) + (f" at {_time(brief.closed)}" if brief.closed and brief.outcome else "")
     calls = [f"{count:,} {action}" for action, count in story.actions.items()]
     marks = [counted(story.marks[mark], noun) for mark, noun in _MARKS.items() if mark in story.marks]
-    steps = [f"{_short(step.what)}{' (failed)' * (step.result == 'failed')}" for step in story.last_steps]
-    edits = [_times(_short(path), count) for path, count in story.edits.items()]
     return [
         _cut(brief.run, _WIDTH),
-        *_row("Where", *story.places[:1], _listed(story.places[1:])),
+        *_row("Where", *_places(story.places)),
         *_row("Began", _listed(began)),
-        *_row("Ended", ending),
+        *_row("Ended", _ending(story)),
         *_row(
             "Did",
             _listed(
@@ -50,13 +49,13 @@ def story_lines(story: RunStory) -> list[str]:
             ),
             _listed(calls),
         ),
-        *_row("Edited", _listed(edits, story.files_edited)),
+        *_row("Edited", _listed(_edits(story.edits), story.files_edited)),
         *_row("Checks", *_checks(story)),
         *_row("Notable", _listed(_notable(story))),
         *_row("Collided", _listed([_collision(node, runs) for node, runs in story.collisions.items()])),
         *_row("Fired", *_fired(story)),
         *_row("Held", f"now, by {', '.join(story.held_by)}" if story.held_by else ""),
-        *_row("Last", " > ".join(steps)),
+        *_row("Last", _last_steps(story)),
         *_row(
             "Before", *[_earlier(each, brief) for each in story.earlier] or ["no earlier run of this harness"]
         ),
@@ -89,13 +88,48 @@ def branch_lines(story: BranchStory) -> list[str]:
     ]
 
 
-def _ending(brief: RunBrief) -> str:
+def _places(places: Sequence[str]) -> list[str]:
+    """The main one, then the rest. Another branch of the same repo goes by its own name."""
+    if not places:
+        return []
+    repo = places[0].partition("@")[0]
+    others = [place.removeprefix(f"{repo}@") for place in places[1:] if place != repo]
+    return [places[0], _listed([f"also {others[0]}", *others[1:]]) if others else ""]
+
+
+def _ending(story: RunStory) -> str:
+    brief, last = story.brief, _time(story.brief.last_event)
+    answered = [step.what for step in story.last_steps[-1:]] == ["turn-end"]
     if not brief.closed:
-        return f"not yet; last seen {_time(brief.last_event)}"
-    if not brief.outcome:
-        return f"went silent at {_time(brief.last_event)}" if brief.unsupervised else "with no outcome"
-    details = [brief.reason, f"exit {brief.exit_code}" if brief.exit_code else ""]
-    return brief.outcome + (f" ({', '.join(filter(None, details))})" if any(details) else "")
+        return f"not yet; {'finished its turn at' if answered else 'last seen'} {last}"
+    if brief.outcome:
+        exit_code = f"exit {brief.exit_code}" if brief.exit_code else ""
+        details = ", ".join(filter(None, [brief.reason, exit_code]))
+        return brief.outcome + (f" ({details})" if details else "") + f" at {_time(brief.closed)}"
+    if not brief.unsupervised:
+        return f"with no outcome at {_time(brief.closed)}"
+    if answered:
+        return f"finished its turn at {last}, and was left idle"
+    return f"went silent {'in mid-turn ' * ('user-message' in story.marks)}at {last}"
+
+
+def _edits(edits: Mapping[str, int]) -> list[str]:
+    """A file goes by its name alone, unless another has that name."""
+    names = {path: path.rpartition("/")[2] for path in edits}
+    uses = Counter(names.values())
+    return [_times(path if uses[name] > 1 else _cut(name, 40), edits[path]) for path, name in names.items()]
+
+
+def _last_steps(story: RunStory) -> str:
+    """As many of the latest as fit. `Ended` tells of the turn's end."""
+    steps = [
+        printable(_short(_MARKS.get(step.what, step.what))) + f" ({step.result})" * (step.result in _SETBACKS)
+        for step in story.last_steps
+        if step.what != "turn-end"
+    ]
+    while steps[1:] and cell_len(" → ".join(steps)) > _ROOM:
+        del steps[0]
+    return " → ".join(steps)
 
 
 def _verdict(brief: RunBrief) -> str:
@@ -131,7 +165,9 @@ def _notable(story: RunStory) -> list[str]:
     flags: Mapping[str, int] = {flag: count for flag, count in story.flags.items() if flag != "code-edit"}
     return [
         _times("stopped as a loop", story.loop_stops) if story.loop_stops else "",
-        f"{_short(streak.what)} {streak.calls:,} times in a row" if streak and streak.calls > 2 else "",
+        f"{streak.calls:,} identical calls in a row ({_short(streak.what)})"
+        if streak and streak.calls > 2
+        else "",
         *(_times(flag, flags[flag]) for flag in sorted(flags, key=lambda flag: flag in everyday)),
     ]
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from aggregates.model import Model
 from aggregates.sql import Database, run
 from aggregates.times import to_datetime
+from fleet_memory.calls.shell.programs.checks import CHECKERS
 
 
 class Check(Model):
@@ -33,11 +34,17 @@ class RunBrief(Model):
     """The last verify call that passed or failed."""
 
 
-WHAT = """coalesce(nullif(array_to_string([p FOR p IN programs
-    IF len([q FOR q IN programs IF q ^@ (p || ' ')]) = 0 AND p NOT IN (
-        'cd', 'echo', 'head', 'tail', 'grep', 'cat', 'sed', 'wc', 'true', 'tee', 'sort')][:3], ', '), ''),
-    programs[1], nullif(tool, ''), action)"""
-"""SQL that names a call: its programs without those that only filter output, else its tool."""
+def _programs(condition: str) -> str:
+    """The first three that meet it, or NULL. `git push` stands for `git` too."""
+    return f"""nullif(array_to_string([p FOR p IN programs
+        IF len([q FOR q IN programs IF q ^@ (p || ' ')]) = 0 AND {condition}][:3], ', '), '')"""
+
+
+_CHECKS = f"action = 'verify' AND list_contains({sorted(CHECKERS)}, split_part(p, ' ', 1))"
+_WORKS = """p NOT IN ('cd', 'env', 'time', 'source', 'echo', 'printf', 'true',
+    'head', 'tail', 'grep', 'cat', 'sed', 'wc', 'tee', 'sort', 'uniq')"""
+WHAT = f"coalesce({_programs(_CHECKS)}, {_programs(_WORKS)}, programs[1], nullif(tool, ''), action)"
+"""SQL that names a call: its checks, else programs that do more than set up or filter, else its tool."""
 
 
 def run_briefs(db: Database, condition: str, values: Mapping[str, object]) -> list[RunBrief]:

@@ -13,7 +13,7 @@ from fleet_memory.graph.why.runs import WHAT, RunBrief, run_briefs
 
 _EARLIER_RUNS = 5
 _MOST_LISTED = 50
-_LAST_STEPS = 3
+_LAST_STEPS = 5
 _CALLS = "(FROM told WHERE type = 'tool')"
 _HELD_BY = """
     SELECT DISTINCT rule FROM holds WHERE ended_us IS NULL AND if(scope = 'harness', harness = $harness,

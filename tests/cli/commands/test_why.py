@@ -15,20 +15,20 @@ from tests.support import START, write_rule
 STORY = """\
 h#7
 Where    forge.example/acme/api@fix
-Began    2026-03-02 00:00 UTC by cron, worked 6s, 1,200 tokens, $0.45
+Began    2026-03-02 00:00 UTC by cron, lasted 6s, 1,200 tokens, $0.45
 Ended    failed (exit 2) at 2026-03-02 00:01
 Did      5 calls, 3 failed
          3 verify, 2 edit
 Edited   app.py x2
 Checks   3 failed
          the last failed at 00:00 (pytest); 1 code edit since
-Notable  pytest 3 times in a row
+Notable  3 identical calls in a row (pytest)
 Collided app.py with other#1
 Fired    no-failing (hold)
            no-failing fired
          same-file-collision (annotate)
 Held     now, by no-failing
-Last     pytest (failed) > pytest (failed) > Edit app.py
+Last     pytest (failed) → pytest (failed) → pytest (failed) → Edit app.py
 Before   2026-03-01 22:06  #6  0 calls, failed the same way
          2026-03-01 22:05  #5  0 calls, success, no check
          2026-03-01 22:04  #4  0 calls, success, no check
@@ -57,6 +57,29 @@ def test_a_stopped_runs_story(home):
         story = live.api.why.run(WhyRequest(name="h"))
         assert story == live.api.why.run(WhyRequest(name="run:h#7"))
     assert "\n".join(story_lines(story)) == STORY
+
+
+def test_a_persons_session_tells_how_it_was_left_and_which_program_checked(home):
+    def mark(seconds, name, what):
+        return act(seconds, name, "mark", mark=what)
+
+    programs = ["git", "git checkout", "env", "go", "go test", "tail"]
+    events = [
+        *(mark(1, name, "user-message") for name in ("done#1", "cut#1")),
+        *(edit(2, "done#1", path) for path in ("a/x.go", "b/x.go", "b/y.go")),
+        act(3, "done#1", action="verify", result="ok", programs=programs, branch="main"),
+        mark(4, "done#1", "turn-end"),
+        act(5, "cut#1", tool="Write", result="denied"),
+        *(act(1805, name, "closed") for name in ("done#1", "cut#1")),
+    ]
+    api = send(api_at(home), *({"unsupervised": True, "branch": "fix"} | each for each in events))
+    done, cut = ("\n".join(story_lines(api.why.run(WhyRequest(name=name)))) for name in ("done", "cut"))
+    assert f"Where    {REPO}@fix\n         also main\n" in done
+    assert "Ended    finished its turn at 2026-03-02 00:00, and was left idle\n" in done
+    assert "Edited   a/x.go, b/x.go, y.go\n" in done
+    assert "the last passed at 00:00 (go test)\n" in done
+    assert "Ended    went silent in mid-turn at 2026-03-02 00:00\n" in cut
+    assert "Last     prompt → Write (denied)\n" in cut
 
 
 def test_a_branch_tells_what_came_after_its_last_green_run(home):

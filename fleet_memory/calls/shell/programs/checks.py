@@ -71,6 +71,9 @@ _RUNS_NOTHING = names(
     " --print-config --dry-run --watch --watchAll --fixtures --markers --show-settings"
 )
 
+CHECKERS = frozenset({*_PROGRAMS, *_SUBCOMMANDS, *_WITH_OPTION, *_TASK_RUNNERS})
+"""The programs that can verify."""
+
 
 class Checks:
     """The built-in verify commands and the operator's own."""
