@@ -52,6 +52,10 @@ def test_facts_follow_the_code_and_a_second_sync_changes_nothing(request, gitea,
         revert = project.git("rev-parse", "HEAD")
         project.commit({"a.py": "".join([*LINES[:5], "another\n", *LINES[6:10], "x\ny\nz\n", *LINES[10:]])})
         project.git("push", "-q", "origin", "main")
+        # The revert's message names the pull request, which Gitea updates a moment after the push.
+        eventually(
+            lambda: revert in [each["ref_commit_sha"] for each in site.api("GET", "/issues/1/timeline")]
+        )
 
         said = printed("graph", "sync")
         assert standing(changed) == ("suspect", "a.py:5-7")
