@@ -65,3 +65,13 @@ def test_slices_cover_the_span_and_share_out_its_rows(db):
         Span(START + 4 * MINUTE, START + 8 * MINUTE - 1),
         Span(START + 8 * MINUTE, START + 20 * MINUTE),
     ]
+
+
+def test_a_store_that_this_process_has_open_in_the_other_mode_is_busy(tmp_path):
+    path = tmp_path / "journal.duckdb"
+    with (
+        open_store(path, write=True),
+        pytest.raises(RefusedError, match="try again when it has finished"),
+        open_store(path, write=False, wait_seconds=0),
+    ):
+        pass
