@@ -45,6 +45,13 @@ def parse_packet(content: bytes) -> RulePacket | RunPacket:
         raise RefusedError(f"the packet {_fault(error)}") from None
 
 
+def parse_rule_packet(content: bytes) -> RulePacket:
+    """For a policy repo's evidence folder, which holds evidence about rules only."""
+    if isinstance(packet := parse_packet(content), RunPacket):
+        raise RefusedError("the packet is about a run, not a rule; keep it outside the evidence folder")
+    return packet
+
+
 def check_seal(content: bytes) -> None:
     """`content` has passed `parse_packet`."""
     document = json.loads(content)

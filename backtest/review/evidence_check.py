@@ -10,7 +10,7 @@ from aggregates.sql import Database
 from aggregates.store import scratch_store
 from aggregates.text import counted
 from backtest.evidence.packet import RulePacket
-from backtest.evidence.reading import parse_packet
+from backtest.evidence.reading import parse_rule_packet
 from backtest.evidence.verify import verify_packet
 from backtest.privacy.labels import Labeller
 from backtest.review.changes import PacketText, RepoChange
@@ -47,7 +47,7 @@ def check_evidence(
 def readable_packets(change: RepoChange) -> Iterator[tuple[PacketText, RulePacket]]:
     for text in change.evidence.packets:
         with suppress(RefusedError):
-            yield text, parse_packet(text.text.encode())
+            yield text, parse_rule_packet(text.text.encode())
 
 
 def _verify(db: Database | None, text: PacketText, labeller: Labeller | None) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def _written(text: PacketText, folder: Path) -> Path:
     if text.fault:
         raise RefusedError(text.fault)
     (folder / "artifacts").mkdir()
-    for artifact in parse_packet(text.text.encode()).artifacts:
+    for artifact in parse_rule_packet(text.text.encode()).artifacts:
         (folder / artifact.path).write_bytes(text.artifacts.get(artifact.sha256, "").encode())
     (folder / "packet.json").write_bytes(text.text.encode())
     return folder / "packet.json"

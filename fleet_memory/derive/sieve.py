@@ -14,6 +14,9 @@ _MOST_ADDED = 20_000
 class IdSieve:
     """A Bloom filter of the journal's `id_hash`, whose two halves each set a bit. It takes 6 bytes a row."""
 
+    _seen_seq: int
+    _room: int
+
     def __init__(self, db: Database) -> None:
         self._fill(db)
 

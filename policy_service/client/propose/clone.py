@@ -9,7 +9,7 @@ from pygit2 import Tree
 from pygit2 import hash as blob_id
 
 from aggregates.errors import RefusedError
-from backtest.evidence.reading import MAX_PACKET_BYTES, parse_packet
+from backtest.evidence.reading import MAX_PACKET_BYTES, parse_rule_packet
 from backtest.testing.files import MAX_TEST_BYTES
 from policy_engine.rules.load import RuleFile, load_rule
 from policy_engine.rules.rule import Rule
@@ -78,7 +78,9 @@ class ProposalClone(Clone):
         folder, unlabelled, labelled = f"evidence/{name}", set[str](), set[str]()
         for entry in self.list_folder(commit, folder):
             with suppress(RefusedError):
-                packet = parse_packet(self.read_file(commit, f"{folder}/{entry}", MAX_PACKET_BYTES) or b"")
+                packet = parse_rule_packet(
+                    self.read_file(commit, f"{folder}/{entry}", MAX_PACKET_BYTES) or b""
+                )
                 paths = (entry, *(artifact.path for artifact in packet.artifacts))
                 (labelled if packet.label_key else unlabelled).update(f"{folder}/{path}" for path in paths)
         here, merged = (self.repository[each].peel(Tree) for each in (commit, base))

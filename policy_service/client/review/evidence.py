@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import pygit2
 
 from aggregates.errors import RefusedError
-from backtest.evidence.reading import MAX_ARTIFACT_BYTES, MAX_PACKET_BYTES, parse_packet
+from backtest.evidence.reading import MAX_ARTIFACT_BYTES, MAX_PACKET_BYTES, parse_rule_packet
 from backtest.review.changes import EvidenceChange, PacketText
 
 
@@ -54,7 +54,7 @@ def _packet(path: str, files: dict[str, Path], is_new: bool) -> PacketText:
     packet = PacketText(path=path, is_new=is_new)
     try:
         packet.text = _exact_text(files[path], MAX_PACKET_BYTES)
-        for artifact in parse_packet(packet.text.encode()).artifacts if is_new else ():
+        for artifact in parse_rule_packet(packet.text.encode()).artifacts if is_new else ():
             if not (file := files.get(str(PurePosixPath(path).parent / artifact.path))):
                 raise RefusedError(f"the {artifact.role} artifact {artifact.path} is missing")
             packet.artifacts[artifact.sha256] = _exact_text(file, MAX_ARTIFACT_BYTES)

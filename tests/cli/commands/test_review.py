@@ -7,8 +7,10 @@ import pytest
 
 from policy_engine.rules.source import RuleText
 from policy_service.api.connect import connect
+from policy_service.api.evidence import RunEvidenceRequest
 from policy_service.api.proposals import PrepareRequest
 from policy_service.home import Home
+from tests.fleet_memory.graph.fleet import api_at, send, verify
 from tests.github import WORKFLOW_USER, running_github, serving
 from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
 from tests.support import rule_text
@@ -301,3 +303,11 @@ def test_a_packet_with_real_names_needs_a_private_review(repo, home):
     packet, _ = add_evidence(repo, home, public=False)
     assert errors(repo.review(code=1, history=False)) == [("privacy", packet)]
     assert repo.review("--private")["status"]["evidence"] == "passed"
+
+
+def test_a_runs_packet_is_no_evidence_for_a_rule(repo, tmp_path):
+    api = send(api_at(tmp_path / "fleet"), verify(1))
+    repo.write(
+        "evidence/r/packet-1.json", api.evidence.of_run(RunEvidenceRequest(run="h#1", actor="me")).text
+    )
+    assert "about a run, not a rule" in repo.printed(code=1, history=False)
