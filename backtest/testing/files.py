@@ -19,7 +19,7 @@ class RuleAndTests(Model):
     def of(cls, rule: RuleText) -> Self:
         """`rule`, with the test file that lies beside it."""
         path = tests_file_of(Path(rule.path))
-        return cls(rule=rule, tests=RuleText.read(path, MAX_TEST_BYTES) if os.path.lexists(path) else None)
+        return cls(rule=rule, tests=RuleText.found(path, MAX_TEST_BYTES) if os.path.lexists(path) else None)
 
 
 def rule_file_in(folder: Path, name: str) -> Path:

@@ -15,9 +15,7 @@ from pygit2.enums import RepositoryOpenFlag
 from aggregates.errors import RefusedError
 from policy_engine.repo.contents import RepoRules
 from policy_engine.repo.trees import list_folder, read_file
-from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
-
-MAX_REPO_RULES = 1000
+from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RuleText
 
 _SYNCED = "refs/synced/"
 
@@ -44,8 +42,8 @@ class SyncedRepo:
         repository = self._open()
         names = list_folder(repository, commit, "rules")
         paths = [f"rules/{name}" for name in names if name.endswith(".toml") and not name.startswith(".")]
-        if len(paths) > MAX_REPO_RULES:
-            raise RefusedError(f"rules/ holds {len(paths):,} rules; keep it to {MAX_REPO_RULES:,}")
+        if len(paths) > MAX_FOLDER_RULES:
+            raise RefusedError(f"rules/ holds {len(paths):,} rules; keep it to {MAX_FOLDER_RULES:,}")
         texts = [
             self._text(repository, commit, path, MAX_RULE_BYTES)
             or RuleText(path=f"{self.name}:{path}", fault="the file's name is not UTF-8; rename it")

@@ -8,6 +8,7 @@ from aggregates.model import Model
 from aggregates.textfile import read_text_file
 
 MAX_RULE_BYTES = 64 * 1024
+MAX_FOLDER_RULES = 1000
 
 
 class RuleText(Model):
@@ -18,21 +19,35 @@ class RuleText(Model):
 
     @classmethod
     def read(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:
-        if (spelt := str(path).encode(errors="backslashreplace").decode()) != str(path):
+        if (spelt := _spelt(path)) != str(path):
             return cls(path=spelt, fault="the file's path is not UTF-8; rename it")
         try:
             return cls(path=str(path), text=read_text_file(path, max_bytes))
         except RefusedError as error:
             return cls(path=str(path), fault=str(error))
 
+    @classmethod
+    def found(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:
+        """For a file that the user did not name: nobody writes to such a pipe, so opening it would hang."""
+        if path.is_fifo():
+            return cls(path=_spelt(path), fault="it is a pipe; put a plain file in its place")
+        return cls.read(path, max_bytes)
+
     @property
     def stem(self) -> str:
         return PurePath(self.path).stem
 
 
+def _spelt(path: Path) -> str:
+    return str(path).encode(errors="backslashreplace").decode()
+
+
 def read_folder(folder: Path) -> list[RuleText]:
     """The `*.toml` files directly in `folder`, without editors' hidden files. A missing folder has none."""
-    return [RuleText.read(path) for path in sorted(folder.glob("[!.]*.toml"))]
+    paths = sorted(folder.glob("[!.]*.toml"))
+    if len(paths) > MAX_FOLDER_RULES:
+        raise RefusedError(f"{folder} holds {len(paths):,} rules; keep it to {MAX_FOLDER_RULES:,}")
+    return [RuleText.found(path) for path in paths]
 
 
 def read_rules(path: Path) -> list[RuleText]:

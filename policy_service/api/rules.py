@@ -1,6 +1,5 @@
 """Operations on rules."""
 
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
 from aggregates.sql import Database
+from aggregates.tomltext import TomlError, parse_toml
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from policy_engine.rules.catalog import Entry
@@ -94,6 +94,6 @@ def _baseline(workspace: Workspace, given: str | RuleText) -> Entry:
 
 def _under_its_own_name(file: RuleText) -> RuleText:
     """An earlier version is often a copy such as `old.toml`, whose stem is not the rule's name."""
-    with suppress(ValueError, KeyError, RecursionError):
-        return file.model_copy(update={"path": f"{tomllib.loads(file.text)['name']}.toml"})
+    with suppress(TomlError, KeyError):
+        return file.model_copy(update={"path": f"{parse_toml(file.text)['name']}.toml"})
     return file

@@ -2,13 +2,13 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
 from packaging.requirements import Requirement
 
+from aggregates.tomltext import parse_toml
 from fleet_memory.synced.records import dependency_name
 
 Declared = Iterator[tuple[str, str]]
@@ -64,7 +64,7 @@ def _npm(text: str) -> Declared:
 
 
 def _python(text: str) -> Declared:
-    file = tomllib.loads(text)
+    file = parse_toml(text)
     project, poetry = file.get("project", {}), file.get("tool", {}).get("poetry", {})
     groups = [*project.get("optional-dependencies", {}).values(), *file.get("dependency-groups", {}).values()]
     for group in (project.get("dependencies", []), *groups):

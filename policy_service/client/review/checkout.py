@@ -10,8 +10,8 @@ from aggregates.errors import RefusedError
 from aggregates.textfile import read_text_file
 from backtest.review.changes import RepoChange
 from backtest.testing.files import MAX_TEST_BYTES
-from policy_engine.repo.synced import MAX_REPO_RULES, SyncedRepo
-from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+from policy_engine.repo.synced import SyncedRepo
+from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RuleText
 from policy_service.client.review.evidence import read_evidence_change
 from policy_service.home import Home
 
@@ -94,8 +94,8 @@ def _rules_at(repository: pygit2.Repository, commit: str) -> list[RuleText]:
 
 def _read_folder(root: Path, folder: str, max_bytes: int) -> Iterator[RuleText]:
     files = sorted((root / folder).glob("[!.]*.toml"))
-    if len(files) > MAX_REPO_RULES:
-        raise RefusedError(f"{folder}/ holds {len(files):,} files; keep it to {MAX_REPO_RULES:,}")
+    if len(files) > MAX_FOLDER_RULES:
+        raise RefusedError(f"{folder}/ holds {len(files):,} files; keep it to {MAX_FOLDER_RULES:,}")
     for file in files:
         path = f"{folder}/{os.fsencode(file.name).decode(errors='replace')}"
         try:

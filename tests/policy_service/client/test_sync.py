@@ -124,7 +124,7 @@ def test_each_unusable_file_is_refused_alone(origin, home):
 
 
 def test_a_commit_that_cannot_be_read_as_a_whole_is_not_accepted(origin, home, monkeypatch):
-    monkeypatch.setattr(synced, "MAX_REPO_RULES", 1)
+    monkeypatch.setattr(synced, "MAX_FOLDER_RULES", 1)
     origin.commit(rules("a"))
     sync_only(home)
     origin.commit(rules("b"))

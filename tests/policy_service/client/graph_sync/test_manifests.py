@@ -55,3 +55,8 @@ def test_a_faulty_manifest_is_a_value_error(content):
 def test_vendored_code_s_manifests_are_not_the_repo_s():
     paths = ["web/package.json", "node_modules/a/package.json", "vendor/go.mod", "other.json"]
     assert list(filter(is_manifest, paths)) == ["web/package.json"]
+
+
+def test_a_key_that_would_stall_the_parser_is_refused():
+    with pytest.raises(ValueError, match="more than 32 parts"):
+        read_manifest("pyproject.toml", b"a." * 100 + b"a = 1")
