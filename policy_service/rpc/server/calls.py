@@ -77,7 +77,7 @@ class Calls:
         if self._idle and not heavy:
             self._idle.pop().put(call)
         else:
-            threading.Thread(target=self._serve, args=(call,), name="call", daemon=True).start()
+            threading.Thread(target=self._serve, args=(call,), daemon=True).start()
         return call.answers.read()
 
     def finish(self, seconds: float) -> None:
@@ -99,6 +99,7 @@ class Calls:
 
     def _run(self, call: _Call) -> None:
         name, work, answers, heavy = call
+        threading.current_thread().name = name
         try:
             if not heavy:
                 work(answers)
