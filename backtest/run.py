@@ -1,9 +1,12 @@
 """Replaying rules over a span of the journal. Nothing is written, and nothing acted on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
 from typing import Any
 
+from aggregates.errors import RefusedError
 from aggregates.journal import Span, count_rows, rows_by_seq
 from aggregates.slices import cut
 from aggregates.sql import Database, scalar
@@ -23,7 +26,27 @@ from policy_engine.rules.lint import RuleCheck
 from policy_engine.rules.message import EVENT_FIELDS, fill_message
 from policy_engine.rules.rule import Rule
 
+MAX_FIRES = 500_000
+"""Of all the rules together. Each takes some kilobytes, in the service's own memory when that runs."""
+
+_EVENTS_AT_ONCE = 10_000
 _TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
+
+
+class _Allowance:
+    def __init__(self) -> None:
+        self._fires = Counter[str]()
+        self._lock = Lock()
+
+    def spend(self, rule: Rule, fires: int) -> None:
+        with self._lock:
+            self._fires[rule.name] += fires
+            if self._fires.total() > MAX_FIRES:
+                ((name, most),) = self._fires.most_common(1)
+                raise RefusedError(
+                    f"a backtest takes at most {MAX_FIRES:,} fires, and this has more, {most:,} of them by "
+                    f'"{name}"; make that rule stricter, or replay fewer rules or a shorter span'
+                )
 
 
 def run_backtest(
@@ -36,13 +59,16 @@ def run_backtest(
     baselines: Mapping[str, Entry] | None = None,
 ) -> Backtest:
     """`baselines` gives, by a rule's name, the rule to compare it against."""
-    slices = cut(db, span)
+    slices, allowance = cut(db, span), _Allowance()
 
     def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
         with db.cursor() as cursor:
-            result = _backtest_rule(cursor, entry, rule, slices, enforce, sweep)
+            result = _backtest_rule(cursor, entry, rule, slices, enforce, allowance, sweep)
             if (other := (baselines or {}).get(rule.name)) and other.file.rule:
-                _compare(result, _backtest_rule(cursor, other, other.file.rule, slices, enforce, sweep=False))
+                _compare(
+                    result,
+                    _backtest_rule(cursor, other, other.file.rule, slices, enforce, allowance, sweep=False),
+                )
             return result
 
     # Planning a query and reading its result use one core; a second rule keeps the others busy meanwhile.
@@ -67,12 +93,19 @@ def run_backtest(
 
 
 def _backtest_rule(
-    db: Database, entry: Entry, rule: Rule, slices: Sequence[Span], enforce: Collection[str], sweep: bool
+    db: Database,
+    entry: Entry,
+    rule: Rule,
+    slices: Sequence[Span],
+    enforce: Collection[str],
+    allowance: _Allowance,
+    sweep: bool,
 ) -> RuleBacktest:
     span, program = Span(slices[0].since, slices[-1].until), rule.program
     level = effective_level(rule.name, rule.hash, rule.level, enforce)
     variants = variants_to_try(program) if sweep else []
     tally = replay(db, rule, slices, variants)
+    allowance.spend(rule, len(tally.fires))
     fires = describe_fires(db, rule, level, tally)
     if restrains(rule.level):
         _add_holds(db, rule, tally, fires, slices)
@@ -111,11 +144,8 @@ def _compare(result: RuleBacktest, baseline: RuleBacktest) -> None:
 
 def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list[Fire]:
     is_tick = rule.on == "tick"
-    seqs = [] if is_tick else [match[1] for match, _ in tally.fires]
-    events = rows_by_seq(db, seqs, ("id", *EVENT_FIELDS)) if seqs else {}
     fires = []
-    for (time, seq, *aggregates), key in tally.fires:
-        event = _TICK | {"id": f"tick:{format_time(time)}"} if is_tick else events[seq]
+    for ((time, seq, *aggregates), key), event in zip(tally.fires, _events(db, tally, is_tick), strict=True):
         fires.append(
             Fire(
                 id=fire_id(rule.name, rule.hash, event["id"]),
@@ -130,6 +160,17 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list
             )
         )
     return fires
+
+
+def _events(db: Database, tally: Tally, is_tick: bool) -> Iterator[dict[str, Any]]:
+    """The event of each fire."""
+    for first in range(0, len(tally.fires), _EVENTS_AT_ONCE):
+        matches = [match for match, _ in tally.fires[first : first + _EVENTS_AT_ONCE]]
+        if is_tick:
+            yield from (_TICK | {"id": f"tick:{format_time(match[0])}"} for match in matches)
+        else:
+            rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS))
+            yield from (rows[match[1]] for match in matches)
 
 
 def _add_holds(db: Database, rule: Rule, tally: Tally, fires: list[Fire], slices: Sequence[Span]) -> None:

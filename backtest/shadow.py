@@ -15,7 +15,7 @@ from backtest.results import Backtest, Fire, RuleBacktest
 from backtest.run import run_backtest
 from policy_engine.authority import Level
 from policy_engine.live.standing import Standing
-from policy_engine.live.verdicts import FireVerdict, JudgedFire, judged_fires
+from policy_engine.live.verdicts import FireVerdict, JudgedFire, count_verdicts, judged_fires
 
 MAX_LISTED_FIRES = 20
 _SHORTEST_FOR_A_RATE = HOUR
@@ -80,10 +80,12 @@ def report_shadow(
         for standing, replayed in zip(waiting, backtest.rules, strict=True):
             values = {"rule": standing.rule.name, "hash": standing.rule.hash}
             version = "rule = $rule AND hash = $hash"
-            fires = judged_fires(db, f"{version} AND mode = 'shadow'", values)
+            in_shadow = f"{version} AND mode = 'shadow'"
+            latest = judged_fires(db, in_shadow, values, MAX_LISTED_FIRES)
             served = scalar(db, f"SELECT max(served_us) FROM rule_versions WHERE {version}", values) or 0
             served += now - noted_at
-            verdicts = [fire.verdict for fire in fires]
+            verdicts = count_verdicts(db, in_shadow, values)
+            fires = verdicts.total()
             rules.append(
                 ShadowRule(
                     **values,
@@ -92,15 +94,14 @@ def report_shadow(
                     level=standing.level,
                     served_seconds=served // SECOND,
                     active_at=to_datetime(noted_at + standing.shadow_left),
-                    fires=len(fires),
-                    fires_per_day=len(fires) * DAY / served if served >= _SHORTEST_FOR_A_RATE else None,
+                    fires=fires,
+                    fires_per_day=fires * DAY / served if served >= _SHORTEST_FOR_A_RATE else None,
                     backtest_fires=len(replayed.fires),
                     backtest_fires_per_day=wording.fires_per_day(backtest, replayed),
-                    useful=verdicts.count("useful"),
-                    noise=verdicts.count("noise"),
-                    over_limit=most_per_day is not None
-                    and len(fires) * DAY / max(served, DAY) > most_per_day,
-                    latest=_listed(fires[-MAX_LISTED_FIRES:], backtest, replayed, labeller),
+                    useful=verdicts["useful"],
+                    noise=verdicts["noise"],
+                    over_limit=most_per_day is not None and fires * DAY / max(served, DAY) > most_per_day,
+                    latest=_listed(latest, backtest, replayed, labeller),
                 )
             )
     if labeller and rules and names_of_fleet_in(db, "\n.\n".join(rule.rule for rule in rules)):

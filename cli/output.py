@@ -1,7 +1,7 @@
 """Printing. Results go to standard output; progress, warnings and errors to standard error."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import StringIO
@@ -57,8 +57,10 @@ def recorded(write: Callable[[], None], width: int) -> list["Text"]:
     return list(AnsiDecoder().decode(file.getvalue().rstrip("\n")))
 
 
-def print_json(result: "BaseModel") -> None:
-    print(result.model_dump_json(indent=2, ensure_ascii=True))
+def print_json(result: "BaseModel | Sequence[BaseModel]") -> None:
+    from pydantic_core import to_json
+
+    print(to_json(result, indent=2, ensure_ascii=True, by_alias=False, inf_nan_mode="null").decode())
 
 
 def complain(label: str, message: str) -> None:

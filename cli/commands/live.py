@@ -1,6 +1,5 @@
 """`harness rules fires`, `verdict`, `holds`, `clear` and `verify`."""
 
-import json
 from typing import Annotated, Literal
 
 import typer
@@ -39,7 +38,7 @@ def fires(
     )
     result = connect(server=server, token_file=token_file).live.fires(request)
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")["fires"], indent=2))
+        print_json(result.fires)
     elif result.fires:
         print_fires(result)
     elif rule or mode or since != "all":
@@ -80,7 +79,7 @@ def holds(as_json: Json = False, server: Server = None, token_file: TokenFile = 
 
     result = connect(server=server, token_file=token_file).live.holds()
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")["holds"], indent=2))
+        print_json(result.holds)
     elif result.holds:
         print_holds(result.holds)
     else:

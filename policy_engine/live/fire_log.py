@@ -1,7 +1,7 @@
 """The log of live fires, and what each one sets in motion."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from policy_engine.rules.message import fill_message
 
 Action = Literal["none", "annotate", "notify", "hold", "stop", "target_gone"]
 
+_ROWS_AT_ONCE = 10_000
 _PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
 
 
@@ -83,14 +84,26 @@ def logged_fires(
     db: Database, condition: str = "true", values: Mapping[str, object] | None = None
 ) -> list[LiveFire]:
     """The fires whose row meets the SQL `condition`, oldest first."""
-    query = f"""SELECT time_us, aggregates, {columns(_COLUMNS)} FROM fires
-                WHERE {condition} ORDER BY seq, rule, hash"""
-    return [
-        LiveFire(
-            at=to_datetime(time), aggregates=json.loads(aggregates), **dict(zip(_COLUMNS, rest, strict=True))
-        )
-        for time, aggregates, *rest in run(db, query, values).fetchall()
-    ]
+    return [LiveFire(**fields) for fields in fields_of_fires(db, condition, values)]
+
+
+def fields_of_fires(
+    db: Database, condition: str, values: Mapping[str, object] | None, latest: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """As `logged_fires`, before they are models. Use them all before the next query on `db`."""
+    chosen = f"FROM fires WHERE {condition}"
+    if latest:
+        chosen += f" ORDER BY seq DESC, rule DESC, hash DESC LIMIT {latest:d}"
+    found = run(
+        db,
+        f"SELECT time_us, aggregates, {columns(_COLUMNS)} FROM ({chosen}) ORDER BY seq, rule, hash",
+        values,
+    )
+    while rows := found.fetchmany(_ROWS_AT_ONCE):
+        for time, aggregates, *rest in rows:
+            yield dict(
+                zip(_COLUMNS, rest, strict=True), at=to_datetime(time), aggregates=json.loads(aggregates)
+            )
 
 
 def last_fires(db: Database, version: tuple[str, str], after: int, before: int = 2**62) -> dict[str, int]:

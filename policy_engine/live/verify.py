@@ -1,5 +1,6 @@
 """Replaying what was evaluated live, against the journal, the rules and the cooldowns of that time."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -9,17 +10,18 @@ from typing import Literal
 from aggregates.journal import Span, as_it_was
 from aggregates.model import Model
 from aggregates.sql import Database, scalar
-from aggregates.times import to_datetime, to_micros
+from aggregates.times import to_datetime
 from policy_engine.authority import effective_level
 from policy_engine.evaluation.matches import Match, find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import Tally
-from policy_engine.live.fire_log import last_fires, logged_fires
+from policy_engine.live.fire_log import last_fires
 from policy_engine.live.stretches import Batch, Survey, surveying
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 
+_LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
 _IN_FORCE = """SELECT seq, own.mode, enforce FROM (SELECT seq, enforce, unnest(rules) AS own FROM rulesets)
                WHERE own.rule = ? AND own.hash = ?"""
 
@@ -106,21 +108,10 @@ def verify(db: Database) -> Verification:
     ticks = dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
     skipped = {(each.rule, each.hash) for each in unverified if each.until is None}
     logged: list[_Fired] = []
-    for fire in logged_fires(db):
-        version, time = versions.get((fire.rule, fire.hash)), to_micros(fire.at)
-        if (fire.rule, fire.hash) not in skipped and time >= (version.since if version else 0):
-            logged.append(
-                (
-                    fire.seq,
-                    fire.rule,
-                    fire.hash,
-                    time,
-                    fire.target,
-                    fire.mode,
-                    fire.level,
-                    (*fire.aggregates,),
-                )
-            )
+    for seq, name, rule_hash, time, key, mode, level, aggregates in db.execute(_LOGGED).fetchall():
+        version = versions.get((name, rule_hash))
+        if (name, rule_hash) not in skipped and time >= (version.since if version else 0):
+            logged.append((seq, name, rule_hash, time, key, mode, level, tuple(json.loads(aggregates))))
     replayed: list[_Fired] = []
     for seq, due in groupby(sorted(work, key=lambda each: each[0].seq), key=lambda each: each[0].seq):
         with as_it_was(db, seq):

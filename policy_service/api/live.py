@@ -106,10 +106,7 @@ class LiveService:
                 self._check_rule(db, request.rule)
             values = request.model_dump() | {"since": _start(request.since, self.workspace.now())}
             total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
-            if request.limit:
-                latest = f"SELECT id FROM fires WHERE {condition} ORDER BY seq DESC, rule DESC LIMIT $limit"
-                condition += f" AND id IN ({latest})"
-            return FireList(fires=judged_fires(db, condition, values), total=total)
+            return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
 
     @operation("RuleService", "ListHolds", "read")
     def holds(self) -> HoldList:

@@ -30,9 +30,14 @@ STALE_AFTER = HOUR
 _MOST_AT_ONCE = 32
 """Of each kind, so that notifications never take a stop's place."""
 
+_MOST_NOTICES_A_STEP = 2000
+"""Each attempt that ends brings a step, so no step may read the whole of a long queue."""
+
 _DUE = """SELECT fire_id, kind, created_us, attempts, detail, harness
           FROM actions JOIN fires ON id = fire_id
-          WHERE state = 'pending' AND due_us <= ? ORDER BY kind = 'notify', created_us, seq"""
+          WHERE state = 'pending' AND due_us <= ?
+          QUALIFY kind <> 'notify' OR row_number() OVER (PARTITION BY kind ORDER BY created_us, seq) <= ?
+          ORDER BY kind = 'notify', created_us, seq"""
 _CHANGE = dict.fromkeys(("fire_id", "kind", "state", "detail"), "VARCHAR") | {"due_us": "BIGINT"}
 
 
@@ -75,7 +80,8 @@ class Outbox:
         service, now = self._service, self._service.clock()
         begun = {action[:2] for action in self._begun}
         with service.reading() as db:
-            due = [_Action(*row) for row in db.execute(_DUE, [now]).fetchall() if row[:2] not in begun]
+            rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
+            due = [_Action(*row) for row in rows if row[:2] not in begun]
             foregone = {action: result for action in due if (result := self._foregone(action, now))}
             chosen = self._choose(db, [action for action in due if action not in foregone])
             if chosen:

@@ -1,5 +1,8 @@
 from datetime import timedelta
 
+import pytest
+
+from aggregates.errors import RefusedError
 from aggregates.journal import Span
 from aggregates.times import DAY, HOUR, MINUTE
 from backtest.run import run_backtest
@@ -80,3 +83,20 @@ def test_a_silent_rule_says_what_the_journal_lacks(db):
     assert backtest(db, 'event.type == "attempt"').missing is None
     assert backtest(db, 'event.type == "collision_started"').missing is None
     assert backtest(db, 'event.tool == "Never"').missing is None
+
+
+def test_fires_keep_their_events_across_batches_and_the_limit_is_on_all_rules_together(db, monkeypatch):
+    failures(db, 0, 10, 20, 30, 40)
+    texts = {
+        name: rule_text(when, name=name, target="harness", cooldown="1m")
+        for name, when in (("loud", "true"), ("quieter", TWICE))
+    }
+    entries = [Entry("file", load_rule(RuleText(path=f"{n}.toml", text=t)), False) for n, t in texts.items()]
+    monkeypatch.setattr("backtest.run._EVENTS_AT_ONCE", 2)
+
+    monkeypatch.setattr("backtest.run.MAX_FIRES", 9)
+    loud, _ = run_backtest(db, entries, Span(START, START + DAY), ()).rules
+    assert [fire.event_id for fire in loud.fires] == ["e1", "e2", "e3", "e4", "e5"]
+    monkeypatch.setattr("backtest.run.MAX_FIRES", 8)
+    with pytest.raises(RefusedError, match='at most 8 fires, and this has more, 5 of them by "loud"'):
+        run_backtest(db, entries, Span(START, START + DAY), ())

@@ -4,6 +4,7 @@ import pytest
 
 from aggregates import journal, schema, store, tomltext
 from aggregates.times import SECOND
+from backtest import run
 from backtest.evidence import reading
 from backtest.reports import html, markdown, proposal
 from backtest.testing import capture, cases, files
@@ -94,6 +95,7 @@ CONSTANTS = {
     "New pull requests in a week": [config.PolicyRepoConfig.model_fields["max_proposals_per_week"].default],
     "A wait for a forge's rate limit": [rest._LONGEST_WAIT],
     "Pages of one list from a forge": [rest._MAX_PAGES],
+    "Fires in one backtest, of all its rules": [run.MAX_FIRES],
     "A Markdown report": [markdown.MAX_LISTED_FIRES, markdown._MOST_SWEEPS, markdown.MAX_CHARACTERS],
     "A pull request's body": [proposal.MAX_BODY_CHARACTERS],
     "An HTML report": [html.MAX_LISTED_FIRES, html.MAX_BYTES],

@@ -79,3 +79,16 @@ def test_a_hung_notify_command_delays_no_evaluation_stop_or_other_notification(h
             (home / "go").touch()
         drain(outbox)
         assert actions(live, "notify") == [("done", "")] * 2
+
+
+def test_a_long_queue_of_notifications_is_read_in_parts_and_delays_no_stop(home, monkeypatch):
+    monkeypatch.setattr("policy_service.live.actions._MOST_NOTICES_A_STEP", 2)
+    notifying(home, ":", "stop")
+    with running(home) as live:
+        for harness in "abc":
+            live.send(harness=harness, run=f"{harness}#1", tool="bad")
+        live.clock.now += STALE_AFTER + SECOND
+        outbox = Outbox(live.service)
+        for waiting in ([("notify",)], []):
+            outbox.step()
+            assert live.rows("SELECT kind FROM actions WHERE state = 'pending'") == waiting
