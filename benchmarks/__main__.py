@@ -15,6 +15,7 @@ from benchmarks.targets import (
     every_row,
     hook,
     kills,
+    large,
     live,
     memory,
     mining,
@@ -42,6 +43,7 @@ _BENCHMARKS = {
     "memory": memory.measure,
     "start-up": start_up.measure,
     "who": who.measure,
+    "large": large.measure,
 }
 _SCALES = (0.001, 10)
 
