@@ -43,7 +43,7 @@ def traffic(folder: Path, events: int) -> list[Event]:
     return [event for _, event in sorted(placed, key=lambda pair: pair[0])[:events]]
 
 
-def send_steadily(api: Api, events: Iterable[Event]) -> list[Sent]:
+def send_steadily(api: Api, events: Iterable[Event], rate: int = RATE) -> list[Sent]:
     """Each event in a request of its own, timed at the moment of sending."""
 
     def send(event: Event, due: float) -> Sent:
@@ -60,7 +60,7 @@ def send_steadily(api: Api, events: Iterable[Event]) -> list[Sent]:
     with ThreadPoolExecutor(_SENDERS) as senders:
         started = time.perf_counter()
         for index, event in enumerate(events):
-            due = started + index / RATE
+            due = started + index / rate
             time.sleep(max(due - time.perf_counter(), 0))
             answers.append(senders.submit(send, event, due))
     return [answer.result() for answer in answers]
