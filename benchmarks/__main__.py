@@ -20,6 +20,7 @@ from benchmarks.targets import (
     memory,
     mining,
     native,
+    soak,
     start_up,
     starter_pack,
     sweep,
@@ -44,7 +45,9 @@ _BENCHMARKS = {
     "start-up": start_up.measure,
     "who": who.measure,
     "large": large.measure,
+    "soak": soak.measure,
 }
+_ONLY_BY_NAME = ("soak",)
 _SCALES = (0.001, 10)
 
 
@@ -52,9 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = ArgumentParser(
         prog="python -m benchmarks", description="Measure the product against its targets."
     )
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(_BENCHMARKS)}; default: all"
-    )
+    choice = f"any of {', '.join(_BENCHMARKS)}; default: all but {', '.join(_ONLY_BY_NAME)}"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=choice)
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the size of the data; default: 1")
     parser.add_argument("--cache", type=Path, default=ROOT / ".bench_cache", help="keep generated data here")
     arguments = parser.parse_args(argv)
@@ -68,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory(dir=arguments.cache) as scratch:
         bench = Bench(arguments.scale, arguments.cache, Path(scratch))
         for name in _BENCHMARKS:
-            if name in (arguments.names or _BENCHMARKS):
+            if name in (arguments.names or _BENCHMARKS.keys() - _ONLY_BY_NAME):
                 rows += _measure(name, bench)
     _print_table(rows, arguments.scale)
     return 0 if all(row.met for row in rows) else 1
