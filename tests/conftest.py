@@ -1,14 +1,16 @@
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from aggregates.store import scratch_store
+from cli.main import main
 
-pytest_plugins = ["tests.gitea", "tests.served"]
+pytest_plugins = ["tests.process", "tests.gitea", "tests.served", "tests.stores"]
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
@@ -33,12 +35,6 @@ def home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def db():
-    with scratch_store() as database:
-        yield database
-
-
-@pytest.fixture
 def harness():
     """Runs the real command in a child process, and checks its exit code."""
 
@@ -48,6 +44,21 @@ def harness():
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == code, done.stdout + done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def inside(monkeypatch, capsys):
+    """Like `harness`, but in this process, which saves a second. Use it unless the process is the point."""
+
+    def run(*arguments, code=0, cwd="."):
+        monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
+        with chdir(cwd), pytest.raises(SystemExit) as left:
+            main()
+        out, err = capsys.readouterr()
+        assert left.value.code == code, out + err
+        return SimpleNamespace(stdout=out, stderr=err)
 
     return run
 

@@ -21,7 +21,7 @@ MORE_RULES = {
 }
 
 
-def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, harness):
+def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, inside):
     rules = [*STARTER_RULES, every_row.RULE]
     for name, when in MORE_RULES.items():
         rules.append(tmp_path / f"{name}.toml")
@@ -32,7 +32,7 @@ def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, harnes
     write_fleet(tmp_path / "fleet.jsonl", events=10_000, harnesses=5, days=1, end=END, seed=3)
     connect().events.ingest(IngestRequest(paths=[str(tmp_path / "fleet.jsonl")]))
 
-    product = verdicts_of(json.loads(harness("rules", "backtest", *rules, "--since", "all", "--json").stdout))
+    product = verdicts_of(json.loads(inside("rules", "backtest", *rules, "--since", "all", "--json").stdout))
     with open_store(Home.at(home).store, write=False) as journal:
         baseline = replay(journal, rules).verdicts
 

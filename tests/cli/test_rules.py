@@ -39,24 +39,24 @@ def test_a_backtest_gives_the_effective_level_and_writes_nothing(harness, home, 
     assert history.read_bytes() == before
 
 
-def test_a_faulty_rule_disables_itself_alone(harness, home, history):
+def test_a_faulty_rule_disables_itself_alone(inside, home, history):
     broken = write_rule(home / "rules", 'event.harnes == "h"', "broken")
 
-    done = harness("rules", "backtest")
+    done = inside("rules", "backtest")
 
     assert f"{broken}:4:" in done.stderr
     assert "h\\x1b[2J[red] has failed 3 times" in done.stdout
     assert "notify (hold if enforced)" in done.stdout
     assert "no loop_stopped events" in done.stdout
-    assert "1 fire" in harness("rules", "backtest", broken, "restart-into-same-failure", code=1).stdout
+    assert "1 fire" in inside("rules", "backtest", broken, "restart-into-same-failure", code=1).stdout
 
 
-def test_lint_points_at_the_fault(harness, tmp_path):
+def test_lint_points_at_the_fault(inside, tmp_path):
     write_rule(tmp_path, "true", "good")
     write_rule(tmp_path, "event.tokenz > 1", "bad")
 
-    assert "^^^^^^" in harness("rules", "lint", tmp_path, code=1).stdout
-    result = json.loads(harness("rules", "lint", tmp_path, "--json", code=1).stdout)
+    assert "^^^^^^" in inside("rules", "lint", tmp_path, code=1).stdout
+    result = json.loads(inside("rules", "lint", tmp_path, "--json", code=1).stdout)
     assert (result["ok"], [(rule["rule"], rule["ok"]) for rule in result["rules"]]) == (
         False,
         [("bad", False), ("good", True)],
@@ -64,38 +64,36 @@ def test_lint_points_at_the_fault(harness, tmp_path):
     assert result["rules"][0]["errors"][0].keys() >= {"reason", "message", "line", "column"}
 
 
-def test_wrong_arguments(harness):
-    assert 'did you mean "commit-on-red"' in harness("rules", "backtest", "comit-on-red", code=1).stderr
-    assert (
-        "--since takes" in harness("rules", "backtest", "commit-on-red", "--since", "lately", code=2).stderr
-    )
+def test_wrong_arguments(inside):
+    assert 'did you mean "commit-on-red"' in inside("rules", "backtest", "comit-on-red", code=1).stderr
+    assert "--since takes" in inside("rules", "backtest", "commit-on-red", "--since", "lately", code=2).stderr
 
 
-def test_a_snapshot_stands_in_for_the_store(harness, history, tmp_path):
+def test_a_snapshot_stands_in_for_the_store(inside, history, tmp_path):
     snapshot = tmp_path / "it's [a]*.parquet"
-    from_store = harness("rules", "backtest", "--json").stdout
-    harness("journal", "export", snapshot)
+    from_store = inside("rules", "backtest", "--json").stdout
+    inside("journal", "export", snapshot)
     history.unlink()
 
-    assert harness("rules", "backtest", "--json", "--journal", snapshot).stdout == from_store
-    listed = harness("events", "--json", "--since", "1m", "--run", "h#1", "--journal", snapshot).stdout
+    assert inside("rules", "backtest", "--json", "--journal", snapshot).stdout == from_store
+    listed = inside("events", "--json", "--since", "1m", "--run", "h#1", "--journal", snapshot).stdout
     assert [json.loads(line)["id"] for line in listed.splitlines()] == ["e3", "e4"]
 
     snapshot.write_bytes(snapshot.read_bytes()[:-20])
-    assert "not a whole journal snapshot" in harness("events", "--journal", snapshot, code=1).stderr
+    assert "not a whole journal snapshot" in inside("events", "--journal", snapshot, code=1).stderr
 
 
-def test_events_are_narrowed_by_what_a_call_did(harness, home):
+def test_events_are_narrowed_by_what_a_call_did(inside, home):
     calls = [("verify", "failed", []), ("exec", "failed", ["commit", "push"]), ("exec", "ok", ["push"])]
     with open_store(home / "journal.duckdb", write=True) as db:
         store_rows(
             db, [row(START, action=action, result=result, flags=flags) for action, result, flags in calls]
         )
 
-    (line,) = harness("events", "--flag", "push", "--result", "failed").stdout.splitlines()
+    (line,) = inside("events", "--flag", "push", "--result", "failed").stdout.splitlines()
 
-    assert line == "2026-03-02T00:00:00Z  -  tool  exec failed [commit, push]  id=e2"
-    assert 'did you mean "verify"' in harness("events", "--action", "verfy", code=2).stderr
+    assert line == "2026-03-02 00:00:00 UTC  -  tool  exec failed [commit, push]  id=e2"
+    assert 'did you mean "verify"' in inside("events", "--action", "verfy", code=2).stderr
 
 
 def test_help_loads_no_heavy_library():

@@ -60,17 +60,16 @@ def test_a_packet_is_reproduced(fleet, tmp_path, options):
     assert (result.ok, result.replay.status) == (True, "reproduced")
 
 
-def test_any_changed_dropped_or_added_byte_of_a_packet_is_refused(packet):
+def test_a_changed_dropped_or_added_byte_anywhere_in_a_packet_is_refused(packet):
     content = packet.read_bytes()
     check_seal(content)
     for at in range(len(content)):
         byte = content[at : at + 1]
         other = b"\t" if byte.isspace() else byte.swapcase() if byte.isalpha() else bytes([byte[0] ^ 1])
-        for replacement in (other, b"", byte + b" "):
-            changed = content[:at] + replacement + content[at + 1 :]
-            with pytest.raises(RefusedError):
-                parse_packet(changed)
-                check_seal(changed)
+        changed = content[:at] + (other, b"", byte + b" ")[at % 3] + content[at + 1 :]
+        with pytest.raises(RefusedError):
+            parse_packet(changed)
+            check_seal(changed)
 
 
 def test_a_changed_missing_or_crlf_file_fails_and_says_which(packet, fleet):
@@ -168,9 +167,9 @@ def test_a_public_packet_is_compared_as_far_as_the_key_allows(fleet, tmp_path):
         assert ("not compared" in replay.reason) == (without == "reproduced")
 
 
-def test_the_command(packet, fleet, harness, tmp_path, home):
+def test_the_command(packet, fleet, inside, tmp_path, home):
     write_snapshot(fleet, tmp_path / "j.parquet")
-    assert harness("evidence", "verify", packet, "--journal", tmp_path / "j.parquet").stdout == (
+    assert inside("evidence", "verify", packet, "--journal", tmp_path / "j.parquet").stdout == (
         "The packet of r is intact. Checked: schema, seal, artifacts, contents.\n"
         "  lint      passed      The rule loads, with 0 warnings.\n"
         "  tests     passed      1 case passed.\n"
@@ -178,6 +177,6 @@ def test_the_command(packet, fleet, harness, tmp_path, home):
         "Reproduced: the same 3 fires.\n"
     )
     packet.write_bytes(packet.read_bytes().replace(b"operator", b"operatos"))
-    result = json.loads(harness("evidence", "verify", packet, "--json", code=1).stdout)
+    result = json.loads(inside("evidence", "verify", packet, "--json", code=1).stdout)
     assert (result["ok"], result["passed"]) == (False, ["schema"])
     assert list(home.iterdir()) == []

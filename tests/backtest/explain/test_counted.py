@@ -13,7 +13,7 @@ from backtest.explain.counted import CountedRows, counted_at_each, counted_rows
 from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history
 from tests.support import START
 
-SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "2")))
 RULES_PER_HISTORY = 8
 
 

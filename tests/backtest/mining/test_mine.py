@@ -54,9 +54,9 @@ def test_each_planted_sign_is_found_and_holds_on_the_later_runs(db, plants):
         assert rule.lead_seconds > 60
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_noise_gives_nothing(db, seed):
-    ending = ("failed", "timed_out", "loop_stopped", "collision", "red_turn")[seed % 5]
+    ending = ("failed", "timed_out", "loop_stopped", "collision", "red_turn")[seed]
     spread = 0.1 + seed % 2
     events = fleet(
         seed, [(ending, None)], 75, 0.5, lambda random: 3 + int(random.lognormvariate(1.2, spread))

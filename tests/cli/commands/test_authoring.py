@@ -22,10 +22,10 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_new_rule_passes_and_fails_once_its_threshold_is_off_by_one(harness):
+def test_a_new_rule_passes_and_fails_once_its_threshold_is_off_by_one(inside):
     Path("rules").mkdir()
     suggested = shlex.split(rules("new", "flaky").splitlines()[-2])
-    assert "2 cases passed, 0 failed" in harness(*suggested[1:]).stdout
+    assert "2 cases passed, 0 failed" in inside(*suggested[1:]).stdout
     assert "0 warnings" in rules("lint", "rules")
     rule = Path("rules/flaky.toml")
     rule.write_text(rule.read_text().replace(">= 3", ">= 4"))

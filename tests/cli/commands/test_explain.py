@@ -72,11 +72,11 @@ def test_an_explanation_at_80_columns():
     assert rules("explain", "--rule", "r", "--event", "e9") == EXPECTED
 
 
-def test_all_and_json_list_every_row_also_from_a_snapshot(harness, home):
+def test_all_and_json_list_every_row_also_from_a_snapshot(inside, home):
     listed = rules("explain", FIRE, "--all")
     (home / "journal.duckdb").unlink()
 
-    found = json.loads(harness("rules", "explain", FIRE, "--json", "--journal", home / "copy.parquet").stdout)
+    found = json.loads(inside("rules", "explain", FIRE, "--json", "--journal", home / "copy.parquet").stdout)
 
     assert [each["seq"] for each in found["aggregates"][0]["rows"]] == [3, 4, 5, 6, 7, 9]
     assert "id=e3" in listed

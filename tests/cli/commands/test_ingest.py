@@ -5,10 +5,10 @@ from tests.fleet_memory.ingest.material import calls, event, write
 OLD = "2020-01-01T10:00:00Z"
 
 
-def test_it_summarises_and_suggests_the_next_command(harness, tmp_path):
+def test_it_summarises_and_suggests_the_next_command(inside, tmp_path):
     lines = [event(at=OLD, run="a#1", action="verify", result=result, hue=1) for result in ("ok", "unknown")]
     write(tmp_path / "e.jsonl", *lines, b'{"at":')
-    done = harness("ingest", "e.jsonl", cwd=tmp_path)
+    done = inside("ingest", "e.jsonl", cwd=tmp_path)
     assert done.stdout.splitlines() == [
         "Admitted 2 events.",
         "  Files     1 read",
@@ -33,8 +33,8 @@ def test_bad_lines_are_named_then_counted_and_the_exit_code_is_1(harness):
     assert done.stderr.endswith("error: and 2 more\n")
 
 
-def test_it_says_where_it_looked_when_there_is_nothing(harness, home):
-    assert f"  {home.parent}/.codex/archived_sessions\n" in harness("ingest").stdout
+def test_it_says_where_it_looked_when_there_is_nothing(inside, home):
+    assert f"  {home.parent}/.codex/archived_sessions\n" in inside("ingest").stdout
 
 
 def test_a_cut_line_on_standard_input_is_rejected(harness):
@@ -43,18 +43,18 @@ def test_a_cut_line_on_standard_input_is_rejected(harness):
     assert "error: <stdin>:2: the input ends in the middle of this line" in done.stderr
 
 
-def test_it_gives_the_line_that_joins_two_keys_and_says_what_settings_changed(harness, home, tmp_path):
+def test_it_gives_the_line_that_joins_two_keys_and_says_what_settings_changed(inside, home, tmp_path):
     write(tmp_path / "in/s1.jsonl", calls(1).replace(b"2026-", b"2020-"))
     write(tmp_path / "in/e.jsonl", event(at=OLD, repo="h/a/app", tokens=-1))
     write(tmp_path / "in/log.jsonl", b"{}\n")
-    done = harness("ingest", "in", cwd=tmp_path)
+    done = inside("ingest", "in", cwd=tmp_path)
     joining = '  [repos]\n  "local/app" = "h/a/app"\n'
     assert "  Repos     h/a/app, local/app\n" in done.stdout
     assert joining in done.stdout
     assert "warning: passed over in/log.jsonl: is in no known format" in done.stderr
     assert "kept 1 event with a value that no rule would expect, such as in/e.jsonl:1" in done.stderr
     write(home / "policy.toml", joining.encode(), b'[sources]\nverify_commands = ["ls"]\n')
-    summary = harness("ingest", "in", cwd=tmp_path).stdout
+    summary = inside("ingest", "in", cwd=tmp_path).stdout
     assert "1 transcript read again" in summary
     assert "the repo of 1 stored event" in summary
     assert "  Repos     h/a/app\n" in summary

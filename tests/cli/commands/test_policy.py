@@ -14,9 +14,9 @@ def git(folder, *arguments):
     ).stdout
 
 
-def test_a_new_repo_is_committed_passes_its_tests_and_syncs(harness, home, tmp_path):
+def test_a_new_repo_is_committed_passes_its_tests_and_syncs(inside, home, tmp_path):
     folder = tmp_path / "new" / "my policy"
-    printed = harness("policy", "init", folder).stdout
+    printed = inside("policy", "init", folder).stdout
 
     files = set(git(folder, "ls-tree", "-r", "--name-only", "main").splitlines())
     assert {"README.md", "CODEOWNERS", "weights/models.toml", ".gitea/workflows/review.yml"} <= files

@@ -27,10 +27,10 @@ def history(home):
     write_rule(home / "rules", AT_LEAST + "3")
 
 
-def test_suggested_commands_work_as_printed(harness, tmp_path):
+def test_suggested_commands_work_as_printed(inside, tmp_path):
     draft = write_rule(tmp_path / "my drafts", AT_LEAST + "2")
 
-    printed = harness("rules", "backtest", draft, "--against", "r", "--sweep", "--since", "2m").stdout
+    printed = inside("rules", "backtest", draft, "--against", "r", "--sweep", "--since", "2m").stdout
 
     assert "1 fire gained, 1 lost, 0 kept" in printed
     assert ["2", "1", "1", "now"] in [line.split() for line in printed.splitlines()]
@@ -45,20 +45,20 @@ def test_suggested_commands_work_as_printed(harness, tmp_path):
         assert bool(json.loads(explained)["fire_id"]) is fired
 
 
-def test_a_comparison_with_a_renamed_copy_is_written_to_a_file(harness, tmp_path):
+def test_a_comparison_with_a_renamed_copy_is_written_to_a_file(inside, tmp_path):
     old = write_rule(tmp_path, AT_LEAST + "3", cooldown="1m").rename(tmp_path / "r.old.toml")
     output = tmp_path / "report.json"
 
-    assert not harness("rules", "backtest", "r", "--against", old, "--json", "--output", output).stdout
+    assert not inside("rules", "backtest", "r", "--against", old, "--json", "--output", output).stdout
 
     (rule,) = json.loads(output.read_text())["rules"]
     assert (rule["gained"], [fire["seq"] for fire in rule["lost"]], rule["kept"]) == ([], [4], 1)
     assert (rule["against"]["source"], rule["against"]["cooldown"]) == ("file", "1m")
 
 
-def test_wrong_arguments(harness, tmp_path):
-    assert "compares one rule" in harness("rules", "backtest", "--against", "r", code=2).stderr
-    assert "cannot be written" in harness("rules", "backtest", "r", "--output", tmp_path, code=1).stderr
+def test_wrong_arguments(inside, tmp_path):
+    assert "compares one rule" in inside("rules", "backtest", "--against", "r", code=2).stderr
+    assert "cannot be written" in inside("rules", "backtest", "r", "--output", tmp_path, code=1).stderr
 
 
 @pytest.mark.parametrize(

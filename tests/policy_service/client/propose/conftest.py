@@ -1,11 +1,8 @@
 import json
 import shutil
-import sys
-from types import SimpleNamespace
 
 import pytest
 
-from cli.main import main
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.home import Home
@@ -51,21 +48,6 @@ def rule(tmp_path):
         return write_rule(tmp_path / "drafts", when, name, **keys)
 
     return write
-
-
-@pytest.fixture
-def inside(monkeypatch, capsys):
-    """Like `harness`, but in this process."""
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
-        with pytest.raises(SystemExit) as left:
-            main()
-        out, err = capsys.readouterr()
-        assert left.value.code == code, out + err
-        return SimpleNamespace(stdout=out, stderr=err)
-
-    return run
 
 
 @pytest.fixture

@@ -1,0 +1,22 @@
+"""Settings of the process that runs the tests, which its children inherit."""
+
+import gc
+import os
+import signal
+import sys
+
+# Container images often forbid bytecode, and each of some hundred children would then compile the product.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# As in the command itself.
+gc.set_threshold(50_000)
+
+# `nohup` and `&` ignore these. A child inherits that, and would not end when a test signals it.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    gc.freeze()
