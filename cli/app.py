@@ -7,6 +7,7 @@ import typer
 from cli.commands import (
     ask,
     authoring,
+    completion,
     console,
     demo,
     doctor,
@@ -33,10 +34,40 @@ from cli.commands import (
     weights,
     why,
 )
-from cli.help import PlainHelp
+from cli.help import PlainHelp, Sectioned
+
+_INTRODUCTION = """Guardrails for fleets of coding agents, backtested on their real history.
+
+\b
+Start with:
+  harness ingest
+  harness rules backtest
+"""
+
+
+class _Commands(PlainHelp):
+    sections = {
+        "Try rules on your history": "ingest rules demo",
+        "Run them live": "init serve reload doctor policy",
+        "Hold and stop agents": "hooks exec gate",
+        "See what happened": "console why events ask",
+        "Fleet memory": "graph facts memory",
+        "Upkeep": "journal evidence one-shot completion",
+        "Called by agents": "mcp hook",
+    }
+
+
+class _RuleCommands(Sectioned):
+    sections = {
+        "Try on history": "backtest explain list show",
+        "Write": "new lint test mine",
+        "Review": "propose proposals review",
+        "Watch live": "shadow fires verdict holds clear verify",
+    }
+
 
 rule_commands = typer.Typer(
-    help="Write rules, try them on history, and see why they fire.", no_args_is_help=True
+    help="Backtest, write, propose and watch rules.", no_args_is_help=True, cls=_RuleCommands
 )
 rule_commands.add_typer(rules.app)
 rule_commands.add_typer(authoring.app)
@@ -52,15 +83,17 @@ graph_commands = typer.Typer(help="See who is where, and what is linked to what.
 graph_commands.add_typer(graph.app)
 graph_commands.add_typer(graph_sync.app)
 
-memory_commands = typer.Typer(help="Maintain how agents' votes on facts are weighed.", no_args_is_help=True)
+memory_commands = typer.Typer(help="Maintain the weights of votes on facts.", no_args_is_help=True)
 memory_commands.add_typer(weights.app, name="weights")
 
 app = typer.Typer(
-    help="Guardrails for fleets of coding agents, backtested on their real history.",
+    help=_INTRODUCTION,
+    epilog="Commands take --json. Times are UTC.",
+    context_settings={"help_option_names": ["--help", "-h"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    cls=PlainHelp,
+    cls=_Commands,
 )
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
@@ -80,6 +113,7 @@ app.add_typer(facts.app, name="facts")
 app.add_typer(memory_commands, name="memory")
 app.add_typer(evidence.app, name="evidence")
 app.add_typer(demo.app)
+app.add_typer(completion.app)
 
 
 def _print_version(asked: bool) -> None:

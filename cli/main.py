@@ -9,7 +9,7 @@ _INTERRUPTED = 130
 def main() -> None:
     try:
         # An agent waits for this before each tool call, and would take Typer's usage error for a refusal.
-        if sys.argv[1:2] == ["hook"] and sys.argv[2:3] not in (["harness-notify"], ["--help"]):
+        if sys.argv[1:2] == ["hook"] and sys.argv[2:3] not in (["harness-notify"], ["--help"], ["-h"]):
             from cli.hook import run_hook
 
             sys.exit(run_hook(sys.argv[2:]))
@@ -26,15 +26,8 @@ def main() -> None:
 def _run() -> None:
     # Imports and large results make many objects and few cycles; the default would scan them again and again.
     gc.set_threshold(50_000)
-    from aggregates.errors import RefusedError, UsageError
     from cli.app import app
-    from cli.output import complain
+    from cli.failures import reporting_failures
 
-    try:
-        app()
-    except RefusedError as error:
-        complain("error", str(error))
-        sys.exit(2 if isinstance(error, UsageError) else 1)
-    except OSError as error:
-        complain("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        sys.exit(1)
+    with reporting_failures(sys.argv[1:]):
+        sys.exit(app(standalone_mode=False) or 0)

@@ -1,14 +1,27 @@
 """Options that mean the same in every command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, TypeVar
 
 import typer
+
+from aggregates.errors import UsageError
+from cli.completion import policy_repo_names
+
+_Format = TypeVar("_Format", bound=str)
 
 FiresPerDay = Annotated[
     float | None, typer.Option(metavar="N", min=0, help="Fail a rule that fires more often.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PolicyRepo = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Which [policy_repo.NAME], if there are several.",
+        autocompletion=policy_repo_names,
+    ),
+]
 Since = Annotated[
     str,
     typer.Option(
@@ -17,7 +30,7 @@ Since = Annotated[
 ]
 Until = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="End at this time (UTC by default), not at the newest event."),
+    typer.Option(metavar="TIME|now", help="End at this time (UTC by default), not at the newest event."),
 ]
 Snapshot = Annotated[
     Path | None,
@@ -33,3 +46,10 @@ TokenFile = Annotated[
         "--token-file", metavar="FILE", help="Read the token for --server here, not in HARNESS_POLICY_TOKEN."
     ),
 ]
+
+
+def chosen_format(given: _Format | None, as_json: bool) -> _Format | Literal["json"] | None:
+    """`--json` is `--format json`."""
+    if as_json and given not in (None, "json"):
+        raise UsageError(f"--json and --format {given} ask for different reports; give one")
+    return "json" if as_json else given

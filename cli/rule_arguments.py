@@ -38,6 +38,19 @@ def is_path(argument: str) -> bool:
     return os.sep in argument or argument.endswith(".toml") or os.path.lexists(argument)
 
 
+def own_path(argument: str) -> Path | None:
+    """The path given, or the file of the draft or local rule of that name."""
+    from policy_engine.rules.source import read_folder
+
+    if is_path(argument):
+        return Path(argument)
+    for file in (*drafts(), *read_folder(_loaded_folder())):
+        if file.stem == argument:
+            complain("note", f"using {file.path}")
+            return Path(file.path)
+    return None
+
+
 def names_and_files(
     arguments: Sequence[str] | None, read: Callable[[Path], list[_File]], *, creating: str | None = None
 ) -> tuple[list[str], list[_File]]:

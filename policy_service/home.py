@@ -40,6 +40,10 @@ class Home:
     def socket(self) -> Path:
         return self.state_folder / "service.sock"
 
+    @property
+    def clones_folder(self) -> Path:
+        return self.state_folder / "policy-repos"
+
     def clone_folder(self, policy_repo: str) -> Path:
         """The bare clone of `[policy_repo.<name>]`."""
-        return self.state_folder / "policy-repos" / f"{policy_repo}.git"
+        return self.clones_folder / f"{policy_repo}.git"

@@ -15,32 +15,51 @@ _MARGIN = 365 * DAY
 def stored_span(db: Database, since: str, until: str | None, now: int) -> Span:
     """`until` defaults to the newest row. A duration counts back from it, to the oldest row at most."""
     stored = extent(db) or Span(now, now)
-    end = stored.until if until is None else _moment(until, "--until", "a time such as 2026-10-01T12:00:00Z")
-    if until is not None and len(until.strip()) <= len("2026-10-01"):
-        end += DAY - 1  # a bare date includes that whole day
-    asked_end = end
+    asked_end = end = stored.until if until is None else _end(until, now)
     if end > max(stored.until, now) + _MARGIN:
         end = stored.until
     if since == "all":
         return Span(min(stored.since, end), end)
     with suppress(ValueError):
         return Span(min(max(end - parse_duration(since), stored.since), end), end)
-    start = since_moment(since)
-    if start > asked_end and until is not None:
-        raise UsageError(f"--since {format_time(start)} is after --until {format_time(asked_end)}")
+    start = _start(since, None if until is None else asked_end)
     if start < min(stored.since, end) - _MARGIN:
         start = min(stored.since, end)
     return Span(start, max(start, end))
 
 
-def since_moment(since: str) -> int:
-    return _moment(since, "--since", '"all", a duration such as 30d, or a time such as 2026-10-01')
+def logged_bounds(since: str, until: str | None, now: int) -> tuple[int, int | None]:
+    """For the fire log, which outlives the rows. Without `until`, a duration counts back from now."""
+    end = None if until is None else _end(until, now)
+    with suppress(ValueError):
+        return max((now if end is None else end) - parse_duration(since), 0), end
+    return 0 if since == "all" else _start(since, end), end
+
+
+def _start(since: str, end: int | None) -> int:
+    start = _moment(since, "--since", '"all", a duration such as 30d, or a time such as 2026-10-01')
+    if end is not None and start > end:
+        raise UsageError(f"--since {format_time(start)} is after --until {format_time(end)}")
+    return start
+
+
+def _end(until: str, now: int) -> int:
+    if until == "now":
+        return now
+    end = _moment(until, "--until", '"now" or a time such as 2026-10-01T12:00:00Z')
+    is_date = len(_bare(until)) <= len("2026-10-01")
+    return end + DAY - 1 if is_date else end
+
+
+def _bare(text: str) -> str:
+    """Reports write `UTC` after a time, and it may be pasted with that."""
+    return text.strip().upper().removesuffix("UTC").rstrip()
 
 
 def _moment(text: str, option: str, expected: str) -> int:
     """All output is in UTC, so a time without an offset is read as UTC too."""
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
+        moment = datetime.fromisoformat(_bare(text))
         return to_micros(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC))
     except (ValueError, OverflowError):
         raise UsageError(f'{option} takes {expected}, not "{text}"') from None

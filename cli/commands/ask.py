@@ -1,11 +1,13 @@
 """`harness ask`."""
 
+import sys
 from typing import Annotated
 
 import typer
 
+from cli.failures import fail
 from cli.options import Json
-from cli.output import complain, console, print_json
+from cli.output import console, print_json
 
 app = typer.Typer()
 
@@ -17,7 +19,10 @@ def ask_question(
     words: Annotated[list[str], typer.Argument(metavar="QUESTION", help='Such as "Why did nightly fail?"')],
     as_json: Json = False,
 ) -> None:
-    """Have an agent with read-only tools answer a question, and check what it cites."""
+    """Have an agent answer a question about the fleet.
+
+    Its tools are read-only, and what it cites is checked.
+    """
     from cli.reports.ask import print_answer
     from cli.signals import interrupting_signals
     from policy_service.api.connect import connect
@@ -27,8 +32,7 @@ def ask_question(
         with interrupting_signals(), console(stderr=True).status("Asking. Ctrl-C cancels."):
             answer = ask(connect(), " ".join(words))
     except UnansweredError as error:
-        complain("error", str(error))
-        raise typer.Exit(_EXIT_CODES.get(error.outcome, 1)) from None
+        fail(str(error), _EXIT_CODES.get(error.outcome, 1), sys.stdout if as_json else None)
     if as_json:
         print_json(answer)
     else:

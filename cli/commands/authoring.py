@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from aggregates.errors import RefusedError, UsageError
+from cli.completion import rule_names
 from cli.options import Json, Snapshot
 from cli.output import print_json
 from cli.rule_arguments import folder_for_new_rules, names_and_files
@@ -18,13 +19,16 @@ app = typer.Typer()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Lower-case letters, digits and hyphens.")],
     copy_of: Annotated[
-        str | None, typer.Option("--from", metavar="RULE", help="Copy this rule and its tests.")
+        str | None,
+        typer.Option(
+            "--from", metavar="NAME|FILE", help="Copy this rule and its tests.", autocompletion=rule_names
+        ),
     ] = None,
     folder: Annotated[
         str | None,
         typer.Option(
             "--dir",
-            metavar="FOLDER",
+            metavar="DIR",
             help="Where rules/ and tests/ are. By default beside ./rules, or else beside policy.toml.",
         ),
     ] = None,
@@ -59,6 +63,7 @@ def test(
         typer.Argument(
             metavar="[NAME|FILE|FOLDER]...",
             help="Rules or their test files; by default those in ./rules, or else every loaded rule.",
+            autocompletion=rule_names,
         ),
     ] = None,
     event: Annotated[
@@ -72,7 +77,10 @@ def test(
     as_json: Json = False,
     snapshot: Snapshot = None,
 ) -> None:
-    """Run rules' tests: timelines of events, each marked as firing or not."""
+    """Run the tests of rules.
+
+    A test is a timeline of events, each marked as firing or not.
+    """
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_captured, print_report
     from policy_engine.fire_id import as_fire_id

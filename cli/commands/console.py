@@ -21,7 +21,10 @@ def open_console(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """See what waits on you and act with a key: holds, shadow fires, proposals, facts."""
+    """See what waits on you, and act with a key.
+
+    It shows holds, shadow fires, proposals and facts.
+    """
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError(
             "the console needs a terminal; in a script, use `harness rules holds`, `harness rules fires` "

@@ -36,7 +36,10 @@ def demo(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Try the rules on a synthetic fleet. Reads and keeps nothing of yours."""
+    """Try the rules on a synthetic fleet.
+
+    It reads and keeps nothing of yours.
+    """
     if live and output:
         raise UsageError("--live writes no report; leave out --output")
     if live:

@@ -18,7 +18,10 @@ def doctor(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the configuration, the rules and the service. Exits 1 on a failure, not on a warning."""
+    """Check the configuration, the rules and the service.
+
+    It exits 1 on a failure, not on a warning.
+    """
     if not (_try_notify if notify else _check)(as_json):
         raise typer.Exit(1)
 

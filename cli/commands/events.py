@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
+from aggregates.schema import ACTIONS, FLAGS, KIND_OF_TYPE, RESULTS
 from aggregates.text import counted, printable
 from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
 from cli.output import print_json
 
 app = typer.Typer()
-journal = typer.Typer(help="Work with the journal as a whole.", no_args_is_help=True)
+journal = typer.Typer(help="Export the journal, or back up the store.", no_args_is_help=True)
 app.add_typer(journal, name="journal")
 
 
@@ -20,11 +21,25 @@ app.add_typer(journal, name="journal")
 def events(
     since: Since = "all",
     until: Until = None,
-    event_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type.")] = None,
+    event_type: Annotated[
+        str | None,
+        typer.Option(
+            "--type", metavar="TYPE", help="Only this type.", autocompletion=lambda: list(KIND_OF_TYPE)
+        ),
+    ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
-    action: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this action.")] = None,
-    result: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this result.")] = None,
-    flag: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls with this flag.")] = None,
+    action: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only calls with this action.", autocompletion=lambda: ACTIONS),
+    ] = None,
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only calls with this result.", autocompletion=lambda: RESULTS),
+    ] = None,
+    flag: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only calls with this flag.", autocompletion=lambda: list(FLAGS)),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
     snapshot: Snapshot = None,
     server: Server = None,
@@ -56,7 +71,10 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE.parquet", help="Where to write the snapshot.")],
     as_json: Json = False,
 ) -> None:
-    """Write the journal as a Parquet snapshot, which reading commands take as --journal FILE."""
+    """Write the journal as a Parquet snapshot.
+
+    Reading commands take it as --journal FILE.
+    """
     from policy_service.api.connect import connect
     from policy_service.api.journal import ExportRequest
 
@@ -72,7 +90,10 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file for the copy.")],
     as_json: Json = False,
 ) -> None:
-    """Copy the whole store, with its fires and holds. It is safe while the service runs."""
+    """Copy the whole store, with its fires and holds.
+
+    It is safe while the service runs.
+    """
     from policy_service.api.connect import connect
     from policy_service.api.runtime import BackupRequest
 

@@ -22,7 +22,10 @@ def verify(
     snapshot: Snapshot = None,
     as_json: Json = False,
 ) -> None:
-    """Check a packet's seal and artifacts, and replay its backtest if the journal has that span."""
+    """Check a packet's seal and artifacts.
+
+    It also replays the packet's backtest, if the journal has that span.
+    """
     from policy_service.api.connect import connect
     from policy_service.api.evidence import VerifyRequest
 
@@ -42,13 +45,16 @@ def run(
     name: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a harness for its latest run.")],
     folder: Annotated[
         Path,
-        typer.Option("--folder", metavar="DIR", exists=True, file_okay=False, help="Write the packet here."),
+        typer.Option("--dir", metavar="DIR", help="Write the packet here."),
     ] = Path(),
     as_json: Annotated[bool, typer.Option("--json", help="Print the packet, and write no file.")] = False,
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Write a run's packet: its verify calls and fires as measurements, its facts as claims."""
+    """Write the packet of a run.
+
+    Its verify calls and fires are measurements, and its facts are claims.
+    """
     from getpass import getuser
 
     from policy_service.api.connect import connect
@@ -59,6 +65,7 @@ def run(
     if as_json:
         print(result.text, end="")
         return
+    folder.mkdir(parents=True, exist_ok=True)
     (path := folder / result.file_name).write_bytes(result.text.encode())
     print("\n".join(map(printable, [f"Wrote {path} for {result.run}.", *map(_check_line, result.checks)])))
 

@@ -25,7 +25,11 @@ class _NameThenDashes(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         own = args[: args.index("--")] if "--" in args else args
         names = [word for word in own if not word.startswith("-")]
-        if (own == args or len(names) != 1) and "--help" not in own and not ctx.resilient_parsing:
+        if (
+            (own == args or len(names) != 1)
+            and {"--help", "-h"}.isdisjoint(own)
+            and not ctx.resilient_parsing
+        ):
             raise UsageError(
                 "give a name for the agent, then --, then its command: harness exec nightly -- claude -p …"
             )
@@ -40,7 +44,10 @@ def execute(
         bool, typer.Option("--json", help="End with a line of JSON on standard error.")
     ] = False,
 ) -> None:
-    """Run a command as a run of a harness, which rules can hold or stop. Exits 75 while it is held."""
+    """Run a command so that rules can hold or stop it.
+
+    It is journaled as a run of the harness NAME. While that is held, it exits 75.
+    """
     from policy_service.api.runs import Gate
     from policy_service.client.supervise.run import supervise
     from policy_service.home import Home

@@ -1,10 +1,10 @@
 """`harness rules explain`, `list` and `show`."""
 
-import json
 from typing import Annotated
 
 import typer
 
+from cli.completion import rule_names
 from cli.options import Json, Server, Snapshot, TokenFile, Until
 from cli.output import complain, print_json
 from cli.rule_arguments import drafts, rule_choice
@@ -19,7 +19,9 @@ def explain(
     fire_id: Annotated[
         str | None, typer.Argument(metavar="[FIRE_ID]", help="A fire's id, from `rules fires` or a backtest.")
     ] = None,
-    rule: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The rule to explain.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="The rule to explain.", autocompletion=rule_names)
+    ] = None,
     event: Annotated[
         str | None, typer.Option(metavar="ID", help="An id from `harness events`, or tick:<time>.")
     ] = None,
@@ -61,13 +63,13 @@ def explain(
 
 @app.command("list")
 def list_rules(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
-    """List the loaded rules, whether each is active, what it may do, and when it last fired."""
+    """List the loaded rules, and what each may do."""
     from cli.reports.catalog import print_rules
     from policy_service.api.connect import connect
 
     result = connect(server=server, token_file=token_file).explain.list_rules()
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")["rules"], indent=2))
+        print_json(result.rules)
     else:
         print_rules(result.rules)
     for warning in result.warnings:
@@ -76,7 +78,9 @@ def list_rules(as_json: Json = False, server: Server = None, token_file: TokenFi
 
 @app.command()
 def show(
-    rule: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A rule's name or file.")],
+    rule: Annotated[
+        str, typer.Argument(metavar="NAME|FILE", help="A rule's name or file.", autocompletion=rule_names)
+    ],
     as_json: Json = False,
     server: Server = None,
     token_file: TokenFile = None,

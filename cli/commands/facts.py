@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from policy_service.api.facts import Facts, FactService
     from policy_service.facts.views import FactView
 
-app = typer.Typer(help="See what agents have found, and decide what the fleet is told.", no_args_is_help=True)
+app = typer.Typer(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
 
 FactId = Annotated[str, typer.Argument(metavar="ID", help="The fact, as `harness facts list` names it.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="List at most this many.")]
@@ -35,7 +35,10 @@ def list_facts(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """List facts, newest first. Listing a pending one starts its veto window."""
+    """List facts, newest first.
+
+    Listing a pending one starts its veto window.
+    """
     from cli.reports.facts import print_facts
     from fleet_memory.facts.fact import Status
     from policy_service.api.facts import FactFilter
@@ -61,7 +64,10 @@ def list_facts(
 def pending(
     limit: Limit = 100, as_json: Json = False, server: Server = None, token_file: TokenFile = None
 ) -> None:
-    """List the facts on their way to the whole fleet, and start their veto windows."""
+    """List the facts on their way to the whole fleet.
+
+    This starts their veto windows.
+    """
     from cli.reports.facts import print_pending
     from policy_service.api.facts import Page
 
@@ -143,9 +149,7 @@ def _facts(server: str | None, token_file: "Path | None") -> "FactService":
 
 
 def _print_list(found: "Facts") -> None:
-    import json
-
-    print(json.dumps([fact.model_dump(mode="json") for fact in found.facts], indent=2))
+    print_json(found.facts)
     if found.omitted:
         complain("warning", f"{found.omitted:,} more are left out; raise --limit")
 

@@ -22,7 +22,7 @@ def who(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Show the open runs, the files that they are editing, and their collisions."""
+    """Show the open runs, their files and their collisions."""
     from cli.reports.graph import print_presence
     from policy_service.api.connect import connect
     from policy_service.api.graph import WhoRequest
@@ -52,7 +52,10 @@ def neighbors(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """List a node's edges by kind, newest first, and the notes that rules left on it."""
+    """List a node's edges, and the notes that rules left on it.
+
+    Edges are listed by kind, newest first.
+    """
     from cli.reports.graph import print_neighborhood
     from policy_service.api.connect import connect
     from policy_service.api.graph import NeighborsRequest
@@ -74,7 +77,10 @@ def rebuild(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Work the graph out again from its sources, repair what differs, and print its digest."""
+    """Work the graph out again from its sources.
+
+    It repairs what differs, and prints the graph's digest.
+    """
     from cli.reports.graph import print_rebuild
     from policy_service.api.connect import connect
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from cli.completion import graph_repo_names
 from cli.options import Json
 from cli.output import print_json
 
@@ -13,11 +14,19 @@ app = typer.Typer()
 @app.command()
 def sync(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Which [graph.repo.NAME]; by default, each one.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]",
+            help="Which [graph.repo.NAME]; by default, each one.",
+            autocompletion=graph_repo_names,
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Read the listed repos' commits, pull requests and dependencies, and check facts' anchors."""
+    """Read commits, pull requests and dependencies.
+
+    It reads the repos under [graph.repo], and checks the anchors of facts.
+    """
     from cli.reports.graph_sync import print_graph_sync
     from policy_service.api.connect import connect
     from policy_service.client.graph_sync.run import sync_graph

@@ -1,7 +1,7 @@
 """`harness hooks install|uninstall` and `harness hook harness-notify`. The agents' hook is cli/hook.py."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,12 +12,15 @@ from cli.output import print_json
 app = typer.Typer()
 settings_commands = typer.Typer(help="Let holds and stops reach Claude Code and Codex.", no_args_is_help=True)
 hook_commands = typer.Typer(
-    help="What other programs call: `hook claude-code|codex [--fail-closed]` and `hook harness-notify`."
+    help="Answer a hook of Claude Code, Codex or Harness.\n\n"
+    "`hooks install` has an agent call `hook claude-code|codex [--fail-closed]`."
 )
 app.add_typer(settings_commands, name="hooks")
 app.add_typer(hook_commands, name="hook")
 
-_Agent = Annotated[str, typer.Argument(metavar="claude-code|codex", help="Whose settings to change.")]
+_Agent = Annotated[
+    Literal["claude-code", "codex"], typer.Argument(metavar="AGENT", help="claude-code or codex.")
+]
 
 
 @settings_commands.command("install")
@@ -28,7 +31,10 @@ def install(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Add the hook to the agent's user settings, and keep everything else there."""
+    """Add the hook to the agent's user settings.
+
+    Everything else there is kept.
+    """
     from policy_service.home import Home
     from policy_service.hooks.install import install_hook
     from policy_service.hooks.readiness import remaining_steps
@@ -65,7 +71,10 @@ def uninstall(agent: _Agent, as_json: Json = False) -> None:
 
 @hook_commands.command("harness-notify")
 def harness_notify(as_json: Json = False) -> None:
-    """As Harness's notify command: journal its loop stops, and ignore its other messages."""
+    """Journal loop stops, as Harness's notify command.
+
+    Its other messages are ignored.
+    """
     from policy_service.api.connect import connect
     from policy_service.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
 

@@ -35,7 +35,7 @@ def ingest(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Import Claude Code and Codex transcripts, and event files, into the journal.
+    """Import Claude Code and Codex transcripts, or event files.
 
     With --server, only files of native events are sent.
     """

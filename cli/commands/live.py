@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from aggregates.text import printable
+from cli.completion import rule_names
 from cli.options import Json, Server, TokenFile
 from cli.output import print_json
 
@@ -15,11 +16,16 @@ _LATEST_FIRES = 20
 
 @app.command()
 def fires(
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Only this rule's.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this rule's.", autocompletion=rule_names)
+    ] = None,
     mode: Annotated[Literal["shadow", "active"] | None, typer.Option(help="Only those in this mode.")] = None,
     since: Annotated[
-        str, typer.Option(metavar="7d|TIME|all", help="Start this long ago, or at this time.")
+        str, typer.Option(metavar="30d|TIME|all", help="Start this long before --until, or at this time.")
     ] = "all",
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME|now", help="End at this time (UTC by default), not now.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=10**9, help="Only the latest N; by default 20, or all in JSON."),
@@ -34,14 +40,14 @@ def fires(
     from policy_service.api.live import FiresRequest
 
     request = FiresRequest(
-        rule=rule, mode=mode, since=since, limit=limit or (None if as_json else _LATEST_FIRES)
+        rule=rule, mode=mode, since=since, until=until, limit=limit or (None if as_json else _LATEST_FIRES)
     )
     result = connect(server=server, token_file=token_file).live.fires(request)
     if as_json:
         print_json(result.fires)
     elif result.fires:
         print_fires(result)
-    elif rule or mode or since != "all":
+    elif rule or mode or until or since != "all":
         print("No logged fire matches.")
     else:
         print(
@@ -52,14 +58,15 @@ def fires(
 @app.command()
 def verdict(
     fire_id: Annotated[str, typer.Argument(metavar="FIRE_ID", help="An id from `harness rules fires`.")],
-    judged: Annotated[
-        Literal["useful", "noise"], typer.Argument(metavar="VERDICT", help="What you think of it.")
-    ],
+    judged: Annotated[Literal["useful", "noise"], typer.Argument(metavar="VERDICT", help="useful or noise.")],
     as_json: Json = False,
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Record whether a logged fire was worth having. `rules shadow` counts the verdicts."""
+    """Judge a logged fire as useful or noise.
+
+    `harness rules shadow` counts the verdicts.
+    """
     from policy_service.api.connect import connect
     from policy_service.api.live import VerdictRequest
 
@@ -89,7 +96,9 @@ def holds(as_json: Json = False, server: Server = None, token_file: TokenFile = 
 @app.command()
 def clear(
     name: Annotated[str, typer.Argument(metavar="HARNESS", help="A held harness, or a held session's id.")],
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Only this rule's hold.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this rule's hold.", autocompletion=rule_names)
+    ] = None,
     as_json: Json = False,
     server: Server = None,
     token_file: TokenFile = None,
@@ -105,7 +114,10 @@ def clear(
 
 @app.command()
 def verify(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
-    """Replay all that the service evaluated, and fail on any difference from its fire log."""
+    """Check that a replay gives exactly the logged fires.
+
+    It replays all that the service evaluated, and exits 1 on any difference.
+    """
     from cli.reports.live import print_verification
     from policy_service.api.connect import connect
 

@@ -1,12 +1,11 @@
 """`harness rules mine`."""
 
-import json
 from typing import Annotated
 
 import typer
 
 from cli.options import Json, Since, Snapshot, Until
-from cli.output import complain
+from cli.output import complain, print_json
 
 app = typer.Typer()
 
@@ -19,7 +18,10 @@ def mine(
     as_json: Json = False,
     snapshot: Snapshot = None,
 ) -> None:
-    """Find early signs of bad endings in history, and store them as proposals. It needs no model."""
+    """Find rules in your history, with no model.
+
+    It looks for early signs of bad endings, and stores them as proposals.
+    """
     from cli.reports.mine import notes, print_mined
     from policy_service.api.connect import connect
     from policy_service.api.mining import MineRequest
@@ -27,7 +29,7 @@ def mine(
     mining, request = connect(snapshot=snapshot).mining, MineRequest(since=since, until=until)
     result = mining.find(request) if dry_run or snapshot else mining.mine(request)
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")["rules"], indent=2))
+        print_json(result.rules)
         for note in notes(result):
             complain("note", note)
     else:

@@ -1,30 +1,28 @@
 """`harness one-shot`."""
 
-import json
 from functools import partial
 from typing import Annotated
 
 import typer
 
+from cli.completion import one_shot_names
 from cli.options import Json
 from cli.output import complain, print_json
 
-app = typer.Typer(
-    help="Agents that the service runs on a schedule, such as rule miners.", no_args_is_help=True
-)
+app = typer.Typer(help="List and fire scheduled agents, such as rule miners.", no_args_is_help=True)
 
 _EXIT_CODES = {"success": 0, "held": 75, "interrupted": 130}
 
 
 @app.command("list")
 def listing(as_json: Json = False) -> None:
-    """List the one-shots and the built-in jobs, with the next and the last firing of each."""
+    """List the scheduled jobs, with their next and last firing."""
     from cli.reports.one_shots import print_jobs
     from policy_service.api.connect import connect
 
     result = connect().one_shots.listing()
     if as_json:
-        print(json.dumps(result.model_dump(mode="json")["jobs"], indent=2))
+        print_json(result.jobs)
     else:
         print_jobs(result.jobs)
     if not result.service_running:
@@ -33,9 +31,15 @@ def listing(as_json: Json = False) -> None:
 
 @app.command()
 def run(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As in [one_shot.NAME].")], as_json: Json = False
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="As in [one_shot.NAME].", autocompletion=one_shot_names)
+    ],
+    as_json: Json = False,
 ) -> None:
-    """Fire a one-shot now, wait for it, and print what it wrote. Exits 75 while it is held."""
+    """Fire a one-shot now, and print what it wrote.
+
+    While it is held, it exits 75.
+    """
     from cli.reports.one_shots import print_firing
     from policy_service.api.connect import connect
     from policy_service.api.one_shots import OneShotName

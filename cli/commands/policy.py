@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cli.completion import policy_repo_names
 from cli.options import Json
 from cli.output import print_json
 
@@ -15,7 +16,10 @@ app.add_typer(repo_commands, name="policy")
 
 @app.command("init")
 def first_config(as_json: Json = False) -> None:
-    """Write a commented first policy.toml, with the transcripts that are found. It never overwrites."""
+    """Write a commented first policy.toml.
+
+    It names the transcripts that are found, and never overwrites.
+    """
     from cli.reports.policy import print_first_config
     from policy_service.client.init import write_first_config
     from policy_service.home import Home
@@ -28,7 +32,10 @@ def new_repo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     as_json: Json = False,
 ) -> None:
-    """Make a policy repo: a git repository with an example rule, its tests, and workflows for review."""
+    """Make a policy repo.
+
+    That is a git repository with an example rule, its tests, and workflows for review.
+    """
     from cli.reports.policy import print_new_repo
     from policy_service.client.init import create_policy_repo
     from policy_service.home import Home
@@ -43,7 +50,12 @@ def new_repo(
 @repo_commands.command("sync")
 def sync_repos(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Which policy repo; by default, each one.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]",
+            help="Which policy repo; by default, each one.",
+            autocompletion=policy_repo_names,
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

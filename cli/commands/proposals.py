@@ -1,6 +1,5 @@
 """`harness rules proposals`."""
 
-import json
 from typing import Annotated
 
 import typer
@@ -21,7 +20,7 @@ def proposals(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """List the rules that miners have stored for you to propose, or show or discard one."""
+    """List, show or discard the rules that miners have stored."""
     from cli.reports.proposals import print_proposal, print_proposals
     from policy_service.api.connect import connect
     from policy_service.api.proposal_store import ProposalFilter, ProposalName
@@ -34,7 +33,7 @@ def proposals(
     if name is None:
         listed = store.listing(ProposalFilter(only_waiting=not everything)).proposals
         if as_json:
-            print(json.dumps([each.model_dump(mode="json") for each in listed], indent=2))
+            print_json(listed)
         else:
             print_proposals(listed, everything)
     elif as_json:

@@ -1,15 +1,14 @@
 """`harness rules propose`."""
 
-import json
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from aggregates.text import clipped, printable
-from cli.options import Json
-from cli.output import complain
+from cli.completion import own_rule_names
+from cli.options import Json, PolicyRepo
+from cli.output import complain, print_json
 
 if TYPE_CHECKING:
     from policy_service.client.propose.results import Outcome
@@ -22,21 +21,20 @@ def propose(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="FILE|NAME",
-            help="Rule files, folders of them, or stored proposals. By default, the proposals that wait.",
+            metavar="[NAME|FILE|FOLDER]...",
+            help="Your own rules, or stored proposals. By default, the proposals that wait.",
+            autocompletion=own_rule_names,
         ),
     ] = None,
-    policy_repo: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which [policy_repo.NAME], if there are several.")
-    ] = None,
+    policy_repo: PolicyRepo = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Change nothing, and show each pull request's body.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Open a pull request for each rule, with its tests and its backtest."""
+    """Open a pull request with a rule, its tests and its backtest."""
     from backtest.testing.files import read_with_tests
-    from cli.rule_arguments import is_path
+    from cli.rule_arguments import own_path
     from policy_service.api.connect import connect
     from policy_service.client.propose import run
     from policy_service.client.propose.results import Proposal, Proposed
@@ -45,10 +43,8 @@ def propose(
     api = connect()
     proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]
     for argument in arguments or ():
-        if is_path(argument):
-            proposals += [
-                Proposal(rule=pair.rule, tests=pair.tests) for pair in read_with_tests(Path(argument))
-            ]
+        if path := own_path(argument):
+            proposals += [Proposal(rule=pair.rule, tests=pair.tests) for pair in read_with_tests(path)]
         else:
             proposals.append(stored_proposal(api, argument))
     if proposals:
@@ -57,7 +53,7 @@ def propose(
         result = Proposed()
         complain("note", "no stored proposal is waiting; to propose a rule of your own, give its file")
     if as_json:
-        print(json.dumps([outcome.model_dump() for outcome in result.outcomes], indent=2))
+        print_json(result.outcomes)
     else:
         for outcome in result.outcomes:
             _print_outcome(outcome, dry_run)

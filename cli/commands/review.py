@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from aggregates.errors import UsageError
-from cli.options import FiresPerDay, Json, Server, Since, Until
+from cli.failures import reporting_failures
+from cli.options import FiresPerDay, Json, Server, Since, TokenFile, Until, chosen_format
 from cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _Format = Literal["table", "json", "markdown"]
-_COMMENT = "The comment (in Actions these are found by themselves)"
 
 
 @app.command()
@@ -32,53 +32,57 @@ def review(
         typer.Option("--journal", metavar="FILE", help="The Parquet snapshot to backtest the change on."),
     ] = None,
     server: Server = None,
+    token_file: TokenFile = None,
     since: Since = "30d",
     until: Until = None,
     max_fires_per_day: FiresPerDay = None,
     private: Annotated[
         bool, typer.Option("--private", help="Show the fleet's repos, branches and paths.")
     ] = False,
-    report: Annotated[_Format, typer.Option("--format", help="markdown is the comment.")] = "table",
+    report: Annotated[_Format | None, typer.Option("--format", help="markdown is the comment.")] = None,
     as_json: Json = False,
     comment: Annotated[
-        bool, typer.Option("--comment", help="Keep one comment on the pull request up to date.")
+        bool,
+        typer.Option(
+            "--comment", help="Keep one comment on the pull request up to date. Actions needs no more."
+        ),
     ] = False,
     forge: Annotated[
-        Literal["github", "gitea"] | None, typer.Option(help="The kind of forge.", rich_help_panel=_COMMENT)
+        Literal["github", "gitea"] | None, typer.Option(help="For --comment: the kind of forge.")
     ] = None,
     api_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The root of its API.", rich_help_panel=_COMMENT)
+        str | None, typer.Option(metavar="URL", help="For --comment: the root of its API.")
     ] = None,
     repo: Annotated[
-        str | None, typer.Option(metavar="OWNER/NAME", help="The policy repo.", rich_help_panel=_COMMENT)
+        str | None, typer.Option(metavar="OWNER/NAME", help="For --comment: the policy repo.")
     ] = None,
     pull: Annotated[
-        int | None, typer.Option(metavar="NUMBER", min=1, help="The pull request.", rich_help_panel=_COMMENT)
+        int | None, typer.Option(metavar="NUMBER", min=1, help="For --comment: the pull request.")
     ] = None,
-    token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A file with its token.", rich_help_panel=_COMMENT)
+    forge_token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For --comment: a file with its token.")
     ] = None,
 ) -> None:
-    """In a policy repo: lint and test every rule, and backtest what changed since the base."""
+    """Check a change to a policy repo, here or in CI.
+
+    It lints and tests every rule, and backtests what changed since the base.
+    """
     from cli.reports.workflow_commands import starting_no_command
     from policy_service.api.connect import connect
     from policy_service.api.review import ReviewRequest
     from policy_service.client.review.checkout import read_change
     from policy_service.client.review.job import CommentPlace, running_forge
 
-    if not comment and any((forge, api_url, repo, pull, token_file)):
-        raise UsageError(
-            "--forge, --api-url, --repo, --pull and --token-file go with --comment"
-            + "; the token for --server is read from HARNESS_POLICY_TOKEN" * (server is not None)
-        )
-    in_job, report = running_forge(os.environ) is not None, "json" if as_json else report
+    if not comment and any((forge, api_url, repo, pull, forge_token_file)):
+        raise UsageError("--forge, --api-url, --repo, --pull and --forge-token-file go with --comment")
+    in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     with starting_no_command(report == "json") if in_job else nullcontext():
         place = None
         if comment:
             place = CommentPlace.find(
-                os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=token_file
+                os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=forge_token_file
             )
-        api = connect(snapshot=snapshot, server=server)
+        api = connect(snapshot=snapshot, server=server, token_file=token_file)
         result = api.review.review(
             ReviewRequest(
                 change=read_change(Path.cwd(), base, api.workspace.home),
@@ -90,15 +94,16 @@ def review(
             )
         )
         _print(result, report)
-    if in_job:
-        _tell_job(result)
-    if place:
-        _comment(result, place)
+    with reporting_failures():
+        if in_job:
+            _tell_job(result)
+        if place:
+            _comment(result, place)
     if not result.ok:
         raise typer.Exit(1)
 
 
-def _print(result: "Review", report: _Format) -> None:
+def _print(result: "Review", report: _Format | None) -> None:
     from backtest.reports.review import render_review
     from cli.reports.review import print_review
 

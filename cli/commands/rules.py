@@ -13,7 +13,8 @@ import typer
 
 from aggregates.errors import RefusedError, UsageError
 from aggregates.text import printable
-from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
+from cli.completion import rule_names
+from cli.options import Json, Server, Since, Snapshot, TokenFile, Until, chosen_format
 from cli.output import complain, print_json
 from cli.rule_arguments import every_loaded_rule, is_path, rule_choice
 
@@ -44,14 +45,19 @@ _RULES = "[NAME|FILE|FOLDER]..."
 @app.command()
 def backtest(
     rules: Annotated[
-        list[str] | None, typer.Argument(metavar=_RULES, help="Which rules; by default, every loaded rule.")
+        list[str] | None,
+        typer.Argument(
+            metavar=_RULES, help="Which rules; by default, every loaded rule.", autocompletion=rule_names
+        ),
     ] = None,
     since: Since = "30d",
     until: Until = None,
     against: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE|NAME", help="Show the fires gained and lost against a file or a loaded rule."
+            metavar="NAME|FILE",
+            help="Show the fires gained and lost against a file or a loaded rule.",
+            autocompletion=rule_names,
         ),
     ] = None,
     sweep: Annotated[
@@ -69,7 +75,10 @@ def backtest(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Replay history, and show what each rule would have caught. Nothing is stored or acted on."""
+    """Show what each rule would have caught in your history.
+
+    Nothing is stored or acted on.
+    """
     from cli.reports.commands import Commands
     from cli.reports.lint import problem_lines
     from policy_service.api.connect import connect
@@ -113,11 +122,8 @@ def backtest(
 
 
 def _format(given: Format | None, as_json: bool, output: Path | None) -> Format:
-    if as_json and given not in (None, Format.json):
-        raise UsageError(f"--json and --format {given} ask for different reports; give one")
-    if as_json:
-        return Format.json
-    return given or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", Format.table)
+    implied = _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", Format.table)
+    return Format(chosen_format(given, as_json) or implied)
 
 
 def _check_output(output: Path, inputs: list[Path | None]) -> None:
@@ -166,11 +172,18 @@ def _printing_to(path: Path | None) -> Iterator[None]:
 def lint(
     rules: Annotated[
         list[str] | None,
-        typer.Argument(metavar=_RULES, help="By default those in ./rules, or else every loaded rule."),
+        typer.Argument(
+            metavar=_RULES,
+            help="By default those in ./rules, or else every loaded rule.",
+            autocompletion=rule_names,
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check rule files: syntax, types, limits, and conditions that can never hold."""
+    """Check rule files for mistakes.
+
+    It checks syntax, types, limits, and conditions that can never hold.
+    """
     from cli.reports.lint import print_lint
     from policy_service.api.connect import connect
 

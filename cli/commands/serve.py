@@ -16,7 +16,10 @@ app = typer.Typer()
 
 @app.command("serve")
 def run_service(as_json: Json = False) -> None:
-    """Evaluate the rules on live events, until stopped with Ctrl-C or SIGTERM."""
+    """Evaluate the rules on live events.
+
+    It runs until stopped with Ctrl-C or SIGTERM.
+    """
     from policy_service.home import Home
     from policy_service.live import logs
     from policy_service.live.serve import serve
@@ -35,7 +38,10 @@ def run_service(as_json: Json = False) -> None:
 
 @app.command()
 def reload(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
-    """Have the service read policy.toml and the rules again. After a fault it keeps what it has."""
+    """Have the service read policy.toml and the rules again.
+
+    After a fault it keeps what it has.
+    """
     from policy_service.api.connect import connect
 
     result = connect(server=server, token_file=token_file).runtime.reload()

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.options import FiresPerDay, Json, Server, TokenFile
+from cli.failures import reporting_failures
+from cli.options import FiresPerDay, Json, Server, TokenFile, chosen_format
 from cli.output import print_json
 
 app = typer.Typer()
@@ -20,13 +21,17 @@ def shadow(
         bool, typer.Option("--private", help="Show the fleet's names also in Markdown, CI or with --server.")
     ] = False,
     report: Annotated[
-        Literal["table", "json", "markdown"], typer.Option("--format", help="markdown is the job summary.")
-    ] = "table",
+        Literal["table", "json", "markdown"] | None,
+        typer.Option("--format", help="markdown is the job summary."),
+    ] = None,
     as_json: Json = False,
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Report on the rules in shadow: their fires, verdicts, and rate beside their backtest's."""
+    """Report on the rules in shadow.
+
+    It gives their fires, their verdicts, and their rate beside their backtest's.
+    """
     from backtest.reports.shadow import excess, render_shadow
     from cli.reports.shadow import print_shadow
     from cli.reports.workflow_commands import annotation, starting_no_command
@@ -34,7 +39,7 @@ def shadow(
     from policy_service.api.shadow import ShadowRequest
     from policy_service.client.review.job import add_to_summary, running_forge
 
-    in_job, report = running_forge(os.environ) is not None, "json" if as_json else report
+    in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     for_others = in_job or server is not None or report == "markdown"
     request = ShadowRequest(max_fires_per_day=max_fires_per_day, public=for_others and not private)
     with starting_no_command(report == "json") if in_job else nullcontext():
@@ -49,6 +54,7 @@ def shadow(
                 print(
                     annotation("error", {"title": "shadow"}, f"{rule.rule} {excess(rule)}"), file=sys.stderr
                 )
-        add_to_summary(os.environ, render_shadow(result))
+        with reporting_failures():
+            add_to_summary(os.environ, render_shadow(result))
     if not result.ok:
         raise typer.Exit(1)

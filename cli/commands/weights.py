@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from aggregates.errors import UsageError
-from cli.options import Json
+from cli.options import Json, PolicyRepo
 from cli.output import print_json
 
 app = typer.Typer(help="What each model's support for a fact weighs.", no_args_is_help=True)
@@ -19,13 +19,14 @@ def refresh(
     aider_polyglot: Annotated[
         str | None, typer.Option(metavar="URL|FILE", help="Aider's polyglot_leaderboard.yml.")
     ] = None,
-    policy_repo: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which policy repo, if there are several.")
-    ] = None,
+    policy_repo: PolicyRepo = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and open nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Open a pull request that puts public rankings into the policy repo. It applies nothing."""
+    """Propose public rankings as weights.
+
+    It opens a pull request in the policy repo, and applies nothing.
+    """
     from cli.reports.weights import print_refresh
     from policy_service.api.connect import connect
     from policy_service.client.weights.refresh import refresh_weights

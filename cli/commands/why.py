@@ -23,7 +23,7 @@ def why(
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Tell what a run did, what fired, and how it and the runs before it ended."""
+    """Tell what a run did, what fired, and how it ended."""
     if (name is None) == (branch is None):
         raise UsageError("give a run or a harness, or else --branch REPO@BRANCH")
     from cli.reports.why import branch_lines, story_lines

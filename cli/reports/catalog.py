@@ -25,7 +25,7 @@ def print_rules(rules: list[RuleSummary]) -> None:
             table.add_row("  meanwhile", *_cells(version))
         if rule.last_fire:
             # As a column it would fold the names on a terminal of 80.
-            table.add_row(f"  fired {rule.last_fire:%Y-%m-%d %H:%M}Z", style="dim")
+            table.add_row(f"  fired {rule.last_fire:%Y-%m-%d %H:%M} UTC", style="dim")
     notes = [_why_not_active(rule) for rule in rules if rule.mode != "active"]
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(

@@ -13,7 +13,8 @@ _DETAILS = (
 
 def event_line(event: Mapping[str, Any]) -> str:
     who = event.get("run") or event.get("harness") or "-"
-    return printable(f"{event['at'][:19]}Z  {who}  {event['type']}  {event_details(event)}  id={event['id']}")
+    at = event["at"][:19].replace("T", " ")
+    return printable(f"{at} UTC  {who}  {event['type']}  {event_details(event)}  id={event['id']}")
 
 
 def event_details(event: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """Operations on what the service has recorded: its fires, its holds, and the operator's verdicts."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -13,7 +13,7 @@ from aggregates.errors import RefusedError, UsageError, did_you_mean
 from aggregates.model import Model
 from aggregates.sql import Database, run, scalar, transaction
 from aggregates.text import clipped, shell_word
-from aggregates.times import parse_duration, to_datetime
+from aggregates.times import to_datetime
 from policy_engine.fire_id import as_fire_id
 from policy_engine.live.holds import StandingHold, end_holds, standing_holds
 from policy_engine.live.outlook import expected_ends
@@ -23,7 +23,7 @@ from policy_engine.live.verify import Verification, verify
 from policy_service.api.choice import loaded_rules
 from policy_service.api.operation import operation
 from policy_service.api.policy import running_rules
-from policy_service.period import since_moment
+from policy_service.period import logged_bounds
 from policy_service.workspace import Workspace
 
 _MOST_NAMED = 10
@@ -33,9 +33,10 @@ class FiresRequest(Model):
     rule: str | None = None
     mode: Mode | None = None
     since: str = "all"
-    """A duration counts back from now."""
+    """A duration counts back from `until`, or else from now."""
     limit: Annotated[int, Field(ge=1, le=10**9)] | None = None
     """Keep only this many, the latest."""
+    until: str | None = None
 
 
 class FireList(Model):
@@ -100,11 +101,13 @@ class LiveService:
     @operation("RuleService", "ListFires", "read")
     def fires(self, request: FiresRequest) -> FireList:
         tests = [f"{name} = ${name}" for name in ("rule", "mode") if getattr(request, name) is not None]
+        since, until = logged_bounds(request.since, request.until, self.workspace.now())
+        tests += [] if until is None else ["time_us <= $until"]
         condition = " AND ".join(["time_us >= $since", *tests])
         with reading_log(self.workspace) as db:
             if request.rule is not None:
                 self._check_rule(db, request.rule)
-            values = request.model_dump() | {"since": _start(request.since, self.workspace.now())}
+            values = request.model_dump() | {"since": since, "until": until}
             total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
             return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
 
@@ -155,13 +158,6 @@ class LiveService:
         if name not in known:
             hint = did_you_mean(name, known) or "; `harness rules list` gives the names"
             raise RefusedError(f'no rule is named "{clipped(name, 200)}"{hint}')
-
-
-def _start(since: str, now: int) -> int:
-    """Unlike a backtest's, it may lie before the oldest row: fires outlive their events."""
-    with suppress(ValueError):
-        return max(now - parse_duration(since), 0)
-    return 0 if since == "all" else since_moment(since)
 
 
 def storable(argument: str) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import SecretStr
 from pygit2 import GitError
 
-from aggregates.errors import RefusedError, UsageError, did_you_mean
+from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
 from aggregates.times import MINUTE
 from fleet_memory.facts.anchors.recheck import FactOutcome
@@ -64,7 +64,7 @@ def sync_graph(
         )
     if name is not None and name not in known:
         hint = did_you_mean(name, known) or f"; the listed ones are {', '.join(known)}"
-        raise UsageError(f'no repo is named "{name}"{hint}')
+        raise RefusedError(f'no repo is named "{name}"{hint}')
     # First, so that a caller who may not sync is refused before any token is read.
     agent_facts = api.graph_sync.check_agents().facts
     syncer = _Syncer(api, sleep)

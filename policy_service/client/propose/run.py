@@ -82,5 +82,5 @@ def chosen_repo(api: Api, name: str | None) -> tuple[str, PolicyRepoConfig]:
     name = next(iter(repos)) if name is None else name
     if name not in repos:
         hint = did_you_mean(name, repos) or f"; there is {', '.join(repos)}"
-        raise UsageError(f'no policy repo is named "{name}"{hint}')
+        raise RefusedError(f'no policy repo is named "{name}"{hint}')
     return name, repos[name]

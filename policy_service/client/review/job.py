@@ -59,10 +59,10 @@ class CommentPlace:
         names = ("GITEA_TOKEN", "GITHUB_TOKEN") if kind == "gitea" else ("GITHUB_TOKEN",)
         token = next(filter(None, map(environment.get, names)), "")
         if token_file:
-            token = token_in(token_file, "--token-file").get_secret_value()
+            token = token_in(token_file, "--forge-token-file").get_secret_value()
         if not (kind and api_url and repo and number and token):
             needs = {"--forge": kind, "--api-url": api_url, "--repo": repo, "--pull": number}
-            needs[f"--token-file (or {names[0]})"] = bool(token)
+            needs[f"--forge-token-file (or {names[0]})"] = bool(token)
             raise UsageError(
                 "--comment finds its pull request by itself only in a pull_request job of Actions; give "
                 + ", ".join(flag for flag, value in needs.items() if not value)

@@ -67,6 +67,7 @@ def test_fires_are_listed_oldest_first_and_filtered(store):
     assert events() == ["first", "second", "third"]
     assert events("--rule", "other", "--limit", "1") == ["third"]
     assert events("--since", "2026-03-02T00:00:03Z") == ["second", "third"]
+    assert events("--until", "2026-03-02 00:00:01 UTC") == ["first"]
     assert events("--mode", "shadow") == []
     printed = run("rules", "fires", "--limit", "2")[1]
     assert "3 fires; these are the latest 2" in printed and "\x1b" not in printed and "[b]" in printed

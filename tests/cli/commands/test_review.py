@@ -160,9 +160,9 @@ def test_what_cannot_be_reviewed_is_refused(repo, spoil, said):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        (["--comment", "--pull", 3], "give --forge, --api-url, --repo, --token-file"),
+        (["--comment", "--pull", 3], "give --forge, --api-url, --repo, --forge-token-file"),
         (["--pull", 3], "go with --comment"),
-        (["--max-fires-per-day", "nan"], "Invalid value"),
+        (["--max-fires-per-day", "nan"], "invalid value"),
     ],
 )
 def test_options_that_make_no_sense(repo, options, said):
@@ -223,7 +223,7 @@ def test_one_comment_is_kept_on_github_from_the_job_or_from_flags(repo, enter_jo
         (tmp_path / "token").write_text(github.token_of(WORKFLOW_USER) + "\n")
         flags = ["--forge", "github", "--api-url", github.api_url, "--repo", "acme/policy", "--pull", 1]
         repo.write("rules/r.toml", "not toml")
-        repo.printed("--comment", *flags, "--token-file", tmp_path / "token", code=1, history=False)
+        repo.printed("--comment", *flags, "--forge-token-file", tmp_path / "token", code=1, history=False)
         assert "failed (lint)" in github.comments[0]["body"]
 
         (repo.root / "rules/r.toml").unlink()

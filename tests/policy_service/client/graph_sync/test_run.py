@@ -85,7 +85,7 @@ def test_a_clone_s_topic_branch_is_not_its_default_branch(project):
 
 def test_mistakes_are_named(project, home):
     code, said = run("graph", "sync", "apii")
-    assert code == 2
+    assert code == 1
     assert 'no repo is named "apii"' in said
     for repos, cause in [
         ({}, "no repo is listed"),

@@ -181,7 +181,7 @@ def test_what_is_missing_is_named(empty_site, rule, inside, home):
 
     assert "give its file" in refusal(code=0)
     assert 'no stored proposal is named "a"' in refusal("a")
-    assert 'did you mean "ops"' in refusal(rule("a"), "--policy-repo", "opss", code=2)
+    assert 'did you mean "ops"' in refusal(rule("a"), "--policy-repo", "opss")
     assert 'has no branch "main"; it is empty' in refusal(rule("a"))
     empty_site.commit("master", {"README.md": "Rules\n"})
     assert "set branch to one that it has: master" in refusal(rule("a"))
@@ -191,3 +191,9 @@ def test_what_is_missing_is_named(empty_site, rule, inside, home):
     assert "needs a token" in refusal(rule("a"))
     (home / "policy.toml").unlink()
     assert "harness policy init" in refusal(rule("a"))
+
+
+def test_a_local_rule_is_proposed_by_its_name(site, inside, home):
+    path = write_rule(home / "rules", 'event.tool == "x"', "mine")
+    done = inside("rules", "propose", "mine", "--dry-run")
+    assert done.stdout.startswith("mine: would be opened") and f"note: using {path}" in done.stderr
