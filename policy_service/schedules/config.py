@@ -26,6 +26,8 @@ _CLAUDE_CODE = (
     *("--max-budget-usd", "{max_cost_usd}"),
     *("--mcp-config", "{mcp_config}", "--strict-mcp-config"),
     *("--tools", ""),
+    # `-p` asks for no trust, and would run the hooks that a checkout's own settings name.
+    *("--setting-sources", "user"),
     *("--allowedTools", f"mcp__{MCP_SERVER}"),
     *("--permission-mode", "dontAsk"),
     "--no-session-persistence",

@@ -18,6 +18,7 @@ def test_only_a_listed_miner_gets_the_role_and_the_shipped_prompt(home):
     order, other = order_of(config, "m"), order_of(config, "other")
     assert (order.roles, other.roles, other.prompt) == (["miner"], [], "Look.")
     assert {"{model}", "{max_cost_usd}", "{mcp_config}", "--strict-mcp-config"} < set(order.command)
+    assert order.command[order.command.index("--setting-sources") + 1] == "user"
     assert "propose_rule" in TOOLS.keys() & order.prompt.split("`")
 
 
