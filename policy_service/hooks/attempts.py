@@ -60,20 +60,33 @@ def setting_of(db: Database, report: Report, project_folder: str) -> Setting:
     return Setting(project_folder, _branch_at(report.cwd), state)
 
 
+def as_part_of_script(db: Database, attempt: Observation) -> Observation:
+    """Under the id of its Codex script, if the journal has that as history, so that it is there once."""
+    if not attempt.id.startswith(_COMMAND_OF_SCRIPT):
+        return attempt
+    script = scalar(db, f"SELECT arg_max(id, at_us) FROM {_OPEN_SCRIPTS}", _values(attempt))
+    return msgspec.structs.replace(attempt, id=script or attempt.id)
+
+
 def was_offered(db: Database, attempt: Observation) -> bool:
     """Whether the rules have seen this call.
 
     The journal may hold it as history: it waited long for its turn, or its transcript was read from the top.
     """
-    values = {
+    values = _values(attempt)
+    if attempt.id.startswith(_COMMAND_OF_SCRIPT) and scalar(db, _IN_A_SCRIPT, values):
+        return True
+    return bool(scalar(db, _WAS_LIVE, values))
+
+
+def _values(attempt: Observation) -> dict[str, object]:
+    return {
         "id": attempt.id,
         "session": attempt.session,
         "flags": list(attempt.flags),
         "fresh": attempt.at_us - MAX_CLOCK_SKEW,
+        "recent": attempt.at_us - DAY,
     }
-    if attempt.id.startswith("attempt:codex:exec-") and scalar(db, _IN_A_SCRIPT, values):
-        return True
-    return bool(scalar(db, _WAS_LIVE, values | {"recent": attempt.at_us - DAY}))
 
 
 _LIVE_ATTEMPTS = """
@@ -82,11 +95,14 @@ _LIVE_ATTEMPTS = """
 _WAS_LIVE = f"SELECT count(*) FROM ({_LIVE_ATTEMPTS} AND time_us >= $recent AND id = $id)"
 
 # Codex's transcript has one call for a whole script, whose commands reach the hook under ids of their own.
-_IN_A_SCRIPT = f"""
-    SELECT count(*) FROM observations
+_COMMAND_OF_SCRIPT = "attempt:codex:exec-"
+
+_OPEN_SCRIPTS = """observations
     WHERE at_us >= $fresh AND "session" = $session AND type = 'attempt' AND tool = 'exec'
-        AND list_has_all(flags, $flags::VARCHAR[]) AND id IN ({_LIVE_ATTEMPTS} AND time_us >= $fresh)
+        AND list_has_all(flags, $flags::VARCHAR[])
         AND id NOT IN (SELECT 'attempt:' || id FROM observations WHERE at_us >= $fresh AND type = 'tool')"""
+
+_IN_A_SCRIPT = f"SELECT count(*) FROM {_OPEN_SCRIPTS} AND id IN ({_LIVE_ATTEMPTS} AND time_us >= $fresh)"
 
 
 def _claude_code_lines(report: Report, setting: Setting) -> list[dict[str, Any]]:

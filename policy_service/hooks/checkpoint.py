@@ -21,7 +21,7 @@ from policy_service.agents.ancestry import register_agent
 from policy_service.agents.sessions import HookedSession, note_session
 from policy_service.api.policy import running_rules
 from policy_service.hooks.agent_process import agent_process
-from policy_service.hooks.attempts import Setting, attempt_of, setting_of, was_offered
+from policy_service.hooks.attempts import Setting, as_part_of_script, attempt_of, setting_of, was_offered
 from policy_service.hooks.report import Agent, Report
 from policy_service.hooks.restraint import Asker, hold_on, stop_on
 from policy_service.live.followers import catch_up
@@ -121,7 +121,7 @@ class Visit:
             if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
                 with admitting(db):
                     if not was_offered(db, attempt):
-                        admit_observations(db, [attempt], {})
+                        admit_observations(db, [as_part_of_script(db, attempt)], {})
         service.keep_time()
         return True
 

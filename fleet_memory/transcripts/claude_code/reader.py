@@ -29,6 +29,8 @@ _LINES = LineDecoder(Line)
 _WITHOUT_EVENTS = frozenset((
     "summary", "file-history-snapshot", "file-history-delta", "queue-operation", "pr-link",
     "permission-mode", "last-prompt", "mode", "ai-title", "custom-title", "bridge-session",
+    "api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch",
+    "call-started", "cost-state", "tools-used",
 ))  # fmt: skip
 _SPAWNING_TOOLS = ("Task", "Agent")
 _LAST_STOPS = ("end_turn", "stop_sequence", "refusal")

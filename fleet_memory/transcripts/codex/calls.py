@@ -20,7 +20,14 @@ from fleet_memory.transcripts.base import (
 )
 from fleet_memory.transcripts.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.transcripts.codex.lines import Line, Payload, Report
-from fleet_memory.transcripts.codex.outputs import Output, inner_outputs, read_output, reported_code, texts_of
+from fleet_memory.transcripts.codex.outputs import (
+    Output,
+    ends_in_refusal,
+    inner_outputs,
+    read_output,
+    reported_code,
+    texts_of,
+)
 from fleet_memory.transcripts.codex.requests import arguments_of, classify, command_text, folder_of, tool_of
 from fleet_memory.transcripts.observation import BadLineError
 
@@ -106,7 +113,8 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
         job, texts = self._state.jobs[call_id], [output.text, *more]
-        self._state.waiting[call_id].denied |= output.denied and not job.has_run()
+        refused = bool(job.script and output.exit_code) and len(job.commands) <= 1 and ends_in_refusal(texts)
+        self._state.waiting[call_id].denied |= (output.denied or refused) and not job.has_run()
         job.cell, job.returned = output.cell, not output.cell
         if job.script:
             job.exit_code = job.exit_code or output.exit_code

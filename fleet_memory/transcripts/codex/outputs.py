@@ -70,6 +70,12 @@ def read_output(text: str) -> Output:
     return Output(body, code, status["process"] or "", status["cell"] or "")
 
 
+def ends_in_refusal(texts: list[str]) -> bool:
+    """Whether a script failed because one of its calls was not allowed to run."""
+    _, found, error = texts[-1].rpartition("Script error:\n")
+    return bool(found and _NEVER_RAN.match(error, 0, 20_000))
+
+
 def inner_outputs(text: str) -> list[Output]:
     """The results of commands, where a script printed them whole and not just their text."""
     if not text.startswith(("{", "[")) or '"output"' not in text:

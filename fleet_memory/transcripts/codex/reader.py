@@ -26,7 +26,8 @@ _WITHOUT_EVENTS = frozenset((
     "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
     "web_search_end", "tool_search_call", "tool_search_output", "sub_agent_activity",
     "thread_settings_applied", "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end",
-    "collab_close_end", "entered_review_mode", "exited_review_mode",
+    "collab_close_end", "entered_review_mode", "exited_review_mode", "additional_tools",
+    "token_usage_record",
 ))  # fmt: skip
 _COPYING_PAUSE = 2 * SECOND
 

@@ -251,3 +251,18 @@ def test_the_branch_follows_a_resume_and_stays_out_of_other_folders():
         ("app", "fix"),
         ("app", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "result"),
+    [
+        (run("pytest"), "Command blocked by PreToolUse hook: no", "denied"),
+        (run("ls"), "TypeError: x is not a function", "failed"),
+        (run("ls", "git push"), "Command blocked by PreToolUse hook: no", "failed"),
+    ],
+)
+def test_a_script_whose_only_command_was_refused_never_ran(script, error, result):
+    thread = (
+        Codex().call("exec", script).output(DONE.replace("completed", "failed"), f"Script error:\n{error}")
+    )
+    assert tools(thread)[0].result == result

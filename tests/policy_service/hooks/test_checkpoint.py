@@ -135,8 +135,9 @@ def test_a_command_of_a_codex_script_is_refused_and_fires_once(home, tmp_path, r
         live.clock.now += SECOND
         append("response_item", type="custom_tool_call", call_id="script", name="exec", input=script)
         assert ask(tool_call("codex", FORCE_PUSH, tool_use_id="exec-1", transcript_path=str(path))) == RULE
-        assert live.rows("SELECT count(*) FROM journal WHERE type = 'attempt' AND live") == [(1,)]
-        assert live.rows("SELECT count(*) FROM journal WHERE id = 'attempt:codex:script'") == [(1,)]
+        attempts = live.rows("SELECT id, live FROM journal WHERE type = 'attempt'")
+        assert attempts == [("attempt:codex:script", True)]
+        assert_replays(live)
 
 
 def test_odd_input_is_still_checked(home, tmp_path):
