@@ -12,12 +12,9 @@ def identify(pid: int) -> str | None:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        if psutil.LINUX:
-            # Linux counts from boot. psutil adds the time of boot, which moves when the clock is set.
-            ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
-            return f"{pid}-{int(ticks)}-{_boot()}"
-        return f"{pid}-{process.create_time():.3f}"
-    except (psutil.Error, FileNotFoundError, ProcessLookupError):
+        # The hash is of the start as the kernel keeps it. `create_time` moves when the clock is set.
+        return f"{pid}-{hash(process) % 2**64:x}-{_boot()}"
+    except psutil.Error:
         return None
 
 
@@ -29,6 +26,7 @@ def running_pid(identity: str) -> int | None:
 
 @cache
 def _boot() -> str:
+    """Linux counts a start from the boot. macOS gives a date, and needs none of this."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
     except OSError:

@@ -4,6 +4,7 @@ import fcntl
 import gc
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -29,6 +30,9 @@ _log = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0005
 """A turn gives up Python's lock at each query, and waits this long for a backtest to hand it back."""
 
+_OPEN_FILES = 4096
+"""Each call is a socket. macOS starts a process with room for 256, which the network alone may fill."""
+
 
 class Serving(Model):
     pid: int
@@ -42,6 +46,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
     """Run until SIGTERM or Ctrl-C. SIGHUP reloads. Call this from the main thread."""
     next_signal = _catch_signals()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    _allow_open_files()
     load_config(home.config_file)  # A fault there should leave no new store behind.
     with (
         _only_service(home),
@@ -83,6 +88,12 @@ def _findings(service: Service) -> list[Finding]:
             *check_start(service.workspace(), service.desk.policy),
             *check_retention(db, retention, service.clock(), "in 10 minutes"),
         ]
+
+
+def _allow_open_files() -> None:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if allowed < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
 
 
 def _catch_signals() -> Callable[[], int]:

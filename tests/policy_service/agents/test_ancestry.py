@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -63,3 +65,12 @@ def test_init_and_ended_processes_are_never_agents(home):
         register_agent(Home.at(home), pid, "everyone")
     assert not (home / "agents").exists()
     assert agent_above(Home.at(home), ended.pid) is None
+
+
+def test_a_process_keeps_its_identity_when_the_clock_is_set_and_whoever_asks(monkeypatch):
+    asking = f"from policy_service.agents.identity import identify; print(identify({os.getpid()}))"
+    elsewhere = subprocess.run([sys.executable, "-c", asking], capture_output=True, text=True).stdout
+    monkeypatch.setattr(psutil, "LINUX", False)
+    monkeypatch.setattr(psutil, "OSX", True)
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: 1.0)
+    assert identify(os.getpid()) == elsewhere.strip()

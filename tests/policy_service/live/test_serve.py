@@ -4,8 +4,10 @@ import json
 import os
 import resource
 import signal
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -146,3 +148,12 @@ def test_kills_under_load_lose_and_repeat_nothing_and_the_audit_would_notice(hom
             again.audit(db)
             db.rollback()
             assert fault in again.faults
+
+
+def test_idle_callers_do_not_use_up_the_few_files_that_macos_allows(served):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    served.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, most)))
+    with ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(served.home.socket))
+        eventually(lambda: psutil.Process(served.process.pid).num_fds() > 300, seconds=20)
