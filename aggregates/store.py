@@ -53,6 +53,8 @@ def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECON
         with scratch_store() as db:
             yield db
         return
+    if "?" in str(path):  # DuckDB takes what follows for a query, and puts its log somewhere else.
+        raise RefusedError(f'the path of the store {path} holds a "?"; choose a folder without one')
     try:
         if not path.exists():
             _create(path)

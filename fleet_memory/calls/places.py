@@ -122,7 +122,7 @@ def _read_checkout(root: Path) -> _Checkout:
         urls = {remote.name: remote.url for remote in repository.remotes}
         head = repository.references.get("refs/remotes/origin/HEAD")
     except (pygit2.GitError, OSError, ValueError, KeyError):
-        return _Checkout(str(root), str(root))
+        return _Checkout(str(root), str(root), _configured_origin(root))
     git_folder = Path(repository.path)
     main = str(root)
     if git_folder.parent.name == "worktrees" and (git_folder / "commondir").exists():
@@ -130,3 +130,13 @@ def _read_checkout(root: Path) -> _Checkout:
     target = head.target if head is not None else None
     defaults = (target.removeprefix("refs/remotes/origin/"),) if isinstance(target, str) else _USUAL_DEFAULTS
     return _Checkout(str(root), main, urls.get("origin") or "", defaults)
+
+
+def _configured_origin(root: Path) -> str:
+    """libgit2 opens no checkout of another user, nor one with reftable or SHA-256, but reads its settings."""
+    import pygit2
+
+    try:
+        return pygit2.Config(str(root / ".git" / "config"))["remote.origin.url"] or ""
+    except (pygit2.GitError, OSError, ValueError, KeyError):
+        return ""

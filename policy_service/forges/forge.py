@@ -48,7 +48,7 @@ class ChangedPull:
 class Verdict:
     reviewer: str
     state: str
-    """`approved`, `changes_requested` or `commented`, on either forge."""
+    """`approved`, `changes_requested` or `commented`. On GitHub it may also be `dismissed`."""
     submitted: int
 
 

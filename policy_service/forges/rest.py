@@ -26,6 +26,8 @@ _REMEDIES = {
     403: "the token or its user lacks a permission",
     404: "it does not exist, or the token's user cannot see it",
 }
+_CHECK_IT = "check its address, and that the forge is up"
+_TRUST_IT = "for a private authority, set SSL_CERT_FILE to its certificate"
 
 _Made = TypeVar("_Made")
 
@@ -63,17 +65,25 @@ class Rest:
             raise RefusedError("the forge token is empty, or holds a space or a character that no token has")
         self._token, self._dialect, self.sleep, self._now = token, dialect, sleep, now
         self._has_answered = False
-        self._client = httpx.Client(
-            base_url=self._root,
-            headers={
-                "Authorization": f"Bearer {token.get_secret_value()}",
-                "User-Agent": "harness-policy",
-                **dialect.headers,
-            },
-            timeout=timeout,
-            # A proxy from the environment would carry plain HTTP, and the token, off this machine.
-            trust_env=self._root.scheme == "https",
-        )
+        try:
+            self._client = httpx.Client(
+                base_url=self._root,
+                headers={
+                    "Authorization": f"Bearer {token.get_secret_value()}",
+                    "User-Agent": "harness-policy",
+                    **dialect.headers,
+                },
+                timeout=timeout,
+                # A proxy from the environment would carry plain HTTP, and the token, off this machine.
+                trust_env=self._root.scheme == "https",
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):  # Their words may quote a proxy's password.
+            raise RefusedError(
+                "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY cannot be used; a proxy must be like "
+                "http://HOST:PORT, and not SOCKS"
+            ) from None
+        except OSError as error:
+            raise RefusedError(f"SSL_CERT_FILE names no file of certificates ({error.strerror})") from None
 
     def close(self) -> None:
         self._client.close()
@@ -151,7 +161,8 @@ class Rest:
                 response = self._client.send(request)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 cause = self._clean(_ERROR_NUMBER.sub("", str(error)) or type(error).__name__)
-                said = f"no answer from {self._root}: {cause}; check its address, and that the forge is up"
+                remedy = _TRUST_IT if "CERTIFICATE_VERIFY_FAILED" in cause else _CHECK_IT
+                said = f"no answer from {self._root}: {cause}; {remedy}"
                 # A forge that has answered may be restarting; one that never has is not worth the wait.
                 is_down = isinstance(error, httpx.ConnectError) and not self._has_answered
                 raise (ForgeError if is_down else _UncertainError)(said) from None

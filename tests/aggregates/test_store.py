@@ -17,7 +17,7 @@ def test_the_journal_has_a_column_for_every_field(db):
     assert set(FIELDS) < {name for name, *_ in db.execute("DESCRIBE journal").fetchall()}
 
 
-def test_reading_creates_nothing_and_a_new_store_is_private(tmp_path):
+def test_reading_creates_nothing_and_a_new_store_is_private(tmp_path, created_stores):
     path = tmp_path / "state" / "journal.duckdb"
     with open_store(path, write=False) as db:
         assert extent(db) is None
@@ -74,4 +74,9 @@ def test_a_store_that_this_process_has_open_in_the_other_mode_is_busy(tmp_path):
         pytest.raises(RefusedError, match="try again when it has finished"),
         open_store(path, write=False, wait_seconds=0),
     ):
+        pass
+
+
+def test_a_folder_with_a_question_mark_is_refused_by_name(tmp_path):
+    with pytest.raises(RefusedError, match="without one"), open_store(tmp_path / "a?b/s.duckdb", write=True):
         pass

@@ -102,3 +102,12 @@ def test_a_relative_folder_is_not_ours(shop, monkeypatch):
 
 def test_aliases_join_keys():
     assert locate("/gone/shop", repo_aliases={"local/shop": KEY}).repo == KEY
+
+
+@pytest.mark.parametrize(
+    "extension", ["refStorage = reftable", "objectFormat = sha256", "partialClone = origin"]
+)
+def test_a_checkout_that_libgit2_cannot_open_keeps_its_repo(shop, extension):
+    with (shop / ".git/config").open("a") as config:
+        config.write(f"[core]\nrepositoryformatversion = 1\n[extensions]\n{extension}\n")
+    assert locate(shop / "web").repo == KEY

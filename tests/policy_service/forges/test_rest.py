@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 from pydantic import SecretStr
 
+from aggregates.errors import RefusedError
 from aggregates.times import SECOND
 from policy_service.forges.connect import open_forge
 from policy_service.forges.rest import ForgeError
@@ -128,3 +129,21 @@ def test_a_failed_create_is_repeated_only_after_looking(scripted):
     forge, requests, _ = scripted(none, (502, b""), none, made)
     assert forge.keep_comment(1, "m", "x") == "there"
     assert [request.method for request in requests] == ["GET", "POST", "GET", "POST"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("all_proxy", "socks://me:hunter2@127.0.0.1:1"),
+        ("https_proxy", "http://me:hunter2@127.0.0.1:port"),
+        ("SSL_CERT_FILE", "/no/such/file.pem"),
+        ("SSL_CERT_FILE", __file__),
+    ],
+)
+def test_a_setting_that_the_http_library_cannot_use_is_named(monkeypatch, variable, value):
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(RefusedError, match=variable.upper()) as refusal:
+        open_forge("github", "https://forge.invalid", "a", "b", SecretStr(TOKEN))
+    assert "hunter2" not in str(refusal.value)
