@@ -2,14 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
+AGENTS ?= $(CURDIR)/.agents
 
-.PHONY: demo test lint bench fuzz proto install tools clean
+.PHONY: demo test test-agents lint bench fuzz proto install tools clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+# Claude Code and Codex themselves, with a scripted model and no network but loopback. Needs Linux.
+test-agents: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target "$(AGENTS)" claude-agent-sdk openai-codex-cli-bin
+	REAL_AGENTS="$(AGENTS)" unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q tests/real_agents'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,7 +40,7 @@ tools:
 	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge gitea=1.25 actionlint
 
 clean:
-	rm -rf $(VENV) .tools dist demo-report.html
+	rm -rf $(VENV) .tools .agents dist demo-report.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

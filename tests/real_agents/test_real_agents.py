@@ -1,0 +1,148 @@
+"""Claude Code and Codex themselves, led by a scripted model. `make test-agents` runs these."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fleet_memory.wrapper import PREAMBLE
+from tests.policy_service.schedules.one_shots import table
+from tests.real_agents.model import LAST_WORDS, scripted_model
+
+AGENTS = os.environ.get("REAL_AGENTS", "")
+pytestmark = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs these")
+
+CLAUDE = ["claude", "--permission-mode", "dontAsk", "--allowedTools", "Bash", "mcp__harness-policy", "-p"]
+CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access"]
+ENFORCED = '[memory.rules]\nenforce = ["destructive-command"]\n'
+FACT = {"subject": "tool:make", "predicate": "flaky", "value": "at night"}
+
+
+@pytest.fixture
+def model(home, monkeypatch):
+    """The agents get no variable of the user's, and can reach nothing else."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    folders = [
+        Path(sys.executable).parent,
+        f"{AGENTS}/claude_agent_sdk/_bundled",
+        f"{AGENTS}/codex_cli_bin/bin",
+    ]
+    monkeypatch.setenv("PATH", os.pathsep.join([*map(str, folders), os.defpath]))
+    for name in set(os.environ) - {"PATH", "HOME", "HARNESS_POLICY_HOME", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    with scripted_model() as scripted:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "scripted")
+        monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+        (home.parent / ".codex").mkdir()
+        (home.parent / ".codex/config.toml").write_text(
+            "model_provider = 'scripted'\nanalytics.enabled = false\nfeatures.plugins = false\n"
+            f"[model_providers.scripted]\nname = 'scripted'\nbase_url = '{scripted.url}/v1'\n"
+        )
+        yield scripted
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q", tmp_path / "app"], check=True)
+    monkeypatch.chdir(tmp_path / "app")
+    return tmp_path / "app"
+
+
+def run(*command):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def script(tool, **arguments):
+    return "exec", f"text(await tools.{tool}({json.dumps(arguments)}))"
+
+
+@pytest.mark.parametrize(
+    ("agent", "start", "resume", "shell"),
+    [
+        ("claude-code", CLAUDE, ["--continue"], lambda command: ("Bash", {"command": command})),
+        ("codex", CODEX, ["resume", "--last"], lambda command: ("exec_command", {"cmd": command})),
+        ("codex", CODEX, ["resume", "--last"], lambda command: script("exec_command", cmd=command)),
+    ],
+    ids=["claude-code", "codex", "codex-script"],
+)
+def test_a_force_push_never_runs_and_its_session_is_refused_until_cleared(
+    model, app, home, served, harness, agent, start, resume, shell
+):
+    (home / "policy.toml").write_text(ENFORCED)
+    served.start()
+    harness("hooks", "install", agent)
+    model.calls = [shell("touch before"), shell("touch pushed; git push --force"), shell("touch after")]
+    run(*start, "Go.")
+    assert [path.name for path in app.glob("[!.]*")] == ["before"]
+
+    model.calls, model.turns = [], []
+    run(*start, *resume, "Go on.")
+    assert model.turns == []
+    session = re.search(r"rules clear (\S+)", harness("rules", "holds").stdout)[1]
+    harness("rules", "clear", session)
+    model.calls = [shell("touch cleared")]
+    run(*start, *resume, "Go on.")
+    assert (app / "cleared").exists()
+
+    assert "unknown type" not in harness("ingest").stdout
+    pushes = [line for line in harness("events").stdout.splitlines() if "force-push" in line]
+    assert [(" attempt " in line, " denied " in line) for line in pushes] == [(True, False), (False, True)]
+    harness("rules", "verify")
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_a_hooked_session_records_a_fact(model, app, home, served, harness, monkeypatch, agent):
+    served.start()
+    harness("hooks", "install", agent)
+    server = ["harness-policy", "--env", f"HARNESS_POLICY_HOME={home}", "--", "harness-policy", "mcp"]
+    if agent == "codex":
+        run("codex", "mcp", "add", *server)
+        start = [*CODEX, "-c", "mcp_servers.harness-policy.required=true"]
+        model.calls = [script("mcp__harness_policy__record_fact", **FACT)]
+    else:
+        run("claude", "mcp", "add", "--scope", "user", *server)
+        monkeypatch.setenv("MCP_CONNECTION_NONBLOCKING", "false")
+        start, model.calls = CLAUDE, [("mcp__harness-policy__record_fact", FACT)]
+    run(*start, "Go.")
+    assert PREAMBLE in model.results[0] and "It is recorded." in model.results[0]
+    assert "at night" in harness("facts", "list").stdout
+
+
+def test_the_ready_made_asker_has_only_the_reading_tools(model, home, harness):
+    (home / "policy.toml").write_text('[graph]\nask_harness = "ask"\n' + table("ask", "claude-code"))
+    model.calls = [("mcp__harness-policy__list_rules", {})]
+    assert LAST_WORDS in harness("ask", "Which rules are there?").stdout
+    offered = {tool["name"] for tool in model.turns[0]["tools"]}
+    assert "mcp__harness-policy__why_run" in offered
+    assert not offered & {"Bash", "Read", "Write", "mcp__harness-policy__record_fact"}
+    assert PREAMBLE in model.results[0] and "destructive-command" in model.results[0]
+
+
+def test_in_a_checkout_it_reads_only_there_and_runs_none_of_its_hooks(model, app, home, harness):
+    hook = {"hooks": [{"type": "command", "command": "touch hooked"}]}
+    (app / ".claude").mkdir()
+    (app / ".claude/settings.json").write_text(json.dumps({"hooks": {"SessionStart": [hook]}}))
+    (app / "a.txt").write_text("quokka")
+    (app.parent / "b.txt").write_text("wombat")
+    (home / "policy.toml").write_text(table("tidy", "claude-code", folder=str(app)))
+    model.calls = [("Read", {"file_path": str(path)}) for path in (app / "a.txt", app.parent / "b.txt")]
+    harness("one-shot", "run", "tidy")
+    assert "quokka" in model.results[0] and "wombat" not in model.results[1]
+    assert not (app / "hooked").exists()
+
+
+def test_the_documented_codex_one_shot_has_its_role(model, home, harness):
+    page = (Path(__file__).parents[2] / "docs/one-shots.md").read_text()
+    documented = re.search(r"\[one_shot\.codex\][^`]*", page)[0]
+    (home / "policy.toml").write_text(f'[memory]\nrule_miners = ["codex"]\n{documented}')
+    rule = {"name": "trial", "description": "A trial.", "when": "true", "rationale": "None.", "dry_run": True}
+    model.calls = [("mcp__harness_policy.propose_rule", rule)]
+    assert LAST_WORDS in harness("one-shot", "run", "codex").stdout
+    assert PREAMBLE in model.results[0]
