@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -121,9 +122,9 @@ class SendResult(IngestCounts):
     """The first few of the rejected lines."""
 
 
+@dataclass(frozen=True)
 class EventService:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    workspace: Workspace
 
     @operation("EventService", "Ingest", "owner")
     def ingest(
@@ -135,18 +136,18 @@ class EventService:
             if on_progress:
                 on_progress(IngestProgress(stage=stage, bytes_done=done, bytes_total=total))
 
-        config = self._workspace.config
+        config = self.workspace.config
         usual = [*map(str, config.sources.follow or request.standard_folders or standard_folders())]
         paths = request.paths or [path for path in usual if Path(path).exists()]
         retention = config.memory.rules.journal_retention
-        with self._workspace.writing() as db:
+        with self.workspace.writing() as db:
             tally = ingest(
-                db, paths, IngestOptions(config.source_settings, self._workspace.now(), retention, report)
+                db, paths, IngestOptions(config.source_settings, self.workspace.now(), retention, report)
             )
             result = result_of(tally, request.paths or usual)
             result.retention = format_duration(retention)
             if result.past_retention:
-                now = self._workspace.now()
+                now = self.workspace.now()
                 result.keeping_setting = setting_that_keeps(expiring(db, retention, now)[1], now)
         return result
 
@@ -155,7 +156,7 @@ class EventService:
         """Admit events, and answer once they are durable. While the service runs, fresh ones are live."""
         from fleet_memory.ingest.native.sent import admit_sent, read_sent
 
-        workspace = self._workspace
+        workspace = self.workspace
         if request.lines.count("\n") > MAX_SENT_LINES:
             raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
         events, problems = read_sent(workspace.writing, request.lines, workspace.now())
@@ -181,14 +182,14 @@ class EventService:
 
 
 def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:
-    """A run is named after its harness. Events in another's run could have that one stopped."""
+    """Events in another's run or session could have that one stopped."""
     for line, event in events.items():
         harness = event.get("harness", "")
-        own_run = "run" not in event or event["run"].rpartition("#")[0] == harness
-        if event["kind"] != "run_event" or harness not in harnesses or not own_run:
+        is_own = all(event[key].rpartition("#")[0] == harness for key in ("run", "session") if event.get(key))
+        if event["kind"] != "run_event" or harness not in harnesses or not is_own:
             raise DeniedError(
                 f"line {line}: this token may send only run events whose harness is one of "
-                f"{', '.join(harnesses)}, with runs named <harness>#<id>; nothing was admitted"
+                f"{', '.join(harnesses)}, with runs and sessions named <harness>#<id>; nothing was admitted"
             )
 
 

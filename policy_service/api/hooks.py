@@ -1,6 +1,7 @@
 """What an agent's hook asks of the service."""
 
 import logging
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -39,9 +40,9 @@ class HookAnswer(Model):
     """For the model, at the start of a session."""
 
 
+@dataclass(frozen=True)
 class HookService:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    workspace: Workspace
 
     @operation("RuleService", "AnswerHook", "agent")
     def answer(self, request: HookRequest) -> HookAnswer:
@@ -50,7 +51,7 @@ class HookService:
         from policy_service.hooks.report import read_report
         from policy_service.hooks.restraint import Asker
 
-        service = self._workspace.service
+        service = self.workspace.service
         if service is None:
             raise RefusedError("the service is not running; start it with `harness serve`")
         file = service.home.state_folder / request.input_file
@@ -64,7 +65,7 @@ class HookService:
     def _briefing(self) -> str:
         """A hook that fails closed must not refuse a session for want of one."""
         try:
-            return MemoryService(self._workspace).brief(BriefingRequest()).text
+            return MemoryService(self.workspace).brief(BriefingRequest()).text
         except Exception:
             _log.exception("a session starts without its briefing")
             return ""

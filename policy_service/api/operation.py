@@ -54,7 +54,7 @@ def operation(
     offline: bool = False,
     open_to_agents: bool | None = None,
 ) -> Callable[[Method], Method]:
-    """The method takes one model or nothing, and returns one model or an iterator of them.
+    """The method's class has a `workspace`. It takes one model or nothing, and returns one or an iterator.
 
     It may also take `on_progress`, a function of one model. What it calls in turn is not checked again.
     """
@@ -64,9 +64,9 @@ def operation(
 
     def mark(method: Method) -> Method:
         @wraps(method)
-        def guarded(group: object, *arguments: Any, **options: Any) -> object:
+        def guarded(group: Any, *arguments: Any, **options: Any) -> object:
             if not _nested.get():
-                _authorize(marked, next(each for each in vars(group).values() if isinstance(each, Workspace)))
+                _authorize(marked, group.workspace)
             outer = _nested.set(True)
             try:
                 return method(group, *arguments, **options)
@@ -91,13 +91,20 @@ def _authorize(called: Operation, workspace: Workspace) -> None:
     caller = workspace.caller or Caller(pid=None if workspace.service else os.getpid())
     if caller.tier:
         check_tier(caller.tier, called.access, called.name)
-    if caller.pid and not called.open_to_agents:
-        from policy_service.agents.ancestry import agent_above, agent_lately_above
+    if caller.pid is None or called.open_to_agents:
+        return
+    from policy_service.agents.ancestry import agent_above, agent_lately_above
+    from policy_service.agents.identity import identify
 
-        # A sender may call hundreds of times a second, and reading its ancestry costs more than its event.
-        look_up = agent_lately_above if workspace.caller and called.access == "ingest" else agent_above
-        if agent := look_up(workspace.home, caller.pid):
-            raise DeniedError(
-                f"only the operator may do this, and the call comes from a process of an agent ({agent}); "
-                "run it in a terminal of your own"
-            )
+    # A sender may call hundreds of times a second, and reading its ancestry costs more than its event.
+    is_sender = workspace.caller and called.access == "ingest"
+    if agent := (agent_lately_above if is_sender else agent_above)(workspace.home, caller.pid):
+        raise DeniedError(
+            f"only the operator may do this, and the call comes from a process of an agent ({agent}); "
+            "run it in a terminal of your own"
+        )
+    if not is_sender and identify(caller.pid) is None:
+        raise DeniedError(
+            "only the operator may do this, and the service cannot see the calling process; "
+            "run it in the service's own container, or give --server and a control token"
+        )

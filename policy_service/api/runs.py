@@ -1,5 +1,7 @@
 """Starting and closing the runs of `harness exec`."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from aggregates.admission import admitting
@@ -56,20 +58,20 @@ def check_name(harness: str) -> None:
         )
 
 
+@dataclass(frozen=True)
 class RunService:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    workspace: Workspace
 
     @operation("EventService", "Gate", "gate")
     def gate(self, request: GateRequest) -> Gate:
         """Whether the harness may start a run."""
         check_name(request.harness)
-        caller = self._workspace.caller
+        caller = self.workspace.caller
         if caller and caller.harnesses is not None and request.harness not in caller.harnesses:
             raise DeniedError(f"this token may ask only about {', '.join(caller.harnesses)}")
-        if not self._workspace.config.memory.rules.enforce:
+        if not self.workspace.config.memory.rules.enforce:
             return _gate(request.harness, [])  # without waiting for the store
-        with self._workspace.reading() as db:
+        with self.workspace.reading() as db:
             return _gate(request.harness, self._holds(db, request.harness))
 
     @operation("EventService", "OpenRun", "agent")
@@ -79,32 +81,32 @@ class RunService:
         check_name(harness)
         if not run.startswith(harness + "#") or not run.isprintable() or len(run) > len(harness) + 64:
             raise UsageError(f"the id of a run is {harness}# and up to 63 printable characters")
-        with self._workspace.writing() as db:
+        with self.workspace.writing() as db:
             self._settle(db)  # an earlier run's close may be what holds this one
             with admitting(db):
                 if not (holds := self._holds(db, harness)):
-                    _admit(db, [_event("opened", harness, run, self._workspace.now(), request.trigger)])
+                    _admit(db, [_event("opened", harness, run, self.workspace.now(), request.trigger)])
         return _gate(harness, holds)
 
     @operation("EventService", "SettleRuns", "agent")
     def settle(self) -> Settled:
         """Journal the close of each run that its file shows to be over. Repeating this does no harm."""
-        if not any(RunFiles(self._workspace.home).finished()):
+        if not any(RunFiles(self.workspace.home).finished()):
             return Settled(closed=0)
-        with self._workspace.writing() as db:
+        with self.workspace.writing() as db:
             closed = self._settle(db)
-            if not self._workspace.service:
-                update_derived(db, self._workspace.config.source_settings, self._workspace.now())
+            if not self.workspace.service:
+                update_derived(db, self.workspace.config.source_settings, self.workspace.now())
         return Settled(closed=closed)
 
     def _holds(self, db: Database, harness: str) -> list[StandingHold]:
         query = "SELECT 1 FROM holds WHERE ended_us IS NULL AND harness = ? LIMIT 1"
         if not db.execute(query, [harness]).fetchall():
             return []  # with the service down, this spares loading the rules
-        return harness_holds(standing_holds(db, running_rules(self._workspace, db)), harness)
+        return harness_holds(standing_holds(db, running_rules(self.workspace, db)), harness)
 
     def _settle(self, db: Database) -> int:
-        files, now = RunFiles(self._workspace.home), self._workspace.now()
+        files, now = RunFiles(self.workspace.home), self.workspace.now()
         finished = list(files.finished())
         started = [file for file in finished if file.leader or file.ending]
         if started:

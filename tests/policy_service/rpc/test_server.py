@@ -6,7 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import httpx
@@ -14,11 +14,12 @@ import pytest
 
 from aggregates.errors import RefusedError
 from aggregates.times import SECOND
-from policy_service.api.connect import connect
+from policy_service.api.connect import Api, connect
 from policy_service.api.events import SendRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
+from policy_service.caller import Caller
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
 from policy_service.rpc.server import serving
 from tests.fleet_memory.transcripts.builders import ClaudeCode
@@ -95,6 +96,14 @@ def test_only_a_control_token_clears_a_hold(site):
     assert held(site.api("read")) == {"h"}
 
 
+@pytest.mark.parametrize("pid", [0, 2**22 + 1], ids=["in another namespace", "gone"])
+def test_a_process_that_cannot_be_seen_clears_no_hold(site, pid):
+    api = Api(replace(site.live.service.workspace(), caller=Caller(pid=pid)))
+    with pytest.raises(DeniedError, match="cannot see the calling process"):
+        api.live.clear(ClearRequest(name="h"))
+    assert "h" in held(api)
+
+
 def test_a_read_token_sends_no_events(site):
     before = site.rows
     assert site.post("read", EVENTS + "Send", json={"lines": site.lines({})}).status_code == 403
@@ -106,6 +115,7 @@ def test_a_read_token_sends_no_events(site):
     [
         {"harness": "h", "run": "h#1"},
         {"harness": "far", "run": "h#1"},
+        {"harness": "far", "run": "far#1", "session": "a-session-of-this-machine"},
         {"event_type": "edge_added", "harness": "far", "run": "far#1"},
     ],
 )
