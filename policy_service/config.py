@@ -1,6 +1,7 @@
 """The operator's hand-written `policy.toml`. The product only ever reads it."""
 
 import re
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -219,6 +220,14 @@ class Config(Model):
             if one_shot.prompt is None and name not in (*self.memory.rule_miners, self.graph.ask_harness):
                 raise KeyFault(["one_shot", name], "give it a prompt, or list it in memory.rule_miners")
         return self
+
+    @property
+    def digest(self) -> str:
+        """Evidence publishes it, so it leaves out what may hold a secret: a guess could be tested."""
+        public = self.model_dump_json(
+            exclude={"notify": True, "supervisor": True, "one_shot": True, "memory": {"episodes"}}
+        )
+        return sha256(public.encode()).hexdigest()
 
     @property
     def source_settings(self) -> SourceSettings:

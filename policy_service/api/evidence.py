@@ -1,7 +1,6 @@
 """Operations on evidence packets."""
 
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 
 from aggregates.errors import RefusedError
@@ -59,7 +58,7 @@ class EvidenceService:
                 find_run(db, storable(request.run)),
                 actor=request.actor,
                 policy_commit=" ".join(commits) or None,
-                config_hash=sha256(self.workspace.config.model_dump_json().encode()).hexdigest(),
+                config_hash=self.workspace.config.digest,
             )
         return RunEvidence(
             run=packet.subject.run,

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import sha256
 
 from aggregates.journal import Span, extent
 from aggregates.model import Model
@@ -104,7 +103,7 @@ class ProposalService:
                 result,
                 actor=request.actor,
                 policy_commit=request.policy_commit,
-                config_hash=sha256(config.model_dump_json().encode()).hexdigest(),
+                config_hash=config.digest,
                 rationale=request.rationale.strip(),
                 labeller=labeller,
             )

@@ -44,9 +44,10 @@ def check_unfollowed(config: Config, config_file: Path) -> Iterator[Finding]:
 def _check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
     secrets = {"server.tls_key": config.server.tls_key}
     secrets |= {f"server.tokens.{name}.file": token.file for name, token in config.server.tokens.items()}
-    for name, repo in config.policy_repo.items():
-        secrets[f"policy_repo.{name}.credential_file"] = repo.credential_file
-        secrets[f"policy_repo.{name}.ssh_key"] = repo.ssh_key
+    for table, repos in (("policy_repo", config.policy_repo), ("graph.repo", config.graph.repo)):
+        for name, repo in repos.items():
+            secrets[f"{table}.{name}.credential_file"] = repo.credential_file
+            secrets[f"{table}.{name}.ssh_key"] = repo.ssh_key
     if config.notify.urls:
         secrets["notify.urls"] = config_file
     for key, path in secrets.items():

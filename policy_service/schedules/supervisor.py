@@ -13,6 +13,7 @@ import psutil
 
 from aggregates.errors import RefusedError
 from aggregates.times import SECOND, clock, format_duration
+from backtest.privacy import labels
 from policy_service.agents.run_files import Grant
 from policy_service.agents.run_tokens import TOKEN_VARIABLE
 from policy_service.agents.tree import end_tree
@@ -20,6 +21,7 @@ from policy_service.api.runs import Gate
 from policy_service.client.supervise.run import FinishedRun, supervise
 from policy_service.home import Home
 from policy_service.hooks.install import installed_program
+from policy_service.rpc import tokens
 from policy_service.schedules.config import MCP_SERVER, PLACEHOLDER
 from policy_service.schedules.firing import NO_GROUP
 from policy_service.schedules.one_shot import Assignment, Order
@@ -61,6 +63,8 @@ def _run(assignment: Assignment, record: Record) -> FinishedRun | Gate:
         os.dup2(file.fileno(), 0)
     values = {"model": order.model, "max_cost_usd": order.max_cost_usd, "mcp_config": str(mcp_config)}
     os.environ.update({f"HARNESS_{name.upper()}": value for name, value in values.items()}, PWD=str(folder))
+    for secret in (tokens.TOKEN_VARIABLE, labels.KEY_VARIABLE):
+        os.environ.pop(secret, None)
     values["prompt"] = order.prompt
     fill = partial(PLACEHOLDER.sub, lambda found: values.get(found[1], found[0]))
     program = installed_program()

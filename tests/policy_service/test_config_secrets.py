@@ -1,7 +1,7 @@
 import pytest
 
 from aggregates.errors import RefusedError
-from policy_service.config import load_config
+from policy_service.config import Config, load_config
 
 TOKEN = "0123456789abcdef" * 2
 
@@ -17,3 +17,8 @@ def test_a_secret_pasted_in_place_of_a_path_is_not_echoed(home, key, value):
     with pytest.raises(RefusedError, match=rf"ops\.{key}") as refusal:
         load_config(file)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_the_published_digest_cannot_confirm_a_guess_at_a_notify_url():
+    assert Config(notify={"urls": ["ntfy://topic"]}).digest == Config().digest
+    assert Config(memory={"rules": {"enforce": ["r"]}}).digest != Config().digest

@@ -219,3 +219,11 @@ def test_a_test_notification_tells_how_each_destination_took_it(home):
     assert run("doctor", "--notify") == (0, "ok: the notify command took the test\n")
     configure(home, more=NOTIFY.replace("':'", "'exit 3'"))
     assert run("doctor", "--notify") == (1, "failure: the notify command exited with 3\n")
+
+
+def test_a_synced_repo_s_token_is_a_secret_too(home):
+    (home / "token").write_text("t")
+    (home / "token").chmod(0o644)
+    keys = f"remote = 'https://forge.example/a/b'\ncredential_file = '{home / 'token'}'\n"
+    (home / "policy.toml").write_text(f"[graph.repo.web]\n{keys}")
+    assert found(connect()) == [("warning", "secret_file")]

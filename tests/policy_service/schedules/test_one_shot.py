@@ -67,6 +67,16 @@ def test_a_hung_one_is_ended_with_its_tree_at_its_timeout(home):
     assert any("timed_out" in each.problem for each in connect().doctor.check().findings)
 
 
+def test_it_inherits_neither_the_operator_s_token_nor_the_label_key(home, monkeypatch):
+    names = ["HARNESS_POLICY_TOKEN", "HARNESS_POLICY_LABEL_KEY", "MODEL_API_KEY"]
+    for name in names:
+        monkeypatch.setenv(name, name * 2)
+    (home / "policy.toml").write_text(table("a", ["printenv"]))
+    fire("a")
+    printed = Record(Home.at(home), "a").output()[0]
+    assert [name for name in names if name * 2 in printed] == ["MODEL_API_KEY"]
+
+
 def test_an_agent_may_not_fire_one(home, monkeypatch):
     (home / "policy.toml").write_text(table("a", ["true"]))
     monkeypatch.setenv("HARNESS_RUN", "h#1")
