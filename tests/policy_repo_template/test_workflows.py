@@ -50,15 +50,21 @@ def run_job(forge, clone, context, variables=None, only=slice(None), workflow="r
     return done.returncode, log
 
 
+def as_for_gitea(text):
+    """GitHub has retired Node 20, and Gitea's older runners know nothing later."""
+    text = text.replace("checkout@v5", "checkout@v4").replace("setup-python@v6", "setup-python@v5")
+    return text.replace("GITHUB_TOKEN", "GITEA_TOKEN")
+
+
 def test_the_workflows_pass_actionlint():
     command = [find_tool("actionlint"), *WORKFLOWS.values()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_workflows_ask_for_little_and_differ_only_in_their_token():
+def test_the_workflows_ask_for_little_and_differ_only_in_their_token_and_their_node():
     text = WORKFLOWS["github", "review"].read_text()
-    assert text.replace("GITHUB_TOKEN", "GITEA_TOKEN") == WORKFLOWS["gitea", "review"].read_text()
+    assert as_for_gitea(text) == WORKFLOWS["gitea", "review"].read_text()
     workflow = yaml.safe_load(text)
     assert workflow[True] == "pull_request"  # YAML 1.1 reads the key `on` as true
     assert workflow["permissions"] == {"contents": "read", "pull-requests": "write"}
@@ -67,7 +73,7 @@ def test_the_workflows_ask_for_little_and_differ_only_in_their_token():
 
 def test_the_shadow_workflow_only_reads_and_installs_as_the_review_does():
     text = WORKFLOWS["github", "shadow"].read_text()
-    assert text == WORKFLOWS["gitea", "shadow"].read_text()
+    assert as_for_gitea(text) == WORKFLOWS["gitea", "shadow"].read_text()
     shadow, review = yaml.safe_load(text), yaml.safe_load(WORKFLOWS["github", "review"].read_text())
     assert shadow["permissions"] == {"contents": "read"} and "schedule" in shadow[True]
     *setup, report = shadow["jobs"]["shadow"]["steps"]
@@ -145,7 +151,7 @@ def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path
     with running_github(tmp_path / "github") as github, serving(store) as store_url:
         job = pull_request_job(tmp_path, github.api_url, "acme/policy", 1)
         context = SOURCE | {
-            "github.event.pull_request.base.sha": clone.git("rev-parse", "HEAD"),
+            "github.event.pull_request.base.ref": "main",
             "secrets.GITHUB_TOKEN": github.token_of(WORKFLOW_USER),
         }
         code, log = run_job("github", clone.root, context, job)
@@ -162,13 +168,33 @@ def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path
     assert "Rule review: passed" in comment["body"] and "zebra/wombat" in comment["body"]
 
 
+def test_what_the_base_gained_since_the_pull_request_opened_is_not_its_change(tmp_path):
+    origin = Checkout.in_folder(tmp_path)
+    opened_at = origin.git("rev-parse", "HEAD")
+    origin.rule(NOISY, tests=cases())
+    origin.commit()
+    origin.git("update-ref", "refs/heads/main", "HEAD")
+    origin.git("clone", "-q", origin.root, tmp_path / "clone")
+    with running_github(tmp_path / "github") as github:
+        context = SOURCE | {
+            "github.event.pull_request.base.sha": opened_at,
+            "github.event.pull_request.base.ref": "main",
+            "secrets.GITHUB_TOKEN": github.token_of(WORKFLOW_USER),
+            "secrets.HARNESS_POLICY_JOURNAL_URL": origin.journal.as_uri(),
+            "vars.HARNESS_POLICY_MAX_FIRES_PER_DAY": "2",
+        }
+        job = pull_request_job(tmp_path, github.api_url, "acme/policy", 1)
+        code, log = run_job("github", tmp_path / "clone", context, job)
+    assert code == 0, log
+
+
 def test_on_gitea_a_broken_test_and_a_noisy_rule_fail_a_good_one_passes_and_one_comment_follows(
     gitea, tmp_path
 ):
     author, remote = Checkout.in_folder(tmp_path), gitea.new_repo(private=False)
     remote.push(author.root)
     context = SOURCE | {
-        "github.event.pull_request.base.sha": author.git("rev-parse", "HEAD"),
+        "github.event.pull_request.base.ref": "main",
         "secrets.GITEA_TOKEN": gitea.tokens["bot"],
         "secrets.HARNESS_POLICY_JOURNAL_URL": author.journal.as_uri(),
         "vars.HARNESS_POLICY_MAX_FIRES_PER_DAY": "2",

@@ -74,7 +74,8 @@ jobs:
 
       - name: Review
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+          # Not base.sha, which can be older than what the checkout has merged in.
+          BASE: ${{ github.event.pull_request.base.ref }}
           MAX_FIRES_PER_DAY: ${{ vars.HARNESS_POLICY_MAX_FIRES_PER_DAY }}
           PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
           SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
@@ -82,7 +83,7 @@ jobs:
           HARNESS_POLICY_LABEL_KEY: ${{ secrets.HARNESS_POLICY_LABEL_KEY }}
           GITEA_TOKEN: ${{ secrets.GITEA_TOKEN }}
         run: |
-          options=(--base "$BASE" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}" --comment)
+          options=(--base "refs/remotes/origin/$BASE" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}" --comment)
           if [ -n "${JOURNAL:-}" ]; then
             options+=(--journal "$JOURNAL")
           elif [ -n "$SERVER" ]; then

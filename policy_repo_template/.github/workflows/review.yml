@@ -29,7 +29,7 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
 
@@ -67,14 +67,15 @@ jobs:
               --header @- --output "$journal" --url "$JOURNAL_URL"
           echo "JOURNAL=$journal" >> "$GITHUB_ENV"
 
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0
           persist-credentials: false
 
       - name: Review
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+          # Not base.sha, which can be older than what the checkout has merged in.
+          BASE: ${{ github.event.pull_request.base.ref }}
           MAX_FIRES_PER_DAY: ${{ vars.HARNESS_POLICY_MAX_FIRES_PER_DAY }}
           PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
           SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
@@ -82,7 +83,7 @@ jobs:
           HARNESS_POLICY_LABEL_KEY: ${{ secrets.HARNESS_POLICY_LABEL_KEY }}
           GITHUB_TOKEN: ${{ secrets.GITHUB_TOKEN }}
         run: |
-          options=(--base "$BASE" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}" --comment)
+          options=(--base "refs/remotes/origin/$BASE" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}" --comment)
           if [ -n "${JOURNAL:-}" ]; then
             options+=(--journal "$JOURNAL")
           elif [ -n "$SERVER" ]; then
