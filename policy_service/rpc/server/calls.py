@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from connectrpc.code import Code
@@ -21,6 +21,7 @@ MAX_HEAVY_WAITING = 16
 _HEAVY_WAIT_SECONDS = 600
 _HEAVY_NICENESS = 10
 _MOST_IDLE = 64
+_IDLE_SECONDS = 30
 _UNREAD_MESSAGES = 4
 _DONE = object()
 
@@ -74,9 +75,7 @@ class Calls:
             raise _busy()
         call = _Call(name, work, Answers(), heavy)
         self._running[call] = threading.Event()
-        if self._idle and not heavy:
-            self._idle.pop().put(call)
-        else:
+        if heavy or not self._hand_to_idle(call):
             threading.Thread(target=self._serve, args=(call,), daemon=True).start()
         return call.answers.read()
 
@@ -84,8 +83,16 @@ class Calls:
         deadline = time.monotonic() + seconds
         for ended in list(self._running.values()):
             ended.wait(max(deadline - time.monotonic(), 0))
-        while self._idle:
-            self._idle.pop().put(None)
+        while self._hand_to_idle(None):
+            pass
+
+    def _hand_to_idle(self, call: _Call | None) -> bool:
+        """To the thread that worked last, so that those left over from a burst get nothing, and end."""
+        try:
+            self._idle.pop().put(call)
+        except IndexError:
+            return False
+        return True
 
     def _serve(self, call: _Call | None) -> None:
         inbox = SimpleQueue[_Call | None]()
@@ -94,8 +101,17 @@ class Calls:
             if call.heavy or len(self._idle) >= _MOST_IDLE:  # A thread cannot take its niceness back.
                 return
             del call  # It holds the request.
-            self._idle.append(inbox)
-            call = inbox.get()
+            call = self._next_call(inbox)
+
+    def _next_call(self, inbox: SimpleQueue[_Call | None]) -> _Call | None:
+        self._idle.append(inbox)
+        with suppress(Empty):
+            return inbox.get(timeout=_IDLE_SECONDS)
+        try:
+            self._idle.remove(inbox)
+        except ValueError:  # It was chosen for a call just now.
+            return inbox.get()
+        return None
 
     def _run(self, call: _Call) -> None:
         name, work, answers, heavy = call
