@@ -1,6 +1,7 @@
 """The lines around the list: tabs, breadcrumb and keys."""
 
 from collections.abc import Iterable, Sequence
+from time import monotonic
 
 from rich.text import Text
 
@@ -26,14 +27,16 @@ def tab_bar(roots: Sequence[Place], chosen: int, status: Text, width: int) -> Te
 
 
 def breadcrumb(trail: Sequence[Place], width: int) -> Text:
-    """The oldest steps give way first."""
+    """The oldest steps give way first. At the right is the row's number, or a first load's age."""
     place = trail[-1]
     rows = [number for number, line in enumerate(place.lines) if line.row]
     position = f"{rows.index(place.cursor) + 1}/{len(rows)}" if place.row else ""
-    earlier = [
-        plain((clipped(each.page.title, max(width // 5, _SHORTEST_CRUMB)), "dim")) for each in trail[:-1]
-    ]
+    if place.began and not (place.sheet or place.error) and (waited := monotonic() - place.began) >= 1:
+        position = f"{waited:.0f}s"
     room = width - len(position) - 3
+    all_fit = sum(len(each.page.title) + 3 for each in trail) <= room
+    longest = room if all_fit else max(width // 5, _SHORTEST_CRUMB)
+    earlier = [plain((clipped(each.page.title, longest), "dim")) for each in trail[:-1]]
     own = plain((clipped(place.page.title, max(room - 4, 10)), "bold"))
     separator, skipped = Text.assemble((" › ", "dim")), list[Text]()  # noqa: RUF001
     while (crumbs := separator.join([*skipped, *earlier, own])).cell_len > room and earlier:

@@ -24,9 +24,9 @@ _HELP = [
     ("u n", "Judge a fire useful, or noise"),
     ("c", "Clear a hold"),
     ("p x", "Promote a fact; retract a fact or discard a proposal"),
-    ("b", "Backtest a rule"),
-    ("ctrl+r", "Load the page again"),
-    ("q", "Quit"),
+    ("w", "What happened in a run; how a fact's votes weigh"),
+    ("b d", "Backtest a rule; show its definition"),
+    ("ctrl+r q", "Load the page again; quit"),
 ]
 
 

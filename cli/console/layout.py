@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from rich.cells import set_cell_size
+from rich.cells import chop_cells, set_cell_size
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -70,13 +71,13 @@ def fitted(text: Text, width: int, fit: str = "end") -> Text:
 
 def _wrapped(block: Prose | Printed, width: int, console: Console) -> Iterator[Text]:
     if isinstance(block, Prose):
-        texts = [
-            Text.assemble((printable(line.expandtabs(4)), block.style)) for line in block.text.splitlines()
-        ]
-    else:
-        texts = recorded(block.write, width)
-    for text in texts:
-        yield from text.wrap(console, width, overflow="fold") if text.cell_len > width else [text]
+        for line in block.text.splitlines():
+            text = Text.assemble((printable(line.expandtabs(4)), block.style))
+            yield from text.wrap(console, width, overflow="fold") if text.cell_len > width else [text]
+        return
+    # A report has wrapped its own words. It leaves an id whole, for the terminal to fold at its edge.
+    for text in recorded(block.write, width):
+        yield from text.divide(accumulate(map(len, chop_cells(text.plain, width)[:-1])))
 
 
 def _table(table: Table, widths: Sequence[int], width: int) -> Iterator[Line]:

@@ -21,8 +21,8 @@ class Place:
     cursor: int = 0
     top: int = 0
     """The first line in view."""
-    gone: bool = False
-    """Whether the cursor's line stands for an item that is no more."""
+    gone: range = range(0)
+    """The lines kept for the cursor's item once it is no more: its own, and any vanished headings."""
 
     @property
     def row(self) -> Row | None:
@@ -43,12 +43,14 @@ class Place:
         old = self.lines[self.cursor] if self.lines else None
         had_item, was_at = bool(old and (old.row or self.gone)), self.cursor
         same = (place for place, line in enumerate(lines) if old and old.key and line.key == old.key)
-        found, self.gone = next(same, None), False
+        found, self.gone = next(same, None), range(0)
         if found is not None:
             self.cursor = found
-        elif old and had_item and any(line.row for line in lines):
-            self.cursor, self.gone = self._place_among(lines), True
-            lines.insert(self.cursor, Line(Text.assemble((old.text.plain, "dim strike")), old.key))
+        elif old and old.key and had_item and any(line.row for line in lines):
+            struck = Line(Text.assemble((old.text.plain, "dim strike")), old.key)
+            at, kept = self._place_among(lines, old.key[0], struck)
+            lines[at:at] = kept
+            self.cursor, self.gone = at + kept.index(struck), range(at, at + len(kept))
         else:
             first = (place for place, line in enumerate(lines[:height]) if line.row)
             self.cursor = next(first, next((place for place, line in enumerate(lines) if line.key), 0))
@@ -87,25 +89,33 @@ class Place:
 
     def go(self, place: int, height: int) -> None:
         if self.gone and place != self.cursor:
-            del self.lines[self.cursor]
-            place, self.gone = place - (place > self.cursor), False
+            del self.lines[self.gone.start : self.gone.stop]
+            place, self.gone = place - len(self.gone) * (place > self.cursor), range(0)
         self.cursor = place
         self.scroll(height)
 
     def scroll(self, height: int) -> None:
         """Bring the cursor into view, with the headings above it."""
-        first = self.cursor
-        while first and not self.lines[first - 1].key:
-            first -= 1
+        first = _after_key(self.lines, self.cursor)
         self.top = max(0, min(self.top, first, len(self.lines) - height), self.cursor - max(height, 1) + 1)
 
-    def _place_among(self, lines: list[Line]) -> int:
-        """Where the cursor's line belongs: beside a neighbour from its table, else where it was."""
+    def _place_among(self, lines: list[Line], table: str, struck: Line) -> tuple[int, list[Line]]:
+        """Where to insert what, so that `struck` stands in its own table, before what followed it."""
         places = {line.key: place for place, line in enumerate(lines) if line.key}
-        own = self.lines[self.cursor].key
-        for step in (1, -1):
-            near = self.cursor + step
-            key = self.lines[near].key if 0 <= near < len(self.lines) else None
-            if key and own and key[0] == own[0] and key in places:
-                return places[key] + (step < 0)
-        return min(self.cursor, len(lines))
+        later = [line.key for line in self.lines[self.cursor + 1 :] if line.key]
+        if own := [place for key, place in places.items() if key[0] == table]:
+            kept = (places[key] for key in later if key[0] == table and key in places)
+            return next(kept, own[-1] + 1), [struck]
+        first = next(at for at, line in enumerate(self.lines) if line.key and line.key[0] == table)
+        headings = [line for line in self.lines[_after_key(self.lines, first) : first] if line.text]
+        following = {key[0] for key in later}
+        successor = next((place for key, place in places.items() if key[0] in following), None)
+        at = len(lines) if successor is None else _after_key(lines, successor)
+        return at, [Line(Text()), *headings, struck] if at else [*headings, struck, Line(Text())]
+
+
+def _after_key(lines: list[Line], place: int) -> int:
+    """Where the headings and blank lines above `place` begin."""
+    while place and not lines[place - 1].key:
+        place -= 1
+    return place

@@ -13,6 +13,7 @@ from policy_service.api.facts import Facts
 from policy_service.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
 
 _MARGIN = 12
+_STANCES = {"support": "for", "contradict": "against"}
 
 
 def print_facts(found: Facts) -> None:
@@ -69,10 +70,10 @@ def print_reckoning(reckoning: Reckoning) -> None:
         if fact.kind != "asserted":
             out.print(f"A fact of the kind {fact.kind} takes no votes.")
             return
-        votes = _table("Run", "Repo", "Model", "Vote", "Start x record")
+        votes = _table("Run and its repo", "Model", "Vote", "Start x record")
         for vote in reckoning.votes:
-            cells = vote.run, vote.repo, vote.model or "unknown", vote.stance, _weighing(vote)
-            votes.add_row(*map(printable, cells))
+            cells = vote.model or "unknown", _STANCES[vote.stance], _weighing(vote)
+            votes.add_row(f"{printable(vote.run)}\n  {printable(vote.repo)}", *map(printable, cells))
         families = _table("Family", "Upheld", "Retracted", "Record", "For", "Against", "Capped")
         for each in tally.by_family:
             amounts = (f"{amount:.2f}" for amount in (each.record, each.supporting, each.contradicting))

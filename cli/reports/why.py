@@ -13,7 +13,8 @@ from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.graph.why.story import RunStory
 
-_WIDTH = 80
+_WIDTH = 77
+"""What the console has left of 80 columns."""
 _MARGIN = 9
 _ROOM = _WIDTH - _MARGIN
 _RESULTS = {"ok": "passed", "failed": "failed", "unknown": "unknown", "denied": "denied"}
@@ -25,9 +26,11 @@ def story_lines(story: RunStory) -> list[str]:
     """At most 23, which leaves one for the prompt."""
     brief = story.brief
     cost = f"${story.cost_cents / 100:,.2f}" if story.cost_cents else ""
+    # A close without an outcome is only a guess, made after a silence.
+    end = brief.closed if brief.closed and brief.outcome else brief.last_event
     began = [
         f"{_time(brief.started)} UTC" + (f" by {story.trigger}" if story.trigger else ""),
-        f"lasted {length(brief.last_event - brief.started)}",
+        f"lasted {length(end - brief.started)}",
         counted(story.tokens, "token") if story.tokens else "",
         cost,
     ]

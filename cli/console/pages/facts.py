@@ -65,9 +65,10 @@ class Fact(Page):
         detail = api.facts.show(FactId(id=self.id))
         fact = detail.fact
         links = [graph.link_row(fact.subject, "its subject", key="subject")]
-        if fact.run:
-            links.append(graph.link_row(run_node(fact.run), "recorded it", key="source"))
-        links += [_evidence_row(each) for each in dict.fromkeys(fact.evidence)]
+        if source := fact.run and run_node(fact.run):
+            remark = "recorded it" + ", and is evidence" * (source in fact.evidence)
+            links.append(graph.link_row(source, remark, key="source"))
+        links += [_evidence_row(each) for each in dict.fromkeys(fact.evidence) if each != source]
         links += [Row(each, [("anchor", "dim"), each, "", ""]) for each in dict.fromkeys(fact.anchors)]
         blocks = [
             Table("Rests on", graph.LINK_COLUMNS, links),

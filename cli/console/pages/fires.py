@@ -87,7 +87,8 @@ def verdict_keys(fire_id: str) -> list[Action]:
 def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Row:
     actions = fire_hops(fire.id, fire.run, since)
     done, verdict = "nothing; a backtest found it", None
-    what: Cell = fire.message
+    target = short_name(fire.target)
+    what: Cell = fire.message.removeprefix(f"{target} ")
     level = word(fire.level)
     if isinstance(fire, JudgedFire):
         actions += verdict_keys(fire.id)
@@ -98,7 +99,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
             what = fire.rule
     return Row(
         fire.id,
-        [level, (short_name(fire.target), "bold"), what, ago(fire.at), word(verdict)],
+        [level, (target, "bold"), what, ago(fire.at), word(verdict)],
         actions,
         [
             ("Message", fire.message),

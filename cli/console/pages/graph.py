@@ -1,6 +1,6 @@
 """A node with its neighbours, and where a walk through the graph starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from aggregates.nodes import node_id, parse_node, run_node
@@ -33,12 +33,12 @@ class Start(Page):
 
         def table(title: str, kind: str, marks: list[Landmark]) -> Table:
             node = run_node if kind == "run" else partial(node_id, kind)
-            rows = [link_row(node(each.name), when=ago(each.last_event)) for each in marks]
+            rows = [_node_row(node(each.name), when=ago(each.last_event)) for each in marks]
             return Table(title, LINK_COLUMNS, rows, f"{len(rows):,}", aligned=True)
 
         return Sheet(
             [
-                Prose("Choose where to start, or press g to go to any node by its id.", "dim"),
+                Prose("Choose a repo, a harness or a run; tab skips ahead. g goes to any id.", "dim"),
                 table("Repos", "repo", sorted(found.repos, key=lambda each: each.name)),
                 table("Harnesses", "harness", sorted(found.harnesses, key=lambda each: each.name)),
                 table("Latest runs", "run", found.runs),
@@ -142,9 +142,19 @@ def link_row(node: str, remark: str = "", when: Cell = "", key: str = "") -> Row
     return Row(key or node, cells, [Hop("enter", "hop", Node(node))])
 
 
+def _node_row(node: str, remark: str = "", when: Cell = "", key: str = "") -> Row:
+    """On the graph's own pages, where `w` has no other meaning."""
+    row = link_row(node, remark, when, key)
+    return replace(row, actions=[*row.actions, _story_key(node)]) if node.startswith("run:") else row
+
+
+def _story_key(node: str) -> Hop:
+    return Hop("w", "what happened", Story(short_name(node)))
+
+
 def _node_keys(node: str) -> list[Action]:
     kind = node.partition(":")[0]
-    story = [Hop("w", "what happened", Story(short_name(node)))] if kind in ("run", "harness") else []
+    story = [_story_key(node)] if kind in ("run", "harness") else []
     return [*story, *([Hop("f", "files", Files(node))] if kind == "run" else [])]
 
 
@@ -169,7 +179,7 @@ def _neighbor_rows(node: str, group: EdgeGroup) -> list[Row]:
         )
         remarks = (each.detail, is_foreign and other.repo, each.source_pruned and "source pruned")
         remark = ", ".join(text for text in remarks if text)
-        return link_row(each.node, remark, ago(each.since), f"{each.node} {each.since}")
+        return _node_row(each.node, remark, ago(each.since), f"{each.node} {each.since}")
 
     return [row(each) for each in group.neighbors]
 

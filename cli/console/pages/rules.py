@@ -36,7 +36,7 @@ class Rules(Page):
             Column("Declared", from_width=90),
             Column("Today", "right"),
             Column("Fires per day"),
-            Column("Last fire", "right"),
+            Column("Latest", "right"),
         ]
         rows = [_rule_row(each, counts.get(each.rule, [0] * fired.days)) for each in listed.rules]
         return Sheet([Table("", columns, rows), *(Prose(each, "yellow") for each in listed.warnings)])

@@ -63,9 +63,10 @@ def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
     assert all("\x1b" not in each and r"\x1b[2J[bold]\nslow" in each for each in printed)
     assert "Reaches the fleet in 3d" in printed[0]
     assert {
-        f"h#1 {repo('a')} ant-2 support 1.50 x 1.00 = 1.50",
-        f"h#4 {repo('a')} ant-2 contradict 0: the run had been shown the fact",
-        f"h#5 {repo('a')} ant-2 contradict 0: it cites no evidence",
+        "h#1 ant-2 for 1.50 x 1.00 = 1.50",
+        repo("a"),
+        "h#4 ant-2 against 0: the run had been shown the fact",
+        "h#5 ant-2 against 0: it cites no evidence",
         "ant 0 0 1.00 3.00 0.00 +1.00",
         "score 2.00 1.50 met",
     } <= {" ".join(line.split()) for line in printed[1].splitlines()}

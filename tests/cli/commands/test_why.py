@@ -15,7 +15,7 @@ from tests.support import START, write_rule
 STORY = """\
 h#7
 Where    forge.example/acme/api@fix
-Began    2026-03-02 00:00 UTC by cron, lasted 6s, 1,200 tokens, $0.45
+Began    2026-03-02 00:00 UTC by cron, lasted 1m, 1,200 tokens, $0.45
 Ended    failed (exit 2) at 2026-03-02 00:01
 Did      5 calls, 3 failed
          3 verify, 2 edit

@@ -94,6 +94,10 @@ async def test_three_hops_from_a_collision_and_back(fleet):
             await operator.press("backspace")
             await operator.until(lambda row=row: row in operator.screen.partition("▌")[2].splitlines()[0])
         assert len(operator.app.trail) == 1
+        await operator.press("enter")
+        await operator.choose("beta#1")
+        await operator.press("w")
+        await operator.sees("what happened", "Collided cart.py with alpha#1")
 
 
 @in_event_loop
