@@ -2,21 +2,24 @@
 
 import time
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import msgspec
 
-from aggregates.times import MINUTE, clock, to_datetime
+from aggregates.times import HOUR, MINUTE, clock, to_datetime
 from fleet_memory.synthetic.fleet import fleet_agent
 from fleet_memory.synthetic.routine import work
-from fleet_memory.synthetic.runs import Event, Run
+from fleet_memory.synthetic.runs import Agent, Event, Run
 from policy_service.demo.stuck_agent import FILE
 
 HARNESSES = 10
 
 _AT_WORK = (0, 1, 2, 5, 6, 8)
 """Which of the history's agents. The first has the stuck agent's repo."""
+_FINDERS = (1, 3, 7)
+"""The first two have the stuck agent's repo, and the third another."""
 _EARLIER_RUNS = 100
 """More than any agent has in the history, so that no run's name comes twice."""
 
@@ -25,13 +28,13 @@ class LiveFleet:
     def __init__(self, file: Path) -> None:
         self.file, self.began = file, clock() - 2 * MINUTE
         self._random = Random(1)
-        self.runs = []
-        for number in _AT_WORK:
-            agent = fleet_agent(number)
-            agent.runs = _EARLIER_RUNS
-            self.runs.append(Run(agent, self.began, self._random))
+        agents = [replace(fleet_agent(number), runs=_EARLIER_RUNS) for number in range(HARNESSES)]
+        self.finished = [_short_run(agents[number], self.began - HOUR) for number in _FINDERS]
+        """Runs that read nothing from outside, so that what they find is trusted."""
+        self.runs = [Run(agents[number], self.began, self._random) for number in _AT_WORK]
         self.runs[0].edit(FILE)
         self._coming = [self._planned(run) for run in self.runs]
+        self._write([event for run in self.finished for event in run.events])
         self._write_what_is_due()
 
     def keep_working(self) -> None:
@@ -46,10 +49,22 @@ class LiveFleet:
                 due.append(coming.popleft())
             if not coming:
                 coming += self._planned(Run(first.agent, now, self._random))
+        self._write(due)
+
+    def _write(self, events: list[Event]) -> None:
         with self.file.open("ab", buffering=0) as file:
-            file.write(msgspec.json.Encoder().encode_lines(due))
+            file.write(msgspec.json.Encoder().encode_lines(events))
 
     @staticmethod
     def _planned(run: Run) -> deque[Event]:
         work(run)
         return deque(run.events)
+
+
+def _short_run(agent: Agent, start: int) -> Run:
+    run = Run(agent, start, Random(agent.harness))
+    for result in ("failed", "failed", "ok"):
+        run.edit(f"tests/test_{agent.harness.replace('-', '_')}.py", result)
+    run.verify("", "ok")
+    run.close("success")
+    return run

@@ -1,6 +1,7 @@
 """What the live demo's scratch home holds when the story begins. All of it is synthetic."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import pygit2
@@ -33,12 +34,15 @@ _MODELS = ("synthetic-a", "synthetic-b")
 _WHEN = f"""event.type == "tool" && event.action == "verify" && event.result == "failed"
 && count({{"run": event.run, "digest": event.digest, "result": "failed"}}, duration("10m")) >= {FAILURES}
 """
+_PROPOSED_WHEN = """event.action == "edit" && event.result == "failed"
+&& count({"run": event.run, "action": "edit", "result": "failed"}, duration("10m")) >= 2
+"""
+_expression = partial(tomlkit.string, literal=True, multiline=True)
 _PROPOSAL = {
     "name": "many-failed-edits",
     "description": "Two edits have failed in one run within 10 minutes.",
     "on": "run_event",
-    "when": 'event.action == "edit" && event.result == "failed"\n'
-    '&& count({"run": event.run, "action": "edit", "result": "failed"}, duration("10m")) >= 2',
+    "when": _expression(_PROPOSED_WHEN),
     "level": "notify",
     "target": "run",
     "message": "{{count}} edits have failed in {{run}}.",
@@ -58,7 +62,10 @@ def prepare(home: Home, fleet: LiveFleet) -> None:
     api.events.ingest(IngestRequest(paths=[str(history), str(fleet.file)]))
     _record_facts(api.workspace, fleet)
     rationale = "Synthetic. A run whose edits keep failing may be working from a stale copy of a file."
-    api.proposal_store.store(ProposalDraft(text=tomlkit.dumps(_PROPOSAL), rationale=rationale))
+    evidence = [fleet.finished[0].events[0].run]
+    draft = ProposalDraft(text=tomlkit.dumps(_PROPOSAL), rationale=rationale, evidence=evidence)
+    if refusals := api.proposal_store.store(draft).refusals:
+        raise RefusedError(refusals[0].message)
 
 
 def enforce_rule(home: Home) -> None:
@@ -86,7 +93,7 @@ def _rule() -> str:
             "name": RULE,
             "description": f"One check has failed {FAILURES} times in one run within 10 minutes.",
             "on": "run_event",
-            "when": _WHEN,
+            "when": _expression(_WHEN),
             "level": "stop",
             "target": "run",
             "message": "The same check has failed {{count}} times in {{run}}.",
@@ -114,13 +121,13 @@ def _record_facts(workspace: Workspace, fleet: LiveFleet) -> None:
     """One that two repos and two families agree on, one in dispute, and one of the operator's."""
     witnesses = [
         Witness(run.events[0].run, (run.agent.repo,), run.agent.harness, model=_MODELS[number % 2])
-        for number, run in enumerate(fleet.runs)
+        for number, run in enumerate(fleet.finished)
     ]
     agreed = Statement.of("tool:pytest", "flaky", "Tests that bind a fixed port fail when run in parallel.")
     disputed = Statement.of(file_node(REPO, FILE), "fails_when", "A discount is rounded before tax is added.")
     first, second, *_ = witnesses
     with open_book(workspace) as book:
-        for witness in (first, second, witnesses[-1]):
+        for witness in witnesses:
             record_fact(book, witness, agreed, evidence=[run_node(witness.run)])
         fact = record_fact(book, first, disputed, evidence=[run_node(first.run)]).fact
         vote_fact(book, second, fact, "contradict", "It passes either way.", [run_node(second.run)])

@@ -8,7 +8,9 @@ import psutil
 import pytest
 
 from policy_service.api.connect import connect
+from policy_service.api.facts import Page
 from policy_service.api.live import FiresRequest
+from policy_service.api.proposal_store import ProposalFilter
 from policy_service.client.ask import ask
 from policy_service.demo.live import STEPS, live_demo
 from policy_service.demo.setting import RULE, STUCK
@@ -45,6 +47,10 @@ def test_a_rule_goes_from_shadow_to_stopping_a_process_and_nothing_is_left(home,
         assert "exit code 143" in steps["stopped"].text
         assert not psutil.pid_exists(steps["stopped"].pid)
         assert [hold.held for hold in api.live.holds().holds] == [STUCK]
+        assert len(api.facts.pending(Page(tell=False)).facts) == 1
+        assert len(api.facts.contradictions().contradictions) == 1
+        [proposal] = api.proposal_store.listing(ProposalFilter()).proposals
+        assert proposal.backtest.fires
         assert {each.status for each in ask(api, "Why?").citations} == {"resolved", "invented"}
     assert left_in(scratch) == []
     assert sorted(home.parent.rglob("*")) == before
