@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from itertools import pairwise
+from operator import itemgetter
 
 from aggregates.journal import Span
 from aggregates.schema import KIND_OF_TYPE
@@ -16,10 +18,14 @@ from backtest.explain.results import Explanation, Verdict
 from backtest.results import Fire
 from backtest.run import describe_fires
 from policy_engine.authority import effective_level
-from policy_engine.evaluation.replay import Tally, replay
+from policy_engine.evaluation.cooldown import past_cooldown
+from policy_engine.evaluation.matches import Match, find_matches
+from policy_engine.evaluation.plan import Plan
+from policy_engine.evaluation.replay import Tally
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 
+_WIDENING = 8
 _QUOTED = 48
 """How much of an expression the summary quotes."""
 
@@ -65,13 +71,31 @@ def _cooling_fire(
     db: Database, rule: Rule, enforce: Collection[str], key: str, place: Place, since: int
 ) -> Fire | None:
     """The fire whose cooldown runs for `key` just after `place`; it may be the one at `place`."""
+    matches = _deciding_matches(db, rule, key, Span(since, place[0]))
     fires = [
         (match, key)
-        for match, fired_for in replay(db, rule, cut(db, Span(since, place[0]))).fires
-        if fired_for == key and match[:2] <= place and place[0] < match[0] + rule.cooldown
+        for match in past_cooldown(matches, itemgetter(0), None, rule.cooldown)
+        if match[:2] <= place and place[0] < match[0] + rule.cooldown
     ]
     level = effective_level(rule.name, rule.hash, rule.level, enforce)
     return describe_fires(db, rule, level, Tally(rule.cooldown, fires))[0] if fires else None
+
+
+def _deciding_matches(db: Database, rule: Rule, key: str, span: Span) -> list[Match]:
+    """The latest matches for `key`, back to a pause as long as the cooldown, or else all in `span`.
+
+    No cooldown outlasts such a pause, so what came before it cannot change what fires after it.
+    """
+    plan, reach, until = Plan.of(rule.program), 2 * rule.cooldown, span.until
+    matches: list[Match] = []
+    while True:
+        since = max(span.since, span.until - reach)
+        for part in reversed(cut(db, Span(since, until))):
+            matches[:0] = find_matches(db, plan, rule.target, part).by_key.get(key, [])
+        times = [since, *(match[0] for match in matches), span.until]
+        if since == span.since or any(later - earlier >= rule.cooldown for earlier, later in pairwise(times)):
+            return matches
+        reach, until = reach * _WIDENING, since - 1
 
 
 def _as_no_fire(

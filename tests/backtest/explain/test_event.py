@@ -12,7 +12,7 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.source import RuleText
 from tests.policy_engine.reference import RandomRule, random_history
-from tests.support import START
+from tests.support import START, make_rule, row, store_rows
 
 
 @pytest.mark.parametrize(("seed", "on"), [(0, "run_event"), (2, "graph_event"), (3, "tick")])
@@ -51,3 +51,15 @@ def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on, 
         if alone.verdict == "suppressed":
             earlier = [fire.id for at, fire in fired.items() if at < place and fire.target == alone.key]
             assert alone.cooldown.started_by == earlier[-1]
+
+
+def test_a_cooldown_is_traced_back_through_a_long_unbroken_chain_of_matches(db):
+    """Every second match fires, so each verdict depends on where the chain began."""
+    minutes = [*range(0, 150, 6), 170, 176, 180]
+    store_rows(db, [row(START + minute * MINUTE, "tool", run="h#1") for minute in minutes])
+    rule = make_rule('event.type == "tool"', cooldown="10m")
+    entry = Entry("local", RuleFile(RuleText(path="r.toml"), rule), silenced=False)
+    places = db.execute("SELECT time_us, seq FROM journal ORDER BY ALL").fetchall()[-5:]
+    for since, chain in ((START, ["suppressed", "fired"]), (START + MINUTE, ["fired", "suppressed"])):
+        verdicts = [explain_event(db, entry, rule, place, [since], (), 0).verdict for place in places]
+        assert verdicts == [*chain, "fired", "suppressed", "fired"]
