@@ -10,6 +10,7 @@ from aggregates.sql import Database, run
 from aggregates.text import clipped, counted
 from aggregates.times import MINUTE, format_time, to_datetime
 from fleet_memory.episodes.episode import Episode
+from fleet_memory.graph.why.runs import WHAT
 
 _MOST_NAMED = 6
 _NOTABLE_REPEATS = 3
@@ -17,19 +18,20 @@ _NOTABLE_REPEATS = 3
 _CALL = "type = 'tool' AND result <> 'denied'"
 _STORIES = f"""
     WITH events AS MATERIALIZED (
-        SELECT run, harness, repo, branch, type, at_us, seq, tool, action, result, digest, paths, programs,
-            flags, outcome, reason
+        SELECT run, harness, repo, branch, type, at_us, seq, tool, action, result, digest, paths, flags,
+            outcome, reason, CASE WHEN action = 'verify' OR result = 'failed' THEN {WHAT} END AS what
         FROM journal WHERE kind = 'run_event' AND seq BETWEEN $first_seq AND $last_seq
             AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))
     ), ends AS (
         SELECT run, max(harness) AS harness, min(at_us) AS began,
+            coalesce(max(at_us) FILTER (type <> 'closed'), min(at_us)) AS last_active,
             min(at_us) FILTER (type = 'closed') AS closed,
             arg_min(outcome, at_us) FILTER (type = 'closed') AS outcome,
             arg_min(reason, at_us) FILTER (type = 'closed') AS reason
         FROM events GROUP BY run HAVING closed IS NOT NULL
     ), repeats AS (
         SELECT run, repo, max((times, name)) AS repeated FROM (
-            SELECT run, repo, count(*) AS times, max(coalesce(programs[-1], tool)) AS name
+            SELECT run, repo, count(*) AS times, max(what) AS name
             FROM events WHERE type = 'tool' AND result = 'failed' AND digest <> '' GROUP BY run, repo, digest
         ) GROUP BY run, repo
     ), work AS (
@@ -37,7 +39,7 @@ _STORIES = f"""
             count(*) FILTER ({_CALL}) AS calls, count(*) FILTER ({_CALL} AND result = 'failed') AS failed,
             flatten(list(paths) FILTER ({_CALL} AND action = 'edit' AND result <> 'failed')) AS edited,
             flatten(list(flags) FILTER ({_CALL} AND flags <> [])) AS flags,
-            arg_max((coalesce(programs[-1], tool), result), (at_us, seq))
+            arg_max((what, result), (at_us, seq))
                 FILTER ({_CALL} AND action = 'verify') AS last_check
         FROM events WHERE repo <> '' GROUP BY run, repo
     )
@@ -66,10 +68,12 @@ def _episode(story: dict[str, Any]) -> Episode:
 
 def _text(story: dict[str, Any]) -> str:
     branch = f" on {clipped(story['branch'], 80)}" if story["branch"] else ""
-    minutes = counted(max(1, round((story["closed"] - story["began"]) / MINUTE)), "minute")
+    # A close without an outcome comes only after a silence, which was no work.
+    ended = story["closed"] if story["outcome"] else story["last_active"]
+    minutes = counted(max(1, round((ended - story["began"]) / MINUTE)), "minute")
     reason = f" ({clipped(story['reason'], 120)})" if story["reason"] else ""
     lines = [
-        f"{clipped(story['harness'], 80)} worked{branch} for {minutes}, until {minute_of(story['closed'])}.",
+        f"{clipped(story['harness'], 80)} worked{branch} for {minutes}, until {minute_of(ended)}.",
         f"Outcome: {story['outcome'] or 'not recorded'}{reason}. "
         f"{counted(story['calls'], 'call')}, {story['failed']:,} failed.",
     ]

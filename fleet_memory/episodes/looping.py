@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregates.sql import Database, run
+from fleet_memory.graph.why.runs import WHAT
 
 LOOPING_FROM = 3
 
@@ -12,9 +13,9 @@ _CALLS = "FROM journal WHERE kind = 'run_event' AND type = 'tool'"
 # A subagent's calls do not break its parent's streak, nor the parent's the subagent's.
 _STREAK = f"""
     WITH calls AS (
-        SELECT "session", digest, coalesce(programs[-1], tool) AS name, result, repo, time_us, seq {_CALLS}
+        SELECT "session", digest, programs, tool, action, result, repo, time_us, seq {_CALLS}
             AND run = $run AND NOT ends_with(tool, 'am_i_looping')
-    ), latest AS (FROM calls ORDER BY time_us DESC, seq DESC LIMIT 1)
+    ), latest AS (SELECT *, {WHAT} AS name FROM (FROM calls ORDER BY time_us DESC, seq DESC LIMIT 1))
     SELECT any_value(latest.name), any_value(latest.digest), count(*),
         count(*) FILTER (calls.result = 'failed'), (SELECT count(*) FROM calls JOIN latest USING (digest))
     FROM calls JOIN latest USING ("session", digest)

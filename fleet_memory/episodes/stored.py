@@ -9,8 +9,8 @@ from aggregates.sql import Database, run
 from aggregates.times import to_micros
 from fleet_memory.derive.staging import stage
 from fleet_memory.episodes.episode import Episode
+from fleet_memory.query import search_terms
 
-_MAX_WORDS = 16
 _SHAPE = {"id": "VARCHAR", "repo": "VARCHAR", "closed_us": "BIGINT", "text": "VARCHAR", "folded": "VARCHAR"}
 
 
@@ -31,7 +31,7 @@ class StoredEpisodes:
 
     def recall(self, query: str, repos: Sequence[str], limit: int, seconds: float) -> dict[str, str]:
         """Those that hold most of the query's words, then the latest."""
-        words = {f"word{n}": word for n, word in enumerate(dict.fromkeys(query.lower().split()[:_MAX_WORDS]))}
+        words = {f"word{n}": word for n, word in enumerate(search_terms(query.lower()))}
         score = " + ".join(f"contains(folded, ${name})::INT" for name in words) or "1"
         found = run(
             self.db,

@@ -18,6 +18,7 @@ from fleet_memory.facts.fact import (
     normalised,
     select_facts,
 )
+from fleet_memory.query import search_terms
 from fleet_memory.wrapper import Item
 
 MAX_RECALLED = 50
@@ -26,7 +27,6 @@ VISIBLE = """(scope = 'fleet' OR repo IN (SELECT unnest($repos::JSON::VARCHAR[])
     SELECT fact FROM fact_votes WHERE stated AND repo IN (SELECT unnest($repos::JSON::VARCHAR[]))))"""
 """SQL for a fact that agents of `$repos` may see. A repo whose own run stated it too is among them."""
 
-_MAX_WORDS = 16
 _CONFIDENCE = f"pow({CONFIDENCE_PER_COMMIT}, commits) * if(status = 'suspect', 0.5, 1)"
 _BEST_FIRST = "found DESC, confidence DESC, trusted DESC, since_us DESC, id"
 _TEXT = """lower(concat_ws(' ', id, subject, predicate, "value"))"""
@@ -36,7 +36,7 @@ def recall(
     book: Book, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
 ) -> tuple[list[Item], int]:
     """The best facts that hold any word of `query`, and how many more there are."""
-    words = list(dict.fromkeys(normalised(checked_text("query", query, 2000)).split()))[:_MAX_WORDS]
+    words = search_terms(normalised(checked_text("query", query, 2000)))
     conditions = [STANDING, VISIBLE, "coalesce(expires_us > $now, true)"]
     if subject:
         subject = parse_node(checked_text("subject", subject, 1024)).id

@@ -11,6 +11,7 @@ from aggregates.schema import MAX_STRING_BYTES
 from aggregates.sql import scalar
 from fleet_memory.facts.fact import STANDING, Fact, normalised, select_facts
 from fleet_memory.graph.why.runs import RunBrief
+from fleet_memory.query import search_terms
 from fleet_memory.wrapper import MAX_ITEMS, Item, Wrapped, wrap
 from policy_engine.live.verdicts import JudgedFire
 from policy_service.agents.calling import CallingAgent
@@ -94,7 +95,7 @@ def list_fires(workspace: Workspace, _: CallingAgent, query: FiresQuery) -> Wrap
 def list_facts(workspace: Workspace, _: CallingAgent, query: FactsQuery) -> Wrapped:
     """It records no exposure, since an asker cannot vote. Nor does it count as telling the operator."""
     values = {
-        "words": json.dumps(normalised(query.words).split()),
+        "words": json.dumps(search_terms(normalised(query.words))),
         "subject": query.subject and parse_node(query.subject).id,
         "now": workspace.now(),
     }

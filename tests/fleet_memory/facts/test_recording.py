@@ -143,5 +143,6 @@ def test_recall_ranks_by_words_and_exposes_only_what_it_serves(fleet):
     assert ([item.text for item in items], more) == (["tool:x slow: Cache misses on CI"], 1)
     assert say(fleet.book, agent(2), saying("cache 100%_warm")).counted
     assert len(recall(fleet.book, agent(3), query="%_ '")[0]) == 1
+    assert [item.text for item in recall(fleet.book, agent(3), query="`Missing`?")[0]] == [items[0].text]
     assert recall(fleet.book, agent(3), subject="tool:y") == ([], 0)
     assert recall(replace(fleet.book, now=START + 30 * DAY), agent(3)) == ([], 0)

@@ -51,7 +51,13 @@ def edit(path, **fields):
 
 
 def check(result="failed", digest="d1"):
-    return {"tool": "Bash", "programs": ["pytest"], "action": "verify", "result": result, "digest": digest}
+    return {
+        "tool": "Bash",
+        "programs": ["pytest", "tail"],
+        "action": "verify",
+        "result": result,
+        "digest": digest,
+    }
 
 
 def close(outcome="success", **fields):

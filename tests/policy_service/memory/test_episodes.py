@@ -61,6 +61,15 @@ def test_an_episode_tells_one_closed_run_in_one_repo(live):
     assert live.rows("SELECT count(*) FROM facts") == [(0,)]
 
 
+def test_the_silence_before_an_idle_close_is_not_told_as_work(live):
+    past = agent(live, "fixer#1")
+    live.clock.now += 30 * MINUTE
+    past.does(close(""))
+    Keeper(live.service).step()
+    [told] = agent(live, "asker#1").ask("recall").items
+    assert told.text.startswith("fixer worked for 1 minute, until 2026-03-02T00:00:00Z.")
+
+
 def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch):
     monkeypatch.setattr(ledger, "RUNS_A_STEP", 2)
     first, *_ = [agent(live, f"h#{n}").does(edit(f"{n}.py"), close()) for n in (1, 2, 3)]
