@@ -1,12 +1,13 @@
 """`harness graph sync`."""
 
+import time
 from typing import Annotated
 
 import typer
 
 from cli.completion import graph_repo_names
 from cli.options import Json
-from cli.output import print_json
+from cli.output import complain, print_json
 
 app = typer.Typer()
 
@@ -31,7 +32,12 @@ def sync(
     from policy_service.api.connect import connect
     from policy_service.client.graph_sync.run import sync_graph
 
-    result = sync_graph(connect(), name)
+    result = sync_graph(connect(), name, sleep=_wait_aloud)
     (print_json if as_json else print_graph_sync)(result)
     if not result.ok:
         raise typer.Exit(1)
+
+
+def _wait_aloud(seconds: float) -> None:
+    complain("note", f"the forge is busy or limiting requests; trying again in {seconds:.0f}s")
+    time.sleep(seconds)

@@ -1,5 +1,7 @@
 """Forges, cursors and failures. The stand-in for GitHub is the forge."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from aggregates.errors import RefusedError
@@ -67,6 +69,25 @@ def test_a_repo_whose_forge_fails_keeps_its_cursor_and_spoils_no_other(project, 
     web, api = sync_graph(connect()).repos
     assert (web.previous, web.pulls, api.state) == (first, 1, "unchanged")
     assert standing(fact) == ("live", "a.py:2-3")
+
+
+def test_a_rate_limit_is_waited_for_aloud_and_loses_only_the_part_that_it_cut(site, monkeypatch):
+    monkeypatch.setattr("policy_service.client.graph_sync.pulls.BATCH", 1)
+    monkeypatch.setattr("cli.commands.graph_sync.time", SimpleNamespace(sleep=(waits := []).append))
+    for branch in ("one", "two"):
+        squash(site, branch, {f"{branch}.py": "x\n"})
+    answer, limits = site.server.answer, [(403, {"message": "API rate limit exceeded"})] * 5
+
+    def limited(request):
+        return limits.pop() if limits and request.path.endswith("/2/reviews") else answer(request)
+
+    site.server.answer = limited
+    merged = "SELECT count(*) FROM journal WHERE edge = 'merged_as'"
+    code, said = run("graph", "sync")
+    assert (code, waits, rows(merged)) == (1, [60] * 3, [(1,)])
+    assert "trying again in 60s" in said
+    assert "is limiting requests; try again in 60 seconds" in said
+    assert (run("graph", "sync")[0], waits, rows(merged)) == (0, [60] * 4, [(2,)])
 
 
 def test_of_two_syncs_at_once_the_later_is_refused(project):
