@@ -36,6 +36,8 @@ class Agents:
 
     def __init__(self, home: Path) -> None:
         self.folder = home / "transcripts"
+        self.late_hooks = 0
+        """Calls that the hook gave up waiting for."""
         self._home = home
         self._script = Script(Random(1), datetime.now(UTC))
         self._working = [self._start(agent) for agent in _AGENTS for _ in range(_AT_ONCE // len(_AGENTS))]
@@ -76,7 +78,9 @@ class Agents:
             text=True,
             check=False,
         )
-        if done.returncode or (("destructive-command" not in done.stdout) if flagged else done.stdout):
+        if "no answer came within" in done.stdout:
+            self.late_hooks += 1
+        elif done.returncode or (("destructive-command" not in done.stdout) if flagged else done.stdout):
             raise BenchmarkError(f"the hook answered {call} with {done.stdout + done.stderr!r}")
 
     def _start(self, agent: str) -> _Session:

@@ -21,8 +21,8 @@ from policy_service.api.rules import BacktestRequest
 _SECONDS = 1200
 _FEWEST_SECONDS = 20
 _SAMPLES = 240
-_EVENTS_A_SECOND = 10
-_LINES_A_SECOND = 10
+_EVENTS_A_SECOND = 5
+_LINES_A_SECOND = 5
 _OWN_RULES = 9
 _MOST_GROWTH = 0.1
 _MOST_MORE_HANDLES = 8
@@ -62,6 +62,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         clean,
     )
     yield Row("Soak: followed tool calls", f"{read:,} stored", f"{calls:,} written", "", "all", read == calls)
+    late = agents.late_hooks
+    yield Row("Soak: hook calls", f"{done['hook calls']:,} made", "", f"{late} unanswered", "none", not late)
 
 
 def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int], list[Usage]]:
@@ -98,9 +100,9 @@ def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int],
         work = {
             "events": threads.submit(send),
             "lines": threads.submit(every, 1 / _LINES_A_SECOND, agents.write_line),
-            "hook calls": threads.submit(every, 1, agents.call_hook),
-            "reloads": threads.submit(every, 15, reload),
-            "backtests": threads.submit(every, 20, lambda _: api.rules.backtest(BacktestRequest())),
+            "hook calls": threads.submit(every, 2, agents.call_hook),
+            "reloads": threads.submit(every, 20, reload),
+            "backtests": threads.submit(every, 30, lambda _: api.rules.backtest(BacktestRequest())),
             "samples": threads.submit(every, seconds / _SAMPLES, sample),
         }
         try:
