@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, scalar, transaction
@@ -20,6 +21,16 @@ _LAST_TIME = """SELECT greatest(
     (SELECT max(time_us) FROM journal WHERE live), (SELECT max(time_us) FROM superseded WHERE live),
     (SELECT max(time_us) + 1 FROM live_ticks), (SELECT max(time_us) FROM rulesets), 0)"""
 _AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
+
+
+_Result = TypeVar("_Result")
+
+
+def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
+    """A rule whose query fails spoils the turn, and is suspended. `work` is then done again without it."""
+    while True:
+        with suppress(RuleFailedError):
+            return work()
 
 
 class _Queue:
@@ -112,9 +123,7 @@ class Desk:
             yield
 
     def _catch_up(self, db: Database) -> None:
-        while True:
-            with suppress(RuleFailedError):  # That rule is now suspended, so each try has one fewer.
-                return self._pass_time(db)
+        despite_failing_rules(lambda: self._pass_time(db))
 
     def _pass_time(self, db: Database) -> None:
         if not self._engine:

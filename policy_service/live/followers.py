@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
@@ -27,7 +26,7 @@ from fleet_memory.ingest.opening import open_source
 from fleet_memory.ingest.retune import retune
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.transcripts.formats import AGENTS
-from policy_engine.live.engine import RuleFailedError
+from policy_service.live.desk import despite_failing_rules
 from policy_service.live.service import Service
 from policy_service.workspace import Workspace
 
@@ -187,15 +186,16 @@ def source_activity(workspace: Workspace) -> list[SourceActivity]:
 
 
 def _import(service: Service, sources: list[Source], history_until: HistoryUntil) -> Tally:
-    while True:
-        tally = Tally()
-        # After that error the desk has suspended the rule, so each try has one fewer.
-        with suppress(RuleFailedError), service.writing() as db:
-            settings, now = service.config.source_settings, service.clock()
-            Importer(db, settings, now, tally, lambda _: None, history_until).read(sources)
-            for file, line, _ in tally.problems:  # The cause may quote an agent.
-                _log.warning("a source has a fault", extra={"file": file, "line": line})
-            return tally
+    def read() -> Tally:
+        tally, settings = Tally(), service.config.source_settings
+        with service.writing() as db:
+            Importer(db, settings, service.clock(), tally, lambda _: None, history_until).read(sources)
+        return tally
+
+    tally = despite_failing_rules(read)
+    for file, line, _ in tally.problems:  # The cause may quote an agent.
+        _log.warning("a source has a fault", extra={"file": file, "line": line})
+    return tally
 
 
 def _is_transcript(source: Source) -> bool:

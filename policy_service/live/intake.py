@@ -11,7 +11,7 @@ from aggregates.sql import Database
 from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.ingest.native.plain import Event
 from fleet_memory.ingest.native.sent import admit_sent
-from policy_engine.live.engine import RuleFailedError
+from policy_service.live.desk import despite_failing_rules
 
 _Sent = tuple[Sequence[Event], Future[int]]
 
@@ -41,7 +41,8 @@ class Intake:
             self._busy = True
         group: list[_Sent] = []
         try:
-            counts = self._commit(group)
+            time.sleep(max(self._next_turn - time.monotonic(), 0))
+            counts = despite_failing_rules(lambda: self._commit(group))
         except BaseException as error:
             for _, each in group or self._take_waiting():
                 each.set_exception(error)
@@ -55,16 +56,11 @@ class Intake:
 
     def _commit(self, group: list[_Sent]) -> list[int]:
         """Fill `group` with all who wait when the turn comes, and admit their events."""
-        time.sleep(max(self._next_turn - time.monotonic(), 0))
-        while True:
-            try:
-                with self._writing() as db, admitting(db, urgent=True):
-                    group += self._take_waiting()
-                    if len(group) > 1:
-                        self._next_turn = time.monotonic() + _CROWDED_SECONDS
-                    return admit_sent(db, [events for events, _ in group], self._sieve)
-            except RuleFailedError:
-                continue  # The desk has suspended that rule, so each try has one fewer.
+        with self._writing() as db, admitting(db, urgent=True):
+            group += self._take_waiting()
+            if len(group) > 1:
+                self._next_turn = time.monotonic() + _CROWDED_SECONDS
+            return admit_sent(db, [events for events, _ in group], self._sieve)
 
     def _take_waiting(self) -> list[_Sent]:
         with self._changed:

@@ -17,7 +17,7 @@ from fleet_memory.graph.retention import expire_edges
 from policy_engine.live.standing import Policy
 from policy_service.api.policy import load_policy
 from policy_service.home import Home
-from policy_service.live.desk import Desk
+from policy_service.live.desk import Desk, despite_failing_rules
 from policy_service.live.intake import Intake
 from policy_service.live.metrics import Metrics
 from policy_service.live.notify import check_urls
@@ -94,14 +94,13 @@ class Service:
         """Pass the ticks that are due, and derive what follows from new rows and from silence."""
         with self.writing() as db:
             self.desk.catch_up(db)
-            update_derived(db, self.config.source_settings, self.desk.now - _STRAGGLERS)
+            settings, until = self.config.source_settings, self.desk.now - _STRAGGLERS
+            despite_failing_rules(lambda: update_derived(db, settings, until))
 
     def prune(self) -> int:
         with self.writing() as db:
             pruned = prune(db, self.clock() - self.config.memory.rules.journal_retention)
             expire_edges(db, self.clock() - self.config.graph.retention)
-        if pruned:
-            _log.info("events past journal_retention deleted", extra={"rows": pruned})
         return pruned
 
     def recover(self) -> None:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from aggregates.times import HOUR, SECOND, format_time
+from policy_engine.live.engine import Engine, RuleFailedError
 from policy_service.api.hooks import HookRequest
 from policy_service.api.live import ClearRequest
 from policy_service.live.followers import catch_up
@@ -16,6 +17,7 @@ from tests.policy_service.hooks.calls import (
     tool_call,
 )
 from tests.policy_service.live.running import running
+from tests.support import write_rule
 
 RULE = "destructive-command"
 
@@ -57,6 +59,23 @@ def test_a_stopped_session_gets_no_call_or_prompt_until_it_is_cleared(home, agen
 
         live.api.live.clear(ClearRequest(name="s1"))
         assert [ask(tool_call(agent, "ls", call="c3")), ask(prompt(agent))] == ["", ""]
+        assert_replays(live)
+
+
+def test_a_rule_whose_query_fails_lets_no_call_past_the_others(home, monkeypatch):
+    write_rule(home / "rules", 'event.type == "attempt"')
+    configure(home, RULE)
+    fires_of = Engine._fires
+
+    def failing(engine, db, armed, *rest):
+        if armed.standing.rule.name == "r":
+            raise RuleFailedError(armed.standing, MemoryError())
+        return fires_of(engine, db, armed, *rest)
+
+    monkeypatch.setattr(Engine, "_fires", failing)
+    with running(home) as live:
+        assert asking(live, "codex")(tool_call("codex", FORCE_PUSH)) == RULE
+        assert [name for name, _ in live.service.desk.suspended] == ["r"]
         assert_replays(live)
 
 
