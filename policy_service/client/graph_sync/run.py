@@ -118,6 +118,11 @@ class _Syncer:
     def _pulls(
         self, config: RemoteConfig, address: str, token: SecretStr, since: int, stack: ExitStack
     ) -> Iterator[list[PullRequest]]:
+        if config.address.scheme == "file" and not config.api_url:
+            raise RefusedError(
+                "whoever works in that clone can change its origin, so the token is not sent there; "
+                "set api_url to the forge's API, or give remote as an address"
+            )
         kind = config.forge if "forge" in config.model_fields_set else None
         location = locate(address or config.remote, kind, config.api_url)
         forge = stack.enter_context(open_forge(*location, token, sleep=self.sleep))
