@@ -8,8 +8,9 @@ from pydantic import Field
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
-from aggregates.text import clipped, printable, shell_word
+from aggregates.text import clipped, printable
 from policy_engine.live.holds import StandingHold
+from policy_service.api.live import clear_command
 from policy_service.api.memory import BriefingRequest, MemoryService
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
@@ -75,11 +76,9 @@ def _refusal(hold: StandingHold) -> HookAnswer:
     held = "this session" if hold.scope == "session" else printable(hold.harness)
     verb = "stopped" if hold.level == "stop" else "held"
     cause = f"The harness-policy rule {hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
-    name = (hold.session or hold.run) if hold.scope == "session" else hold.harness
-    words = ["--rule", hold.rule, "--", name] if name.startswith("-") else [name, "--rule", hold.rule]
     return HookAnswer(
         rule=hold.rule,
         for_model=f"{cause}\nDo not retry or work around this. Stop, and tell the user.",
         for_user=f"{cause}\nTo clear the hold, run this in a terminal outside the agent: "
-        f"harness rules clear {' '.join(map(shell_word, words))}",
+        f"{clear_command(hold)}",
     )

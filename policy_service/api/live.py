@@ -165,18 +165,22 @@ def storable(argument: str) -> str:
     return argument.encode(errors="backslashreplace").decode()
 
 
+def clear_command(hold: StandingHold) -> str:
+    held = _held(hold.scope, hold.harness, hold.session, hold.run)
+    words = ["--rule", hold.rule, "--", held] if held.startswith("-") else [held, "--rule", hold.rule]
+    return " ".join(["harness rules clear", *map(shell_word, words)])
+
+
 def _held(scope: str, harness: str, session: str, run_id: str) -> str:
     return (harness if scope == "harness" else "") or session or run_id
 
 
 def outlook_of(hold: StandingHold, ends: int | None) -> HoldOutlook:
-    held = _held(hold.scope, hold.harness, hold.session, hold.run)
-    words = ["--rule", hold.rule, "--", held] if held.startswith("-") else [held, "--rule", hold.rule]
     return HoldOutlook(
         **dict(hold),
-        held=held,
+        held=_held(hold.scope, hold.harness, hold.session, hold.run),
         ends=None if ends is None else to_datetime(ends),
-        clear_command=" ".join(["harness rules clear", *map(shell_word, words)]),
+        clear_command=clear_command(hold),
     )
 
 

@@ -9,7 +9,7 @@ from aggregates.errors import UsageError
 from aggregates.model import Model
 from aggregates.schema import FIELDS
 from aggregates.sql import Database
-from aggregates.text import clipped, shell_word
+from aggregates.text import clipped, printable, shell_word
 from fleet_memory.derive.admit import admit_native
 from fleet_memory.derive.staging import stage
 from fleet_memory.derive.update import update_derived
@@ -41,7 +41,10 @@ class Gate(Model):
 
     @property
     def refusal(self) -> str:
-        lines = [f"{self.harness} is held by the rule {hold.rule}: {hold.message}" for hold in self.holds]
+        lines = [
+            f"{self.harness} is held by the rule {hold.rule}: {printable(hold.message)}"
+            for hold in self.holds
+        ]
         dashes = "-- " if self.harness.startswith("-") else ""
         remedy = f"to let it start again: harness-policy rules clear {dashes}{shell_word(self.harness)}"
         return "\n".join([*lines, remedy])
