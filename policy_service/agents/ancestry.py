@@ -6,30 +6,22 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 import psutil
 
-from policy_service.agents.identity import identify, running_pid
+from policy_service.agents.notes import ProcessNotes
 from policy_service.home import Home
 
+_FOLDER = "agents"
 _looking_up = threading.Lock()
 """Without it, all the calls that meet the start of a second would each do the look-up."""
 
 
 def register_agent(home: Home, pid: int, label: str) -> None:
     """From now on this process, and all that it starts, is the agent `label`. Repeating this is cheap."""
-    if pid <= 1 or (identity := identify(pid)) is None:
-        return  # everything descends from pid 1, the operator's shell too
-    folder = _folder(home)
-    if (folder / identity).exists():
-        return
-    home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    for entry in folder.iterdir():
-        if running_pid(entry.name) is None:
-            entry.unlink(missing_ok=True)
-    (folder / identity).write_text(label, errors="replace")
+    # Everything descends from pid 1, the operator's shell too.
+    if pid > 1 and not _registered(home, pid):
+        ProcessNotes(home, _FOLDER).write(pid, label.encode(errors="replace"))
 
 
 def agent_above(home: Home, pid: int) -> str | None:
@@ -72,13 +64,5 @@ def lineage(pid: int) -> Iterator[psutil.Process]:
 
 
 def _registered(home: Home, pid: int) -> str | None:
-    if pid <= 1 or (identity := identify(pid)) is None:
-        return None
-    try:
-        return (_folder(home) / identity).read_text(errors="replace") or "an agent"
-    except FileNotFoundError:
-        return None
-
-
-def _folder(home: Home) -> Path:
-    return home.state_folder / "agents"
+    label = ProcessNotes(home, _FOLDER).read(pid) if pid > 1 else None
+    return None if label is None else label.decode(errors="replace") or "an agent"

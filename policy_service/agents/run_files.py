@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from policy_service.agents.identity import running_pid
+from policy_service.files import replace_file
 from policy_service.home import Home
 
 Trigger = Literal["exec", "schedule", "manual"]
@@ -63,9 +64,7 @@ class RunFiles:
     def save(self, file: RunFile) -> None:
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        draft = self._path(file.run, ".draft")
-        draft.write_bytes(msgspec.json.encode(file))
-        draft.replace(self._path(file.run, ".json"))
+        replace_file(self._path(file.run, ".json"), msgspec.json.encode(file))
 
     def find(self, run: str) -> RunFile | None:
         return _read(self._path(run, ".json"))
@@ -86,9 +85,7 @@ class RunFiles:
             self._path(run, suffix).unlink(missing_ok=True)
 
     def ask_to_stop(self, run: str, rule: str) -> None:
-        draft = self._path(run, ".asking")
-        draft.write_text(rule)
-        draft.replace(self._path(run, ".stop"))
+        replace_file(self._path(run, ".stop"), rule.encode())
 
     def stopped_by(self, run: str) -> str | None:
         """The rule that has asked this run to stop."""

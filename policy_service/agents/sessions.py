@@ -1,11 +1,11 @@
 """Which session an agent's process is on, as its hook last said."""
 
-from pathlib import Path
-
 import msgspec
 
-from policy_service.agents.identity import identify, running_pid
+from policy_service.agents.notes import ProcessNotes
 from policy_service.home import Home
+
+_FOLDER = "sessions"
 
 
 class HookedSession(msgspec.Struct):
@@ -14,23 +14,12 @@ class HookedSession(msgspec.Struct):
 
 
 def note_session(home: Home, pid: int, session: HookedSession) -> None:
-    if (identity := identify(pid)) is None or session == session_of(home, pid):
-        return
-    folder = _folder(home)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    for entry in folder.iterdir():
-        if running_pid(entry.name) is None:
-            entry.unlink(missing_ok=True)
-    (folder / identity).write_bytes(msgspec.json.encode(session))
+    if session != session_of(home, pid):
+        ProcessNotes(home, _FOLDER).write(pid, msgspec.json.encode(session))
 
 
 def session_of(home: Home, pid: int) -> HookedSession | None:
     try:
-        note = (_folder(home) / (identify(pid) or "gone")).read_bytes()
-        return msgspec.json.decode(note, type=HookedSession)
-    except (FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode(ProcessNotes(home, _FOLDER).read(pid) or b"", type=HookedSession)
+    except msgspec.DecodeError:
         return None
-
-
-def _folder(home: Home) -> Path:
-    return home.state_folder / "sessions"

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import psutil
 
+NO_GROUP = -1
+"""For `end_tree`, when only its roots are known."""
 GRACE_SECONDS = 5.0
 
 _KILL_SECONDS = 2.0

@@ -16,9 +16,8 @@ from aggregates.errors import RefusedError
 from aggregates.model import Model
 from policy_service.agents.identity import running_pid
 from policy_service.agents.run_files import RunFiles
-from policy_service.agents.tree import end_tree
+from policy_service.agents.tree import NO_GROUP, end_tree
 from policy_service.home import Home
-from policy_service.schedules.firing import NO_GROUP
 
 _USERS_OWN = ("XDG_", "CLAUDE_", "CODEX_", "HARNESS_", "GIT_")
 

@@ -10,10 +10,9 @@ from typing import NoReturn
 
 import psutil
 
-from policy_service.agents.tree import end_tree
+from policy_service.agents.tree import NO_GROUP, end_tree
 from policy_service.demo.live import end_runs
 from policy_service.home import Home
-from policy_service.schedules.firing import NO_GROUP
 
 _starting_a_child = Lock()
 

@@ -4,14 +4,15 @@ import json
 import os
 import shlex
 import shutil
+import stat
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from aggregates.model import Model
 from aggregates.textfile import read_text_file
+from policy_service.files import replace_file
 from policy_service.home import Home
 
 TIMEOUT_SECONDS = 15
@@ -133,14 +134,5 @@ def _write(path: Path, settings: dict[str, Any]) -> None:
     target = Path(os.path.realpath(path))
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode(errors="backslashreplace"))
-            file.flush()
-            os.fsync(descriptor)
-        if target.exists():
-            shutil.copymode(target, draft)
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
+    replace_file(target, text.encode(errors="backslashreplace"), mode=mode, durable=True)

@@ -1,14 +1,10 @@
 """Telling the operator of a fire, through the command and the URLs under `[notify]`."""
 
 import logging
-import os
 import re
-import signal
 import socket
-import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -18,10 +14,11 @@ from pydantic import Field
 from aggregates.errors import RefusedError
 from aggregates.model import Model
 from aggregates.text import clipped, printable, shell_word
-from aggregates.times import SECOND, format_duration, to_datetime
+from aggregates.times import SECOND, to_datetime
 from policy_engine.authority import Level
 from policy_engine.live.fire_log import LiveFire
 from policy_service.config import Config
+from policy_service.live.commands import run_command
 from policy_service.notify_config import NotifyConfig
 
 if TYPE_CHECKING:
@@ -137,27 +134,8 @@ def _run(config: NotifyConfig, notice: _Notice) -> str | None:
         f"HARNESS_NOTIFY_{name.upper()}": printable(getattr(notice, name))
         for name in _IN_THE_ENVIRONMENT + _OF_THE_RULE
     }
-    try:
-        child = subprocess.Popen(
-            config.command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | variables,
-            start_new_session=True,
-        )
-    except OSError as error:
-        return f"could not be started: {error.strerror}"
-    with child:
-        try:
-            child.communicate(f"{notice.model_dump_json()}\n".encode(), config.timeout / SECOND)
-        except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            return f"was killed after {format_duration(config.timeout)}"
-    if child.returncode < 0:
-        return f"was ended by signal {-child.returncode}"
-    return f"exited with {child.returncode}" if child.returncode else None
+    given = f"{notice.model_dump_json()}\n".encode()
+    return run_command(config.command, variables, config.timeout / SECOND, given)
 
 
 def _post(url: str, timeout: int, notice: _Notice) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -15,8 +14,9 @@ from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import standing_holds
 from policy_service.agents.identity import running_pid
 from policy_service.agents.run_files import RunFile, RunFiles
-from policy_service.agents.tree import end_tree, signal_group
+from policy_service.agents.tree import end_tree
 from policy_service.api.runs import harness_holds
+from policy_service.live.commands import KILLED, run_command
 from policy_service.live.service import Service
 from policy_service.supervisor_config import PLACEHOLDER
 
@@ -91,30 +91,15 @@ def _has_closed(db: Database, run: str) -> bool:
 def _was_commanded(db: Database, fire: LiveFire) -> bool:
     """A command that had to be killed may have done its work first."""
     query = """SELECT count(*) FROM actions WHERE fire_id = $fire AND kind = 'stop'
-               AND (detail = $detail OR starts_with(detail, 'stop_command was killed'))"""
-    return bool(scalar(db, query, {"fire": fire.id, "detail": BY_COMMAND}))
+               AND (detail = $detail OR starts_with(detail, $killed))"""
+    values = {"fire": fire.id, "detail": BY_COMMAND, "killed": f"stop_command {KILLED}"}
+    return bool(scalar(db, query, values))
 
 
 def _run(key: str, command: tuple[str, ...], fire: LiveFire) -> Result | None:
     """None if it succeeded."""
     if fire.harness.startswith("-") or not fire.harness.isprintable():
         return Result("failed", f"{key} was not run, as the harness's name could be taken for an option")
-    try:
-        child = subprocess.Popen(
-            [fire.harness if word == PLACEHOLDER else word for word in command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd="/",  # inside a project, Harness would take a bare name for that project's harness
-            env=os.environ | {"HARNESS_POLICY_FIRE_ID": fire.id},
-            start_new_session=True,
-        )
-    except OSError as error:
-        return Result("pending", f"{key} could not be started: {error.strerror}")
-    with child:
-        try:
-            code = child.wait(_COMMAND_SECONDS)
-        except subprocess.TimeoutExpired:
-            signal_group(child.pid, signal.SIGKILL)
-            return Result("pending", f"{key} was killed after {_COMMAND_SECONDS}s")
-    return Result("pending", f"{key} exited with {code}") if code else None
+    words = [fire.harness if word == PLACEHOLDER else word for word in command]
+    why = run_command(words, {"HARNESS_POLICY_FIRE_ID": fire.id}, _COMMAND_SECONDS)
+    return Result("pending", f"{key} {why}") if why else None

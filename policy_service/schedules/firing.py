@@ -13,10 +13,8 @@ import psutil
 from aggregates.errors import RefusedError
 from policy_service.agents.identity import running_pid
 from policy_service.agents.run_files import RunFiles, Trigger
-from policy_service.agents.tree import end_tree
+from policy_service.agents.tree import NO_GROUP, end_tree
 from policy_service.schedules.records import LOST, Firing, Record
-
-NO_GROUP = -1
 
 
 class Result(NamedTuple):

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from aggregates.model import Model
 from aggregates.times import to_datetime
+from policy_service.files import replace_file
 from policy_service.home import Home
 
 FAILURES = ("failed", "timed_out", "lost")
@@ -104,14 +105,6 @@ class Record:
 
 def schedules_folder(home: Home) -> Path:
     return home.state_folder / "schedules"
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """A reader finds the old content or the new, and only the owner can read either."""
-    draft = path.with_name(path.name + ".draft")
-    draft.touch(mode=0o600)
-    draft.write_bytes(content)
-    draft.replace(path)
 
 
 def _ended(firing: Firing, at: datetime | None, outcome: str, detail: str) -> Firing:

@@ -9,11 +9,12 @@ from threading import Thread
 import msgspec
 
 from aggregates.times import HOUR
+from policy_service.files import replace_file
 from policy_service.home import Home
 from policy_service.schedules.crontab import Crontab
 from policy_service.schedules.firing import Turn
 from policy_service.schedules.jobs import ScheduledJob
-from policy_service.schedules.records import FAILURES, Record, replace_file, schedules_folder
+from policy_service.schedules.records import FAILURES, Record, schedules_folder
 
 _log = logging.getLogger(__name__)
 

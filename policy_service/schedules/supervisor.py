@@ -16,16 +16,16 @@ from aggregates.times import SECOND, clock, format_duration
 from backtest.privacy import labels
 from policy_service.agents.run_files import Grant
 from policy_service.agents.run_tokens import TOKEN_VARIABLE
-from policy_service.agents.tree import end_tree
+from policy_service.agents.tree import NO_GROUP, end_tree
 from policy_service.api.runs import Gate
 from policy_service.client.supervise.run import FinishedRun, supervise
+from policy_service.files import replace_file
 from policy_service.home import Home
 from policy_service.hooks.install import installed_program
 from policy_service.rpc import tokens
 from policy_service.schedules.config import MCP_SERVER, PLACEHOLDER
-from policy_service.schedules.firing import NO_GROUP
 from policy_service.schedules.one_shot import Assignment, Order
-from policy_service.schedules.records import Record, replace_file
+from policy_service.schedules.records import Record
 
 _MOST_OUTPUT_BYTES = 8 * 1024 * 1024
 

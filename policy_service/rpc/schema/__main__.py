@@ -8,6 +8,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from policy_service.files import replace_file
 from policy_service.rpc.schema.generate import PROTO_FILE, generate
 from policy_service.rpc.schema.procedures import all_procedures
 
@@ -36,11 +37,8 @@ def _stubs(proto: str) -> dict[Path, str]:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whoever reads it meanwhile sees the whole of one version."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    replace_file(path, text.encode(), mode=0o644)
 
 
 if __name__ == "__main__":
