@@ -1,4 +1,4 @@
-"""Sessions whose calls each have one very long line: `python -m benchmarks.corpus.long_lines FOLDER BYTES`."""
+"""Sessions with a very long line in each call: `python -m benchmarks.corpus.long_lines FOLDER BYTES`."""
 
 import json
 import sys

@@ -72,7 +72,7 @@ def _line(bench: Bench) -> Iterator[Row]:
     size = round(_LINE_BYTES * min(bench.scale, 1))
     write = (sys.executable, "-m", "benchmarks.corpus.long_lines")
     folder = bench.generated(f"long-lines-{size}", lambda path: bench.time(*write, path, str(size)))
-    yield _row(f"Ingest of lines of {size / 1e6:g} MB", _ingest(bench, CALLS, folder), f"{CALLS} such lines")
+    yield _row(f"Ingest of lines of {size / 1e6:g} MB", _ingest(bench, CALLS, folder), f"{CALLS} calls")
 
 
 def _rules(bench: Bench) -> Iterator[Row]:

@@ -157,7 +157,7 @@ class EventService:
         from fleet_memory.ingest.native.sent import admit_sent, read_sent
 
         workspace = self.workspace
-        if request.lines.count("\n") > MAX_SENT_LINES:
+        if request.lines.removesuffix("\n").count("\n") >= MAX_SENT_LINES:
             raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
         events, problems = read_sent(workspace.writing, request.lines, workspace.now())
         if workspace.caller and workspace.caller.harnesses is not None:

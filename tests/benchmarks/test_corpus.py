@@ -1,5 +1,6 @@
 from aggregates.store import open_store
 from benchmarks.corpus.folders import read_summary, write_corpus
+from benchmarks.corpus.long_lines import CALLS, write_long_lines
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.home import Home
@@ -21,3 +22,14 @@ def test_the_readers_find_every_call_of_the_corpus(tmp_path, home):
         for adapter in ("claude-code", "codex")
         for action, result in (("read", "ok"), ("search", "ok"), ("edit", "ok"), ("verify", "failed"))
     }
+
+
+def test_each_call_with_a_long_line_is_found(tmp_path, home):
+    write_long_lines(folder := tmp_path / "long", 200_000)
+    lines = [line for path in folder.rglob("*.jsonl") for line in path.read_bytes().splitlines()]
+    assert sum(len(line) > 190_000 for line in lines) >= CALLS
+
+    connect().events.ingest(IngestRequest(paths=[str(folder)]))
+
+    with open_store(Home.at(home).store, write=False) as db:
+        assert db.execute("SELECT count(*) FROM journal WHERE type = 'tool'").fetchall() == [(CALLS,)]

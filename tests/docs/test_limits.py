@@ -3,6 +3,7 @@ import re
 import pytest
 
 from aggregates import journal, schema, store, tomltext
+from aggregates.errors import RefusedError
 from aggregates.times import SECOND
 from backtest import run
 from backtest.evidence import reading
@@ -21,6 +22,7 @@ from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
 from policy_service import config, notify_config
 from policy_service.api import ask, events, explain, runs
+from policy_service.api.connect import connect
 from policy_service.ask import order
 from policy_service.client.graph_sync import trees
 from policy_service.client.weights import rankings
@@ -150,3 +152,11 @@ def test_toml_is_read_at_the_limits_and_not_past_them(stated):
     for longer in (f"a.{text}", f"{text}1"):
         with pytest.raises(tomltext.TomlError):
             tomltext.parse_toml(longer)
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_last_line_counts_with_or_without_its_newline(end):
+    most = "\n" * (events.MAX_SENT_LINES - 1) + " " + end
+    assert connect().events.send(events.SendRequest(lines=most)).rejected == 0
+    with pytest.raises(RefusedError, match="at most 10,000 lines"):
+        connect().events.send(events.SendRequest(lines="\n" + most))
