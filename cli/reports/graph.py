@@ -6,7 +6,7 @@ from aggregates.text import counted, printable
 from backtest.reports.wording import length, moment
 from cli.output import report
 from cli.reports.explain import labelled
-from fleet_memory.graph.neighbors import Neighborhood
+from fleet_memory.graph.neighbors import EdgeGroup, Neighbor, Neighborhood
 from fleet_memory.graph.presence import Presence
 from fleet_memory.graph.rebuild import Rebuild
 from policy_service.api.graph import WhoRequest
@@ -53,6 +53,7 @@ def print_neighborhood(found: Neighborhood, edge: str | None) -> None:
                     f"{each.since:%Y-%m-%d %H:%M}",
                     each.node,
                     each.detail,
+                    ending(group, each),
                     each.source_pruned and "(source pruned)",
                 )
                 out.print(printable("  " + "  ".join(word for word in words if word)), soft_wrap=True)
@@ -64,6 +65,12 @@ def print_neighborhood(found: Neighborhood, edge: str | None) -> None:
         for note in found.annotations:
             labelled(out, "", f"{moment(note.at)} {note.rule}: {note.message}", margin=2)
         out.print("\nTimes are UTC, and say when each began.")
+
+
+def ending(group: EdgeGroup, neighbor: Neighbor) -> str:
+    """Only where it is news: a run's edges all end with the run."""
+    is_news = group.edge in ("depends_on", "queued")
+    return f"(until {neighbor.until:%Y-%m-%d %H:%M})" if neighbor.until and is_news else ""
 
 
 def print_rebuild(result: Rebuild, checked: bool) -> None:

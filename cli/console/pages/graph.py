@@ -7,6 +7,7 @@ from aggregates.nodes import node_id, parse_node, run_node
 from cli.console.pages import facts, fires
 from cli.console.pages.cells import PAGE, ago, page_keys, page_note, short_name, word
 from cli.console.sheet import Action, Block, Cell, Column, Hop, Page, Prose, Row, Sheet, Table, empty
+from cli.reports.graph import ending
 from cli.reports.why import story_lines
 from fleet_memory.graph.neighbors import Annotation, EdgeGroup, Neighbor
 from policy_service.api.connect import Api
@@ -177,7 +178,8 @@ def _neighbor_rows(node: str, group: EdgeGroup) -> list[Row]:
         is_foreign = (
             other.kind != "repo" and not node.startswith("run:") and other.repo != parse_node(node).repo
         )
-        remarks = (each.detail, is_foreign and other.repo, each.source_pruned and "source pruned")
+        detail = f"{each.detail} {ending(group, each)}".strip()
+        remarks = (detail, is_foreign and other.repo, each.source_pruned and "source pruned")
         remark = ", ".join(text for text in remarks if text)
         return _node_row(each.node, remark, ago(each.since), f"{each.node} {each.since}")
 

@@ -90,6 +90,14 @@ def test_a_rate_limit_is_waited_for_aloud_and_loses_only_the_part_that_it_cut(si
     assert (run("graph", "sync")[0], waits, rows(merged)) == (0, [60] * 4, [(2,)])
 
 
+def test_neighbors_tell_a_former_version_from_the_present_one(project):
+    for version in ("5.0.0", "6.0.0"):
+        project.commit({"package.json": f'{{"dependencies": {{"vite": "{version}"}}}}'})
+        sync()
+    said = run("graph", "neighbors", "dependency:npm/vite")[1]
+    assert ("5.0.0  (until 20" in said, "6.0.0\n" in said) == (True, True)
+
+
 def test_of_two_syncs_at_once_the_later_is_refused(project):
     sync()
     with pytest.raises(RefusedError, match="got there first"):
