@@ -56,6 +56,8 @@ def print_sync(result: "Sync") -> None:
                 print(f"  {label:<8}{printable(rule)}")
         for line in problem_lines(repo.faulty):
             print(line)
+    if result.weights_fault:
+        complain("warning", f"votes promote no fact until this is mended:\n{result.weights_fault}")
     if result.reloaded:
         print("The service has reloaded.")
     elif result.reload_error:

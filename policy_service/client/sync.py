@@ -9,6 +9,7 @@ from policy_engine.rules.lint import RuleCheck
 from policy_service.api.choice import loaded_rules, synced_repo
 from policy_service.api.connect import connect
 from policy_service.client.credentials import read_token
+from policy_service.facts.opening import pinned_weights
 from policy_service.rpc.probe import service_answers
 from policy_service.workspace import Workspace
 
@@ -34,6 +35,8 @@ class Sync(Model):
     reloaded: bool = False
     """Whether a running service has taken up the rules."""
     reload_error: str | None = None
+    weights_fault: str | None = None
+    """Of a weights file that is there, but with which votes promote no fact."""
 
 
 def sync(workspace: Workspace, name: str | None = None) -> Sync:
@@ -43,6 +46,8 @@ def sync(workspace: Workspace, name: str | None = None) -> Sync:
         if entry.source in results and entry.file.errors:
             results[entry.source].faulty.append(RuleCheck.of(entry.file))
     done = Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
+    if (weights := pinned_weights(workspace)).source and weights.fault:
+        done.weights_fault = weights.fault
     if service_answers(workspace.home):
         try:
             done.reloaded = connect(home=workspace.home).runtime.reload().reloaded

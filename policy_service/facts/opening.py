@@ -20,7 +20,7 @@ class PinnedWeights:
     weights: Weights = field(default_factory=Weights)
     source: str = ""
     fault: str = ""
-    """Why there are none. No model has a family then, so only the operator promotes."""
+    """Why no model has a family, so that only the operator promotes."""
 
 
 @contextmanager
@@ -46,6 +46,7 @@ def pinned_weights(workspace: Workspace) -> PinnedWeights:
 @lru_cache(maxsize=1)
 def _parsed(text: str, source: str) -> PinnedWeights:
     try:
-        return PinnedWeights(parse_weights(text, source), source)
+        weights = parse_weights(text, source)
     except RefusedError as error:
         return PinnedWeights(source=source, fault=str(error))
+    return PinnedWeights(weights, source, "" if weights.families else f"{source}: it lists no [families]")

@@ -4,10 +4,12 @@ import pytest
 
 from aggregates.errors import RefusedError
 from policy_engine.repo import synced
-from policy_service.api.catalog import RuleDetail, idle_repos
-from policy_service.api.choice import loaded_rules, policy_repos, with_tests
+from policy_service.api.catalog import idle_repos
+from policy_service.api.choice import RuleChoice, loaded_rules, policy_repos, with_tests
+from policy_service.api.connect import Api
 from policy_service.client.git import Clone
 from policy_service.client.sync import sync
+from tests.docs.examples import run
 from tests.policy_service.client.remotes import Checkout, configure, from_repos, rules, sync_only, workspace
 from tests.support import rule_text, write_rule
 
@@ -175,9 +177,19 @@ def test_a_policy_rule_starts_in_shadow_and_enforces_nothing(origin, home, setti
     write_rule(home / "rules", "true", "mine")
     configure(home, settings, ops=origin.path)
     sync_only(home)
-    config = workspace(home).config.memory.rules
 
-    shown, mine = (RuleDetail.of(*entries(home, name), config) for name in ("a", "mine"))
+    shown, mine = (Api(workspace(home)).explain.show_rule(RuleChoice(names=[name])) for name in ("a", "mine"))
 
     assert (shown.source, shown.mode, shown.declared_level, shown.level) == ("ops", mode, "stop", "notify")
     assert mine.mode == "active"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("families = [", "not valid TOML"), ("", "lists no [families]"), ("families = { a = ['a-*'] }", None)],
+)
+def test_a_sync_warns_of_weights_that_promote_nothing(origin, text, cause):
+    origin.commit({"weights/models.toml": text})
+    code, said = run("policy", "sync")
+    assert (code, "votes promote no fact" in said) == (0, bool(cause))
+    assert not cause or cause in said
