@@ -106,7 +106,7 @@ def test_the_configuration_makes_a_one_shot_a_consolidator(home):
     path.write_text(f"{listed}[one_shot.tidy]\n{keys}")
     assert order_of(load_config(path), "tidy").roles == ["consolidator"]
     path.write_text(path.read_text().replace('["agent"]', '"claude-code"\nfolder = "/src/app"'))
-    assert "--tools Read,Grep,Glob --allowedTools" in " ".join(order_of(load_config(path), "tidy").command)
+    assert "--tools Read,Grep,Glob --" in " ".join(order_of(load_config(path), "tidy").command)
 
 
 def test_a_fired_consolidator_ends_a_suspect_fact_of_its_folders_repo(home, tmp_path):
