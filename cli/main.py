@@ -1,6 +1,5 @@
 """The entry point of `harness` and `harness-policy`."""
 
-import gc
 import sys
 
 _INTERRUPTED = 130
@@ -24,8 +23,9 @@ def main() -> None:
 
 
 def _run() -> None:
-    # Imports and large results make many objects and few cycles; the default would scan them again and again.
-    gc.set_threshold(50_000)
+    from aggregates.collector import collect_rarely
+
+    collect_rarely()
     from cli.app import app
     from cli.failures import reporting_failures
 

@@ -5,12 +5,13 @@ import os
 import signal
 import sys
 
+from aggregates.collector import collect_rarely
+
 # Container images often forbid bytecode, and each of some hundred children would then compile the product.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-# As in the command itself.
-gc.set_threshold(50_000)
+collect_rarely()
 
 # `nohup` and `&` ignore these. A child inherits that, and would not end when a test signals it.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

@@ -1,6 +1,7 @@
 """JSON over HTTP with a token: paging, rate limits and bounded retries. The token goes to one origin only."""
 
 import re
+import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,6 +66,7 @@ class Rest:
             raise RefusedError("the forge token is empty, or holds a space or a character that no token has")
         self._token, self._dialect, self.sleep, self._now = token, dialect, sleep, now
         self._has_answered = False
+        is_https = self._root.scheme == "https"
         try:
             self._client = httpx.Client(
                 base_url=self._root,
@@ -75,7 +77,9 @@ class Rest:
                 },
                 timeout=timeout,
                 # A proxy from the environment would carry plain HTTP, and the token, off this machine.
-                trust_env=self._root.scheme == "https",
+                trust_env=is_https,
+                # Loading the certificates is slow, so for plain HTTP it trusts none.
+                verify=is_https or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             )
         except (ImportError, ValueError, httpx.InvalidURL):  # Their words may quote a proxy's password.
             raise RefusedError(

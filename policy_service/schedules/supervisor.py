@@ -11,6 +11,7 @@ from threading import Thread
 
 import psutil
 
+from aggregates.collector import collect_rarely
 from aggregates.errors import RefusedError
 from aggregates.times import SECOND, clock, format_duration
 from backtest.privacy import labels
@@ -31,6 +32,7 @@ _MOST_OUTPUT_BYTES = 8 * 1024 * 1024
 
 
 def main() -> None:
+    collect_rarely()
     assignment = Assignment.model_validate_json(sys.stdin.buffer.read())
     os.set_inheritable(assignment.lock, False)
     record = Record(assignment.home, assignment.order.name)

@@ -41,7 +41,8 @@ class _Site:
 
     @contextmanager
     def running(self):
-        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        # Plain HTTP, so it need not load certificates.
+        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
         with self._client, serving(self._relay) as relay:
             self.remote = f"{relay}/{self.full_name}.git"
             direct = PolicyRepoConfig(remote=f"{self.url}/{self.full_name}.git")

@@ -11,8 +11,8 @@ from tests.policy_engine.cel.case_files import blocks
 @pytest.fixture(scope="module")
 def journal():
     with scratch_store() as db:
-        columns = "seq, time_us, at_us, origin, id, kind, type, tool, paths"
-        row = "1, 1, 1, 'native', 'e1', 'run_event', 'tool', ?, ['x', 'y']"
+        columns = "seq, time_us, at_us, origin, id, id_hash, kind, type, tool, paths"
+        row = "1, 1, 1, 'native', 'e1', 1, 'run_event', 'tool', ?, ['x', 'y']"
         yield db.execute(f"INSERT INTO journal ({columns}) VALUES ({row})", ["a\0b"])
 
 

@@ -8,7 +8,6 @@ from cli.main import main
 @pytest.fixture
 def command(monkeypatch, capfd):
     """Runs `harness` in this process, and gives its exit code, output and errors."""
-    monkeypatch.setattr("gc.set_threshold", lambda _: None)
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["harness", *map(str, words)])
