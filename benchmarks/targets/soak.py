@@ -51,7 +51,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     _check_log(served.log)
     with open_store(home.store, write=False) as db:
         read = scalar(db, "SELECT count(*) FROM journal WHERE origin = 'transcript' AND type = 'tool'")
-    yield from _flatness(samples)
+    yield from flatness(samples)
     clean = check.ok and not check.unverified and check.fires > 0
     yield Row(
         f"Soak of {seconds} s: rules verify",
@@ -118,7 +118,7 @@ def _check_log(log: str) -> None:
         raise BenchmarkError(f"the service logged {len(faults)} errors, the first: {faults[0]}")
 
 
-def _flatness(samples: list[Usage]) -> Iterator[Row]:
+def flatness(samples: list[Usage]) -> Iterator[Row]:
     resident = [each.resident_mb for each in samples]
     early, late = early_and_late(resident)
     yield Row(
