@@ -1,0 +1,262 @@
+"""A quarter of an hour in a small synthetic fleet, which leaves rows in every table of the store."""
+
+import json
+from datetime import timedelta
+
+from aggregates.admission import admitting
+from aggregates.times import DAY, MINUTE, SECOND, to_datetime
+from fleet_memory.facts.changes import make_suspect
+from fleet_memory.ingest.discover import find_sources
+from fleet_memory.ingest.importer import Importer
+from fleet_memory.ingest.tally import Tally
+from fleet_memory.supervisor.ties import tie_session
+from fleet_memory.synced import records
+from policy_engine.rules.load import load_rule
+from policy_engine.rules.source import RuleText
+from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles
+from policy_service.api.choice import synced_repo
+from policy_service.api.events import IngestRequest, SendRequest
+from policy_service.api.evidence import RunEvidenceRequest
+from policy_service.api.facts import Assertion, Retraction
+from policy_service.api.journal import ExportRequest
+from policy_service.api.live import ClearRequest, FiresRequest, VerdictRequest
+from policy_service.api.proposals import PrepareRequest
+from policy_service.client.git import Clone
+from policy_service.episodes.keeper import Keeper
+from policy_service.home import Home
+from policy_service.live.actions import Outbox
+from policy_service.schedules.jobs import scheduled_jobs
+from policy_service.schedules.records import Record
+from policy_service.schedules.scheduler import Scheduler
+from policy_service.workspace import Workspace
+from starter_pack import RULES_FOLDER
+from tests.fleet_memory.supervisor.lines import ledger
+from tests.fleet_memory.transcripts.builders import ClaudeCode, Codex
+from tests.policy_service.live.enforcing import drain
+from tests.policy_service.live.following import add, following
+from tests.policy_service.mcp.callers import open_run
+from tests.policy_service.memory.agents import Agent
+from tests.policy_service.proposals.drafts import draft
+from tests.support import START, event, rule_text, write_events, write_rule
+
+APP = "forge.example/acme/app"
+
+_HOLDING = 'count({"harness": event.harness, "tool": "deploy"}, duration("1d")) >= 2'
+_POLICY = """\
+[memory]
+consolidators = ["tidy"]
+
+[memory.rules]
+enforce = ["redeploy@{redeploy}", "failing"]
+disable = ["cross-run-churn"]
+shadow_period = "7d"
+
+[sources]
+follow = ["~/transcripts"]
+verify_commands = ["just ci"]
+
+[repos]
+"local/app" = "forge.example/acme/app"
+
+[policy_repo.ops]
+remote = "https://forge.example/acme/policy.git"
+
+[one_shot.tidy]
+schedule = "0 4 * * *"
+command = "claude-code"
+prompt = "Look at the suspect facts."
+model = "model-1"
+max_cost_usd = 0.5
+timeout = "10m"
+"""
+
+
+def live_through(user):
+    """Fill the folder `user`, which must be HOME. Gives the time at the end."""
+    home = Home.at(user / "harness-policy")
+    _configure(home)
+    _earlier_sessions(user / "transcripts")
+    with following(home.state_folder) as live:
+        _history(live, user)
+        _sessions(live, user / "transcripts")
+        _fires(live)
+        _synced_repo(live)
+        _facts(live)
+        assert live.api.proposal_store.store(draft("mined", "deploy", evidence=["api#1"])).stored
+        _schedules(live)
+        live.wait(12 * MINUTE)
+        Keeper(live.service).step()
+        _collision(live)
+        _exports(live, user)
+        _unfinished_work(live, user)
+    return live.clock.now
+
+
+def _configure(home):
+    file = write_rule(home.rules_folder, _HOLDING, "redeploy", level="hold", target="harness", cooldown="1d")
+    home.config_file.write_text(_POLICY.format(redeploy=load_rule(RuleText.read(file)).rule.hash[:16]))
+    workspace = Workspace(home)
+    clone = Clone(home.clone_folder("ops"), workspace.config.policy_repo["ops"], None)
+    files = {"rules/failing.toml": rule_text("event.is_error", "failing", level="stop")}
+    synced_repo(workspace, "ops").accept(clone.commit(files, [], "Add a rule"))
+
+
+def _earlier_sessions(folder):
+    start = to_datetime(START - 2 * MINUTE)
+    ClaudeCode("earlier", start=start).prompt().edit("a.py").reply().write(folder / "earlier.jsonl")
+
+
+def _history(live, user):
+    """One run is past the journal's retention."""
+    old = {"harness": "old", "run": "old#1", "repo": APP, "branch": "main"}
+    at = -50 * DAY / SECOND
+    events = [
+        event(at, "opened", **old),
+        event(at + 1, action="edit", result="ok", paths=["a.py"], **old),
+        event(at + 2, "closed", outcome="success", **old),
+    ]
+    file = write_events(user / "history.jsonl", events)
+    add(user / "ledger.jsonl", ledger(-600, "opened", trigger="schedule"))
+    add(user / "ledger.jsonl", ledger(-500, "closed", outcome="failed", exit_code=1, cost_usd=0.29))
+    live.api.events.ingest(IngestRequest(paths=[str(file), str(user / "ledger.jsonl")]))
+    assert live.service.prune()
+
+
+def _sessions(live, folder):
+    """Both agents edit one file. Each is left with a call that has no result yet."""
+    live.step()
+    start = to_datetime(live.clock.now)
+    claude = ClaudeCode("claude", start=start).prompt().edit("a.py").bash("pytest -q", "1 failed", code=1)
+    claude.bash("git push --force")
+    codex = Codex(start=start).prompt().edit("a.py").line("response_item", type="web_search_call")
+    codex.usage(900, 900)
+    helper = Codex(start=start + timedelta(seconds=1), parent=codex.session).prompt().bash("just ci")
+    files = {"claude": claude, "codex": codex, "subagent": helper}
+    for ending in (False, True):
+        if ending:
+            claude.call("Bash", {"command": "pytest -q"}, call_id="claude-waits")
+            codex.call("exec_command", {"cmd": "pytest -q", "workdir": codex.cwd}, call_id="codex-waits")
+        for name, session in files.items():
+            session.write(folder / f"{name}.jsonl")
+        live.clock.now += 15 * SECOND
+        live.step()
+
+
+def _fires(live):
+    """`api` stays held, and `web` is cleared."""
+    for harness in ("api", "web"):
+        own = {"harness": harness, "run": f"{harness}#1", "repo": APP, "branch": "main"}
+        live.send("opened", trigger="schedule", **own)
+        live.send(action="edit", result="ok", paths=["é b.py"], tokens=2**53 + 1, **own)
+        live.send(tool="deploy", **own)
+        live.send(tool="deploy", is_error=True, **own)
+        live.send("closed", outcome="failed", cost_cents=31, **own)
+    live.api.live.clear(ClearRequest(name="web"))
+    fire = live.api.live.fires(FiresRequest(rule="failing")).fires[0]
+    live.api.live.verdict(VerdictRequest(fire_id=fire.id, verdict="useful"))
+    drain(Outbox(live.service))
+
+
+def _synced_repo(live):
+    at, merge, revert = START - DAY, "a" * 40, "b" * 40
+    advance = records.Advance(
+        commit=revert,
+        at_us=at,
+        whole=True,
+        files=[records.File(path=path, blob="c" * 40, lines=30) for path in ("a.py", "requirements.txt")],
+        manifests=[records.Manifest(path="requirements.txt", versions={"pypi/widget": "1.2"})],
+        reverts=[records.Revert(commit=revert, target=merge, landed=merge, at_us=at)],
+    )
+    pull = records.PullRequest(
+        number=1,
+        branch="cache",
+        created_us=at - 3,
+        updated_us=at,
+        merge_commit=merge,
+        merged_us=at - 1,
+        reviews=[records.Review(reviewer="reviewer", state="approved", at_us=at - 2)],
+    )
+    update = records.RepoUpdate(repo=APP, branch="main", previous="", advance=advance, pulls=[pull])
+    live.api.graph_sync.apply(update)
+
+
+def _facts(live):
+    def working(run, *roles):
+        live.send(harness=run.partition("#")[0], run=run, repo=APP, action="read")
+        return run, open_run(live.service.home.state_folder, run, grant=Grant(roles, "model-1"))[1]
+
+    finder, doubter, tidier = (
+        Agent(live, run, APP, token)
+        for run, token in (working("a#1"), working("b#1"), working("tidy#1", "consolidator"))
+    )
+    fact = finder.records("The cache test fails on Mondays", anchors=["a.py:5-7"], evidence=["run:a#1"])
+    doubter.ask("recall")
+    doubter.ask("vote_fact", id=fact, stance="contradict", reason="It passed")
+    with live.service.writing() as db, admitting(db):
+        make_suspect(db, fact, "anchor_changed", live.clock.now)
+    tidier.ask("reverify_fact", id=fact, verdict="renew")
+    wrong = live.api.facts.assert_fact(
+        Assertion(subject="tool:make", predicate="slow", value="Always", scope="fleet")
+    )
+    live.api.facts.retract(Retraction(id=wrong.id, reason="It is not"))
+    for each in (finder, doubter, tidier):
+        RunFiles(live.service.home).forget(each.run)  # The file names a process of the writer's.
+
+
+def _schedules(live):
+    home = live.service.home
+    Scheduler(home, live.clock, lambda: scheduled_jobs(live.service.config)).step()
+    record = Record(home, "tidy")
+    with record.lock():
+        record.begin("manual", live.clock.now)
+        record.name_run("tidy#1")
+        record.end(live.clock.now, "failed", "it ran out of budget", 1)
+
+
+def _collision(live):
+    """It stands at the end. An edit that is heard of late has it derived again."""
+    edit = {"action": "edit", "result": "ok", "paths": ["hot.py"], "repo": APP, "unsupervised": True}
+    for name in ("x", "y"):
+        live.send(harness=name, run=f"{name}#1", session=name, **edit)
+    late = event((live.clock.now - START) // SECOND - 400, harness="y", run="y#1", session="y", **edit)
+    assert live.api.events.send(SendRequest(lines=json.dumps(late))).admitted
+    live.wait(SECOND)
+
+
+def _exports(live, user):
+    rule, tests = (RULES_FOLDER.parent / kind / "destructive-command.toml" for kind in ("rules", "tests"))
+    texts = {"rule": RuleText(path=rule.name, text=rule.read_text())}
+    texts["tests"] = RuleText(path=tests.name, text=tests.read_text())
+    for kind in ("public", "private"):
+        request = PrepareRequest(**texts, public=kind == "public", policy_commit="c" * 40, actor="operator")
+        prepared = live.api.proposals.prepare(request)
+        assert not prepared.problems, prepared.problems
+        for name, text in prepared.files.items():
+            add(user / "packets" / kind / name, text.encode())
+    packet = live.api.evidence.of_run(RunEvidenceRequest(run="api#1", actor="operator"))
+    add(user / "packets" / packet.file_name, packet.text.encode())
+    live.api.journal.export(ExportRequest(path=user / "journal.parquet"))
+
+
+def _unfinished_work(live, user):
+    """The service ends before it has derived what follows from these."""
+    live.clock.now += MINUTE
+    seconds, service = (live.clock.now - START) // SECOND, live.service
+    last = {"harness": "last", "run": "last#1", "repo": APP}
+    events = [
+        event(seconds, action="edit", result="ok", paths=["last.py"], **last),
+        event(seconds, "edge_added", id=f"edge_added:{'0' * 24}", edge="edited", **last),
+    ]
+    sent = live.api.events.send(SendRequest(lines="\n".join(map(json.dumps, events))))
+    assert not sent.problems, sent.problems
+    add(
+        user / "ledger.jsonl",
+        ledger(seconds - 1, "opened", 8) + ledger(seconds, "closed", 8, outcome="success"),
+    )
+    with service.writing() as db:
+        sources = list(find_sources([str(user / "ledger.jsonl")], print))
+        Importer(db, service.config.source_settings, live.clock.now, Tally(), lambda _: None).read(sources)
+        with admitting(db):
+            tie_session(db, "earlier", "last", "last#1", live.clock.now)
+    ending = Ending(live.clock.now, "success")
+    RunFiles(service.home).save(RunFile("batch", "batch#1", live.clock.now - SECOND, "", ending=ending))
