@@ -24,13 +24,16 @@ FIRES = {
 
 
 def backtest_after(imports, folder):
-    """The backtest without `seq`, after one ingest for each list of paths."""
+    """The backtest without `seq`, after ingesting each list of paths, which must go in whole and once."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(folder))
         patch.setenv("HARNESS_POLICY_HOME", str(folder))
         api = connect(home=Home.of_user())
         for paths in imports:
-            api.events.ingest(IngestRequest(paths=[str(path) for path in paths]), None)
+            request = IngestRequest(paths=[str(path) for path in paths])
+            first, second = api.events.ingest(request), api.events.ingest(request)
+            assert (first.problems, first.unfinished) == ([], [])
+            assert (second.admitted, second.files.read) == (0, 0)
         backtest = api.rules.backtest(BacktestRequest(since="all")).model_dump()
     for rule in backtest["rules"]:
         for fire in rule["fires"]:

@@ -5,9 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-import anyio
-from mcp import Client, StdioServerParameters
-from mcp.shared.exceptions import MCPError
+from tests.policy_service.mcp.wire import ProtocolError, connected, server_in
 
 READS = {
     "why_run": {"name": "h#1"},
@@ -23,25 +21,24 @@ READS = {
 FINDING = {"subject": "tool:make", "predicate": "slow", "value": "Written by the asker."}
 
 
-async def explore(server):
-    async with Client(StdioServerParameters(**server)) as client:
-        offered = [tool.name for tool in (await client.list_tools()).tools]
-        results = {name: await client.call_tool(name, arguments) for name, arguments in READS.items()}
+def explore(server):
+    with connected(server) as client:
+        offered = [tool["name"] for tool in client.request("tools/list")["tools"]]
+        results = {name: client.call(name, **arguments) for name, arguments in READS.items()}
         try:
-            written = str(await client.call_tool("record_fact", FINDING))
-        except MCPError as error:
+            written = str(client.call("record_fact", **FINDING))
+        except ProtocolError as error:
             written = str(error)
     return {
         "offered": offered,
         "written": written,
-        "failed": [name for name, result in results.items() if result.is_error],
-        "items": {name: results[name].structured_content["items"] for name in READS},
+        "failed": [name for name, result in results.items() if result["isError"]],
+        "items": {name: results[name]["structuredContent"]["items"] for name in READS},
     }
 
 
 if __name__ == "__main__":
-    (server,) = json.loads(Path(sys.argv[1]).read_text())["mcpServers"].values()
-    seen = anyio.run(explore, server)
+    seen = explore(server_in(sys.argv[1]))
     seen |= {"prompt": sys.stdin.read(), "surroundings": [*sys.argv, *os.environ.values()]}
     Path(sys.argv[2]).write_text(json.dumps(seen))
     run, fact = (seen["items"][name][0]["id"] for name in ("why_run", "list_facts"))

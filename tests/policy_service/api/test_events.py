@@ -36,11 +36,3 @@ def test_a_missing_path_or_the_store_itself_is_refused_before_anything_is_read(h
     with pytest.raises(RefusedError, match="is a database"):
         ingest(good, home / "journal.duckdb")
     assert ingest(good, home).admitted == 1
-
-
-@pytest.mark.parametrize("folder", ["git-sync", "context-evaluator", "entire-graph", "claude-code-log"])
-def test_real_transcripts_ingest_whole_and_once(samples, folder):
-    first, second = ingest(samples / folder), ingest(samples / folder)
-    assert first.admitted > 900
-    assert (first.problems, first.unfinished) == ([], [])
-    assert (second.admitted, second.files.read) == (0, 0)

@@ -1,19 +1,11 @@
 """A stand-in for a consolidator: it ends each fact that it is given, and notes the last in its folder."""
 
-import asyncio
-import json
 import os
 from pathlib import Path
 
-from mcp import Client, StdioServerParameters
+from tests.policy_service.mcp.wire import connected, server_in
 
-
-async def main(server):
-    async with Client(StdioServerParameters(**server)) as client:
-        for fact in (await client.call_tool("reverify_fact", {})).structured_content["items"]:
-            await client.call_tool("reverify_fact", {"id": fact["id"], "verdict": "end"})
-            Path("judged").write_text(fact["id"])
-
-
-config = json.loads(Path(os.environ["HARNESS_MCP_CONFIG"]).read_text())
-asyncio.run(main(config["mcpServers"]["harness-policy"]))
+with connected(server_in(os.environ["HARNESS_MCP_CONFIG"])) as client:
+    for fact in client.items("reverify_fact"):
+        client.call("reverify_fact", id=fact["id"], verdict="end")
+        Path("judged").write_text(fact["id"])

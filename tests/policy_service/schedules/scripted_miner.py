@@ -4,9 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-import anyio
 import psutil
-from mcp import Client, StdioServerParameters
+
+from tests.policy_service.mcp.wire import connected, server_in
 
 RULE = {
     "name": "early-sign",
@@ -17,21 +17,17 @@ RULE = {
 }
 
 
-async def mine(server):
-    async with Client(StdioServerParameters(**server)) as client:
-
-        async def call(tool, **arguments):
-            return (await client.call_tool(tool, arguments)).structured_content["items"]
-
-        incidents = [each["id"] for each in await call("list_incidents") if each["kind"] == "incident"]
-        tried = await call("propose_rule", **RULE, evidence=incidents, dry_run=True)
-        stored = await call("propose_rule", **RULE, evidence=incidents)
+def mine(server):
+    with connected(server) as client:
+        incidents = [each["id"] for each in client.items("list_incidents") if each["kind"] == "incident"]
+        tried = client.items("propose_rule", **RULE, evidence=incidents, dry_run=True)
+        stored = client.items("propose_rule", **RULE, evidence=incidents)
         us = psutil.Process()
         arguments = [each.cmdline() for each in (us.parent(), us, *us.children())]
     return {"incidents": incidents, "tried": tried, "stored": stored, "arguments": arguments}
 
 
 if __name__ == "__main__":
-    (server,) = json.loads(Path(sys.argv[1]).read_text())["mcpServers"].values()
+    server = server_in(sys.argv[1])
     Path(sys.argv[2]).write_text(server["env"]["HARNESS_RUN_TOKEN"])
-    print(json.dumps(anyio.run(mine, server)))
+    print(json.dumps(mine(server)))
