@@ -29,3 +29,8 @@ def shell_word(text: str) -> str:
         for byte in text.encode(errors="surrogateescape")
     )
     return f"$'{''.join(escaped)}'"
+
+
+def storable(argument: str) -> str:
+    """A command's argument, which need not be UTF-8, as text that the store takes."""
+    return argument.encode(errors="backslashreplace").decode()

@@ -8,6 +8,8 @@ from aggregates.journal import Span, extent
 from aggregates.sql import Database
 from aggregates.times import DAY, format_time, parse_duration, to_micros
 
+USUAL_SINCE = "30d"
+"""How far back a backtest goes, unless it is told otherwise."""
 _MARGIN = 365 * DAY
 """How far a span may reach past the history. Each empty year costs queries, and 9999 may be typed."""
 

@@ -1,14 +1,15 @@
 """What an operation works on: the operator's configuration, a journal and a clock."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from aggregates.errors import UsageError
 from aggregates.snapshot import open_snapshot
-from aggregates.sql import Database
+from aggregates.sql import Database, transaction
 from aggregates.store import LOCK_WAIT_SECONDS, open_store
 from aggregates.times import clock
 from policy_service.caller import Caller
@@ -40,6 +41,17 @@ class Workspace:
         if self.service:
             return self.service.reading()
         return open_snapshot(self.snapshot) if self.snapshot else self._opened(write=False)
+
+    @contextmanager
+    def reading_log(self) -> Iterator[Database]:
+        """For what only the store has. It is seen at one moment, however much the service adds meanwhile."""
+        if self.snapshot:
+            raise UsageError(
+                "a snapshot holds events only: it has no fire log, holds or shadow clocks; "
+                "leave out --journal to read the store, or ask the service with --server URL"
+            )
+        with self.reading() as db, transaction(db):
+            yield db
 
     def writing(self) -> AbstractContextManager[Database]:
         """Write only inside `aggregates.admission.admitting`."""

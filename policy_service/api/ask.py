@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import Field
 
 from aggregates.model import Model
-from policy_service.api.live import reading_log
 from policy_service.api.operation import operation
 from policy_service.ask.citations import Citation, citations_in
 from policy_service.ask.order import order_for
@@ -40,5 +39,5 @@ class AskService:
     @operation("GraphService", "ResolveCitations", "read")
     def resolve(self, request: CitingText) -> Citations:
         """Each node or fact id in a text, and whether the record has it."""
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return Citations(citations=citations_in(db, request.text))

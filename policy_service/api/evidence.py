@@ -5,6 +5,7 @@ from pathlib import Path
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.text import storable
 from backtest.evidence.packet import Check
 from backtest.evidence.run_evidence import run_evidence
 from backtest.evidence.seal import spelt
@@ -12,7 +13,6 @@ from backtest.evidence.verify import Verification, verify_packet
 from backtest.privacy.labels import existing_labeller
 from fleet_memory.graph.why.story import find_run
 from policy_service.api.choice import policy_repos
-from policy_service.api.live import reading_log, storable
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 
@@ -52,7 +52,7 @@ class EvidenceService:
     @operation("GraphService", "MakeRunEvidence", "read")
     def of_run(self, request: RunEvidenceRequest) -> RunEvidence:
         commits = sorted(repo.commit for repo in policy_repos(self.workspace) if repo.commit)
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             packet = run_evidence(
                 db,
                 find_run(db, storable(request.run)),

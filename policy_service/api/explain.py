@@ -10,7 +10,7 @@ from pydantic import Field
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
 from aggregates.sql import Database, run
-from aggregates.text import clipped, shell_word
+from aggregates.text import clipped, shell_word, storable
 from aggregates.times import MINUTE, format_time, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
@@ -25,13 +25,11 @@ from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, Situation, idle_entries, idle_repos
 from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules, policy_repos
-from policy_service.api.live import reading_log, storable
 from policy_service.api.operation import operation
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.workspace import Workspace
 
 MAX_LISTED_ROWS = 10_000
-_USUAL_SINCE = "30d"
 _PLACE = "SELECT time_us, seq FROM journal WHERE id = $id"
 _LABEL = "id="
 """What `harness events` prints before an id, and so is pasted with it."""
@@ -101,14 +99,14 @@ class ExplainService:
         return RuleDetail.of(self._only_entry(request), self._situation())
 
     def _situation(self) -> Situation:
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return Situation.of(self.workspace, db)
 
     def _explain_logged(self, request: ExplainRequest) -> Explanation | None:
         """None if the service logged no such fire, or if the request is for a backtest's."""
         if self.workspace.snapshot or request.since is not None or request.until is not None:
             return None
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             fires = logged_fires(db, "id = $id", {"id": storable(request.fire_id or "")})
             if not fires:
                 return None
@@ -183,7 +181,7 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
     Without options: that of the usual backtest, or of one that reaches the event. A fire id may come from
     any backtest, so it gets further starts to try.
     """
-    span = stored_span(db, _USUAL_SINCE if request.since is None else request.since, request.until, now)
+    span = stored_span(db, USUAL_SINCE if request.since is None else request.since, request.until, now)
     if request.since is not None or request.until is not None:
         if not span.since <= time <= span.until:
             raise UsageError(
@@ -192,7 +190,7 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
             )
         return [span.since]
     if time > span.until:
-        starts = [stored_span(db, _USUAL_SINCE, format_time(time), now).since, time]
+        starts = [stored_span(db, USUAL_SINCE, format_time(time), now).since, time]
     else:
         starts = [span.since, stored_span(db, "all", None, now).since, time]
     starts = [start for start in dict.fromkeys(starts) if start <= time]

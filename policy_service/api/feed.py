@@ -7,7 +7,6 @@ from aggregates.model import Model
 from aggregates.sql import run
 from aggregates.times import DAY, to_datetime
 from policy_engine.live.verdicts import JudgedFire, judged_fires
-from policy_service.api.live import reading_log
 from policy_service.api.operation import operation
 from policy_service.api.policy import running_rules
 from policy_service.workspace import Workspace
@@ -66,7 +65,7 @@ class FeedService:
     def unjudged(self) -> ShadowFeed:
         """The shadow fires that wait for a verdict, by rule."""
         found = []
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             versions = (each.version for each in running_rules(self.workspace, db) if each.mode == "shadow")
             for rule, rule_hash in sorted(versions):
                 values = {"rule": rule, "hash": rule_hash}
@@ -82,7 +81,7 @@ class FeedService:
         first = self.workspace.now() // DAY - _DAYS + 1
         query = f"""SELECT rule, histogram(time_us // {DAY}) FROM fires WHERE time_us >= $since
                     GROUP BY rule ORDER BY rule"""
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             rows = run(db, query, {"since": first * DAY}).fetchall()
         days = range(first, first + _DAYS)
         return FireDays(
@@ -93,7 +92,7 @@ class FeedService:
     @operation("GraphService", "ListLandmarks", "read")
     def landmarks(self) -> Landmarks:
         """Where a walk through the graph may start."""
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
 
             def latest(column: str, limit: str = "") -> list[Landmark]:
                 query = f"""SELECT {column}, max(at_us) AS last FROM journal

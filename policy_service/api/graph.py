@@ -11,14 +11,13 @@ from aggregates.errors import UsageError, did_you_mean
 from aggregates.model import Model
 from aggregates.nodes import parse_node
 from aggregates.schema import EDGES
-from aggregates.text import clipped
+from aggregates.text import clipped, storable
 from fleet_memory.derive.update import update_derived
 from fleet_memory.graph.board import Board, board_of
 from fleet_memory.graph.neighbors import Neighborhood, neighborhood
 from fleet_memory.graph.presence import Presence, who_is_here
 from fleet_memory.graph.rebuild import Rebuild, check_graph, rebuild_graph
 from fleet_memory.ingest.run import IngestOptions, ingest
-from policy_service.api.live import reading_log, storable
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 
@@ -52,7 +51,7 @@ class GraphService:
         # Native events keep their own key, so an alias adds to a repo rather than replacing it.
         repos = {name for repo in map(storable, request.repos) for name in (repo, aliases.get(repo, repo))}
         path = posixpath.normpath(request.path)
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return who_is_here(
                 db, self.workspace.now(), repos=repos or None, path="" if path == "." else path
             )
@@ -67,7 +66,7 @@ class GraphService:
         if request.edge is not None and request.edge not in EDGES:
             hint = did_you_mean(request.edge, EDGES) or f"; choose from {', '.join(EDGES)}"
             raise UsageError(f'"{clipped(request.edge, 60)}" is no kind of edge{hint}')
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return neighborhood(db, node, edge=request.edge, offset=request.offset, limit=request.limit)
 
     @operation("GraphService", "CheckGraph", "read", heavy=True)

@@ -1,7 +1,5 @@
 """Operations on what the service has recorded: its fires, its holds, and the operator's verdicts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -11,8 +9,8 @@ from pydantic import Field
 from aggregates.admission import admitting
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from aggregates.model import Model
-from aggregates.sql import Database, run, scalar, transaction
-from aggregates.text import clipped, shell_word
+from aggregates.sql import Database, run, scalar
+from aggregates.text import clipped, shell_word, storable
 from aggregates.times import to_datetime
 from policy_engine.fire_id import as_fire_id
 from policy_engine.live.holds import StandingHold, end_holds, standing_holds
@@ -82,18 +80,6 @@ class VerdictRequest(Model):
     verdict: FireVerdict
 
 
-@contextmanager
-def reading_log(workspace: Workspace) -> Iterator[Database]:
-    """The store at one moment, however much the service adds meanwhile."""
-    if workspace.snapshot:
-        raise UsageError(
-            "a snapshot holds events only: it has no fire log, holds or shadow clocks; "
-            "leave out --journal to read the store, or ask the service with --server URL"
-        )
-    with workspace.reading() as db, transaction(db):
-        yield db
-
-
 @dataclass(frozen=True)
 class LiveService:
     workspace: Workspace
@@ -104,7 +90,7 @@ class LiveService:
         since, until = logged_bounds(request.since, request.until, self.workspace.now())
         tests += [] if until is None else ["time_us <= $until"]
         condition = " AND ".join(["time_us >= $since", *tests])
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             if request.rule is not None:
                 self._check_rule(db, request.rule)
             values = request.model_dump() | {"since": since, "until": until}
@@ -113,7 +99,7 @@ class LiveService:
 
     @operation("RuleService", "ListHolds", "read")
     def holds(self) -> HoldList:
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             running = running_rules(self.workspace, db)
             holds = standing_holds(db, running)
             holding = {(hold.rule, hold.hash) for hold in holds}
@@ -148,7 +134,7 @@ class LiveService:
 
     @operation("RuleService", "Verify", "read", heavy=True)
     def verify(self) -> Verification:
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return verify(db)
 
     def _check_rule(self, db: Database, name: str) -> None:
@@ -158,11 +144,6 @@ class LiveService:
         if name not in known:
             hint = did_you_mean(name, known) or "; `harness rules list` gives the names"
             raise RefusedError(f'no rule is named "{clipped(name, 200)}"{hint}')
-
-
-def storable(argument: str) -> str:
-    """An argument need not be UTF-8."""
-    return argument.encode(errors="backslashreplace").decode()
 
 
 def clear_command(hold: StandingHold) -> str:

@@ -22,12 +22,11 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.operation import operation
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.proposals.checks import of_name
 from policy_service.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
-_HISTORY = "30d"
 _MOST_NAMES_SHOWN = 5
 _NO_HISTORY = Span(0, 0)
 """For an empty journal. With the time of day in it, each run would give new evidence."""
@@ -91,7 +90,7 @@ class ProposalService:
             result = run_backtest(
                 db,
                 [Entry("file", file, silenced=False)],
-                stored_span(db, _HISTORY, None, self.workspace.now()) if extent(db) else _NO_HISTORY,
+                stored_span(db, USUAL_SINCE, None, self.workspace.now()) if extent(db) else _NO_HISTORY,
                 config.memory.rules.enforce,
                 sweep=True,
                 baselines=_baselines(file.name, request.baseline),

@@ -13,7 +13,7 @@ from backtest.review.results import Review
 from backtest.review.rule_checks import check_lint, check_tests
 from policy_service.api.operation import operation
 from policy_service.api.shadow import ShadowRequest, shadow_of
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.workspace import Workspace
 
 
@@ -21,7 +21,7 @@ class ReviewRequest(Model):
     change: RepoChange
     with_history: bool
     """Whether to read the journal. Without it, what needs history is unverified."""
-    since: str = "30d"
+    since: str = USUAL_SINCE
     until: str | None = None
     max_fires_per_day: float | None = None
     public: bool = True

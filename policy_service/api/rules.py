@@ -16,12 +16,12 @@ from policy_engine.rules.source import RuleText
 from policy_service.api.catalog import idle_entries
 from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules
 from policy_service.api.operation import operation
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.workspace import Workspace
 
 
 class BacktestRequest(RuleChoice):
-    since: str = "30d"
+    since: str = USUAL_SINCE
     until: str | None = None
     sweep: bool = False
     baselines: dict[str, str | RuleText] = {}

@@ -9,13 +9,10 @@ from aggregates.model import Model
 from aggregates.sql import Database
 from backtest.privacy.labels import load_labeller
 from backtest.shadow import Shadow, report_shadow
-from policy_service.api.live import reading_log
 from policy_service.api.operation import operation
 from policy_service.api.policy import running_rules
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.workspace import Workspace
-
-_BACKTEST = "30d"
 
 
 class ShadowRequest(Model):
@@ -29,7 +26,7 @@ class ShadowService:
 
     @operation("RuleService", "Shadow", "read", heavy=True)
     def report(self, request: ShadowRequest) -> Shadow:
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return shadow_of(self.workspace, db, request)
 
 
@@ -38,7 +35,7 @@ def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Sha
     return report_shadow(
         db,
         running_rules(workspace, db),
-        stored_span(db, _BACKTEST, None, now),
+        stored_span(db, USUAL_SINCE, None, now),
         now=now,
         noted_at=min(now, workspace.service.desk.served_until) if workspace.service else now,
         most_per_day=request.max_fires_per_day,

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from aggregates.errors import UsageError
 from aggregates.model import Model
 from aggregates.nodes import parse_node
-from aggregates.text import clipped
+from aggregates.text import clipped, storable
 from fleet_memory.graph.why.branch import BranchStory, branch_story
 from fleet_memory.graph.why.story import RunStory, find_run, story_of
-from policy_service.api.live import reading_log, storable
 from policy_service.api.operation import operation
 from policy_service.workspace import Workspace
 
@@ -29,7 +28,7 @@ class WhyService:
 
     @operation("GraphService", "WhyRun", "read")
     def run(self, request: WhyRequest) -> RunStory:
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return story_of(db, find_run(db, storable(request.name)))
 
     @operation("GraphService", "WhyBranch", "read")
@@ -38,5 +37,5 @@ class WhyService:
         repo, branch = parse_node(name).parts if name.startswith("branch:") else name.partition("@")[::2]
         if not repo or not branch:
             raise UsageError(f'"{clipped(name, 200)}" names no branch; write REPO@BRANCH')
-        with reading_log(self.workspace) as db:
+        with self.workspace.reading_log() as db:
             return branch_story(db, repo, branch)

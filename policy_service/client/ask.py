@@ -5,10 +5,9 @@ from threading import Event
 
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
-from aggregates.text import clipped, printable
+from aggregates.text import clipped, printable, storable
 from policy_service.api.ask import MAX_ANSWER, CitingText, Question
 from policy_service.api.connect import Api, connect
-from policy_service.api.live import storable
 from policy_service.ask.citations import Citation
 from policy_service.schedules.firing import Result, Turn
 from policy_service.schedules.one_shot import run_one_shot, turn_by_hand

@@ -7,12 +7,10 @@ from backtest.run import run_backtest
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 from policy_service.api.choice import loaded_rules
-from policy_service.period import stored_span
+from policy_service.period import USUAL_SINCE, stored_span
 from policy_service.proposals import checks, table
 from policy_service.proposals.models import Author, BacktestSummary, ProposalAnswer, ProposalDraft
 from policy_service.workspace import Workspace
-
-_HISTORY = "30d"
 
 
 def store_proposal(workspace: Workspace, draft: ProposalDraft, author: Author) -> ProposalAnswer:
@@ -44,7 +42,7 @@ def loaded_expressions(workspace: Workspace) -> dict[str, str]:
 
 
 def _backtest(db: Database, file: RuleFile, now: int) -> BacktestSummary:
-    span = stored_span(db, _HISTORY, None, now)
+    span = stored_span(db, USUAL_SINCE, None, now)
     result = run_backtest(db, [Entry("file", file, silenced=False)], span, enforce=())
     (rule,) = result.rules
     words = (wording.frequency(result, rule), wording.silence(rule), wording.fired_outcomes(result, rule))
