@@ -10,20 +10,19 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_v
 from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
 from aggregates.textfile import read_text_file
-from aggregates.times import DAY, MINUTE, parse_duration
+from aggregates.times import DAY, MINUTE
 from aggregates.tomltext import TomlError, key_offset, line_and_column, parse_toml
 from aggregates.validation import Duration, KeyFault, findings
 from fleet_memory.facts.support import Promotion
 from fleet_memory.settings import SourceSettings
 from policy_engine.authority import ENFORCE_ENTRY
 from policy_engine.repo.address import Address
+from policy_service.config_values import UserPath, absolute, between
 from policy_service.episodes.config import BriefingConfig, EpisodesConfig
-from policy_service.notify_config import NotifyConfig
-from policy_service.rpc.settings import ServerConfig
+from policy_service.live.config import NotifyConfig, SupervisorConfig
+from policy_service.rpc.config import ServerConfig
 from policy_service.schedules.config import OneShotConfig
 from policy_service.schedules.crontab import Schedule
-from policy_service.supervisor_config import SupervisorConfig
-from policy_service.user_path import UserPath, absolute
 
 MAX_CONFIG_BYTES = 256 * 1024
 
@@ -41,20 +40,11 @@ def _enforce_entry(entry: str) -> str:
     return entry
 
 
-def _between(shortest: str, longest: str) -> AfterValidator:
-    def check(duration: int) -> int:
-        if not parse_duration(shortest) <= duration <= parse_duration(longest):
-            raise ValueError(f"choose a duration from {shortest} to {longest}")
-        return duration
-
-    return AfterValidator(check)
-
-
 class RulesConfig(Model):
     enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
     disable: tuple[str, ...] = ()
-    shadow_period: Annotated[Duration, _between("0s", "365d")] = 7 * DAY
-    journal_retention: Annotated[Duration, _between("37d", "36500d")] = 45 * DAY
+    shadow_period: Annotated[Duration, between("0s", "365d")] = 7 * DAY
+    journal_retention: Annotated[Duration, between("37d", "36500d")] = 45 * DAY
     """At least a backtest's 30 days and the longest window."""
 
 
@@ -143,8 +133,8 @@ class PolicyRepoConfig(RemoteConfig):
 
 
 class GraphConfig(Model):
-    presence_window: Annotated[Duration, _between("1s", "1d")] = 10 * MINUTE
-    retention: Annotated[Duration, _between("1d", "36500d")] = 180 * DAY
+    presence_window: Annotated[Duration, between("1s", "1d")] = 10 * MINUTE
+    retention: Annotated[Duration, between("1d", "36500d")] = 180 * DAY
     ask_harness: str | None = None
     repo: dict[str, RemoteConfig] = Field(default_factory=dict)
     sync_schedule: Schedule = "*/15 * * * *"

@@ -1,7 +1,6 @@
 """The `[memory.episodes]` and `[memory.briefing]` sections of `policy.toml`."""
 
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, field_validator
@@ -9,7 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 from aggregates.model import Model
 from aggregates.times import DAY, SECOND
 from aggregates.validation import Duration
-from policy_service.user_path import absolute
+from policy_service.config_values import between, runnable
 
 
 class EpisodesConfig(Model):
@@ -18,17 +17,12 @@ class EpisodesConfig(Model):
     command: tuple[str, ...] = ()
     """An MCP server on standard input and output. Without one, the store keeps the episodes."""
     timeout: Duration = SECOND
-    retention: Duration = 90 * DAY
+    retention: Annotated[Duration, between("1d", "36500d")] = 90 * DAY
 
     @field_validator("command")
     @classmethod
     def _can_be_run(cls, command: tuple[str, ...]) -> tuple[str, ...]:
-        if not command:
-            return command
-        program, *arguments = command
-        if not program or any("\0" in word for word in command):
-            raise ValueError("give a program, then each of its arguments, with no NUL character")
-        return str(absolute(Path(program))) if "/" in program else program, *arguments
+        return command and runnable(command)
 
     @field_validator("timeout")
     @classmethod
@@ -36,13 +30,6 @@ class EpisodesConfig(Model):
         if not 0 < timeout <= 10 * SECOND:
             raise ValueError("an agent waits this long, so choose a duration above 0s and up to 10s")
         return timeout
-
-    @field_validator("retention")
-    @classmethod
-    def _is_bounded(cls, retention: int) -> int:
-        if not DAY <= retention <= 36500 * DAY:
-            raise ValueError("choose a duration from 1d to 36500d")
-        return retention
 
 
 class BriefingConfig(Model):

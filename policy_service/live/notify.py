@@ -19,7 +19,7 @@ from policy_engine.authority import Level
 from policy_engine.live.fire_log import LiveFire
 from policy_service.config import Config
 from policy_service.live.commands import run_command
-from policy_service.notify_config import NotifyConfig
+from policy_service.live.config import NotifyConfig
 
 if TYPE_CHECKING:
     from apprise import NotifyBase

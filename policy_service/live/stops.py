@@ -17,8 +17,8 @@ from policy_service.agents.run_files import RunFile, RunFiles
 from policy_service.agents.tree import end_tree
 from policy_service.api.runs import harness_holds
 from policy_service.live.commands import KILLED, run_command
+from policy_service.live.config import PLACEHOLDER
 from policy_service.live.service import Service
-from policy_service.supervisor_config import PLACEHOLDER
 
 BY_COMMAND = "stopped by stop_command"
 

@@ -1,17 +1,15 @@
 """The `[one_shot.<name>]` tables of `policy.toml`."""
 
 import re
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, field_validator
 
 from aggregates.errors import did_you_mean
 from aggregates.model import Model
-from aggregates.times import DAY, SECOND
 from aggregates.validation import Duration
+from policy_service.config_values import UserPath, between, runnable
 from policy_service.schedules.crontab import Schedule
-from policy_service.user_path import UserPath, absolute
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _PLACEHOLDERS = ("model", "max_cost_usd", "mcp_config", "prompt")
@@ -44,7 +42,7 @@ class OneShotConfig(Model):
     """A miner or the asker without one gets the prompt that ships with the product."""
     model: str
     max_cost_usd: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
-    timeout: Duration
+    timeout: Annotated[Duration, between("1s", "1d")]
     folder: UserPath | None = None
     """The checkout where it works, whose repo its tools then see. Without one, an empty folder."""
 
@@ -65,13 +63,10 @@ class OneShotConfig(Model):
     @field_validator("command")
     @classmethod
     def _can_be_run(cls, command: tuple[str, ...]) -> tuple[str, ...]:
-        if not command or not command[0] or any("\0" in word for word in command):
-            raise ValueError("give a program, then each of its arguments, with no NUL character")
         for name in (name for word in command for name in PLACEHOLDER.findall(word)):
             if name not in _PLACEHOLDERS and (hint := did_you_mean(name, _PLACEHOLDERS)):
                 raise ValueError(f"nothing takes the place of {{{name}}}{hint}")
-        program, *arguments = command
-        return str(absolute(Path(program))) if "/" in program else program, *arguments
+        return runnable(command)
 
     @field_validator("prompt")
     @classmethod
@@ -86,10 +81,3 @@ class OneShotConfig(Model):
         if not model.strip() or not model.isprintable() or model.startswith("-"):
             raise ValueError("name the model as the agent's command expects it")
         return model
-
-    @field_validator("timeout")
-    @classmethod
-    def _is_bounded(cls, timeout: int) -> int:
-        if not SECOND <= timeout <= DAY:
-            raise ValueError("choose a duration from 1s to 1d")
-        return timeout

@@ -20,7 +20,7 @@ from policy_engine.cel.checker import aggregate_calls, cost
 from policy_engine.cel.parser import grammar
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
-from policy_service import config, notify_config
+from policy_service import config
 from policy_service.api import ask, events, explain, runs
 from policy_service.api.connect import connect
 from policy_service.ask import order
@@ -29,6 +29,7 @@ from policy_service.client.weights import rankings
 from policy_service.forges import rest
 from policy_service.hooks import harness_notify, install
 from policy_service.live import actions, notify, stops
+from policy_service.live.config import MOST_URLS
 from policy_service.proposals import checks
 from policy_service.rpc import tokens
 from policy_service.rpc.schema import procedures
@@ -79,7 +80,7 @@ CONSTANTS = {
     "A ranking of models": [rankings.MAX_RANKING_BYTES],
     "The weights file": [weights.MAX_WEIGHTS_BYTES],
     "`policy.toml`": [config.MAX_CONFIG_BYTES],
-    "Notification URLs": [notify_config.MOST_URLS],
+    "Notification URLs": [MOST_URLS],
     "A request": [procedures.MAX_REQUEST_BYTES],
     "A request for a backtest, review or other replay": [procedures.MAX_HEAVY_REQUEST_BYTES],
     "Replays at once": [calls.MAX_HEAVY_RUNNING, calls.MAX_HEAVY_WAITING],

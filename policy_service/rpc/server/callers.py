@@ -16,7 +16,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from aggregates.errors import RefusedError
 from policy_service.caller import Caller
 from policy_service.live.service import Service
-from policy_service.rpc.settings import ServerConfig
+from policy_service.rpc.config import ServerConfig
 from policy_service.rpc.tokens import read_token
 
 _log = logging.getLogger(__name__)

@@ -13,11 +13,11 @@ import uvicorn
 from aggregates.errors import RefusedError
 from policy_service.home import Home
 from policy_service.live.service import Service
+from policy_service.rpc.config import ServerConfig
 from policy_service.rpc.probe import service_answers
 from policy_service.rpc.server.callers import Bearers, PeerProtocol, peer
 from policy_service.rpc.server.calls import Calls
 from policy_service.rpc.server.gate import Gate
-from policy_service.rpc.settings import ServerConfig
 
 MAX_SOCKET_PATH_BYTES = 103
 """What macOS allows. Linux allows four more."""

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from aggregates.model import Model
 from policy_service.caller import Tier
-from policy_service.user_path import UserPath
+from policy_service.config_values import UserPath
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 
