@@ -23,15 +23,10 @@ class CountedRows:
     """The latest row that a window of twice the length would have counted as well."""
 
 
-def counted_rows(db: Database, program: Program, time: int, seq: int) -> list[CountedRows]:
-    """For each aggregate, all that it counted at this row, which must be of the program's kind."""
-    return counted_at_each(db, program, [(time, seq)], most=None)[0]
-
-
 def counted_at_each(
     db: Database, program: Program, places: Sequence[Place], most: int | None
 ) -> list[list[CountedRows]]:
-    """`counted_rows` for each place, with one query for each aggregate."""
+    """For each place, which must be of the program's kind, what each aggregate counted there."""
     plan, (subjects, span) = Plan.of(program), subjects_at(program.kind, places)
     found = [
         {

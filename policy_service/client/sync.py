@@ -100,10 +100,7 @@ def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
     token = read_token(config) if config.address.scheme in ("https", "http") else None
     clone = Clone(synced.folder, config, token)
     clone.fetch()
-    if (tip := clone.tip(config.branch)) is None:
-        others = ", ".join(clone.branches()[:10])
-        remedy = f"set branch to one that it has: {others}" if others else "it is empty, so push to it first"
-        raise RefusedError(f'{config.remote} has no branch "{config.branch}"; {remedy}')
+    tip = clone.configured_tip()
     try:
         if before.commit and not clone.is_ancestor(before.commit, tip):
             raise RefusedError(

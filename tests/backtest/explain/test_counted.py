@@ -9,7 +9,7 @@ import pytest
 from aggregates.times import MINUTE
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at, evaluate_at_each
-from backtest.explain.counted import CountedRows, counted_at_each, counted_rows
+from backtest.explain.counted import CountedRows, counted_at_each
 from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history
 from tests.support import START
 
@@ -70,7 +70,7 @@ def test_listed_rows_are_those_counted_and_give_the_evaluators_value(db, seed):
                 listed += len(rows)
 
         one = random.randrange(len(places))
-        assert counted_rows(db, program, *places[one]) == counts[one]
+        assert counted_at_each(db, program, [places[one]], None) == [counts[one]]
         assert evaluate_at(db, program, *places[one]) == evaluations[one]
         assert counted_at_each(db, program, places, 2) == [
             [replace(each, seqs=each.seqs[-2:]) for each in counted] for counted in counts
