@@ -42,7 +42,7 @@ def excess(rule: ShadowRule) -> str:
     """What follows the name of a rule that is over the limit."""
     return (
         f"is above the limit, with {counted(rule.fires, 'fire')} in {served(rule)}. "
-        f"Change or remove it before it goes active at {rule.active_at:%Y-%m-%d %H:%M} UTC."
+        f"Change or remove it before it goes active at {wording.minute(rule.active_at)} UTC."
     )
 
 

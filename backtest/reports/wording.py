@@ -23,6 +23,10 @@ def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S}"
 
 
+def minute(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M}"
+
+
 def length(span: timedelta) -> str:
     """Rounded to what a reader cares about: days, else minutes, else seconds."""
     micros = span // timedelta(microseconds=1)
@@ -33,7 +37,7 @@ def length(span: timedelta) -> str:
 
 def period(result: Backtest) -> str:
     return (
-        f"{result.since:%Y-%m-%d %H:%M} to {result.until:%Y-%m-%d %H:%M} UTC "
+        f"{minute(result.since)} to {minute(result.until)} UTC "
         f"({length(result.until - result.since)}, {counted(result.rows, 'event')})"
     )
 

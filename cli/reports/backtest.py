@@ -10,6 +10,7 @@ from backtest.reports import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
 from cli.reports.commands import Commands
+from cli.reports.layout import plain_table
 
 _FIRES_OF_ONE_RULE = 20
 _FIRES_OF_EACH_RULE = 3
@@ -52,8 +53,7 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
 
 
 def _summary(result: Backtest, rules: list[RuleBacktest], with_sparks: bool) -> Table:
-    table = _table()
-    table.add_column("Rule", overflow="fold")
+    table = plain_table("Rule")
     for heading in ("Fires", "A day", "Targets"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Level")
@@ -126,7 +126,7 @@ def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: 
             text.append(f" ({clipped(printable(fire.target), 120)})")
         if fire.hold and not lost:
             text.append(f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}.", "yellow")
-        table = _table()
+        table = plain_table()
         table.show_header = False
         table.add_column(no_wrap=True, style="dim")
         table.add_column(overflow="fold")
@@ -139,7 +139,7 @@ def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: 
 
 
 def _sweep(sweep: Sweep) -> Table:
-    table = _table()
+    table = plain_table()
     for heading in ("Value", "Fires", "Targets", ""):
         table.add_column(heading, justify="right", overflow="fold")
     for point in sweep.points:
@@ -169,7 +169,3 @@ def _print_silent(out: Console, rules: list[RuleBacktest]) -> None:
             by_reason.setdefault(wording.silence(rule) or wording.no_fires(rule), []).append(rule.rule)
     for reason, names in by_reason.items():
         out.print(Text.assemble("\nSilent: ", (", ".join(names), "bold"), f". {printable(reason)}"))
-
-
-def _table() -> Table:
-    return Table(box=None, pad_edge=False, header_style="bold")

@@ -1,11 +1,10 @@
 """The loaded rules in the terminal."""
 
-from rich.table import Table
-
 from aggregates.text import printable
-from backtest.reports.wording import moment
+from backtest.reports.wording import minute, moment
 from cli.output import report
-from cli.reports.explain import labelled, mode_text
+from cli.reports.explain import mode_text
+from cli.reports.layout import labelled, plain_table
 from cli.reports.lint import problem_lines
 from policy_engine.rules.lint import RuleCheck
 from policy_service.api.catalog import RuleDetail, RuleSummary, Version
@@ -15,8 +14,7 @@ _MARGIN = 13
 
 
 def print_rules(rules: list[RuleSummary]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("Rule", overflow="fold")
+    table = plain_table("Rule")
     for heading in ("Source", "Hash", "Mode", "Declared", "Effective"):
         table.add_column(heading, no_wrap=True)
     for rule in rules:
@@ -25,7 +23,7 @@ def print_rules(rules: list[RuleSummary]) -> None:
             table.add_row("  meanwhile", *_cells(version))
         if rule.last_fire:
             # As a column it would fold the names on a terminal of 80.
-            table.add_row(f"  fired {rule.last_fire:%Y-%m-%d %H:%M} UTC", style="dim")
+            table.add_row(f"  fired {minute(rule.last_fire)} UTC", style="dim")
     notes = [_why_not_active(rule) for rule in rules if rule.mode != "active"]
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(

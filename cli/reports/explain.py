@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from textwrap import wrap
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.text import counted, printable
+from aggregates.text import counted
 from aggregates.times import format_duration, format_time, to_micros
 from backtest.explain.results import AggregateReading, Condition, Explanation, Row
 from backtest.reports.wording import moment
 from cli.output import report
 from cli.reports.events import event_details
+from cli.reports.layout import MARGIN, labelled
 
 _VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
 _TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}
@@ -26,9 +26,6 @@ ACTIONS = {
     "stop": "a hold was placed, and a stop was queued",
     "target_gone": "a hold was placed, but the run had already ended",
 }
-_MARGIN = 10
-_GLUE = "\0"
-"""Stands for a space at which a line should not break. `printable` leaves no such character."""
 
 
 def print_explanation(result: Explanation, every_row: bool) -> None:
@@ -57,22 +54,6 @@ def print_explanation(result: Explanation, every_row: bool) -> None:
             labelled(out, "Note", note)
 
 
-def labelled(out: Console, label: str | Text, *parts: str, margin: int = _MARGIN, style: str = "") -> None:
-    """Text that hangs beside a label. Several parts are joined by commas, and each is kept on one line.
-
-    A word is never cut, however long, so that ids can be copied.
-    """
-    width = max(out.width - margin, 20)
-    texts = [printable(part) for part in parts]
-    if len(texts) > 1:
-        texts = [text.replace(" ", _GLUE) if len(text) < width else text for text in texts]
-    head = Text(label, "bold") if isinstance(label, str) else label
-    for line in wrap(", ".join(texts), width, break_long_words=False, break_on_hyphens=False):
-        gap = " " * (margin - len(head))
-        out.print(Text.assemble(head, gap, (line.replace(_GLUE, " "), style)), soft_wrap=True)
-        head = Text()
-
-
 def mode_text(mode: str, reason: str | None) -> str:
     return mode.replace("_", " ") + (f": {reason}" if reason else "")
 
@@ -84,14 +65,14 @@ def _print_event(out: Console, row: Row) -> None:
 
 def _print_condition(out: Console, number: int, condition: Condition) -> None:
     labelled(out, Text.assemble(f"{number:>2} ", _TRUTHS[condition.value]), condition.expression)
-    labelled(out, "", *_pairs(condition.reads), margin=_MARGIN + 2, style="dim")
+    labelled(out, "", *_pairs(condition.reads), margin=MARGIN + 2, style="dim")
     if error := condition.error:
-        labelled(out, "", f"{error.cause} in {error.expression}", margin=_MARGIN + 2, style="yellow")
+        labelled(out, "", f"{error.cause} in {error.expression}", margin=MARGIN + 2, style="yellow")
 
 
 def _print_aggregate(out: Console, reading: AggregateReading, own: Row, every_row: bool) -> None:
     def say(*parts: str, label: str = "", style: str = "") -> None:
-        labelled(out, Text(" " * (_MARGIN + 2) + label), *parts, margin=_MARGIN + 2 + len(label), style=style)
+        labelled(out, Text(" " * (MARGIN + 2) + label), *parts, margin=MARGIN + 2 + len(label), style=style)
 
     def show(row: Row, role: str = "") -> None:
         age = format_duration(to_micros(own.at) - to_micros(row.at))

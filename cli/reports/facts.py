@@ -1,13 +1,12 @@
 """Facts in the terminal."""
 
 from rich.console import Console
-from rich.table import Table
 
 from aggregates.text import counted, printable
 from aggregates.times import MINUTE, SECOND, format_duration
 from backtest.reports.wording import moment
 from cli.output import report
-from cli.reports.explain import labelled
+from cli.reports.layout import labelled, plain_table
 from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
 from policy_service.api.facts import Facts
 from policy_service.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
@@ -53,7 +52,7 @@ def print_detail(detail: FactDetail) -> None:
         print_head(out, fact)
         labelled(out, "Anchors", *fact.anchors, margin=_MARGIN)
         labelled(out, "Evidence", *fact.evidence, margin=_MARGIN)
-        table = _table("When (UTC)", "What", "Status", "By", "Why")
+        table = plain_table("When (UTC)", "What", "Status", "By", "Why")
         for each in detail.changes:
             what = {"status_changed": each.reason, "voted": f"{each.stance}ed"}.get(each.type, each.type)
             why = reasons[each.run] if each.type == "voted" else each.detail
@@ -70,16 +69,16 @@ def print_reckoning(reckoning: Reckoning) -> None:
         if fact.kind != "asserted":
             out.print(f"A fact of the kind {fact.kind} takes no votes.")
             return
-        votes = _table("Run and its repo", "Model", "Vote", "Start x record")
+        votes = plain_table("Run and its repo", "Model", "Vote", "Start x record")
         for vote in reckoning.votes:
             cells = vote.model or "unknown", _STANCES[vote.stance], _weighing(vote)
             votes.add_row(f"{printable(vote.run)}\n  {printable(vote.repo)}", *map(printable, cells))
-        families = _table("Family", "Upheld", "Retracted", "Record", "For", "Against", "Capped")
+        families = plain_table("Family", "Upheld", "Retracted", "Record", "For", "Against", "Capped")
         for each in tally.by_family:
             amounts = (f"{amount:.2f}" for amount in (each.record, each.supporting, each.contradicting))
             name = printable(each.family) or "(none)"
             families.add_row(name, str(each.upheld), str(each.retracted), *amounts, f"{each.net:+.2f}")
-        bar = _table("Promotion", "Has", "Needs", "")
+        bar = plain_table("Promotion", "Has", "Needs", "")
         for name in ("repos", "families", "runs", "score"):
             has, wanted = getattr(tally, name), getattr(needs, name)
             form = ".2f" if name == "score" else ","
@@ -163,10 +162,3 @@ def _weighing(vote: VoteView) -> str:
     if vote.untrusted_because:
         return f"0: {vote.untrusted_because}"
     return f"{vote.start_weight:.2f} x {vote.record:.2f} = {vote.weight:.2f}"
-
-
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    return table

@@ -3,9 +3,9 @@
 from itertools import groupby
 
 from aggregates.text import counted, printable
-from backtest.reports.wording import length, moment
+from backtest.reports.wording import length, minute, moment
 from cli.output import report
-from cli.reports.explain import labelled
+from cli.reports.layout import labelled
 from fleet_memory.graph.neighbors import EdgeGroup, Neighbor, Neighborhood
 from fleet_memory.graph.presence import Presence
 from fleet_memory.graph.rebuild import Rebuild
@@ -50,7 +50,7 @@ def print_neighborhood(found: Neighborhood, edge: str | None) -> None:
             out.print(f"\n{arrow} ({group.total:,})", style="bold")
             for each in group.neighbors:
                 words = (
-                    f"{each.since:%Y-%m-%d %H:%M}",
+                    minute(each.since),
                     each.node,
                     each.detail,
                     ending(group, each),
@@ -70,7 +70,7 @@ def print_neighborhood(found: Neighborhood, edge: str | None) -> None:
 def ending(group: EdgeGroup, neighbor: Neighbor) -> str:
     """Only where it is news: a run's edges all end with the run."""
     is_news = group.edge in ("depends_on", "queued")
-    return f"(until {neighbor.until:%Y-%m-%d %H:%M})" if neighbor.until and is_news else ""
+    return f"(until {minute(neighbor.until)})" if neighbor.until and is_news else ""
 
 
 def print_rebuild(result: Rebuild, checked: bool) -> None:

@@ -9,7 +9,7 @@ from aggregates.text import counted
 from backtest.mining.results import Mined, MinedRule
 from backtest.reports.wording import length, moment
 from cli.output import report
-from cli.reports.explain import labelled
+from cli.reports.layout import labelled
 
 _MARGIN = 13
 

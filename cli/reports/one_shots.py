@@ -2,19 +2,16 @@
 
 import sys
 
-from rich.table import Table
-
 from aggregates.text import printable
 from backtest.reports.wording import moment
 from cli.output import complain, report
+from cli.reports.layout import plain_table
 from policy_service.schedules.records import Firing
 from policy_service.schedules.status import JobStatus
 
 
 def print_jobs(jobs: list[JobStatus]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("Name", "Schedule", "Next (UTC)", "Last (UTC)", "Outcome"):
-        table.add_column(heading, overflow="fold")
+    table = plain_table("Name", "Schedule", "Next (UTC)", "Last (UTC)", "Outcome")
     for job in jobs:
         table.add_row(
             f"{job.name} (built in)" if job.built_in else job.name,

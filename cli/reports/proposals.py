@@ -3,12 +3,11 @@
 from textwrap import wrap
 
 from rich.console import Console
-from rich.table import Table
 
 from aggregates.text import counted, printable
 from backtest.reports.wording import length, moment, rate
 from cli.output import report
-from cli.reports.explain import labelled
+from cli.reports.layout import labelled, plain_table
 from policy_service.proposals.models import ProposalSummary, StoredProposal
 
 _MARGIN = 10
@@ -19,10 +18,7 @@ def print_proposals(proposals: list[ProposalSummary], with_states: bool) -> None
         said = "is stored" if with_states else "is waiting"
         print(f"No proposal {said}. `harness rules mine` looks for rules in your history.")
         return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("Rule", overflow="fold")
-    for heading in ("State", "Level", "Stored", "By"):
-        table.add_column(heading, overflow="fold")
+    table = plain_table("Rule", "State", "Level", "Stored", "By")
     for heading in ("Fires", "A day"):
         table.add_column(heading, justify="right", no_wrap=True)
     for each in proposals:

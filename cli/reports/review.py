@@ -8,6 +8,7 @@ from backtest.reports.review import REMOVED_NOTE, change_cells, verdict
 from backtest.review.results import Review
 from cli.output import report
 from cli.reports.backtest import print_backtest
+from cli.reports.layout import plain_table
 from cli.reports.shadow import print_shadow
 
 _STYLES = {"passed": "green", "failed": "bold red", "unverified": "yellow", "skipped": "dim"}
@@ -42,8 +43,7 @@ def print_review(review: Review) -> None:
 
 
 def _changes(review: Review) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("Rule", overflow="fold")
+    table = plain_table("Rule")
     table.add_column("Change")
     for heading in ("Gained", "Lost", "Fires", "A day"):
         table.add_column(heading, justify="right", no_wrap=True)

@@ -4,10 +4,10 @@ from rich.console import Console
 
 from aggregates.text import printable
 from backtest.reports.shadow import excess, served, verdict
-from backtest.reports.wording import moment, rate
+from backtest.reports.wording import minute, moment, rate
 from backtest.shadow import Shadow, ShadowRule
 from cli.output import report
-from cli.reports.explain import labelled
+from cli.reports.layout import labelled
 
 _LATEST_FIRES = 5
 
@@ -31,7 +31,7 @@ def _print_rule(out: Console, rule: ShadowRule) -> None:
     labelled(
         out,
         "Active",
-        f"from {rule.active_at:%Y-%m-%d %H:%M} UTC as {rule.level}, if the service keeps running",
+        f"from {minute(rule.active_at)} UTC as {rule.level}, if the service keeps running",
     )
     daily = "too early for a rate" if rule.fires_per_day is None else f"{rate(rule.fires_per_day)} a day"
     labelled(out, "Fires", f"{rule.fires:,} in {served(rule)}, {daily}")

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from urllib.parse import unquote
 
 from rich.cells import cell_len
 
 from aggregates.text import clipped, counted, printable
-from backtest.reports.wording import length
+from backtest.reports.wording import length, minute
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.graph.why.story import RunStory
@@ -29,7 +28,7 @@ def story_lines(story: RunStory) -> list[str]:
     # A close without an outcome is only a guess, made after a silence.
     end = brief.closed if brief.closed and brief.outcome else brief.last_event
     began = [
-        f"{_time(brief.started)} UTC" + (f" by {story.trigger}" if story.trigger else ""),
+        f"{minute(brief.started)} UTC" + (f" by {story.trigger}" if story.trigger else ""),
         f"lasted {length(end - brief.started)}",
         counted(story.tokens, "token") if story.tokens else "",
         cost,
@@ -68,7 +67,7 @@ def story_lines(story: RunStory) -> list[str]:
 def branch_lines(story: BranchStory) -> list[str]:
     green = ["none in the journal; all that it holds follows"]
     if story.green and story.green_at:
-        green = [story.green.run, f"{_time(story.green_at)} UTC, {_verdict(story.green)}"]
+        green = [story.green.run, f"{minute(story.green_at)} UTC, {_verdict(story.green)}"]
     totals = [
         counted(story.runs_since, "other run"),
         f"{counted(story.files_changed, 'file')} edited",
@@ -78,7 +77,7 @@ def branch_lines(story: BranchStory) -> list[str]:
     runs = [f"{each.run}  {_verdict(each)}" for each in story.runs]
     files = [_times(file.path, file.edits) for file in story.files]
     changes = [
-        f"{_time(each.at)}  {_name(each.from_node)} {each.edge} {_name(each.to_node)} {each.detail}"
+        f"{minute(each.at)}  {_name(each.from_node)} {each.edge} {_name(each.to_node)} {each.detail}"
         for each in story.repo_changes
     ]
     return [
@@ -101,16 +100,16 @@ def _places(places: Sequence[str]) -> list[str]:
 
 
 def _ending(story: RunStory) -> str:
-    brief, last = story.brief, _time(story.brief.last_event)
+    brief, last = story.brief, minute(story.brief.last_event)
     answered = [step.what for step in story.last_steps[-1:]] == ["turn-end"]
     if not brief.closed:
         return f"not yet; {'finished its turn at' if answered else 'last seen'} {last}"
     if brief.outcome:
         exit_code = f"exit {brief.exit_code}" if brief.exit_code else ""
         details = ", ".join(filter(None, [brief.reason, exit_code]))
-        return brief.outcome + (f" ({details})" if details else "") + f" at {_time(brief.closed)}"
+        return brief.outcome + (f" ({details})" if details else "") + f" at {minute(brief.closed)}"
     if not brief.unsupervised:
-        return f"with no outcome at {_time(brief.closed)}"
+        return f"with no outcome at {minute(brief.closed)}"
     if answered:
         return f"finished its turn at {last}, and was left idle"
     return f"went silent {'in mid-turn ' * ('user-message' in story.marks)}at {last}"
@@ -145,7 +144,7 @@ def _verdict(brief: RunBrief) -> str:
 def _earlier(earlier: RunBrief, told: RunBrief) -> str:
     same = " the same way" if earlier.cause_digest and earlier.cause_digest == told.cause_digest else ""
     name = _cut(earlier.run.removeprefix(earlier.harness), 14)
-    return f"{_time(earlier.started)}  {name}  {counted(earlier.calls, 'call')}, {_verdict(earlier)}{same}"
+    return f"{minute(earlier.started)}  {name}  {counted(earlier.calls, 'call')}, {_verdict(earlier)}{same}"
 
 
 def _checks(story: RunStory) -> list[str]:
@@ -232,7 +231,3 @@ def _short(text: str) -> str:
 
 def _times(text: str, count: int) -> str:
     return text if count == 1 else f"{text} x{count:,}"
-
-
-def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M}"

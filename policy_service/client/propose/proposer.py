@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from aggregates.errors import RefusedError
 from aggregates.text import counted
-from aggregates.times import format_duration, format_time
+from aggregates.times import format_duration, to_datetime
+from backtest.reports.wording import minute
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
 from policy_service.api.connect import Api
@@ -167,7 +168,7 @@ class Proposer:
         if not most:
             return "max_proposals_per_week is 0"
         recent = counted(len(self._opened), "proposal")
-        free = format_time(self._opened[-most] + WEEK)[:16].replace("T", " ")
+        free = minute(to_datetime(self._opened[-most] + WEEK))
         return f"{recent} in 7 days, and max_proposals_per_week is {most}; propose it again after {free} UTC"
 
 
