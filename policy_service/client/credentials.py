@@ -11,7 +11,7 @@ from policy_service.config import RemoteConfig
 _MAX_TOKEN_BYTES = 4096
 
 
-def read_token(config: RemoteConfig) -> SecretStr | None:
+def forge_token(config: RemoteConfig) -> SecretStr | None:
     """None without a `credential_file`."""
     file = config.credential_file
     return None if file is None else token_in(file, "credential_file")

@@ -8,7 +8,7 @@ from policy_engine.repo.contents import RepoRules
 from policy_engine.rules.lint import RuleCheck
 from policy_service.api.choice import loaded_rules, synced_repo
 from policy_service.api.connect import connect
-from policy_service.client.credentials import read_token
+from policy_service.client.credentials import forge_token
 from policy_service.facts.opening import pinned_weights
 from policy_service.rpc.probe import service_answers
 from policy_service.workspace import Workspace
@@ -97,7 +97,7 @@ def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
         raise RefusedError(before.fault)
     config, synced = workspace.config.policy_repo[before.name], synced_repo(workspace, before.name)
     # Only HTTP uses the token, so a machine that reads by SSH or a path needs no such file.
-    token = read_token(config) if config.address.scheme in ("https", "http") else None
+    token = forge_token(config) if config.address.scheme in ("https", "http") else None
     clone = Clone(synced.folder, config, token)
     clone.fetch()
     tip = clone.configured_tip()

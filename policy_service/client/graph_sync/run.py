@@ -16,7 +16,7 @@ from fleet_memory.facts.anchors.recheck import FactOutcome
 from fleet_memory.synced.records import PullRequest, RepoUpdate
 from policy_service.api.connect import Api
 from policy_service.api.graph_sync import CursorRequest
-from policy_service.client.credentials import read_token
+from policy_service.client.credentials import forge_token
 from policy_service.client.graph_sync.history import read_advance
 from policy_service.client.graph_sync.pulls import read_pulls
 from policy_service.client.graph_sync.source import FetchedRepo, LocalRepo
@@ -91,7 +91,7 @@ class _Syncer:
         return result
 
     def _read(self, config: RemoteConfig, result: SyncedRepo, stack: ExitStack) -> None:
-        workspace, token = self.api.workspace, read_token(config)
+        workspace, token = self.api.workspace, forge_token(config)
         folder = workspace.home.state_folder / "synced-repos" / f"{result.name}.git"
         source = LocalRepo(config) if config.address.scheme == "file" else FetchedRepo(folder, config, token)
         result.repo = workspace.config.repos.get(source.key, source.key)

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from policy_engine.rules.catalog import load_together
 from policy_service.api.connect import Api
-from policy_service.client.credentials import read_token
+from policy_service.client.credentials import forge_token
 from policy_service.client.propose.clone import ProposalClone
 from policy_service.client.propose.proposer import Proposer
 from policy_service.client.propose.results import Proposal, Proposed
@@ -62,7 +62,7 @@ def propose(
 
 
 def required_token(name: str, config: PolicyRepoConfig) -> SecretStr:
-    if token := read_token(config):
+    if token := forge_token(config):
         return token
     raise RefusedError(
         "a pull request needs a token; put one in a file, and name that file as credential_file in "

@@ -16,7 +16,7 @@ from backtest.reports.markdown_text import cell, code
 from fleet_memory.facts.weights import MAX_WEIGHTS_BYTES, WEIGHTS_PATH, Benchmark, Weights, parse_weights
 from policy_repo_template import template_files
 from policy_service.api.connect import Api
-from policy_service.client.credentials import read_token
+from policy_service.client.credentials import forge_token
 from policy_service.client.git import Clone
 from policy_service.client.propose.routing import route
 from policy_service.client.propose.run import chosen_repo, required_token
@@ -53,7 +53,7 @@ def refresh_weights(
 ) -> Refresh:
     """`sources` gives a URL or file for each ranking to replace. The rest of the file stays as it is."""
     name, config = chosen_repo(api, policy_repo)
-    token = read_token(config) if dry_run else required_token(name, config)
+    token = forge_token(config) if dry_run else required_token(name, config)
     rankings = {ranking: read_ranking(ranking, source) for ranking, source in sources.items()}
     with tempfile.TemporaryDirectory(prefix="harness-policy-weights-") as folder:
         clone = Clone(Path(folder, "clone"), config, token)

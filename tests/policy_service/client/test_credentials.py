@@ -1,14 +1,14 @@
 import pytest
 
 from aggregates.errors import RefusedError
-from policy_service.client.credentials import read_token
+from policy_service.client.credentials import forge_token
 from policy_service.config import PolicyRepoConfig
 
 
 def token_in(path, content):
     if content is not None:
         path.write_bytes(content)
-    return read_token(PolicyRepoConfig(remote="/r", credential_file=path))
+    return forge_token(PolicyRepoConfig(remote="/r", credential_file=path))
 
 
 @pytest.mark.parametrize("content", [b"s3cret", b"s3cret\n", b"\xef\xbb\xbfs3cret\r\n", b"\n s3cret \n\n"])
@@ -36,4 +36,4 @@ def test_a_fault_is_named_without_the_content(tmp_path, content, said):
 
 
 def test_no_file_no_token():
-    assert read_token(PolicyRepoConfig(remote="/r")) is None
+    assert forge_token(PolicyRepoConfig(remote="/r")) is None
