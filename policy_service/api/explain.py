@@ -11,7 +11,7 @@ from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
 from aggregates.sql import Database, run
 from aggregates.text import clipped, shell_word, storable
-from aggregates.times import MINUTE, format_time, to_micros
+from aggregates.times import MINUTE, format_time, parse_duration, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
 from backtest.explain.logged import explain_logged
@@ -190,7 +190,7 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
             )
         return [span.since]
     if time > span.until:
-        starts = [stored_span(db, USUAL_SINCE, format_time(time), now).since, time]
+        starts = [max(span.since, time - parse_duration(USUAL_SINCE)), time]
     else:
         starts = [span.since, stored_span(db, "all", None, now).since, time]
     starts = [start for start in dict.fromkeys(starts) if start <= time]

@@ -93,7 +93,9 @@ def test_ticks_are_explained_also_outside_the_journal(history, home):
     assert [each.event["id"] for each in busy.aggregates[0].rows] == ["e3", "e4"]
     assert busy.aggregates[0].expired_row.event["id"] == "e2"
     assert explain(rule=R, event_id="tick:2020-01-01T00:00:00Z").verdict == "fired"
-    assert explain(rule=R, event_id="tick:2126-01-01T00:01:00Z").conditions[0].value is True
+    far = explain(rule=R, event_id="tick:2126-01-31T00:01:00Z")
+    assert far.conditions[0].value is True
+    assert far.cooldown.replayed_since.isoformat() == "2126-01-01T00:01:00+00:00"
 
 
 @pytest.mark.parametrize(
