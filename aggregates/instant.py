@@ -15,7 +15,7 @@ _TOTALS = {
     "count": "coalesce(sum(r.amount), 0)::BIGINT",
     "sum": "TRY_CAST(coalesce(sum(r.amount), 0) AS BIGINT)",
     "exists": "count(r.seq) > 0",
-    "distinct": "count(DISTINCT nullif(r.value, ''))",
+    "distinct": "count(DISTINCT nullif(r.value::VARCHAR, ''))",
     "count_since": "count(r.seq)",
 }
 

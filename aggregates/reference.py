@@ -74,7 +74,8 @@ An aggregate's selector takes the keys of the kind that it counts: the rule's ow
 
 These keys match any entry of a list: {entries}.
 
-`distinct` takes any selector key or int field. `sum` takes {summable}.
+`distinct` takes any selector key or int field; only `""` is empty, so `0` and `false` count as values.
+`sum` takes {summable}.
 """
 
 

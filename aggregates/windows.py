@@ -237,10 +237,10 @@ def _distinct_entries(window: Window, span: Span) -> str:
     return f"""
         WITH sightings AS (
             SELECT k, value, time_us, min(seq) AS seq FROM selected
-            WHERE time_us >= {span.since} AND value <> '' GROUP BY ALL
+            WHERE time_us >= {span.since} AND value::VARCHAR <> '' GROUP BY ALL
             UNION ALL
             SELECT k, value, max(time_us), 1 FROM selected
-            WHERE time_us < {span.since} AND value <> '' GROUP BY ALL
+            WHERE time_us < {span.since} AND value::VARCHAR <> '' GROUP BY ALL
         ),
         stays AS MATERIALIZED (
             SELECT k, time_us, seq,

@@ -13,7 +13,7 @@ from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import replay
 from tests.policy_engine.reference import RandomRule, random_history
-from tests.support import START
+from tests.support import START, make_rule, row, store_rows
 
 SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "8")))
 RULES_PER_HISTORY = 10
@@ -56,6 +56,21 @@ def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
         rule, now = RandomRule(random).rule, random.choice(times)
         arguments = db, Plan.of(rule.program), rule.target, Span(now, now)
         assert find_matches(*arguments, few=True) == find_matches(*arguments), rule.program.source
+
+
+@pytest.mark.parametrize("few", [False, True])
+def test_distinct_counts_zero_and_false_but_not_the_empty_string(db, few):
+    fields = [
+        {"exit_code": 0, "is_error": False, "tool": ""},
+        {"exit_code": 2, "is_error": True, "tool": "Bash"},
+        {"exit_code": 3, "is_error": True, "tool": "Bash"},
+    ]
+    store_rows(db, [row(START + place, **each) for place, each in enumerate(fields)])
+    rule = make_rule(" && ".join(f'distinct("{name}", {{}}, duration("1h")) > 0' for name in fields[0]))
+
+    found = find_matches(db, Plan.of(rule.program), "fleet", Span(START + 2, START + 2), few)
+
+    assert [match[2:] for match in found.by_key["fleet"]] == [(3, 2, 1)]
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
