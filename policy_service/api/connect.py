@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from policy_service.api.events import EventService
     from policy_service.api.evidence import EvidenceService
     from policy_service.api.explain import ExplainService
+    from policy_service.api.facts import FactService
     from policy_service.api.feed import FeedService
     from policy_service.api.graph import GraphService
-    from policy_service.api.facts import FactService
     from policy_service.api.graph_sync import GraphSyncService
     from policy_service.api.hooks import HookService
     from policy_service.api.journal import JournalService
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from policy_service.api.runs import RunService
     from policy_service.api.runtime import RuntimeService
     from policy_service.api.shadow import ShadowService
-    from policy_service.api.why import WhyService
     from policy_service.api.tools import ToolService
+    from policy_service.api.why import WhyService
 
 
 class Api:

@@ -109,7 +109,7 @@ def am_i_looping(workspace: Workspace, agent: CallingAgent, _: NoArguments) -> W
             id=run_node(each.run),
             kind="similar_run",
             status=each.outcome,
-            text=f"It made the call {each.length:,} times in a row; it closed at {second_of(each.closed_us)}.",
+            text=f"Made the call {each.length:,} times in a row; it closed at {second_of(each.closed_us)}.",
         )
         for each in similar[:_SIMILAR_SHOWN]
     )
