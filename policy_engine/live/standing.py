@@ -65,11 +65,19 @@ def standings(db: Database, policy: Policy) -> list[Standing]:
     for entry in policy.entries:
         if own := standing_of(entry):
             found[own.version] = own
-        # A faulty rule from a policy repo never leaves shadow, so a bad merge cannot switch a starter off.
-        in_shadow = own.mode == "shadow" if own else entry.source not in _SKIP_SHADOW
+        in_shadow = own.mode == "shadow" if own else _is_bad_merge(entry)
         if in_shadow and (starter := standing_of(entry.replaces)):
             found[starter.version] = starter
     return [found[version] for version in sorted(found)]
+
+
+def _is_bad_merge(entry: Entry) -> bool:
+    """A faulty rule from a policy repo never leaves shadow, so it cannot switch a starter off.
+
+    A duplicate is no such case: its twin had replaced the starter, perhaps to relax it.
+    """
+    duplicate = any(problem.reason == "duplicate_name" for problem in entry.file.errors)
+    return entry.source not in _SKIP_SHADOW and not duplicate
 
 
 def record_ruleset(db: Database, running: Collection[Standing], enforce: Iterable[str], now: int) -> None:

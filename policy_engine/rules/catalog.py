@@ -31,7 +31,7 @@ def load_catalog(
     """Every rule, in name order.
 
     A local or policy rule replaces the starter of its name even when it is faulty: falling back could enforce
-    a version that the operator meant to relax.
+    a version that the operator meant to relax. `live.standing` says when the starter acts all the same.
     """
     starters = {
         file.name: Entry("starter", file, file.name in disable)
