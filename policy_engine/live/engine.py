@@ -16,6 +16,7 @@ from aggregates.instant import MOST_SUBJECTS
 from aggregates.journal import Span, rows_by_seq
 from aggregates.schema import FIELDS
 from aggregates.sql import Database, columns, run
+from aggregates.store import DISK_ERRORS
 from aggregates.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, find_matches
 from policy_engine.evaluation.plan import Plan
@@ -47,7 +48,7 @@ def _blaming(standing: Standing) -> Iterator[None]:
     """An error in the block is the rule's, unless it is the disk's."""
     try:
         yield
-    except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException):
+    except DISK_ERRORS:
         raise
     except duckdb.Error as error:
         raise RuleFailedError(standing, error) from error
@@ -141,11 +142,17 @@ class Engine:
 
     def tighten(self, db: Database, now: int) -> None:
         """Count the loosest ceiling again. Call this now and then, or ever more rows pass the screens."""
-        ceilings = [ceiling for armed in self._armed for ceiling in armed.screen.ceilings]
-        oldest = min(ceilings, key=lambda ceiling: ceiling.counted_at, default=None)
-        if oldest and oldest.counted_at < now - MINUTE:
+        loose = [
+            (ceiling, armed.standing)
+            for armed in self._armed
+            for ceiling in armed.screen.ceilings
+            if ceiling.counted_at < now - MINUTE
+        ]
+        if loose:
+            oldest, standing = min(loose, key=lambda each: each[0].counted_at)
             self._take_in(db, now)
-            oldest.count(db, now)
+            with _blaming(standing):
+                oldest.count(db, now)
 
     def _take_in(self, db: Database, now: int) -> list[Row] | None:
         """Bring the ceilings up to date. Gives the rows that were new to them, unless those were many."""

@@ -92,7 +92,7 @@ class Desk:
 
     def catch_up(self, db: Database) -> None:
         """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""
-        with self.turn(db):
+        with suppress(RuleFailedError), self.turn(db):  # The rule is then suspended.
             assert self._engine
             self._engine.tighten(db, self.now)
 

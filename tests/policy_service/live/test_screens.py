@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pytest
 
 from aggregates.admission import admitting, append, append_history, remove, watched_by
@@ -26,8 +27,8 @@ class Streak:
 
     def __init__(self, db):
         file = load_rule(RuleText(path="r.toml", text=rule_text(THIRD_RED)))
-        self.db, self.sent = db, 0
-        self.desk = Desk(db, Policy((Entry("local", file, False),), (), 0), lambda: NOW)
+        self.db, self.sent, self.now = db, 0, NOW
+        self.desk = Desk(db, Policy((Entry("local", file, False),), (), 0), lambda: self.now)
 
     def add(self, letters, at=NOW, appending=append):
         rows = [
@@ -70,6 +71,18 @@ def test_a_late_reset_spares_the_rows_after_its_time(db):
     streak.desk.catch_up(db)
     streak.add("r")
     assert streak.fired() == [5]
+
+
+def test_a_rule_whose_ceiling_cannot_be_counted_again_is_suspended(db, monkeypatch):
+    def exhausted(*_):
+        raise duckdb.OutOfMemoryException
+
+    streak = Streak(db)
+    monkeypatch.setattr(Ceiling, "count", exhausted)
+    streak.now += 2 * MINUTE
+    for _ in range(2):
+        streak.desk.catch_up(db)
+    assert ([name for name, _ in streak.desk.suspended], streak.desk.running) == (["r"], [])
 
 
 def test_a_ceiling_falls_after_a_reset_but_keeps_rows_dated_ahead_of_it(db):
