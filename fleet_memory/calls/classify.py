@@ -8,14 +8,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from fleet_memory.calls.call import Call, digest_of, in_order, listed, merge
+from fleet_memory.calls.call import Call, digest_of, in_order, listed
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import classify_script
 from fleet_memory.settings import SourceSettings
-
-__all__ = ["Classifier", "merge"]
 
 _SHELL_TOOLS = frozenset({"Bash", "bash", "exec_command", "shell", "shell_command", "local_shell", "Monitor"})
 _ACTION_OF_TOOL = {
@@ -38,9 +36,6 @@ class Classifier:
     def shell(self, command: str | list[str], place: Place, branch: str) -> Call:
         """`command` is a script, or the arguments of a process."""
         return self._script(_script_of(command), place.cwd, place, branch)
-
-    def shells(self, commands: Sequence[tuple[str, Place]], branch: str) -> Call:
-        return merge([self.shell(command, place, branch) for command, place in commands])
 
     def patch(self, text: str, place: Place) -> Call:
         return self.edit(patched_paths(text), place, text)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregates.schema import ACTIONS, FLAGS, MAX_LIST_LENGTH, MAX_STRING_BYTES
-from fleet_memory.calls.call import Call
+from fleet_memory.calls.call import Call, merge
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.settings import SourceSettings
@@ -70,7 +70,7 @@ def test_one_command_is_one_call_in_every_agent():
         tool("exec_command", cmd=script, workdir=WEB.cwd, yield_time_ms=1),
         tool("shell", WEB, command=["/bin/zsh", "-lc", script]),
         CLASSIFIER.shell(script, WEB, "topic"),
-        CLASSIFIER.shells([(script, WEB)], "topic"),
+        merge([CLASSIFIER.shell(script, WEB, "topic")]),
     }
     assert len(calls) == 1
 
@@ -110,7 +110,7 @@ def test_digests_agree_across_checkouts_and_differ_by_content():
     ],
 )
 def test_several_commands_in_one_call(commands, action, paths):
-    call = CLASSIFIER.shells([(command, SHOP) for command in commands], "topic")
+    call = merge([CLASSIFIER.shell(command, SHOP, "topic") for command in commands])
     assert (call.action, call.paths) == (action, paths)
 
 
