@@ -4,7 +4,6 @@ One reference in the bare clone records it. A fetch does not move that, so only 
 name is a digest of the remote and the branch, so other settings find no commit.
 """
 
-import io
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +12,7 @@ from pygit2 import GitError, Repository
 from pygit2.enums import RepositoryOpenFlag
 
 from aggregates.errors import RefusedError
+from aggregates.textfile import text_of
 from policy_engine.repo.contents import RepoRules
 from policy_engine.repo.trees import list_folder, read_file
 from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RuleText
@@ -90,8 +90,6 @@ class SyncedRepo:
         try:
             if (data := read_file(repository, commit, path, max_bytes)) is None:
                 return None
-            return RuleText(path=shown, text=io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
-        except UnicodeDecodeError:
-            return RuleText(path=shown, fault="the file is not UTF-8 text; save it as UTF-8")
+            return RuleText(path=shown, text=text_of(data))
         except RefusedError as error:
             return RuleText(path=shown, fault=str(error))
