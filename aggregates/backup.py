@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from aggregates.errors import RefusedError
-from aggregates.sql import Database, scalar, transaction
+from aggregates.sql import Database, database_name, scalar, transaction
 
 
 def write_backup(db: Database, path: Path) -> int:
@@ -29,14 +29,13 @@ def write_backup(db: Database, path: Path) -> int:
 
 
 def _copy(db: Database, draft: Path) -> int:
-    store = scalar(db, "SELECT current_database()").replace('"', '""')
     copy = f"backup_{secrets.token_hex(8)}"
     # ATTACH takes no bound value.
     quoted = str(draft.absolute()).replace("'", "''")
     db.execute(f"ATTACH '{quoted}' AS {copy} (READ_WRITE)")
     try:
         with transaction(db):
-            db.execute(f'COPY FROM DATABASE "{store}" TO {copy}')
+            db.execute(f"COPY FROM DATABASE {database_name(db)} TO {copy}")
         # The copy leaves triggers out.
         triggers = db.execute("SELECT sql FROM duckdb_triggers() WHERE database_name = current_database()")
         with db.cursor() as inside:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from aggregates.sql import Database, columns, run, scalar
+from aggregates.sql import Database, columns, database_name, run, scalar
 from aggregates.times import MINUTE
 
 MAX_CLOCK_SKEW = 5 * MINUTE
@@ -48,7 +48,7 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
 def as_it_was(db: Database, seq: int) -> Iterator[None]:
     """Within this block, and on this cursor alone, `journal` holds what it held once `seq` was admitted."""
     # A temporary view comes first in the search path.
-    stored = '"{}".main'.format(scalar(db, "SELECT current_database()").replace('"', '""'))
+    stored = f"{database_name(db)}.main"
     db.execute(f"""
         CREATE TEMP VIEW journal AS FROM {stored}.journal WHERE seq <= {seq}
         UNION ALL

@@ -27,6 +27,11 @@ def columns(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 
+def database_name(db: Database) -> str:
+    """Quoted, to name a stored table where a temporary view hides it, or the whole database."""
+    return '"{}"'.format(scalar(db, "SELECT current_database()").replace('"', '""'))
+
+
 @contextmanager
 def transaction(db: Database) -> Iterator[None]:
     db.begin()

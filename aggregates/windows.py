@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from aggregates.journal import Span
 from aggregates.schema import ENTRY_KEYS
+from aggregates.times import NEVER
 
 _SEQS_PER_INSTANT = 2**48
 AFTER_EVENTS = _SEQS_PER_INSTANT - 1
@@ -77,7 +78,7 @@ def ceilings_query(window: Window, now: int) -> str:
         window.selector,
         wanted | ({"value": window.field} if window.field else {}),
         window.length,
-        Span(now, 2**62),
+        Span(now, NEVER),
     )
     if window.reset:
         # Its computed keys must be the selector's. A reset at `now` may come after some subjects of `now`.

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from aggregates.sql import Database, run
+from aggregates.times import NEVER
 from fleet_memory.derive.ids import branch_node, file_node, fingerprint, run_node
 from fleet_memory.derive.reconcile import compare
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
 
-_NEVER = 2**62
 _RUN_EVENTS = "(FROM journal WHERE kind = 'run_event' AND at_us BETWEEN $first AND $last)"
 
 # A context is where and as whom a run acted. The steps over all events carry its number, not its strings. The
@@ -20,7 +20,7 @@ _CONTEXTS = f"""
         dense_rank() OVER (ORDER BY run, repo)::INT AS repo_number,
         dense_rank() OVER (ORDER BY run, repo, branch)::INT AS branch_number,
         min(min(at_us)) OVER whole_run AS run_since,
-        coalesce(min(min(at_us) FILTER (type = 'closed')) OVER whole_run, {_NEVER}) AS closed_at,
+        coalesce(min(min(at_us) FILTER (type = 'closed')) OVER whole_run, {NEVER}) AS closed_at,
         branch NOT IN ('', 'main', 'master', 'trunk') AS off_default,
         {run_node("run")} AS run_node
     FROM {_RUN_EVENTS} JOIN due_runs USING (run)
@@ -49,7 +49,7 @@ _FIRST_TOUCHES = f"""
             arg_min(context, at_us::HUGEINT * (1::BIGINT << 32) + context) AS context
         FROM touches GROUP BY repo_number, edge, path
     ) JOIN contexts USING (context)
-    WHERE at_us >= stale_since OR closed_at BETWEEN stale_since AND {_NEVER - 1}"""
+    WHERE at_us >= stale_since OR closed_at BETWEEN stale_since AND {NEVER - 1}"""
 
 _EDGES = f"""
     SELECT type || ':' || fingerprint AS id, 'graph_event' AS kind, type,
@@ -57,7 +57,7 @@ _EDGES = f"""
         repo, branch, path, [path] AS paths, harness, run, "session", (ends, fingerprint) AS ordinal
     FROM first_touches JOIN contexts USING (context),
         (VALUES ('edge_added', false), ('edge_ended', true)) _(type, ends)
-    WHERE if(ends, closed_at, first_touches.at_us) BETWEEN stale_since AND {_NEVER - 1}"""
+    WHERE if(ends, closed_at, first_touches.at_us) BETWEEN stale_since AND {NEVER - 1}"""
 
 _EDGES_PART = """
     JOIN due_runs USING (run)

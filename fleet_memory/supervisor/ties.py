@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from aggregates import sql
 from aggregates.sql import Database, scalar
-from aggregates.times import MINUTE
+from aggregates.times import MINUTE, NEVER
 
 GRACE = MINUTE
 """A session's events this close to a run that names it are still the run's."""
@@ -32,7 +32,7 @@ TIED_SPANS = f"""
         ASOF JOIN (FROM ledger_runs WHERE opened_us IS NOT NULL) ON project = harness AND at_us >= opened_us
         WHERE coalesce(at_us <= closed_us, true)
     ), ended AS (
-        SELECT *, least(closed_us + {GRACE}, lead(opened_us) OVER along, {2**62}) AS until,
+        SELECT *, least(closed_us + {GRACE}, lead(opened_us) OVER along, {NEVER}) AS until,
             row_number() OVER along AS place
         FROM ties WINDOW along AS (PARTITION BY root ORDER BY coalesce(opened_us, closed_us), run)
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from aggregates.model import Model
 from aggregates.sql import Database, columns, run
-from aggregates.times import to_datetime
+from aggregates.times import NEVER, to_datetime
 from policy_engine.authority import Level
 from policy_engine.fire_id import fire_id
 from policy_engine.live.holds import has_ended, place_hold
@@ -106,7 +106,7 @@ def fields_of_fires(
             )
 
 
-def last_fires(db: Database, version: tuple[str, str], after: int, before: int = 2**62) -> dict[str, int]:
+def last_fires(db: Database, version: tuple[str, str], after: int, before: int = NEVER) -> dict[str, int]:
     """The time of a rule version's latest fire for each key, among those between the two times."""
     query = """SELECT target, max(time_us) FROM fires
                WHERE rule = ? AND hash = ? AND time_us > ? AND time_us < ? GROUP BY target"""

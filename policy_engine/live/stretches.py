@@ -12,12 +12,11 @@ from dataclasses import dataclass, replace
 
 from aggregates.journal import Span
 from aggregates.slices import cut
-from aggregates.sql import Database, columns, run, scalar
+from aggregates.sql import Database, columns, database_name, run
+from aggregates.times import NEVER
 from aggregates.windows import Window, selected_rows, with_aggregates
 from policy_engine.cel import tree
 from policy_engine.evaluation.plan import Plan, rows_of
-
-_NEVER = 2**62
 
 _STRETCHES = """
     CREATE TEMP TABLE stretches AS
@@ -69,9 +68,9 @@ class Batch:
 @contextmanager
 def surveying(db: Database) -> Iterator["Survey"]:
     """Within this block, and on this cursor alone, `journal` holds every row that it ever held."""
-    stored = '"{}".main'.format(scalar(db, "SELECT current_database()").replace('"', '""'))
+    stored = f"{database_name(db)}.main"
     db.execute(f"""CREATE TEMP VIEW journal AS
-                   SELECT *, {_NEVER} AS gone_at FROM {stored}.journal UNION ALL FROM {stored}.superseded""")
+                   SELECT *, {NEVER} AS gone_at FROM {stored}.journal UNION ALL FROM {stored}.superseded""")
     db.execute(_STRETCHES)
     try:
         yield Survey(db)
@@ -96,9 +95,9 @@ class Survey:
             return []
         changes = self._changes(plan, _span_of(running_in))
         reach = max((window.length for window in plan.windows), default=0)
-        wanted, batches, latest_changed = {each.first for each in running_in}, list[Batch](), -_NEVER
+        wanted, batches, latest_changed = {each.first for each in running_in}, list[Batch](), -NEVER
         for stretch in self.stretches:
-            latest_changed = max(latest_changed, changes.get(stretch.first, -_NEVER))
+            latest_changed = max(latest_changed, changes.get(stretch.first, -NEVER))
             if stretch.first not in wanted or stretch.first not in suspects:
                 continue
             span, gone_at = suspects[stretch.first]
@@ -108,7 +107,7 @@ class Survey:
                 last.span, last.gone_at = Span(last.span.since, span.until), min(last.gone_at, gone_at)
             else:
                 batches.append(Batch([stretch], span, gone_at))
-                latest_changed = -_NEVER
+                latest_changed = -NEVER
         return batches
 
     def _suspects(self, plan: Plan, span: Span) -> dict[int, tuple[Span, int]]:
@@ -119,7 +118,7 @@ class Survey:
         kind, floors = plan.program.kind, list(_floors(plan))
         enough = " AND ".join(f"a{index} >= {least}" for index, (_, least) in enumerate(floors)) or "true"
         picked = columns(sorted({"time_us", "seq", *plan.reads}))
-        own, admitted = (f"{_NEVER} AS gone_at", "true"), "JOIN live_ticks admitted USING (time_us)"
+        own, admitted = (f"{NEVER} AS gone_at", "true"), "JOIN live_ticks admitted USING (time_us)"
         if kind != "tick":
             own, admitted = ("gone_at", "live"), ""
         found: dict[int, tuple[Span, int]] = {}
@@ -148,8 +147,8 @@ class Survey:
             return {}
         query = f"""
             SELECT first, max(time_us) FROM (
-                SELECT time_us, unnest([if(live, {_NEVER}, seq), gone_at]) AS changed FROM ({read})
-                WHERE NOT live OR gone_at < {_NEVER}
+                SELECT time_us, unnest([if(live, {NEVER}, seq), gone_at]) AS changed FROM ({read})
+                WHERE NOT live OR gone_at < {NEVER}
             ) ASOF JOIN stretches ON changed < first GROUP BY first"""
         return dict(run(self._db, query, plan.values).fetchall())
 
