@@ -4,6 +4,10 @@ import gc
 import os
 import signal
 import sys
+from functools import cache
+
+import typer.main
+import typer.testing
 
 from aggregates.collector import collect_rarely
 
@@ -12,6 +16,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 collect_rarely()
+
+# Typer builds the whole tree of commands anew for each of the many that run in this process.
+typer.main.get_command = typer.testing._get_command = cache(typer.main.get_command)
 
 # `nohup` and `&` ignore these. A child inherits that, and would not end when a test signals it.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
