@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from aggregates.errors import UsageError, did_you_mean
+from aggregates.text import storable
 
 _RESERVED = re.compile(r"[%#@:\s]")
 
@@ -75,8 +76,7 @@ def branch_node(repo: str, branch: str) -> str:
 
 def parse_node(text: str) -> Node:
     """Read an id, also one typed without its percent-encoding. Store and compare the result's `id`."""
-    # An argument need not be UTF-8, and the store takes nothing else.
-    text = text.encode(errors="backslashreplace").decode()
+    text = storable(text)
     kind, colon, key = text.partition(":")
     if not colon or kind not in _KEYS:
         hint = (colon and did_you_mean(kind, _KEYS)) or f"; the kinds are {', '.join(_KEYS)}"

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from aggregates.schema import KIND_OF_TYPE
+from aggregates.text import storable
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
 from fleet_memory.settings import SourceSettings
@@ -59,7 +60,7 @@ class Readers:
     def open(self, adapter: str, path: Path, state: bytes | None) -> Reader:
         """`state` comes from an earlier reader of the same file; without it, reading starts at the top."""
         # A file's name may stand in for its session's, and need not be UTF-8.
-        path = Path(str(path).encode(errors="backslashreplace").decode())
+        path = Path(storable(str(path)))
         if adapter == ClaudeCodeReader.adapter:
             return ClaudeCodeReader(self._places, self._classifier, path, state)
         if adapter == CodexReader.adapter:

@@ -5,6 +5,7 @@ from typing import Self
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.text import storable
 from aggregates.textfile import read_text_file
 
 MAX_RULE_BYTES = 64 * 1024
@@ -19,7 +20,7 @@ class RuleText(Model):
 
     @classmethod
     def read(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:
-        if (spelt := _spelt(path)) != str(path):
+        if (spelt := storable(str(path))) != str(path):
             return cls(path=spelt, fault="the file's path is not UTF-8; rename it")
         try:
             return cls(path=str(path), text=read_text_file(path, max_bytes))
@@ -30,16 +31,12 @@ class RuleText(Model):
     def found(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:
         """For a file that the user did not name: nobody writes to such a pipe, so opening it would hang."""
         if path.is_fifo():
-            return cls(path=_spelt(path), fault="it is a pipe; put a plain file in its place")
+            return cls(path=storable(str(path)), fault="it is a pipe; put a plain file in its place")
         return cls.read(path, max_bytes)
 
     @property
     def stem(self) -> str:
         return PurePath(self.path).stem
-
-
-def _spelt(path: Path) -> str:
-    return str(path).encode(errors="backslashreplace").decode()
 
 
 def read_folder(folder: Path) -> list[RuleText]:
