@@ -131,7 +131,8 @@ def _random_aggregate(random, on):
     if function == "sum":
         field, selector["kind"] = "tokens", _constant("run_event")
     elif function == "distinct":
-        field = random.choice(["run", "harness", "path"])
+        of_runs = ["tokens", "is_error"] if selector["kind"][0] == '"run_event"' else []
+        field = random.choice(["run", "harness", "path", *of_runs])
     reset = _random_selector(random, on) if function == "count_since" else {}
     return Aggregate(function, field, selector, reset, random.choice([60, 90, 120, 300, 3600]) * SECOND)
 
