@@ -1,6 +1,7 @@
 """Compiling a rule's expression: the one entry to the parser, the checker and the limits."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from aggregates.schema import Kind
 from policy_engine.cel import lint
@@ -29,6 +30,7 @@ class Program:
     """Sorts of event without which there is no match. The first is the evaluated event's; each has "kind"."""
 
 
+@lru_cache(maxsize=256)  # Most calls to the service load the same rules again.
 def compile_expression(source: str, kind: Kind) -> Program:
     """Raises `CelError`, and nothing else, for any text that is not a valid condition on events of `kind`."""
     root = check(parse(source), kind)
