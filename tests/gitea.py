@@ -34,6 +34,11 @@ SSH_SERVER_HOST_KEYS = {folder}/host_key
 [database]
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL
+# The usual queues are polled, as rarely as every two seconds.
+[queue]
+TYPE = channel
+[indexer]
+ISSUE_INDEXER_TYPE = db
 [security]
 INSTALL_LOCK = true
 DISABLE_WEBHOOKS = true
@@ -70,6 +75,7 @@ class Gitea:
     """The SSH server's public key, as known_hosts spells it."""
     tokens: dict[str, str] = field(repr=False)
     """Of the users `bot` and `reviewer`."""
+    folder: Path
     _numbers: itertools.count = field(default_factory=itertools.count)
 
     def api(self, method, path, body=None, user="bot"):
@@ -88,6 +94,8 @@ class Gitea:
         """An empty repository of `bot`, to which `reviewer` may write too."""
         name = f"policy-{next(self._numbers)}"
         self.api("POST", "/user/repos", {"name": name, "private": private, "default_branch": "main"})
+        # Each hook starts Gitea anew at every push, and this one only guards refs/pull.
+        (self.folder / f"data/gitea-repositories/bot/{name}.git/hooks/update").unlink()
         repo = GiteaRepo(self, f"bot/{name}")
         repo.api("PUT", "/collaborators/reviewer", {"permission": "write"})
         return repo
@@ -155,7 +163,7 @@ def gitea():
         ):
             try:
                 _wait_until_up(f"http://127.0.0.1:{port}", process, log)
-                yield Gitea(f"http://127.0.0.1:{port}", ssh_port, host_key, tokens)
+                yield Gitea(f"http://127.0.0.1:{port}", ssh_port, host_key, tokens, folder)
             finally:
                 process.kill()
 

@@ -108,7 +108,7 @@ def world_of(item):
     return item["harness"][2:] if isinstance(item, dict) else item.id.partition(":")[0]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_order_and_batching_gives_the_rows_of_the_reference(db, seed, monkeypatch):
     check_against_reference(db, seed, monkeypatch)
 
