@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 
+from aggregates.times import DAY, SECOND, clock
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.home import Home
 from tests.policy_service.sites import site_of
-from tests.support import event, write_events, write_rule
+from tests.support import START, event, write_events, write_rule
 
 
 @pytest.fixture
@@ -27,7 +28,9 @@ def site(empty_site):
 @pytest.fixture(scope="session")
 def small_store(tmp_path_factory):
     """Nine runs, each with one call: three of each of the tools t0, t1 and t2."""
-    events = [event(n * 7200, run=f"fleet-x#{n}", harness="fleet-x", tool=f"t{n % 3}") for n in range(9)]
+    # Recent, since a real service's first tick moves the end of the journal to the present.
+    at = (clock() - DAY - START) // SECOND
+    events = [event(at + n * 7200, run=f"fleet-x#{n}", harness="fleet-x", tool=f"t{n % 3}") for n in range(9)]
     folder = tmp_path_factory.mktemp("journal")
     file, home = write_events(folder / "events.jsonl", events), Home.at(folder)
     connect(home=home).events.ingest(IngestRequest(paths=[str(file)]))

@@ -31,8 +31,6 @@ def test_a_stored_proposal_goes_through_review_into_shadow(
     site, store, listed, propose, inside, served, home
 ):
     site.configure(home, public=False)
-    with (home / "policy.toml").open("a") as file:
-        file.write('[memory.rules]\njournal_retention = "36500d"\n')
     served.start()
     assert isinstance(connect(), RemoteApi)
     claim = "It fired 999 times. ``` @reviewer fixes #1 <b>safe</b>"
