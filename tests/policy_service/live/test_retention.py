@@ -67,7 +67,7 @@ def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home
         assert [setting in each.remedy for each in warnings(live)] == [True]
 
         deleted = live.service.prune()
-        assert [each.rows for each in caplog.records if "deleted" in each.message] == [deleted]
+        assert [each.rows for each in caplog.records if each.message == "journal pruned"] == [deleted]
         again = live.api.events.ingest(old)
         assert (again.admitted, again.pruned_before) == (0, to_datetime(START - KEPT))
         assert live.rows(journal) == warnings(live) == []
