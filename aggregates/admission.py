@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from hashlib import md5
+from operator import itemgetter
 from typing import Any, Literal, Protocol
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
-from aggregates.sql import Database, run, scalar, transaction
+from aggregates.sql import Database, insert_few, run, scalar, transaction
 
 Origin = Literal["native", "transcript", "derived"]
 
@@ -23,6 +25,15 @@ _STORED_AS: dict[str, tuple[str, object]] = {
     "int": ("BIGINT", 0),
     "bool": ("BOOLEAN", False),
     "list": ("VARCHAR[]", []),
+}
+_EMPTY = {name: _STORED_AS[field.type][1] for name, field in FIELDS.items()}
+_ROW_SHAPE = {name: _STORED_AS[field.type][0] for name, field in FIELDS.items()} | {
+    "seq": "BIGINT",
+    "time_us": "BIGINT",
+    "at_us": "BIGINT",
+    "live": "BOOLEAN",
+    "id_hash": "UBIGINT",
+    "origin": "VARCHAR",
 }
 
 
@@ -115,19 +126,22 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
 def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Origin) -> int:
     """As `append`, for events in memory, which may leave out empty fields. Gives the last seq before them."""
     before = last_seq(db)
+    if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
+        live = _EMPTY | {"time_us": _journal_time.get(), "live": True, "origin": origin}
+        rows = [
+            {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
+            for seq, event in enumerate(sorted(events, key=itemgetter("at_us")), before + 1)
+        ]
+        insert_few(db, "journal", _ROW_SHAPE, rows)
+        db.execute(f"UPDATE admission SET last_seq = {before + len(rows)}")
+        watcher.evaluate(db, before)
+        return before
     names = sorted({name for event in events for name in event} - {"at_us"})
-    types = {name: FIELDS[name].type for name in names}
-    shape = {name: _STORED_AS[each][0] for name, each in types.items()}
-    shape |= {"at_us": "BIGINT", "ordinal": "BIGINT"}
-    empty = {name: _STORED_AS[each][1] for name, each in types.items()}
+    shape = {name: _ROW_SHAPE[name] for name in names} | {"at_us": "BIGINT", "ordinal": "BIGINT"}
+    empty = {name: _EMPTY[name] for name in names}
     rows = [{**empty, **event, "ordinal": ordinal} for ordinal, event in enumerate(events)]
     query = f"SELECT unnest(from_json($rows, '{json.dumps([shape])}'), recursive := true)"
-    values = {"rows": json.dumps(rows)}
-    if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
-        _insert(db, query, origin, values, before, _journal_time.get())
-        watcher.evaluate(db, before)
-    else:
-        append(db, query, origin, values)
+    append(db, query, origin, {"rows": json.dumps(rows)})
     return before
 
 
@@ -136,9 +150,14 @@ def _are_plainly_fresh(db: Database, events: Sequence[Mapping[str, Any]]) -> boo
     now = _journal_time.get()
     if not events or min(event["at_us"] for event in events) < now - MAX_CLOCK_SKEW:
         return False
-    replaced = f"""SELECT count(*) FROM superseded
-                   WHERE at_us >= {now - _REPLACED_WITHIN} AND list_contains($ids::JSON::VARCHAR[], id)"""
-    return not scalar(db, replaced, {"ids": json.dumps([event["id"] for event in events])})
+    hashes = ", ".join(str(id_hash(event["id"])) for event in events)
+    replaced = f"SELECT count(*) FROM superseded WHERE at_us >= {now - _REPLACED_WITHIN}"
+    return not scalar(db, f"{replaced} AND id_hash IN ({hashes})")
+
+
+def id_hash(event_id: str) -> int:
+    """What `ID_HASH` gives."""
+    return int.from_bytes(md5(event_id.encode()).digest()[8:], "little")
 
 
 def append_history(

@@ -1,15 +1,18 @@
 """Running SQL whose values are bound, never spliced."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from duckdb import DuckDBPyConnection
 
 Database = DuckDBPyConnection
 
 _PARAMETER = re.compile(r"\$([a-z]\w*)")
+_prepared: WeakKeyDictionary[Database, set[str]] = WeakKeyDictionary()
 
 
 def run(db: Database, query: str, values: Mapping[str, object] | None = None) -> Database:
@@ -20,6 +23,21 @@ def run(db: Database, query: str, values: Mapping[str, object] | None = None) ->
 def scalar(db: Database, query: str, values: Mapping[str, object] | None = None) -> Any:
     """The first column of the only row."""
     return run(db, query, values).fetchall()[0][0]
+
+
+def insert_few(
+    db: Database, table: str, shape: Mapping[str, str], rows: Sequence[Mapping[str, object]]
+) -> None:
+    """Insert `rows`, whose columns and SQL types `shape` gives. A table must always get the same shape.
+
+    Planning is most of what a small insert costs, so the plan stays with the cursor.
+    """
+    if table not in (tables := _prepared.setdefault(db, set())):
+        db.execute(f"""PREPARE into_{table} AS INSERT INTO {table} BY NAME
+                       SELECT unnest(from_json($1::VARCHAR, '{json.dumps([shape])}'), recursive := true)""")
+        tables.add(table)
+    db.execute("SET VARIABLE few_rows = ?", [json.dumps(rows)])  # EXECUTE itself takes no bound values.
+    db.execute(f"EXECUTE into_{table}(getvariable('few_rows'))")
 
 
 def columns(names: Iterable[str]) -> str:

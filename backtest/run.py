@@ -72,7 +72,8 @@ def run_backtest(
             return result
 
     # Planning a query and reading its result use one core; a second rule keeps the others busy meanwhile.
-    with ThreadPoolExecutor(2) as pool:
+    # The service keeps a core for live events by lowering `threads`, and that holds here too.
+    with ThreadPoolExecutor(min(scalar(db, "SELECT current_setting('threads')"), 2)) as pool:
         running = [pool.submit(backtest, entry, entry.file.rule) for entry in entries if entry.file.rule]
         try:
             rules = [future.result() for future in running]

@@ -1,12 +1,13 @@
 """Admitting source events, with a durable note of what they make stale. Call these inside a transaction."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from aggregates.admission import ID_HASH, append, append_events, last_seq
-from aggregates.sql import Database, columns, run, scalar
+from aggregates.sql import Database, columns, insert_few, run, scalar
 from fleet_memory.derive.ids import DERIVED_ID, IS_DERIVED_ID
 from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.derive.staging import stage
@@ -15,6 +16,7 @@ from fleet_memory.transcripts.observation import Observation
 
 _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
 _SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
+_STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
 
 # The lowest wins. Every field takes part, so that the order of import never decides.
 _PRECEDENCE = f"""claim, result = 'unknown', "session", at_us, {columns(_SHAPE)}"""
@@ -46,8 +48,8 @@ def admit_events(
     new = [event for event in events if event["id"] not in taken]
     if new:
         before = append_events(db, new, "native")
-        if any("run" in event for event in new):
-            _note_stale_runs(db, before)
+        if notes := _stale_runs_of(new):
+            insert_few(db, "stale_runs", _STALE_RUN, notes)
         if any(DERIVED_ID.fullmatch(event["id"]) for event in new):
             _note_stand_ins(db, before)
     return [event["id"] for event in new]
@@ -70,6 +72,17 @@ def _taken_ids(db: Database, offered: str, values: Mapping[str, object] | None =
 def _note_stale_runs(db: Database, after_seq: int) -> None:
     db.execute(f"""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
                    WHERE seq > {after_seq} AND kind = 'run_event' AND run <> '' GROUP BY run""")
+
+
+def _stale_runs_of(events: Sequence[Mapping[str, Any]]) -> list[dict[str, object]]:
+    """The notes of `_note_stale_runs`, without its search of the journal."""
+    times = defaultdict(list)
+    for event in events:
+        if event["kind"] == "run_event" and event.get("run"):
+            times[event["run"]].append(event["at_us"])
+    return [
+        {"run": name, "since": min(at), "until": max(at), "weight": len(at)} for name, at in times.items()
+    ]
 
 
 def _note_stand_ins(db: Database, after_seq: int) -> None:

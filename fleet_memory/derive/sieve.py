@@ -1,8 +1,8 @@
 """Telling, without a search of the whole journal, that sent ids are new, as nearly all are."""
 
 from collections.abc import Iterable
-from hashlib import md5
 
+from aggregates.admission import id_hash
 from aggregates.sql import Database, scalar
 
 _BITS_A_ROW = 48
@@ -32,11 +32,11 @@ class IdSieve:
         if len(added) == _MOST_ADDED or self._room < 0:
             self._fill(db)
         else:
-            for seq, id_hash in added:
+            for seq, hashed in added:
                 self._seen_seq = max(self._seen_seq, seq)
-                for byte, bit in self._places(id_hash):
+                for byte, bit in self._places(hashed):
                     self._bytes[byte] |= bit
-        hashes = (int.from_bytes(md5(each.encode()).digest()[8:], "little") for each in ids)
+        hashes = map(id_hash, ids)
         if any(all(self._bytes[byte] & bit for byte, bit in self._places(each)) for each in hashes):
             return True
         return bool(scalar(db, "SELECT count(*) FROM stale_sessions WHERE due IS NULL"))
@@ -51,6 +51,6 @@ class IdSieve:
         seen, bits = db.execute(f"SELECT max(seq), ({low} | {high})::BLOB FROM journal").fetchall()[0]
         self._bytes, self._seen_seq, self._room = bytearray(bits or size // 8), seen or 0, rows
 
-    def _places(self, id_hash: int) -> list[tuple[int, int]]:
+    def _places(self, hashed: int) -> list[tuple[int, int]]:
         size = 8 * len(self._bytes)
-        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(id_hash, 2**32)]
+        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import duckdb
 
 from aggregates.admission import last_seq, take_seq
 from aggregates.instant import MOST_SUBJECTS
 from aggregates.journal import Span, rows_by_seq
-from aggregates.schema import FIELDS
-from aggregates.sql import Database, columns, run
+from aggregates.sql import Database, run
 from aggregates.store import DISK_ERRORS
 from aggregates.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, find_matches
@@ -195,9 +195,9 @@ class Engine:
 
 def _rows(db: Database, source: str) -> list[Row]:
     """It stops at one more than are ever screened."""
-    names = ("seq", "time_us", "live", *FIELDS)
-    fetched = db.execute(f"SELECT {columns(names)} FROM {source} LIMIT {_MOST_SCREENED + 1}").fetchall()
-    return [dict(zip(names, row, strict=True)) for row in sorted(fetched)]
+    fetched = db.execute(f"FROM {source} LIMIT {_MOST_SCREENED + 1}").fetchall()
+    names = [name for name, *_ in db.description]
+    return sorted((dict(zip(names, row, strict=True)) for row in fetched), key=itemgetter("seq"))
 
 
 def _kinds_after(db: Database, seq: int) -> Counter[str]:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 import duckdb
 
@@ -36,6 +36,7 @@ class Service:
 
     def __init__(self, home: Home, db: Database, clock: Callable[[], int]) -> None:
         self.home, self.clock, self._db = home, clock, _sparing(db)
+        self._intake_cursor = self._db.cursor()
         self._cursors: set[Database] = set()
         self._reopened, self._reloading = ExitStack(), threading.Lock()
         files = Workspace(home)
@@ -45,7 +46,7 @@ class Service:
         check_urls(self.config)
         with self.reading() as cursor:
             self.desk = Desk(cursor, load_policy(files), clock)
-        self.intake = Intake(self.writing)
+        self.intake = Intake(self._writing_for_intake)
         self.metrics = Metrics(self)
         self.episode_provider: ExternalEpisodes | None = None
 
@@ -55,8 +56,19 @@ class Service:
     @contextmanager
     def reading(self) -> Iterator[Database]:
         """A cursor for one thread."""
+        with self._using(self._db.cursor) as cursor:
+            yield cursor
+
+    @contextmanager
+    def _writing_for_intake(self) -> Iterator[Database]:
+        """As `writing`, but each turn gets the same cursor, and so its prepared statements."""
+        with self._using(lambda: nullcontext(self._intake_cursor)) as db, watched_by(self.desk):
+            yield db
+
+    @contextmanager
+    def _using(self, opening: Callable[[], AbstractContextManager[Database]]) -> Iterator[Database]:
         try:
-            with self._db.cursor() as cursor:
+            with opening() as cursor:
                 self._cursors.add(cursor)
                 try:
                     yield cursor
@@ -112,6 +124,7 @@ class Service:
             with self.desk.paused():
                 self._disconnect()
                 self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
+                self._intake_cursor = self._db.cursor()
             _log.warning("store opened again")
 
     def close(self) -> None:
