@@ -7,6 +7,8 @@ many subjects, but for a few its plan is far smaller, and planning is most of wh
 from collections.abc import Sequence
 
 from aggregates.journal import Span
+from aggregates.schema import ENTRY_KEYS
+from aggregates.times import DAY
 from aggregates.windows import Term, Window, position, selected_rows
 
 MOST_SUBJECTS = 100
@@ -22,8 +24,9 @@ _TOTALS = {
 
 def with_aggregates_at(subjects: str, windows: Sequence[Window], now: int) -> str:
     """`subjects` is as for `with_aggregates`, with `now` as every row's time."""
+    asking = subjects
     for index, window in enumerate(windows):
-        rows, joins = _rows(window.selector, window.field, window.length, now)
+        rows, joins = _rows(window.selector, window.field, window.length, now, _asked_for(window, asking))
         if window.reset:
             resets, follows = _rows(window.reset, None, window.length, now)
             subjects = f"""SELECT e.*, max(r.place) AS reset{index} FROM ({subjects}) e
@@ -38,12 +41,23 @@ def with_aggregates_at(subjects: str, windows: Sequence[Window], now: int) -> st
     return subjects
 
 
-def _rows(selector: Sequence[Term], field: str | None, length: int, now: int) -> tuple[str, str]:
+def _asked_for(window: Window, subjects: str) -> list[str]:
+    """Conditions that drop the rows of other keys early. Only a long window repays planning them."""
+    return [
+        f'"{term.key}" IN (SELECT {term.value} FROM ({subjects}) e)'
+        for term in window.selector
+        if window.length > DAY and not term.is_literal and term.key not in ENTRY_KEYS
+    ]
+
+
+def _rows(
+    selector: Sequence[Term], field: str | None, length: int, now: int, also: Sequence[str] = ()
+) -> tuple[str, str]:
     """The selected rows, and the condition on which a row `r` counts for a subject `e`."""
     computed = {f"k{index}": term for index, term in enumerate(selector) if not term.is_literal}
     wanted = {name: term.key for name, term in computed.items()} | ({"value": field} if field else {})
     joins = ["r.seq <= e.seq", *(f"r.{name} = {term.value}" for name, term in computed.items())]
-    return selected_rows(selector, wanted, length, Span(now, now)), " AND ".join(joins)
+    return selected_rows(selector, wanted, length, Span(now, now), also), " AND ".join(joins)
 
 
 def _order(now: int) -> str:

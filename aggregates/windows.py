@@ -197,9 +197,11 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
         )"""
 
 
-def selected_rows(selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span) -> str:
+def selected_rows(
+    selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span, also: Sequence[str] = ()
+) -> str:
     """The rows in reach that match the literal terms, once for each entry of the lists that are wanted."""
-    conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}"]
+    conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}", *also]
     conditions += [
         f"list_contains({ENTRY_KEYS[term.key]}, {term.value})"
         if term.key in ENTRY_KEYS

@@ -1,8 +1,6 @@
 """The service's one writer. Whoever changes the store takes a turn here, and the rules see what they add."""
 
 import logging
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -14,6 +12,7 @@ from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
 from policy_engine.live.holds import end_withdrawn_holds
 from policy_engine.live.standing import Policy, Standing, add_service_time, record_ruleset, standings
+from policy_service.live.turns import TurnQueue
 
 _log = logging.getLogger(__name__)
 
@@ -33,30 +32,6 @@ def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
             return work()
 
 
-class _Queue:
-    """A lock that is fair, except that an urgent caller waits only for the holder.
-
-    That starves nobody: when a holder leaves, the next in line is the holder at once.
-    """
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._waiting: deque[object] = deque()
-
-    @contextmanager
-    def wait(self, urgent: bool = False) -> Iterator[None]:
-        ticket = object()
-        try:
-            with self._changed:
-                self._waiting.insert(1 if urgent else len(self._waiting), ticket)
-                self._changed.wait_for(lambda: self._waiting[0] is ticket)
-            yield
-        finally:
-            with self._changed:
-                self._waiting.remove(ticket)
-                self._changed.notify_all()
-
-
 class Desk:
     """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two turns."""
 
@@ -66,7 +41,7 @@ class Desk:
         self.running: list[Standing] = []
         self.suspended: dict[tuple[str, str], str] = {}
         """Rule versions whose query failed, with the cause. They rest until the next reload."""
-        self.policy, self._clock, self._queue = policy, clock, _Queue()
+        self.policy, self._clock, self._queue = policy, clock, TurnQueue()
         self.now: int = max(clock(), scalar(db, _LAST_TIME))
         """The journal time of the latest turn. It never steps back."""
         self._next_tick = next_tick(self.now)

@@ -25,20 +25,22 @@ class Intake:
         self._writing = writing
         with writing() as db:
             self._sieve = IdSieve(db)
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._waiting: list[_Sent] = []
-        self._busy = False
+        """The first of them asks for the next turn, and does the work for all."""
         self._next_turn = 0.0
 
     def admit(self, events: Sequence[Event]) -> int:
         """How many of the events were new. It returns once they and their fires are durable."""
         answer = Future[int]()
-        with self._changed:
+        with self._lock:
+            leads = not self._waiting
             self._waiting.append((events, answer))
-            self._changed.wait_for(lambda: answer.done() or not self._busy)
-            if answer.done():
-                return answer.result()
-            self._busy = True
+        if leads:
+            self._lead()
+        return answer.result()
+
+    def _lead(self) -> None:
         group: list[_Sent] = []
         try:
             time.sleep(max(self._next_turn - time.monotonic(), 0))
@@ -49,20 +51,17 @@ class Intake:
         else:
             for (_, each), count in zip(group, counts, strict=True):
                 each.set_result(count)
-        with self._changed:
-            self._busy = False
-            self._changed.notify_all()
-        return answer.result()
 
     def _commit(self, group: list[_Sent]) -> list[int]:
-        """Fill `group` with all who wait when the turn comes, and admit their events."""
+        """Fill an empty `group` with all who wait when the turn comes, and admit their events."""
         with self._writing() as db, admitting(db, urgent=True):
-            group += self._take_waiting()
-            if len(group) > 1:
-                self._next_turn = time.monotonic() + _CROWDED_SECONDS
+            if not group:
+                group += self._take_waiting()
             return admit_sent(db, [events for events, _ in group], self._sieve)
 
     def _take_waiting(self) -> list[_Sent]:
-        with self._changed:
+        with self._lock:
             taken, self._waiting = self._waiting, []
+            if len(taken) > 1:
+                self._next_turn = time.monotonic() + _CROWDED_SECONDS
         return taken

@@ -1,13 +1,14 @@
 """The engine equals a naive row-by-row evaluator. REFERENCE_SEEDS=2000 runs a longer search."""
 
 import os
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
 import pytest
 
 from aggregates.journal import Span
-from aggregates.times import MINUTE, SECOND
+from aggregates.times import DAY, MINUTE, SECOND
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
@@ -52,9 +53,12 @@ def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed):
 def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
     random = Random(seed)
     times = [each["at_us"] for each in random_history(db, random, count=150) if each["at_us"] % MINUTE == 0]
-    for _ in range(2 * RULES_PER_HISTORY):
+    for number in range(2 * RULES_PER_HISTORY):
         rule, now = RandomRule(random).rule, random.choice(times)
-        arguments = db, Plan.of(rule.program), rule.target, Span(now, now)
+        plan = Plan.of(rule.program)
+        if number % 2:  # A window of days gets another query.
+            plan = replace(plan, windows=tuple(replace(each, length=2 * DAY) for each in plan.windows))
+        arguments = db, plan, rule.target, Span(now, now)
         assert find_matches(*arguments, few=True) == find_matches(*arguments), rule.program.source
 
 
