@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
 AGENTS ?= $(CURDIR)/.agents
 
-.PHONY: demo test test-agents lint bench fuzz proto install tools clean
+.PHONY: demo test test-system test-agents lint bench fuzz proto install tools clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m 'not system'
+
+test-system: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal -m system
 
 # Claude Code and Codex themselves, with a scripted model and no network but loopback. Needs Linux.
 test-agents: $(VENV)/.dev

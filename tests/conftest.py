@@ -20,6 +20,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+_SYSTEM_FIXTURES = {"gitea", "empty_site", "browser", "samples"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Files that are slow for another reason carry the mark themselves."""
+    for item in items:
+        if _SYSTEM_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.system)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Every test gets its own HOME. Returns the folder that holds policy.toml, rules/ and the store."""

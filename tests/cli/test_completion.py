@@ -12,6 +12,8 @@ from policy_service.client.init import create_policy_repo
 from tests.docs.examples import run
 from tests.support import write_rule
 
+pytestmark = pytest.mark.system
+
 # Each loads the script as the manual says, and prints what it offers for `PROGRAM rules show mi`.
 SCRIPTS = {
     "bash": """eval "$(PROGRAM completion bash)"; COMP_WORDS=(PROGRAM rules show mi); COMP_CWORD=3

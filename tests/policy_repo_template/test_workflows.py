@@ -17,6 +17,8 @@ from tests.github import WORKFLOW_USER, running_github, serving
 from tests.policy_service.shadowing import serve_shadow
 from tests.review import NOISY, QUIET, SECRETS, Checkout, cases, pull_request_job, snapshot_bytes
 
+pytestmark = pytest.mark.system
+
 TEMPLATE = Path(policy_repo_template.__file__).parent
 WORKFLOWS = {
     (forge, name): TEMPLATE / f".{forge}/workflows/{name}.yml"

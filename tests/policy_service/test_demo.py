@@ -4,6 +4,8 @@ import pytest
 
 from policy_service.demo.backtest import run_demo
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def demo():

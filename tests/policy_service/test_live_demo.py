@@ -16,6 +16,8 @@ from policy_service.demo.live import STEPS, live_demo
 from policy_service.demo.setting import RULE, STUCK
 from tests.served import eventually
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def scratch(monkeypatch):

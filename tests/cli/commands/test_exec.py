@@ -22,6 +22,8 @@ from tests.policy_service.live.running import Clock, running
 from tests.served import eventually
 from tests.support import START, event, write_events
 
+pytestmark = pytest.mark.system
+
 HARNESS = Path(sys.executable).with_name("harness")
 CLOSES = "SELECT outcome, exit_code, reason FROM journal WHERE type = 'closed' ORDER BY seq"
 

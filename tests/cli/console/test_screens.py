@@ -1,6 +1,7 @@
 import asyncio
 import signal
 
+import pytest
 from textual.events import AppBlur, AppFocus
 
 from policy_service.api.facts import FactFilter, Page
@@ -9,6 +10,8 @@ from policy_service.api.proposal_store import ProposalFilter
 from policy_service.home import Home
 from tests.cli.console.driving import in_event_loop, opened
 from tests.cli.console.scene import AS_SHOWN, PENDING, REPO
+
+pytestmark = pytest.mark.system
 
 WIDE = (160, 50)
 

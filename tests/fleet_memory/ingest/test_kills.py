@@ -4,12 +4,16 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from aggregates.schema import FIELDS
 from aggregates.sql import columns
 from policy_service.api.events import EventService, IngestRequest
 from policy_service.home import Home
 from policy_service.workspace import Workspace
 from tests.fleet_memory.ingest.material import NOW, calls, event, write
+
+pytestmark = pytest.mark.system
 
 CHILD = """
 import os, signal, sys

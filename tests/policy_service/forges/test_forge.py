@@ -3,6 +3,8 @@ import pytest
 from tests.github import WORKFLOW_USER
 from tests.policy_service.sites import KINDS, site_of
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(params=KINDS)
 def site(request, tmp_path):

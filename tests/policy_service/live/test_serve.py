@@ -23,6 +23,8 @@ from policy_service.api.runtime import BackupRequest
 from tests.served import eventually
 from tests.support import write_rule
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):

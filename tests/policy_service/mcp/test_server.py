@@ -20,6 +20,8 @@ from policy_service.rpc.server import serving
 from tests.policy_service.live.running import running
 from tests.policy_service.mcp.callers import RULE, ingest_fleet, open_run
 
+pytestmark = pytest.mark.system
+
 HARNESS = str(Path(sys.executable).with_name("harness"))
 
 

@@ -21,6 +21,8 @@ from tests.policy_service.live.running import running
 from tests.policy_service.mcp.callers import HOSTILE
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
 
+pytestmark = pytest.mark.system
+
 
 def sources(answer):
     return [item.source for item in answer.items if item.kind == "episode"]

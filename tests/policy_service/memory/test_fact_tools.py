@@ -25,6 +25,8 @@ from tests.policy_service.memory.agents import APP, SECRET, agent, check, close,
 from tests.policy_service.schedules.one_shots import table
 from tests.policy_service.schedules.test_one_shot import fire
 
+pytestmark = pytest.mark.system
+
 
 def test_an_agent_sees_its_own_projects_facts_and_the_fleets_without_their_sources(live):
     insider, outsider = agent(live, "vault#1", SECRET), agent(live, "h#1")

@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from aggregates.times import SECOND, clock
 from benchmarks.serving.colliding import collide
 from policy_service.api.facts import Assertion
@@ -13,6 +15,8 @@ from tests.policy_service.live.following import follow
 from tests.policy_service.live.running import running
 from tests.policy_service.mcp.callers import api_of
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+
+pytestmark = pytest.mark.system
 
 
 def editing(live, run, repo, path):

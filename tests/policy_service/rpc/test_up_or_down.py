@@ -5,6 +5,8 @@ import socket
 import sys
 from functools import partial
 
+import pytest
+
 from policy_service.api.connect import Api, connect
 from policy_service.home import Home
 from policy_service.rpc.server import serving
@@ -12,6 +14,8 @@ from policy_service.workspace import Workspace
 from tests.policy_service.live.enforcing import enforce
 from tests.policy_service.live.running import running
 from tests.support import event, write_events, write_rule
+
+pytestmark = pytest.mark.system
 
 COMMANDS = [
     (0, "rules fires"),

@@ -20,6 +20,8 @@ from tests.policy_service.schedules.one_shots import served_years_ago, table
 from tests.served import eventually
 from tests.support import write_rule
 
+pytestmark = pytest.mark.system
+
 
 def fire(name):
     api = connect()

@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from aggregates.times import DAY, SECOND, clock
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
@@ -16,6 +18,8 @@ from tests.policy_service.schedules.one_shots import served_years_ago, table
 from tests.policy_service.sites import site_of
 from tests.served import eventually
 from tests.support import START, event, write_events
+
+pytestmark = pytest.mark.system
 
 
 def printed(*arguments):

@@ -20,6 +20,8 @@ from tests.policy_service.client.graph_sync.project import (
     sync,
 )
 
+pytestmark = pytest.mark.system
+
 
 def text(name, lines=LINES):
     return "".join(f"{name} {line}" for line in lines)

@@ -13,6 +13,8 @@ from tests.docs.examples import run
 from tests.policy_service.client.graph_sync.project import TEXT, anchored, list_repos, rows, standing, sync
 from tests.policy_service.sites import site_of
 
+pytestmark = pytest.mark.system
+
 KEY = "127.0.0.1/acme/policy"
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from policy_service.schedules.records import Record
 from tests.docs.examples import run
 from tests.policy_service.client.graph_sync.project import (
@@ -16,6 +18,8 @@ from tests.policy_service.client.graph_sync.project import (
 from tests.policy_service.schedules.one_shots import served_years_ago
 from tests.policy_service.sites import site_of
 from tests.served import eventually
+
+pytestmark = pytest.mark.system
 
 
 def printed(*arguments):

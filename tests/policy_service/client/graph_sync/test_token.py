@@ -1,8 +1,12 @@
+import pytest
+
 from policy_service.api.connect import connect
 from policy_service.client.graph_sync.run import sync_graph
 from policy_service.forges.connect import locate
 from tests.policy_service.client.graph_sync.project import list_repos
 from tests.policy_service.sites import site_of
+
+pytestmark = pytest.mark.system
 
 
 def test_a_clone_s_origin_never_says_where_the_token_goes(project, request, tmp_path, home):

@@ -83,6 +83,7 @@ def test_what_is_no_ranking_is_refused(server, tmp_path, monkeypatch):
         read_ranking("swe-bench-verified", f"{server[0]}/swe.json")
 
 
+@pytest.mark.system
 def test_a_refresh_applies_only_once_merged_and_synced(request, server, tmp_path, home):
     url, seen = server
     command = ("memory", "weights", "refresh", "--swe-bench", f"{url}/swe.json")
