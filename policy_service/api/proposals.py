@@ -122,11 +122,12 @@ class ProposalService:
     def _warnings(self, result: Backtest, surroundings: Surroundings, public: bool) -> Iterator[str]:
         (rule,) = result.rules
         if not result.rows:
+            state = "has nothing in its last 30 days" if result.earlier_rows else "is empty"
             yield (
-                "the journal is empty, so the backtest saw no event and is unverified; run `harness ingest` "
+                f"the journal {state}, so the backtest saw no event and is unverified; run `harness ingest` "
                 "and propose again, or propose from the machine that has the history"
             )
-            if public:
+            if public and not result.earlier_rows:
                 yield (
                     "privacy went unchecked, since an empty journal knows none of your fleet's names; read "
                     "the rule and its tests for repos, branches and paths that must not be public"

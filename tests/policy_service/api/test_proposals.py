@@ -193,3 +193,13 @@ def test_no_name_of_the_real_samples_is_in_a_public_proposal(home, samples):
 
         assert sum(name in private for name in names) > 20
         assert [name for name in names if name in public] == []
+
+
+def test_a_journal_with_only_older_events_is_not_called_empty(fleet):
+    with open_store(Home.at(fleet).store, write=True) as db:
+        db.execute("INSERT INTO live_ticks VALUES (1000, ?)", [START + 100 * DAY])
+
+    prepared = prepare(fleet, RULE, public=True)
+
+    assert "no event in its last 30 days" in prepared.body
+    assert [warning[:44] for warning in prepared.warnings] == ["the journal has nothing in its last 30 days,"]
