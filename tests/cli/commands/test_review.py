@@ -15,6 +15,8 @@ from tests.github import WORKFLOW_USER, running_github, serving
 from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
 from tests.support import rule_text
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def repo(tmp_path, monkeypatch):
