@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 _TOOLS = Path(__file__).parents[1] / ".tools" / "bin"
-_SCOPES = "write:repository,write:issue,write:user,write:misc"
+_SCOPES = "write:repository,write:issue,write:user,write:misc,write:organization"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _SETTINGS = """\
 [server]

@@ -1,5 +1,6 @@
 import pytest
 
+from policy_service.forges.rest import ForgeError
 from tests.github import WORKFLOW_USER
 from tests.policy_service.sites import KINDS, site_of
 
@@ -61,3 +62,23 @@ def test_a_workflow_finds_its_comment_on_a_later_page(site):
         "<!-- m -->",
         "<!-- m -->\n\nSecond",
     ]
+
+
+@pytest.mark.parametrize("site", ["gitea"], indirect=True)
+def test_a_team_is_asked_for_a_review(site, gitea):
+    gitea.api("POST", "/orgs", {"username": "acme"})
+    units = {"repo.code": "read", "repo.pulls": "read"}
+    team = {"name": "guards", "permission": "read", "units_map": units, "includes_all_repositories": True}
+    gitea.api("POST", "/orgs/acme/teams", team)
+    with site.forge() as forge:
+        forge.open_pull("topic", "main", "Title", "Body")
+    moved = site.api("POST", "/transfer", {"new_owner": "acme"}, user="bot")["full_name"]
+    site.remote = site.remote.replace(site.full_name, moved)
+
+    with site.forge() as forge:
+        forge.request_review(1, "acme/guards")
+        assert forge.verdicts(1) == []
+        with pytest.raises(ForgeError, match="nobody"):
+            forge.request_review(1, "acme/nobody")
+    asked = gitea.api("GET", f"/repos/{moved}/pulls/1")["requested_reviewers_teams"]
+    assert [each["name"] for each in asked] == ["guards"]
