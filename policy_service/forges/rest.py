@@ -188,11 +188,11 @@ class Rest:
         if response.status_code not in (403, 429):
             return None
         headers, now = response.headers, self._now() / SECOND
-        with suppress(KeyError, ValueError, TypeError):
+        with suppress(KeyError, ValueError, TypeError, OverflowError):
             after = headers["retry-after"]
             moment = now + int(after) if after.isdigit() else to_micros(parsedate_to_datetime(after)) / SECOND
             return max(1, round(moment - now))
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, OverflowError):
             if headers["x-ratelimit-remaining"] == "0":
                 return max(1, int(headers["x-ratelimit-reset"]) - now + 1)
         return 60 if response.status_code == 429 or "rate limit" in _explanation(response).lower() else None

@@ -45,6 +45,8 @@ def scripted():
         ((502, b"Bad gateway"), 1),
         (None, 1),
         ((429, {}, {"retry-after": 7}), 7),
+        ((429, {}, {"retry-after": "9" * 400}), 60),
+        ((429, {}, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": "9" * 400}), 60),
         ((429, {}, {"retry-after": "Fri, 15 Jan 2027 08:00:09 GMT"}), 9),
         ((403, {}, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": NOW + 20}), 21),
         ((403, {"message": "You have exceeded a secondary rate limit."}), 60),
