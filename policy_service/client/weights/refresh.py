@@ -90,7 +90,10 @@ def refresh_weights(
 
 
 def _weights_text(clone: Clone, commit: str) -> str:
-    content = clone.read_file(commit, WEIGHTS_PATH, MAX_WEIGHTS_BYTES) or template_files()[WEIGHTS_PATH]
+    try:
+        content = clone.read_file(commit, WEIGHTS_PATH, MAX_WEIGHTS_BYTES) or template_files()[WEIGHTS_PATH]
+    except RefusedError as error:
+        raise RefusedError(f"{WEIGHTS_PATH}: {error}") from None
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:

@@ -71,8 +71,10 @@ class Calls:
     def start(self, name: str, work: Callable[[Answers], None], *, heavy: bool) -> AsyncGenerator[Any, None]:
         """What `work` puts. Once it has begun it runs to its end, whether or not anyone reads on."""
         running = [call.heavy for call in list(self._running)]
-        if len(running) >= MAX_CALLS or (heavy and sum(running) >= MAX_HEAVY_RUNNING + MAX_HEAVY_WAITING):
-            raise _busy()
+        if len(running) >= MAX_CALLS:
+            raise _busy(f"it takes {MAX_CALLS} calls at once")
+        if heavy and sum(running) >= MAX_HEAVY_RUNNING + MAX_HEAVY_WAITING:
+            raise _busy(f"it runs {MAX_HEAVY_RUNNING} replays at once, and lets {MAX_HEAVY_WAITING} wait")
         call = _Call(name, work, Answers(), heavy)
         self._running[call] = threading.Event()
         if heavy or not self._hand_to_idle(call):
@@ -132,7 +134,7 @@ class Calls:
     @contextmanager
     def _heavy_turn(self) -> Iterator[None]:
         if not self._heavy.acquire(timeout=_HEAVY_WAIT_SECONDS):
-            raise _busy()
+            raise _busy(f"a replay waits {_HEAVY_WAIT_SECONDS // 60} minutes for its turn")
         try:
             if sys.platform == "linux":  # Elsewhere this would slow the whole process.
                 with suppress(OSError):
@@ -142,5 +144,5 @@ class Calls:
             self._heavy.release()
 
 
-def _busy() -> ConnectError:
-    return ConnectError(Code.RESOURCE_EXHAUSTED, "the service has too many calls waiting; try again later")
+def _busy(limit: str) -> ConnectError:
+    return ConnectError(Code.RESOURCE_EXHAUSTED, f"the service is busy ({limit}); try again later")

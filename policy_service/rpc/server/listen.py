@@ -77,7 +77,8 @@ def _server(gate: Gate, **options: Any) -> uvicorn.Server:
 def _tcp_server(gate: Gate, settings: ServerConfig) -> uvicorn.Server:
     tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
     try:
-        return _server(gate, http="h11", limit_concurrency=MAX_TCP_CONNECTIONS, **tls)
+        # uvicorn refuses the connection that reaches its limit.
+        return _server(gate, http="h11", limit_concurrency=MAX_TCP_CONNECTIONS + 1, **tls)
     except OSError as error:
         raise RefusedError(
             f"cannot use {settings.tls_cert} and {settings.tls_key} ({error.strerror}); give tls_cert a "
