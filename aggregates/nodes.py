@@ -7,7 +7,10 @@ from urllib.parse import quote, unquote
 from aggregates.errors import UsageError, did_you_mean
 from aggregates.text import storable
 
-_RESERVED = re.compile(r"[%#@:\s]")
+RESERVED = "%#@:" + "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""What is percent-encoded in a part of a key. U+3000 is the last kind of space."""
+_ENCODED = {char: quote(char) for char in RESERVED}
+_ANY_RESERVED = re.compile(f"[{RESERVED}]")
 
 # For each kind, the names of its key's parts, and what stands between them.
 _KEYS: dict[str, tuple[tuple[str, ...], str]] = {
@@ -53,7 +56,7 @@ class Node:
 
 def encode_part(part: str) -> str:
     """Percent-encode the characters that separate the parts of a key."""
-    return _RESERVED.sub(lambda found: quote(found.group()), part)
+    return _ANY_RESERVED.sub(lambda found: _ENCODED[found[0]], part)
 
 
 def node_id(kind: str, *parts: str | int) -> str:

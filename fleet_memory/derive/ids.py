@@ -2,14 +2,14 @@
 
 import re
 
+from aggregates.nodes import RESERVED
+
 _DERIVED_TYPES = ("opened", "closed", "edge_added", "edge_ended", "collision_started", "collision_ended")
 
 DERIVED_ID = re.compile(f"({'|'.join(_DERIVED_TYPES)}):[0-9a-f]{{24}}")
 IS_DERIVED_ID = f"regexp_full_match(id, '{DERIVED_ID.pattern}')"
 
-# U+3000 is the last white space in Unicode.
-_RESERVED = "%#@:" + "".join(char for char in map(chr, range(0x3001)) if char.isspace())
-_RESERVED_CLASS = "".join(f"\\x{{{ord(char):x}}}" for char in _RESERVED)
+_RESERVED_CLASS = "".join(f"\\x{{{ord(char):x}}}" for char in RESERVED)
 
 
 def fingerprint(*parts: str) -> str:

@@ -1,9 +1,10 @@
+import sys
 from random import Random
 
 import pytest
 
 from aggregates.errors import UsageError
-from aggregates.nodes import Node, node_id, parse_node, run_node
+from aggregates.nodes import Node, encode_part, node_id, parse_node, run_node
 
 
 def test_any_parts_come_back_from_their_id():
@@ -11,6 +12,11 @@ def test_any_parts_come_back_from_their_id():
     for kind in ("run", "file", "branch", "train") * 50:
         parts = tuple("".join(random.choices("a%#@:/ \n\u3000é2", k=random.randint(1, 6))) for _ in range(2))
         assert parse_node(node_id(kind, *parts)) == Node(kind, parts)
+
+
+def test_every_kind_of_space_is_encoded():
+    spaces = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
+    assert encode_part(spaces).count("%") == len(spaces.encode())
 
 
 @pytest.mark.parametrize(
