@@ -150,6 +150,15 @@ def test_huge_and_deep_commands_keep_what_came_first(piece):
     assert "force-push" in call.flags
 
 
+@pytest.mark.parametrize(
+    "harmless", ["git push --force-with-lease", "git push --force --dry-run", "rm -rf ./out"]
+)
+def test_a_command_that_the_limit_cuts_in_two_earns_no_flag(harmless):
+    for kept in range(len(harmless)):
+        start = "git commit\n#".ljust(32_000 - kept - 1, "x")
+        assert tool("Bash", command=f"{start}\n{harmless}").flags == ("commit",), harmless[:kept]
+
+
 def test_long_lists_and_paths_are_cut_to_the_schema():
     call = tool("Bash", command="cat " + "x" * 2000 + "".join(f" f{n}" for n in range(99)))
     assert call.paths == tuple(f"f{n}" for n in range(MAX_LIST_LENGTH))

@@ -15,6 +15,7 @@ _MAX_CHARACTERS = 32_000
 # The parser's time grows with the square of the number of pipes and unmatched brackets.
 _MAX_PUNCTUATION = 1_000
 _UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUATION}}}")
+_UNREAD = "$unread"
 
 _OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
 # The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
@@ -70,12 +71,17 @@ def parse(script: str, depth: int = 0) -> list[Step]:
     head = script[:_MAX_CHARACTERS]
     if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
         head = enough[0]
+    if is_cut := len(head) < len(script):
+        head += _UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [Step(words, then=then) for words, then in commands]
     else:
         steps = _steps(tree_of(head), depth)
-    if len(head) < len(script):
-        steps.append(Step(["$unread"]))
+    if is_cut:
+        # Half a command may mean something else than the whole: `--force` of `--force-with-lease`.
+        if steps and _UNREAD in "".join(steps[-1].words):
+            steps.pop()
+        steps.append(Step([_UNREAD]))
     if bodies:
         _restore_heredocs(steps, bodies)
     return steps
