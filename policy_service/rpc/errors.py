@@ -37,7 +37,7 @@ def from_wire(error: ConnectError, where: str) -> RefusedError:
         cause = error.message.rpartition("): ")[2]  # The HTTP library wraps it in several others.
         trust = ", and that this machine or SSL_CERT_FILE trusts its certificate" * where.startswith("https:")
         return RefusedError(
-            f"the service at {where} did not answer ({cause}); check that it is running{trust}"
+            f"the service at {where} did not answer ({cause}); check that it runs and is not busy{trust}"
         )
     kind = next((kind for kind, code in _CODES.items() if code is error.code), RefusedError)
     return kind(unescape(error.message))

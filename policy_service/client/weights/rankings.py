@@ -15,6 +15,8 @@ from aggregates.text import clipped
 from fleet_memory.facts.weights import Benchmark, model_key
 
 MAX_RANKING_BYTES = 32 * 2**20
+MAX_YAML_BYTES = 2**20
+"""YAML is read far more slowly than JSON."""
 
 Scores = Iterator[tuple[str, Any]]
 
@@ -28,6 +30,8 @@ def read_ranking(name: str, source: str) -> Benchmark:
     """`name` is a key of RANKINGS, and `source` a URL or a file. Of a model's entries, the best stands."""
     form, entries = RANKINGS[name]
     shown, content = _download(source) if re.match("https?://", source) else _read(Path(source).expanduser())
+    if len(content) > (most := MAX_YAML_BYTES if entries is _aider_polyglot else MAX_RANKING_BYTES):
+        raise RefusedError(f"{shown} is larger than {most // 2**20} MiB; it should be {form}")
     scores: dict[str, float] = {}
     try:
         for model, score in entries(content.decode("utf-8-sig")):
@@ -77,7 +81,7 @@ def _read(file: Path) -> tuple[str, bytes]:
     """Only the file's name is recorded, since the policy repo may be public."""
     try:
         with file.open("rb") as opened:
-            return file.name, _bounded(file.name, opened.read(MAX_RANKING_BYTES + 1))
+            return file.name, opened.read(MAX_RANKING_BYTES + 1)
     except OSError as error:
         raise RefusedError(f"{file} cannot be read: {error.strerror}") from None
 
@@ -97,10 +101,4 @@ def _download(source: str) -> tuple[str, bytes]:
                     break
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise RefusedError(f"{shown} cannot be read: {error}; download it, and give the file") from None
-    return shown, _bounded(shown, bytes(content))
-
-
-def _bounded(shown: str, content: bytes) -> bytes:
-    if len(content) > MAX_RANKING_BYTES:
-        raise RefusedError(f"{shown} is larger than {MAX_RANKING_BYTES // 2**20} MiB")
-    return content
+    return shown, bytes(content)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from aggregates.errors import RefusedError
 from policy_service.home import Home
@@ -23,6 +24,7 @@ MAX_SOCKET_PATH_BYTES = 103
 """What macOS allows. Linux allows four more."""
 MAX_TCP_CONNECTIONS = 256
 """Half of `MAX_CALLS`, so that the network cannot crowd out hooks."""
+MAX_IDLE_SECONDS = 10
 _BACKLOG = 1024
 _GRACE_SECONDS = 2
 
@@ -74,11 +76,32 @@ def _server(gate: Gate, **options: Any) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
+class _ImpatientProtocol(H11Protocol):
+    """uvicorn waits for a request's headers for ever, so silent peers would use up the connections."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def on_response_complete(self) -> None:
+        self._await_request()
+        super().on_response_complete()
+
+    def _await_request(self) -> None:
+        latest = self.cycle
+
+        def give_up() -> None:
+            if self.cycle is latest:
+                self.transport.close()
+
+        self.loop.call_later(MAX_IDLE_SECONDS, give_up)
+
+
 def _tcp_server(gate: Gate, settings: ServerConfig) -> uvicorn.Server:
     tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
     try:
         # uvicorn refuses the connection that reaches its limit.
-        return _server(gate, http="h11", limit_concurrency=MAX_TCP_CONNECTIONS + 1, **tls)
+        return _server(gate, http=_ImpatientProtocol, limit_concurrency=MAX_TCP_CONNECTIONS + 1, **tls)
     except OSError as error:
         raise RefusedError(
             f"cannot use {settings.tls_cert} and {settings.tls_key} ({error.strerror}); give tls_cert a "

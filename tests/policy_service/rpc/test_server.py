@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import socket
 import stat
 import subprocess
 import threading
@@ -21,7 +22,7 @@ from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.caller import Caller
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
-from policy_service.rpc.server import serving
+from policy_service.rpc.server import listen, serving
 from tests.fleet_memory.transcripts.builders import ClaudeCode
 from tests.policy_service.live.enforcing import enforce
 from tests.policy_service.live.running import START, Running, running
@@ -313,3 +314,11 @@ def test_unsafe_server_settings_do_not_load(home, keys, said):
     (home / "policy.toml").write_text(f"[server]\n{keys}\n")
     with pytest.raises(RefusedError, match=said):
         connect().runtime.reload()
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /metrics HTTP/1.1\r\nHost:"], ids=["nothing", "half"])
+def test_a_connection_that_makes_no_request_is_closed(site, monkeypatch, sent):
+    monkeypatch.setattr(listen, "MAX_IDLE_SECONDS", 0.2)
+    with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), timeout=30) as silent:
+        silent.sendall(sent)
+        assert silent.recv(1) == b""

@@ -78,6 +78,9 @@ def test_what_is_no_ranking_is_refused(server, tmp_path, monkeypatch):
         read_ranking("aider-polyglot", f"{server[0]}/swe.json")
     with pytest.raises(RefusedError, match="cannot be read"):
         read_ranking("aider-polyglot", str(tmp_path / "none"))
+    (tmp_path / "long.yml").write_text("#" * (2**20 + 1))
+    with pytest.raises(RefusedError, match="is larger than 1 MiB"):
+        read_ranking("aider-polyglot", str(tmp_path / "long.yml"))
     monkeypatch.setattr(rankings, "MAX_RANKING_BYTES", 10)
     with pytest.raises(RefusedError, match="is larger than"):
         read_ranking("swe-bench-verified", f"{server[0]}/swe.json")
