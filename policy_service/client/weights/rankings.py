@@ -28,9 +28,10 @@ _MODEL_OPTION = re.compile(r"--model[ =](\S+)")
 
 def read_ranking(name: str, source: str) -> Benchmark:
     """`name` is a key of RANKINGS, and `source` a URL or a file. Of a model's entries, the best stands."""
-    form, entries = RANKINGS[name]
-    shown, content = _download(source) if re.match("https?://", source) else _read(Path(source).expanduser())
-    if len(content) > (most := MAX_YAML_BYTES if entries is _aider_polyglot else MAX_RANKING_BYTES):
+    form, entries, most = RANKINGS[name]
+    is_url = re.match("https?://", source)
+    shown, content = _download(source, most) if is_url else _read(Path(source).expanduser(), most)
+    if len(content) > most:
         raise RefusedError(f"{shown} is larger than {most // 2**20} MiB; it should be {form}")
     scores: dict[str, float] = {}
     try:
@@ -71,22 +72,26 @@ def _aider_polyglot(text: str) -> Scores:
             yield option[1] if option and is_exact else title, entry["pass_rate_2"]
 
 
-RANKINGS: dict[str, tuple[str, Callable[[str], Scores]]] = {
-    "swe-bench-verified": ("SWE-bench's leaderboards.json, with its Verified board", _swe_bench),
-    "aider-polyglot": ("Aider's polyglot_leaderboard.yml", _aider_polyglot),
+RANKINGS: dict[str, tuple[str, Callable[[str], Scores], int]] = {
+    "swe-bench-verified": (
+        "SWE-bench's leaderboards.json, with its Verified board",
+        _swe_bench,
+        MAX_RANKING_BYTES,
+    ),
+    "aider-polyglot": ("Aider's polyglot_leaderboard.yml", _aider_polyglot, MAX_YAML_BYTES),
 }
 
 
-def _read(file: Path) -> tuple[str, bytes]:
+def _read(file: Path, most: int) -> tuple[str, bytes]:
     """Only the file's name is recorded, since the policy repo may be public."""
     try:
         with file.open("rb") as opened:
-            return file.name, opened.read(MAX_RANKING_BYTES + 1)
+            return file.name, opened.read(most + 1)
     except OSError as error:
         raise RefusedError(f"{file} cannot be read: {error.strerror}") from None
 
 
-def _download(source: str) -> tuple[str, bytes]:
+def _download(source: str, most: int) -> tuple[str, bytes]:
     """No token is sent, and a login or query in the URL is not recorded."""
     shown, content = re.sub(r"(?<=://)[^/]*@|[?#].*", "", source), bytearray()
     try:
@@ -97,7 +102,7 @@ def _download(source: str) -> tuple[str, bytes]:
                 raise RefusedError(f"{shown} answered {response.status_code}; check the address")
             for chunk in response.iter_bytes():
                 content += chunk
-                if len(content) > MAX_RANKING_BYTES:
+                if len(content) > most:
                     break
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise RefusedError(f"{shown} cannot be read: {error}; download it, and give the file") from None

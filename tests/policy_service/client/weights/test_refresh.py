@@ -81,7 +81,8 @@ def test_what_is_no_ranking_is_refused(server, tmp_path, monkeypatch):
     (tmp_path / "long.yml").write_text("#" * (2**20 + 1))
     with pytest.raises(RefusedError, match="is larger than 1 MiB"):
         read_ranking("aider-polyglot", str(tmp_path / "long.yml"))
-    monkeypatch.setattr(rankings, "MAX_RANKING_BYTES", 10)
+    form, entries, _ = rankings.RANKINGS["swe-bench-verified"]
+    monkeypatch.setitem(rankings.RANKINGS, "swe-bench-verified", (form, entries, 10))
     with pytest.raises(RefusedError, match="is larger than"):
         read_ranking("swe-bench-verified", f"{server[0]}/swe.json")
 
