@@ -159,6 +159,12 @@ def test_a_command_that_the_limit_cuts_in_two_earns_no_flag(harmless):
         assert tool("Bash", command=f"{start}\n{harmless}").flags == ("commit",), harmless[:kept]
 
 
+def test_nor_does_one_that_is_cut_after_a_huge_here_document():
+    kept = "\nE\ngit push --force"
+    start = "git commit\ncat <<E\n".ljust(2_000_000 - len(kept), "x")
+    assert tool("Bash", command=f"{start}{kept}-with-lease").flags == ("commit",)
+
+
 def test_long_lists_and_paths_are_cut_to_the_schema():
     call = tool("Bash", command="cat " + "x" * 2000 + "".join(f" f{n}" for n in range(99)))
     assert call.paths == tuple(f"f{n}" for n in range(MAX_LIST_LENGTH))

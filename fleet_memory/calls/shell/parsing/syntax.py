@@ -67,11 +67,12 @@ class Step:
 
 def parse(script: str, depth: int = 0) -> list[Step]:
     """What lies below MAX_DEPTH, or past the limits of size, is left out."""
+    is_huge = len(script) > _MAX_WITH_HEREDOCS
     script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
     head = script[:_MAX_CHARACTERS]
     if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
         head = enough[0]
-    if is_cut := len(head) < len(script):
+    if is_cut := is_huge or len(head) < len(script):
         head += _UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [Step(words, then=then) for words, then in commands]
