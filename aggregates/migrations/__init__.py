@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aggregates.sql import Database, run, scalar, transaction
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def stored_version(db: Database) -> int:
