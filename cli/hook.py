@@ -45,7 +45,7 @@ class _Hook:
                 reply = self._ask()
             finally:
                 _signal.setitimer(_signal.ITIMER_REAL, 0)
-        except Exception as error:
+        except BaseException as error:
             return self._fail(str(error)[:300] or type(error).__name__)
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))

@@ -1,4 +1,4 @@
-"""The entry point of `harness` and `harness-policy`."""
+"""Running a command, once the launcher has settled where modules come from."""
 
 import sys
 
@@ -7,11 +7,6 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
-        # An agent waits for this before each tool call, and would take Typer's usage error for a refusal.
-        if sys.argv[1:2] == ["hook"] and sys.argv[2:3] not in (["harness-notify"], ["--help"], ["-h"]):
-            from cli.hook import run_hook
-
-            sys.exit(run_hook(sys.argv[2:]))
         _run()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ import psutil
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from harness_policy.launcher import python_command
 from policy_service.agents.identity import running_pid
 from policy_service.agents.run_files import RunFiles
 from policy_service.agents.tree import NO_GROUP, end_tree
@@ -62,7 +62,7 @@ def live_demo(pace: float = 1) -> Iterator[LiveDemo]:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN)}
         with log.open("w") as errors:
             stage = subprocess.Popen(
-                [sys.executable, "-P", "-m", "policy_service.demo.stage", folder, str(pace)],
+                python_command("policy_service.demo.stage", folder, str(pace)),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

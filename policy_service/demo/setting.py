@@ -1,6 +1,5 @@
 """What the live demo's scratch home holds when the story begins. All of it is synthetic."""
 
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import assert_fact, record_fact, vote_fact
 from fleet_memory.facts.weights import WEIGHTS_PATH
 from fleet_memory.synthetic.fleet import write_fleet
+from harness_policy.launcher import python_command
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.client.git import PRODUCT_AUTHOR
@@ -75,7 +75,7 @@ def enforce_rule(home: Home) -> None:
 
 
 def _config(policy: Path, events: Path) -> str:
-    asker = [sys.executable, "-P", "-m", "policy_service.demo.scripted_asker", "{mcp_config}", STUCK]
+    asker = python_command("policy_service.demo.scripted_asker", "{mcp_config}", STUCK)
     return tomlkit.dumps(
         {
             "memory": {"mine_schedule": "off"},

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import psutil
 
+from harness_policy.launcher import python_command
 from policy_service.agents.tree import NO_GROUP, end_tree
 from policy_service.demo.live import end_runs
 from policy_service.home import Home
@@ -29,10 +30,10 @@ def main(home: Home, pace: float) -> None:
     prepare(home, fleet)
 
     def start_agent() -> "subprocess.Popen[str]":
-        agent = [sys.executable, "-P", "-m", "policy_service.demo.stuck_agent", str(fleet.file), str(pace)]
+        agent = python_command("policy_service.demo.stuck_agent", str(fleet.file), str(pace))
         with _starting_a_child:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "cli", "exec", STUCK, "--", *agent],
+                python_command("cli", "exec", STUCK, "--", *agent),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

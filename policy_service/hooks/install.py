@@ -12,12 +12,15 @@ from typing import Any
 from aggregates.errors import RefusedError, UsageError, did_you_mean
 from aggregates.model import Model
 from aggregates.textfile import read_text_file
+from harness_policy.launcher import is_found_by_pythonpath
 from policy_service.files import replace_file
 from policy_service.home import Home
 
 TIMEOUT_SECONDS = 15
 
 _PROGRAM = "harness-policy"
+_WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
+"""Python imports a few modules before the launcher can take the user's folders off its path."""
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
 _SETTINGS = {
     "claude-code": ("CLAUDE_CONFIG_DIR", "~/.claude", "settings.json"),
@@ -35,7 +38,8 @@ class HookChange(Model):
 
 
 def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
-    words = [installed_program(), "hook", agent, *(["--fail-closed"] if fail_closed else [])]
+    prefix = [] if is_found_by_pythonpath() else _WITHOUT_PYTHONPATH
+    words = [*prefix, installed_program(), "hook", agent, *(["--fail-closed"] if fail_closed else [])]
     # The agent may be started without these variables.
     if os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME"):
         words += ["--socket", str(home.socket)]
@@ -89,6 +93,8 @@ def _is_ours(handler: object, agent: str) -> bool:
         words = shlex.split(command) if isinstance(command, str) else []
     except ValueError:
         return False
+    if words[: len(_WITHOUT_PYTHONPATH)] == _WITHOUT_PYTHONPATH:
+        del words[: len(_WITHOUT_PYTHONPATH)]
     return words[1:3] == ["hook", agent] and Path(words[0]).name in (_PROGRAM, "harness")
 
 

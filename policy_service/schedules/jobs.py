@@ -1,12 +1,12 @@
 """The jobs that are scheduled. A built-in one is a function here and a line in `scheduled_jobs`."""
 
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from aggregates.text import counted
+from harness_policy.launcher import python_command
 from policy_service.api.connect import connect
 from policy_service.config import Config
 from policy_service.schedules.firing import Result, Turn
@@ -45,6 +45,6 @@ def _sync_graph(turn: Turn) -> Result:
     """In a child process, so that the service never holds a forge token."""
     home = turn.record.home
     folders = json.dumps([str(home.config_folder), str(home.state_folder)])
-    code = turn.run_child([sys.executable, "-P", "-m", "policy_service.client.graph_sync"], folders.encode())
+    code = turn.run_child(python_command("policy_service.client.graph_sync"), folders.encode())
     said = turn.record.output()[0].strip() or f"it ended with code {code}; see {turn.record.stderr}"
     return Result("failed" if code else "success", said)

@@ -1,6 +1,5 @@
 """Firing a one-shot. A process of its own supervises it, since that takes over signals and children."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -11,6 +10,7 @@ from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
 from aggregates.text import clipped
 from aggregates.times import SECOND, clock
+from harness_policy.launcher import python_command
 from policy_service.agents.run_files import Role, Trigger
 from policy_service.config import Config
 from policy_service.home import Home
@@ -69,7 +69,7 @@ def order_of(config: Config, name: str) -> Order:
 def run_one_shot(order: Order, turn: Turn, cancel: Event | None = None) -> None:
     """The work for `Turn.fire`. The agent's answer is then in `turn.record.output()`."""
     assignment = Assignment(order=order, home=turn.record.home, trigger=turn.trigger, lock=turn.lock.fileno())
-    command = [sys.executable, "-P", "-m", "policy_service.schedules.supervisor"]
+    command = python_command("policy_service.schedules.supervisor")
     turn.run_child(command, assignment.model_dump_json().encode(), cancel)
 
 

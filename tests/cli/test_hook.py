@@ -195,7 +195,10 @@ def test_it_imports_nothing_but_the_standard_library():
         trace = subprocess.run(command, input=json.dumps(prompt("codex")), capture_output=True, text=True)
         return {line.rpartition("|")[2].strip().partition(".")[0] for line in trace.stderr.splitlines()}
 
-    assert imported(PROGRAM, "hook", "codex") - imported("-c", "pass") - sys.stdlib_module_names == {"cli"}
+    assert imported(PROGRAM, "hook", "codex") - imported("-c", "pass") - sys.stdlib_module_names == {
+        "cli",
+        "harness_policy",
+    }
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from harness_policy.launcher import python_command
+
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
@@ -27,10 +29,9 @@ class Process(Generic[Request, Answer]):
     def __init__(self, answer: Callable[[Request], Answer]) -> None:
         """`answer` is pickled once, and keeps its state from one request to the next."""
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            python_command(__name__),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
             process_group=0,  # Ctrl-C is for the parent alone.
         )
         assert self._child.stdin is not None

@@ -104,7 +104,7 @@ def test_codex_gets_its_own_file_and_the_socket_of_this_home(tmp_path, monkeypat
     assert not (tmp_path / "codex").exists()
     install("codex")
     [command] = commands(tmp_path / "codex" / "hooks.json", "PreToolUse")
-    program, *arguments = shlex.split(command)
+    program, *arguments = shlex.split(command.removeprefix("/usr/bin/env PYTHONPATH= "))
     assert Path(program).is_absolute()
     assert arguments == ["hook", "codex", "--socket", str(Home.of_user().socket)]
 
