@@ -1,12 +1,22 @@
 """Telling whether two runs failed in the same way."""
 
+import gzip
 import os
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import zstandard
 
 from fleet_memory.calls.call import digest_of
 
 _TAIL_BYTES = 64 * 1024
+_HELD = 75
+_DAEMON_LINE = re.compile(r"\[harness\] |\d{4}/\d\d/\d\d \d\d:\d\d:\d\d (?:DEBU|INFO|WARN|ERRO|FATA)[A-Z]* ")
+_REFUSAL = re.compile(r'held: .+ is held by the rule |to let it start again: harness-policy |"held": ?true')
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _DAY_OR_MONTH = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _VARYING = re.compile(
@@ -30,14 +40,61 @@ def cause_digest(last_line: str) -> str:
     return digest_of(_SEVERAL.sub("#", _VARYING.sub("#", " ".join(lines[-1].split()))))
 
 
-def cause_in_log(path: str) -> str:
-    """The digest of a log's last line. Empty if the log is gone, or is no plain file."""
-    log = Path(path)
-    try:
-        if not (log.is_absolute() and log.is_file()) or log.resolve().name.endswith((".duckdb", ".wal")):
-            return ""  # Opening the store's file a second time would release this process's lock on it.
-        with log.open("rb") as stream:
-            stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            return cause_digest(stream.read(_TAIL_BYTES).decode(errors="replace"))
-    except OSError:
-        return ""
+DAEMON_CAUSES = [
+    cause_digest(f"2026/03/02 09:15:29 INFO run finished run_id=2 outcome=failed exit_code={code}")
+    for code in (1, -1)
+]
+"""A store of format 1 has these in place of its runs' own causes."""
+
+
+class Failure(NamedTuple):
+    digest: str
+    was_refused: bool = False
+    """A hold kept the run from starting, which Harness records as a failure."""
+
+
+class _Result(msgspec.Struct):
+    type: str
+    subtype: str = ""
+    result: str = ""
+
+
+def failure_in_log(path: str, exit_code: int) -> Failure:
+    """Why a run of Harness failed, by the last line that it wrote itself."""
+    tail = _ESCAPE.sub("", _tail(path)).splitlines()
+    own = [number for number, line in enumerate(tail) if line.strip() and not _DAEMON_LINE.match(line)]
+    last = own[-1] if own else 0
+    said = _result_in(f"{path.removesuffix('.log')}.stream.jsonl") or (tail[last] if own else "")
+    # A `pre_run` hook's exit code is not recorded, so there the gate's words must end the log.
+    refusal = any(map(_REFUSAL.search, tail if exit_code == _HELD else tail[last:]))
+    if refusal or (exit_code == _HELD and not said):
+        return Failure("", was_refused=True)
+    return Failure(cause_digest(said))
+
+
+def _result_in(stream: str) -> str:
+    """A Claude Code one-shot's output is not in the log."""
+    for line in reversed(_tail(stream).split("\n")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            if (record := msgspec.json.decode(line, type=_Result)).type == "result":
+                return " ".join([record.subtype, *record.result.strip().splitlines()[-1:]])
+    return ""
+
+
+def _tail(path: str) -> str:
+    """Empty if the file is gone, or is no plain file. Harness compresses those of a closed run."""
+    for suffix, unpack in (("", None), (".zst", zstandard.open), (".gz", gzip.open)):
+        file = Path(path + suffix)
+        with suppress(OSError, EOFError, zlib.error, zstandard.ZstdError):
+            if not (file.is_absolute() and file.is_file()) or file.resolve().name.endswith(
+                (".duckdb", ".wal")
+            ):
+                continue  # Opening the store's file a second time would release this process's lock on it.
+            with unpack(file, "rb") if unpack else file.open("rb") as stream:
+                if not unpack:
+                    stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                tail = b""
+                while chunk := stream.read(_TAIL_BYTES):
+                    tail = (tail + chunk)[-_TAIL_BYTES:]
+                return tail.decode(errors="replace")
+    return ""

@@ -6,7 +6,7 @@ from aggregates.admission import last_seq
 from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.reconcile import reconcile
 from fleet_memory.derive.staging import stage
-from fleet_memory.supervisor.cause import cause_in_log
+from fleet_memory.supervisor.cause import DAEMON_CAUSES, failure_in_log
 from fleet_memory.supervisor.ties import GRACE, IS_TELEMETRY, mark_stale
 from fleet_memory.transcripts.observation import LedgerLine
 
@@ -29,10 +29,15 @@ _FOLD = """
         coalesce(arg_max(COLUMNS(['trigger', 'outcome', 'reason', 'log']), seq), ''),
         coalesce(arg_max(COLUMNS(['exit_code', 'duration_ms', 'cost_cents', 'tokens']), seq), 0),
         coalesce(arg_max(sessions, seq), []) AS sessions
-    FROM ledger_lines SEMI JOIN new_lines USING (run) GROUP BY run"""
+    FROM ledger_lines SEMI JOIN (
+        SELECT run FROM new_lines
+        UNION SELECT run FROM ledger_runs WHERE list_contains($misread, cause_digest)
+    ) USING (run) GROUP BY run"""
 
-_FAILED = """SELECT run, log FROM folded WHERE outcome = 'failed' AND closed_us IS NOT NULL
-             AND run NOT IN (SELECT run FROM ledger_runs WHERE cause_digest <> '')"""
+_FAILED = """
+    SELECT run, log, exit_code FROM folded WHERE outcome = 'failed' AND closed_us IS NOT NULL AND run NOT IN (
+        SELECT run FROM ledger_runs WHERE cause_digest <> '' AND NOT list_contains($misread, cause_digest)
+    )"""
 
 _SPAN = "SELECT run, harness, opened_us, closed_us, sessions"
 _MOVED = f"""
@@ -49,8 +54,16 @@ _THEIR_SESSIONS = f"""
 
 _REPLACE = """
     CREATE OR REPLACE TEMP TABLE refolded AS
-    SELECT folded.*, if(folded.outcome = 'failed', coalesce(digest, cause_digest, ''), '') AS cause_digest
-    FROM folded LEFT JOIN causes USING (run) LEFT JOIN ledger_runs USING (run);
+    WITH held AS (
+        SELECT run FROM causes WHERE was_refused
+        UNION SELECT run FROM ledger_runs WHERE outcome = 'skipped' AND reason = 'held'
+    ), told AS (
+        SELECT * REPLACE (if(run IN (FROM held), 'skipped', outcome) AS outcome,
+                          if(run IN (FROM held), 'held', reason) AS reason)
+        FROM folded
+    )
+    SELECT told.*, if(told.outcome = 'failed', coalesce(digest, cause_digest, ''), '') AS cause_digest
+    FROM told LEFT JOIN causes USING (run) LEFT JOIN ledger_runs USING (run);
     DELETE FROM ledger_runs WHERE run IN (SELECT run FROM folded);
     INSERT INTO ledger_runs BY NAME FROM refolded;
     INSERT INTO stale_closes SELECT run FROM folded WHERE closed_us IS NOT NULL"""
@@ -80,9 +93,11 @@ def admit_ledger(db: Database, lines: Sequence[LedgerLine]) -> int:
                   FROM offered_lines ANTI JOIN ledger_lines USING (run, seq)""")
     if not scalar(db, "INSERT INTO ledger_lines BY NAME FROM new_lines"):
         return 0
-    db.execute(_FOLD)
-    causes = [{"run": name, "digest": cause_in_log(log)} for name, log in db.execute(_FAILED).fetchall()]
-    stage(db, "causes", causes, {"run": "VARCHAR", "digest": "VARCHAR"})
+    misread = {"misread": DAEMON_CAUSES}
+    run(db, _FOLD, misread)
+    failed = run(db, _FAILED, misread).fetchall()
+    causes = [{"run": name, **failure_in_log(log, code)._asdict()} for name, log, code in failed]
+    stage(db, "causes", causes, {"run": "VARCHAR", "digest": "VARCHAR", "was_refused": "BOOLEAN"})
     db.execute(_MOVED)
     mark_stale(db, _THEIR_SESSIONS)
     db.execute(_REPLACE)

@@ -1,4 +1,7 @@
+import gzip
+
 import pytest
+import zstandard
 
 from aggregates.admission import admitting
 from aggregates.times import DAY, SECOND, to_datetime
@@ -7,6 +10,8 @@ from fleet_memory.settings import SourceSettings
 from fleet_memory.supervisor.cause import cause_digest
 from fleet_memory.supervisor.names import known_to_ledger
 from fleet_memory.supervisor.ties import tie_session
+from policy_engine.live.holds import StandingHold
+from policy_service.api.runs import Gate
 from tests.fleet_memory.ingest.material import write
 from tests.fleet_memory.supervisor.lines import at, ledger, telemetry
 from tests.fleet_memory.transcripts.builders import ClaudeCode
@@ -121,3 +126,61 @@ def test_a_tied_session_and_its_subagents_work_for_a_native_run(db, tmp_path):
         ("tool", "job#x"),
         ("tool", "job#x"),
     ]
+
+
+FINISHED = b"2026/03/02 09:15:29 INFO run finished run_id=2 outcome=failed exit_code=1\n"
+
+
+def failed_run(folder, number, output, name=None, **keys):
+    """The lines of a run whose log ends as the daemon ends it."""
+    content = b"[harness] starting\n" + output + b"[harness] exited\n" + FINISHED
+    packed = {".zst": zstandard.compress, ".gz": gzip.compress}.get(name and name[name.rindex(".") :], bytes)
+    write(folder / (name or f"{number}.log"), packed(content))
+    opened = ledger(number * 10, "opened", number, log=str(folder / f"{number}.log"))
+    return opened + ledger(number * 10 + 1, "closed", number, outcome="failed", **({"exit_code": 1} | keys))
+
+
+def test_the_cause_is_the_run_s_own_last_line_wherever_that_is_kept(db, tmp_path):
+    result = b'{"type":"result","subtype":"success","result":"Credit is too low","session_id":"s"}\n'
+    write(tmp_path / "6.stream.jsonl", b'{"type":"system"}\n', result)
+    lines = [
+        failed_run(tmp_path, 1, b"no disk\n"),
+        failed_run(tmp_path, 2, b"no token\r\n\n"),
+        failed_run(tmp_path, 3, b""),
+        failed_run(tmp_path, 4, b"x\n" * 100_000 + b"no disk\n", "4.log.zst"),
+        failed_run(tmp_path, 5, b"no disk\n", "5.log.gz"),
+        failed_run(tmp_path, 6, b"a warning at each start\n"),
+    ]
+    take(db, write(tmp_path / "l.jsonl", *lines))
+    said = ["no disk", "no token", "", "no disk", "no disk", "success Credit is too low"]
+    assert rows(db, "cause_digest", "type = 'closed'") == [(cause_digest(each),) for each in said]
+
+
+def test_a_start_that_the_gate_refuses_is_skipped_and_stays_so(db, tmp_path):
+    hold = StandingHold.model_construct(rule="r", message="It keeps failing")
+    refusal = f"held: {Gate(harness='nightly', held=True, holds=[hold]).refusal}\n".encode()
+    file = write(
+        tmp_path / "l.jsonl",
+        failed_run(tmp_path, 1, refusal, exit_code=75),
+        failed_run(tmp_path, 2, refusal, exit_code=None),
+        failed_run(tmp_path, 3, b"", exit_code=75),
+        failed_run(tmp_path, 4, b"the mail server is busy\n", exit_code=75),
+        failed_run(tmp_path, 5, refusal + b"no disk\n"),
+    )
+    take(db, file)
+    (tmp_path / "2.log").unlink()
+    take(db, write(file, file.read_bytes(), ledger(90, "updated", 2, cost_usd=0.01)))
+    assert rows(db, "outcome, reason, cause_digest <> ''", "type = 'closed'") == [
+        *[("skipped", "held", False)] * 3,
+        *[("failed", "", True)] * 2,
+    ]
+
+
+def test_a_stored_cause_that_is_the_daemon_s_line_is_read_again(db, tmp_path):
+    file = write(tmp_path / "l.jsonl", failed_run(tmp_path, 1, b"no disk\n"))
+    take(db, file)
+    for table in ("ledger_runs", "journal"):
+        query = f"UPDATE {table} SET cause_digest = ? WHERE cause_digest <> ''"
+        db.execute(query, [cause_digest(FINISHED.decode())])
+    take(db, write(file, file.read_bytes(), ledger(90, "opened", 2)))
+    assert rows(db, "cause_digest", "type = 'closed'") == [(cause_digest("no disk"),)]
