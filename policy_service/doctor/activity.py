@@ -27,6 +27,7 @@ _FAILING = """
     GROUP BY ALL ORDER BY ALL"""
 
 _ACTIONS = {
+    "summary": ("summary notification", "mend [notify], then try it with `harness doctor --notify`"),
     "notify": ("notification", "mend [notify], then try it with `harness doctor --notify`"),
     "stop": ("stop", "stop {harness} by hand if it still runs, and check supervisor.stop_command"),
     "release": ("start", "start {harness} by hand, and check supervisor.start_command"),

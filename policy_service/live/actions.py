@@ -15,6 +15,7 @@ from policy_engine.fire_id import parse_fire_id
 from policy_engine.live.engine import Outcome
 from policy_engine.live.fire_log import LiveFire, logged_fires
 from policy_engine.live.holds import standing_holds
+from policy_service.live import summaries
 from policy_service.live.notify import deliver
 from policy_service.live.service import Service
 from policy_service.live.stops import BY_COMMAND, TARGET_GONE, Result, release, stop
@@ -26,6 +27,9 @@ PAUSES = (2 * SECOND, 10 * SECOND, 30 * SECOND, 2 * MINUTE, 5 * MINUTE, 15 * MIN
 
 STALE_AFTER = HOUR
 """A release is never stale: the harness stays off until it is done."""
+
+_NOTICES = ("notify", "summary")
+_GATHERED = Result("gathered")
 
 _MOST_AT_ONCE = 32
 """Of each kind, so that notifications never take a stop's place."""
@@ -58,7 +62,7 @@ class Outbox:
         self._service = service
         self._begun: set[_Action] = set()
         self._results: dict[_Action, Result] = {}
-        self._reached: dict[str, set[object]] = {}
+        self._reached: dict[tuple[str, str], set[object]] = {}
         service.desk.listeners.append(self._hear)
 
     @property
@@ -69,12 +73,21 @@ class Outbox:
         """Record the attempts that have ended, and begin those that are due. It waits for none."""
         try:
             self._record(dict(self._results))
+            self._sum_up()
         finally:
             self._begin_due()  # a full disk must not keep a stop from happening
 
     def _hear(self, outcome: Outcome) -> None:
         if outcome.fires:
             self.wake.set()
+
+    def _sum_up(self) -> None:
+        now = self._service.clock()
+        with self._service.reading() as db:
+            rules = summaries.rules_to_sum_up(db, now)
+        for rule in rules:
+            with self._service.writing() as db, admitting(db):
+                summaries.queue_summary(db, rule, now)
 
     def _begin_due(self) -> None:
         service, now = self._service, self._service.clock()
@@ -83,6 +96,7 @@ class Outbox:
             rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
             due = [_Action(*row) for row in rows if row[:2] not in begun]
             foregone = {action: result for action in due if (result := self._foregone(action, now))}
+            foregone |= self._gathered(db, [action for action in due if action not in foregone])
             chosen = self._choose(db, [action for action in due if action not in foregone])
             if chosen:
                 ids = {"ids": msgspec.json.encode([action.fire_id for action in chosen]).decode()}
@@ -96,11 +110,17 @@ class Outbox:
     def _foregone(self, action: _Action, now: int) -> Result | None:
         """The result of an action that needs no attempt."""
         notify = self._service.config.notify
-        if action.kind == "notify" and not (notify.command or notify.urls):
+        if action.kind in _NOTICES and not (notify.command or notify.urls):
             return Result("done", "nobody to notify")
         if action.kind != "release" and action.detail != BY_COMMAND and now > action.created_us + STALE_AFTER:
             return Result("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None
+
+    def _gathered(self, db: Database, due: list[_Action]) -> dict[_Action, Result]:
+        fresh = [action for action in due if action.kind == "notify" and not action.attempts]
+        begun = [(action.fire_id, action.created_us) for action in self._begun if action.kind == "notify"]
+        past = summaries.past_the_rate(db, {action.fire_id: action.created_us for action in fresh}, begun)
+        return {action: _GATHERED for action in fresh if action.fire_id in past}
 
     def _choose(self, db: Database, due: list[_Action]) -> list[_Action]:
         """A harness's stops and releases go one at a time, and a release waits for its other holds."""
@@ -109,12 +129,12 @@ class Outbox:
             holds = standing_holds(db, self._service.desk.running)
             held = {hold.harness for hold in holds if hold.scope == "harness"}
         counts = Counter(action.kind for action in self._begun)
-        taken = {action.harness for action in self._begun if action.kind != "notify"}
+        taken = {action.harness for action in self._begun if action.kind not in _NOTICES}
         chosen = []
         for action in due:
             if counts[action.kind] >= _MOST_AT_ONCE or (action.kind == "release" and action.harness in held):
                 continue
-            if action.kind != "notify":
+            if action.kind not in _NOTICES:
                 if action.harness in taken:
                     continue
                 taken.add(action.harness)
@@ -124,8 +144,14 @@ class Outbox:
 
     def _attempt(self, action: _Action, fire: LiveFire) -> None:
         try:
-            if action.kind == "notify":
-                why = deliver(self._service.config, fire, self._reached.setdefault(fire.id, set()))
+            if action.kind in _NOTICES:
+                summary = None
+                if action.kind == "summary":
+                    with self._service.reading() as db:
+                        summary = summaries.summary_under(db, fire.id)
+                why = deliver(
+                    self._service.config, fire, self._reached.setdefault(action[:2], set()), summary
+                )
                 result = Result("pending", why) if why else Result("done")
             else:
                 result = (stop if action.kind == "stop" else release)(self._service, fire)
@@ -159,8 +185,12 @@ class Outbox:
         for action, result in results.items():
             self._begun.discard(action)
             self._results.pop(action, None)
-            if action.kind == "notify" and result.state != "pending":
-                self._reached.pop(action.fire_id, None)
-            level = logging.INFO if result.state == "done" or result == TARGET_GONE else logging.WARNING
+            if result.state != "pending":
+                self._reached.pop(action[:2], None)
+            level = (
+                logging.INFO
+                if result.state == "done" or result in (TARGET_GONE, _GATHERED)
+                else logging.WARNING
+            )
             rule = parse_fire_id(action.fire_id).rule  # the rest of the id may be an agent's text
             _log.log(level, "action", extra={"rule": rule, "kind": action.kind, **result._asdict()})

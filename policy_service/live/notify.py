@@ -13,7 +13,7 @@ from pydantic import Field
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
-from aggregates.text import clipped, printable, shell_word
+from aggregates.text import clipped, counted, printable, shell_word
 from aggregates.times import SECOND, to_datetime
 from policy_engine.authority import Level
 from policy_engine.live.fire_log import LiveFire
@@ -34,7 +34,7 @@ class _Notice(Model):
     """The form of Harness's notify hook, so that one program can serve both. Each text is one line."""
 
     version: int = 1
-    event: Literal["rule_fired", "memory_digest", "test"]
+    event: Literal["rule_fired", "rule_summary", "memory_digest", "test"]
     harness: str = ""
     host: str = Field(default_factory=socket.gethostname)
     state: str = ""
@@ -46,6 +46,16 @@ class _Notice(Model):
     level: Level | Literal[""] = ""
     declared_level: Level | Literal[""] = ""
     fire_id: str = ""
+    count: int | None = Field(None, exclude_if=lambda count: count is None)
+
+
+class Summary(NamedTuple):
+    """Of the fires of one rule that were past its rate."""
+
+    fires: int
+    targets: int
+    holds: int
+    first_us: int
 
 
 class _Destination(NamedTuple):
@@ -55,12 +65,16 @@ class _Destination(NamedTuple):
     send: Callable[[_Notice], str | None]
 
 
-def deliver(config: Config, fire: LiveFire, reached: set[object] | None = None) -> str | None:
+def deliver(
+    config: Config, fire: LiveFire, reached: set[object] | None = None, summary: Summary | None = None
+) -> str | None:
     """Send to every destination at once. Gives why any failed, in words with no secret or agent text.
 
     Hand the same `reached` to each attempt at one fire, and no destination gets it twice. Keep it in memory.
+    With `summary`, `fire` is the last that it covers.
     """
-    failures = _send(config.notify, _notice_of(fire), set() if reached is None else reached)
+    notice = _summary_of(fire, summary) if summary else _notice_of(fire)
+    failures = _send(config.notify, notice, set() if reached is None else reached)
     return "; ".join(f"{name} {why}" for name, why in failures.items() if why) or None
 
 
@@ -109,6 +123,22 @@ def _notice_of(fire: LiveFire) -> _Notice:
         declared_level=fire.declared_level,
         fire_id=fire.id,
     )
+
+
+def _summary_of(last: LiveFire, summary: Summary) -> _Notice:
+    single, since = _notice_of(last), f"{to_datetime(summary.first_us):%Y-%m-%dT%H:%M:%SZ}"
+    what = f"{last.rule} fired {counted(summary.fires, 'more time')}, on {counted(summary.targets, 'target')}"
+    held = f", {summary.holds:,} with a hold" if summary.holds else ""
+    changed = {
+        "event": "rule_summary",
+        "harness": single.harness if summary.targets == 1 else "",
+        "state": "held" if summary.holds else "",
+        "message": _line(f"{what}, since {since}{held}. The last: {single.message}"),
+        "cause": what,
+        "hint": f"harness rules fires --rule {last.rule} --since {since}",
+        "count": summary.fires,
+    }
+    return single.model_copy(update=changed)
 
 
 def _line(text: str) -> str:

@@ -29,8 +29,8 @@ _LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = 
 
 
 class Result(NamedTuple):
-    state: Literal["done", "dropped", "failed", "pending"]
-    """`pending` asks for another attempt."""
+    state: Literal["done", "dropped", "failed", "pending", "gathered"]
+    """`pending` asks for another attempt; a `gathered` notification waits for its summary."""
     detail: str = ""
 
 

@@ -28,7 +28,7 @@ from policy_service.client.graph_sync import trees
 from policy_service.client.weights import rankings
 from policy_service.forges import rest
 from policy_service.hooks import harness_notify, install
-from policy_service.live import actions, notify, stops
+from policy_service.live import actions, notify, stops, summaries
 from policy_service.live.config import MOST_URLS
 from policy_service.proposals import checks
 from policy_service.rpc import tokens
@@ -92,6 +92,7 @@ CONSTANTS = {
     "The socket's path": [listen.MAX_SOCKET_PATH_BYTES],
     "A token file": [tokens._MAX_FILE_BYTES],
     "Notifications, stops or releases under way": [actions._MOST_AT_ONCE],
+    "Notifications of one rule": [summaries.MOST_AN_HOUR],
     "A stop or release command": [stops._COMMAND_SECONDS],
     "A notification's `message` or `cause`": [notify._LONGEST_TEXT],
     "DuckDB's memory": [int(store.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],

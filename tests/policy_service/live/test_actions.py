@@ -1,6 +1,6 @@
 import json
 
-from aggregates.times import SECOND
+from aggregates.times import HOUR, MINUTE, SECOND
 from policy_service.live.actions import PAUSES, STALE_AFTER, Outbox
 from tests.policy_service.live.enforcing import actions, drain, enforce
 from tests.policy_service.live.running import running
@@ -92,3 +92,51 @@ def test_a_long_queue_of_notifications_is_read_in_parts_and_delays_no_stop(home,
         for waiting in ([("notify",)], []):
             outbox.step()
             assert live.rows("SELECT kind FROM actions WHERE state = 'pending'") == waiting
+
+
+def test_past_its_rate_a_rule_s_fires_become_one_summary_across_a_restart(home):
+    notifying(home, "cat >> notices")
+
+    def notices():
+        return [json.loads(line) for line in (home / "notices").read_text().splitlines()]
+
+    def flood(live, numbers):
+        for number in numbers:
+            live.send(harness=f"h{number}", run=f"h{number}#1", tool="bad")
+        drain(Outbox(live.service))
+
+    with running(home) as live:
+        flood(live, range(12))
+    with running(home, live.clock) as live:
+        live.send(harness="quiet", run="quiet#1", tool="worse")
+        flood(live, range(12, 15))
+        assert sorted(each["rule"] for each in notices()) == ["other", *"r" * 10]
+        live.clock.now += MINUTE + SECOND
+        flood(live, [])
+        (summary,) = notices()[11:]
+        assert (summary["event"], summary["rule"], summary["count"]) == ("rule_summary", "r", 5)
+        assert summary["message"].startswith("r fired 5 more times, on 5 targets, ")
+        assert live.rows("SELECT count(*) FROM fires WHERE rule = 'r'") == [(15,)]
+
+        flood(live, [15])
+        for minutes, counts in ((14, []), (1, [1])):
+            live.clock.now += minutes * MINUTE
+            flood(live, [])
+            assert [each["count"] for each in notices()[12:]] == counts
+        live.clock.now += HOUR
+        flood(live, [16])
+        assert [each["event"] for each in notices()[13:]] == ["rule_fired"]
+
+
+def test_a_summary_that_fails_is_tried_again(home):
+    notifying(home, '[ "$HARNESS_NOTIFY_EVENT" = rule_fired ] || [ -e mended ]')
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        for number in range(11):
+            live.send(harness=f"h{number}", run=f"h{number}#1", tool="bad")
+        for pause, states in ((0, []), (2 * MINUTE, ["pending"]), (PAUSES[0], ["done"])):
+            live.clock.now += pause
+            drain(outbox)
+            assert [state for state, _ in actions(live, "summary")] == states
+            if states:
+                (home / "mended").touch()
