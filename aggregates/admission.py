@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from hashlib import md5
 from operator import itemgetter
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
@@ -37,18 +37,31 @@ _ROW_SHAPE = {name: _STORED_AS[field.type][0] for name, field in FIELDS.items()}
 }
 
 
+class Moment(NamedTuple):
+    """A journal time, and what the clock showed then. Sources date their events by the clock."""
+
+    time: int
+    clock: int
+    led_since: int
+    """The clock's time from which the journal has been ahead of it."""
+
+    @property
+    def lead(self) -> int:
+        return self.time - self.clock
+
+
 class Watcher(Protocol):
     """The running service, as admission sees it."""
 
-    def turn(self, db: Database, urgent: bool = False) -> AbstractContextManager[int]:
-        """A transaction on `db` with no other writer. It gives the journal time of its live rows."""
+    def turn(self, db: Database, urgent: bool = False) -> AbstractContextManager[Moment]:
+        """A transaction on `db` with no other writer. It gives the moment of its live rows."""
 
     def evaluate(self, db: Database, after_seq: int) -> None:
         """The rows after `after_seq` are live, and have just been appended in this turn."""
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-_journal_time: ContextVar[int] = ContextVar("journal_time")
+_moment: ContextVar[Moment] = ContextVar("moment")
 
 
 @contextmanager
@@ -71,12 +84,12 @@ def admitting(db: Database, urgent: bool = False) -> Iterator[None]:
         with transaction(db):
             yield
         return
-    with watcher.turn(db, urgent) as now:
-        token = _journal_time.set(now)
+    with watcher.turn(db, urgent) as moment:
+        token = _moment.set(moment)
         try:
             yield
         finally:
-            _journal_time.reset(token)
+            _moment.reset(token)
 
 
 def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None) -> int:
@@ -88,7 +101,8 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     """
     if (watcher := _watcher.get()) is None:
         return append_history(db, rows, origin, values)
-    now = _journal_time.get()
+    moment = _moment.get()
+    now = moment.clock
     # A row that replaces another was admitted before, and must not fire a second time. The exception is an
     # attempt that came in as history while its call was still waiting to run, and that a hook now reports.
     run(
@@ -115,10 +129,12 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
                    OR (id, at_us) IN (SELECT id, at_us FROM superseded SEMI JOIN backlog USING (at_us)))""",
         )
     if total > fresh:
-        append_history(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin)
+        # What happened while the journal was ahead of the clock belongs among the live rows of that time.
+        time = f"at_us + if(at_us >= {moment.led_since}, {moment.lead}, 0)"
+        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin, {}, time, live=False)
     if fresh:
         before = last_seq(db)
-        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, before, now)
+        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, moment.time, live=True)
         watcher.evaluate(db, before)
     return int(total)
 
@@ -127,7 +143,7 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
     """As `append`, for events in memory, which may leave out empty fields. Gives the last seq before them."""
     before = last_seq(db)
     if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
-        live = _EMPTY | {"time_us": _journal_time.get(), "live": True, "origin": origin}
+        live = _EMPTY | {"time_us": _moment.get().time, "live": True, "origin": origin}
         rows = [
             {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
             for seq, event in enumerate(sorted(events, key=itemgetter("at_us")), before + 1)
@@ -147,7 +163,7 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
 
 def _are_plainly_fresh(db: Database, events: Sequence[Mapping[str, Any]]) -> bool:
     """True of most sent events, which spares them the table in which `append` sorts live from history."""
-    now = _journal_time.get()
+    now = _moment.get().clock
     if not events or min(event["at_us"] for event in events) < now - MAX_CLOCK_SKEW:
         return False
     hashes = ", ".join(str(id_hash(event["id"])) for event in events)
@@ -164,7 +180,7 @@ def append_history(
     db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None
 ) -> int:
     """As `append`, but no row is live, however fresh."""
-    return _insert(db, rows, origin, values or {}, last_seq(db), None)
+    return _insert(db, rows, origin, values or {}, "at_us", live=False)
 
 
 def remove(db: Database, condition: str, values: Mapping[str, object] | None = None) -> None:
@@ -190,14 +206,14 @@ def take_seq(db: Database) -> int:
 
 
 def _insert(
-    db: Database, rows: str, origin: Origin, values: Mapping[str, object], after_seq: int, now: int | None
+    db: Database, rows: str, origin: Origin, values: Mapping[str, object], time: int | str, *, live: bool
 ) -> int:
-    """As live rows of the time `now`, or without one as history."""
+    """`time` is the rows' journal time, or the SQL for it."""
     added: int = scalar(
         db,
         f"""INSERT INTO journal BY NAME
-            SELECT {after_seq} + row_number() OVER () AS seq, {"at_us" if now is None else now} AS time_us,
-                {now is not None} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
+            SELECT {last_seq(db)} + row_number() OVER () AS seq, {time} AS time_us,
+                {live} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
             FROM (SELECT * EXCLUDE (ordinal) FROM ({rows}) ORDER BY at_us, ordinal)""",
         values,
     )

@@ -37,6 +37,10 @@ class Workspace:
     def config(self) -> Config:
         return self.service.config if self.service else load_config(self.home.config_file)
 
+    def journal_time(self) -> int:
+        """What fires, holds and ticks are dated by. It is ahead of `now` after the clock was set back."""
+        return self.service.desk.time() if self.service else self.now()
+
     def reading(self) -> AbstractContextManager[Database]:
         if self.service:
             return self.service.reading()

@@ -35,7 +35,7 @@ class Waiting:
 
 class FollowedSource:
     def __init__(self, path: str, since: int, now: int, progress: dict[bytes, Progress]) -> None:
-        self.since = since
+        self.since = min(since, now)
         self.gave: int | None = None
         self.waiting: dict[str, Waiting] = {}
         self.watch = Watch(path)
@@ -57,6 +57,8 @@ class FollowedSource:
                 self._due[path] = done.due
 
     def poll(self, now: int) -> None:
+        if now < self._polled:
+            self._set_back(now)
         for source in self.watch.poll():
             self._queue(source, self._absent_until, active=True)
         for path in [path for path, due in self._due.items() if due <= now]:
@@ -106,6 +108,16 @@ class FollowedSource:
     @property
     def _absent_until(self) -> int:
         return max(self._began, self._polled - _LATE_START)
+
+    def _set_back(self, now: int) -> None:
+        """The clock has stepped back. What is written from here on must not pass for history."""
+        step, stepped = self._polled - now, now - _LATE_START
+        is_first = self.since == self._began
+        self._began, self._polled = min(self._began, stepped), now
+        self.since = self._began if is_first else min(self.since, self._began - 1)
+        self._due = {path: due - step for path, due in self._due.items()}
+        for each in self.waiting.values():
+            each.history_until = min(each.history_until, stepped)
 
     def _queue(self, source: Source, history_until: int, *, active: bool) -> None:
         if earlier := self.waiting.get(source.path):

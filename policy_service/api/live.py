@@ -87,7 +87,7 @@ class LiveService:
     @operation("RuleService", "ListFires", "read")
     def fires(self, request: FiresRequest) -> FireList:
         tests = [f"{name} = ${name}" for name in ("rule", "mode") if getattr(request, name) is not None]
-        since, until = logged_bounds(request.since, request.until, self.workspace.now())
+        since, until = logged_bounds(request.since, request.until, self.workspace.journal_time())
         tests += [] if until is None else ["time_us <= $until"]
         condition = " AND ".join(["time_us >= $since", *tests])
         with self.workspace.reading_log() as db:
@@ -104,7 +104,7 @@ class LiveService:
             holds = standing_holds(db, running)
             holding = {(hold.rule, hold.hash) for hold in holds}
             rules = [each.rule for each in running if each.version in holding]
-            ends = expected_ends(db, rules, self.workspace.now())
+            ends = expected_ends(db, rules, self.workspace.journal_time())
         return HoldList(holds=[outlook_of(hold, ends.get(hold.fire_id)) for hold in holds])
 
     @operation("RuleService", "ClearHolds", "control")
@@ -115,7 +115,7 @@ class LiveService:
             if not cleared:
                 rules = ", ".join(sorted({hold.rule for hold in holds}))
                 raise RefusedError(f'"{request.name}" is not held by "{request.rule}", but by {rules}')
-            end_holds(db, [hold.fire_id for hold in cleared], "cleared", self.workspace.now())
+            end_holds(db, [hold.fire_id for hold in cleared], "cleared", self.workspace.journal_time())
         return Cleared(cleared=cleared, remaining=[hold for hold in holds if hold not in cleared])
 
     @operation("RuleService", "GiveVerdict", "control")

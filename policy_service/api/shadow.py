@@ -31,7 +31,7 @@ class ShadowService:
 
 
 def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Shadow:
-    now = workspace.now()
+    now = workspace.journal_time()
     return report_shadow(
         db,
         running_rules(workspace, db),

@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from aggregates.admission import Moment
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, scalar, transaction
-from aggregates.times import MINUTE
+from aggregates.times import HOUR, MINUTE
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
 from policy_engine.live.holds import end_withdrawn_holds
 from policy_engine.live.standing import Policy, Standing, add_service_time, record_ruleset, standings
+from policy_service.live.timeline import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_service.live.turns import TurnQueue
 
 _log = logging.getLogger(__name__)
 
-_LAST_TIME = """SELECT greatest(
-    (SELECT max(time_us) FROM journal WHERE live), (SELECT max(time_us) FROM superseded WHERE live),
-    (SELECT max(time_us) + 1 FROM live_ticks), (SELECT max(time_us) FROM rulesets), 0)"""
 _AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
 
 
@@ -42,8 +41,11 @@ class Desk:
         self.suspended: dict[tuple[str, str], str] = {}
         """Rule versions whose query failed, with the cause. They rest until the next reload."""
         self.policy, self._clock, self._queue = policy, clock, TurnQueue()
-        self.now: int = max(clock(), scalar(db, _LAST_TIME))
-        """The journal time of the latest turn. It never steps back."""
+        started = clock()
+        stopped = last_time(db) or started
+        self.moment = Moment(stopped, stopped, stopped)
+        """That of the latest turn."""
+        self.moment = self._move_to(db, started)
         self._next_tick = next_tick(self.now)
         self.served_until = self.now
         """The time up to which the shadow clocks, stored and in `running`, have counted."""
@@ -53,12 +55,21 @@ class Desk:
         self._outcomes: list[Outcome] = []
         self.catch_up(db)
 
+    @property
+    def now(self) -> int:
+        """The journal time of the latest turn. It never steps back past a live row or a fire."""
+        return self.moment.time
+
+    def time(self) -> int:
+        """The journal time that a turn would have now."""
+        return following(self.moment, self._clock()).time
+
     @contextmanager
-    def turn(self, db: Database, urgent: bool = False) -> Iterator[int]:
+    def turn(self, db: Database, urgent: bool = False) -> Iterator[Moment]:
         with self._queue.wait(urgent):
             self._catch_up(db)
             with self._transaction(db):
-                yield self.now
+                yield self.moment
 
     def evaluate(self, db: Database, after_seq: int) -> None:
         assert self._engine
@@ -104,8 +115,10 @@ class Desk:
         if not self._engine:
             # A commit that reported a failure may have reached the disk all the same.
             self._next_tick = max(self._next_tick, scalar(db, _AFTER_LAST_TICK))
-        before, self.now = self.now, max(self.now, self._clock())
-        if self.now - before > MAX_CLOCK_SKEW:
+        before, self.moment = self.now, self._move_to(db, self._clock())
+        if self.now < before:
+            self._engine = None  # Its ceilings were counted for later times.
+        if not 0 <= self.now - before <= MAX_CLOCK_SKEW:
             # The machine slept, or the clock jumped. Minutes in which the service did not run are history.
             self.served_until += self.now - before
             self._next_tick = next_tick(self.now)
@@ -121,6 +134,19 @@ class Desk:
         if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self.running):
             self._note_service(db)
         self._arm(db, self.now)
+
+    def _move_to(self, db: Database, clock: int) -> Moment:
+        """The next moment, with the store made ready for it."""
+        moment = following(self.moment, clock)
+        if clock < self.moment.clock - HOUR:
+            with transaction(db):
+                return undo_jump(db, moment)
+        if (gap := moment.time - self.now) > MAX_CLOCK_SKEW:
+            rules = [each.rule for each in self._standings(db) if each.restrains]
+            if quiet_from := quiet_times(db, rules, self.now):
+                with transaction(db):
+                    put_off_holds(db, quiet_from, gap)
+        return moment
 
     def _note_service(self, db: Database) -> None:
         with self._transaction(db):

@@ -72,7 +72,7 @@ class Metrics(Collector):
 
 def evaluator_lag(service: "Service") -> int:
     """The time since the latest turn began. An idle service takes one each second."""
-    return max(service.clock() - service.desk.now, 0)
+    return max(service.clock() - service.desk.moment.clock, 0)
 
 
 def _by(label: str, name: str, description: str, values: dict[str, int]) -> GaugeMetricFamily:

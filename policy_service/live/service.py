@@ -106,7 +106,7 @@ class Service:
         """Pass the ticks that are due, and derive what follows from new rows and from silence."""
         with self.writing() as db:
             self.desk.catch_up(db)
-            settings, until = self.config.source_settings, self.desk.now - _STRAGGLERS
+            settings, until = self.config.source_settings, self.desk.moment.clock - _STRAGGLERS
             despite_failing_rules(lambda: update_derived(db, settings, until))
 
     def prune(self) -> int:
