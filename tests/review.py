@@ -78,9 +78,9 @@ class Checkout:
         self.commit()
         self.git("branch", "-f", "main")
 
-    def printed(self, *options, code=0, history=True):
+    def printed(self, *options, code=0, history=True, strict=False):
         """Both streams of the command, run in this process, whose current folder must be the checkout."""
-        journal = ["--journal", str(self.journal)] * history
+        journal = ["--journal", str(self.journal)] * history + ["--allow-unverified"] * (not strict)
         exit_code, printed = run("rules", "review", "--base", "main", *journal, *map(str, options))
         assert exit_code == code, printed
         return printed

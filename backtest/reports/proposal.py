@@ -10,6 +10,9 @@ from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from policy_engine.authority import ENFORCE_ENTRY, restrains
 
+BY_A_MINER = "**A miner wrote this rule,**"
+"""How the weekly limit knows a mined rule's pull request."""
+
 MAX_BODY_CHARACTERS = 59_000
 """Leaves room for what the proposer appends."""
 
@@ -69,7 +72,7 @@ def _alerts(rule: RuleBacktest, surroundings: Surroundings) -> list[str]:
     alerts = [_of_enforcement(rule, surroundings)]
     if surroundings.mined:
         alerts.append(
-            "**A miner wrote this rule,** with its description, message and tests. Judge it by the "
+            f"{BY_A_MINER} with its description, message and tests. Judge it by the "
             "expression and the measured fires."
         )
     if surroundings.has_local_twin:

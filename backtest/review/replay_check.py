@@ -9,7 +9,7 @@ from backtest.reports import wording
 from backtest.results import Backtest
 from backtest.review.changes import Succession
 from backtest.review.results import ChangedRule, Finding, Severity
-from backtest.review.rule_checks import Checked, concluded
+from backtest.review.rule_checks import Checked, concluded, unverified
 from backtest.run import run_backtest
 
 
@@ -36,28 +36,39 @@ def replay_change(
 
 
 def check_backtest(
-    changes: Sequence[ChangedRule], replayed: Backtest | None, has_history: bool, most_per_day: float | None
+    changes: Sequence[ChangedRule],
+    replayed: Backtest | None,
+    has_history: bool,
+    most_per_day: float | None,
+    allow_unverified: bool,
 ) -> Checked:
-    """`replayed` is either backtest, for its span. It passes only if every rule in it showed something."""
+    """`replayed` is either backtest, for its span. It passes only if every rule was replayed on events."""
     if not changes:
         return concluded("backtest", "skipped", "No rule changed.", [])
     if not has_history:
         said = "There is no history to replay: give a snapshot with --journal FILE, or --server URL."
-        unjudged = "its fires are unknown: the review had no journal snapshot or server"
-        findings = [_about(change, "warning", unjudged) for change in changes]
+        unjudged = "the rule was not replayed, for lack of history; give a journal snapshot or a server"
+        findings = [unverified("backtest", change.path, unjudged, allow_unverified) for change in changes]
         return concluded("backtest", "unverified", said, findings)
-    findings = [finding for change in changes for finding in _judge(change, most_per_day)]
+    # A rule on ticks can fire with no event at all.
+    if replayed and not replayed.rows:
+        unjudged = "the history has no event in the span to replay the rule on; give a history that has"
+        findings = [unverified("backtest", change.path, unjudged, allow_unverified) for change in changes]
+    else:
+        erring = {rule.rule for rule in replayed.rules if rule.eval_errors} if replayed else set()
+        findings = [
+            each for change in changes for each in _judge(change, most_per_day, change.rule in erring)
+        ]
     count = sum(change.fires is not None for change in changes)
     said = f"{count:,} of {counted(len(changes), 'rule')} replayed"
     said += f" over {wording.period(replayed)}." if replayed else "."
     if most_per_day is not None:
         said += f" The limit is {most_per_day:g} a day."
-    # A rule on ticks can fire with no event at all.
-    is_shown = replayed and replayed.rows and count == len(changes) and not findings
+    is_shown = count == len(changes) and not findings
     return concluded("backtest", "passed" if is_shown else "unverified", said, findings)
 
 
-def _judge(change: ChangedRule, most_per_day: float | None) -> Iterator[Finding]:
+def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iterator[Finding]:
     if change.fires_per_day is None:
         return
     if most_per_day is not None and change.fires_per_day > most_per_day:
@@ -68,9 +79,11 @@ def _judge(change: ChangedRule, most_per_day: float | None) -> Iterator[Finding]
             f"{who} fires {change.fires_per_day:,.2f} times a day, above the limit of {most_per_day:g}; "
             "narrow it, or lengthen its cooldown",
         )
-    elif not change.fires and not change.lost:
-        yield _about(change, "warning", "the rule never fired in this history, which shows nothing about it")
-    elif not change.fires and change.change != "removed":
+    elif change.fires or change.change == "removed":
+        return
+    elif erred:
+        yield _about(change, "warning", "the rule never fired in this history, and gave errors on it")
+    elif change.lost:
         yield _about(change, "warning", "the rule no longer fires at all in this history")
 
 

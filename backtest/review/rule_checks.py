@@ -1,6 +1,6 @@
 """The checks that need no history: lint, and the rules' own tests."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from aggregates.text import clipped, counted
 from backtest.review.results import Check, CheckName, Finding, Status
@@ -20,6 +20,12 @@ def concluded(name: CheckName, otherwise: Status, summary: str, findings: list[F
     return Check(name=name, status="failed" if failed else otherwise, summary=summary), findings
 
 
+def unverified(check: CheckName, path: str, message: str, is_allowed: bool) -> Finding:
+    if is_allowed:
+        return Finding(severity="warning", check=check, path=path, message=message)
+    return Finding(severity="error", check=check, path=path, message=f"{message}, or give --allow-unverified")
+
+
 def check_lint(rules: Sequence[RuleText]) -> Checked:
     files = [load_rule(text) for text in rules]
     findings = [
@@ -32,10 +38,11 @@ def check_lint(rules: Sequence[RuleText]) -> Checked:
     return concluded("lint", "passed" if files else "skipped", summary, findings)
 
 
-def check_tests(rules: Sequence[RuleText], tests: Sequence[RuleText]) -> Checked:
+def check_tests(rules: Sequence[RuleText], tests: Sequence[RuleText], needed: Collection[str]) -> Checked:
+    """`needed` has the paths of the rules that fail without tests."""
     by_name, names = {text.stem: text for text in tests}, {text.stem for text in rules}
     results = run_tests([RuleAndTests(rule=rule, tests=by_name.get(rule.stem)) for rule in rules]).rules
-    findings = [finding for result in results for finding in _of_result(result)]
+    findings = [finding for result in results for finding in _of_result(result, result.path in needed)]
     stray = "there is no rule of this name; rename or remove this file"
     findings += [
         Finding(severity="error", check="tests", path=text.path, message=stray)
@@ -51,11 +58,11 @@ def check_tests(rules: Sequence[RuleText], tests: Sequence[RuleText]) -> Checked
     )
 
 
-def _of_result(result: RuleResult) -> Iterator[Finding]:
+def _of_result(result: RuleResult, needs_tests: bool) -> Iterator[Finding]:
     """A fault in the rule itself is left to lint."""
     if result.status == "untested":
         said = f"the rule has no tests; write them in {result.tests_path}"
-        yield Finding(severity="warning", check="tests", path=result.path, message=said)
+        yield unverified("tests", result.path, said, is_allowed=not needs_tests)
     yield from _of_problems("tests", result.tests_path, result.test_errors)
     for case in result.cases:
         for mismatch in case.mismatches[:1]:

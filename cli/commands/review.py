@@ -36,6 +36,9 @@ def review(
     since: Since = "30d",
     until: Until = None,
     max_fires_per_day: FiresPerDay = None,
+    allow_unverified: Annotated[
+        bool, typer.Option("--allow-unverified", help="Pass a changed rule that has no tests or no replay.")
+    ] = False,
     private: Annotated[
         bool, typer.Option("--private", help="Show the fleet's repos, branches and paths.")
     ] = False,
@@ -91,6 +94,7 @@ def review(
                 until=until,
                 max_fires_per_day=max_fires_per_day,
                 public=not private,
+                allow_unverified=allow_unverified,
             )
         )
         _print(result, report)

@@ -20,11 +20,13 @@ from policy_service.workspace import Workspace
 class ReviewRequest(Model):
     change: RepoChange
     with_history: bool
-    """Whether to read the journal. Without it, what needs history is unverified."""
+    """Whether to read the journal. Without it, no rule is replayed."""
     since: str = USUAL_SINCE
     until: str | None = None
     max_fires_per_day: float | None = None
     public: bool = True
+    allow_unverified: bool = False
+    """Whether a changed rule may lack tests or a replay."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class ReviewService:
         change, state = request.change, self.workspace.home.state_folder
         changed = successions(change.base_rules, change.rules)
         changes = [each.summary for each in changed]
+        need_tests = set() if request.allow_unverified else {each.path for each in changes}
         backtest = removed = None
         with self.workspace.reading() if request.with_history else nullcontext() as db:
             if db:
@@ -44,8 +47,14 @@ class ReviewService:
                 backtest, removed = replay_change(db, span, changed, enforce)
             checked = [
                 check_lint(change.rules),
-                check_tests(change.rules, change.tests),
-                check_backtest(changes, backtest or removed, request.with_history, request.max_fires_per_day),
+                check_tests(change.rules, change.tests, need_tests),
+                check_backtest(
+                    changes,
+                    backtest or removed,
+                    request.with_history,
+                    request.max_fires_per_day,
+                    request.allow_unverified,
+                ),
                 check_evidence(db, change, changes, existing_labeller(state)),
                 check_privacy(db, change, request.public),
             ]

@@ -97,7 +97,9 @@ CONSTANTS = {
     "A notification's `message` or `cause`": [notify._LONGEST_TEXT],
     "DuckDB's memory": [int(store.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],
     "A command's wait for the store, with no service": [store.LOCK_WAIT_SECONDS],
-    "New pull requests in a week": [config.PolicyRepoConfig.model_fields["max_proposals_per_week"].default],
+    "New pull requests for mined rules in a week": [
+        config.PolicyRepoConfig.model_fields["max_proposals_per_week"].default
+    ],
     "A wait for a forge's rate limit": [rest._LONGEST_WAIT],
     "Pages of one list from a forge": [rest._MAX_PAGES],
     "Fires in one backtest, of all its rules": [run.MAX_FIRES],

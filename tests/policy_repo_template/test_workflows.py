@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,27 @@ def test_the_shadow_workflow_only_reads_and_installs_as_the_review_does():
     shadow, review = yaml.safe_load(text), yaml.safe_load(WORKFLOWS["github", "review"].read_text())
     assert shadow["permissions"] == {"contents": "read"} and "schedule" in shadow[True]
     *setup, report = shadow["jobs"]["shadow"]["steps"]
-    assert setup == review["jobs"]["review"]["steps"][:2] and "${{" not in report["run"]
+    python, install = review["jobs"]["review"]["steps"][:2]
+    assert setup[0] == python and setup[1]["run"].endswith(install["run"]) and "${{" not in report["run"]
+
+
+@pytest.mark.parametrize("forge", ["github", "gitea"])
+@pytest.mark.parametrize("context", [{}, SOURCE])
+def test_the_daily_job_passes_quietly_without_a_server(tmp_path, forge, context):
+    (tmp_path / "work").mkdir()
+    code, log = run_job(forge, tmp_path / "work", context, workflow="shadow")
+    assert (code, "::" in log, "pip" in log) == (0, False, False), log
+
+
+def test_the_install_is_held_to_the_versions_that_the_wheel_carries(tmp_path):
+    (tmp_path / "work").mkdir()
+    _, log = run_job("github", tmp_path / "work", SOURCE, only=slice(1))
+    bare, whole = log.splitlines()
+    assert "--no-deps" in bare
+    build = tomllib.loads((TEMPLATE.parent / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    carried = build["targets"]["wheel"]["extra-metadata"]["constraints.txt"]
+    # The stand-in for Python prints the program that it was given.
+    assert f"extra_metadata/{carried}" in Path(re.search(r"--constraint (\S+)", whole)[1]).read_text()
 
 
 def test_git_leaves_the_line_endings_of_evidence_alone(tmp_path):
@@ -102,8 +123,6 @@ def test_a_service_with_a_read_token_feeds_the_shadow_gate_and_the_review(
     served.start()
     clone = Checkout.in_folder(tmp_path)
 
-    code, log = run_job("gitea", clone.root, SOURCE, workflow="shadow")
-    assert (code, "::warning::No rule was checked" in log) == (0, True), log
     context = SOURCE | {
         "secrets.HARNESS_POLICY_SERVER": f"http://{address}",
         "secrets.HARNESS_POLICY_TOKEN": token,
@@ -157,6 +176,9 @@ def test_a_new_policy_repo_passes_on_github_with_and_without_a_snapshot(tmp_path
             "secrets.GITHUB_TOKEN": github.token_of(WORKFLOW_USER),
         }
         code, log = run_job("github", clone.root, context, job)
+        assert (code, "failed (backtest)" in github.comments[0]["body"]) == (1, True), log
+        allowed = context | {"vars.HARNESS_POLICY_ALLOW_UNVERIFIED": "true"}
+        code, log = run_job("github", clone.root, allowed, job)
         assert (code, "unverified: backtest" in github.comments[0]["body"]) == (0, True), log
 
         context["secrets.HARNESS_POLICY_JOURNAL_URL"] = store_url

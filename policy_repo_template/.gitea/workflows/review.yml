@@ -3,11 +3,14 @@
 #   variable  HARNESS_POLICY_SOURCE             required: a git URL or a wheel to install harness-policy from
 #   variable  HARNESS_POLICY_MAX_FIRES_PER_DAY  a changed rule that fires more often fails; 20 by default
 #   variable  HARNESS_POLICY_PRIVATE            "true" shows the fleet's repos, branches and paths
+#   variable  HARNESS_POLICY_ALLOW_UNVERIFIED   "true" passes a changed rule that has no tests or no replay
 #   secret    HARNESS_POLICY_JOURNAL_URL        where to fetch a snapshot to backtest on
 #   secret    HARNESS_POLICY_JOURNAL_TOKEN      a bearer token for that address, if it needs one
 #   secret    HARNESS_POLICY_LABEL_KEY          the content of your label.key, so that labels match your own
 #   secret    HARNESS_POLICY_SERVER             in place of a snapshot: the URL of a running `harness serve`
 #   secret    HARNESS_POLICY_TOKEN              a token of the tier "read" for that service
+#
+# A changed rule fails without a snapshot or a server to replay it on, unless you allow that.
 name: Review rules
 
 on: pull_request
@@ -50,7 +53,11 @@ jobs:
               exit 1
               ;;
           esac
-          python -m pip install --quiet -- "$SOURCE"
+          # The package carries the versions of its dependencies that it was tested with.
+          python -m pip install --quiet --no-deps -- "$SOURCE"
+          tested="$(mktemp)"
+          python -c 'from importlib.metadata import distribution; print(distribution("harness-policy").read_text("extra_metadata/constraints.txt") or "")' > "$tested"
+          python -m pip install --quiet --constraint "$tested" -- "$SOURCE"
 
       - name: Fetch the journal snapshot
         env:
@@ -77,6 +84,7 @@ jobs:
           # Not base.sha, which can be older than what the checkout has merged in.
           BASE: ${{ github.event.pull_request.base.ref }}
           MAX_FIRES_PER_DAY: ${{ vars.HARNESS_POLICY_MAX_FIRES_PER_DAY }}
+          ALLOW_UNVERIFIED: ${{ vars.HARNESS_POLICY_ALLOW_UNVERIFIED }}
           PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
           SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
           HARNESS_POLICY_TOKEN: ${{ secrets.HARNESS_POLICY_TOKEN }}
@@ -90,4 +98,5 @@ jobs:
             options+=(--server "$SERVER")
           fi
           if [ "$PRIVATE" = true ]; then options+=(--private); fi
+          if [ "$ALLOW_UNVERIFIED" = true ]; then options+=(--allow-unverified); fi
           harness-policy rules review "${options[@]}"

@@ -1,7 +1,7 @@
 # Reports each day on the rules in shadow, and fails on a noisy one before it goes active. Set it up in the
 # repository's settings:
 #
-#   variable  HARNESS_POLICY_SOURCE             required: a git URL or a wheel to install harness-policy from
+#   variable  HARNESS_POLICY_SOURCE             with a server: a git URL or a wheel to install harness-policy from
 #   variable  HARNESS_POLICY_MAX_FIRES_PER_DAY  a rule in shadow that fires more often fails; 20 by default
 #   variable  HARNESS_POLICY_PRIVATE            "true" shows the fleet's repos, branches and paths
 #   secret    HARNESS_POLICY_SERVER             the URL of a running `harness serve`; without it nothing is checked
@@ -31,7 +31,9 @@ jobs:
       - name: Install harness-policy
         env:
           SOURCE: ${{ vars.HARNESS_POLICY_SOURCE }}
+          SERVER: ${{ secrets.HARNESS_POLICY_SERVER }}
         run: |
+          if [ -z "$SERVER" ]; then exit 0; fi
           if [ -z "$SOURCE" ]; then
             echo "::error::Set the repository variable HARNESS_POLICY_SOURCE to where harness-policy is installed from: git+https://HOST/OWNER/harness-policy@COMMIT, or the URL of its wheel."
             exit 1
@@ -44,7 +46,11 @@ jobs:
               exit 1
               ;;
           esac
-          python -m pip install --quiet -- "$SOURCE"
+          # The package carries the versions of its dependencies that it was tested with.
+          python -m pip install --quiet --no-deps -- "$SOURCE"
+          tested="$(mktemp)"
+          python -c 'from importlib.metadata import distribution; print(distribution("harness-policy").read_text("extra_metadata/constraints.txt") or "")' > "$tested"
+          python -m pip install --quiet --constraint "$tested" -- "$SOURCE"
 
       - name: Report
         env:
@@ -54,7 +60,7 @@ jobs:
           PRIVATE: ${{ vars.HARNESS_POLICY_PRIVATE }}
         run: |
           if [ -z "$SERVER" ]; then
-            echo "::warning::No rule was checked. Set the secrets HARNESS_POLICY_SERVER and HARNESS_POLICY_TOKEN, or delete this workflow."
+            echo "Nothing to check: the secret HARNESS_POLICY_SERVER is not set."
             exit 0
           fi
           options=(--server "$SERVER" --max-fires-per-day "${MAX_FIRES_PER_DAY:-20}")

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from aggregates.errors import RefusedError
 from aggregates.times import DAY
+from backtest.reports.proposal import BY_A_MINER
 from policy_service.client.propose.clone import ProposalClone
 from policy_service.client.propose.marks import Marker
 from policy_service.forges.forge import Pull
@@ -44,9 +45,10 @@ class History:
         markers = (Marker.read(pull.body) for pull in self._proposals if pull.state == "open")
         return {marker.rule: marker.expression_hash for marker in markers if marker}
 
-    def opened_in_week_before(self, now: int) -> list[int]:
-        """The times, oldest first."""
-        return sorted(pull.created for pull in self._proposals if pull.created > now - WEEK)
+    def mined_in_week_before(self, now: int) -> list[int]:
+        """When pull requests were opened for mined rules, oldest first."""
+        mined = (pull for pull in self._proposals if BY_A_MINER in pull.body)
+        return sorted(pull.created for pull in mined if pull.created > now - WEEK)
 
     @cached_property
     def _rejected(self) -> dict[str, Pull]:

@@ -47,7 +47,7 @@ class Proposer:
         base = clone.configured_tip()
         self._base, self._merged = base, clone.expressions_at(base)
         self._history = History(pulls, clone, config.branch_prefix, user)
-        self._opened = self._history.opened_in_week_before(self._now)
+        self._mined = self._history.mined_in_week_before(self._now)
         self._in_review = self._history.open_expressions()
 
     def take(self, proposal: Proposal, file: RuleFile) -> None:
@@ -88,15 +88,13 @@ class Proposer:
         tip = self._clone.tip(branch)
         if pull and not tip:
             raise RefusedError(f"{pull.url} is open, but its branch is gone; restore the branch")
-        must_wait = not pull and len(self._opened) >= self._config.max_proposals_per_week
+        is_limited = not pull and proposal.stored_id is not None
         # A stored one was checked when it came in, and dozens may wait: none is replayed for nothing.
-        if must_wait and proposal.stored_id is not None:
+        if is_limited and len(self._mined) >= self._config.max_proposals_per_week:
             return Outcome(rule=rule.name, state="waiting", detail=self._why_waiting())
         prepared = self._prepare(proposal, rule, tip if pull else None)
         if prepared.problems:
             return Outcome(rule=rule.name, state="invalid", detail="\n".join(prepared.problems))
-        if must_wait:
-            return Outcome(rule=rule.name, state="waiting", detail=self._why_waiting())
 
         outcome = Outcome(
             rule=rule.name, state="updated" if pull else "opened", url=pull.url if pull else None
@@ -113,8 +111,8 @@ class Proposer:
                 outcome.url = self._publish(publication, pull, branch, tip)
         if self._dry_run:
             outcome.body = prepared.body
-        if not pull:
-            self._opened.append(self._now)
+        if is_limited:
+            self._mined.append(self._now)
         self._in_review[rule.name] = rule.expression_hash
         warnings = [*prepared.warnings, *self._warnings(proposal, rule.name, branch, tip)]
         self._result.warnings += [f"{rule.name}: {warning}" for warning in warnings]
@@ -167,8 +165,8 @@ class Proposer:
         most = self._config.max_proposals_per_week
         if not most:
             return "max_proposals_per_week is 0"
-        recent = counted(len(self._opened), "proposal")
-        free = minute(to_datetime(self._opened[-most] + WEEK))
+        recent = counted(len(self._mined), "mined proposal")
+        free = minute(to_datetime(self._mined[-most] + WEEK))
         return f"{recent} in 7 days, and max_proposals_per_week is {most}; propose it again after {free} UTC"
 
 

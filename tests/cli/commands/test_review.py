@@ -5,15 +5,20 @@ from pathlib import Path
 
 import pytest
 
+from aggregates.times import HOUR
 from policy_engine.rules.source import RuleText
 from policy_service.api.connect import connect
 from policy_service.api.evidence import RunEvidenceRequest
 from policy_service.api.proposals import PrepareRequest
+from policy_service.client.propose.stored import stored_proposal
 from policy_service.home import Home
+from tests.docs.examples import run
 from tests.fleet_memory.graph.fleet import api_at, send, verify
 from tests.github import WORKFLOW_USER, running_github, serving
+from tests.policy_service.api.proposing import store
+from tests.policy_service.proposals.drafts import draft
 from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
-from tests.support import rule_text
+from tests.support import START, row, rule_text
 
 pytestmark = pytest.mark.system
 
@@ -88,12 +93,59 @@ def test_the_limit_itself_is_allowed(repo, limit, code, status):
     assert repo.review("--max-fires-per-day", limit, code=code)["status"]["backtest"] == status
 
 
-@pytest.mark.parametrize(("when", "history"), [(QUIET, False), (SILENT, True)])
-def test_a_backtest_that_shows_nothing_is_never_passed(repo, when, history):
-    repo.rule(when)
-    printed = repo.printed("--max-fires-per-day", 1, history=history)
-    assert re.search(r"^backtest +unverified", printed, re.MULTILINE)
-    assert "unverified: tests, backtest" in printed.splitlines()[-1]
+@pytest.mark.parametrize(
+    ("tests", "history", "options", "check"),
+    [
+        (None, True, [], "tests"),
+        (cases(), False, [], "backtest"),
+        (cases(), True, ["--since", "2026-03-02T01:00", "--until", "2026-03-02T02:00"], "backtest"),
+    ],
+)
+def test_a_change_that_is_not_verified_fails_unless_that_is_allowed(repo, tests, history, options, check):
+    repo.rule(QUIET, tests=tests)
+    assert errors(repo.review(*options, history=history, strict=True, code=1)) == [(check, "rules/r.toml")]
+    printed = repo.printed(*options, history=history)
+    assert re.search(rf"^{check} +unverified", printed, re.MULTILINE)
+    assert f"unverified: {check}" in printed.splitlines()[-1]
+
+
+def test_a_tested_rule_with_a_clean_history_passes_and_a_broken_one_can_be_removed(repo):
+    repo.rule(QUIET, "untested")
+    repo.write("rules/broken.toml", "not toml")
+    repo.merge()
+    repo.rule(SILENT, tests=cases(tool="none"))
+    (repo.root / "rules/broken.toml").unlink()
+    assert repo.review(strict=True)["ok"]
+    repo.merge()
+    repo.rule(SILENT, "other", tests=cases(tool="none"))
+    assert repo.review(strict=True)["status"]["backtest"] == "passed"
+
+
+def test_a_rule_cannot_lose_its_tests(repo):
+    repo.rule(QUIET, tests=cases())
+    repo.merge()
+    repo.rule(NOISY)
+    repo.write("tests/r.toml", "# none\n")
+    assert repo.review(strict=True, code=1)["status"]["tests"] == "failed"
+
+
+def test_a_miner_s_rule_without_tests_is_given_one_and_passes(repo, home):
+    rows = [
+        row(at * HOUR + START, id=f"e{at}", run=f"quokka#{at}", harness="quokka", tool="t") for at in (1, 2)
+    ]
+    store(home, rows)
+    api = connect(home=Home.at(home))
+    assert api.proposal_store.store(draft("mined", "t")).stored
+    proposal = stored_proposal(api, "mined")
+    request = PrepareRequest(
+        rule=proposal.rule, tests=proposal.tests, mined=True, policy_commit="a" * 40, actor="a"
+    )
+    for path, text in api.proposals.prepare(request).files.items():
+        repo.write(path, text)
+    journal = home / "now.parquet"
+    assert run("journal", "export", str(journal))[0] == 0
+    printed = repo.printed("--journal", journal, history=False, strict=True)
+    assert printed.splitlines()[-1].endswith(": passed")
 
 
 def test_fires_on_ticks_in_a_span_with_no_event_verify_nothing(repo):

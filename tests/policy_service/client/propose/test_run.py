@@ -2,12 +2,12 @@ import pygit2
 import pytest
 
 from aggregates.times import DAY, clock
-from policy_engine.rules.source import RuleText
 from policy_service.api.connect import Api
 from policy_service.client.propose import run
-from policy_service.client.propose.results import Proposal
+from policy_service.client.propose.stored import stored_proposal
 from policy_service.home import Home
 from policy_service.workspace import Workspace
+from tests.policy_service.proposals.drafts import draft
 from tests.support import write_rule
 
 on_gitea = pytest.mark.parametrize("empty_site", ["gitea"], indirect=True)
@@ -56,8 +56,7 @@ def test_an_old_branch_gets_a_new_commit_without_its_content(site, rule, propose
     assert site.read("main", "rules/a.toml") == rule("a", "y").read_text()
 
 
-def test_a_look_alike_from_someone_else_counts_for_nothing(site, rule, propose, inside, home):
-    site.configure(home, max_proposals_per_week=2)
+def test_a_look_alike_from_someone_else_counts_for_nothing(site, rule, propose, inside):
     site.commit("harness-rules/a", {"rules/a.toml": rule("a").read_text()})
     propose(rule("b"))
     copied = site.pulls()[0]["body"]
@@ -90,14 +89,18 @@ def test_bad_reviewers(site, rule, inside, home):
     assert [user["login"] for user in site.pulls()[0]["requested_reviewers"]] == ["reviewer"]
 
 
-def test_the_cap_frees_after_a_week_and_a_rationale_is_carried(site, rule, propose, home):
+def test_the_cap_is_for_mined_rules_and_frees_after_a_week(site, journal, rule, propose, home):
     site.configure(home, max_proposals_per_week=1, public=False)
-    assert states(propose(rule("a"), rule("b"))) == ["opened", "waiting"]
-    proposal = Proposal(rule=RuleText.read(rule("b")), rationale="Seen on Tuesday")
+    assert states(propose(rule("mine"), rule("mine-too"))) == ["opened", "opened"]
+    for name in "ab":
+        mined = draft(name, evidence=["fleet-x#0"], rationale="Seen on Tuesday")
+        assert Api(Workspace(Home.at(home))).proposal_store.store(mined).stored
+    assert states(propose("--dry-run")) == states(propose()) == ["opened", "waiting"]
+    assert states(propose(rule("mine-again"))) == ["opened"]
     for days, state in ((6, "waiting"), (7, "opened")):
         api = Api(Workspace(Home.at(home), now=lambda days=days: clock() + days * DAY))
-        assert run.propose(api, [proposal]).outcomes[0].state == state
-    assert "Seen on Tuesday" in site.pulls()[1]["body"]
+        assert run.propose(api, [stored_proposal(api, "b")]).outcomes[0].state == state
+    assert "Seen on Tuesday" in site.pulls()[-1]["body"]
 
 
 def test_invalid_rules_do_not_stop_the_others(site, rule, propose):
@@ -158,12 +161,12 @@ def test_a_dry_run_shows_the_body_and_writes_nothing(site, journal, rule, inside
     def files():
         return {path: path.is_file() and path.read_bytes() for path in home.parent.rglob("*")}
 
-    site.configure(home, max_proposals_per_week=1, labels=["policy"])
+    site.configure(home, labels=["policy"])
     before = files()
     shown = inside("rules", "propose", "--dry-run", rule("a", "t0"), rule("b")).stdout
     assert shown.startswith("a: would be opened\n")
     assert "3 fires" in shown
-    assert "b: waiting" in shown
+    assert "b: would be opened" in shown
     assert (site.writes, files()) == ([], before)
 
 

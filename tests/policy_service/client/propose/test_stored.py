@@ -73,6 +73,7 @@ def test_what_goes_on_waiting(site, store, listed, propose, rule, inside, home):
 
     outcomes = propose(code=1)
     assert [each["state"] for each in outcomes] == ["duplicate", "invalid", "opened", "waiting"]
+    assert outcomes[3]["detail"].startswith("1 mined proposal in 7 days")
     assert "on the enforce list" in outcomes[1]["detail"]
     assert listed() == {"listed": "waiting", "second": "waiting"}
     assert not [each for each in site.requests if b"Tuesday" in each.content]

@@ -25,20 +25,19 @@ def test_a_rule_goes_through_review_and_comes_home(
         outcomes = json.loads(run("rules", "propose", "--json", *files, by=by).stdout)
         return [(each["rule"], each["state"], each["url"]) for each in outcomes]
 
-    site.configure(home, reviewers=["reviewer"], labels=["policy"], max_proposals_per_week=2)
+    site.configure(home, reviewers=["reviewer"], labels=["policy"])
     run("policy", "init", tmp_path / "repo")
     header = f"http.extraHeader=Authorization: Bearer {site.tokens['reviewer']}"
     subprocess.run(
         ["git", "-C", tmp_path / "repo", "-c", header, "push", "-q", site.remote, "main"], check=True
     )
 
-    files = rule("kept", "t0", "t1"), rule("unwanted", "t2"), rule("third")
+    files = rule("kept", "t0", "t1"), rule("unwanted", "t2")
     opened = propose(*files, by=harness if site.kind == "gitea" else inside)
     first, second = site.pulls()
     assert opened == [
         ("kept", "opened", first["html_url"]),
         ("unwanted", "opened", second["html_url"]),
-        ("third", "waiting", None),
     ]
     assert [label["name"] for label in first["labels"]] == ["policy"]
     assert [user["login"] for user in first["requested_reviewers"]] == ["reviewer"]
@@ -58,11 +57,10 @@ def test_a_rule_goes_through_review_and_comes_home(
 
     site.api("POST", "/pulls/2/reviews", {"event": "REQUEST_CHANGES", "body": "Too noisy."})
     site.close(2)
-    shown = run("rules", "propose", rule("renamed", "t2"), rule("again", "t1", "t2"), rule("third")).stdout
+    shown = run("rules", "propose", rule("renamed", "t2"), rule("again", "t1", "t2")).stdout
     assert f"renamed: suppressed {second['html_url']}\n" in shown
     assert "> Too noisy.\n" in shown
     assert "again: duplicate\n  rules/kept.toml on main" in shown
-    assert "third: waiting\n  2 proposals in 7 days" in shown
 
     site.configure(home)
     site.protect()
