@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from aggregates.words import is_skill
 from fleet_memory.calls.call import Call, digest_of, in_order, listed
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.places import Place
@@ -60,7 +61,8 @@ class Classifier:
         if name == "apply_patch":
             return self.patch(_text(arguments, "input", "patch", "command"), place)
         if name == "Skill" and _SKILL_NAME.fullmatch(skill := _text(arguments, "skill")):
-            return Call("other", digest_of(name, _canonical(arguments)), programs=(f"skill:{skill}",))
+            programs = (f"skill:{skill}",) if is_skill(skill) else ()
+            return Call("other", digest_of(name, _canonical(arguments)), programs=programs)
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
         if not path:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from aggregates.credentials import looks_like_credential
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.places import Place, is_within
 
@@ -125,4 +126,4 @@ class Touches:
 def _storable(path: str | None) -> list[str]:
     if not path or "/.git/" in f"/{path}/" or not path.isprintable() or len(path.encode()) > MAX_STRING_BYTES:
         return []
-    return [path]
+    return [] if looks_like_credential(path) else [path]

@@ -12,7 +12,7 @@ from fleet_memory.ingest.discover import Source, file_source
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.settings import SourceSettings
 
-READERS_VERSION = 1
+READERS_VERSION = 2
 """Raise this when the readers or the classifier give other events for the same lines.
 
 The next ingest then reads every transcript again. A release that stops giving a mark, or changes

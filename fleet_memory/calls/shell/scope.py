@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from fleet_memory.calls.files import UNKNOWN_FOLDER
+from aggregates.credentials import names_credential
+from aggregates.words import is_known_file
+from fleet_memory.calls.files import UNKNOWN_FOLDER, is_secret
 from fleet_memory.calls.shell.parsing.syntax import Step
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
@@ -40,7 +42,12 @@ class Scope:
 
     def _value(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]
-        return self.variables.get(name, {"HOME": "~", "PWD": self.folder}.get(name, variable[0]))
+        value = self.variables.get(name, {"HOME": "~", "PWD": self.folder}.get(name, variable[0]))
+        return (
+            variable[0]
+            if names_credential(name) and not (is_known_file(value) or is_secret(value))
+            else value
+        )
 
     def set_modes(self, arguments: list[str]) -> None:
         """`arguments` are those of `set`, or of a shell."""

@@ -2,6 +2,7 @@
 
 import re
 
+from aggregates.words import is_path
 from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
@@ -40,6 +41,10 @@ def _spelling(folder: str, place: Place) -> str:
     return folder if relative is None else relative
 
 
+def _is_file(word: str) -> bool:
+    return not _NOT_LITERAL.search(word) and is_path(word)
+
+
 class _Run:
     def __init__(self, place: Place, branch: str, checks: Checks) -> None:
         self._place = place
@@ -48,6 +53,7 @@ class _Run:
         self._touches = Touches(place)
         self._actions: set[str] = set()
         self._paths: dict[str, list[str]] = {"read": [], "edit": [], "verify": []}
+        self._edits_repo = False
         self._programs: list[str] = []
         self._verified: list[str] = []
         """The digest of each verify command."""
@@ -91,7 +97,7 @@ class _Run:
         actions = self._actions
         if self._verifies_first:
             return "verify"
-        if self._paths["edit"] or ("edit" in actions and "exec" not in actions):
+        if self._paths["edit"] or self._edits_repo or ("edit" in actions and "exec" not in actions):
             return "edit"
         if "exec" in actions:
             return "exec"
@@ -124,7 +130,7 @@ class _Run:
 
     def _command(self, step: Step, piped: Step | None, scope: Scope, decides: bool, depth: int) -> None:
         words = [scope.expand(word) if "$" in word else word for word in step.words]
-        invocation = unwrap(words, step.assignments)
+        invocation = unwrap(words, step.assignments, is_sure=not step.may_be_text)
         self._programs += invocation.programs
         folder = scope.folder
         for target in invocation.folders:
@@ -206,14 +212,15 @@ class _Run:
     def _read(self, files: list[str], folder: str, action: str) -> None:
         for path in files:
             found = self._touches.read(path, folder)
-            if not _NOT_LITERAL.search(path):
+            if found and _is_file(path):
                 self._paths[action] += found
 
     def _edit(self, files: list[str], folder: str, content: str) -> None:
         for path in filter(None, files):
             found = self._touches.edit(path, UNKNOWN_FOLDER if path[0] in "$`" else folder, content)
-            if not _NOT_LITERAL.search(path):
-                self._paths["edit"] += found
+            if found and not _NOT_LITERAL.search(path):
+                self._edits_repo = True
+                self._paths["edit"] += found if _is_file(path) else []
 
     def _enter(self, target: str, folder: str) -> str:
         if target == "$(git rev-parse --show-toplevel)":

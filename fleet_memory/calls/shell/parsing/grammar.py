@@ -9,6 +9,7 @@ from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 _MAX_REPAIRS = 3
 _COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*[\n;&|])")
+_OPEN_REDIRECTION = re.compile(rb"[<>][ \t]*+\n")
 
 
 def tree_of(script: str) -> Node:
@@ -23,7 +24,8 @@ def tree_of(script: str) -> Node:
         source = b"''".join(source[start:end] for start, end in pairwise((0, *starts, len(source))))
         root = parser.parse(source).root_node
     # After a pipeline of three commands, the next lines are sometimes read as arguments of the last.
-    if b"\n" in source and source.count(b"|") > 1:
+    # So is the line after a redirection that lacks its file.
+    if b"\n" in source and (source.count(b"|") > 1 or _OPEN_REDIRECTION.search(source)):
         for _ in range(_MAX_REPAIRS):
             ends = _missed_ends(root, source)
             if not ends:

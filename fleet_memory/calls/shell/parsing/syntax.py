@@ -15,7 +15,16 @@ _MAX_CHARACTERS = 32_000
 # The parser's time grows with the square of the number of pipes and unmatched brackets.
 _MAX_PUNCTUATION = 1_000
 _UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUATION}}}")
+_MASK = {ord(char): 0xFDD0 + number for number, char in enumerate("|(){}")}  # Unicode's noncharacters
+_UNMASK = {masked: plain for plain, masked in _MASK.items()}
 _UNREAD = "$unread"
+_MAX_FAULTS = 16
+_LEXEME = re.compile(
+    r"""\\. | '[^']*+' | "(?:[^"\\]++|\\.)*+" | (?<!\S)\#[^\n]*+
+      | (?<!<)<<-?[ \t]*+['"\\]?([\w.-]++).*?(?:\n\t*\1(?=\n)|\Z) | [\n'"]""",
+    re.X | re.S,
+)
+"""What hides a line end from a shell, and the line ends and quotes that are left."""
 
 _OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
 # The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
@@ -63,6 +72,8 @@ class Step:
     negated: bool = False
     then: str = ";"
     """The operator after it."""
+    may_be_text: bool = False
+    """Its author may have meant no command: it stands in backticks in a message, or after a stray quote."""
 
 
 def parse(script: str, depth: int = 0) -> list[Step]:
@@ -70,14 +81,15 @@ def parse(script: str, depth: int = 0) -> list[Step]:
     is_huge = len(script) > _MAX_WITH_HEREDOCS
     script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
     head = script[:_MAX_CHARACTERS]
-    if len(head) > _MAX_PUNCTUATION and (enough := _UP_TO_MAX_PUNCTUATION.match(head)):
-        head = enough[0]
+    if len(head) > _MAX_PUNCTUATION and _UP_TO_MAX_PUNCTUATION.match(head):
+        head = _LEXEME.sub(_masked, head)
+        head = enough[0] if (enough := _UP_TO_MAX_PUNCTUATION.match(head)) else head
     if is_cut := is_huge or len(head) < len(script):
         head += _UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [Step(words, then=then) for words, then in commands]
     else:
-        steps = _steps(tree_of(head), depth)
+        steps = _parsed(head, depth)
     if is_cut:
         # Half a command may mean something else than the whole: `--force` of `--force-with-lease`.
         if steps and _UNREAD in "".join(steps[-1].words):
@@ -85,6 +97,60 @@ def parse(script: str, depth: int = 0) -> list[Step]:
         steps.append(Step([_UNREAD]))
     if bodies:
         _restore_heredocs(steps, bodies)
+    return steps
+
+
+def _masked(lexeme: re.Match[str]) -> str:
+    """Punctuation in quotes is text, which must not count against the limit. `_text` gives it back."""
+    text = lexeme[0]
+    is_literal = text[0] == "'" or (
+        text[0] == '"' and "$(" not in text and "${" not in text and "`" not in text
+    )
+    return text.translate(_MASK) if is_literal else text
+
+
+def _parsed(script: str, depth: int) -> list[Step]:
+    """The parser reads on past a fault in search of its end, so what follows the line is parsed anew."""
+    steps: list[Step] = []
+    in_quote = False
+    for tries in range(_MAX_FAULTS, -1, -1):
+        root = tree_of(script)
+        if not root.has_error:
+            return steps + _doubted(_steps(root, depth), wholly=in_quote, lone=bool(steps))
+        end, has_stray_quote = _end_of_command(script, _first_fault(root))
+        rest = script[end:] if tries else ""
+        found = _steps(tree_of(script[:end]) if rest else root, depth)
+        in_quote = in_quote or has_stray_quote
+        steps += _doubted(found, wholly=in_quote, lone=True)
+        if not rest:
+            break
+        script = rest
+    return steps
+
+
+def _first_fault(node: Node) -> int:
+    """The number of its line, from 0."""
+    while not node.is_error and (inner := next((each for each in node.children if each.has_error), None)):
+        if inner.is_missing:  # It is missed where the parser gave up, which may be lines later.
+            break
+        node = inner
+    return node.start_point[0]
+
+
+def _end_of_command(script: str, line: int) -> tuple[int, bool]:
+    """The first line end outside quotes from that line on, and whether a quote is never closed."""
+    start = len(script) - len(script.split("\n", line)[-1])
+    marks = [found for found in _LEXEME.finditer(script) if found[0] in ("\n", "'", '"')]
+    end = next((mark.end() for mark in marks if mark[0] == "\n" and mark.start() >= start), len(script))
+    return end, any(mark[0] != "\n" for mark in marks)
+
+
+def _doubted(steps: list[Step], *, wholly: bool, lone: bool) -> list[Step]:
+    """Marks all steps as possible text, or those that are a `lone` word."""
+    for step in steps if wholly or lone else ():
+        step.may_be_text = step.may_be_text or wholly or len(step.words) == 1
+        for inner in (*step.substitutions, step.body or []):
+            _doubted(inner, wholly=wholly, lone=lone)
     return steps
 
 
@@ -180,7 +246,8 @@ def _redirect(node: Node, step: Step, depth: int) -> list[Node]:
 
 
 def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
+    text = (node.text or b"").decode(errors="replace")
+    return text if text.isascii() else text.translate(_UNMASK)
 
 
 def _word(node: Node, step: Step, depth: int) -> str:
@@ -207,7 +274,8 @@ def _find_substitutions(top: Node, step: Step, depth: int) -> None:
     while pending:
         node = pending.pop()
         if node.type in _SUBSTITUTIONS:
-            found.append(_steps(node, depth + 1))
+            quoted, ticks = top.type in ("string", "heredoc_body"), _text(node).lstrip().startswith("`")
+            found.append(_doubted(_steps(node, depth + 1), wholly=quoted and ticks, lone=quoted or ticks))
         else:
             pending += node.named_children[::-1]
     step.substitutions += tuple(found)

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
+from aggregates.credentials import looks_like_password
+from aggregates.words import has_known_extension
 from fleet_memory.calls.shell.parsing.syntax import parse
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
@@ -152,5 +155,16 @@ def work_of(check: Invocation) -> list[str]:
 
 
 def checked_files(check: Invocation) -> list[str]:
-    operands = split_options(check.arguments, _NOT_BEFORE_CHECKED_FILE)[1]
-    return [file[0] for word in operands if (file := _SOURCE_FILE.match(word[:1024]))]
+    """A check has options of its own making, so only a word's form tells a file from an option's value."""
+    arguments = check.arguments
+    operands = split_options([word for word in arguments if word != "--"], _NOT_BEFORE_CHECKED_FILE)[1]
+    values = {word for option, word in pairwise(arguments) if option[:1] == "-" and "=" not in option}
+    return [
+        file[0]
+        for word in operands
+        if (file := _SOURCE_FILE.match(word[:1024]))
+        and (has_known_extension(file[0]) or ("/" in word and word not in values))
+        and not (
+            word in values and "/" not in word and looks_like_password(word) and "test" not in word.lower()
+        )
+    ]

@@ -1,7 +1,11 @@
 """What the everyday command-line utilities do to files."""
 
+import re
+from itertools import pairwise
 from typing import NamedTuple
 
+from aggregates.words import is_known_file
+from fleet_memory.calls.files import is_secret
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
 
@@ -19,7 +23,11 @@ _GIT_LOOKS = names("status diff log show")
 _SEARCHERS = names("grep egrep fgrep zgrep rg ag ack")
 _LISTERS = names("find fd fdfind ls tree eza locate which du stat file")
 _READERS = {
-    **dict.fromkeys(names("cat bat less more tac zcat strings"), frozenset[str]()),
+    **dict.fromkeys(names("cat zcat"), frozenset[str]()),
+    **dict.fromkeys(names("less more"), names("-p -P -t -x")),
+    "bat": names("-l -r -H -m"),
+    "tac": names("-s"),
+    "strings": names("-n -t -e"),
     **dict.fromkeys(names("head tail"), names("-n -c --lines --bytes")),
     **dict.fromkeys(names("xxd od hexdump"), names("-l -s -n -N -j -t -A")),
     "nl": names("-b -w -s -v -n -i"),
@@ -27,11 +35,20 @@ _READERS = {
 }
 _SCRIPTED = {
     **dict.fromkeys(names("sed gsed"), names("-e -f --expression --file")),
-    **dict.fromkeys(names("awk gawk"), names("-F -v -f")),
-    **dict.fromkeys(names("jq yq"), names("-f --arg --argjson")),
+    **dict.fromkeys(names("awk gawk"), names("-F -v -f -e --assign --field-separator")),
+    "jq": names("-f -L --indent"),
+    "yq": names("-f -o -p -I --indent"),
     "perl": names("-e -E"),
 }
 """Their first operand is a script, unless an option gives it."""
+_YQ_COMMANDS = names("e eval ea eval-all")
+_NAMED_VALUES = names("--arg --argjson --slurpfile --rawfile")
+_IN_PLACE = re.compile(r"-[nErs]*[iI]|--in-place")
+_SUFFIX = re.compile(r"[._~][\w.~-]*|-?(?:bak|backup|orig|old|tmp|inplace)")
+_SWITCHES = names(
+    "-- --in-place --quiet --silent --regexp-extended --raw-output --compact-output --slurp --sort-keys"
+    " --exit-status --number --follow --plain"
+)
 _SCRIPT_OPTIONS = names("-e -E -f --expression --file --regexp")
 _SEARCH_OPTIONS = names(
     "-e -f -A -B -C -m -g -t -T --regexp --file --glob --iglob --type --include --exclude --exclude-dir"
@@ -54,7 +71,8 @@ class Use(NamedTuple):
 def use_of(invocation: Invocation) -> Use:
     program, subcommand, arguments = invocation[:3]
     if program in _READERS:
-        files = [name for name in split_options(arguments, _READERS[program])[1] if name[:1] not in "-+"]
+        operands = [name for name in split_options(arguments, _READERS[program])[1] if name[:1] not in "-+"]
+        files = _files(operands, arguments, _READERS[program], skipped=False)
         return Use("read" if files else "", files, [])
     if program in _SCRIPTED:
         return _scripted(program, arguments)
@@ -66,7 +84,8 @@ def use_of(invocation: Invocation) -> Use:
     if (program, subcommand) in _LOOKUPS:
         return Use("", [], [])
     takes_files = program in _FILE_TAKERS or invocation.layers[-1][0] == "." or subcommand == "add"
-    return Use("" if program in _NEUTRAL else "exec", [], split_options(arguments)[1] if takes_files else [])
+    mentions = [word for word in arguments if word[:1] != "-"] if takes_files else []
+    return Use("" if program in _NEUTRAL else "exec", [], mentions)
 
 
 def role_in_status(invocation: Invocation, action: str) -> str:
@@ -98,15 +117,44 @@ def run_by_find(arguments: list[str]) -> list[str]:
 
 
 def _scripted(program: str, arguments: list[str]) -> Use:
-    # BSD sed takes the backup suffix as a word of its own, which is usually empty.
-    words = [word.partition(".")[0] if word[:2] in ("-i", "-p") else word for word in arguments if word]
     valued = _SCRIPTED[program]
-    options, operands = split_options(words, valued)
-    files = operands if options.keys() & _SCRIPT_OPTIONS & valued else operands[1:]
+    options, operands = split_options(_without_extras(program, arguments), valued)
+    if program == "yq" and operands[:1] and operands[0] in _YQ_COMMANDS:
+        del operands[0]
+    has_script = options.keys() & _SCRIPT_OPTIONS & valued
+    files = _files(operands if has_script else operands[1:], arguments, valued, skipped=not has_script)
     if "-i" in options or "--in-place" in options:
         return Use("edit", files, [])
     if program == "perl":
         return Use("exec", [], files)
-    if "--arg" in options or "--argjson" in options:  # Each takes two words.
-        files = []
     return Use("read" if files else "", files, [])
+
+
+def _without_extras(program: str, arguments: list[str]) -> list[str]:
+    """Without backup suffixes, variables and the like, which would shift the script into a file's place."""
+    words: list[str] = []
+    skip = 0
+    for before, word in pairwise(["", *arguments]):
+        if skip or not word:
+            skip = max(skip - 1, 0)
+        elif word in ("--args", "--jsonargs"):
+            break
+        elif word in _NAMED_VALUES:
+            skip = 2
+        # BSD sed takes the suffix as a word of its own.
+        elif _IN_PLACE.fullmatch(before) and program != "perl" and _SUFFIX.fullmatch(word):
+            continue
+        elif program != "perl" or word[:2] not in ("-M", "-m", "-I"):
+            words.append(word.partition(".")[0] if word[:2] in ("-i", "-p") else word)
+    return words
+
+
+def _files(operands: list[str], arguments: list[str], valued: frozenset[str], *, skipped: bool) -> list[str]:
+    """An unknown long option's value would be taken for a file, or for the `skipped` script."""
+    values = [
+        word
+        for option, word in pairwise(arguments)
+        if option[:2] == "--" and "=" not in option and option not in valued and option not in _SWITCHES
+    ]
+    doubted = {*values, *(operands[:1] if values and skipped else ())}
+    return [word for word in operands if word not in doubted or is_known_file(word) or is_secret(word)]
