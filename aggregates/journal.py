@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from aggregates.sql import Database, columns, database_name, run, scalar
-from aggregates.times import MINUTE
+from aggregates.times import DAY, MINUTE
 
 MAX_CLOCK_SKEW = 5 * MINUTE
 """An event dated further ahead than this is refused."""
+
+PROBATION = 7 * DAY
+"""How long the service must run after a gap in time before the gap counts towards a retention."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,27 @@ def extent(db: Database) -> Span | None:
         "SELECT min(time_us), greatest(max(time_us), (SELECT max(time_us) FROM live_ticks)) FROM journal"
     ).fetchall()[0]
     return None if oldest is None else Span(oldest, newest)
+
+
+def kept_from(db: Database, retention: int | None, now: int) -> int:
+    """The time before which a retention lets things be deleted; 0 without one.
+
+    The clock may be ahead, so the time is taken from where the service was a week's running ago.
+    """
+    if retention is None:
+        return 0
+    wanted = PROBATION // MINUTE
+    ticks, oldest = db.execute(
+        f"SELECT count(*), min(time_us) FROM (FROM live_ticks ORDER BY time_us DESC LIMIT {wanted})"
+    ).fetchall()[0]
+    if ticks < wanted:
+        oldest = scalar(
+            db,
+            f"""SELECT least({now}, (SELECT min(time_us) FROM rulesets), coalesce(first_import_us, (
+                    SELECT max(time_us) FROM journal WHERE seq < (SELECT min(seq) FROM rulesets))))
+                FROM pruning""",
+        )
+    return max(min(now, int(oldest + ticks * MINUTE)) - retention, 0)
 
 
 def count_rows(db: Database, span: Span) -> int:

@@ -44,7 +44,7 @@ class RulesConfig(Model):
     enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
     disable: tuple[str, ...] = ()
     shadow_period: Annotated[Duration, between("0s", "365d")] = 7 * DAY
-    journal_retention: Annotated[Duration, between("37d", "36500d")] = 45 * DAY
+    journal_retention: Annotated[Duration, between("37d", "36500d")] | None = None
     """At least a backtest's 30 days and the longest window."""
 
 
@@ -134,7 +134,7 @@ class PolicyRepoConfig(RemoteConfig):
 
 class GraphConfig(Model):
     presence_window: Annotated[Duration, between("1s", "1d")] = 10 * MINUTE
-    retention: Annotated[Duration, between("1d", "36500d")] = 180 * DAY
+    retention: Annotated[Duration, between("1d", "36500d")] | None = None
     ask_harness: str | None = None
     repo: dict[str, RemoteConfig] = Field(default_factory=dict)
     sync_schedule: Schedule = "*/15 * * * *"

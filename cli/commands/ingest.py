@@ -111,7 +111,7 @@ def _summary(result: "IngestResult") -> Iterator[str]:
     }
     yield f"  Files     {_nonzero(fates) or 'none'}"
     if files.read_again:
-        cause = "journal_retention was raised" if result.recovering else _RETUNED
+        cause = "journal_retention was raised or removed" if result.recovering else _RETUNED
         yield f"  Updated   {counted(files.read_again, 'transcript')} read again, since {cause}"
     if files.unchanged and result.pruned_before:
         yield (

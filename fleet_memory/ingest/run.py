@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from aggregates.admission import admitting
 from aggregates.sql import Database, run, scalar
+from aggregates.times import NEVER
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import Source, find_sources
 from fleet_memory.ingest.repos import likely_twins
@@ -22,7 +24,7 @@ _NOTES = (".md", ".meta.json")
 class IngestOptions:
     settings: SourceSettings
     now: int
-    retention: int
+    retention: int | None
     on_progress: Callable[[Stage, int, int], None]
     """Hears the stage, the bytes done and the bytes to do."""
 
@@ -34,7 +36,10 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     )
     retune(db, options.settings, tally)
-    recover_pruned(db, options.now - options.retention, tally)
+    recover_pruned(db, _oldest_kept(options), tally)
+    if scalar(db, "SELECT first_import_us IS NULL FROM pruning"):
+        with admitting(db):
+            db.execute("UPDATE pruning SET first_import_us = ?", [options.now])
     sources += outdated_sources(db, sources, tally)
     if changed := _changed(db, sources, options.now, tally):
         _import(db, changed, options, tally)
@@ -84,4 +89,8 @@ def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> lis
 
 def _count_expired(db: Database, options: IngestOptions) -> int:
     query = "SELECT count(*) FROM journal WHERE time_us < $oldest AND origin <> 'derived'"
-    return int(scalar(db, query, {"oldest": options.now - options.retention}))
+    return int(scalar(db, query, {"oldest": _oldest_kept(options)}))
+
+
+def _oldest_kept(options: IngestOptions) -> int:
+    return -NEVER if options.retention is None else options.now - options.retention

@@ -145,8 +145,8 @@ class EventService:
                 db, paths, IngestOptions(config.source_settings, self.workspace.now(), retention, report)
             )
             result = result_of(tally, request.paths or usual)
-            result.retention = format_duration(retention)
-            if result.past_retention:
+            result.retention = format_duration(retention) if retention else ""
+            if retention and result.past_retention:
                 now = self.workspace.now()
                 result.keeping_setting = setting_that_keeps(expiring(db, retention, now)[1], now)
         return result

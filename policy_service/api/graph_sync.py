@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from aggregates.admission import admitting
 from aggregates.errors import RefusedError
+from aggregates.journal import kept_from
 from aggregates.model import Model
 from fleet_memory.facts.anchors import recheck
 from fleet_memory.facts.anchors.recheck import FactOutcome
@@ -55,7 +56,8 @@ class GraphSyncService:
             applied = Applied(pulls=tables.store_pulls(db, repo, update.pulls))
             if advance:
                 tables.store_advance(db, repo, advance)
-            times = Times(now, now - config.graph.retention, now - config.memory.rules.journal_retention)
+            retentions = config.graph.retention, config.memory.rules.journal_retention
+            times = Times(now, *(kept_from(db, each, now) for each in retentions))
             applied.edges_added, applied.edges_ended = update_edges(db, update, times)
             note_reverts(db, repo, now)
             applied.facts = recheck.end_reverted(db, repo, now)

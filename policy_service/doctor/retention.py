@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from aggregates.journal import kept_from
 from aggregates.sql import Database, run, scalar
 from aggregates.text import counted
 from aggregates.times import DAY, format_duration
@@ -26,14 +27,18 @@ def setting_that_keeps(oldest: int, now: int) -> str:
     return f'journal_retention = "{min(days, _LONGEST_DAYS)}d"'
 
 
-def check_retention(db: Database, retention: int, now: int, when: str) -> Iterator[Finding]:
+def check_retention(db: Database, retention: int | None, now: int, when: str) -> Iterator[Finding]:
     """`when` says when the service will delete them."""
+    if retention is None:
+        return
     events, oldest = expiring(db, retention, now)
+    if oldest >= kept_from(db, retention, now):
+        when = "once the service has run for a week"
     if events and (oldest < now - retention - _ROUTINE or not scalar(db, "SELECT before_us FROM pruning")):
         yield warning(
             "retention",
             f"{counted(events, 'event')} older than journal_retention ({format_duration(retention)}) "
             f"will be deleted {when}",
-            f"to prevent that, set {setting_that_keeps(oldest, now)} under [memory.rules] in policy.toml, "
-            "then run `harness reload`",
+            f"to prevent that, set {setting_that_keeps(oldest, now)} under [memory.rules] in policy.toml "
+            "or remove the key, then run `harness reload`",
         )

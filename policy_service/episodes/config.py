@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, field_validator
 
 from aggregates.model import Model
-from aggregates.times import DAY, SECOND
+from aggregates.times import SECOND
 from aggregates.validation import Duration
 from policy_service.config_values import between, runnable
 
@@ -17,7 +17,7 @@ class EpisodesConfig(Model):
     command: tuple[str, ...] = ()
     """An MCP server on standard input and output. Without one, the store keeps the episodes."""
     timeout: Duration = SECOND
-    retention: Annotated[Duration, between("1d", "36500d")] = 90 * DAY
+    retention: Annotated[Duration, between("1d", "36500d")] | None = None
 
     @field_validator("command")
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from threading import Event
 from typing import TYPE_CHECKING
 
+from aggregates.journal import kept_from
 from aggregates.sql import scalar
 from aggregates.times import HOUR, SECOND
 from fleet_memory.episodes.episode import ProviderDownError
@@ -41,7 +42,7 @@ class Keeper:
             state = (config, scalar(db, "SELECT last_seq FROM admission"), now // HOUR)
             if state == self._done:
                 return
-            if hand_over(db, external or StoredEpisodes(db), now - config.retention):
+            if hand_over(db, external or StoredEpisodes(db), kept_from(db, config.retention, now)):
                 self.more.set()
             else:
                 self._done = state
@@ -59,7 +60,7 @@ def recalled_episodes(
     with workspace.writing() as db:
         provider = external or StoredEpisodes(db)
         if not service:
-            hand_over(db, provider, workspace.now() - config.retention)
+            hand_over(db, provider, kept_from(db, config.retention, workspace.now()))
         seconds = min(config.timeout / SECOND, patience)
         try:
             return recall_episodes(db, provider, query, repos, limit=limit, seconds=seconds), []

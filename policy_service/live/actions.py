@@ -82,7 +82,7 @@ class Outbox:
             self.wake.set()
 
     def _sum_up(self) -> None:
-        now = self._service.clock()
+        now = self._service.desk.time()
         with self._service.reading() as db:
             rules = summaries.rules_to_sum_up(db, now)
         for rule in rules:
@@ -90,7 +90,7 @@ class Outbox:
                 summaries.queue_summary(db, rule, now)
 
     def _begin_due(self) -> None:
-        service, now = self._service, self._service.clock()
+        service, now = self._service, self._service.desk.time()
         begun = {action[:2] for action in self._begun}
         with service.reading() as db:
             rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
@@ -165,7 +165,7 @@ class Outbox:
     def _record(self, results: dict[_Action, Result]) -> None:
         if not results:
             return
-        now = self._service.clock()
+        now = self._service.desk.time()
         changes = [
             {"fire_id": action.fire_id, "kind": action.kind, **result._asdict()}
             | {"due_us": now + PAUSES[action.attempts] if result.state == "pending" else 0}

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import duckdb
 
 from aggregates.admission import watched_by
+from aggregates.journal import kept_from
 from aggregates.sql import Database, scalar
 from aggregates.store import DISK_ERRORS, UnusableStoreError, open_store
 from aggregates.times import SECOND
@@ -110,9 +111,13 @@ class Service:
             despite_failing_rules(lambda: update_derived(db, settings, until))
 
     def prune(self) -> int:
+        """Delete what is past a retention that the operator has set. Gives how many journal rows went."""
+        config, now, pruned = self.config, self.clock(), 0
         with self.writing() as db:
-            pruned = prune(db, self.clock() - self.config.memory.rules.journal_retention)
-            expire_edges(db, self.clock() - self.config.graph.retention)
+            if before := kept_from(db, config.memory.rules.journal_retention, now):
+                pruned = prune(db, before)
+            if before := kept_from(db, config.graph.retention, now):
+                expire_edges(db, before)
         return pruned
 
     def recover(self) -> None:

@@ -50,6 +50,7 @@ consolidators = ["tidy"]
 enforce = ["redeploy@{redeploy}", "failing"]
 disable = ["cross-run-churn"]
 shadow_period = "7d"
+journal_retention = "45d"
 
 [sources]
 follow = ["~/transcripts"]

@@ -11,7 +11,7 @@ from pygit2 import GitError
 
 from aggregates.errors import RefusedError, did_you_mean
 from aggregates.model import Model
-from aggregates.times import MINUTE
+from aggregates.times import DAY, MINUTE
 from fleet_memory.facts.anchors.recheck import FactOutcome
 from fleet_memory.synced.records import PullRequest, RepoUpdate
 from policy_service.api.connect import Api
@@ -23,6 +23,8 @@ from policy_service.client.graph_sync.source import FetchedRepo, LocalRepo
 from policy_service.config import RemoteConfig
 from policy_service.forges.connect import locate, open_forge
 
+_FIRST_REACH = 180 * DAY
+"""How far back a repo's first sync reads pull requests, without a retention."""
 _OVERLAP = MINUTE
 """A forge may list a change a little after the time that it gives it."""
 
@@ -101,7 +103,8 @@ class _Syncer:
         result.commit = result.previous = cursor.commit
         result.has_forge = token is not None
 
-        since = max(cursor.pulls_us - _OVERLAP, workspace.now() - workspace.config.graph.retention)
+        reach = workspace.config.graph.retention or _FIRST_REACH
+        since = cursor.pulls_us - _OVERLAP if cursor.pulls_us else workspace.now() - reach
         batches = self._pulls(config, source.address, token, since, stack) if token else iter(())
         # The forge first, so that git has every merge that it names.
         pulls = next(batches, [])

@@ -124,6 +124,7 @@ def test_long_wide_and_hostile_names_still_fit_one_screen(home):
 
 
 def test_a_run_that_is_not_there_is_told_where_to_look(home):
+    (home / "policy.toml").write_text("[memory.rules]\njournal_retention = '45d'")
     with running(home, Clock(START + 50 * DAY)) as live:
         send(live.api, edit(1, "old#1"), edit(49 * 86400, "fixer#1"))
         live.service.prune()

@@ -53,6 +53,7 @@ def test_real_transcripts_give_one_digest_in_any_order(samples, tmp_path):
 
 def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
     monkeypatch.setattr(retention, "_ROWS_A_TURN", 4)
+    (home / "policy.toml").write_text("memory.rules.journal_retention = '45d'\ngraph.retention = '180d'")
     later = 50 * DAY // SECOND
     with running(home, Clock(START + later * SECOND)) as live:
         send(live.api, *EVENTS, edit(later - 9, "g#1", "new.py"))
@@ -71,6 +72,7 @@ def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
         }
         live.service.keep_time()
         live.clock.now += 140 * DAY
+        live.believe_the_clock()
         live.service.prune()
         assert live.rows("SELECT count(*) FROM journal") == [(0,)]
         assert around(live.api, f"file:{REPO}:app.py") == {"edited": [("run:g#1", 4, later - 2)]}
@@ -78,5 +80,6 @@ def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
             "queued": [(f"pull_request:{REPO}#7", 5, later - 1)]
         }
         live.clock.now += 41 * DAY
+        live.believe_the_clock()
         live.service.prune()
         assert live.api.graph.check().edges == {}

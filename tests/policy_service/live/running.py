@@ -43,6 +43,13 @@ class Running:
             self.clock.now = min(end, self.clock.now + 4 * MINUTE)
             self.service.keep_time()
 
+    def believe_the_clock(self):
+        """Let a jump count towards retentions, as a week of service would."""
+        with self.service.reading() as db:
+            db.execute("DELETE FROM live_ticks")
+            db.execute("UPDATE rulesets SET time_us = ?", [self.clock.now])
+            db.execute("UPDATE pruning SET first_import_us = ?", [self.clock.now])
+
     def rows(self, query):
         with self.service.reading() as db:
             return db.execute(query).fetchall()

@@ -1,15 +1,27 @@
 import os
 
+import pytest
+
+from aggregates import journal as journal_module
 from aggregates.admission import admitting
 from aggregates.times import DAY, MINUTE, SECOND, to_datetime
+from fleet_memory.ingest import retune
 from fleet_memory.supervisor.ties import tie_session
 from policy_service.api.events import IngestRequest
+from policy_service.episodes.keeper import Keeper
 from policy_service.live import retention
 from tests.fleet_memory.transcripts.builders import ClaudeCode
-from tests.policy_service.live.running import running
+from tests.policy_service.live.running import Clock, running
 from tests.support import START, event, write_events, write_rule
 
 KEPT = 45 * DAY
+ALL_SET = "graph.retention = '45d'\n[memory]\nrules.journal_retention = '45d'\nepisodes.retention = '45d'"
+
+
+@pytest.fixture
+def home(home):
+    (home / "policy.toml").write_text(ALL_SET)
+    return home
 
 
 def ingest(live, events):
@@ -82,6 +94,63 @@ def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home
         assert live.api.live.verify().ok
 
 
+def stock(live):
+    """After the jobs that delete: how many events, edges and episodes there are."""
+    live.service.keep_time()
+    live.service.prune()
+    Keeper(live.service).step()
+    counts = live.rows("SELECT count(*), (SELECT count(*) FROM episodes) FROM journal")[0]
+    return (*counts, sum(live.api.graph.check().edges.values()))
+
+
+def closed_run(age):
+    return [edit(age, "h#1"), event(1 - age / SECOND, "closed", run="h#1", repo="x/y/z", outcome="success")]
+
+
+def test_without_a_retention_nothing_is_deleted(home, tmp_path, monkeypatch):
+    (home / "policy.toml").unlink()
+    with running(home) as live:
+        ingest(live, closed_run(900 * DAY))
+        request = transcript(path := tmp_path / "a.jsonl", 400 * DAY)
+        assert live.api.events.ingest(request).past_retention == 0
+        rows = live.rows("SELECT id FROM journal ORDER BY id")
+        assert all(before := stock(live)) and not warnings(live)
+
+        path.unlink()
+        monkeypatch.setattr(retune, "READERS_VERSION", retune.READERS_VERSION + 1)
+        assert live.api.events.ingest(IngestRequest(paths=[str(home / "old.jsonl")])).files.gone == 1
+        live.clock.now += 900 * DAY
+        live.believe_the_clock()
+        assert stock(live) == before
+        assert live.rows("SELECT id FROM journal ORDER BY id") == rows
+
+
+def test_pruned_history_comes_back_when_the_retention_is_removed(home, tmp_path):
+    request = transcript(tmp_path / "a.jsonl", 60 * DAY)
+    with running(home) as live:
+        admitted = live.api.events.ingest(request).admitted
+        assert live.service.prune()
+        retain(live, "")
+        assert live.api.events.ingest(request).admitted == admitted
+
+
+@pytest.mark.parametrize("has_served", [False, True])
+def test_a_clock_ahead_erases_nothing_until_the_service_has_long_run_by_it(home, monkeypatch, has_served):
+    monkeypatch.setattr(journal_module, "PROBATION", 5 * MINUTE)
+    with running(home) as live:
+        ingest(live, closed_run(40 * DAY))
+        live.wait(6 * MINUTE * has_served)
+        assert all(before := stock(live))
+        if not has_served:
+            live.rows("DELETE FROM rulesets")
+    with running(home, Clock(START + 365 * DAY + SECOND)) as live:
+        live.wait(4 * MINUTE)
+        assert stock(live) == before
+        assert "once the service has run for a week" in warnings(live)[0].problem
+        live.wait(2 * MINUTE)
+        assert stock(live) == (0, 0, 0)
+
+
 def test_everyday_pruning_is_no_warning(home):
     with running(home) as live:
         ingest(live, [edit(KEPT + MINUTE, "h#1"), edit(KEPT - MINUTE, "h#2")])
@@ -124,6 +193,7 @@ def test_a_hold_and_its_fire_outlive_their_event(home):
     with running(home) as live:
         live.send(tool="bad")
         live.clock.now += 38 * DAY
+        live.believe_the_clock()
         assert live.service.prune() > 0
         live.wait(5 * MINUTE)
 

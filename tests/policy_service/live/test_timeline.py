@@ -7,11 +7,13 @@ import pytest
 from aggregates.times import DAY, HOUR, MINUTE, SECOND, format_time
 from policy_service.api.events import SendRequest
 from policy_service.api.runs import OpenRequest
+from policy_service.live.actions import PAUSES, Outbox
 from tests.policy_service.hooks.calls import AGENTS, FORCE_PUSH, configure, tool_call
 from tests.policy_service.hooks.test_checkpoint import RULE, asking, assert_replays
-from tests.policy_service.live.enforcing import enforce
+from tests.policy_service.live.enforcing import drain, enforce
 from tests.policy_service.live.following import add, follow, following
 from tests.policy_service.live.running import Clock, running
+from tests.policy_service.live.test_actions import notifying
 from tests.support import START, write_rule
 
 YEAR = 365 * DAY
@@ -129,6 +131,19 @@ def test_time_that_the_service_does_not_run_makes_up_for_the_lead(home):
             live.clock.now += step
             live.service.keep_time()
             assert live.service.desk.now - live.clock.now == lead
+
+
+def test_a_notification_is_tried_again_on_time_after_a_step_back(home):
+    told = notifying(home, "exit 3")
+    with running(home) as live:
+        outbox = Outbox(live.service)
+        live.send(harness="a", run="a#1", tool="bad")
+        drain(outbox)
+        live.clock.now -= DAY
+        live.service.keep_time()
+        live.wait(PAUSES[0])
+        drain(outbox)
+        assert len(told()) == 2
 
 
 def test_a_shadow_clock_counts_no_step(home):

@@ -74,6 +74,9 @@ def test_the_silence_before_an_idle_close_is_not_told_as_work(live):
 
 def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch):
     monkeypatch.setattr(ledger, "RUNS_A_STEP", 2)
+    retentions = "[memory]\nrules.journal_retention = '45d'\nepisodes.retention = '90d'"
+    live.service.home.config_file.write_text(retentions)
+    live.service.reload()
     first, *_ = [agent(live, f"h#{n}").does(edit(f"{n}.py"), close()) for n in (1, 2, 3)]
     asker, keeper = agent(live, "asker#1"), Keeper(live.service)
     keeper.step()
@@ -87,10 +90,12 @@ def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch
     assert sources(asker.ask("recall", query="late.py edited")) == ["h#1", "h#3"]
 
     live.clock.now += 60 * DAY
+    live.believe_the_clock()
     assert live.service.prune()
     keeper.step()
     assert live.rows("SELECT count(*) FROM episodes") == [(2,)]
     live.clock.now += 31 * DAY
+    live.believe_the_clock()
     keeper.step()
     assert live.rows("SELECT id FROM episodes UNION ALL SELECT id FROM episode_ledger") == []
 
