@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _NAMES_SHOWN = 5
+_MONTH = timedelta(days=30)
+"""What a backtest covers, unless it is told otherwise."""
 _RETUNED = "verify_commands or the readers have changed"
 
 
@@ -63,7 +66,7 @@ def ingest(
     if unnamed := failures - len(result.problems):
         complain("error", f"and {unnamed:,} more")
     if not as_json and (result.contents or result.files.unchanged):
-        is_old = result.past_retention or result.recovering
+        is_old = result.recovering or (result.contents and result.contents.since < datetime.now(UTC) - _MONTH)
         print("\nNext: harness rules backtest" + (" --since all" if is_old else ""))
     if failures:
         raise typer.Exit(1)

@@ -5,7 +5,8 @@ from tests.fleet_memory.ingest.material import calls, event, write
 OLD = "2020-01-01T10:00:00Z"
 
 
-def test_it_summarises_and_suggests_the_next_command(inside, tmp_path):
+def test_it_summarises_and_suggests_the_next_command(inside, home, tmp_path):
+    (home / "policy.toml").write_text("[memory.rules]\njournal_retention = '45d'")
     lines = [event(at=OLD, run="a#1", action="verify", result=result, hue=1) for result in ("ok", "unknown")]
     write(tmp_path / "e.jsonl", *lines, b'{"at":')
     done = inside("ingest", "e.jsonl", cwd=tmp_path)
