@@ -16,7 +16,7 @@ IS_TELEMETRY = "id ^@ 'telemetry:'"
 TIED_SPANS = f"""
     CREATE OR REPLACE TEMP TABLE tied_spans AS
     WITH own_ties AS (
-        SELECT root, harness, run FROM session_ties JOIN members ON member = "session"
+        SELECT root, harness, run, tied_us FROM session_ties JOIN members ON member = "session"
     ), ties AS (
         SELECT root, harness, run, opened_us, closed_us FROM own_ties LEFT JOIN (
             SELECT run, min(at_us) FILTER (type = 'opened') AS opened_us,
@@ -33,10 +33,12 @@ TIED_SPANS = f"""
         WHERE coalesce(at_us <= closed_us, true)
     ), ended AS (
         SELECT *, least(closed_us + {GRACE}, lead(opened_us) OVER along, {NEVER}) AS until,
-            row_number() OVER along AS place
-        FROM ties WINDOW along AS (PARTITION BY root ORDER BY coalesce(opened_us, closed_us), run)
+            row_number() OVER along AS place, if(tied_us < opened_us, tied_us, opened_us) AS began_us
+        FROM ties LEFT JOIN (SELECT root, run, min(tied_us) AS tied_us FROM own_ties GROUP BY ALL)
+            USING (root, run)
+        WINDOW along AS (PARTITION BY root ORDER BY coalesce(opened_us, closed_us), run)
     )
-    SELECT root, harness, run, closed_us, until, greatest(0, opened_us - {GRACE}, max(until) OVER (
+    SELECT root, harness, run, closed_us, until, greatest(0, began_us - {GRACE}, max(until) OVER (
         PARTITION BY root ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) AS since
     FROM ended"""
 
@@ -49,7 +51,10 @@ def tie_session(db: Database, session: str, harness: str, run: str, now: int) ->
     values = {"session": session, "harness": harness, "run": run, "now": now}
     insert = """INSERT INTO session_ties SELECT *, $now FROM (
         SELECT $session, $harness, $run EXCEPT SELECT "session", harness, run FROM session_ties)"""
-    if scalar(db, insert, values):
+    # After the clock is set back, a run's events are dated before its start.
+    set_back = """UPDATE session_ties SET tied_us = $now
+                  WHERE "session" = $session AND run = $run AND tied_us > $now"""
+    if scalar(db, insert, values) or scalar(db, set_back, values):
         mark_stale(db, 'SELECT $session AS "session"', values)
 
 

@@ -59,6 +59,17 @@ def test_a_hooked_call_is_judged_after_one_start_with_the_clock_ahead(home, is_b
         assert_replays(live)
 
 
+def test_a_supervised_session_stays_with_its_run_after_a_step_back(home):
+    configure(home, RULE)
+    with running(home) as live:
+        live.send("opened", harness="nightly", run="nightly#1")
+        ask = asking(live, "codex", harness="nightly", run="nightly#1")
+        assert ask(tool_call("codex", "ls")) == ""
+        live.clock.now += BACK
+        assert ask(tool_call("codex", FORCE_PUSH, call="push")) == RULE
+        assert live.rows("SELECT scope, run FROM holds") == [("harness", "nightly#1")]
+
+
 def test_a_jump_that_is_taken_back_at_once_leaves_the_journal_on_time(home):
     with running(home) as live:
         live.send(run="a#1")
