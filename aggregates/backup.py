@@ -28,6 +28,23 @@ def write_backup(db: Database, path: Path) -> int:
     return rows
 
 
+def replace_with_copy(db: Database, path: Path) -> None:
+    """Put a copy in place of the store's file, whose free blocks keep what was deleted. Close `db` next."""
+    db.execute("CHECKPOINT")  # The log of the old file must not be applied to the new one.
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.copy")
+    leftovers = (draft, Path(f"{draft}.wal"))
+    try:
+        for file in leftovers:
+            file.unlink(missing_ok=True)
+        _copy(db, draft)
+        draft.chmod(0o600)
+        draft.replace(path)
+    finally:
+        for file in leftovers:
+            file.unlink(missing_ok=True)
+
+
 def _copy(db: Database, draft: Path) -> int:
     copy = f"backup_{secrets.token_hex(8)}"
     # ATTACH takes no bound value.

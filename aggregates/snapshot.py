@@ -10,6 +10,7 @@ import duckdb
 
 from aggregates.errors import RefusedError
 from aggregates.migrations import FORMAT_VERSION
+from aggregates.migrations.cleaning import clean_snapshot
 from aggregates.sql import Database, run, scalar
 from aggregates.store import blank_database
 
@@ -58,6 +59,8 @@ def open_snapshot(path: Path) -> Iterator[Database]:
         if last_tick := metadata.get(_TICK_KEY):
             db.execute("INSERT INTO live_ticks VALUES (0, ?)", [last_tick])
         try:
+            if metadata[_FORMAT_KEY] == 1:
+                clean_snapshot(db)
             yield db
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise RefusedError(f"cannot read the snapshot {path} ({error}); {remedy}") from error

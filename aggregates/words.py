@@ -71,7 +71,7 @@ _USUAL_FILES = names(
     "makefile dockerfile containerfile jenkinsfile gemfile readme license changelog notes input output result"
     " results report sample patch script config backup chunk stdout stderr"
 )
-_KEYWORDS = names("then else elif fi do done esac in")
+SHELL_KEYWORDS = names("then else elif fi do done esac in")
 _PROGRAM = re.compile(r"\w[\w.+-]{0,63}")
 _VERSION = re.compile(r"[-.]?\d[\d.]*$")
 _SHOUTED = re.compile(r"[A-Z\d_.+-]{3,}|[\d_.+-]+")
@@ -108,7 +108,7 @@ def has_known_extension(path: str) -> bool:
 @lru_cache(4096)
 def is_program(name: str) -> bool:
     """Whether a base name could be a program's, when nothing else vouches for it."""
-    if not _PROGRAM.fullmatch(name) or name in _KEYWORDS or looks_like_credential(name):
+    if not _PROGRAM.fullmatch(name) or name in SHELL_KEYWORDS or looks_like_credential(name):
         return False
     return is_known_program(name) or not (looks_like_password(name) or _SHOUTED.fullmatch(name))
 

@@ -19,7 +19,8 @@ def identifying_names(sort: str, name: str) -> set[str]:
     parts = name.split("/")
     if sort not in ("repo", "harness") or len(parts) == 1:
         return {name} if is_distinctive(name) else set()
-    return {name, "/".join(parts[-2:])} | identifying_names("project", parts[-1])
+    # What comes first is a host or an agent, and what lies between is a repo's owner.
+    return {name, "/".join(parts[-2:])} | set(filter(is_distinctive, parts[1:]))
 
 
 def is_distinctive(name: str) -> bool:

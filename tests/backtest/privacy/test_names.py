@@ -41,6 +41,7 @@ def fleet():
         ("lib/GRÖßE.rs", "lib/größe.rs"),
         ("见文档/工资。", "文档/工资"),
         ("gecko", "gecko"),
+        ("# for the Zebra team", "zebra"),
         ("old@yak", "old@yak"),
         ("deep/okapi notes.md", "deep/okapi notes.md"),
         (r"\u0077ombat", "wombat"),
