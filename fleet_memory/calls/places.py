@@ -24,6 +24,10 @@ class Place(msgspec.Struct, frozen=True, cache_hash=True):
     project: str
     """The name of the main checkout's folder."""
     default_branches: tuple[str, ...] = _USUAL_DEFAULTS
+    folder: str = ""
+    """The main checkout's path."""
+    source: str = ""
+    """The same for all clones of one repository: its key, or without one the folder that they come from."""
 
 
 class _Checkout(msgspec.Struct, frozen=True):
@@ -58,7 +62,32 @@ class Places:
             repo_key(checkout.remote) or (began_here and repo_key(remote)) or (project and f"local/{project}")
         )
         repo = _storable(self._aliases.get(key, key), MAX_STRING_BYTES)
-        return Place(cwd, checkout.root, repo, _storable(project, 255), checkout.default_branches)
+        source = repo
+        if key.startswith("local/") and key not in self._aliases:
+            source = posixpath.join(checkout.main, _folder(checkout.remote))
+            source = posixpath.normpath(source).removesuffix("/.git")
+        folder = _storable(checkout.main, MAX_STRING_BYTES)
+        return Place(
+            cwd, checkout.root, repo, _storable(project, 255), checkout.default_branches, folder, source
+        )
+
+
+def switched_branch(root: str, since: int, until: int) -> str | None:
+    """The checkout's branch, if its last switch was between those times. Empty for a detached `HEAD`."""
+    if not root.startswith("/"):
+        return None
+    git = Path(root, ".git")
+    try:
+        if git.is_file():
+            git = Path(root, git.read_text().removeprefix("gitdir:").strip())
+        head = git / "HEAD"
+        # Git writes this file only when it switches.
+        if not since <= head.stat().st_mtime_ns // 1000 <= until:
+            return None
+        _, is_branch, branch = head.read_text().strip().partition("ref: refs/heads/")
+    except (OSError, ValueError):
+        return None
+    return None if branch == ".invalid" else branch if is_branch else ""  # The former is reftable's.
 
 
 def repo_key(url: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from aggregates.admission import ID_HASH, append, append_events, last_seq
 from aggregates.sql import Database, columns, insert_few, run, scalar
 from fleet_memory.derive.ids import DERIVED_ID, IS_DERIVED_ID
+from fleet_memory.derive.namesakes import name_offered
 from fleet_memory.derive.sieve import IdSieve
 from fleet_memory.derive.staging import stage
 from fleet_memory.derive.subagents import record_parents
@@ -18,8 +19,19 @@ _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ..
 _SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
 _STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
 
-# The lowest wins. Every field takes part, so that the order of import never decides.
-_PRECEDENCE = f"""claim, result = 'unknown', "session", at_us, {columns(_SHAPE)}"""
+# The lowest wins. Every field takes part, so that the order of import decides only between two sessions
+# of which nothing tells the original: the one that has the call then keeps it.
+_EVIDENCE = "claim, result = 'unknown', file_born_us"
+_PRECEDENCE = f"""{_EVIDENCE}, "session", at_us, {columns(_SHAPE)}"""
+
+# Of two such sessions that arrive together, the original is taken to be the first with work of its own.
+_DROP_COPIES = f"""
+    DELETE FROM offered WHERE rowid IN (
+        WITH shared AS (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
+        SELECT offered.rowid FROM offered SEMI JOIN shared USING (id) LEFT JOIN (
+            SELECT "session", min(at_us) AS goes_on FROM offered ANTI JOIN shared USING (id) GROUP BY ALL
+        ) USING ("session")
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_EVIDENCE}), goes_on, ({_PRECEDENCE})) > 1)"""
 _AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
 
 
@@ -90,7 +102,7 @@ def _note_stand_ins(db: Database, after_seq: int) -> None:
 
 
 def admit_observations(db: Database, observations: list[Observation], parents: dict[str, str]) -> int:
-    """Keep the best observation of each id, and return how many ids were new.
+    """Keep the best observation of each event, and return how many events were new.
 
     They reach the journal with the next `update_derived`. Give them as read without `[repos]`, which is
     applied here. They replace whatever an earlier edition of the readers made of the same calls.
@@ -99,16 +111,16 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     if not observations:
         return 0
     stage(db, "offered", observations, _SHAPE)
-    db.execute(f"""
-        DELETE FROM offered WHERE rowid IN (
-            SELECT rowid FROM offered WHERE id IN (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
-            QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_PRECEDENCE})) > 1)""")
+    name_offered(db)
+    db.execute(_DROP_COPIES)
+    ranks = f"({_EVIDENCE}) AS evidence, ({_PRECEDENCE}) AS precedence"
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE contested AS
         SELECT id, stored."session", stored.at_us, edition < reading_now AS outdated,
-            outdated OR offer.precedence < stored.precedence AS beaten
-        FROM (SELECT *, ({_PRECEDENCE}) AS precedence FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
-        JOIN (SELECT id, ({_PRECEDENCE}) AS precedence FROM offered) offer USING (id)
+            outdated OR if(offer."session" = stored."session",
+                offer.precedence < stored.precedence, offer.evidence < stored.evidence) AS beaten
+        FROM (SELECT *, {ranks} FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
+        JOIN (SELECT id, "session", {ranks} FROM offered) offer USING (id)
         CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
     if scalar(db, "SELECT bool_or(outdated) FROM contested"):
         # A call that is no longer flagged has no attempt. One that still is gave its attempt first.

@@ -10,7 +10,7 @@ from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
 from fleet_memory.calls.verdict import result_of
 from fleet_memory.settings import IDLE_CLOSE
-from fleet_memory.transcripts.observation import BadLineError, Harvest, Observation
+from fleet_memory.transcripts.observation import BadLineError, Harvest, Observation, ask_the_same
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -30,6 +30,7 @@ class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
     repo: str = ""
     branch: str = ""
     claim: str = ""
+    folder: str = ""
 
 
 class Waiting(msgspec.Struct, omit_defaults=True):
@@ -50,6 +51,7 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     """Set where the call carries its own tokens, and not those that the file has gathered."""
     reported: int = 0
     """The `at` with which it was last given up as unknown."""
+    instance: str = ""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -152,6 +154,15 @@ class BaseReader(ABC, Generic[S, L]):
         name = clipped(line_type) or "(no type)"
         self._harvest.skipped[name] = self._harvest.skipped.get(name, 0) + 1
 
+    def _is_repeated_line(self, call_id: str, instance: str) -> bool:
+        """Whether a line only repeats a call that still waits for its first answer."""
+        waiting = self._state.waiting.get(call_id)
+        if waiting is None:
+            return False
+        return waiting.instance == instance or (
+            waiting.is_awaited() and ask_the_same(waiting.instance, instance)
+        )
+
     def _begin_call(self, call_id: str, waiting: Waiting) -> None:
         state = self._state
         if not waiting.at:
@@ -159,6 +170,8 @@ class BaseReader(ABC, Generic[S, L]):
         # A line dated far ahead must not put off every later deadline.
         if state.clock - waiting.at >= IDLE_CLOSE:
             state.clock = waiting.at
+        if call_id in state.waiting:  # Its id is used again, so no later result is its own.
+            self._end_call(call_id)
         if len(state.waiting) >= MAX_REMEMBERED:
             self._end_call(next(iter(state.waiting)))
         state.waiting[call_id] = waiting
@@ -210,7 +223,7 @@ class BaseReader(ABC, Generic[S, L]):
         tokens, self._state.tokens = self._state.tokens, 0
         return tokens
 
-    def _mark(self, mark: str, key: str, at: int, origin: Origin) -> None:
+    def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> None:
         if not at:
             raise BadLineError("a message has no valid timestamp")
         self._harvest.observations.append(
@@ -226,6 +239,8 @@ class BaseReader(ABC, Generic[S, L]):
                 branch=origin.branch,
                 tokens=self._take_tokens(),
                 mark=mark,
+                instance=instance,
+                folder=origin.folder,
             )
         )
 
@@ -250,6 +265,8 @@ class BaseReader(ABC, Generic[S, L]):
                 paths=call.paths,
                 programs=call.programs,
                 flags=call.flags,
+                instance=waiting.instance,
+                folder=origin.folder,
             )
         )
 

@@ -1,5 +1,6 @@
 """The contract between a transcript reader and whoever feeds it lines."""
 
+import zlib
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -30,6 +31,29 @@ class Observation(msgspec.Struct, gc=False):
     programs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     mark: str = ""
+    instance: str = ""
+    """Tells apart the calls that share an id, and is the same in every copy of one. See `instance_of`."""
+    file_born_us: int = 0
+    """When its file was made. Of two files with one claim, the older is the original."""
+    folder: str = ""
+    """The path of the project's folder, since unrelated projects may have one name."""
+
+
+def instance_of(at: int, line: str, request: object) -> str:
+    """From a call's time, what else marks its line, and its input. Stores hold these: it can never change."""
+    try:
+        asked = zlib.crc32(msgspec.json.encode(request, order="sorted"))
+    except (RecursionError, UnicodeError):
+        asked = 0
+    return f"{at:018}:{zlib.crc32(line.encode(errors='replace')):08x}:{asked:08x}"
+
+
+def began_at(instance: str) -> int:
+    return int(instance.partition(":")[0])
+
+
+def ask_the_same(instance: str, other: str) -> bool:
+    return instance.rpartition(":")[2] == other.rpartition(":")[2]
 
 
 class LedgerLine(msgspec.Struct, gc=False):

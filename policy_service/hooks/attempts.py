@@ -11,8 +11,10 @@ import msgspec
 import pygit2
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, scalar
-from aggregates.times import DAY, to_datetime
+from aggregates.sql import Database, run, scalar
+from aggregates.times import to_datetime
+from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
 from fleet_memory.ingest.discover import file_source
 from fleet_memory.ingest.transcripts.cursors import load_cursors
 from fleet_memory.transcripts.formats import Readers
@@ -46,7 +48,7 @@ def attempt_of(
         if seen.id == f"attempt:{agent}:{_CALL}":
             call = report.tool_use_id or f"{seen.session}:{now}"
             # The lowest claim, so that the transcript's copy does not replace it.
-            return msgspec.structs.replace(seen, id=f"attempt:{agent}:{call}", claim="")
+            return msgspec.structs.replace(seen, id=f"attempt:{agent}:{call}", claim="", instance="")
     return None
 
 
@@ -60,49 +62,61 @@ def setting_of(db: Database, report: Report, project_folder: str) -> Setting:
     return Setting(project_folder, _branch_at(report.cwd), state)
 
 
-def as_part_of_script(db: Database, attempt: Observation) -> Observation:
-    """Under the id of its Codex script, if the journal has that as history, so that it is there once."""
-    if not attempt.id.startswith(_COMMAND_OF_SCRIPT):
-        return attempt
-    script = scalar(db, f"SELECT arg_max(id, at_us) FROM {_OPEN_SCRIPTS}", _values(attempt))
-    return msgspec.structs.replace(attempt, id=script or attempt.id)
+def admit_attempt(db: Database, attempt: Observation) -> None:
+    """Have the rules see a reported call, unless they have just seen it in its transcript.
 
-
-def was_offered(db: Database, attempt: Observation) -> bool:
-    """Whether the rules have seen this call.
-
-    The journal may hold it as history: it waited long for its turn, or its transcript was read from the top.
+    Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long for
+    its turn, or its transcript was read from the top. It then takes the place of that row.
     """
-    values = _values(attempt)
-    if attempt.id.startswith(_COMMAND_OF_SCRIPT) and scalar(db, _IN_A_SCRIPT, values):
-        return True
-    return bool(scalar(db, _WAS_LIVE, values))
-
-
-def _values(attempt: Observation) -> dict[str, object]:
-    return {
+    values = {
         "id": attempt.id,
+        "call": attempt.id.removeprefix("attempt:"),
         "session": attempt.session,
+        "digest": attempt.digest,
         "flags": list(attempt.flags),
+        "programs": list(attempt.programs),
         "fresh": attempt.at_us - MAX_CLOCK_SKEW,
-        "recent": attempt.at_us - DAY,
     }
+    alike = _ITS_SCRIPT if attempt.id.startswith(_COMMAND_OF_SCRIPT) else _ITS_LINE
+    for event_id, instance, was_judged_alike in run(db, _UNREPORTED.format(alike), values).fetchall():
+        if not scalar(db, _WAS_LIVE, {"id": event_id}):
+            admit_observations(db, [msgspec.structs.replace(attempt, id=event_id)], {})
+        elif not was_judged_alike:
+            continue
+        noted = "UPDATE observations SET claim = '', instance = $instance WHERE id = $id"
+        run(db, noted, {"id": event_id, "instance": instance})
+        return
+    if namesakes := scalar(db, f"SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call)", values):
+        seed = f"{attempt.session} {attempt.at_us} {namesakes}"
+        attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
+    admit_observations(db, [attempt], {})
 
 
-_LIVE_ATTEMPTS = """
-    SELECT id FROM (FROM journal UNION ALL BY NAME FROM superseded) WHERE live AND type = 'attempt'"""
+_WAS_LIVE = """
+    SELECT count(*) FROM (FROM journal UNION ALL BY NAME FROM superseded)
+    WHERE live AND id_hash = md5_number_lower($id) AND id = $id"""
 
-_WAS_LIVE = f"SELECT count(*) FROM ({_LIVE_ATTEMPTS} AND time_us >= $recent AND id = $id)"
+# The latest attempt of the session's transcripts that no hook has reported, and whose call has no result.
+# Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
+_UNREPORTED = f"""
+    WITH own AS (
+        FROM observations LEFT JOIN subagents USING ("session")
+        WHERE $session IN ("session", root)
+    )
+    SELECT id, instance,
+        list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)
+    FROM own
+    WHERE type = 'attempt' AND NOT {IS_HOOKED} AND {{}}
+        AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND result <> 'unknown')
+    ORDER BY at_us DESC LIMIT 1"""
+
+_ITS_LINE = f"""{PLAIN_ID} = $id
+    AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
 
 # Codex's transcript has one call for a whole script, whose commands reach the hook under ids of their own.
 _COMMAND_OF_SCRIPT = "attempt:codex:exec-"
-
-_OPEN_SCRIPTS = """observations
-    WHERE at_us >= $fresh AND "session" = $session AND type = 'attempt' AND tool = 'exec'
-        AND list_has_all(flags, $flags::VARCHAR[])
-        AND id NOT IN (SELECT 'attempt:' || id FROM observations WHERE at_us >= $fresh AND type = 'tool')"""
-
-_IN_A_SCRIPT = f"SELECT count(*) FROM {_OPEN_SCRIPTS} AND id IN ({_LIVE_ATTEMPTS} AND time_us >= $fresh)"
+_ITS_SCRIPT = """tool = 'exec' AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
+    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
 
 
 def _claude_code_lines(report: Report, setting: Setting) -> list[dict[str, Any]]:
@@ -125,11 +139,10 @@ def _codex_lines(report: Report, setting: Setting) -> list[dict[str, Any]]:
         name = "exec_command"
     elif name == "apply_patch":
         arguments = {"input": arguments.get("command") or arguments.get("input")}
-    # A rollout names its branch once, at its start.
-    git = None if setting.reader_state else {"branch": setting.branch}
-    call = {"type": "function_call", "call_id": _CALL, "name": name, "arguments": arguments}
+    call: dict[str, Any] = {"type": "function_call", "call_id": _CALL, "name": name, "arguments": arguments}
+    call["git"] = {"branch": setting.branch}
     return [
-        {"type": "session_meta", "payload": {"id": report.session_id, "cwd": report.cwd, "git": git}},
+        {"type": "session_meta", "payload": {"id": report.session_id, "cwd": report.cwd}},
         {"type": "event_msg", "payload": {"type": "task_started", "turn_id": _LAST_TURN}},
         {"type": "turn_context", "payload": {"cwd": report.cwd}},
         {"type": "response_item", "payload": call},

@@ -9,21 +9,19 @@ from aggregates.admission import admitting
 from aggregates.errors import RefusedError
 from aggregates.times import MINUTE
 from fleet_memory.calls.places import Places
-from fleet_memory.derive.admit import admit_observations
 from fleet_memory.ingest.retune import retune
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.settings import SourceSettings
 from fleet_memory.supervisor.ties import tie_session
-from fleet_memory.transcripts.base import clipped
 from fleet_memory.transcripts.formats import Readers
 from policy_engine.live.holds import StandingHold, standing_holds
 from policy_service.agents.ancestry import register_agent
 from policy_service.agents.sessions import HookedSession, note_session
 from policy_service.api.policy import running_rules
 from policy_service.hooks.agent_process import agent_process
-from policy_service.hooks.attempts import Setting, as_part_of_script, attempt_of, setting_of, was_offered
+from policy_service.hooks.attempts import Setting, admit_attempt, attempt_of, setting_of
 from policy_service.hooks.report import Agent, Report
-from policy_service.hooks.restraint import Asker, hold_on, stop_on
+from policy_service.hooks.restraint import Asker, Project, hold_on, stop_on
 from policy_service.live.followers import catch_up
 from policy_service.live.service import Service
 
@@ -84,10 +82,10 @@ class Visit:
         if not self._holds():
             return None
         self._catch_up()  # Only its transcript may show that the session was already running.
-        project = Places(self._settings).locate(self._project or self._report.cwd).project
-        harness = f"{self._agent}/{clipped(project)}"
+        places = Places(self._service.config.source_settings)
+        project = Project(self._agent, self._project or self._report.cwd, places)
         with self._service.reading() as db:
-            return hold_on(db, self._holds(), self._asker, harness, self._service.clock())
+            return hold_on(db, self._holds(), self._asker, project, self._service.clock())
 
     def _introduce(self, hook_parent: int) -> None:
         """Note the agent's process, and the session's run. If that fails, the holds are still looked at."""
@@ -120,8 +118,7 @@ class Visit:
             setting = setting_of(db, report, self._project)
             if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
                 with admitting(db):
-                    if not was_offered(db, attempt):
-                        admit_observations(db, [as_part_of_script(db, attempt)], {})
+                    admit_attempt(db, attempt)
         service.keep_time()
         return True
 

@@ -30,10 +30,12 @@ class Report(Struct):
         main = Path(self.transcript_path)
         if not main.is_absolute() or main.suffix != ".jsonl":
             return []
-        own = main.with_suffix("") / "subagents" / f"agent-{self.agent_id}.jsonl"
+        subagents = main.with_suffix("") / "subagents"
         try:
-            return [path for path in ([main, own] if self.agent_id else [main]) if path.is_file()]
-        except OSError:
+            folders = [subagents, *sorted(subagents.glob("workflows/*"))] if self.agent_id else []
+            own = [folder / f"agent-{self.agent_id}.jsonl" for folder in folders]
+            return [path for path in (main, *own) if path.is_file()]
+        except (OSError, ValueError):
             return []
 
 

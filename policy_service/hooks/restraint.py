@@ -1,9 +1,12 @@
 """Which standing hold, if any, applies to a session."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from aggregates.sql import Database, run, scalar
 from aggregates.times import DAY, to_micros
+from fleet_memory.calls.places import Places
+from fleet_memory.transcripts.base import clipped
 from policy_engine.live.holds import StandingHold
 
 
@@ -13,6 +16,19 @@ class Asker:
     harness: str
     run: str
     """The supervisor's names for them, where the agent's environment has them."""
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where a session works, if nothing else is known of it."""
+
+    agent: str
+    folder: str
+    places: Places
+
+    @property
+    def harness(self) -> str:
+        return f"{self.agent}/{clipped(self.places.locate(self.folder).project)}"
 
 
 @dataclass(frozen=True)
@@ -38,24 +54,57 @@ def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> 
 
 
 def hold_on(
-    db: Database, holds: list[StandingHold], asker: Asker, project_harness: str, now: int
+    db: Database, holds: list[StandingHold], asker: Asker, project: Project, now: int
 ) -> StandingHold | None:
-    """The hold that refuses this session a prompt. Of a held harness, only a run that was under way goes on.
-
-    `project_harness` is what the session would be called if nothing else were known of it.
-    """
+    """The hold that refuses this session a prompt. Of a held harness, only a run under way goes on."""
     if stop := stop_on(db, holds, asker, now):
         return stop
     session = _root(db, asker.session)
     current = _current_run(db, asker, session, now)
-    harnesses = {asker.harness, current.harness or project_harness} - {""}
+    harnesses = {asker.harness, current.harness or project.harness} - {""}
     for hold in holds:
         if hold.scope == "session":
             if session and hold.session == session:
                 return hold
-        elif hold.harness in harnesses and not _was_under_way(db, current.id, to_micros(hold.since)):
+        elif (
+            hold.harness in harnesses
+            and not _was_under_way(db, current.id, to_micros(hold.since))
+            and (hold.harness == asker.harness or not _is_of_another_project(db, hold, session, project))
+        ):
             return hold
     return None
+
+
+def _is_of_another_project(db: Database, hold: StandingHold, session: str, project: Project) -> bool:
+    """An unsupervised harness is named for its folder, and so may be that of an unrelated project.
+
+    Clones and worktrees of one repository are one project. In doubt, so are any two.
+    """
+    unsupervised = """SELECT count(*) FROM (FROM held_events UNION ALL BY NAME FROM journal)
+                      WHERE unsupervised AND run = $run"""
+    if not scalar(db, unsupervised, {"run": hold.run}):
+        return False
+    held_folder, held_repos = _whereabouts(db, hold.session)
+    here = project.places.locate(_whereabouts(db, session)[0] or project.folder)
+    if not here.folder:
+        return False
+    if held_folder:
+        held = project.places.locate(held_folder)
+        if held.folder == here.folder or held.source == here.source or here.source == held_folder:
+            return False
+        if Path(held_folder).is_dir():
+            return True
+    # The folder is gone or was never known, so only the repositories that the session worked in can tell.
+    remotes = {repo for repo in held_repos if not repo.startswith("local/")}
+    return here.repo not in remotes and bool(held_folder or remotes)
+
+
+def _whereabouts(db: Database, session: str) -> tuple[str, list[str]]:
+    """The folder of the project in which the session began, and the repositories that it worked in."""
+    query = """SELECT arg_min(folder, at_us) FILTER (folder <> ''), list(DISTINCT repo) FILTER (repo <> '')
+               FROM observations WHERE "session" = $session"""
+    folder, repos = run(db, query, {"session": session}).fetchall()[0]
+    return folder or "", repos or []
 
 
 def _root(db: Database, session: str) -> str:

@@ -8,6 +8,7 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, scalar
 from aggregates.times import format_time
 from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.namesakes import PLAIN_ID
 from fleet_memory.derive.staging import stage
 from fleet_memory.ingest.backlog import note_backlog
 from fleet_memory.ingest.discover import Source
@@ -98,8 +99,9 @@ class TranscriptBatch:
         if self._once_unknown:
             self._tally.unknown_verifies += scalar(
                 self._db,
-                """SELECT count(*) FROM observations
-                   WHERE result = 'unknown' AND id IN (SELECT unnest($ids::JSON::VARCHAR[]))""",
+                f"""SELECT count(*) FROM observations
+                   WHERE result = 'unknown' AND action = 'verify'
+                       AND {PLAIN_ID} IN (SELECT unnest($ids::JSON::VARCHAR[]))""",
                 {"ids": json.dumps(list(self._once_unknown))},
             )
 
@@ -112,8 +114,8 @@ class TranscriptBatch:
         for seen in self._observations:
             if seen.result == "unknown" and seen.action == "verify":
                 self._once_unknown.add(seen.id)
-            if hash(seen.id) not in self._counted:
-                self._counted.add(hash(seen.id))
+            if (key := hash((seen.id, seen.instance))) not in self._counted:
+                self._counted.add(key)
                 tally.events += 1
                 if seen.type == "tool":
                     tally.actions[seen.action] += 1

@@ -1,5 +1,9 @@
 """Reading what is new in one transcript. Nothing here touches the store."""
 
+import ctypes
+import os
+import struct
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
@@ -12,6 +16,8 @@ from fleet_memory.transcripts.formats import Readers
 from fleet_memory.transcripts.observation import BadLineError, Harvest, Reader
 
 _READING_BYTES = 16 * 2**20
+_LIBC = ctypes.CDLL(None)
+_AT_FDCWD, _STATX_BTIME, _BTIME_OFFSET = -100, 0x800, 80
 _TOO_LONG = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB, the limit for a transcript"
 
 
@@ -33,10 +39,12 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
     assert start is not None
     reader = readers.open(start.adapter, Path(source.path.removesuffix(".zst")), start.state or None)
     bad_lines: list[tuple[int, str]] = []
-    handed_over = start.position.offset
+    handed_over, born = start.position.offset, _born(source.path)
 
     def reading(position: Position, clock: int, stamp: str) -> Reading:
         harvest = reader.drain(clock)
+        for seen in harvest.observations:
+            seen.file_born_us = born
         cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
         return Reading(source, harvest, cursor, bad_lines, not start.position.offset)
 
@@ -48,6 +56,16 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
             bad_lines, handed_over = [], chunk.end.offset
     # A file with a half-written line is left unstamped, so that every ingest says that the line waits.
     yield reading(lines.position, now, "" if lines.unfinished_line else source.stamp)
+
+
+def _born(path: str) -> int:
+    """When the file was made, or 0 where the file system does not say. Python has no `statx`."""
+    if sys.platform == "darwin":
+        return int(Path(path).stat().st_birthtime * 1e6)
+    status = ctypes.create_string_buffer(256)
+    _LIBC.statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
+    seconds, nanoseconds = struct.unpack_from("qI", status, _BTIME_OFFSET)
+    return int(seconds * 10**6 + nanoseconds // 1000)
 
 
 def _feed(reader: Reader, chunk: Chunk) -> list[tuple[int, str]]:

@@ -45,6 +45,7 @@ class Nested(Struct, rename="camel", gc=False):
 
     type: str = ""
     timestamp: str = ""
+    uuid: str = ""
     message: Message | None = None
     tool_use_result: Details | str | list[Any] | None = None
 
@@ -57,6 +58,7 @@ class Progress(Struct, gc=False):
 class Source(Struct, rename="camel", gc=False):
     kind: str = ""
     session_id: str = ""
+    message_uuid: str = ""
 
 
 class Attachment(Struct, rename="camel", gc=False):
@@ -66,7 +68,6 @@ class Attachment(Struct, rename="camel", gc=False):
 
 class Line(Nested, rename="camel", gc=False):
     subtype: str = ""
-    uuid: str = ""
     session_id: str = ""
     cwd: str = ""
     git_branch: str | None = None

@@ -23,7 +23,7 @@ from fleet_memory.transcripts.base import (
 from fleet_memory.transcripts.claude_code.lines import Block, Line, Message, Nested
 from fleet_memory.transcripts.claude_code.texts import in_background, is_typed, output_of, reply_of
 from fleet_memory.transcripts.decoding import LineDecoder, read_time
-from fleet_memory.transcripts.observation import BadLineError
+from fleet_memory.transcripts.observation import BadLineError, instance_of
 
 _LINES = LineDecoder(Line)
 _WITHOUT_EVENTS = frozenset((
@@ -105,12 +105,14 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         found = self._located.get(key)
         if found is None:
             place = self._places.locate(state.cwd, start=state.start)
+            home = self._places.locate(state.start)
             origin = Origin(
                 session=clipped(session),
-                project=clipped(self._places.locate(state.start).project),
+                project=clipped(home.project),
                 repo=place.repo,
                 branch=branch_name(state.branch),
                 claim=f"{rank}{state.started:018}",
+                folder=home.folder,
             )
             found = origin, place
             if state.start and state.started:
@@ -138,7 +140,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             for block in message.content:
                 last_type = block.type
                 if last_type == "tool_use":
-                    self._read_call(block, at, origin, place, None)
+                    uuid = (line.forked_from and line.forked_from.message_uuid) or line.uuid
+                    self._read_call(block, uuid, at, origin, place, None)
         if at and self._is_own_thread(line) and key != state.ended:
             state.turn = Turn(key, at, origin)
             if message.stop_reason in _LAST_STOPS and last_type == "text":
@@ -163,20 +166,29 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         remember(self._state.usage, key, total, _RECENT_MESSAGES)
         return total - counted
 
-    def _read_call(self, block: Block, at: int, origin: Origin, place: Place, tokens: int | None) -> None:
+    def _read_call(
+        self, block: Block, uuid: str, at: int, origin: Origin, place: Place, tokens: int | None
+    ) -> None:
         state = self._state
         call_id = clipped(block.id)
         if not call_id:
             raise BadLineError("a tool call has no id")
-        if call_id in state.waiting:
+        instance = instance_of(at, uuid, [block.name, block.input])
+        if self._is_repeated_line(call_id, instance):
             return
         call = self._classifier.tool(block.name, block.input, place, origin.branch)
         waiting = Waiting(
-            clipped(block.name), call, origin, at, background=in_background(block), tokens=tokens
+            clipped(block.name),
+            call,
+            origin,
+            at,
+            background=in_background(block),
+            tokens=tokens,
+            instance=instance,
         )
         self._begin_call(call_id, waiting)
         if block.name in _SPAWNING_TOOLS and tokens is None:
-            self._mark("subagent", call_id, at, origin)
+            self._mark("subagent", call_id, at, origin, instance)
         if call_id in state.early:
             self._answer(call_id, state.early.pop(call_id))
 
@@ -231,7 +243,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         for block in message.content:
             if block.type == "tool_use":
                 origin, place = self._locate(line, _PROGRESS)
-                self._read_call(block, at, origin, place, self._new_tokens(message.id or block.id, message))
+                tokens = self._new_tokens(message.id or block.id, message)
+                self._read_call(block, nested.uuid, at, origin, place, tokens)
 
     def _read_system(self, line: Line, at: int) -> None:
         turn = self._state.turn

@@ -1,11 +1,12 @@
 """The half of the Codex reader that follows tool calls from request to result."""
 
 import posixpath
+from functools import partial
 
 import msgspec
 
 from fleet_memory.calls.call import Call
-from fleet_memory.calls.places import Place
+from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
 from fleet_memory.transcripts.base import (
     MAX_REMEMBERED,
@@ -14,6 +15,7 @@ from fleet_memory.transcripts.base import (
     Reply,
     State,
     Waiting,
+    branch_name,
     clipped,
     is_flagged,
     remember,
@@ -28,8 +30,16 @@ from fleet_memory.transcripts.codex.outputs import (
     reported_code,
     texts_of,
 )
-from fleet_memory.transcripts.codex.requests import arguments_of, classify, command_text, folder_of, tool_of
-from fleet_memory.transcripts.observation import BadLineError
+from fleet_memory.transcripts.codex.requests import (
+    arguments_of,
+    classify,
+    classify_typed,
+    command_text,
+    folder_of,
+    tool_of,
+    typed_text,
+)
+from fleet_memory.transcripts.observation import BadLineError, instance_of
 
 
 class CodexState(State):
@@ -50,38 +60,56 @@ class CodexState(State):
     """How many marks of each sort the turn has had."""
     usage: tuple[int, int, int] = (0, 0, 0)
     """The thread's last totals: input, cached input and output."""
+    branch_named_at: int = 0
 
 
 class CallFollower(BaseReader[CodexState, Line]):
-    def _locate(self, workdir: str) -> tuple[Place, str]:
-        """The session's branch says nothing of another checkout."""
+    def _locate(self, workdir: str, at: int, told: str | None = None) -> tuple[Place, str]:
+        """With the branch at that time, which only a hook tells.
+
+        A rollout names its branch at its start, and that says nothing of a later switch or another checkout.
+        """
         state = self._state
         folder = workdir if workdir.startswith("/") else posixpath.join(state.cwd, workdir)
         home = self._places.locate(state.start, state.remote, state.start)
         place = self._places.locate(folder, state.remote, state.start)
-        return place, state.origin.branch if place.root == home.root else ""
+        named, since = (state.origin.branch, state.branch_named_at) if place.root == home.root else ("", 0)
+        branch = switched_branch(place.root, since, at) if told is None else told
+        return place, named if branch is None else branch_name(branch)
 
     def _read_call(self, payload: Payload, at: int) -> None:
         state = self._state
         call_id, tool, arguments = clipped(payload.call_id or ""), tool_of(payload), arguments_of(payload)
         if not call_id:
             raise BadLineError("a tool call has no call_id")
+        if tool == "wait":
+            remember(state.polls, call_id, (self._script_in(str(arguments.get("cell_id"))), ""))
+            return
+        locate = partial(self._locate, at=at, told=payload.git.branch if payload.git else None)
         if tool == "write_stdin":
             process = clipped(str(arguments.get("session_id")))
-            remember(state.polls, call_id, (self._starter_of(process), process))
-        elif tool == "wait":
-            remember(state.polls, call_id, (self._script_in(str(arguments.get("cell_id"))), ""))
-        elif call_id not in state.waiting:
-            call, job, workdir = classify(self._classifier, self._locate, tool, arguments)
-            place, branch = self._locate(workdir)
-            origin = msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
-            self._begin_call(call_id, Waiting(tool, call, origin, at))
-            state.jobs[call_id] = job
-            if tool == "spawn_agent":
-                self._mark("subagent", call_id, at, origin)
-            if reply := state.early.pop(call_id, None):
-                state.waiting[call_id].verdict = reply.verdict
-                self._hear_return(call_id, Output("", reply.exit_code, denied=reply.denied), [], reply.at)
+            starter = self._starter_of(process)
+            remember(state.polls, call_id, (starter, process))
+            if not (text := typed_text(arguments.get("chars"))):
+                return
+            shell = state.jobs.get(starter) or Job(takes_commands=True)
+            call = classify_typed(self._classifier, text, *locate(shell.workdir), shell.takes_commands)
+            job, workdir = Job([Command()]), shell.workdir
+        else:
+            state.polls.pop(call_id, None)
+            call, job, workdir = classify(self._classifier, locate, tool, arguments)
+        instance = instance_of(at, f"{state.start} {state.turn_id}", [tool, arguments])
+        if self._is_repeated_line(call_id, instance) and not state.jobs[call_id].returned:
+            return
+        place, branch = locate(workdir)
+        origin = msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
+        self._begin_call(call_id, Waiting(tool, call, origin, at, instance=instance))
+        state.jobs[call_id], job.workdir = job, workdir[:4096]
+        if tool == "spawn_agent":
+            self._mark("subagent", call_id, at, origin, instance)
+        if reply := state.early.pop(call_id, None):
+            state.waiting[call_id].verdict = reply.verdict
+            self._hear_return(call_id, Output("", reply.exit_code, denied=reply.denied), [], reply.at)
 
     def _starter_of(self, process: str) -> str:
         for call_id, job in reversed(self._state.jobs.items()):
@@ -98,18 +126,20 @@ class CallFollower(BaseReader[CodexState, Line]):
         state = self._state
         first, *more = texts_of(payload)
         output, call_id = read_output(first), clipped(payload.call_id or "")
-        if call_id in state.jobs:
-            self._hear_return(call_id, output, more, at)
-        elif call_id not in state.polls:
-            remember(
-                state.early, call_id, Reply(at, output.exit_code, output.denied, summary_verdict(output.text))
-            )
-        else:
+        if call_id in state.polls:
             starter, process = state.polls.pop(call_id)
+            if call_id in state.jobs and state.waiting[call_id].tool == "write_stdin":
+                self._hear_return(call_id, Output(output.text, denied=output.denied), [], at)
             if process:
                 self._hear_poll(starter, process, output, at)
             elif starter in state.jobs and not output.denied:
                 self._hear_return(starter, output, more, at)
+        elif call_id in state.jobs:
+            self._hear_return(call_id, output, more, at)
+        else:
+            remember(
+                state.early, call_id, Reply(at, output.exit_code, output.denied, summary_verdict(output.text))
+            )
 
     def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
         job, texts = self._state.jobs[call_id], [output.text, *more]
@@ -184,7 +214,7 @@ class CallFollower(BaseReader[CodexState, Line]):
         job, waiting = self._state.jobs[call_id], self._state.waiting[call_id]
         command = job.unreported(key_of(text))
         if command is None:
-            call = self._classifier.shell(text, *self._locate(folder_of(report.cwd)))
+            call = self._classifier.shell(text, *self._locate(folder_of(report.cwd), waiting.at))
             # The first report stands for a command whose text the script did not give.
             known = not job.commands[0].key
             command = Command(key_of(text), call.action == "verify")
@@ -194,7 +224,7 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _add_edit(self, call_id: str, paths: list[str]) -> None:
         before = self._state.waiting[call_id].call
-        edit = self._classifier.edit(paths, self._locate("")[0], "")
+        edit = self._classifier.edit(paths, self._locate("", 0)[0], "")
         self._revise(call_id, msgspec.structs.replace(joined([before, edit]), digest=before.digest))
 
     def _revise(self, call_id: str, call: Call) -> None:

@@ -34,6 +34,9 @@ class Job(Struct, omit_defaults=True):
     returned: bool = False
     exit_code: int | None = None
     """That of the call itself, apart from its commands."""
+    workdir: str = ""
+    takes_commands: bool = False
+    """Whether it may have opened a shell, so that what is typed into it is a command."""
 
     def has_run(self) -> bool:
         return self.exit_code == 0 or any(command.exit_code not in (None, -1) for command in self.commands)

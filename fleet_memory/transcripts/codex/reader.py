@@ -57,7 +57,7 @@ class CodexReader(CallFollower):
                 raise BadLineError(f'a line of type "{line.type}" has no payload')
             self._skip(line.type)
         elif line.type == "session_meta":
-            self._read_meta(payload)
+            self._read_meta(payload, at)
         elif state.copying and self._is_copied(payload, at - before):
             return
         elif line.type == "response_item":
@@ -71,7 +71,7 @@ class CodexReader(CallFollower):
         elif line.type not in _WITHOUT_EVENTS:
             self._skip(line.type)
 
-    def _read_meta(self, meta: Payload) -> None:
+    def _read_meta(self, meta: Payload, at: int) -> None:
         """The first is the file's identity. A later one with the same id is a resume; any other is a copy."""
         state = self._state
         session = clipped(meta.id or state.origin.session)
@@ -84,8 +84,12 @@ class CodexReader(CallFollower):
                 if parent not in ("", session):
                     self._harvest.parents[session] = parent
         elif session != state.origin.session:
+            # Early versions do not name a fork's parent, but copy this line of it too.
+            state.copying |= state.turn is None and not state.marks
             return
         state.cwd = meta.cwd or state.cwd
+        if meta.git and meta.git.branch:
+            state.branch_named_at = at
         state.remote = (meta.git and meta.git.repository_url) or state.remote
         place = self._places.locate(state.start, state.remote, state.start)
         state.origin = Origin(
@@ -94,6 +98,7 @@ class CodexReader(CallFollower):
             repo=place.repo,
             branch=branch_name((meta.git and meta.git.branch) or state.origin.branch),
             claim=f"{state.started:018}",
+            folder=place.folder,
         )
 
     def _is_copied(self, payload: Payload, pause: int) -> bool:

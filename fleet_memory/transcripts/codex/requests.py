@@ -1,10 +1,13 @@
 """What a Codex call asks for, in each of the shapes that Codex has used."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import structs
 
 from fleet_memory.calls.call import Call
 from fleet_memory.calls.classify import Classifier
@@ -22,6 +25,10 @@ Locate = Callable[[str], tuple[Place, str]]
 _ARGUMENTS = LineDecoder(dict[str, Any])
 _SHELL_TOOLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
 _SHELLS = ("sh", "bash", "zsh", "dash")
+_OPENS_SHELL = re.compile(
+    r"(?<![\w.-])(?:(?:ba|z|da|a|k|fi|s|nix-)?sh(?:ell)?|SHELL|su|tmux|screen)(?![\w.-])"
+)
+_KEYS = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def tool_of(payload: Payload) -> str:
@@ -59,6 +66,33 @@ def folder_of(cwd: str | None) -> str:
     return unquote(cwd.removeprefix("file://")) if cwd and cwd.startswith("file://") else cwd or ""
 
 
+def typed_text(chars: object) -> str:
+    """What `write_stdin` types, without keys such as Ctrl-C. Empty for a poll."""
+    return _KEYS.sub("", chars.replace("\r", "\n")).strip() if isinstance(chars, str) else ""
+
+
+def classify_typed(classifier: Classifier, text: str, place: Place, branch: str, into_shell: bool) -> Call:
+    """Nothing is kept of what may be the answer to a prompt, since that may be a password."""
+
+    def is_command(line: str) -> bool:
+        call = classifier.shell(line, place, branch)
+        return (
+            bool(call.flags)
+            or call.action == "verify"
+            or (into_shell and (" " in line or call.action != "exec"))
+        )
+
+    lines = text.split("\n")
+    first = next(
+        (n for n, line in enumerate(lines[:MAX_REMEMBERED]) if is_command(line.strip())), MAX_REMEMBERED
+    )
+    if first >= len(lines):
+        return Call("exec")
+    call = classifier.shell("\n".join(lines[first:]), place, branch)
+    # An exit code is that of the shell, and not of what was typed.
+    return structs.replace(call, zero_passes=False, nonzero_fails=False)
+
+
 def classify(
     classifier: Classifier, locate: Locate, tool: str, arguments: dict[str, Any]
 ) -> tuple[Call, Job, str]:
@@ -76,7 +110,8 @@ def classify(
     if command.startswith("apply_patch") and "*** Begin Patch" in command:
         return classifier.patch(command, place), Job(), workdir
     call = classifier.shell(command, place, branch)
-    return call, Job([Command(key_of(command), call.action == "verify")]), workdir
+    commands = [Command(key_of(command), call.action == "verify")]
+    return call, Job(commands, takes_commands=bool(_OPENS_SHELL.search(command[:4096]))), workdir
 
 
 def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tuple[Call, Job, str]:
@@ -88,6 +123,12 @@ def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tup
     for text, folder in script.commands:
         calls.append(classifier.shell(text, *locate(folder)))
         job.commands.append(Command(key_of(text), calls[-1].action == "verify"))
+        job.takes_commands |= bool(_OPENS_SHELL.search(text[:4096]))
+    calls += [
+        classify_typed(classifier, text, place, branch, True)
+        for text in map(typed_text, script.typed)
+        if text
+    ]
     del job.commands[MAX_REMEMBERED:]
     if script.computes:
         job.commands = job.commands or [Command()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 _TOKEN = re.compile(
     r"""//[^\n]* | /\*.*?(?:\*/|\Z)
       | \btools\.(?P<tool>\w+)
-      | (?:["']?\b(?P<key>cmd|workdir|session_id)["']?\s*+[:=]\s*+)?
+      | (?:["']?\b(?P<key>cmd|workdir|session_id|chars)["']?\s*+[:=]\s*+)?
         (?P<value> "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'? | `(?:[^`\\]++|\\.)*+`? | \d++)
       | (?P<brace>[{}])""",
     re.VERBOSE | re.DOTALL,
@@ -23,6 +23,8 @@ class Script:
     patches: list[str] = field(default_factory=list)
     polled: list[str] = field(default_factory=list)
     """The session numbers given to `write_stdin`."""
+    typed: list[str] = field(default_factory=list)
+    """The texts given to it."""
     computes: bool = False
     """Whether it runs commands whose text is put together as it runs."""
 
@@ -47,12 +49,16 @@ def scan(source: str) -> Script:
         script.commands.clear()
     if "apply_patch" not in script.tools:
         script.patches.clear()
+    if "write_stdin" not in script.tools:
+        script.typed.clear()
     return script
 
 
 def _take_value(script: Script, keys: dict[str, str], key: str | None, literal: str) -> None:
     if key == "session_id":
         script.polled.append(literal.strip("\"'`"))
+    elif key == "chars":
+        script.typed.append(_unquote(literal))
     elif key:
         if key == "cmd":
             _take_command(script, keys)

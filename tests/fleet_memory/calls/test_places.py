@@ -44,7 +44,9 @@ def test_repo_keys(url, key):
 
 
 def test_a_subfolder_resolves_to_its_checkout_whatever_the_transcript_says(shop):
-    assert locate(shop / "web", "git@old.example:a/b") == Place(str(shop / "web"), str(shop), KEY, "shop")
+    assert locate(shop / "web", "git@old.example:a/b") == Place(
+        str(shop / "web"), str(shop), KEY, "shop", folder=str(shop), source=KEY
+    )
     assert locate(shop / "removed", start=shop).repo == KEY
 
 
@@ -52,7 +54,7 @@ def test_a_worktree_has_its_own_root_and_the_same_repo(shop):
     tree = shop.parent / "hotfix"
     git(shop, "commit", "--allow-empty", "-m", "Start")
     git(shop, "worktree", "add", tree)
-    assert locate(tree) == Place(str(tree), str(tree), KEY, "shop")
+    assert locate(tree) == Place(str(tree), str(tree), KEY, "shop", folder=str(shop), source=KEY)
     removed = str(shop / ".claude/worktrees/agent-1")
     assert locate(removed) == Place(removed, removed, KEY, "shop")
 
