@@ -56,7 +56,7 @@ def test_a_worktree_has_its_own_root_and_the_same_repo(shop):
     git(shop, "worktree", "add", tree)
     assert locate(tree) == Place(str(tree), str(tree), KEY, "shop", folder=str(shop), source=KEY)
     removed = str(shop / ".claude/worktrees/agent-1")
-    assert locate(removed) == Place(removed, removed, KEY, "shop")
+    assert locate(removed) == Place(removed, removed, KEY, "shop", folder=str(shop), source=KEY)
 
 
 def test_the_default_branch_is_the_remotes(shop):

@@ -28,7 +28,7 @@ def expected_journal(items, parents, window, now):
 
 def attributed(observations, parents, now):
     best = {}
-    for seen in sorted(observations, key=lambda o: (o.claim, o.result == "unknown", o.session, o.at_us)):
+    for seen in sorted(observations, key=lambda o: (o.claim, o.result == "unknown", o.file_born_us)):
         best.setdefault(seen.id, seen)
     sessions = defaultdict(list)
     for seen in sorted(best.values(), key=lambda o: (o.at_us, o.type != "attempt", o.id)):

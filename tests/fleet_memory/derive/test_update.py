@@ -41,6 +41,7 @@ def random_world(rng, world):
         start = 5 * rng.randrange(8)
         for n in rng.sample(range(30), rng.randrange(1, 9)):
             own = {"id": f"{world}:{n}", "claim": rng.choice("12"), "project": rng.choice("pq")}
+            own["file_born_us"] = 5 * number % 6
             items.append(seen(minute(start), f"{world}s{number}", **own, **random_call(rng, world)))
     return items
 
