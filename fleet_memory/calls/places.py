@@ -1,5 +1,6 @@
 """From the folder that an agent worked in to its repository."""
 
+import os
 import posixpath
 import re
 from pathlib import Path
@@ -51,6 +52,24 @@ class Places:
         if place is None:
             place = self._places[cwd, remote, start] = self._resolve(_folder(cwd), remote, _folder(start))
         return place
+
+    def is_unrelated(self, cwd: str, folder: str, repos: list[str]) -> bool:
+        """Whether `cwd` is no part of the project in `folder`, whose session worked in `repos`.
+
+        Clones and worktrees of one repository are one project. In doubt, so are any two.
+        """
+        here = self.locate(cwd)
+        if not here.folder:
+            return False
+        if folder:
+            there = self.locate(folder)
+            if there.folder == here.folder or here.source in (there.source, folder):
+                return False
+            if os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+                return True
+        # The folder is gone or was never known, so only the repositories can tell.
+        remotes = {repo for repo in repos if not repo.startswith("local/")}
+        return here.repo not in remotes and bool(folder or remotes)
 
     def _resolve(self, cwd: str, remote: str, start: str) -> Place:
         cwd = cwd or start

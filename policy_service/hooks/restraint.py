@@ -1,7 +1,6 @@
 """Which standing hold, if any, applies to a session."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from aggregates.sql import Database, run, scalar
 from aggregates.times import DAY, to_micros
@@ -76,27 +75,15 @@ def hold_on(
 
 
 def _is_of_another_project(db: Database, hold: StandingHold, session: str, project: Project) -> bool:
-    """An unsupervised harness is named for its folder, and so may be that of an unrelated project.
+    folder = _whereabouts(db, session)[0] or project.folder
+    return project.places.is_unrelated(folder, *held_project(db, hold))
 
-    Clones and worktrees of one repository are one project. In doubt, so are any two.
-    """
+
+def held_project(db: Database, hold: StandingHold) -> tuple[str, list[str]]:
+    """The folder and repositories behind an unsupervised harness, whose name other projects may share."""
     unsupervised = """SELECT count(*) FROM (FROM held_events UNION ALL BY NAME FROM journal)
                       WHERE unsupervised AND run = $run"""
-    if not scalar(db, unsupervised, {"run": hold.run}):
-        return False
-    held_folder, held_repos = _whereabouts(db, hold.session)
-    here = project.places.locate(_whereabouts(db, session)[0] or project.folder)
-    if not here.folder:
-        return False
-    if held_folder:
-        held = project.places.locate(held_folder)
-        if held.folder == here.folder or held.source == here.source or here.source == held_folder:
-            return False
-        if Path(held_folder).is_dir():
-            return True
-    # The folder is gone or was never known, so only the repositories that the session worked in can tell.
-    remotes = {repo for repo in held_repos if not repo.startswith("local/")}
-    return here.repo not in remotes and bool(held_folder or remotes)
+    return _whereabouts(db, hold.session) if scalar(db, unsupervised, {"run": hold.run}) else ("", [])
 
 
 def _whereabouts(db: Database, session: str) -> tuple[str, list[str]]:

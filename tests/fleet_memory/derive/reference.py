@@ -66,6 +66,7 @@ def run_rows(calls, session, opening, now):
         row |= {
             "project": "",
             "claim": "",
+            "file_born_us": 0,
             "is_error": seen.result == "failed",
             "path": "".join(seen.paths[:1]),
         }
