@@ -1,10 +1,11 @@
 """Opening the store: one DuckDB file, which one process at a time may write."""
 
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import duckdb
 
 from aggregates.errors import RefusedError
 from aggregates.migrations import FORMAT_VERSION, migrate, stored_version
+from aggregates.private import creating_privately, make_private
 from aggregates.sql import Database
 
 MEMORY_LIMIT = "1200MB"
@@ -32,6 +34,11 @@ DISK_ERRORS = (
 )
 """How a failing disk shows: at a write, after one, at a commit, and while the store is opened again."""
 
+NO_ROOM = (ENOSPC, EDQUOT, EFBIG)
+
+_DAMAGE = re.compile("[Cc]orrupt|not a valid DuckDB|read enough bytes|sqlite_scanner|INTERNAL Error")
+_RESTORE = "and restore a backup by copying it to the store's place; without one, a new store is started"
+
 
 class BusyStoreError(RefusedError):
     """Another command has it open, so nothing was done."""
@@ -41,9 +48,26 @@ class UnusableStoreError(RefusedError):
     """The request was sound, and may be tried again."""
 
     def __init__(self, path: Path, cause: Exception) -> None:
-        full = [text for text in map(os.strerror, (ENOSPC, EDQUOT, EFBIG)) if text in str(cause)]
-        why = f"its disk has no room ({full[0]}); free some, and try again" if full else cause
-        super().__init__(f"cannot use the store {path}: {why}")
+        said = str(cause).partition("\n")[0]
+        if full := [text for text in map(os.strerror, NO_ROOM) if text in str(cause)]:
+            said = f"its disk has no room ({full[0]}); free some, and try again"
+        elif "replaying WAL" in said:
+            said = (
+                f"its log is damaged ({said}). Stop the service, and move {path}.wal away, "
+                f"which loses the latest changes. Or move both files away, {_RESTORE}"
+            )
+        elif _DAMAGE.search(said) or isinstance(cause, UnicodeDecodeError | duckdb.SerializationException):
+            said = (
+                f"it is damaged ({said}). Stop the service, move it and any {path.name}.wal away, {_RESTORE}"
+            )
+        super().__init__(f"cannot use the store {path}: {said}")
+
+
+def is_store_fault(error: Exception) -> bool:
+    """Whether the disk or the file is at fault, and not a query. DuckDB has no class for a bad checksum."""
+    return isinstance(error, DISK_ERRORS) or (
+        type(error) is duckdb.Error and bool(_DAMAGE.search(str(error)))
+    )
 
 
 @contextmanager
@@ -55,7 +79,9 @@ def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECON
         return
     if "?" in str(path):  # DuckDB takes what follows for a query, and puts its log somewhere else.
         raise RefusedError(f'the path of the store {path} holds a "?"; choose a folder without one')
-    try:
+    make_private(path, Path(f"{path}.wal"), Path(f"{path}.tmp"))
+    # DuckDB creates its log anew after each checkpoint, and takes no mode for it.
+    with reporting_faults(path), creating_privately():
         if not path.exists():
             _create(path)
         with _connect(path, write, wait_seconds) as db:
@@ -68,7 +94,16 @@ def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECON
         with _connect(path, True, wait_seconds) as db:
             migrate(db)
             yield db
-    except DISK_ERRORS as error:
+
+
+@contextmanager
+def reporting_faults(path: Path) -> Iterator[None]:
+    """A failing disk or a damaged file, met in the block, becomes a message with its remedy."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if not is_store_fault(error):
+            raise
         raise UnusableStoreError(path, error) from error
 
 
@@ -83,11 +118,11 @@ def scratch_store() -> Iterator[Database]:
 @contextmanager
 def blank_database() -> Iterator[Database]:
     """A database in memory with no tables, which spills to a temporary folder, not the current one."""
-    with (
-        tempfile.TemporaryDirectory(prefix="harness-policy-") as spill,
-        duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as db,  # type: ignore[dict-item]
-    ):
-        yield _configured(db)
+    with ExitStack() as stack:
+        spill = ""
+        with suppress(OSError):  # On a full disk it does without.
+            spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-policy-"))
+        yield _configured(stack.enter_context(duckdb.connect(config={**_SETTINGS, "temp_directory": spill})))  # type: ignore[dict-item]
 
 
 def _create(path: Path) -> None:
@@ -109,13 +144,15 @@ def _connect(path: Path, write: bool, wait_seconds: float) -> Database:
             return _configured(duckdb.connect(path, read_only=not write, config=dict(_SETTINGS)))  # type: ignore[arg-type]
         except (duckdb.IOException, duckdb.ConnectionException) as error:
             # The second is how another thread's use of the file, in the other mode, shows.
-            said = str(error).lower().replace("block", "")
-            if "lock" not in said and "different configuration" not in said:
+            said = str(error).lower()
+            if "set lock" not in said and "different configuration" not in said:
                 raise
             if time.monotonic() >= deadline:
                 message = f"another command is using the store {path}; try again when it has finished"
                 raise BusyStoreError(message) from error
             time.sleep(0.05)
+        except (duckdb.Error, UnicodeDecodeError) as error:  # The second, when DuckDB quotes damaged bytes.
+            raise UnusableStoreError(path, error) from error
 
 
 def _configured(db: Database) -> Database:

@@ -1,5 +1,6 @@
 """A folder with a note for each of some running processes."""
 
+from aggregates.private import privately
 from policy_service.agents.identity import identify, running_pid
 from policy_service.home import Home
 
@@ -25,4 +26,5 @@ class ProcessNotes:
         for entry in self._folder.iterdir():
             if running_pid(entry.name) is None:
                 entry.unlink(missing_ok=True)
-        (self._folder / identity).write_bytes(note)
+        with open(self._folder / identity, "wb", opener=privately) as file:
+            file.write(note)

@@ -6,6 +6,7 @@ import tomlkit
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.private import privately
 from fleet_memory.ingest.discover import standard_folders
 from policy_repo_template import template_files
 from policy_service.home import Home
@@ -74,7 +75,7 @@ def write_first_config(home: Home) -> FirstConfig:
     follow = tomlkit.dumps({"follow": sources}).strip() if sources else _FOLLOW_EXAMPLE
     home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        with home.config_file.open("x", encoding="utf-8") as file:
+        with open(home.config_file, "x", encoding="utf-8", opener=privately) as file:
             file.write(_FIRST_CONFIG.format(follow=follow))
     except FileExistsError:
         raise RefusedError(f"{home.config_file} exists already and was left as it is; edit it") from None

@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from aggregates.private import users_umask
 from policy_service.agents.tree import signal_group
 
 KILLED = "was killed"
@@ -23,6 +24,7 @@ def run_command(
             cwd="/",  # inside a project, Harness would take a bare name for that project's harness
             env={**os.environ, **variables},
             start_new_session=True,
+            umask=users_umask(),
         )
     except OSError as error:
         return f"could not be started: {error.strerror}"

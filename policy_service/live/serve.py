@@ -13,6 +13,7 @@ from pathlib import Path
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.private import make_private
 from aggregates.store import open_store
 from aggregates.times import clock
 from policy_service.api.runtime import RuntimeService
@@ -119,4 +120,14 @@ def _only_service(home: Home) -> Iterator[None]:
                 "stop that one first, or use `harness reload`"
             ) from None
         print(f"{os.getpid():<10}", file=lock, flush=True)
+        _tidy(home)
         yield
+
+
+def _tidy(home: Home) -> None:
+    """Close what was left open to others, and delete the prompts that an earlier release's hook left."""
+    # HARNESS_POLICY_HOME may name a folder that has other uses, so only what is ours is touched there.
+    own = [] if home.state_folder == home.config_folder else [home.state_folder]
+    make_private(home.config_file, home.clones_folder, *own)
+    for left in home.state_folder.glob("hook-input-*"):
+        left.unlink(missing_ok=True)

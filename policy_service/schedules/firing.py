@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple, Self
 import psutil
 
 from aggregates.errors import RefusedError
+from aggregates.private import privately, users_umask
 from policy_service.agents.identity import running_pid
 from policy_service.agents.run_files import RunFiles, Trigger
 from policy_service.agents.tree import NO_GROUP, end_tree
@@ -58,7 +59,10 @@ class Turn:
 
         `given` is its standard input, and its output goes to the record's files. `cancel` acts as Ctrl-C.
         """
-        with self.record.stdout.open("ab") as stdout, self.record.stderr.open("ab") as stderr:
+        with (
+            open(self.record.stdout, "ab", opener=privately) as stdout,
+            open(self.record.stderr, "ab", opener=privately) as stderr,
+        ):
             child = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -66,6 +70,7 @@ class Turn:
                 stderr=stderr,
                 pass_fds=[self.lock.fileno()],
                 start_new_session=True,
+                umask=users_umask(),
             )
         with suppress(KeyboardInterrupt):
             assert child.stdin

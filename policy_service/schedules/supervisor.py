@@ -56,11 +56,11 @@ def _run(assignment: Assignment, record: Record) -> FinishedRun | Gate:
     prompt, mcp_config, folder = scratch / "prompt.md", scratch / "mcp.json", scratch / "work"
     scratch.mkdir(mode=0o700)
     if not order.folder:
-        folder.mkdir()
+        folder.mkdir(mode=0o700)
     elif not (folder := Path(order.folder)).is_dir():
         raise RefusedError(f"{folder} is no folder; correct one_shot.{order.name}.folder in policy.toml")
     os.chdir(folder)
-    prompt.write_text(order.prompt, encoding="utf-8")
+    replace_file(prompt, order.prompt.encode())
     with prompt.open("rb") as file:
         os.dup2(file.fileno(), 0)
     values = {"model": order.model, "max_cost_usd": order.max_cost_usd, "mcp_config": str(mcp_config)}

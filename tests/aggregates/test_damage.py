@@ -1,0 +1,51 @@
+"""A damaged store or log gives a message with the way back, and is left as it is."""
+
+import shutil
+
+import pytest
+
+from aggregates.store import UnusableStoreError, open_store
+
+
+@pytest.fixture
+def store(home, tmp_path):
+    """As a crash leaves it, with commits in its log."""
+    with open_store(tmp_path / "journal.duckdb", write=True) as db:
+        db.execute("INSERT INTO live_ticks SELECT hash(i) >> 2, i FROM range(100000) t(i); CHECKPOINT")
+        for seq in range(5):
+            db.execute("INSERT INTO live_ticks VALUES (?, 1)", [seq])
+        for name in ("journal.duckdb", "journal.duckdb.wal"):
+            shutil.copy(tmp_path / name, home)
+    return home / "journal.duckdb"
+
+
+def damage(path, *offsets):
+    content = bytearray(path.read_bytes())
+    for offset in offsets:
+        content[offset : offset + 16] = b"\xa5" * 16
+    path.write_bytes(content)
+    return content
+
+
+@pytest.mark.parametrize("command", [["events"], ["rules", "holds"], ["doctor"], ["serve"]], ids=str)
+def test_a_damaged_store(store, harness, command):
+    content = damage(store, 30)
+    done = harness(*command, code=1)
+    assert "it is damaged" in done.stdout + done.stderr
+    assert "restore a backup" in done.stdout + done.stderr
+    assert store.read_bytes() == content
+
+
+def test_damage_that_only_a_query_meets(store):
+    store.with_suffix(".duckdb.wal").unlink()
+    damage(store, store.stat().st_size // 2)
+    with pytest.raises(UnusableStoreError, match="restore a backup"), open_store(store, write=False) as db:
+        db.execute("SELECT sum(seq), sum(time_us) FROM live_ticks").fetchall()
+
+
+def test_a_damaged_log_and_its_remedy(store, inside):
+    log = store.with_suffix(".duckdb.wal")
+    damage(log, log.stat().st_size - 60)
+    assert f"move {log} away" in inside("rules", "holds", code=1).stderr
+    log.unlink()
+    inside("rules", "holds")
