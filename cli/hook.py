@@ -22,7 +22,7 @@ _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
 _ROUTE = b"/harness_policy.v1.RuleService/AnswerHook"
 _USAGE = "usage: harness-policy hook claude-code|codex [--fail-closed] [--socket PATH]"
 _MAX_INPUT_BYTES = 64 * 2**20
-_MAX_POSTED_BYTES = 128 * 2**10
+_MAX_PROMPT_BYTES = 128 * 2**10
 _QUIET_SECONDS = 3600
 _REFUSED = 2
 
@@ -34,6 +34,8 @@ class _Hook:
         self._fail_closed = "--fail-closed" in arguments
         self._socket = ""
         self._event = self._session = ""
+        self._fields: dict[str, str] = {}
+        self._request: dict[str, object] = {}
 
     def answer(self) -> int:
         try:
@@ -46,7 +48,8 @@ class _Hook:
             finally:
                 _signal.setitimer(_signal.ITIMER_REAL, 0)
         except BaseException as error:
-            return self._fail(str(error)[:300] or type(error).__name__)
+            if not (reply := self._last_known() or {}):
+                return self._fail(str(error)[:300] or type(error).__name__)
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if briefing := reply.get("briefing"):
@@ -58,24 +61,24 @@ class _Hook:
         """The service's answer."""
         understood = self._read_arguments()
         raw = _read_input()
-        fields = _fields_of(raw)
+        fields = self._fields = _fields_of(raw)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
         if self._event not in _EVENTS:
             return {}
         if not understood:
             raise ValueError(_USAGE)
-        request = {
+        self._request = {
             "agent": self._agent,
             "parent_pid": os.getppid(),
             "harness": _variable("HARNESS_NAME"),
             "run": _variable("HARNESS_RUN"),
             "project_folder": _variable("CLAUDE_PROJECT_DIR"),
         }
+        # No rule reads a prompt, so a large one need not travel.
+        whole = self._event == "PreToolUse" or len(raw) <= _MAX_PROMPT_BYTES
+        text = raw.decode("utf-8-sig", "replace") if whole else json.dumps(fields)
         with _connect(self._socket) as connection:
-            if len(raw) <= _MAX_POSTED_BYTES:
-                reply = connection.post({**request, "input": raw.decode("utf-8-sig", "replace")})
-            else:
-                reply = self._post_large(connection, {**request, "input": json.dumps(fields)}, raw)
+            reply = connection.post({**self._request, "input": text})
         _remove(self._beside_socket("hook-warned"))
         return reply
 
@@ -88,22 +91,14 @@ class _Hook:
         self._socket = self._socket or default_socket()
         return words == [self._agent] and bool(self._agent)
 
-    def _post_large(
-        self, connection: "_Connection", request: dict[str, object], raw: bytes
-    ) -> dict[str, str]:
-        """The input goes by a file, since a request's size is limited. Holds bite even without that file."""
-        name = f"hook-input-{os.urandom(8).hex()}"
-        try:
-            try:
-                with open(self._beside_socket(name), "xb", opener=_privately) as file:
-                    file.write(raw)
-            except OSError:
-                if (reply := connection.post(request)).get("rule"):
-                    return reply
-                raise
-            return connection.post({**request, "input_file": name})
-        finally:
-            _remove(self._beside_socket(name))
+    def _last_known(self) -> dict[str, str] | None:
+        """A refusal from the holds that the service last wrote down."""
+        file = self._beside_socket("holds.json")
+        if not self._request or not os.path.exists(file):
+            return None
+        from policy_service.hooks.last_holds import hook_refusal
+
+        return hook_refusal(file, self._fields, self._request)
 
     def _fail(self, cause: str) -> int:
         if self._fail_closed:
@@ -148,7 +143,7 @@ class _Hook:
                     return False
                 file.write(session)
         except (OSError, ValueError):
-            return self._event != "PreToolUse"
+            pass  # As on a full disk. Too many warnings are better than none.
         return True
 
     def _beside_socket(self, name: str) -> str:
@@ -164,7 +159,7 @@ class _Connection(_socket.socket):
 
     def post(self, request: dict[str, object]) -> dict[str, str]:
         """One call in Connect's JSON. With HTTP/1.0 the reply is unchunked, and ends with the stream."""
-        body = json.dumps(request).encode()
+        body = json.dumps(request, ensure_ascii=False).encode(errors="replace")
         head = b"POST %s HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n" % _ROUTE
         self.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
         head, _, body = b"".join(iter(lambda: self.recv(2**16), b"")).partition(b"\r\n\r\n")

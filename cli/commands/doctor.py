@@ -28,8 +28,15 @@ def doctor(
 
 def _check(as_json: bool) -> bool:
     from policy_service.api.connect import connect
+    from policy_service.api.doctor import Checkup
+    from policy_service.doctor.finding import failure
+    from policy_service.rpc.probe import SilentServiceError
 
-    result = connect().doctor.check()
+    try:
+        result = connect().doctor.check()
+    except SilentServiceError as error:
+        problem, _, remedy = str(error).rpartition("; ")
+        result = Checkup(ok=False, service_running=True, findings=[failure("service", problem, remedy)])
     if as_json:
         print_json(result)
         return result.ok

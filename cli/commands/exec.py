@@ -69,8 +69,13 @@ def gate(name: _Name, as_json: Json = False, server: Server = None, token_file: 
     """Exit 75 if the harness is held, and 0 if it may start."""
     from policy_service.api.connect import connect
     from policy_service.api.runs import GateRequest
+    from policy_service.client.gate import ask_gate
+    from policy_service.home import Home
 
-    result = connect(server=server, token_file=token_file).runs.gate(GateRequest(harness=name))
+    if server is None and token_file is None:
+        result = ask_gate(Home.of_user(), name, complain)
+    else:
+        result = connect(server=server, token_file=token_file).runs.gate(GateRequest(harness=name))
     if as_json:
         print_json(result)
     elif result.held:

@@ -4,10 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field
-
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.store import UnusableStoreError
 from aggregates.text import clipped, printable
 from policy_engine.live.holds import StandingHold
 from policy_service.api.live import clear_command
@@ -17,13 +16,13 @@ from policy_service.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
+_HEED = "Do not retry or work around this. Stop, and tell the user."
+
 
 class HookRequest(Model):
     agent: Literal["claude-code", "codex"]
     input: str
     """What the agent gave the hook, as JSON text."""
-    input_file: str = Field(default="", pattern=r"^(hook-input-[0-9a-f]{16})?$")
-    """For a large input: the name of a file in the state folder that holds all of it."""
     parent_pid: int = 0
     harness: str = ""
     run: str = ""
@@ -51,16 +50,22 @@ class HookService:
         from policy_service.hooks.checkpoint import Visit
         from policy_service.hooks.report import read_report
         from policy_service.hooks.restraint import Asker
+        from policy_service.hooks.unrecorded import unrecorded_stop
 
         service = self.workspace.service
         if service is None:
             raise RefusedError("the service is not running; start it with `harness serve`")
-        file = service.home.state_folder / request.input_file
-        report = read_report(file.read_bytes() if request.input_file else request.input)
+        report = read_report(request.input)
         asker = Asker(report.session_id, request.harness, request.run)
-        hold = Visit(service, request.agent, report, asker, request.project_folder).check(request.parent_pid)
+        visit = Visit(service, request.agent, report, asker, request.project_folder)
+        try:
+            hold = visit.check(request.parent_pid)
+        except UnusableStoreError:
+            if stop := unrecorded_stop(service, request.agent, report, asker, request.project_folder):
+                return _unrecorded_refusal(*stop)
+            raise
         if hold:
-            return _refusal(hold)
+            return refusal(hold)
         return HookAnswer(briefing=self._briefing() if report.hook_event_name == "SessionStart" else "")
 
     def _briefing(self) -> str:
@@ -72,13 +77,22 @@ class HookService:
             return ""
 
 
-def _refusal(hold: StandingHold) -> HookAnswer:
+def refusal(hold: StandingHold) -> HookAnswer:
     held = "this session" if hold.scope == "session" else printable(hold.harness)
     verb = "stopped" if hold.level == "stop" else "held"
     cause = f"The harness-policy rule {hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
     return HookAnswer(
         rule=hold.rule,
-        for_model=f"{cause}\nDo not retry or work around this. Stop, and tell the user.",
+        for_model=f"{cause}\n{_HEED}",
         for_user=f"{cause}\nTo clear the hold, run this in a terminal outside the agent: "
         f"{clear_command(hold)}",
+    )
+
+
+def _unrecorded_refusal(rule: str, message: str) -> HookAnswer:
+    cause = f"The harness-policy rule {rule} refuses this call: {printable(clipped(message, 1000))}"
+    return HookAnswer(
+        rule=rule,
+        for_model=f"{cause}\n{_HEED}",
+        for_user=f"{cause}\nThe store could not record this, so no hold stands. Run `harness doctor`.",
     )

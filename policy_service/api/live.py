@@ -109,6 +109,8 @@ class LiveService:
 
     @operation("RuleService", "ClearHolds", "control")
     def clear(self, request: ClearRequest) -> Cleared:
+        from policy_service.live.holds_file import note_holds_changed
+
         with self.workspace.writing() as db, admitting(db):
             holds = _holds_named(db, request.name)
             cleared = [hold for hold in holds if request.rule in (None, hold.rule)]
@@ -116,6 +118,7 @@ class LiveService:
                 rules = ", ".join(sorted({hold.rule for hold in holds}))
                 raise RefusedError(f'"{request.name}" is not held by "{request.rule}", but by {rules}')
             end_holds(db, [hold.fire_id for hold in cleared], "cleared", self.workspace.journal_time())
+        note_holds_changed(self.workspace)
         return Cleared(cleared=cleared, remaining=[hold for hold in holds if hold not in cleared])
 
     @operation("RuleService", "GiveVerdict", "control")

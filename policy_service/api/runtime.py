@@ -10,6 +10,7 @@ from policy_service.api.operation import operation
 from policy_service.api.policy import load_policy
 from policy_service.doctor.finding import Finding
 from policy_service.doctor.start import check_start
+from policy_service.live.holds_file import note_holds_changed
 from policy_service.workspace import Workspace
 
 
@@ -47,6 +48,7 @@ class RuntimeService:
                 policy = service.reload()
             except RefusedError as error:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
+            note_holds_changed(service.workspace())
         else:
             policy = load_policy(self.workspace)
         # A workspace keeps the configuration that it first read.

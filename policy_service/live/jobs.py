@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from threading import Event, Thread
 
 from aggregates.errors import RefusedError
+from policy_engine.live.engine import Outcome
 from policy_service.api.runs import RunService
 from policy_service.episodes.keeper import Keeper
 from policy_service.facts.upkeep import FactUpkeep
 from policy_service.live.actions import Outbox
 from policy_service.live.followers import Followers
+from policy_service.live.holds_file import note_holds_changed, write_holds_file
 from policy_service.live.logs import RuleLog
 from policy_service.live.service import Service
 from policy_service.schedules.jobs import scheduled_jobs
@@ -41,6 +43,13 @@ def jobs_of(service: Service) -> list[Job]:
     followers = Followers(service)
     keeper = Keeper(service)
     facts = FactUpkeep(service)
+
+    def note_new_holds(outcome: Outcome) -> None:
+        if any(fire.action in ("hold", "stop", "target_gone") for fire in outcome.fires):
+            note_holds_changed(service.workspace())
+
+    service.desk.listeners.append(note_new_holds)
+    note_holds_changed(service.workspace())
     return [
         Job("time", service.keep_time, 1.0),
         Job("followers", followers.read_recent, 0.4, followers.more_recent),
@@ -53,6 +62,7 @@ def jobs_of(service: Service) -> list[Job]:
         Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
         Job("episodes", keeper.step, 15.0, keeper.more, rest_seconds=2.0),
+        Job("holds", lambda: write_holds_file(service.workspace()), 1.0),
         Job("runs", RunService(service.workspace()).settle, 2.0),
     ]
 

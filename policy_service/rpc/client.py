@@ -1,16 +1,20 @@
 """Calling a service's procedures."""
 
+import queue
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from connectrpc.client import ConnectClientSync
 from connectrpc.errors import ConnectError
-from pyqwest import SyncClient, SyncHTTPTransport
+from pyqwest import ReadError, SyncClient, SyncHTTPTransport, WriteError
 
 from aggregates.errors import RefusedError, UsageError
 from aggregates.model import Model
+from policy_service.rpc import probe
 from policy_service.rpc.errors import from_wire
 from policy_service.rpc.schema.convert import from_message, to_message
 from policy_service.rpc.schema.methods import method_of
@@ -18,6 +22,10 @@ from policy_service.rpc.schema.procedures import Empty, Procedure
 
 _IDLE_SECONDS = 2
 """Less than the server keeps a connection, so no request is sent on one that is closing."""
+
+_AWAITED = {"Gate", "OpenRun", "SettleRuns", "Brief", "Doctor"}
+"""An agent waits for these, or they look for a fault. Others may last while the service shows life."""
+_END = object()
 
 
 class Client:
@@ -33,9 +41,10 @@ class Client:
         )
         self._where = str(address)
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._url, self._http = "http://localhost" if socket else self._where, SyncClient(transport)
         self._client = ConnectClientSync(
-            "http://localhost" if socket else self._where,
-            http_client=SyncClient(transport),
+            self._url,
+            http_client=self._http,
             send_compression=None,
             accept_compression=(),
         )
@@ -47,7 +56,7 @@ class Client:
         on_progress: Callable[[Any], None] | None = None,
     ) -> Any:
         """Takes and returns what the operation's own method does."""
-        answers = self._answers(procedure, request or Empty())
+        answers = self._watched(self._answers(procedure, request or Empty()), procedure)
         if procedure.iterates:
             return answers
         result = None
@@ -57,6 +66,45 @@ class Client:
             elif on_progress:
                 on_progress(answer)
         return result
+
+    def _watched(self, answers: Iterator[Any], procedure: Procedure) -> Iterator[Any]:
+        """Another thread waits for each answer, so that this one can give up."""
+        arrived = SimpleQueue[Any]()
+
+        def fetch() -> None:
+            try:
+                # A call with one answer is taken to its end at once.
+                arrived.put([next(answers, _END)] if procedure.streams else [*answers, _END])
+            except Exception as error:
+                arrived.put(error)
+
+        while True:
+            Thread(target=fetch, daemon=True).start()
+            batch = self._wait(arrived, patient=procedure.operation.name not in _AWAITED)
+            if isinstance(batch, Exception):
+                raise batch
+            for answer in batch:
+                if answer is _END:
+                    return
+                yield answer
+
+    def _wait(self, arrived: SimpleQueue[Any], patient: bool) -> Any:
+        quiet = probe.SILENCE_SECONDS / 6 if patient else probe.SILENCE_SECONDS
+        while True:
+            with suppress(queue.Empty):
+                return arrived.get(timeout=quiet)
+            if not (patient and self._shows_life(probe.SILENCE_SECONDS - quiet)) and arrived.empty():
+                raise probe.SilentServiceError(self._where)
+
+    def _shows_life(self, seconds: float) -> bool:
+        """Any reply will do. So will a refused connection, since the call then ends by itself."""
+        try:
+            self._http.get(self._url, self._headers, timeout=seconds)
+        except TimeoutError:
+            return False
+        except (OSError, ReadError, WriteError):
+            pass
+        return True
 
     def _answers(self, procedure: Procedure, request: Model) -> Iterator[Any]:
         method = method_of(procedure)

@@ -1,6 +1,20 @@
-"""Whether a service is up."""
+"""Whether a service is up, and how long it may be silent."""
 
+from aggregates.errors import RefusedError
 from policy_service.home import Home
+
+SILENCE_SECONDS = 12.0
+"""So that a command has ended within 15 seconds."""
+
+
+class SilentServiceError(RefusedError):
+    """It takes connections, but does not answer. It may yet do what it was asked."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__(
+            f"the service at {where} gave no answer in {SILENCE_SECONDS:g} seconds; "
+            "resume it if it is suspended (`fg`, or `kill -CONT`), or else restart it"
+        )
 
 
 def service_answers(home: Home) -> bool:

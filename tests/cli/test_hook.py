@@ -73,14 +73,13 @@ def test_with_a_real_service(served, home, tmp_path):
 def _check_a_stop(served, agent):
     assert answer(agent, session_start(agent, agent)) is None
     assert answer(agent, tool_call(agent, "ls", agent, "before")) is None
-    # Codex's is past the size that is posted whole.
-    command = FORCE_PUSH if agent == "claude-code" else f"{FORCE_PUSH} # {'x' * 200_000}"
+    # Codex's is past the size of other requests.
+    command = FORCE_PUSH if agent == "claude-code" else f"{FORCE_PUSH} # {'x' * 5_000_000}"
     refused = answer(agent, tool_call(agent, command, agent))
     assert RULE in denial(refused)
     assert "rules clear" not in denial(refused)
     if agent == "codex":
         assert list(refused) == ["hookSpecificOutput"]
-        assert not list(served.home.state_folder.glob("hook-input-*"))
     else:
         assert refused["continue"] is False
         assert f"harness rules clear {agent} --rule {RULE}" in refused["stopReason"]
@@ -180,6 +179,18 @@ def test_the_stop_of_its_process_tree_does_not_lose_the_denial(listener):
             connection.sendall(b'HTTP/1.1 200 OK\r\n\r\n{"rule": "r", "for_model": "no", "for_user": "no"}')
         assert denial(json.load(child.stdout)) == "no"
     assert child.returncode == 0
+
+
+@pytest.mark.parametrize("given", [prompt("codex"), tool_call("codex", "ls")], ids=["prompt", "call"])
+def test_a_killed_hook_leaves_no_input_behind(listener, given):
+    path = Path(listener.getsockname())
+    with subprocess.Popen([PROGRAM, "hook", "codex", "--socket", path], stdin=subprocess.PIPE) as child:
+        child.stdin.write(json.dumps(given | {"prompt": "x" * 200_000}).encode())
+        child.stdin.close()
+        with listener.accept()[0] as connection:
+            connection.recv(1)
+            child.kill()
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_silent_service_is_given_up_on(listener):

@@ -6,10 +6,12 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from aggregates.errors import RefusedError
 from aggregates.model import Model
+from aggregates.store import NO_ROOM
 from aggregates.times import clock
 from fleet_memory.supervisor.cause import cause_digest
 from policy_service.agents.ancestry import register_agent
@@ -18,14 +20,13 @@ from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles, Tr
 from policy_service.agents.run_tokens import TOKEN_VARIABLE, issue_token
 from policy_service.api.connect import connect
 from policy_service.api.memory import BriefingRequest
-from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
+from policy_service.api.runs import Gate, OpenRequest, check_name
+from policy_service.client.gate import Complain, ask_gate, last_known_gate
 from policy_service.client.supervise.child import Child, Exit
 from policy_service.home import Home
+from policy_service.rpc.probe import SilentServiceError
 
 BRIEFING_VARIABLE = "HARNESS_BRIEFING"
-
-Complain = Callable[[str, str], None]
-"""Takes `error` or `warning`, and a message."""
 
 
 class FinishedRun(Model):
@@ -63,18 +64,20 @@ def supervise(
     environment.pop(TOKEN_VARIABLE, None)  # an outer run's
     if grant is not None:
         environment[TOKEN_VARIABLE] = issue_token(file, grant)
-    files.save(file)
+    with _unless_full(f"no stop can reach {file.run}, and the journal may miss it", complain):
+        files.save(file)
     gate = None
     try:
-        gate = _open(home, file, complain)
+        gate, answers = _open(home, file, complain)
     finally:
         if gate is None or gate.held:
             files.forget(file.run)
     if gate.held:
         return gate
-    register_agent(home, os.getpid(), file.run)
+    with _unless_full("", complain):  # Its processes are known by HARNESS_RUN too.
+        register_agent(home, os.getpid(), file.run)
     environment.pop(BRIEFING_VARIABLE, None)  # an outer run's
-    if briefing := _briefing(home, environment.get(TOKEN_VARIABLE, ""), complain):
+    if answers and (briefing := _briefing(home, environment.get(TOKEN_VARIABLE, ""), complain)):
         environment[BRIEFING_VARIABLE] = briefing
 
     def save() -> None:
@@ -100,10 +103,8 @@ def supervise(
     save()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)  # the close is safe in its file
-    try:
-        connect(home=home).runs.settle()
-    except (RefusedError, OSError) as error:
-        complain("warning", f"the end of {file.run} will be journalled later: {error}")
+    if answers:  # Otherwise the service takes the file in when it wakes.
+        _settle(home, file.run, complain)
     return FinishedRun(
         harness=harness,
         run=file.run,
@@ -115,16 +116,39 @@ def supervise(
     )
 
 
-def _open(home: Home, file: RunFile, complain: Complain) -> Gate:
-    """A journal that takes no events is no reason to keep an agent from work. Unreadable holds are."""
+@contextmanager
+def _unless_full(loss: str, complain: Complain) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        if loss:
+            complain("warning", f"{loss}: {error.strerror}")
+
+
+def _settle(home: Home, run: str, complain: Complain) -> None:
+    try:
+        connect(home=home).runs.settle()
+    except (RefusedError, OSError) as error:
+        complain("warning", f"the end of {run} will be journalled later: {error}")
+
+
+def _open(home: Home, file: RunFile, complain: Complain) -> tuple[Gate, bool]:
+    """The gate, and whether the service is worth asking again.
+
+    A journal that takes no events is no reason to keep an agent from work. Unreadable holds are.
+    """
     request = OpenRequest(harness=file.harness, run=file.run, trigger=file.trigger)
     try:
-        return connect(home=home).runs.open(request)
-    except RefusedError as error:
-        gate = connect(home=home).runs.gate(GateRequest(harness=file.harness))
+        return connect(home=home).runs.open(request), True
+    except SilentServiceError as error:
+        return last_known_gate(home, file.harness, error, complain), False
+    except (RefusedError, OSError) as error:
+        gate = ask_gate(home, file.harness, complain)
         if not gate.held:
             complain("warning", f"the start of {file.run} will be journalled later: {error}")
-        return gate
+        return gate, True
 
 
 def _briefing(home: Home, token: str, complain: Complain) -> str:

@@ -15,6 +15,8 @@ PACKAGE = "harness_policy.v1"
 
 MAX_REQUEST_BYTES = 4 * 2**20
 MAX_HEAVY_REQUEST_BYTES = 32 * 2**20
+_MAX_HOOK_REQUEST_BYTES = 200 * 2**20
+"""The hook's largest input, escaped once more. Only the socket takes this call."""
 """A review carries a whole policy repo, with its evidence."""
 
 
@@ -52,6 +54,8 @@ class Procedure:
 
     @property
     def max_request_bytes(self) -> int:
+        if self.operation.name == "AnswerHook":
+            return _MAX_HOOK_REQUEST_BYTES
         return MAX_HEAVY_REQUEST_BYTES if self.operation.heavy else MAX_REQUEST_BYTES
 
     @property
