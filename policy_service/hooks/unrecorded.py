@@ -9,6 +9,7 @@ from aggregates.admission import admitting
 from aggregates.journal import Span, rows_by_seq
 from aggregates.store import scratch_store
 from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.retune import retune
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.supervisor.ties import tie_session
@@ -42,6 +43,7 @@ def unrecorded_stop(
             if asker.session and asker.harness and asker.run:
                 tie_session(db, asker.session, asker.harness, asker.run, at)
             admit_observations(db, [attempt], {})
+        update_derived(db, settings, at)
         for rule in rules:
             found = find_matches(db, Plan.of(rule.program), rule.target, Span(at, at), True)
             seqs = {match[1] for key, matches in found.by_key.items() if key for match in matches}
