@@ -10,7 +10,7 @@ import duckdb
 from aggregates.admission import watched_by
 from aggregates.journal import kept_from
 from aggregates.sql import Database, scalar
-from aggregates.store import DISK_ERRORS, UnusableStoreError, open_store
+from aggregates.store import open_store, reporting_faults
 from aggregates.times import SECOND
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
@@ -68,15 +68,12 @@ class Service:
 
     @contextmanager
     def _using(self, opening: Callable[[], AbstractContextManager[Database]]) -> Iterator[Database]:
-        try:
-            with opening() as cursor:
-                self._cursors.add(cursor)
-                try:
-                    yield cursor
-                finally:
-                    self._cursors.discard(cursor)
-        except DISK_ERRORS as error:
-            raise UnusableStoreError(self.home.store, error) from error
+        with reporting_faults(self.home.store), opening() as cursor:
+            self._cursors.add(cursor)
+            try:
+                yield cursor
+            finally:
+                self._cursors.discard(cursor)
 
     @contextmanager
     def writing(self) -> Iterator[Database]:
