@@ -31,7 +31,7 @@ _NAME = re.compile(
     r"|(?<![a-z])(?:pass|pwd?|key|auth|bearer|cookie|creds?|otp|pin|pat|dsn))(?:[_-]?(?:id|value|\d+))?$"
 )
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_WORD_AND_NUMBER = re.compile(r"[a-z]{5,}[._-]?\d{2,}|[a-z]{5,}\d|[a-z]+[0134][a-z]+\d[a-z\d]*")
+_WORD_AND_NUMBER = re.compile(r"[a-z]{5,}(?:\d+|[._-]\d{3,})|[a-z]+[0134][a-z]+\d[a-z\d]*")
 _SYMBOL = re.compile(r"[!#$%&*?^]|.@")
 
 
@@ -82,4 +82,11 @@ def names_credential(name: str) -> bool:
 def _is_random(text: str) -> bool:
     """In names, the kind of character changes with each word. In random text, every second or third time."""
     pieces = _PIECE.findall(text)
-    return len(pieces) > 4 and sum(map(len, pieces)) < len(pieces) * 2.9
+    if len(pieces) <= 4:
+        return False
+    if text.isalnum() and text in (text.lower(), text.upper()):  # Only digits break it up.
+        return True
+    length = sum(map(len, pieces)) / len(pieces)
+    return length < 2.9 or (
+        length < 3.6 and text.isalpha() and sum(map(text.count, "aeiouAEIOU")) * 4 < len(text)
+    )

@@ -76,9 +76,11 @@ _PROGRAM = re.compile(r"\w[\w.+-]{0,63}")
 _VERSION = re.compile(r"[-.]?\d[\d.]*$")
 _SHOUTED = re.compile(r"[A-Z\d_.+-]{3,}|[\d_.+-]+")
 _LOCATED = re.compile(r"(?:\.{0,2}|~|\$\{?\w+\}?)/|(?:.*/)?\.?(?:s?bin|scripts|tools|build|target|dist)/")
-_SUBSTITUTION = re.compile(r"(?:^|/)[\d,$]*[sy](?:/[^/]+(?:/[^/]+)?(?:/[gIimpe\d]*)?$|([,#@:%~+]).*\1.*\1)")
+_SUBSTITUTION = re.compile(
+    r"^s/[^/]+/*$|(?:^|/)[\d,$]*[sy](?:/[^/]+/[^/]*(?:/[gIimpe\d]*)?$|([,#@:%~+]).*\1.*\1)"
+)
 _CODE = re.compile(r"""["|;\\<>]|:/| ==? """)
-_ODD = re.compile(r"[\s=:'!^&%#{}]|[^/]@(?!v?\d)")
+_ODD = re.compile(r"[\s=:'!^&%#{}]|[^/]@(?!v?\d)\w[^/]*$")
 
 
 def is_known_program(word: str) -> bool:

@@ -49,7 +49,7 @@ _IS_RENAMED = r"""kind = 'graph_event' AND contains("to", ':<secret-')
     AND regexp_full_match(id, '(edge|collision)_\w+:[0-9a-f]{24}')"""
 
 _NAME = re.compile(r"\w[\w.+-]*")
-_SED_SCRIPT = re.compile(r"(?:^|/)(?:s/[^/]+/[^/]+$|[\d$]+,[\d$s]*/)")
+_SED_SCRIPT = re.compile(r"(?:^|/)(?:s/[^/]+/[^/]+$|s/[^/.]+$|[\d$]+,[\d$s]*/)")
 _NODE = re.compile(r"(file:[^:]*:|tool:|skill:)(.+)", re.S)
 _EPISODE_NAMES = re.compile(
     r"(?<=^Last check: ).*(?=, \w+\.$)|(?<=^One call of ).*(?= failed \d+ times\.$)"

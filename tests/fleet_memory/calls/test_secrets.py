@@ -30,6 +30,7 @@ TOKENS = [
         "sk-ant-api03-" + drawn(BASE62 + "-_", 40),
         "xoxb-" + drawn(string.digits, 12) + "-" + drawn(BASE62, 24),
         drawn(BASE62, 32),
+        drawn(string.ascii_lowercase + string.digits, 32),
         drawn("0123456789abcdef", 40),
         drawn(BASE62, 13) + "/" + drawn(BASE62 + "+", 26),
     )
@@ -55,7 +56,7 @@ VALUES = [
     "bash -c 'npx --token § vercel'", "find . -exec npx --token § vercel ;",
 ]  # fmt: skip
 # Here only its form does.
-ANYWHERE = ["§", "ls; § x", "sudo §", "npx § x", "python -m §", "git §", "cat §", "echo x > §", "wc < §"]
+ANYWHERE = ["§", "A=b § curl", "sudo §", "npx § ls", "python -m §", "git §", "cat §", "echo x > §", "wc < §"]
 
 
 def shell(command):
@@ -106,6 +107,8 @@ def test_nor_by_other_tools(tool, key, form):
         ('echo "built by $(mytool --version) on `date`"', "mytool,date,echo", ""),
         ("python3.12 x; 7z x; s3cmd ls; Rscript x", "python3.12,7z,s3cmd,Rscript", ""),
         ("x86_64-linux-gnu-gcc-12 a.c; ./build/MyApp2", "x86_64-linux-gnu-gcc-12,MyApp2", ""),
+        ("pydoc3 os; bugpoint-14", "pydoc3,bugpoint-14", ""),
+        ("npx --what Hunter2.js vercel", "npx,vercel", ""),
         ("deploy; server2 --port 1; mkfs.ext4 x", "deploy,server2,mkfs.ext4", ""),
     ],
 )

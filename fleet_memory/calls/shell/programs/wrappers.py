@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aggregates.credentials import looks_like_credential
-from aggregates.words import is_known_program, is_known_subcommand, is_program
+from aggregates.credentials import looks_like_credential, looks_like_password
+from aggregates.words import has_known_extension, is_known_program, is_known_subcommand, is_program
 from fleet_memory.calls.shell.parsing.syntax import Step
 from fleet_memory.calls.shell.programs.options import names, split_command, split_options
 
@@ -154,14 +154,21 @@ def _lacks_value(assignments: Sequence[str]) -> bool:
 
 
 def _is_kept(program: str, words: list[str], is_sure: bool) -> bool:
-    if is_known_program(words[0]):
+    if _is_evident(words[0]):
         return not looks_like_credential(program)
     if not is_sure or looks_like_credential(words[0]) or ":" in words[0] or words[1:2] == ["="]:
         return False
     if len(words) == 1 and not program.islower():
         return False
-    # Options vouch for a name that is built like a password, such as `server2`.
-    return is_program(program) or (program.islower() and any(word[:1] == "-" for word in words[1:2]))
+    # Arguments vouch for a name that is built like a password, such as `server2`, unless they are a command.
+    return is_program(program) or (program.islower() and len(words) > 1 and not is_known_program(words[1]))
+
+
+def _is_evident(word: str) -> bool:
+    """Whether it is a program even where a value could stand."""
+    return is_known_program(word) and (
+        "/" in word or not (has_known_extension(word) and looks_like_password(word))
+    )
 
 
 def _program(word: str) -> str:
@@ -190,7 +197,7 @@ def _wrapped(
         name, arguments = f"{name} {arguments[0]}", arguments[1:]
     if wrapper := _WRAPPERS.get(name):
         options, rest, is_sure = split_command(
-            arguments, wrapper.valued, _SWITCHES | wrapper.switches, is_known_program, wrapper.operands
+            arguments, wrapper.valued, _SWITCHES | wrapper.switches, _is_evident, wrapper.operands
         )
         if program == "command" and ("-v" in options or "-V" in options):
             return [], False
