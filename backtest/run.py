@@ -20,6 +20,7 @@ from policy_engine.authority import Level, effective_level, is_enforced, restrai
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import Tally, replay
+from policy_engine.evaluation.targets import Scope, cooldown_scope
 from policy_engine.fire_id import fire_id
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.lint import RuleCheck
@@ -57,13 +58,14 @@ def run_backtest(
     *,
     sweep: bool = False,
     baselines: Mapping[str, Entry] | None = None,
+    scope: Scope | None = None,
 ) -> Backtest:
-    """`baselines` gives, by a rule's name, the rule to compare it against."""
+    """`baselines` gives, by a rule's name, the rule to compare it against. `scope` is for all cooldowns."""
     slices, allowance = cut(db, span), _Allowance()
 
     def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
         with db.cursor() as cursor:
-            result = _backtest_rule(cursor, entry, rule, slices, enforce, allowance, sweep)
+            result = _backtest_rule(cursor, entry, rule, slices, enforce, allowance, sweep, scope)
             if (other := (baselines or {}).get(rule.name)) and other.file.rule:
                 _compare(
                     result,
@@ -101,11 +103,12 @@ def _backtest_rule(
     enforce: Collection[str],
     allowance: _Allowance,
     sweep: bool,
+    scope: Scope | None = None,
 ) -> RuleBacktest:
     span, program = Span(slices[0].since, slices[-1].until), rule.program
     level = effective_level(rule.name, rule.hash, rule.level, enforce)
     variants = variants_to_try(program) if sweep else []
-    tally = replay(db, rule, slices, variants)
+    tally = replay(db, rule, slices, variants, scope or cooldown_scope(rule.target, level))
     allowance.spend(rule, len(tally.fires))
     fires = describe_fires(db, rule, level, tally)
     if restrains(rule.level):

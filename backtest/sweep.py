@@ -8,6 +8,7 @@ from backtest.results import Sweep, SweepPoint
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.targets import Scope, target_of
 from policy_engine.evaluation.thresholds import Threshold, Variant, find_thresholds
 
 _POINTS = 5
@@ -57,8 +58,8 @@ def describe_sweep(program: Program, variants: list[Variant], tally: Tally) -> l
     """`tally` is that of a replay with `variants`."""
     sweeps = []
     for threshold in find_thresholds(program):
-        points = [_point(threshold.value, len(tally.fires), tally.last_fires)] + [
-            _point(variant.value, count.fires, count.last_fires)
+        points = [_point(threshold.value, len(tally.fires), tally.last_fires, tally.scope)] + [
+            _point(variant.value, count.fires, count.last_fires, tally.scope)
             for variant, count in zip(variants, tally.variants, strict=True)
             if variant.threshold.literal is threshold.literal
         ]
@@ -73,5 +74,6 @@ def describe_sweep(program: Program, variants: list[Variant], tally: Tally) -> l
     return sweeps
 
 
-def _point(value: int | float, fires: int, last_fires: dict[str, int]) -> SweepPoint:
-    return SweepPoint(value=value, fires=fires, targets=len(last_fires.keys() - {""}))
+def _point(value: int | float, fires: int, last_fires: dict[str, int], scope: Scope) -> SweepPoint:
+    targets = {target_of(scope, key) for key in last_fires if key}
+    return SweepPoint(value=value, fires=fires, targets=len(targets))

@@ -22,5 +22,10 @@ def is_enforced(name: str, rule_hash: str, enforce: Iterable[str]) -> bool:
     return any(entry["name"] == name and rule_hash.startswith(entry["pin"] or "") for entry in entries)
 
 
+def is_pinned(name: str, rule_hash: str, enforce: Iterable[str]) -> bool:
+    """Whether the operator listed this very version."""
+    return is_enforced(name, rule_hash, (entry for entry in enforce if entry != name))
+
+
 def effective_level(name: str, rule_hash: str, declared: Level, enforce: Iterable[str]) -> Level:
     return "notify" if restrains(declared) and not is_enforced(name, rule_hash, enforce) else declared

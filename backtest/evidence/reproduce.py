@@ -36,7 +36,11 @@ def reproduce(
         return Replay(status="not_replayed", reason=obstacle)
     recorded = packet.measurements[2]
     enforce = [file.name] if recorded.enforced else []
-    backtest = run_backtest(db, [Entry("file", file, silenced=False)], span_of(recorded), enforce)
+    entries, span = [Entry("file", file, silenced=False)], span_of(recorded)
+    backtest = run_backtest(db, entries, span, enforce)
+    if enforce and file.rule and measure_backtest(backtest) != recorded:
+        # The packets of format 1 have one cooldown for all the runs of a harness, and do not say so.
+        backtest = run_backtest(db, entries, span, enforce, scope=file.rule.target)
     for (name, then), (_, now) in zip(recorded, measure_backtest(backtest), strict=True):
         if then != now:
             return _differs(f"the packet gives {name} as {then}, and the replay as {now}")

@@ -1,9 +1,10 @@
 """What a rule did at one event: its evaluation, and a replay for the cooldown."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from itertools import pairwise
 from operator import itemgetter
+from typing import Any
 
 from aggregates.journal import Span
 from aggregates.schema import KIND_OF_TYPE
@@ -12,7 +13,7 @@ from aggregates.sql import Database
 from aggregates.text import clipped
 from aggregates.times import format_time, to_datetime, to_micros
 from backtest.explain.evidence import Evidence, gather, row_at
-from backtest.explain.fires import as_fire, as_verdict, key_of
+from backtest.explain.fires import as_fire, as_verdict
 from backtest.explain.places import Place
 from backtest.explain.results import Explanation, Verdict
 from backtest.results import Fire
@@ -22,6 +23,7 @@ from policy_engine.evaluation.cooldown import past_cooldown
 from policy_engine.evaluation.matches import Match, find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.targets import Scope, cooldown_scope, key_fields, target_key, target_of
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 
@@ -47,7 +49,7 @@ def explain_event(
     (evidence,) = gather(db, rule.program, [place], most_rows)
 
     def replayed(since: int) -> Explanation:
-        fire = _cooling_fire(db, rule, enforce, key_of(rule, evidence), place, since)
+        fire = _cooling_fire(db, rule, enforce, row.event, place, since)
         if fire and (fire.at, fire.seq) == (row.at, row.seq):
             explained = as_fire(entry, rule, enforce, evidence, fire)
         else:
@@ -68,20 +70,22 @@ def explain_event(
 
 
 def _cooling_fire(
-    db: Database, rule: Rule, enforce: Collection[str], key: str, place: Place, since: int
+    db: Database, rule: Rule, enforce: Collection[str], event: Mapping[str, Any], place: Place, since: int
 ) -> Fire | None:
-    """The fire whose cooldown runs for `key` just after `place`; it may be the one at `place`."""
-    matches = _deciding_matches(db, rule, key, Span(since, place[0]))
+    """The fire whose cooldown runs for `event` just after `place`; it may be the one at `place`."""
+    level = effective_level(rule.name, rule.hash, rule.level, enforce)
+    scope = cooldown_scope(rule.target, level)
+    key = target_key(scope, {name: event.get(name, "") for name in key_fields(scope, rule.on)})
+    matches = _deciding_matches(db, rule, scope, key, Span(since, place[0]))
     fires = [
-        (match, key)
+        (match, target_of(scope, key))
         for match in past_cooldown(matches, itemgetter(0), None, rule.cooldown)
         if match[:2] <= place and place[0] < match[0] + rule.cooldown
     ]
-    level = effective_level(rule.name, rule.hash, rule.level, enforce)
     return describe_fires(db, rule, level, Tally(rule.cooldown, fires))[0] if fires else None
 
 
-def _deciding_matches(db: Database, rule: Rule, key: str, span: Span) -> list[Match]:
+def _deciding_matches(db: Database, rule: Rule, scope: Scope, key: str, span: Span) -> list[Match]:
     """The latest matches for `key`, back to a pause as long as the cooldown, or else all in `span`.
 
     No cooldown outlasts such a pause, so what came before it cannot change what fires after it.
@@ -91,7 +95,7 @@ def _deciding_matches(db: Database, rule: Rule, key: str, span: Span) -> list[Ma
     while True:
         since = max(span.since, span.until - reach)
         for part in reversed(cut(db, Span(since, until))):
-            matches[:0] = find_matches(db, plan, rule.target, part).by_key.get(key, [])
+            matches[:0] = find_matches(db, plan, scope, part).by_key.get(key, [])
         times = [since, *(match[0] for match in matches), span.until]
         if since == span.since or any(later - earlier >= rule.cooldown for earlier, later in pairwise(times)):
             return matches

@@ -9,8 +9,7 @@ from typing import Any
 from aggregates.journal import Span
 from aggregates.sql import Database, columns, run
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.targets import key_fields, target_key
-from policy_engine.rules.rule import Target
+from policy_engine.evaluation.targets import Scope, key_fields, target_key
 
 Match = tuple[int, int, *tuple[Any, ...]]
 """Journal time, seq, then each aggregate's value. A bare tuple, since a span can hold millions."""
@@ -29,7 +28,7 @@ class Matches:
         return replace(self, by_key={key: [*filter(keep, rows)] for key, rows in self.by_key.items()})
 
 
-def find_matches(db: Database, plan: Plan, target: Target, span: Span, few: bool = False) -> Matches:
+def find_matches(db: Database, plan: Plan, target: Scope, span: Span, few: bool = False) -> Matches:
     """Memory grows with the rows in `span`: cut a long one with `aggregates.slices.cut`.
 
     `few` is as for `Plan.candidates`.

@@ -10,6 +10,7 @@ from aggregates.sql import Database
 from policy_engine.evaluation.cooldown import past_cooldown
 from policy_engine.evaluation.matches import Match, Matches, find_matches
 from policy_engine.evaluation.plan import Plan
+from policy_engine.evaluation.targets import Scope, target_of
 from policy_engine.evaluation.thresholds import Variant
 from policy_engine.rules.rule import Rule
 
@@ -35,7 +36,9 @@ class Tally:
 
     cooldown: int
     fires: list[tuple[Match, str]] = field(default_factory=list)
-    """With their keys, in journal order."""
+    """With the keys of their targets, in journal order."""
+    scope: Scope = "run"
+    """Whose keys the matches and `last_fires` have."""
     suppressed: int = 0
     errors: int = 0
     first_error: Match | None = None
@@ -50,7 +53,8 @@ class Tally:
             self.suppressed += len(matches) - len(fired)
             if fired:
                 self.last_fires[key] = fired[-1][0]
-                fires += [(match, key) for match in fired]
+                target = target_of(self.scope, key)
+                fires += [(match, target) for match in fired]
         self.fires += sorted(fires)
         self.errors += found.errors
         self.first_error = self.first_error or found.first_error
@@ -58,10 +62,16 @@ class Tally:
             variant.add(times_by_key, self.cooldown)
 
 
-def replay(db: Database, rule: Rule, slices: Iterable[Span], variants: Sequence[Variant] = ()) -> Tally:
+def replay(
+    db: Database,
+    rule: Rule,
+    slices: Iterable[Span],
+    variants: Sequence[Variant] = (),
+    scope: Scope | None = None,
+) -> Tally:
     """Windows look back before the first slice; cooldowns start empty."""
     plan = Plan.of(rule.program, variants)
-    tally = Tally(rule.cooldown, variants=[VariantTally() for _ in variants])
+    tally = Tally(rule.cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants])
     for span in slices:
-        tally.add(find_matches(db, plan, rule.target, span))
+        tally.add(find_matches(db, plan, tally.scope, span))
     return tally

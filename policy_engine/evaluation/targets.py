@@ -1,10 +1,16 @@
 """The key that a fire acts on, and that its cooldown is kept for."""
 
+import json
 from collections.abc import Mapping
+from typing import Literal
 
 from aggregates.nodes import file_node, run_node
 from aggregates.schema import Kind
+from policy_engine.authority import Level
 from policy_engine.rules.rule import Target
+
+Scope = Target | Literal["run_of_harness"]
+"""What a cooldown is kept for."""
 
 _NODE_FIELDS = {
     "run_event": ("run",),
@@ -13,15 +19,29 @@ _NODE_FIELDS = {
 }
 
 
-def key_fields(target: Target, kind: Kind) -> tuple[str, ...]:
+def cooldown_scope(target: Target, level: Level) -> Scope:
+    """`level` is the one that acts. A stop ends one run, so it must not excuse the harness's others."""
+    return "run_of_harness" if (target, level) == ("harness", "stop") else target
+
+
+def key_fields(target: Scope, kind: Kind) -> tuple[str, ...]:
     """The fields that `target_key` needs of an event of `kind`."""
     if target == "fleet" or kind == "tick":
         return ()
+    if target == "run_of_harness":
+        return "harness", "run"
     return _NODE_FIELDS[kind] if target == "node" else (target,)
 
 
-def target_key(target: Target, fields: Mapping[str, str]) -> str:
+def target_of(scope: Scope, key: str) -> str:
+    """The target's own key, given that of a cooldown."""
+    return json.loads(key)[0] if key and scope == "run_of_harness" else key
+
+
+def target_key(target: Scope, fields: Mapping[str, str]) -> str:
     """Empty where the event lacks the target."""
+    if target == "run_of_harness":
+        return json.dumps([fields["harness"], fields["run"]]) if fields.get("harness") else ""
     if target == "fleet":
         return "fleet"
     if target != "node":

@@ -21,12 +21,12 @@ from aggregates.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import Tally
-from policy_engine.evaluation.targets import key_fields, target_key
+from policy_engine.evaluation.targets import cooldown_scope, key_fields, target_key
 from policy_engine.live.ceilings import Row
-from policy_engine.live.fire_log import Firing, LiveFire, last_fires, log_fires
+from policy_engine.live.fire_log import Firing, LiveFire, held_fires, last_fires, log_fires
 from policy_engine.live.holds import pass_tick
 from policy_engine.live.screen import Screen
-from policy_engine.live.standing import Standing
+from policy_engine.live.standing import Standing, note_error
 from policy_engine.rules.message import EVENT_FIELDS
 
 _MOST_SCREENED = 2000
@@ -67,9 +67,17 @@ class _Armed:
         self.standing = standing
         self.plan = Plan.of(rule.program)
         self.screen = Screen(rule.program)
-        self.last_fires = last_fires(db, standing.version, now - rule.cooldown)
-        self._key_fields = key_fields(rule.target, rule.on)
+        self.scope = cooldown_scope(rule.target, standing.level) if standing.restrains else rule.target
+        self.last_fires = {} if standing.restrains else last_fires(db, standing.version, now - rule.cooldown)
+        self._key_fields = key_fields(self.scope, rule.on)
         self.recount(db, now)
+
+    def read_cooldowns(self, db: Database, now: int) -> None:
+        """Those of a rule that may restrain end with their holds, which the operator clears at any time."""
+        if self.standing.restrains:
+            self.last_fires = held_fires(
+                db, self.standing.version, self.scope, now - self.standing.rule.cooldown
+            )
 
     def recount(self, db: Database, now: int) -> None:
         with _blaming(self.standing):
@@ -78,7 +86,7 @@ class _Armed:
 
     def is_cooling(self, row: Row, now: int) -> bool:
         rule = self.standing.rule
-        last = self.last_fires.get(target_key(rule.target, {name: row[name] for name in self._key_fields}))
+        last = self.last_fires.get(target_key(self.scope, {name: row[name] for name in self._key_fields}))
         return last is not None and now < last + rule.cooldown
 
 
@@ -92,7 +100,9 @@ class Engine:
             previous._take_in(db, now)
         self._armed: list[_Armed] = []
         for standing in running:
-            armed = kept.get(standing.version) or _Armed(db, standing, now)
+            armed = kept.get(standing.version)
+            if not armed or armed.standing.restrains != standing.restrains:
+                armed = _Armed(db, standing, now)
             armed.standing = standing
             self._armed.append(armed)
         self._seen_seq = last_seq(db)
@@ -107,7 +117,9 @@ class Engine:
         for armed in self._armed:
             if evaluated := kinds[armed.standing.rule.on]:
                 results = Counter[str]()
-                if rows is None or self._may_fire(armed, rows, now, results):
+                if rows is None:
+                    armed.read_cooldowns(db, now)
+                if rows is None or self._may_fire(db, armed, rows, now, results):
                     results.clear()
                     found += [(armed, *fire) for fire in self._fires(db, armed, after_seq, now, few, results)]
                 results["no_match"] = evaluated - results.total()
@@ -129,6 +141,7 @@ class Engine:
             standing = armed.standing
             if standing.rule.on == "tick":
                 results = Counter[str]()
+                armed.read_cooldowns(db, tick)
                 fires = self._fires(db, armed, 0, tick, True, results)
                 firings += [Firing(standing, seq, event, key, match[2:]) for match, key in fires]
                 outcome.results[standing.rule.name, next(iter(+results), "no_match")] += 1
@@ -173,21 +186,29 @@ class Engine:
                     ceiling.add(rows)
         return rows
 
-    def _may_fire(self, armed: _Armed, rows: Sequence[Row], now: int, results: Counter[str]) -> bool:
-        for row in rows:
-            if row["kind"] == armed.standing.rule.on and armed.screen.passes(row):
-                if not armed.is_cooling(row, now):
-                    return True
-                results["cooldown"] += 1
-        return False
+    def _may_fire(
+        self, db: Database, armed: _Armed, rows: Sequence[Row], now: int, results: Counter[str]
+    ) -> bool:
+        passing = [row for row in rows if row["kind"] == armed.standing.rule.on and armed.screen.passes(row)]
+        if not passing:
+            return False
+        armed.read_cooldowns(db, now)
+        results["cooldown"] = len(passing)
+        return not all(armed.is_cooling(row, now) for row in passing)
 
     def _fires(
         self, db: Database, armed: _Armed, after_seq: int, now: int, few: bool, results: Counter[str]
     ) -> list[tuple[Match, str]]:
         rule = armed.standing.rule
         with _blaming(armed.standing):
-            found = find_matches(db, armed.plan, rule.target, Span(now, now), few)
-        tally = Tally(rule.cooldown, last_fires=armed.last_fires)
+            found = find_matches(db, armed.plan, armed.scope, Span(now, now), few)
+        if found.first_error:
+            seq = found.first_error[1]
+            event_id = (
+                f"tick:{format_time(now)}" if rule.on == "tick" else rows_by_seq(db, [seq], ["id"])[seq]["id"]
+            )
+            note_error(db, armed.standing.version, event_id, now)
+        tally = Tally(rule.cooldown, scope=armed.scope, last_fires=armed.last_fires)
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
         return tally.fires

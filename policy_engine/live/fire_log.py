@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from aggregates.model import Model
 from aggregates.sql import Database, columns, run
-from aggregates.times import NEVER, to_datetime
+from aggregates.times import to_datetime
 from policy_engine.authority import Level
+from policy_engine.evaluation.targets import Scope, target_key
 from policy_engine.fire_id import fire_id
 from policy_engine.live.holds import has_ended, place_hold
 from policy_engine.live.standing import Mode, Standing
@@ -106,18 +107,35 @@ def fields_of_fires(
             )
 
 
-def last_fires(db: Database, version: tuple[str, str], after: int, before: int = NEVER) -> dict[str, int]:
-    """The time of a rule version's latest fire for each key, among those between the two times."""
+def last_fires(db: Database, version: tuple[str, str], after: int) -> dict[str, int]:
+    """The time of a rule version's latest fire for each key, among those after that time."""
     query = """SELECT target, max(time_us) FROM fires
-               WHERE rule = ? AND hash = ? AND time_us > ? AND time_us < ? GROUP BY target"""
-    return dict(db.execute(query, [*version, after, before]).fetchall())
+               WHERE rule = ? AND hash = ? AND time_us > ? GROUP BY target"""
+    return dict(db.execute(query, [*version, after]).fetchall())
+
+
+def held_fires(db: Database, version: tuple[str, str], scope: Scope, after: int) -> dict[str, int]:
+    """As `last_fires`, for a rule that may restrain: a fire's cooldown runs only while its hold stands.
+
+    So whatever that cooldown suppresses is held already. A fire without a target has no hold to wait for.
+    """
+    rows = run(
+        db,
+        """SELECT harness, run, time_us FROM fires
+           WHERE rule = $rule AND hash = $hash AND time_us > $after AND (target = '' OR seq IN (
+               SELECT seq FROM holds WHERE rule = $rule AND hash = $hash AND ended_us IS NULL))
+           ORDER BY time_us""",
+        {"rule": version[0], "hash": version[1], "after": after},
+    ).fetchall()
+    return {target_key(scope, {"harness": harness, "run": run_id}): time for harness, run_id, time in rows}
 
 
 def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
     standing, event = firing.standing, firing.event
     rule = standing.rule
     action: Action = standing.level if standing.mode == "active" and firing.key else "none"
-    if action == "stop" and event["run"] and has_ended(db, event["run"], now):
+    # A call that is about to be made shows that its run goes on, whatever a supervisor has said.
+    if action == "stop" and event["type"] != "attempt" and event["run"] and has_ended(db, event["run"], now):
         action = "target_gone"
     return LiveFire(
         id=fire_id(rule.name, rule.hash, event["id"]),

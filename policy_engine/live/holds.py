@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Literal
 
+from aggregates.admission import last_seq
 from aggregates.journal import Span
 from aggregates.model import Model
 from aggregates.sql import Database, run, scalar
@@ -70,7 +71,9 @@ def place_hold(db: Database, standing: Standing, fire_id: str, seq: int, message
     only_session = standing.rule.target == "run" and (unsupervised or not harness)
     scope = "session" if only_session else "harness"
     db.execute(
-        "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
+        """INSERT INTO holds
+           (fire_id, rule, hash, level, scope, harness, "session", run, message, seq, since_us)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         [fire_id, *standing.version, standing.level, scope, harness, session, run_id, message, seq, now],
     )
     run(db, "INSERT INTO held_events FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq", values)
@@ -88,14 +91,15 @@ def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: i
             WHERE {chosen} AND kind = 'stop' AND state = 'pending'""",
         f"""INSERT INTO actions (fire_id, kind, created_us) SELECT fire_id, 'release', $now FROM holds
             WHERE {chosen} AND ended_us IS NULL AND level = 'stop'""",
-        f"UPDATE holds SET ended_us = $now, end_reason = $reason WHERE {chosen} AND ended_us IS NULL",
+        f"""UPDATE holds SET ended_us = $now, end_reason = $reason, ended_seq = {last_seq(db)}
+            WHERE {chosen} AND ended_us IS NULL""",
         "DELETE FROM held_events WHERE seq NOT IN (SELECT seq FROM holds WHERE ended_us IS NULL)",
     ):
         run(db, step, values)
 
 
 def end_withdrawn_holds(db: Database, running: Iterable[Standing], now: int) -> None:
-    """End the holds of rules that were removed, disabled, changed or taken off the enforce list."""
+    """End the holds of rule versions that are no longer in force."""
     entitled = {each.version for each in running if each.restrains}
     holds = db.execute("SELECT fire_id, rule, hash FROM holds WHERE ended_us IS NULL").fetchall()
     end_holds(db, [fire for fire, *version in holds if tuple(version) not in entitled], "rule_withdrawn", now)

@@ -10,20 +10,23 @@ from typing import Literal
 from aggregates.journal import Span, as_it_was
 from aggregates.model import Model
 from aggregates.sql import Database, scalar
-from aggregates.times import to_datetime
-from policy_engine.authority import effective_level
-from policy_engine.evaluation.matches import Match, find_matches
+from aggregates.times import NEVER, to_datetime
+from policy_engine.authority import effective_level, restrains
+from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.replay import Tally
-from policy_engine.live.fire_log import last_fires
+from policy_engine.evaluation.targets import cooldown_scope, target_key, target_of
 from policy_engine.live.stretches import Batch, Survey, surveying
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 
 _LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
-_IN_FORCE = """SELECT seq, own.mode, enforce FROM (SELECT seq, enforce, unnest(rules) AS own FROM rulesets)
-               WHERE own.rule = ? AND own.hash = ?"""
+_IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
+               FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
+_HOLD_ENDS = f"""SELECT seq, coalesce(ended_seq, if(ended_us IS NULL, {NEVER}, 0)) FROM holds
+                 WHERE rule = ? AND hash = ?"""
+_EARLIER_FIRES = """SELECT time_us, seq, harness, run, target, "action" IN ('hold', 'stop', 'target_gone')
+                    FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
 
 
 class Difference(Model):
@@ -68,11 +71,23 @@ class _Version:
         self.since = pruned_before and pruned_before + max(
             (call.window for call in rule.program.aggregates), default=0
         )
-        self._last_fires = last_fires(db, (rule.name, rule.hash), 0, self.since)
+        version = [rule.name, rule.hash]
         self._in_force = {
-            seq: (mode, effective_level(rule.name, rule.hash, rule.level, enforce))
-            for seq, mode, enforce in db.execute(_IN_FORCE, [rule.name, rule.hash]).fetchall()
+            seq: (mode, effective_level(rule.name, rule.hash, rule.level, enforce), holds_carry_cooldowns)
+            for seq, mode, enforce, holds_carry_cooldowns in db.execute(_IN_FORCE, version).fetchall()
         }
+        self._scope = cooldown_scope(rule.target, rule.level)
+        self._hold_ends: dict[int, int] = dict(db.execute(_HOLD_ENDS, version).fetchall())
+        self._last_fires: dict[str, int] = {}
+        self._held: dict[str, tuple[int, int]] = {}
+        """By key, the time of the latest fire that placed a hold, and that hold's last seq."""
+        for time, seq, harness, run, target, held in db.execute(
+            _EARLIER_FIRES, [*version, self.since]
+        ).fetchall():
+            self._last_fires[target] = time
+            if held:
+                key = target_key(self._scope, {"harness": harness, "run": run})
+                self._held[key] = time, self._hold_ends.get(seq, NEVER)
 
     def batches(self, survey: Survey) -> list[Batch]:
         running_in = [each for each in survey.stretches if each.ruleset in self._in_force]
@@ -83,21 +98,25 @@ class _Version:
     ) -> Iterator[_Fired]:
         """`ticks` gives the seq of each live tick, by its time."""
         rule = self.rule
-
-        def seq_of(match: Match) -> int:
-            return ticks.get(match[0], 0) if rule.on == "tick" else match[1]
-
-        tally = Tally(rule.cooldown, last_fires=self._last_fires)
         for span in slices:
-            found = find_matches(db, self._plan, rule.target, span)
-            tally.add(
-                found.only(lambda match: match[0] >= self.since and bool(batch.stretch_of(seq_of(match))))
-            )
-        for match, key in tally.fires:
-            stretch = batch.stretch_of(seq_of(match))
-            assert stretch
-            mode, level = self._in_force[stretch.ruleset]
-            yield seq_of(match), rule.name, rule.hash, match[0], key, mode, level, match[2:]
+            found = find_matches(db, self._plan, self._scope, span).by_key.items()
+            for match, key in sorted((each, key) for key, matches in found for each in matches):
+                time = match[0]
+                seq = ticks.get(time, 0) if rule.on == "tick" else match[1]
+                if time < self.since or not (stretch := batch.stretch_of(seq)):
+                    continue
+                mode, level, holds_carry_cooldowns = self._in_force[stretch.ruleset]
+                target = target_of(self._scope, key)
+                holds = bool(key) and mode == "active" and restrains(level)
+                last = self._last_fires.get(target, -NEVER)
+                if holds and holds_carry_cooldowns:
+                    last, held_until = self._held.get(key, (0, 0))
+                    last = last if seq <= held_until else -NEVER
+                if time >= last + rule.cooldown:
+                    self._last_fires[target] = time
+                    if holds:
+                        self._held[key] = time, self._hold_ends.get(seq, NEVER)
+                    yield seq, rule.name, rule.hash, time, target, mode, level, match[2:]
 
 
 def verify(db: Database) -> Verification:

@@ -1,6 +1,6 @@
 """Which rules are in force: the starter pack, the operator's own, and those of policy repos."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,8 +30,9 @@ def load_catalog(
 ) -> list[Entry]:
     """Every rule, in name order.
 
-    A local or policy rule replaces the starter of its name even when it is faulty: falling back could enforce
-    a version that the operator meant to relax. `live.standing` says when the starter acts all the same.
+    A local or policy rule replaces the starter of its name; `live.standing` says when the starter acts all
+    the same. Two other sources that have one name are both loaded, so that neither can switch the other off.
+    Where they have the same version, the first is taken.
     """
     starters = {
         file.name: Entry("starter", file, file.name in disable)
@@ -41,14 +42,24 @@ def load_catalog(
         *(("local", None, text) for text in read_folder(local_folder)),
         *((repo.name, repo.commit, text) for repo in repos for text in repo.rules),
     ]
-    files = {file.origin.path: file for file in load_together(text for *_, text in origins)}
-    entries = [
-        Entry(source, files[text.path], text.stem in disable, starters.get(text.stem), commit)
-        for source, commit, text in origins
-    ]
+    by_name = defaultdict[str, list[Entry]](list)
+    for source, commit, text in origins:
+        file, named = load_rule(text), by_name[text.stem]
+        if not file.rule or file.rule.hash not in [each.file.rule.hash for each in named if each.file.rule]:
+            named.append(Entry(source, file, text.stem in disable, starters.get(text.stem), commit))
+    entries = [_with_twins(entry, named) for named in by_name.values() for entry in named]
     replaced = {entry.file.name for entry in entries}
     entries += [starter for name, starter in starters.items() if name not in replaced]
     return sorted(entries, key=lambda entry: entry.file.name)
+
+
+def _with_twins(entry: Entry, named: Sequence[Entry]) -> Entry:
+    others = ", ".join(other.source for other in named if other is not entry)
+    if not others:
+        return entry
+    said = f"another source ({others}) has another version of this rule, and both run; rename or remove one"
+    warnings = (*entry.file.warnings, Problem(reason="duplicate_name", message=said))
+    return replace(entry, file=replace(entry.file, warnings=warnings))
 
 
 def load_together(texts: Iterable[RuleText]) -> list[RuleFile]:

@@ -166,12 +166,17 @@ class RuleDetail(RuleSummary):
 def idle_entries(catalog: Sequence[Entry], config: RulesConfig) -> Iterator[str]:
     """A sentence for each entry of the two lists that names no loaded rule, or another version of one."""
     rules = {entry.file.name: entry.file.rule for entry in catalog}
+    loaded = [(entry.file.name, entry.file.rule.hash) for entry in catalog if entry.file.rule]
     listed = [("enforce", entry, enforced_name(entry)) for entry in config.enforce]
     for key, entry, name in dict.fromkeys(listed + [("disable", name, name) for name in config.disable]):
         where = f'the {key} list in policy.toml has "{entry}"'
         if name not in rules:
             yield f"{where}, which names no loaded rule{did_you_mean(name, rules)}"
-        elif key == "enforce" and (rule := rules[name]) and not is_enforced(name, rule.hash, [entry]):
+        elif (
+            key == "enforce"
+            and (rule := rules[name])
+            and not any(is_enforced(*each, [entry]) for each in loaded)
+        ):
             yield f'{where}, which pins another version; the loaded one is "{pinning_entry(rule)}"'
 
 

@@ -28,10 +28,10 @@ def chosen_rules(workspace: Workspace, choice: RuleChoice) -> list[Entry]:
     catalog = loaded_rules(workspace)
     if not choice.names:
         return [entry for entry in catalog if not entry.silenced]
-    known = {entry.file.name: entry for entry in catalog}
+    known = {entry.file.name: entry for entry in reversed(catalog)}
     for name in choice.names:
         if name not in known:
-            hint = did_you_mean(name, known) or f"; the loaded rules are {', '.join(known)}"
+            hint = did_you_mean(name, known) or f"; the loaded rules are {', '.join(sorted(known))}"
             raise RefusedError(f'no rule or file is named "{name}"{hint}')
     return [known[name] for name in dict.fromkeys(choice.names)] + given
 

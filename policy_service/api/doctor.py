@@ -71,12 +71,13 @@ class DoctorService:
         yield from activity.check_service(service, config)
         yield from setup.check_setup(config, home.config_file)
         yield from schedules.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
-        yield from rules.check_catalog(policy, config.memory.rules)
         yield from rules.check_repos(policy_repos(files))
         try:
             with self.workspace.reading() as db:
                 running = standings(db, policy)
+                yield from rules.check_catalog(policy, running)
                 yield from rules.check_enforce(policy, running)
+                yield from rules.check_errors(db, running, self.workspace.now())
                 yield from rules.check_bare_names(db, policy)
                 if service:
                     yield from rules.check_loaded(service, db, config, policy)

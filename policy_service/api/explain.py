@@ -85,12 +85,14 @@ class ExplainService:
     def list_rules(self) -> RuleList:
         catalog, situation = loaded_rules(self.workspace), self._situation()
         named = {entry.file.name for entry in catalog}
-        gone = [each.entry for each in situation.running if each.rule.name not in named]
+        gone = [each for each in situation.running if each.rule.name not in named]
+        until = {True: "the enforce list no longer names it", False: "`harness reload`"}
         still_run = [
-            f'the file of "{entry.file.name}" is gone, but the service runs it until `harness reload`'
-            for entry in gone
+            f'the file of "{each.rule.name}" is gone, but the service runs it until {until[each.kept]}'
+            for each in gone
         ]
-        rules = [RuleSummary.of(entry, situation) for entry in (*catalog, *gone)]
+        catalog += [each.entry for each in gone]
+        rules = [RuleSummary.of(entry, situation) for entry in catalog]
         idle = [*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, situation.config)]
         return RuleList(rules=sorted(rules, key=lambda each: each.rule), warnings=[*still_run, *idle])
 

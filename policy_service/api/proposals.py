@@ -136,8 +136,8 @@ class ProposalService:
             yield f"the backtest saw no {rule.missing.events}, so it is unverified"
         if surroundings.has_local_twin:
             yield (
-                "once this is merged and synced, it and your local rule of that name are both disabled as "
-                f"duplicate_name; after the merge, delete {self.workspace.home.rules_folder / rule.rule}.toml"
+                "your local rule of that name would go on running beside later versions from the repo; "
+                f"after the merge, delete {self.workspace.home.rules_folder / rule.rule}.toml"
             )
 
     def _labeller(self, request: PrepareRequest) -> Labeller | None:

@@ -30,7 +30,7 @@ class RepoSync(Model):
 
 class Sync(Model):
     ok: bool
-    """False if a repo or the reload failed. A faulty rule disables itself alone, and fails nothing."""
+    """False if a repo or the reload failed, or if a rule that is not on the disable list does not load."""
     repos: list[RepoSync]
     reloaded: bool = False
     """Whether a running service has taken up the rules."""
@@ -42,10 +42,11 @@ class Sync(Model):
 def sync(workspace: Workspace, name: str | None = None) -> Sync:
     """Sync the policy repo `name`, or each one, and have a running service reload."""
     results = {each: _sync_one(workspace, each) for each in _names(workspace, name)}
+    done = Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
     for entry in loaded_rules(workspace):
         if entry.source in results and entry.file.errors:
             results[entry.source].faulty.append(RuleCheck.of(entry.file))
-    done = Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
+            done.ok &= entry.silenced
     if (weights := pinned_weights(workspace)).source and weights.fault:
         done.weights_fault = weights.fault
     if service_answers(workspace.home):

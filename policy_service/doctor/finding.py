@@ -9,6 +9,7 @@ Check = Literal[
     "enforce",
     "disabled_rule",
     "suspended_rule",
+    "rule_error",
     "changed_rule",
     "policy_repo",
     "not_reloaded",

@@ -1,12 +1,16 @@
 """Whether the rules in force are those that the operator means."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from aggregates.sql import Database, run
+from aggregates.text import shell_word
+from aggregates.times import DAY, format_time
 from backtest.explain.standing import enforced_name, mode_of, pinning_entry
 from policy_engine.authority import is_enforced, restrains
-from policy_engine.live.standing import Policy, Standing, standings
+from policy_engine.live.standing import Policy, Standing, latest_errors, standings
 from policy_engine.repo.contents import RepoRules
+from policy_engine.rules.catalog import Entry
 from policy_service.api.catalog import idle_entries, idle_repos
 from policy_service.config import Config, RulesConfig
 from policy_service.doctor.finding import Finding, failure, warning
@@ -21,18 +25,19 @@ _FIRST_UNDER_ENTRY = """
 
 def check_enforce(policy: Policy, running: Sequence[Standing]) -> Iterator[Finding]:
     faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
-    silenced = {entry.file.name for entry in policy.entries if entry.silenced}
     for entry in dict.fromkeys(policy.enforce):
         name = enforced_name(entry)
-        # A starter that acts while its replacement is in shadow runs, though the catalog no longer lists it.
         in_use = [each for each in running if is_enforced(*each.version, [entry])]
         for problem in idle_entries(policy.entries, RulesConfig(enforce=(entry,))):
             if in_use:
-                remedy = "review the new version and add its entry; this one lapses when the shadow ends"
-                yield warning("enforce", problem, remedy)
+                loaded = any(each.file.name == name for each in policy.entries)
+                remedy = (
+                    "review the new version and add its entry" if loaded else "to end it, remove the entry"
+                )
+                yield warning("enforce", f"{problem}; {pinning_entry(in_use[0].rule)} stays in force", remedy)
             else:
                 yield failure("enforce", problem, "correct or remove the entry; it enforces nothing")
-        if name in silenced:
+        if name in policy.disable:
             problem = f'the enforce list in policy.toml has "{entry}", but the disable list leaves it out'
             yield failure("enforce", problem, "take it off one of the two")
         elif name in faulty and not in_use:
@@ -53,23 +58,56 @@ def _without_effect(entry: str, listed: Sequence[Standing]) -> Finding:
 
 def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
     """Rules that are off, or not enforced as meant."""
+    running = standings(db, policy)
     for entry in policy.entries:
         if entry.file.errors and not entry.silenced:
-            problem = f"the rule {entry.file.name} does not load, so it is off"
+            problem = (
+                f"the rule {entry.file.name} does not load{_meanwhile(entry, running) or ', so it is off'}"
+            )
             yield warning("disabled_rule", problem, "`harness rules lint` says why")
-    yield from check_enforce(policy, standings(db, policy))
+    yield from _check_twins(policy)
+    yield from check_enforce(policy, running)
 
 
-def check_catalog(policy: Policy, config: RulesConfig) -> Iterator[Finding]:
+def _meanwhile(entry: Entry, running: Sequence[Standing]) -> str:
+    others = [each.rule for each in running if each.rule.name == entry.file.name and each.mode == "active"]
+    return f"; meanwhile {pinning_entry(others[0])} stays in force" if others else ""
+
+
+def _check_twins(policy: Policy) -> Iterator[Finding]:
+    for name, entries in groupby(policy.entries, key=lambda entry: entry.file.name):
+        if (
+            len(paths := [each.file.origin.path for each in entries if each.file.rule and not each.silenced])
+            > 1
+        ):
+            problem = f"{' and '.join(paths)} are different versions of {name}, and each runs"
+            yield warning("changed_rule", problem, "rename or remove one")
+
+
+def check_catalog(policy: Policy, running: Sequence[Standing]) -> Iterator[Finding]:
     for entry in policy.entries:
         mode, why = mode_of(entry)
         if mode == "disabled":
             name = entry.file.name
             mend = f"mend what `harness rules lint {name}` reports"
             remedy = mend if entry.file.errors else "to run it, take it off that list"
-            yield warning("disabled_rule", f"{name} is disabled: {why}", remedy)
-    for problem in idle_entries(policy.entries, RulesConfig(disable=config.disable)):
+            yield warning("disabled_rule", f"{name} is disabled: {why}{_meanwhile(entry, running)}", remedy)
+    for problem in idle_entries(policy.entries, RulesConfig(disable=policy.disable)):
         yield warning("disabled_rule", problem, "correct or remove the entry")
+    yield from _check_twins(policy)
+
+
+def check_errors(db: Database, running: Sequence[Standing], now: int) -> Iterator[Finding]:
+    """An error is no match, so such a rule misses events without a word."""
+    errors = latest_errors(db, now - 7 * DAY)
+    for each in running:
+        if each.version in errors:
+            (time, event_id), name = errors[each.version], each.rule.name
+            problem = (
+                f"{name} gave an error on a live event, and so did not fire, last at {format_time(time)}"
+            )
+            explain = f"harness rules explain --rule {name} --event {shell_word(event_id)}"
+            yield warning("rule_error", problem, f"`{explain}` shows the cause")
 
 
 def check_repos(repos: Sequence[RepoRules]) -> Iterator[Finding]:

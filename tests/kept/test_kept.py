@@ -124,10 +124,10 @@ def test_a_service_goes_on_from_it(kept, home):
         assert len(live.tools()) == calls + 2
         assert live.rows("SELECT result, live FROM journal WHERE id LIKE '%-waits'") == [("failed", True)] * 2
 
-        # `web` is in its cooldown, and `new` is not.
+        # The hold of `web` was cleared, and its cooldown with it. The second call of `new` is held already.
         for harness in ("web", "new", "new"):
             live.send(tool="deploy", harness=harness, run=f"{harness}#2")
         live.wait(MINUTE)
-        assert [hold.held for hold in live.api.live.holds().holds] == ["api", "new"]
+        assert [hold.held for hold in live.api.live.holds().holds] == ["api", "web", "new"]
         assert live.api.graph.check().ok
         assert_replays(live.api)

@@ -19,11 +19,11 @@ SOUND, FAULTY = "event.is_error", "event.nothing"
         (None, SOUND, ["starter"]),
         (None, FAULTY, ["starter"]),
         (SOUND, None, []),
-        (FAULTY, None, []),
+        (FAULTY, None, ["starter"]),
         (SOUND, SOUND, []),
     ],
 )
-def test_a_starter_acts_only_in_place_of_a_policy_repos_rule(db, tmp_path, local, merged, restraining):
+def test_a_starter_acts_until_its_replacement_does(db, tmp_path, local, merged, restraining):
     if local:
         write_rule(tmp_path, local, NAME)
     texts = (RuleText(path=f"ops:rules/{NAME}.toml", text=rule_text(merged, NAME)),) if merged else ()

@@ -157,10 +157,10 @@ def test_overrides_duplicates_and_disable(origin, home, tmp_path):
 
     ops, sec = sync(workspace(home)).repos
 
-    assert [check.rule for check in ops.faulty + sec.faulty] == ["also-local", "in-both", "in-both"]
-    for name, sources in (("also-local", ["local", "ops"]), ("in-both", ["ops", "sec"])):
-        found = [(entry.source, entry.file.errors[0].reason) for entry in entries(home, name)]
-        assert found == [(source, "duplicate_name") for source in sources]
+    assert ops.faulty + sec.faulty == []
+    assert [entry.source for entry in entries(home, "in-both")] == ["ops"]
+    found = [(entry.source, entry.file.warnings[-1].reason) for entry in entries(home, "also-local")]
+    assert found == [("local", "duplicate_name"), ("ops", "duplicate_name")]
     [override], [off] = entries(home, "commit-on-red"), entries(home, "off")
     assert (override.source, override.replaces.source) == ("ops", "starter")
     assert override.replaces.file.rule.level == "stop"

@@ -16,6 +16,7 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
 from aggregates.times import MINUTE, SECOND, to_micros
 from policy_engine.live.fire_log import logged_fires
+from policy_engine.live.holds import end_holds
 from policy_engine.live.standing import Policy
 from policy_engine.live.verify import verify
 from policy_engine.rules.catalog import Entry
@@ -40,6 +41,7 @@ class Fleet:
         self.db, self.random, self.now = db, random, START + 10 * MINUTE + 7 * SECOND
         self.versions = {name: [self._version(name) for _ in range(2)] for name in NAMES}
         self.served, self.last_fires, self.expected, self.may_restrain = {}, {}, [], set()
+        self.rules, self.held, self.known, self.was_active = [], {}, {}, set()
         self.ids = iter(range(10**6))
         self._choose_policy()
         self._start()
@@ -51,7 +53,7 @@ class Fleet:
         return model, file
 
     def _choose_policy(self):
-        random, self.rules, entries, enforce = self.random, [], [], []
+        random, self.files, entries, enforce, disable = self.random, {}, [], [], []
         for name in random.sample(NAMES, 3):
             (model, file), (_, other) = random.sample(self.versions[name], 2)
             source, silenced = random.choice(["local", "ops"]), random.random() < 0.1
@@ -59,10 +61,46 @@ class Fleet:
                 [None, name, name, f"{name}@{file.rule.hash[:16]}", f"{name}@{other.rule.hash}"]
             )
             enforce += [listing] * bool(listing)
+            disable += [name] * silenced
             entries.append(Entry(source, file, silenced))
-            listed = listing in (name, f"{name}@{file.rule.hash[:16]}", f"{name}@{file.rule.hash}")
-            self.rules += [(model, (name, file.rule.hash), source, listed)] * (not silenced)
-        self.policy = Policy(tuple(entries), tuple(enforce), SHADOW_PERIOD)
+            self.files[name] = (model, (name, file.rule.hash), source)
+        self.policy = Policy(tuple(entries), tuple(enforce), SHADOW_PERIOD, disable=tuple(disable))
+        self._arm()
+
+    def _arm(self):
+        """Work out which versions run, and in which mode, as the manual has it."""
+        enforce, before, rules = self.policy.enforce, self.rules, {}
+        in_force = {version for _, version, mode, _ in before if mode == "active"}
+
+        def is_pinned(version):
+            return any("@" in entry and "@".join(version).startswith(entry) for entry in enforce)
+
+        def add(model, version, source, active=False):
+            active = active or source == "local" or self.served.get(version, 0) >= SHADOW_PERIOD
+            listed = version[0] in enforce or is_pinned(version)
+            rules[version] = (model, version, "active" if active else "shadow", listed)
+            sources[version] = source
+
+        sources = {}
+        for name, (model, version, source) in self.files.items():
+            if name not in self.policy.disable:
+                add(model, version, source)
+                successor_acts = rules[version][2:] == ("active", True)
+                for old, (old_model, old_source) in self.known.items():
+                    wanted = is_pinned(old) or (old in in_force and name in enforce)
+                    if old[0] == name and wanted and not successor_acts:
+                        add(old_model, old, source if old == version else old_source, old in self.was_active)
+        self.known |= {version: (rules[version][0], source) for version, source in sources.items()}
+        self.rules = list(rules.values())
+        self.was_active |= {version for _, version, mode, _ in self.rules if mode == "active"}
+        self.held = {key: time for key, time in self.held.items() if key[0] in self._entitled()}
+
+    def _entitled(self):
+        return {
+            version
+            for model, version, mode, listed in self.rules
+            if mode == "active" and listed and model.keys["level"] != "notify"
+        }
 
     def _start(self):
         self.next_tick = -(-self.now // MINUTE) * MINUTE
@@ -75,20 +113,19 @@ class Fleet:
         return [dict(zip(["at_us", *names], row, strict=True)) for row in rows]
 
     def _expect(self, history, event, now, seq):
-        for model, version, source, listed in self.rules:
+        for model, version, mode, _ in self.rules:
             if model.on != event["kind"]:
                 continue
             verdict, values = model.evaluate(history, event, now, seq)
             key = model.key(event)
-            if verdict and now >= self.last_fires.get((version, key), 0) + model.cooldown:
+            holds = key and version in self._entitled()
+            hold = (version, key, event["run"] if holds and model.keys["level"] == "stop" else "")
+            last = self.held.get(hold, 0) if holds else self.last_fires.get((version, key), 0)
+            if verdict and now >= last + model.cooldown:
                 self.last_fires[version, key] = now
-                mode = (
-                    "active"
-                    if source == "local" or self.served.get(version, 0) >= SHADOW_PERIOD
-                    else "shadow"
-                )
                 self.expected.append((now, *version, key, values, mode))
-                if mode == "active" and listed and key and model.keys["level"] != "notify":
+                if holds:
+                    self.held[hold] = now
                     self.may_restrain.add((now, *version, key))
 
     def wait(self):
@@ -104,6 +141,7 @@ class Fleet:
                 self.next_tick += MINUTE
             for _, version, _, _ in self.rules:
                 self.served[version] = self.served.get(version, 0) + step
+            self._arm()
             self.desk.catch_up(self.db)
 
     def _append(self, fresh_only):
@@ -134,6 +172,12 @@ class Fleet:
         with watched_by(self.desk), admitting(self.db):
             remove(self.db, f"seq % 7 = {self.random.randrange(7)}")
 
+    def clear(self):
+        with watched_by(self.desk), admitting(self.db):
+            standing = self.db.execute("SELECT fire_id FROM holds WHERE ended_us IS NULL").fetchall()
+            end_holds(self.db, [fire for (fire,) in standing], "cleared", self.now)
+        self.held.clear()
+
     def reload(self):
         self._choose_policy()
         self.desk.reload(self.db, self.policy)
@@ -148,10 +192,8 @@ class Fleet:
         self._start()
 
     def check_standing_holds(self):
-        entitled = {version for _, version, _, listed in self.rules if listed}
-        assert (
-            set(self.db.execute("SELECT rule, hash FROM holds WHERE ended_us IS NULL").fetchall()) <= entitled
-        )
+        standing = self.db.execute("SELECT rule, hash FROM holds WHERE ended_us IS NULL").fetchall()
+        assert set(standing) <= self._entitled()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LIVE_SEEDS", "5"))))
@@ -160,6 +202,7 @@ def test_live_equals_replay_and_only_listed_rules_restrain(db, seed):
     steps = {
         Fleet.send: 10,
         Fleet.wait: 6,
+        Fleet.clear: 1,
         Fleet.reload: 1,
         Fleet.restart: 1,
         Fleet.derive_again: 1,
