@@ -63,7 +63,7 @@ class Situation:
         if mode in ("disabled", "not_loaded") or not (rule := entry.file.rule):
             return mode, detail
         if cause := self.suspended.get((rule.name, rule.hash)):
-            return "suspended", f"{cause}; it rests until `harness reload`"
+            return "suspended", f"{cause}; `harness reload` tries it again"
         if not (standing := self.standing_of(entry)):
             return "not_loaded", "the service has not read this version yet; run `harness reload`"
         if standing.mode == "active":

@@ -135,14 +135,16 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
 def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[Finding]:
     """`config` and `policy` are what the files say now."""
     suspended = dict(service.desk.suspended)
-    for (name, _), cause in suspended.items():
-        remedy = f"try it with `harness rules backtest {name}`; `harness reload` runs it again"
-        yield warning("suspended_rule", f"{name} is suspended: {cause}", remedy)
+    for each in service.desk.running:
+        if cause := suspended.get(each.version):
+            name, again = each.rule.name, "each minute" if each.restrains else "at `harness reload`"
+            remedy = f"try it with `harness rules backtest {name}`; the service tries it again {again}"
+            yield (failure if each.restrains else warning)(
+                "suspended_rule", f"{name} is suspended: {cause}", remedy
+            )
 
     def texts(running: Sequence[Standing]) -> set[tuple[str, str]]:
-        return {
-            (each.rule.name, each.entry.file.origin.text) for each in running if each.version not in suspended
-        }
+        return {(each.rule.name, each.entry.file.origin.text) for each in running}
 
     changed = sorted({name for name, _ in texts(standings(db, policy)) ^ texts(service.desk.running)})
     what = ["policy.toml"] * (config != service.config) + [f"the rule {name}" for name in changed]

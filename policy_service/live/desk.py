@@ -39,7 +39,10 @@ class Desk:
         """Told after each commit that evaluated something. They must return at once."""
         self.running: list[Standing] = []
         self.suspended: dict[tuple[str, str], str] = {}
-        """Rule versions whose query failed, with the cause. They rest until the next reload."""
+        """Rule versions whose query failed, with the cause. They are in `running`, so their holds stand.
+
+        One that may restrain is tried again at the next tick, and any other at the next reload.
+        """
         self.policy, self._clock, self._queue = policy, clock, TurnQueue()
         started = clock()
         stopped = last_time(db) or started
@@ -123,6 +126,7 @@ class Desk:
             self.served_until += self.now - before
             self._next_tick = next_tick(self.now)
         self._arm(db, min(self.now, self._next_tick))
+        resting = [each.version for each in self.running if each.restrains and each.version in self.suspended]
         while self._next_tick < self.now:
             assert self._engine
             with self._transaction(db):
@@ -130,8 +134,10 @@ class Desk:
                 self._outcomes.append(self._engine.evaluate_tick(db, self._next_tick))
             self._next_tick += MINUTE
             self._note_service(db)
+            for version in resting:
+                self._rules_changed |= bool(self.suspended.pop(version, ""))
         unnoted = self.now - self.served_until
-        if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self.running):
+        if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self._awake(self.running)):
             self._note_service(db)
         self._arm(db, self.now)
 
@@ -142,7 +148,7 @@ class Desk:
             with transaction(db):
                 return undo_jump(db, moment)
         if (gap := moment.time - self.now) > MAX_CLOCK_SKEW:
-            rules = [each.rule for each in self._standings(db) if each.restrains]
+            rules = [each.rule for each in standings(db, self.policy) if each.restrains]
             if quiet_from := quiet_times(db, rules, self.now):
                 with transaction(db):
                     put_off_holds(db, quiet_from, gap)
@@ -150,9 +156,10 @@ class Desk:
 
     def _note_service(self, db: Database) -> None:
         with self._transaction(db):
-            add_service_time(db, self.running, self.now - self.served_until, self.policy.shadow_period)
+            served = self.now - self.served_until
+            add_service_time(db, self._awake(self.running), served, self.policy.shadow_period)
         self.served_until = self.now
-        running = self._standings(db)
+        running = standings(db, self.policy)
         if [(each.version, each.mode) for each in running] == [
             (each.version, each.mode) for each in self.running
         ]:
@@ -164,14 +171,14 @@ class Desk:
         if self._engine and not self._rules_changed:
             return
         with self._transaction(db):
-            running = self._standings(db)
-            record_ruleset(db, running, self.policy.enforce, now)
-            end_withdrawn_holds(db, standings(db, self.policy), now)
-            engine = Engine(db, running, now, self._engine)
+            running = standings(db, self.policy)
+            record_ruleset(db, running, self.policy.enforce, now, self.suspended)
+            end_withdrawn_holds(db, running, now)
+            engine = Engine(db, self._awake(running), now, self._engine)
         self.running, self._engine, self._rules_changed = running, engine, False
 
-    def _standings(self, db: Database) -> list[Standing]:
-        return [each for each in standings(db, self.policy) if each.version not in self.suspended]
+    def _awake(self, running: list[Standing]) -> list[Standing]:
+        return [each for each in running if each.version not in self.suspended]
 
     @contextmanager
     def _transaction(self, db: Database) -> Iterator[None]:
