@@ -47,7 +47,8 @@ def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> 
     came_late = "SELECT count(*) FROM fires WHERE id = $fire AND action = 'target_gone'"
     for hold in stops:
         matched = (session and hold.session == session) or (run_id and hold.run == run_id)
-        if matched and not scalar(db, came_late, {"fire": hold.fire_id}):
+        is_in_run = asker.run and hold.run == asker.run  # Then it goes on, whatever its supervisor has said.
+        if is_in_run or (matched and not scalar(db, came_late, {"fire": hold.fire_id})):
             return hold
     return None
 

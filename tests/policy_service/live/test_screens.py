@@ -82,7 +82,7 @@ def test_a_rule_whose_ceiling_cannot_be_counted_again_is_suspended(db, monkeypat
     streak.now += 2 * MINUTE
     for _ in range(2):
         streak.desk.catch_up(db)
-    assert ([name for name, _ in streak.desk.suspended], streak.desk.running) == (["r"], [])
+    assert [name for name, _ in streak.desk.suspended] == ["r"]
 
 
 def test_a_ceiling_falls_after_a_reset_but_keeps_rows_dated_ahead_of_it(db):

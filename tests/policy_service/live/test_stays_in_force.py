@@ -261,7 +261,7 @@ def test_a_rule_whose_query_fails_keeps_its_holds_and_is_tried_again(guard, monk
 
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(Engine, "_fires", fail_once)
-        guard.live.send("attempt", flags=["push"])
+        guard.refuses("push")
     assert guard.refuses("commit", "held")
     assert [each.severity for each in guard.findings("suspended_rule")] == ["failure"]
     guard.live.wait(MINUTE + SECOND)
@@ -272,7 +272,7 @@ def test_doctor_names_a_rule_that_errs_on_live_events(guard):
     guard.draft({"when": "100 / event.tokens > 1"})
     guard.live.send(tokens=5)
     assert guard.findings("rule_error") == []
-    guard.live.send(id="e2", tokens=0)
+    guard.live.send(id="e2", run="h#2", tokens=0)
     guard.restart()
     [finding] = guard.findings("rule_error")
     assert "harness rules explain --rule r --event e2" in finding.remedy

@@ -152,7 +152,7 @@ def test_it_warns_of_copies_that_the_merged_rule_will_meet(site, rule, inside, h
     pygit2.clone_repository(str(site.server.git.path), checkout, checkout_branch="main")
     local, untracked = write_rule(home / "rules", "true", "a"), write_rule(checkout / "rules", "false", "b")
     said = inside("rules", "propose", local, untracked, rule("c")).stderr
-    assert f"duplicate_name; after the merge, delete {local}\n" in said
+    assert f"from the repo; after the merge, delete {local}\n" in said
     assert f"`git pull` will stop at your uncommitted {untracked};" in said
     assert said.count("after the merge") == 2
 
