@@ -54,7 +54,9 @@ def looks_like_credential(word: str) -> bool:
     if _ENCODED.fullmatch(word) and sum(map(str.isupper, word)) * 5 > len(word) and _is_random(word):
         return True
     return any(
-        _is_random(run) and not _HEX.fullmatch(run) for run in _RUN.findall(word) if len(run) >= 20
+        _is_random(run) and not run.isalpha() and not _HEX.fullmatch(run)
+        for run in _RUN.findall(word)
+        if len(run) >= 20
     ) or bool(_RUN.fullmatch(word) and (_is_random(word) or _CONSONANTS.search(word)))
 
 

@@ -13,6 +13,7 @@ import duckdb
 
 from aggregates.errors import RefusedError
 from aggregates.migrations import FORMAT_VERSION, migrate, stored_version
+from aggregates.migrations.cleaning import clean_store
 from aggregates.private import creating_privately, make_private
 from aggregates.sql import Database
 
@@ -86,11 +87,12 @@ def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECON
             _create(path)
         with _connect(path, write, wait_seconds) as db:
             _check_format(db, path)
-            if write:
-                migrate(db)
             if stored_version(db) == FORMAT_VERSION:
                 yield db
                 return
+        with _connect(path, True, wait_seconds) as db:
+            if stored_version(db) == 1:
+                clean_store(db, path)
         with _connect(path, True, wait_seconds) as db:
             migrate(db)
             yield db
