@@ -1,6 +1,7 @@
 """Replaying what was evaluated live, against the journal, the rules and the cooldowns of that time."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -8,6 +9,7 @@ from itertools import groupby
 from typing import Literal
 
 from aggregates.journal import Span, as_it_was
+from aggregates.migrations.cleaning import last_cleaned
 from aggregates.model import Model
 from aggregates.sql import Database, scalar
 from aggregates.times import NEVER, to_datetime
@@ -20,6 +22,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 
+_READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
 _LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
 _IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
                FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
@@ -121,7 +124,15 @@ class _Version:
 
 def verify(db: Database) -> Verification:
     """Call this on a cursor of its own, inside a transaction if the service is running."""
-    versions, unverified = _versions(db)
+    found = _verify(db, {})
+    if found.differences and (cleaned := last_cleaned(db)):
+        return _verify(db, {(each.rule, each.hash): cleaned + 1 for each in found.differences})
+    return found
+
+
+def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Verification:
+    """`cleaned_before` gives, for rule versions, a time before which secrets were taken out of events."""
+    versions, unverified = _versions(db, cleaned_before)
     with surveying(db) as survey:
         work = [(batch, version) for version in versions.values() for batch in version.batches(survey)]
     ticks = dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
@@ -147,7 +158,9 @@ def verify(db: Database) -> Verification:
     )
 
 
-def _versions(db: Database) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
+def _versions(
+    db: Database, cleaned_before: Mapping[tuple[str, str], int]
+) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
     pruned_before = scalar(db, "SELECT before_us FROM pruning")
     versions, unverified = {}, []
     stored = db.execute("SELECT rule, hash, text, first_run_us FROM rule_versions ORDER BY ALL").fetchall()
@@ -156,12 +169,18 @@ def _versions(db: Database) -> tuple[dict[tuple[str, str], _Version], list[Unver
         if rule is None or rule.hash != rule_hash:
             unverified.append(Unverified(rule=name, hash=rule_hash, until=None, reason="it no longer loads"))
             continue
-        version = versions[name, rule_hash] = _Version(db, rule, pruned_before)
+        cleaned = (
+            cleaned_before.get((name, rule_hash), 0) if _READS_WORDS.search(rule.program.normalised) else 0
+        )
+        version = versions[name, rule_hash] = _Version(db, rule, max(pruned_before, cleaned))
         if first_run < version.since:
             until = to_datetime(version.since)
-            unverified.append(
-                Unverified(rule=name, hash=rule_hash, until=until, reason="its look-back was pruned")
+            reason = (
+                "secrets that it read were taken out"
+                if cleaned > pruned_before
+                else "its look-back was pruned"
             )
+            unverified.append(Unverified(rule=name, hash=rule_hash, until=until, reason=reason))
     return versions, unverified
 
 

@@ -66,7 +66,7 @@ def secrets_in(text):
 
 
 @pytest.fixture
-def clock(home, tmp_path, monkeypatch):
+def clock(home, tmp_path, monkeypatch, request):
     """Leaves a store of format 1, in which two sessions made those calls live."""
     place, clock, real = Home.at(home), Clock(), Classifier._script
 
@@ -77,6 +77,8 @@ def clock(home, tmp_path, monkeypatch):
     said = {"message": "at {{path}}", "target": "node"}
     write_rule(place.rules_folder, 'event.path != ""', "files", on="graph_event", **said)
     write_rule(place.rules_folder, 'event.action == "verify"', "held", level="hold", message="at {{path}}")
+    if hasattr(request, "param"):
+        write_rule(place.rules_folder, request.param, "own")
     policy = '[memory.rules]\nenforce = ["held"]\nshadow_period = "0s"\n'
     place.config_file.write_text(policy + follow(tmp_path / "transcripts"))
     (tmp_path / "transcripts").mkdir()
@@ -148,6 +150,13 @@ def test_the_service_goes_on_from_it(home, clock, tmp_path, transcripts):
         assert live.api.live.holds().holds
         second = ["npx", "<secret-"] if transcripts == "gone" else ["npx", "vercel"]
         assert [[each[:8] for each in programs] for programs in live.tools("programs")].count(second) == 4
+
+
+@pytest.mark.parametrize("clock", ['event.path.endsWith(".abc")'], indirect=True)
+def test_a_rule_that_matched_the_text_of_one_is_unverified_and_no_difference(home, clock):
+    with following(home, clock) as live:
+        check = live.api.live.verify()
+    assert (check.differences, [each.rule for each in check.unverified]) == ([], ["own"])
 
 
 def test_a_migration_that_is_cut_short_is_done_again(home, clock, monkeypatch):
