@@ -86,11 +86,16 @@ def admit_attempt(db: Database, attempt: Observation) -> None:
         noted = "UPDATE observations SET claim = '', instance = $instance WHERE id = $id"
         run(db, noted, {"id": event_id, "instance": instance})
         return
-    if namesakes := scalar(db, f"SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call)", values):
+    if namesakes := scalar(db, _NAMESAKES, values):
         seed = f"{attempt.session} {attempt.at_us} {namesakes}"
         attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
     admit_observations(db, [attempt], {})
 
+
+# An imported event may have the id too, and would stand in for the attempt.
+_NAMESAKES = f"""
+    SELECT (SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call))
+        + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
 
 _WAS_LIVE = """
     SELECT count(*) FROM (FROM journal UNION ALL BY NAME FROM superseded)
@@ -100,8 +105,8 @@ _WAS_LIVE = """
 # Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
 _UNREPORTED = f"""
     WITH own AS (
-        FROM observations LEFT JOIN subagents USING ("session")
-        WHERE $session IN ("session", root)
+        FROM observations
+        WHERE "session" IN (SELECT $session UNION SELECT "session" FROM subagents WHERE root = $session)
     )
     SELECT id, instance,
         list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)

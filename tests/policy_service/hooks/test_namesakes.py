@@ -69,6 +69,13 @@ def test_every_report_under_one_id_is_judged_and_is_one_event_with_its_line(home
         assert_replays(live)
 
 
+def test_a_call_is_judged_though_an_imported_event_has_its_id(home):
+    configure(home, RULE)
+    with running(home) as live:
+        live.send("attempt", id="attempt:codex:s1-c1", harness="other", run="other#1")
+        assert asking(live, "codex")(tool_call("codex", FORCE_PUSH)) == RULE
+
+
 def test_a_hooked_call_whose_copy_is_read_first_ends_as_one_event(home, tmp_path):
     with running(home) as live:
         original = ClaudeCode("z", start=to_datetime(live.clock.now)).bash("git commit", call_id="z-c1")
