@@ -24,9 +24,14 @@ _CALL = f"if(type = 'attempt', substr({PLAIN_ID}, {len(_ATTEMPT) + 1}), {PLAIN_I
 _FIELDS = f"""id, {PLAIN_ID}, instance, coalesce(root, "session"), at_us, digest, flags, programs,
     result = 'unknown', {IS_HOOKED}"""
 
+# Two searches that each read only ids are far quicker than one by `PLAIN_ID`.
 _STORED = f"""
-    CREATE OR REPLACE TEMP TABLE namesakes AS FROM observations WHERE {PLAIN_ID} IN (
-        SELECT unnest([{_CALL}, '{_ATTEMPT}' || {_CALL}]) FROM offered WHERE instance <> '')"""
+    CREATE OR REPLACE TEMP TABLE namesakes AS
+    WITH wanted AS (
+        SELECT unnest([{_CALL}, '{_ATTEMPT}' || {_CALL}]) AS id FROM offered WHERE instance <> '')
+    FROM observations WHERE rowid IN (
+        SELECT rowid FROM observations SEMI JOIN wanted USING (id)
+        UNION ALL SELECT rowid FROM observations WHERE contains(id, '~') AND {PLAIN_ID} IN (FROM wanted))"""
 
 # Nearly always an id stands for one instance and has no suffix, and nothing is left to do.
 _IN_DOUBT = f"""

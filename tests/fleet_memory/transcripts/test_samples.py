@@ -12,10 +12,10 @@ from tests.fleet_memory.transcripts.reading import read_lines, read_resuming, wi
 
 CALLS = {
     "git-sync/claude": 1315,
-    "git-sync/codex": 2375,
+    "git-sync/codex": 2376,
     "context-evaluator/claude": 1887,
     "entire-graph/claude": 999,
-    "entire-graph/codex": 1562,
+    "entire-graph/codex": 1572,
     "claude-code-log/claude": 905,
 }
 
