@@ -143,8 +143,7 @@ def test_a_hold_on_a_project_spares_another_of_the_same_name(home, tmp_path, age
         ask(tool_call(agent, "git commit -m x", cwd=work))
         assert refusals() == ["r", "r", "r", ""]
         assert live.api.runs.gate(GateRequest(harness=f"{agent}/api")).held
-        live.clock.now += 2 * MINUTE
-        ask(tool_call(agent, "git commit -m x", "s2", cwd=hobby))
+        ask(tool_call(agent, "git commit -m x", "s2", cwd=hobby))  # within the first fire's cooldown
         assert refusals() == ["r"] * 4
         live.api.live.clear(ClearRequest(name=f"{agent}/api"))
         assert refusals() == [""] * 4
