@@ -43,6 +43,8 @@ def _check(as_json: bool) -> bool:
     for finding in result.findings:
         print(f"{finding.severity}: " + "\n  ".join(map(printable, finding.problem.split("\n"))))
         print(f"  remedy: {printable(finding.remedy)}")
+    if result.store_bytes:
+        print(f"The store takes {result.store_bytes / 1e6:,.1f} MB.")
     failures = sum(finding.severity == "failure" for finding in result.findings)
     tally = f"{counted(failures, 'failure')}, {counted(len(result.findings) - failures, 'warning')}"
     service = "running" if result.service_running else "not running"

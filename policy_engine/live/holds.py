@@ -29,7 +29,7 @@ class StandingHold(Model):
     message: str
     since: datetime
     false_since: datetime | None
-    """Since when the rule has been false. The hold ends a cooldown later."""
+    """From when the rule counts as false, which a gap puts off. The hold ends a cooldown later."""
 
 
 def standing_holds(db: Database, running: Iterable[Standing]) -> list[StandingHold]:
@@ -108,7 +108,8 @@ def end_withdrawn_holds(db: Database, running: Iterable[Standing], now: int) -> 
 def pass_tick(db: Database, standing: Standing, tick: int) -> None:
     """Evaluate the rule's holds at a live tick, and end those whose evidence has aged out."""
     values = {"rule": standing.rule.name, "hash": standing.rule.hash, "tick": tick}
-    own = "rule = $rule AND hash = $hash AND ended_us IS NULL"
+    # After a gap in the service's time, a hold's `false_since_us` lies ahead, and it waits for that.
+    own = "rule = $rule AND hash = $hash AND ended_us IS NULL AND coalesce(false_since_us, 0) <= $tick"
     if not standing.rule.program.aggregates:
         return
     rows = run(db, f"SELECT fire_id, seq, coalesce(false_since_us, $tick) FROM holds WHERE {own}", values)

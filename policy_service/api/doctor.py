@@ -22,6 +22,8 @@ class Checkup(Model):
     service_running: bool
     findings: list[Finding]
     """Failures first."""
+    store_bytes: int = 0
+    """On disk, with the write-ahead log."""
 
 
 class Delivery(Model):
@@ -45,6 +47,7 @@ class DoctorService:
             ok=all(finding.severity != "failure" for finding in findings),
             service_running=self.workspace.service is not None,
             findings=findings,
+            store_bytes=retention.store_bytes(self.workspace.home.store),
         )
 
     @operation("RuleService", "TryNotify", "owner")
@@ -77,7 +80,8 @@ class DoctorService:
                 running = standings(db, policy)
                 yield from rules.check_catalog(policy, running)
                 yield from rules.check_enforce(policy, running)
-                yield from rules.check_errors(db, running, self.workspace.now())
+                journal_time = self.workspace.journal_time()
+                yield from rules.check_errors(db, running, journal_time)
                 yield from rules.check_bare_names(db, policy)
                 if service:
                     yield from rules.check_loaded(service, db, config, policy)
@@ -85,7 +89,8 @@ class DoctorService:
                 kept = (service.config if service else config).memory.rules.journal_retention
                 when = "within 10 minutes" if service else "once the service runs"
                 yield from retention.check_retention(db, kept, self.workspace.now(), when)
-                yield from activity.check_actions(db, self.workspace.now())
+                yield from activity.check_clock(db, journal_time, self.workspace.now())
+                yield from activity.check_actions(db, journal_time)
             if service:
                 yield from setup.check_unfollowed(config, home.config_file)
                 for source in source_activity(self.workspace):

@@ -23,8 +23,8 @@ enforce = []
 disable = []
 # How long a new version from a policy repo only logs its fires; "0s" turns that off.
 # shadow_period = "7d"
-# How long the service keeps events; at least "37d".
-# journal_retention = "45d"
+# Events are kept for good. With this, the service deletes those that are older; at least "37d".
+# journal_retention = "365d"
 
 [sources]
 # What `harness ingest` reads and `harness serve` follows. A path starts with / or ~/.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from aggregates.sql import Database, run
 from aggregates.text import counted
-from aggregates.times import DAY, SECOND, to_datetime
+from aggregates.times import DAY, MINUTE, SECOND, format_duration, to_datetime
 from backtest.reports import wording
 from fleet_memory.follow.records import SourceActivity
 from policy_engine.live.holds import standing_holds
@@ -15,6 +15,7 @@ from policy_service.config import Config
 from policy_service.doctor.finding import Finding, warning
 from policy_service.live.metrics import evaluator_lag
 from policy_service.live.service import Service
+from policy_service.live.timeline import last_time
 
 _MOST_LAG = 10 * SECOND
 _MOST_HOLDS = 20
@@ -49,6 +50,16 @@ def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
     if not (config.notify.command or config.notify.urls):
         remedy = "set command or urls under [notify] in policy.toml"
         yield warning("notify", "fires are logged, but nobody is notified of them", remedy)
+
+
+def check_clock(db: Database, journal_time: int, now: int) -> Iterator[Finding]:
+    if (lead := max(journal_time, last_time(db)) - now) > MINUTE:
+        yield warning(
+            "clock",
+            f"the journal's time is {format_duration(lead)} ahead of the clock, which was set back; "
+            "rules still act, but their `now` and the times of new fires are that much ahead",
+            "set the clock if it is wrong; otherwise time in which the service is stopped makes up for it",
+        )
 
 
 def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ Check = Literal[
     "hold",
     "source",
     "lag",
+    "clock",
     "action",
     "notify",
     "schedule",

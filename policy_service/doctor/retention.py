@@ -1,6 +1,8 @@
-"""Telling of history that `journal_retention` is about to take."""
+"""How much history there is, and what `journal_retention` is about to take."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from aggregates.journal import kept_from
 from aggregates.sql import Database, run, scalar
@@ -11,6 +13,14 @@ from policy_service.doctor.finding import Finding, warning
 _ROUTINE = 2 * DAY
 """Once the service has pruned, rows this little past their time are its everyday work."""
 _LONGEST_DAYS = 36500
+
+
+def store_bytes(store: Path) -> int:
+    size = 0
+    for file in (store, store.with_name(f"{store.name}.wal")):
+        with suppress(OSError):  # The log comes and goes.
+            size += file.stat().st_size
+    return size
 
 
 def expiring(db: Database, retention: int, now: int) -> tuple[int, int]:

@@ -84,8 +84,10 @@ class Visit:
         self._catch_up()  # Only its transcript may show that the session was already running.
         places = Places(self._service.config.source_settings)
         project = Project(self._agent, self._project or self._report.cwd, places)
+        now = self._service.clock()
+        lead = max(self._service.desk.time() - now, 0)
         with self._service.reading() as db:
-            return hold_on(db, self._holds(), self._asker, project, self._service.clock())
+            return hold_on(db, self._holds(), self._asker, project, now, lead)
 
     def _introduce(self, hook_parent: int) -> None:
         """Note the agent's process, and the session's run. If that fails, the holds are still looked at."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.sql import Database, run, scalar
 from aggregates.times import DAY, to_micros
 from fleet_memory.calls.places import Places
@@ -54,9 +55,12 @@ def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> 
 
 
 def hold_on(
-    db: Database, holds: list[StandingHold], asker: Asker, project: Project, now: int
+    db: Database, holds: list[StandingHold], asker: Asker, project: Project, now: int, lead: int
 ) -> StandingHold | None:
-    """The hold that refuses this session a prompt. Of a held harness, only a run under way goes on."""
+    """The hold that refuses this session a prompt. Of a held harness, only a run under way goes on.
+
+    `lead` is how far the journal's time is ahead of the clock's `now`.
+    """
     if stop := stop_on(db, holds, asker, now):
         return stop
     session = _root(db, asker.session)
@@ -68,7 +72,7 @@ def hold_on(
                 return hold
         elif (
             hold.harness in harnesses
-            and not _was_under_way(db, current.id, to_micros(hold.since))
+            and not _was_under_way(db, current.id, to_micros(hold.since), lead)
             and (hold.harness == asker.harness or not _is_of_another_project(db, hold, session, project))
         ):
             return hold
@@ -107,14 +111,16 @@ def _current_run(db: Database, asker: Asker, session: str, now: int) -> _Run:
         db,
         """SELECT run, harness FROM journal
            WHERE time_us > $recent AND kind = 'run_event' AND "session" = $session AND $session <> ''
-           ORDER BY at_us DESC, seq DESC LIMIT 1""",
-        {"session": session, "recent": now - DAY},
+           ORDER BY at_us > $latest, at_us DESC, seq DESC LIMIT 1""",
+        {"session": session, "recent": now - DAY, "latest": now + MAX_CLOCK_SKEW},
     ).fetchall()
     return _Run(*latest[0]) if latest else _Run("", asker.harness)
 
 
-def _was_under_way(db: Database, run_id: str, since: int) -> bool:
+def _was_under_way(db: Database, run_id: str, since: int, lead: int) -> bool:
     """Whether the run began before the hold, and has not closed. A refused prompt may itself open a run."""
-    query = """SELECT min(at_us) <= $since AND NOT bool_or(type = 'closed') FROM journal
-               WHERE kind = 'run_event' AND run = $run"""
-    return bool(run_id and scalar(db, query, {"run": run_id, "since": since}))
+    # `since` is a journal time. A row from before the clock was set back has no lead.
+    query = """SELECT min(least(at_us + $lead, greatest(at_us, time_us))) <= $since
+                   AND NOT bool_or(type = 'closed')
+               FROM journal WHERE kind = 'run_event' AND run = $run"""
+    return bool(run_id and scalar(db, query, {"run": run_id, "since": since, "lead": lead}))

@@ -1,14 +1,24 @@
 """The rules go on acting however the clock is set."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from aggregates.times import DAY, HOUR, MINUTE, SECOND, format_time
+from policy_service.api.connect import Api
 from policy_service.api.events import SendRequest
 from policy_service.api.runs import OpenRequest
 from policy_service.live.actions import PAUSES, Outbox
-from tests.policy_service.hooks.calls import AGENTS, FORCE_PUSH, configure, tool_call
+from policy_service.workspace import Workspace
+from tests.policy_service.hooks.calls import (
+    AGENTS,
+    FORCE_PUSH,
+    configure,
+    enforce_on_commits,
+    prompt,
+    tool_call,
+)
 from tests.policy_service.hooks.test_checkpoint import RULE, asking, assert_replays
 from tests.policy_service.live.enforcing import drain, enforce
 from tests.policy_service.live.following import add, follow, following
@@ -119,6 +129,51 @@ def test_windows_cooldowns_and_holds_run_on_after_a_step_back(home):
         assert held(live) == []
         assert live.rows("SELECT count(*) FROM fires WHERE rule = 'lone'") == [(2,)]
         assert_replays(live)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("served", [0, 2 * MINUTE])
+def test_a_jump_ahead_leaves_a_hold_the_time_that_it_had_left(home, restarts, served):
+    enforce(home, "hold")
+    with ExitStack() as stack:
+        live = stack.enter_context(running(home))
+        live.send(harness="a", run="a#1", tool="bad")
+        live.wait(served + MINUTE)
+        if restarts:
+            stack.close()
+        live.clock.now += YEAR
+        if restarts:
+            live = stack.enter_context(running(home, live.clock))
+        live.service.keep_time()
+        live.wait(2 * MINUTE - served + 50 * SECOND)
+        assert held(live) == ["a"]
+        live.wait(80 * SECOND)  # A gap is rounded up to whole minutes.
+        assert held(live) == []
+
+
+def test_a_held_harness_gets_no_new_session_while_the_journal_is_ahead(home):
+    enforce_on_commits(home, "hold", "harness")
+    with running(home) as live:
+        ask = asking(live, "codex")
+        live.send(run="a#1")
+        live.clock.now += BACK
+        assert ask(tool_call("codex", "git commit -m x")) == ""
+        assert ask(tool_call("codex", "git push origin work", "new")) == ""
+        assert [ask(prompt("codex", "new")), ask(prompt("codex"))] == ["r", ""]
+
+
+def test_doctor_tells_of_a_lead_and_of_the_store_s_size(home):
+    def problems(api):
+        return [each.problem for each in api.doctor.check().findings if each.check == "clock"]
+
+    with running(home) as live:
+        live.send(run="a#1")
+        assert not problems(live.api)
+        live.clock.now += BACK
+        assert "10m ahead of the clock" in problems(live.api)[0]
+    stopped = Api(Workspace(live.service.home, now=live.clock))
+    assert "10m ahead of the clock" in problems(stopped)[0]
+    assert stopped.doctor.check().store_bytes == live.service.home.store.stat().st_size
 
 
 def test_a_late_event_is_counted_while_the_journal_is_ahead(home):
