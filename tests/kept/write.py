@@ -13,6 +13,7 @@ from aggregates.backup import write_backup
 from aggregates.migrations import FORMAT_VERSION
 from aggregates.store import open_store
 from policy_service.home import Home
+from policy_service.hooks import last_holds
 from tests.kept.contents import USER, archive_of, move_user, rows_of, tables_of
 from tests.kept.story import live_through
 
@@ -28,6 +29,7 @@ def write(user, archive):
         # A copy has no free blocks, in which the real path would stay.
         write_backup(db, user / "copy.duckdb")
     (user / "copy.duckdb").replace(store)
+    store.with_name(last_holds.FILE_NAME).unlink()  # It names this folder, and a service writes it anew.
     (user / "kept.json").write_text(json.dumps({"now": now, "tables": tables}))
     for file in filter(Path.is_file, user.rglob("*")):
         assert os.fsencode(user) not in file.read_bytes(), f"{file} holds a path of this machine"
