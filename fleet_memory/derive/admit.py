@@ -34,6 +34,20 @@ _DROP_COPIES = f"""
         QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_EVIDENCE}), goes_on, ({_PRECEDENCE})) > 1)"""
 _AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
 
+# A checkout that has gone since an earlier reading leaves only a guess at the repo, and at its root.
+_KEEP_PLACES = """
+    UPDATE offered SET repo = known.repo_key, project = known.project, digest = known.digest,
+        folder = if(known.folder = '', offered.folder, known.folder),
+        paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
+                 FOR path IN offered.paths]
+    FROM (
+        SELECT DISTINCT ON (id) * FROM (
+            SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated
+            FROM observations JOIN contested USING (id) WHERE beaten)
+    ) known
+    WHERE known.id = offered.id AND offered.repo ^@ 'local/'
+        AND known.repo_key NOT IN ('', offered.repo) AND (outdated OR NOT known.repo_key ^@ 'local/')"""
+
 
 def admit_native(db: Database, table: str) -> int:
     """Append the rows of `table` whose ids are new, and return how many that was.
@@ -122,6 +136,8 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         FROM (SELECT *, {ranks} FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
         JOIN (SELECT id, "session", {ranks} FROM offered) offer USING (id)
         CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
+    if scalar(db, "SELECT bool_or(beaten) FROM contested"):
+        db.execute(_KEEP_PLACES)
     if scalar(db, "SELECT bool_or(outdated) FROM contested"):
         # A call that is no longer flagged has no attempt. One that still is gave its attempt first.
         db.execute("""

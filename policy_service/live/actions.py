@@ -26,7 +26,7 @@ PAUSES = (2 * SECOND, 10 * SECOND, 30 * SECOND, 2 * MINUTE, 5 * MINUTE, 15 * MIN
 """Between attempts. When they are used up, the action has failed."""
 
 STALE_AFTER = HOUR
-"""A release is never stale: the harness stays off until it is done."""
+"""A release is never stale: the harness stays off until it is done. Nor is a summary."""
 
 _NOTICES = ("notify", "summary")
 _GATHERED = Result("gathered")
@@ -112,7 +112,11 @@ class Outbox:
         notify = self._service.config.notify
         if action.kind in _NOTICES and not (notify.command or notify.urls):
             return Result("done", "nobody to notify")
-        if action.kind != "release" and action.detail != BY_COMMAND and now > action.created_us + STALE_AFTER:
+        if (
+            action.kind in ("notify", "stop")
+            and action.detail != BY_COMMAND
+            and now > action.created_us + STALE_AFTER
+        ):
             return Result("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -29,6 +30,7 @@ from policy_service.schedules.one_shot import Assignment, Order
 from policy_service.schedules.records import Record
 
 _MOST_OUTPUT_BYTES = 8 * 1024 * 1024
+_KEPT_OUTPUT_BYTES = 1024 * 1024
 
 
 def main() -> None:
@@ -36,7 +38,7 @@ def main() -> None:
     assignment = Assignment.model_validate_json(sys.stdin.buffer.read())
     os.set_inheritable(assignment.lock, False)
     record = Record(assignment.home, assignment.order.name)
-    Thread(target=_limit_output, daemon=True).start()
+    Thread(target=_limit_output, args=(record,), daemon=True).start()
     try:
         result = _run(assignment, record)
     except (RefusedError, OSError) as error:
@@ -108,14 +110,18 @@ def _detail(order: Order, run: FinishedRun) -> str:
     return f"exit code {run.exit_code}" if run.outcome == "failed" else ""
 
 
-def _limit_output() -> None:
+def _limit_output(record: Record) -> None:
     """Both files are open for appending, so an emptied one goes on from its start."""
     while True:
         time.sleep(0.2)
-        for stream in (1, 2):
+        for stream, path in ((1, record.stdout), (2, record.stderr)):
             if os.fstat(stream).st_size > _MOST_OUTPUT_BYTES:
+                end = b""
+                with suppress(OSError), path.open("rb") as file:
+                    file.seek(-_KEPT_OUTPUT_BYTES, os.SEEK_END)
+                    end = file.read(_KEPT_OUTPUT_BYTES)
                 os.ftruncate(stream, 0)
-                os.write(stream, b"[earlier output was dropped]\n")
+                os.write(stream, b"[earlier output was dropped]\n" + end)
 
 
 if __name__ == "__main__":

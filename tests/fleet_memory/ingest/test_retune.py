@@ -1,3 +1,6 @@
+import shutil
+
+import pygit2
 import pytest
 
 from aggregates.schema import FIELDS
@@ -8,6 +11,7 @@ from policy_service.api.events import EventService, IngestRequest
 from policy_service.home import Home
 from policy_service.workspace import Workspace
 from tests.fleet_memory.ingest.material import NOW, calls, event, stored, write
+from tests.fleet_memory.transcripts.builders import ClaudeCode
 
 VERIFY = '[sources]\nverify_commands = ["ls", "git status"]\n'
 REPOS = '[repos]\n"local/app" = "h/a/b"\n"h/a/b" = "h/a/c"\n"local/git-sync" = "forge.example/a/b"\n'
@@ -70,3 +74,15 @@ def test_a_local_key_is_paired_with_remote_keys_from_any_ingest(take, tmp_path):
     assert take(write(tmp_path / "s1.jsonl", calls(1))).twin_repos == {}
     result = take(write(tmp_path / "e", event(repo="h/a/App"), event(repo="h/a/my-app")))
     assert result.twin_repos == {"local/app": ["h/a/App"]}
+
+
+def test_a_new_reading_keeps_the_repo_of_a_checkout_that_is_gone(tmp_path):
+    checkout = tmp_path / "app"
+    pygit2.init_repository(checkout).remotes.create("origin", "https://forge.example/acme/api.git")
+    (checkout / "web").mkdir()
+    path = ClaudeCode(cwd=str(checkout / "web")).edit("a.py").bash("git push -f").write(tmp_path / "s1.jsonl")
+    _, before = ingest(tmp_path / "a", "", path)
+    assert any({"forge.example/acme/api", "web/a.py"} <= set(map(str, row)) for row in before)
+    shutil.rmtree(checkout)
+    result, after = ingest(tmp_path / "a", VERIFY, path)
+    assert (result.files.read_again, after) == (1, before)

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -121,3 +122,14 @@ def test_a_firing_outlives_a_killed_service_and_holds_and_stops_apply(home, serv
     served.api.runtime.reload()
     eventually(lambda: "29 2" in (record.folder.parent / "marks.json").read_text())
     assert served.api.one_shots.listing().jobs[0].next.day == 29
+
+
+def test_output_past_its_limit_keeps_its_end(home):
+    stdout = Record(Home.at(home), "a").stdout
+    flood = "import os; os.write(1, b'x' * (8 * 2**20 - 3) + b'\\nthe answer\\n')"
+    script = (
+        f'{sys.executable} -c "{flood}"; until head -c 30 {stdout} | grep -q dropped; do sleep 0.05; done'
+    )
+    (home / "policy.toml").write_text(table("a", ["sh", "-c", script]))
+    assert fire("a").outcome == "success"
+    assert stdout.stat().st_size < 2 * 2**20 and stdout.read_text().endswith("x\nthe answer\n")
