@@ -24,6 +24,8 @@ class KnownHold(TypedDict):
     members: list[str]
     under_way: list[str]
     """Of a held harness: its recent sessions, and the runs and sessions that began before the hold."""
+    project: tuple[str, list[str]]
+    """Its folder and repositories, since an unrelated project may have the same name."""
 
 
 def last_holds(file: str, applies: Callable[[KnownHold], bool]) -> list[KnownHold]:
@@ -58,21 +60,25 @@ def hook_refusal(file: str, fields: Mapping[str, str], request: Mapping[str, Any
             return False
         if request["harness"]:
             return bool(hold["harness"] == request["harness"])
-        return session in known["members"] or _is_of_project(hold, fields, request)
+        return _is_of_harness(known, fields, request)
 
     found = [] if fields.get("source") == "compact" else last_holds(file, applies)
     return found[0]["answer"] if found else None
 
 
-def _is_of_project(hold: Mapping[str, Any], fields: Mapping[str, str], request: Mapping[str, Any]) -> bool:
-    agent = request["agent"]
-    if not hold["harness"].startswith(f"{agent}/"):
-        return False
+def _is_of_harness(known: KnownHold, fields: Mapping[str, str], request: Mapping[str, Any]) -> bool:
+    agent, harness = request["agent"], known["hold"]["harness"]
+    is_member = fields.get("session_id") in known["members"]
+    if not harness.startswith(f"{agent}/"):
+        return is_member
     from fleet_memory.calls.places import Places
     from fleet_memory.settings import SourceSettings
 
+    places = Places(SourceSettings())
     folder = (agent == "claude-code" and request["project_folder"]) or fields.get("cwd", "")
-    return bool(hold["harness"] == f"{agent}/{Places(SourceSettings()).locate(folder).project}")
+    if harness != f"{agent}/{places.locate(folder).project}":
+        return is_member
+    return not places.is_unrelated(folder, *known["project"])
 
 
 def _listed(config_file: str, last_good: list[str]) -> list[str]:

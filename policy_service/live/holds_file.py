@@ -14,6 +14,7 @@ from policy_service.api.hooks import refusal
 from policy_service.api.policy import running_rules
 from policy_service.files import replace_file
 from policy_service.hooks.last_holds import FILE_NAME, KnownHold
+from policy_service.hooks.restraint import held_project
 from policy_service.workspace import Workspace
 
 _lock = threading.Lock()
@@ -33,16 +34,17 @@ def write_holds_file(workspace: Workspace) -> None:
     """With no hold there is no file, which costs a hook least and can be done on a full disk."""
     path = workspace.home.state_folder / FILE_NAME
     with _lock:
+        before = path.read_bytes() if path.exists() else b""
         with workspace.reading() as db, transaction(db):
             stands = scalar(db, f"SELECT count(*) {_HELD}")
             holds = standing_holds(db, running_rules(workspace, db)) if stands else []
-            described = list(_describe(db, holds, workspace.now())) if holds else []
+            described = list(_describe(db, holds, workspace.now(), before)) if holds else []
         if not described:
             path.unlink(missing_ok=True)
             return
         enforce, config_file = workspace.config.memory.rules.enforce, str(workspace.home.config_file)
         content = json.dumps({"config_file": config_file, "enforce": enforce, "holds": described}).encode()
-        if not path.exists() or path.read_bytes() != content:
+        if content != before:
             replace_file(path, content)
 
 
@@ -52,8 +54,11 @@ def note_holds_changed(workspace: Workspace) -> None:
         write_holds_file(workspace)
 
 
-def _describe(db: Database, holds: list[StandingHold], now: int) -> Iterator[KnownHold]:
-    """It runs in the writer's turn, so the number of queries does not grow with that of holds."""
+def _describe(db: Database, holds: list[StandingHold], now: int, before: bytes) -> Iterator[KnownHold]:
+    """It runs in the writer's turn, so only a hold that the file `before` lacks costs queries of its own."""
+    projects = {}
+    with suppress(ValueError):
+        projects = {each["hold"]["fire_id"]: each["project"] for each in json.loads(before)["holds"]}
     came_late = {fire for (fire,) in run(db, _CAME_LATE).fetchall()}
     subagents, runs = dict(run(db, _SUBAGENTS).fetchall()), defaultdict(list)
     for harness, *rest in run(db, _RUNS, {"recent": now - DAY}).fetchall():
@@ -71,4 +76,6 @@ def _describe(db: Database, holds: list[StandingHold], now: int) -> Iterator[Kno
             stops=hold.level == "stop" and hold.fire_id not in came_late,
             members=sorted(members - {""}),
             under_way=sorted(under_way - {""}),
+            project=projects.get(hold.fire_id)
+            or (held_project(db, hold) if hold.scope == "harness" else ("", [])),
         )

@@ -43,7 +43,7 @@ def test_the_hook_obeys_the_last_holds_while_their_rule_is_listed(held, home, in
     others = [
         prompt(AGENT, "stopped"),
         prompt(AGENT, "old", cwd="/w/held"),
-        prompt(AGENT, "elsewhere"),
+        prompt(AGENT, "namesake", cwd="/hobby/held"),
         tool_call(AGENT, "ls", "new", cwd="/w/held"),
     ]
     live = [answer(AGENT, each) for each in (call, new)]

@@ -31,7 +31,7 @@ from policy_service.hooks import harness_notify, install
 from policy_service.live import actions, notify, stops, summaries
 from policy_service.live.config import MOST_URLS
 from policy_service.proposals import checks
-from policy_service.rpc import tokens
+from policy_service.rpc import probe, tokens
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.schedules import supervisor
@@ -62,6 +62,7 @@ CONSTANTS = {
     "A harness's name": [runs.MAX_NAME_BYTES],
     "A hook's input": [hook._MAX_INPUT_BYTES],
     "A hook's wait for the service": [hook.DEADLINE_SECONDS],
+    "A command's wait for a silent service": [probe.SILENCE_SECONDS],
     "An agent's settings file": [install._MAX_BYTES],
     "A message to `hook harness-notify`": [harness_notify.MAX_MESSAGE_BYTES],
     "Proposals": [checks.MAX_PER_RUN, checks.MAX_WAITING],
