@@ -16,7 +16,7 @@ from aggregates.admission import last_seq, take_seq
 from aggregates.instant import MOST_SUBJECTS
 from aggregates.journal import Span, rows_by_seq
 from aggregates.sql import Database, run
-from aggregates.store import DISK_ERRORS
+from aggregates.store import is_store_fault
 from aggregates.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, find_matches
 from policy_engine.evaluation.plan import Plan
@@ -45,12 +45,12 @@ class RuleFailedError(Exception):
 
 @contextmanager
 def _blaming(standing: Standing) -> Iterator[None]:
-    """An error in the block is the rule's, unless it is the disk's."""
+    """An error in the block is the rule's, unless the disk fails or the store is damaged."""
     try:
         yield
-    except DISK_ERRORS:
-        raise
     except duckdb.Error as error:
+        if is_store_fault(error):
+            raise
         raise RuleFailedError(standing, error) from error
 
 
