@@ -114,7 +114,7 @@ def test_with_the_service_down_recall_builds_what_it_needs(home):
 
 
 def test_another_providers_answer_is_scoped_and_wrapped_and_it_is_told_to_forget(home):
-    with provided(home, more='timeout = "10s"') as (live, keeper):
+    with provided(home, more='timeout = "10s"\nretention = "90d"') as (live, keeper):
         agent(live, "h#1").does(close())
         agent(live, "h#2", SECRET).does(close())
         asker = agent(live, "asker#1")
@@ -132,6 +132,7 @@ def test_another_providers_answer_is_scoped_and_wrapped_and_it_is_told_to_forget
         assert live.rows("SELECT id FROM facts UNION ALL SELECT id FROM episodes") == []
 
         live.clock.now += 91 * DAY
+        live.believe_the_clock()
         keeper.step()
         assert json.loads((home / "kept").read_text()) == {}
     assert all_end([int((home / "pid").read_text())])
