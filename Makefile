@@ -27,14 +27,14 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m tools.benchmarks $(ARGS)
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m fuzz $(ARGS)
+	$(BIN)/python -m tools.fuzz $(ARGS)
 
 # Needs `make install` once.
 proto:
-	$(BIN)/python -m policy_service.rpc.schema
+	$(BIN)/python -m tools.proto
 
 install: $(VENV)/.dev
 

@@ -1,1 +1,1 @@
-"""The event schema, the DuckDB journal and the windowed aggregates over it."""
+"""The event schema, the journal and the windowed aggregates."""

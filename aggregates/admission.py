@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
-from aggregates.sql import Database, insert_few, run, scalar, transaction
+from harness_policy.store.sql import Database, insert_few, run, scalar, transaction
 
 Origin = Literal["native", "transcript", "derived"]
 

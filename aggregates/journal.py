@@ -1,13 +1,14 @@
-"""Reading the journal."""
+"""Reading the journal: spans and their slices, rows, and rows as native events."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from aggregates.sql import Database, columns, database_name, run, scalar
-from aggregates.times import DAY, MINUTE
+from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, fields_of_type
+from harness_policy.store.sql import Database, columns, database_name, run, scalar
+from harness_policy.times import DAY, MINUTE, format_time
 
 MAX_CLOCK_SKEW = 5 * MINUTE
 """An event dated further ahead than this is refused."""
@@ -81,3 +82,57 @@ def as_it_was(db: Database, seq: int) -> Iterator[None]:
         yield
     finally:
         db.execute("DROP VIEW temp.main.journal")
+
+
+ROWS_PER_SLICE = 1_000_000
+_LONGEST_SLICE = 365 * DAY
+"""Bounds the ticks in a slice, however few rows it has."""
+
+
+def cut(db: Database, span: Span, rows_per_slice: int = ROWS_PER_SLICE) -> list[Span]:
+    """Adjacent slices that cover `span`, each with about `rows_per_slice` rows, cut at whole minutes."""
+    crowded = run(
+        db,
+        f"""WITH minutes AS (
+                SELECT time_us // {MINUTE} AS minute, count(*) AS rows FROM journal
+                WHERE time_us BETWEEN $since AND $until GROUP BY ALL
+            )
+            SELECT min(minute) * {MINUTE} FROM (
+                SELECT minute, (sum(rows) OVER (ORDER BY minute) - rows) // $rows AS slice FROM minutes
+            ) WHERE slice > 0 GROUP BY slice""",
+        {"since": span.since, "until": span.until, "rows": rows_per_slice},
+    ).fetchall()
+    starts = sorted({*range(span.since, span.until + 1, _LONGEST_SLICE), *(start for (start,) in crowded)})
+    return [Span(start, end - 1) for start, end in zip(starts, [*starts[1:], span.until + 1], strict=True)]
+
+
+_ROWS_AT_ONCE = 50_000
+_SLOTS = {
+    event_type: [(name, list(FIELDS).index(name)) for name in fields_of_type(event_type) if name != "kind"]
+    for event_type in KIND_OF_TYPE
+}
+_TYPE_SLOT = list(FIELDS).index("type")
+
+
+def native_events(db: Database, span: Span, equal: Mapping[str, str]) -> Iterator[list[dict[str, Any]]]:
+    """Batches of the events in `span` that the selector `equal` matches, in journal order.
+
+    Empty fields are left out, since they read the same when absent.
+    """
+    tests = "".join(
+        f" AND list_contains({ENTRY_KEYS[name]}, ${name})"
+        if name in ENTRY_KEYS
+        else f' AND "{FIELDS[name].name}" = ${name}'
+        for name in equal
+    )
+    query = f"""SELECT {columns(FIELDS)}, at_us FROM journal
+                WHERE time_us BETWEEN $since AND $until{tests} ORDER BY time_us, seq"""
+    for piece in cut(db, span, _ROWS_AT_ONCE):
+        if rows := run(db, query, {**equal, **vars(piece)}).fetchall():
+            yield [
+                {
+                    "at": format_time(row[-1]),
+                    **{name: row[slot] for name, slot in _SLOTS[row[_TYPE_SLOT]] if row[slot]},
+                }
+                for row in rows
+            ]

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from aggregates.journal import Span
 from aggregates.schema import TYPES
-from aggregates.sql import Database, run
 from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import row_at
 from backtest.results import ErrorExample, Missing
+from harness_policy.store.sql import Database, run
 from policy_engine.cel.program import Program
 from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.matches import Match

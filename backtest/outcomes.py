@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from aggregates.journal import Span
-from aggregates.sql import Database, run
-from aggregates.times import SECOND, to_micros
 from backtest.results import Fire, FiredOutcomes, Outcomes
+from harness_policy.store.sql import Database, run
+from harness_policy.times import SECOND, to_micros
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import Field
 
-from aggregates.model import Model
 from aggregates.schema import Kind
-from policy_engine.authority import Level
-from policy_engine.rules.lint import RuleCheck
+from harness_policy.models import Model
+from policy_engine.levels import Level
+from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.rule import Target
 
 

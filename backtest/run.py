@@ -6,26 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from typing import Any
 
-from aggregates.errors import RefusedError
-from aggregates.journal import Span, count_rows, rows_by_seq
-from aggregates.slices import cut
-from aggregates.sql import Database, scalar
-from aggregates.times import format_duration, format_time, to_datetime
+from aggregates.journal import Span, count_rows, cut, rows_by_seq
 from backtest.diagnosis import error_example, missing_events
 from backtest.explain.conditions import source_of
 from backtest.outcomes import read_run_ends
 from backtest.results import Backtest, Baseline, Fire, HoldSpan, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
-from policy_engine.authority import Level, effective_level, is_enforced, restrains
+from harness_policy.errors import RefusedError
+from harness_policy.store.sql import Database, scalar
+from harness_policy.times import format_duration, format_time, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
+from policy_engine.evaluation.matches import Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import Tally, replay
-from policy_engine.evaluation.targets import Scope, cooldown_scope
-from policy_engine.fire_id import fire_id
+from policy_engine.levels import Level, effective_level, is_enforced, restrains
 from policy_engine.rules.catalog import Entry
-from policy_engine.rules.lint import RuleCheck
+from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.message import EVENT_FIELDS, fill_message
-from policy_engine.rules.rule import Rule
+from policy_engine.rules.rule import Rule, fire_id
 
 MAX_FIRES = 500_000
 """Of all the rules together. Each takes some kilobytes, in the service's own memory when that runs."""

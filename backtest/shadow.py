@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from aggregates.journal import Span
-from aggregates.model import Model
-from aggregates.sql import Database, scalar
-from aggregates.times import DAY, HOUR, SECOND, to_datetime
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
 from backtest.reports import wording
 from backtest.results import Backtest, Fire, RuleBacktest
 from backtest.run import run_backtest
-from policy_engine.authority import Level
-from policy_engine.live.standing import Standing
-from policy_engine.live.verdicts import FireVerdict, JudgedFire, count_verdicts, judged_fires
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, scalar
+from harness_policy.times import DAY, HOUR, SECOND, to_datetime
+from policy_engine.levels import Level
+from policy_engine.live.fire_log import FireVerdict, JudgedFire, count_verdicts, judged_fires
+from policy_engine.live.running import RunningRule
 
 MAX_LISTED_FIRES = 20
 _SHORTEST_FOR_A_RATE = HOUR
@@ -64,7 +64,7 @@ class Shadow(Model):
 
 def report_shadow(
     db: Database,
-    running: Sequence[Standing],
+    running: Sequence[RunningRule],
     span: Span,
     *,
     now: int,

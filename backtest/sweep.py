@@ -7,8 +7,8 @@ from sys import float_info
 from backtest.results import Sweep, SweepPoint
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
+from policy_engine.evaluation.matches import Scope, target_of
 from policy_engine.evaluation.replay import Tally
-from policy_engine.evaluation.targets import Scope, target_of
 from policy_engine.evaluation.thresholds import Threshold, Variant, find_thresholds
 
 _POINTS = 5

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aggregates.errors import RefusedError
+from harness_policy.errors import RefusedError
 
 if TYPE_CHECKING:
-    from policy_service.config import Config
+    from policy_service.config.settings import Config
 
 # Zsh evaluates what it is offered, and a file's name may be anything.
 _PLAIN_WORD = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -16,7 +16,7 @@ _PLAIN_WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
 def own_rule_names() -> list[str]:
     """The drafts in `./rules` and the local rules, by their files' names: nothing is compiled."""
-    from policy_service.home import Home
+    from policy_service.config.home import Home
 
     files: list[Path] = []
     for folder in (Path("rules"), Home.of_user().rules_folder):
@@ -26,7 +26,7 @@ def own_rule_names() -> list[str]:
 
 
 def rule_names() -> list[str]:
-    from policy_service.home import Home
+    from policy_service.config.home import Home
     from starter_pack import RULES_FOLDER
 
     synced = _synced_files() if Home.of_user().clones_folder.exists() else []
@@ -46,8 +46,8 @@ def one_shot_names() -> list[str]:
 
 
 def _synced_files() -> list[Path]:
-    from policy_engine.repo.synced import SyncedRepo
-    from policy_service.home import Home
+    from policy_engine.rules.repo import SyncedRepo
+    from policy_service.config.home import Home
 
     repos = [
         SyncedRepo(name, Home.of_user().clone_folder(name), each.remote, each.branch).load()
@@ -57,8 +57,8 @@ def _synced_files() -> list[Path]:
 
 
 def _config() -> "Config":
-    from policy_service.config import Config, load_config
-    from policy_service.home import Home
+    from policy_service.config.home import Home
+    from policy_service.config.settings import Config, load_config
 
     try:
         return load_config(Home.of_user().config_file)

@@ -10,8 +10,8 @@ from typing import NoReturn, TextIO
 import typer
 from typer._click.exceptions import NoArgsIsHelpError
 
-from aggregates.errors import RefusedError, UsageError
 from cli.output import complain
+from harness_policy.errors import RefusedError, UsageError
 
 
 @contextmanager

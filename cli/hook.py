@@ -96,7 +96,7 @@ class _Hook:
         file = self._beside_socket("holds.json")
         if not self._request or not os.path.exists(file):
             return None
-        from policy_service.hooks.last_holds import hook_refusal
+        from policy_service.runtime.last_holds import hook_refusal
 
         return hook_refusal(file, self._fields, self._request)
 

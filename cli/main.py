@@ -18,7 +18,7 @@ def main() -> None:
 
 
 def _run() -> None:
-    from aggregates.collector import collect_rarely
+    from harness_policy.collector import collect_rarely
 
     collect_rarely()
     from cli.app import app

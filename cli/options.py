@@ -5,8 +5,8 @@ from typing import Annotated, Literal, TypeVar
 
 import typer
 
-from aggregates.errors import UsageError
 from cli.completion import policy_repo_names
+from harness_policy.errors import UsageError
 
 _Format = TypeVar("_Format", bound=str)
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from io import StringIO
 from typing import TYPE_CHECKING
 
-from aggregates.text import printable
+from harness_policy.text import printable
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

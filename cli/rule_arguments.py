@@ -13,7 +13,7 @@ from cli.output import complain
 
 if TYPE_CHECKING:
     from policy_engine.rules.source import RuleText
-    from policy_service.api.choice import RuleChoice
+    from policy_service.runtime.policy import RuleChoice
 
 _File = TypeVar("_File")
 
@@ -80,14 +80,14 @@ def names_and_files(
 
 def rule_choice(arguments: Sequence[str] | None) -> "RuleChoice":
     from policy_engine.rules.source import read_rules
-    from policy_service.api.choice import RuleChoice
+    from policy_service.runtime.policy import RuleChoice
 
     names, files = names_and_files(arguments, read_rules)
     return RuleChoice(names=names, files=files)
 
 
 def every_loaded_rule() -> "RuleChoice":
-    from policy_service.api.choice import RuleChoice
+    from policy_service.runtime.policy import RuleChoice
 
     if drafts():
         complain("note", "using the loaded rules; for those in ./rules, run `harness rules backtest rules`")
@@ -95,6 +95,6 @@ def every_loaded_rule() -> "RuleChoice":
 
 
 def _loaded_folder() -> Path:
-    from policy_service.home import Home
+    from policy_service.config.home import Home
 
     return Home.of_user().rules_folder

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from aggregates.times import DAY, MINUTE
+from harness_policy.times import DAY, MINUTE
 
 IDLE_CLOSE = 30 * MINUTE
 """An unsupervised run closes after this much silence."""

@@ -1,15 +1,27 @@
-"""The one form in which recorded data reaches an agent.
+"""Serving recorded data to an agent: the words of its query, and the one form in which the data reaches it.
 
 Only this module's own words start a line. Recorded text follows `> `, or stands quoted in a header.
 """
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from aggregates.model import Model
-from aggregates.text import clipped, printable
+from harness_policy.models import Model
+from harness_policy.text import clipped, printable
+
+_MAX_WORDS = 16
+_PUNCTUATION = "\"'`.,;:!?()[]{}<>*"
+_ENDING = re.compile("(?<=[a-z]{4})(ing|ed|e?s)$")
+
+
+def search_terms(query: str) -> list[str]:
+    """Each is looked for anywhere in a text, so without its ending `failing?` finds `fails` too."""
+    terms = (_ENDING.sub("", word.strip(_PUNCTUATION)) for word in query.split())
+    return list(dict.fromkeys(filter(None, terms)))[:_MAX_WORDS]
+
 
 MAX_ITEM_BYTES = 1024
 """Of an item as it is served: its header and its quoted text."""

@@ -1,1 +1,1 @@
-"""What the other packages stand on, and the launcher."""
+"""What every package stands on, and the launcher."""

@@ -9,7 +9,7 @@ from functools import cache
 import typer.main
 import typer.testing
 
-from aggregates.collector import collect_rarely
+from harness_policy.collector import collect_rarely
 
 # Container images often forbid bytecode, and each of some hundred children would then compile the product.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

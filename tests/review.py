@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aggregates.snapshot import write_snapshot
-from aggregates.store import scratch_store
-from aggregates.times import DAY, HOUR
+from harness_policy.store.database import scratch_store
+from harness_policy.store.snapshot import write_snapshot
+from harness_policy.times import DAY, HOUR
 from tests.docs.examples import run
 from tests.support import START, row, rule_text, store_rows
 

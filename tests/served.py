@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from benchmarks.serving.process import Served
+from tools.benchmarks.serving.process import Served
 
 
 def eventually(condition, seconds=60):

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from aggregates import store
+from harness_policy.store import database
 
-_create = store._create
+_create = database._create
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,17 +22,17 @@ def _copied_stores(tmp_path_factory):
             os.link(shutil.copy(empty, folder), path)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "_create", copy)
+        patch.setattr(database, "_create", copy)
         yield
 
 
 @pytest.fixture
 def created_stores(monkeypatch):
     """The product makes each store itself, as it does in a child process."""
-    monkeypatch.setattr(store, "_create", _create)
+    monkeypatch.setattr(database, "_create", _create)
 
 
 @pytest.fixture
 def db():
-    with store.scratch_store() as database:
-        yield database
+    with database.scratch_store() as scratch:
+        yield scratch

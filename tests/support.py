@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from aggregates.admission import append_history
 from aggregates.schema import FIELDS, KIND_OF_TYPE
-from aggregates.times import SECOND, format_time, to_micros
+from harness_policy.times import SECOND, format_time, to_micros
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 

@@ -1,35 +1,153 @@
-"""Making a rule's packet. It reads no clock, so the same inputs give the same bytes."""
+"""Making a rule's packet. It reads no clock, so the same inputs give the same bytes.
+
+The rows of one UTC day that agree in the `SHARED` fields are a group. A group's digest is the SHA-256 of
+those fields and then of its rows' times and `OWN` fields, sorted; hashing what rows share only once halves
+the work. A day's digest is that of its groups' digests, sorted, and the span's that of its days', in order.
+Only SHA-256, decimal numbers and byte order go into it, none of which a DuckDB release can change.
+"""
 
 import json
 from collections.abc import Iterable
 from hashlib import sha256
 
-from aggregates.errors import RefusedError
-from aggregates.journal import Span
-from aggregates.model import Model
-from aggregates.sql import Database
-from aggregates.times import to_micros
-from backtest.evidence.checks import judge
-from backtest.evidence.journal_span import digest_span, reach_of
+from aggregates.journal import Span, cut
+from aggregates.schema import FIELDS
 from backtest.evidence.packet import (
     Artifact,
     BacktestMeasurement,
     CasesMeasurement,
+    Check,
     Claim,
     FireRecord,
+    JournalSpan,
     LintMeasurement,
+    Measurements,
     Role,
     RulePacket,
     RuleSubject,
+    Status,
+    seal_of,
+    spelt,
 )
-from backtest.evidence.seal import seal_of, spelt
 from backtest.privacy.labels import Labeller
 from backtest.privacy.redact import redact
 from backtest.results import Backtest, Fire
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, columns, run
+from harness_policy.text import counted
+from harness_policy.times import DAY, to_datetime, to_micros
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
+
+
+def judge(measurements: Measurements) -> list[Check]:
+    lint, cases, backtest = measurements
+    return [
+        make_check(
+            "lint",
+            "harness rules lint",
+            ("passed", f"The rule loads, with {counted(lint.warnings, 'warning')}."),
+            "The file is a valid rule, and its expression is well typed and within the cost limit.",
+            ["That the expression means what its description says."],
+        ),
+        make_check(
+            "tests",
+            "harness rules test",
+            _of_cases(cases),
+            "The rule fires on the events of its test file where that file expects it, and on no others.",
+            ["That the expectations are right.", "What the rule does on events unlike those in the tests."],
+        ),
+        make_check(
+            "backtest",
+            "harness rules backtest",
+            _of_backtest(backtest),
+            "Over this span of the journal, with cooldowns starting empty, the rule gives the listed fires.",
+            [
+                "That the fires are real problems, or that none was missed.",
+                "That the journal holds all that the agents did.",
+                "How often the rule will fire in future, or how agents behave once it acts.",
+            ],
+        ),
+    ]
+
+
+def make_check(name: str, oracle: str, verdict: tuple[Status, str], proves: str, limits: list[str]) -> Check:
+    status, reason = verdict
+    proven = [proves] if status == "passed" else []
+    return Check(name=name, oracle=oracle, status=status, reason=reason, proves=proven, doesNotProve=limits)
+
+
+def _of_cases(cases: CasesMeasurement) -> tuple[Status, str]:
+    if cases.file_errors:
+        return "failed", "The test file does not load."
+    if cases.failed:
+        return "failed", f"{cases.failed:,} of {counted(cases.passed + cases.failed, 'case')} failed."
+    if not cases.passed:
+        return "unverified", "The rule has no tests."
+    return "passed", f"{counted(cases.passed, 'case')} passed."
+
+
+def _of_backtest(backtest: BacktestMeasurement) -> tuple[Status, str]:
+    if backtest.sources_silent:
+        return "unverified", "The sources were silent: the span has none of the events that the rule needs."
+    if not backtest.fires:
+        return "unverified", f"The rule never fired in {counted(backtest.events, 'event')}."
+    return "passed", f"{counted(backtest.fires, 'fire')} in {counted(backtest.events, 'event')}."
+
+
+SHARED = (
+    "kind", "type", "harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tool",
+    "action", "result", "is_error", "programs", "flags", "mark", "trigger", "outcome", "reason",
+    "cause_digest", "exit_code", "cost_cents", "duration_ms", "edge", "from", "to", "scope", "harnesses",
+    "runs", "fact", "fact_kind", "predicate", "status", "previous_status", "stance", "subject", "untrusted",
+)  # fmt: skip
+OWN = ("id", "tokens", "digest", "path", "paths")
+
+_ROWS_AT_ONCE = 500_000
+
+
+def reach_of(rule: Rule, span: Span) -> Span:
+    """`span`, and before it the rows that the rule's longest window can hold."""
+    longest = max((call.window for call in rule.program.aggregates), default=1)
+    return Span(span.since - longest + 1, span.until)
+
+
+def digest_span(db: Database, span: Span) -> JournalSpan:
+    query = f"""
+        SELECT sum(rows), sha256(array_to_string(list_sort(list(hash)), '')) FROM (
+            SELECT time_us // {DAY} AS day, count(*) AS rows, sha256(concat(
+                {_encoded(SHARED)},
+                array_to_string(list_sort(list(concat(time_us, ',', {_encoded(OWN)}))), '')
+            )) AS hash
+            FROM journal WHERE time_us >= $since AND time_us < $before GROUP BY day, {columns(SHARED)}
+        ) GROUP BY day ORDER BY day"""
+    midnights = {part.since // DAY * DAY for part in cut(db, span, _ROWS_AT_ONCE)}
+    starts = [span.since, *sorted(each for each in midnights if each > span.since)]
+    days = [
+        day
+        for since, before in zip(starts, [*starts[1:], span.until + 1], strict=True)
+        for day in run(db, query, {"since": since, "before": before}).fetchall()
+    ]
+    return JournalSpan(
+        since=to_datetime(span.since),
+        until=to_datetime(span.until),
+        rows=sum(rows for rows, _ in days),
+        sha256=sha256("".join(digest for _, digest in days).encode()).hexdigest(),
+    )
+
+
+def _encoded(names: tuple[str, ...]) -> str:
+    """Arguments for `concat`. Texts and lists start with their length, so no two rows are spelt alike."""
+    forms = {
+        "string": "strlen({0}), ':', {0}",
+        "int": "{0}, ','",
+        "bool": "if({0}, '1,', '0,')",
+        "list": "len({0}), ',', array_to_string([concat(strlen(x), ':', x) FOR x IN {0}], '')",
+    }
+    return ", ".join(forms[FIELDS[name].type].format(f'"{name}"') for name in names)
 
 
 class Evidence(Model):

@@ -3,11 +3,14 @@
 Any change to a model here, even a new optional field, is a new schema version beside this one.
 """
 
-from typing import Annotated, Literal
+import json
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, NonNegativeInt
 
-from aggregates.model import Model
+from harness_policy.models import Model
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Status = Literal["passed", "failed", "unverified"]
@@ -134,3 +137,79 @@ class FireRecord(Model):
     branch: str
     path: str
     hold: HeldSpan | None
+
+
+class RunSubject(Model):
+    kind: Literal["run"]
+    run: str
+    harness: str
+    closed: bool
+    outcome: str
+
+
+class FactClaim(Model):
+    """A fact that the run asserted. Nothing has checked it."""
+
+    kind: Literal["fact"]
+    fact: str
+    subject: str
+    predicate: str
+    text: str
+
+
+class VerifyCall(Model):
+    event_id: str
+    at: AwareDatetime
+    digest: str
+    result: str
+
+
+class VerifyMeasurement(Model):
+    """The verify calls that ran."""
+
+    name: Literal["verify"]
+    passed: NonNegativeInt
+    failed: NonNegativeInt
+    unknown: NonNegativeInt
+    latest: list[VerifyCall]
+    code_edits_after: NonNegativeInt
+
+
+class RunFire(Model):
+    id: str
+    at: AwareDatetime
+    rule: str
+    hash: str
+    mode: str
+    action: str
+
+
+class FiresMeasurement(Model):
+    """What the service logged for the run's events."""
+
+    name: Literal["fires"]
+    events: NonNegativeInt
+    evaluated_live: NonNegativeInt
+    fires: NonNegativeInt
+    above_annotate: NonNegativeInt
+    latest: list[RunFire]
+
+
+class RunPacket(Packet):
+    """Why a run was thought safe."""
+
+    schema_version: Literal["run-evidence/v1"]
+    subject: RunSubject
+    claims: list[FactClaim]  # type: ignore[assignment]
+    measurements: tuple[VerifyMeasurement, FiresMeasurement]
+
+
+def spelt(document: Mapping[str, Any]) -> str:
+    """A file with any other bytes is not this packet, even if it means the same."""
+    return json.dumps(document, indent=2, sort_keys=True) + "\n"
+
+
+def seal_of(document: Mapping[str, Any]) -> str:
+    return sha256(
+        spelt({key: value for key, value in document.items() if key != "seal"}).encode()
+    ).hexdigest()

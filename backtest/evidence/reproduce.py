@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from typing import Literal
 
 from aggregates.journal import Span
-from aggregates.model import Model
-from aggregates.sql import Database
-from aggregates.text import counted
-from aggregates.times import format_time, to_micros
-from backtest.evidence.build import fire_records, measure_backtest
-from backtest.evidence.journal_span import digest_span
+from backtest.evidence.build import digest_span, fire_records, measure_backtest
 from backtest.evidence.packet import BacktestMeasurement, FireRecord, JournalSpan, RulePacket
 from backtest.privacy.labels import Labeller
 from backtest.privacy.redact import redact
 from backtest.run import run_backtest
+from harness_policy.models import Model
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
+from harness_policy.times import format_time, to_micros
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 

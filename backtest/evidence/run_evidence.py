@@ -1,23 +1,23 @@
 """Making a run's packet, and repeating its measurement. The same store gives the same bytes."""
 
 from aggregates.journal import Span
-from aggregates.sql import Database, run, scalar
-from aggregates.text import counted
-from aggregates.times import to_datetime
-from backtest.evidence.checks import make_check
-from backtest.evidence.journal_span import digest_span
-from backtest.evidence.packet import Check, Status
-from backtest.evidence.reproduce import Replay, obstacle_to_replay, span_of
-from backtest.evidence.run_packet import (
+from backtest.evidence.build import digest_span, make_check
+from backtest.evidence.packet import (
+    Check,
     FactClaim,
     FiresMeasurement,
     RunFire,
     RunPacket,
     RunSubject,
+    Status,
     VerifyCall,
     VerifyMeasurement,
+    seal_of,
 )
-from backtest.evidence.seal import seal_of
+from backtest.evidence.reproduce import Replay, obstacle_to_replay, span_of
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import counted
+from harness_policy.times import to_datetime
 
 _MOST_LISTED = 200
 """Of calls, and of fires. With ids of the longest kind, a packet still stays under the size that is read."""

@@ -6,10 +6,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from aggregates.sql import Database, run
 from aggregates.windows import with_aggregates
-from backtest.explain.places import Place, subject_ids, subjects_at
-from backtest.explain.results import Failure
+from backtest.explain.results import Failure, Place, subject_ids, subjects_at
+from harness_policy.store.sql import Database, run
 from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.parser.tokens import tokens
 from policy_engine.cel.program import Program

@@ -6,24 +6,28 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
-from aggregates.journal import Span
+from aggregates.journal import Span, cut
 from aggregates.schema import KIND_OF_TYPE
-from aggregates.slices import cut
-from aggregates.sql import Database
-from aggregates.text import clipped
-from aggregates.times import format_time, to_datetime, to_micros
 from backtest.explain.evidence import Evidence, gather, row_at
 from backtest.explain.fires import as_fire, as_verdict
-from backtest.explain.places import Place
-from backtest.explain.results import Explanation, Verdict
+from backtest.explain.results import Explanation, Place, Verdict
 from backtest.results import Fire
 from backtest.run import describe_fires
-from policy_engine.authority import effective_level
-from policy_engine.evaluation.cooldown import past_cooldown
-from policy_engine.evaluation.matches import Match, find_matches
+from harness_policy.store.sql import Database
+from harness_policy.text import clipped
+from harness_policy.times import format_time, to_datetime, to_micros
+from policy_engine.evaluation.matches import (
+    Match,
+    Scope,
+    cooldown_scope,
+    find_matches,
+    key_fields,
+    target_key,
+    target_of,
+)
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.replay import Tally
-from policy_engine.evaluation.targets import Scope, cooldown_scope, key_fields, target_key, target_of
+from policy_engine.evaluation.replay import Tally, past_cooldown
+from policy_engine.levels import effective_level
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 

@@ -1,20 +1,53 @@
 """What a rule saw at each of some rows: the row, the conditions' values, and the aggregates' rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aggregates.journal import rows_by_seq
 from aggregates.schema import FIELDS, fields_of_type
-from aggregates.sql import Database
-from aggregates.times import format_duration, format_time, to_datetime
-from aggregates.windows import AFTER_EVENTS
+from aggregates.windows import AFTER_EVENTS, counted_seqs
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
-from backtest.explain.counted import CountedRows, counted_at_each
-from backtest.explain.places import Place
-from backtest.explain.results import AggregateReading, Condition, Row
+from backtest.explain.results import AggregateReading, Condition, Place, Row, subject_ids, subjects_at
+from harness_policy.store.sql import Database, run
+from harness_policy.times import format_duration, format_time, to_datetime
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
+from policy_engine.evaluation.plan import Plan
+
+
+@dataclass(frozen=True)
+class CountedRows:
+    """Empty where a selector's value is an error."""
+
+    total: int = 0
+    seqs: list[int] = field(default_factory=list)
+    """In journal order. Under a limit, the latest of the `total`."""
+    reset_seq: int | None = None
+    """The latest row in the window that matches the reset."""
+    expired_seq: int | None = None
+    """The latest row that a window of twice the length would have counted as well."""
+
+
+def counted_at_each(
+    db: Database, program: Program, places: Sequence[Place], most: int | None
+) -> list[list[CountedRows]]:
+    """For each place, which must be of the program's kind, what each aggregate counted there."""
+    plan, (subjects, span) = Plan.of(program), subjects_at(program.kind, places)
+    found = [
+        {
+            subject_id: CountedRows(*rest)
+            for subject_id, *rest in run(
+                db, counted_seqs(subjects, window, span, most), plan.values
+            ).fetchall()
+        }
+        for window in plan.windows
+    ]
+    return [
+        [by_subject.get(subject_id, CountedRows()) for by_subject in found]
+        for subject_id in subject_ids(program.kind, places)
+    ]
+
 
 _EMPTY = {"string": "", "int": 0, "bool": False, "list": []}
 

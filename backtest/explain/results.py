@@ -1,13 +1,32 @@
 """An explanation. Terminal, JSON and HTML are renderings of these models."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from aggregates.model import Model
+from aggregates.journal import Span
 from aggregates.schema import Kind
-from policy_engine.authority import Level
+from harness_policy.models import Model
+from policy_engine.evaluation.plan import rows_of
+from policy_engine.levels import Level
 from policy_engine.live.fire_log import Action
 from policy_engine.rules.rule import Target
+
+Place = tuple[int, int]
+"""A journal time and a seq. A tick's seq is `AFTER_EVENTS`."""
+
+
+def subject_ids(kind: Kind, places: Sequence[Place]) -> list[int]:
+    """The `subject_id` that the evaluator gives each place."""
+    return [time if kind == "tick" else seq for time, seq in places]
+
+
+def subjects_at(kind: Kind, places: Sequence[Place]) -> tuple[str, Span]:
+    """A query for the evaluator's subjects at `places`, and the span that holds them. It binds `$kind`."""
+    span = Span(min(places)[0], max(places)[0])
+    ids = f"SELECT unnest('{subject_ids(kind, places)}'::JSON::BIGINT[])"
+    return f"SELECT * FROM ({rows_of(kind, span)}) WHERE subject_id IN ({ids})", span
+
 
 Verdict = Literal["fired", "suppressed", "no_match", "error", "wrong_kind"]
 Mode = Literal["active", "shadow", "suspended", "disabled", "not_loaded", "unknown"]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from backtest.explain.results import Mode
-from policy_engine.authority import ENFORCE_ENTRY, is_enforced, restrains
+from policy_engine.levels import ENFORCE_ENTRY, is_enforced, restrains
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from aggregates.journal import Span
-from aggregates.sql import Database, run
+from harness_policy.store.sql import Database, run
 
 BAD_OUTCOMES = ("failed", "timed_out", "budget_exceeded")
 

@@ -2,23 +2,79 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 
-from aggregates.journal import Span
-from aggregates.slices import cut
-from aggregates.sql import Database
-from aggregates.text import counted
-from aggregates.times import SECOND, format_duration, to_datetime
-from backtest.mining import words
+from aggregates.journal import Span, cut
+from backtest.mining import shapes
 from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, Run, read_runs
 from backtest.mining.peaks import LEAST_HITS
-from backtest.mining.results import Dropped, EndingCount, Mined, MinedRule
 from backtest.mining.score import FirstFires, Score, first_fires, score
 from backtest.mining.search import Pick, Search
 from backtest.mining.texts import rule_text, tests_text
+from harness_policy.models import Model
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
+from harness_policy.times import SECOND, format_duration, to_datetime
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
+
+
+class MinedRule(Model):
+    """Its figures are measured on the later runs, which the search did not see."""
+
+    rule: str
+    when: str
+    file_text: str
+    precision: float
+    recall: float
+    description: str
+    tests_text: str
+    ending: str
+    lead_seconds: float
+    """The median time from the first fire to the ending."""
+    chance: float
+    """The precision of a rule that knows nothing."""
+    fired_runs: int
+    bad_runs: int
+    hits: int
+    evidence: list[str]
+    """Events at which it fired before an ending."""
+    rationale: str
+    stored: bool = False
+    """Whether this mining stored it as a proposal."""
+    not_stored: str | None = None
+    """Why not, where storing was asked for."""
+
+
+class Dropped(Model):
+    sign: str
+    ending: str
+    reason: str
+    caught_by: str | None = None
+    """The loaded rule that makes it needless."""
+
+
+class EndingCount(Model):
+    ending: str
+    earlier: int
+    later: int
+    searched: bool
+
+
+class Mined(Model):
+    earlier_runs: int
+    later_runs: int
+    split: datetime | None
+    """When the first of the later runs began."""
+    endings: list[EndingCount]
+    shapes: int = 0
+    """Combinations of selector, measure and window that were tried, each at every threshold."""
+    rules: list[MinedRule] = []
+    dropped: list[Dropped] = []
+    why_none: str | None = None
+
 
 LEAST_EARLIER = 10
 """Runs with an ending, below which it is not searched. The later runs need `LEAST_HITS`."""
@@ -59,7 +115,7 @@ def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
             candidates = _candidates(search, earlier, {rule.name for rule in loaded}, fires_of)
         result.shapes = search.shapes
         for candidate in candidates:
-            sign, ending = words.sign(candidate.pick.shape), candidate.pick.ending.name
+            sign, ending = shapes.sign(candidate.pick.shape), candidate.pick.ending.name
             unseen = score(candidate.fires, later, ending)
             if not unseen.holds(_LUCK_LATER / len(candidates)):
                 reason = f"it did not hold on the later runs: {_tally(unseen)}"
@@ -91,7 +147,7 @@ def _candidates(
 ) -> list[_Candidate]:
     found: list[_Candidate] = []
     while len(found) < _MOST_CANDIDATES and (pick := search.pick()):
-        stem = words.name(pick.shape, pick.ending)
+        stem = shapes.name(pick.shape, pick.ending)
         name = next(each for each in (stem, *(f"{stem}-{n}" for n in range(2, 1000))) if each not in taken)
         text = rule_text(name, pick.shape, pick.ending)
         file = load_rule(RuleText(path=f"{name}.toml", text=text))

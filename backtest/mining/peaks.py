@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from random import Random
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.sql import Database, run
-from aggregates.times import SECOND
 from backtest.mining.endings import BAD_OUTCOMES, Run
 from backtest.mining.shapes import MEASURES, WINDOWS, Measure, Terms
+from harness_policy.store.sql import Database, run
+from harness_policy.times import SECOND
 
 LEAST_LEAD = 5 * SECOND
 """Anything closer to an ending is a part of it."""

@@ -7,9 +7,9 @@ from math import exp, lgamma, log
 from statistics import fmean, median
 
 from aggregates.journal import Span, rows_by_seq
-from aggregates.sql import Database
 from backtest.mining.endings import Run
 from backtest.mining.peaks import LEAST_HITS, LEAST_LEAD, LEAST_RECALL
+from harness_policy.store.sql import Database
 from policy_engine.evaluation.replay import replay
 from policy_engine.rules.rule import Rule
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from aggregates.sql import Database, run, scalar
 from backtest.mining.endings import Ending, Run
 from backtest.mining.peaks import LEAST_HITS, LEAST_RECALL, measure_peaks
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
+from harness_policy.store.sql import Database, run, scalar
 
 _FALSE_ALARM_COST = 1.5
 """In hits. A shape gains nothing below a precision of 0.6."""

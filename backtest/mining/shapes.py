@@ -1,9 +1,12 @@
-"""The shapes of rule that the search tries."""
+"""The shapes of rule that the search tries, and each in plain words."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-from aggregates.times import DAY, HOUR, MINUTE
+from backtest.mining.endings import Ending
+from harness_policy.text import clipped, printable
+from harness_policy.times import DAY, HOUR, MINUTE, format_duration
 
 WINDOWS = (MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE, 2 * HOUR, DAY)
 
@@ -61,3 +64,65 @@ class Shape:
     def is_one_event(self) -> bool:
         """Whether every selected event matches, so that the rule needs no aggregate."""
         return self.measure == MEASURES[0] and self.threshold == 1
+
+
+_LONGEST_NAME = 56
+"""Leaves room for a suffix."""
+_NARROWINGS = {
+    "tool": "to {}",
+    "program": "running {}",
+    "flag": "flagged {}",
+    "path": "on {}",
+    "digest": "with digest {}",
+    "trigger": "by {}",
+    "outcome": "as {}",
+}
+_PLURALS = {"path": "files", "tool": "tools", "program": "programs"}
+_SAME = {"digest": "identical", "path": "same-file"}
+
+
+def sign(shape: Shape) -> str:
+    """Such as `3 denied calls to "Bash" within 5m in one run`."""
+    measure, number = shape.measure, f"{shape.threshold:,}"
+    if shape.is_one_event:
+        return f"one {_events(shape, '')}"
+    events = _events(shape, "s" * (shape.threshold > 1 or bool(measure.field)))
+    if measure.field:
+        what = f"{number} {'tokens' if measure.function == 'sum' else _PLURALS[measure.field]} in {events}"
+    else:
+        what = " ".join([number, *(_SAME[key] for key in measure.keys[1:]), events])
+    between = f" with no {measure.reset_words} between" if measure.reset else ""
+    return f"{what}{between} within {format_duration(shape.window)} in one {measure.keys[0]}"
+
+
+def description(shape: Shape, ending: Ending) -> str:
+    return clipped(f"Runs often {ending.phrase} after {sign(shape)}.", 200)
+
+
+def name(shape: Shape, ending: Ending) -> str:
+    """It leaves out the window and the threshold, which move as history grows."""
+    terms, measure = dict(shape.selector), shape.measure
+    subjects = [
+        terms[key][:8] if key == "digest" else terms[key].rpartition("/")[2]
+        for key in ("result", "action", "mark", *_NARROWINGS)
+        if key in terms
+    ]
+    if measure.field:
+        words = [*subjects, "token burn" if measure.function == "sum" else f"many {_PLURALS[measure.field]}"]
+    else:
+        noun = {"tool": "call", "mark": "", "closed": "run", "opened": "start"}.get(terms["type"], "attempt")
+        scope = ["harness"] * (measure.keys[0] == "harness") + [_SAME[key] for key in measure.keys[1:]]
+        words = [*scope, *subjects, noun + "s" * bool(noun and not shape.is_one_event)]
+        words += [f"without {measure.reset_words}"] * bool(measure.reset)
+    end = f"-before-{ending.slug}"
+    start = re.sub("[^a-z0-9]+", "-", " ".join(words).lower()).lstrip("-0123456789")
+    return (start[: _LONGEST_NAME - len(end)].rstrip("-") or "sign") + end
+
+
+def _events(shape: Shape, plural: str) -> str:
+    terms = dict(shape.selector)
+    shown = {key: f'"{clipped(printable(value), 40)}"' for key, value in terms.items()}
+    noun = {"tool": "call", "closed": "close", "opened": "start"}.get(terms["type"], terms["type"])
+    before = [clipped(printable(terms[key]), 40) for key in ("result", "action", "mark") if key in terms]
+    after = [phrase.format(shown[key]) for key, phrase in _NARROWINGS.items() if key in terms]
+    return " ".join([*before, noun + plural, *after])

@@ -5,11 +5,11 @@ from typing import Any
 import tomlkit
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.times import SECOND, format_duration
-from backtest.mining import words
+from backtest.mining import shapes
 from backtest.mining.endings import Ending
 from backtest.mining.shapes import Shape, Terms
 from backtest.testing.case_text import Timed, case_text
+from harness_policy.times import SECOND, format_duration
 from policy_engine.cel.printing import normalised
 from policy_engine.cel.tree import STRING, Literal
 
@@ -20,7 +20,7 @@ def rule_text(name: str, shape: Shape, ending: Ending) -> str:
     return tomlkit.dumps(
         {
             "name": name,
-            "description": words.description(shape, ending),
+            "description": shapes.description(shape, ending),
             "on": "run_event",
             "when": tomlkit.string(f"{_expression(shape)}\n", literal=True, multiline=True),
             "level": "notify",
@@ -73,7 +73,7 @@ def tests_text(shape: Shape) -> str:
     cases: dict[str, list[Timed]] = {}
     if lead_up:
         key = shape.measure.keys[0]
-        cases[f"{words.sign(shape)} fires"] = [*before, (shape.window - SECOND, last | {"fires": True})]
+        cases[f"{shapes.sign(shape)} fires"] = [*before, (shape.window - SECOND, last | {"fires": True})]
         cases[f"what is {format_duration(shape.window)} old no longer counts"] = [
             *before,
             (shape.window, last),
@@ -86,7 +86,7 @@ def tests_text(shape: Shape) -> str:
                 (2 * SECOND, last),
             ]
     else:
-        cases[f"{words.sign(shape)} fires"] = [(0, last | {"fires": True})]
+        cases[f"{shapes.sign(shape)} fires"] = [(0, last | {"fires": True})]
         cases["another sort of event does not"] = [(0, _event((("type", "closed"),)))]
     return "\n".join(case_text(name, None, timeline) for name, timeline in cases.items())
 

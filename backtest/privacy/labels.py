@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aggregates.errors import RefusedError
-from aggregates.textfile import read_text_file
+from harness_policy.errors import RefusedError
+from harness_policy.files import read_text_file
 
 KEY_VARIABLE = "HARNESS_POLICY_LABEL_KEY"
 KEY_FILE = "label.key"

@@ -8,17 +8,15 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
-from aggregates.model import Model
-from aggregates.nodes import file_node, run_node
 from aggregates.schema import OUTCOMES
-from backtest.privacy.identifying import (
+from backtest.privacy.labels import Labeller
+from backtest.privacy.names import (
     identifying_names,
     is_distinctive,
     occurrences,
     replace_spans,
     whole_occurrences,
 )
-from backtest.privacy.labels import Labeller
 from backtest.results import (
     Backtest,
     Baseline,
@@ -30,9 +28,10 @@ from backtest.results import (
     RuleBacktest,
     Sweep,
 )
-from policy_engine.fire_id import fire_id, parse_fire_id
-from policy_engine.rules.lint import RuleCheck
-from policy_engine.rules.problem import Problem
+from harness_policy.models import Model
+from harness_policy.nodes import file_node, run_node
+from policy_engine.rules.load import Problem, RuleCheck
+from policy_engine.rules.rule import fire_id, parse_fire_id
 
 _Model = TypeVar("_Model", bound=Model)
 _Fields = dict[type[Model], set[str]]

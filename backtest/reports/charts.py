@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 
-from aggregates.times import DAY, HOUR, MINUTE, to_datetime, to_micros
 from backtest.results import Backtest, Fire
-from policy_engine.authority import LEVELS, Level
+from harness_policy.times import DAY, HOUR, MINUTE, to_datetime, to_micros
+from policy_engine.levels import LEVELS, Level
 
 _MOST_BARS = 62
 _MOST_GRID_LINES = 4

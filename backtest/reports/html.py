@@ -11,11 +11,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.text import clipped, counted, printable
 from backtest.explain.results import AggregateReading, Explanation
 from backtest.reports import charts, wording
 from backtest.results import Backtest, Fire, RuleBacktest
-from policy_engine.authority import LEVELS, restrains
+from harness_policy.text import clipped, counted, printable
+from policy_engine.levels import LEVELS, restrains
 
 MAX_LISTED_FIRES = 500
 MAX_COUNTED_ROWS = 10

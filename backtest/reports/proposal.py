@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from aggregates.times import format_duration
 from backtest.evidence.build import Evidence
 from backtest.reports import wording
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
-from policy_engine.authority import ENFORCE_ENTRY, restrains
+from harness_policy.times import format_duration
+from policy_engine.levels import ENFORCE_ENTRY, restrains
 
 BY_A_MINER = "**A miner wrote this rule,**"
 """How the weekly limit knows a mined rule's pull request."""

@@ -1,9 +1,55 @@
-"""A review as a pull-request comment or a job summary, and the wording that the terminal shares."""
+"""A review or the shadow report as a comment or a job summary, and the wording that the terminal shares."""
+
+from datetime import timedelta
 
 from backtest.reports import wording
 from backtest.reports.markdown import MAX_CHARACTERS, render_markdown, render_template
-from backtest.reports.shadow import render_shadow
 from backtest.review.results import ChangedRule, Review
+from backtest.shadow import MAX_LISTED_FIRES, Shadow, ShadowRule
+from harness_policy.text import counted
+
+
+def render_shadow(report: Shadow, max_characters: int = MAX_CHARACTERS) -> str:
+    """To stay under `max_characters` it lists fewer fires, then fewer rules, and says what is left out."""
+    ranked = sorted(report.rules, key=lambda rule: (not rule.over_limit, -rule.fires))
+    most_fires, most_rules = MAX_LISTED_FIRES, len(ranked)
+    while True:
+        text = render_template(
+            "shadow.md.j2",
+            report=report,
+            rules=ranked[:most_rules],
+            most_fires=most_fires,
+            verdict=shadow_verdict(report),
+            served=served,
+            excess=excess,
+        )
+        if len(text) < max_characters or not most_rules:
+            return text
+        most_fires, most_rules = most_fires // 2, most_rules if most_fires else most_rules // 2
+
+
+def shadow_verdict(report: Shadow) -> str:
+    if not report.rules:
+        return "no rule is in shadow"
+    rules = counted(len(report.rules), "rule")
+    if report.max_fires_per_day is None:
+        return f"{rules} in shadow"
+    over = sum(rule.over_limit for rule in report.rules)
+    limit = f"the limit of {report.max_fires_per_day:g} a day"
+    return f"failed, {over:,} of {rules} above {limit}" if over else f"passed, {rules} within {limit}"
+
+
+def excess(rule: ShadowRule) -> str:
+    """What follows the name of a rule that is over the limit."""
+    return (
+        f"is above the limit, with {counted(rule.fires, 'fire')} in {served(rule)}. "
+        f"Change or remove it before it goes active at {wording.minute(rule.active_at)} UTC."
+    )
+
+
+def served(rule: ShadowRule) -> str:
+    return wording.length(timedelta(seconds=rule.served_seconds))
+
 
 REMOVED_NOTE = "These rules are removed, so every one of their fires is lost."
 

@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from aggregates.text import clipped, counted
-from aggregates.times import DAY, MINUTE, format_duration, to_micros
 from backtest.results import Backtest, Fire, Outcomes, RuleBacktest
+from harness_policy.text import clipped, counted
+from harness_policy.times import DAY, MINUTE, format_duration, to_micros
 
 _ROW_NOUNS = {
     "run_event": "run event",

@@ -5,17 +5,15 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aggregates.errors import RefusedError
-from aggregates.sql import Database
-from aggregates.store import scratch_store
-from aggregates.text import counted
 from backtest.evidence.packet import RulePacket
-from backtest.evidence.reading import parse_rule_packet
-from backtest.evidence.verify import verify_packet
+from backtest.evidence.verify import parse_rule_packet, verify_packet
 from backtest.privacy.labels import Labeller
-from backtest.review.changes import PacketText, RepoChange
-from backtest.review.results import ChangedRule, Finding, Severity
+from backtest.review.results import ChangedRule, Finding, PacketText, RepoChange, Severity
 from backtest.review.rule_checks import Checked, concluded
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import scratch_store
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
 from policy_engine.rules.load import load_rule
 
 

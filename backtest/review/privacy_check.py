@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from aggregates.sql import Database
-from aggregates.text import counted
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
 from backtest.results import Backtest
-from backtest.review.changes import RepoChange
 from backtest.review.evidence_check import readable_packets
-from backtest.review.results import Finding, Review
+from backtest.review.results import Finding, RepoChange, Review
 from backtest.review.rule_checks import Checked, concluded
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
 from policy_engine.rules.source import RuleText
 
 _OR_PRIVATE = "or, if the policy repo is private, review with --private"

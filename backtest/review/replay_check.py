@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from aggregates.journal import Span
-from aggregates.sql import Database
-from aggregates.text import counted
 from backtest.reports import wording
 from backtest.results import Backtest
-from backtest.review.changes import Succession
-from backtest.review.results import ChangedRule, Finding, Severity
+from backtest.review.results import ChangedRule, Finding, Severity, Succession
 from backtest.review.rule_checks import Checked, concluded, unverified
 from backtest.run import run_backtest
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
 
 
 def replay_change(

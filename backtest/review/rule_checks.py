@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from aggregates.text import clipped, counted
 from backtest.review.results import Check, CheckName, Finding, Status
 from backtest.testing.case_text import inline_table
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
 from backtest.testing.run import run_tests
-from policy_engine.rules.load import load_rule
-from policy_engine.rules.problem import Problem
+from harness_policy.text import clipped, counted
+from policy_engine.rules.load import Problem, load_rule
 from policy_engine.rules.source import RuleText
 
 Checked = tuple[Check, list[Finding]]

@@ -1,30 +1,68 @@
 """Turning an event of real history into a case that is known to behave as history did."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from aggregates.errors import RefusedError
-from aggregates.sql import Database
-from aggregates.store import scratch_store
-from aggregates.text import counted
-from aggregates.times import MINUTE, SECOND, format_time, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at
-from backtest.explain.places import Place
-from backtest.explain.results import Explanation, Row
+from backtest.explain.evidence import gather
+from backtest.explain.results import Explanation, Place, Row
 from backtest.testing.aliases import SORTS, fields_named, named_values, values_of, with_aliases
 from backtest.testing.case_text import Timed, case_text, folded
 from backtest.testing.cases import read_suite
-from backtest.testing.play import Played, key_at, play
+from backtest.testing.play import Played, Stage, key_at, play
 from backtest.testing.results import Captured, Reading
-from backtest.testing.stage import Stage
-from backtest.testing.surroundings import Surroundings, other_rows
-from policy_engine.fire_id import parse_fire_id
-from policy_engine.rules.rule import Rule
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import scratch_store
+from harness_policy.store.sql import Database
+from harness_policy.text import counted
+from harness_policy.times import MINUTE, SECOND, format_duration, format_time, to_micros
+from policy_engine.cel.program import compile_expression
+from policy_engine.rules.rule import Rule, parse_fire_id
 from policy_engine.rules.source import RuleText
+
+MAX_SURROUNDING_EVENTS = 300
+_WINDOW_WITHOUT_AGGREGATES = 30 * MINUTE
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    window: str
+    rows: list[Row]
+    """The latest of the run's events in the window."""
+    earlier: int
+    """How many more the window holds."""
+
+
+def surroundings_of(db: Database, rule: Rule, subject: Row) -> Surroundings | None:
+    """Over the rule's longest window. None for an event without a run."""
+    if "run" not in subject.event:
+        return None
+    longest = max((call.window for call in rule.program.aggregates), default=_WINDOW_WITHOUT_AGGREGATES)
+    of_run = f'count({{"kind": "run_event", "run": event.run}}, duration("{longest // SECOND}s")) > 0'
+    place = (to_micros(subject.at), subject.seq)
+    (evidence,) = gather(db, compile_expression(of_run, rule.on), [place], MAX_SURROUNDING_EVENTS)
+    (reading,) = evidence.aggregates
+    return Surroundings(format_duration(longest), reading.rows, reading.total_rows - len(reading.rows))
+
+
+def other_rows(found: Surroundings, needed: Sequence[Row], reads: Collection[str]) -> list[Row]:
+    """Those not yet in the case. They lose what only makes like events differ, unless the rule reads it."""
+    taken = {row.seq for row in needed}
+    others = [row for row in found.rows if row.seq not in taken]
+    digests = Counter(row.event.get("digest") for row in (*needed, *others))
+
+    def plain(row: Row) -> Row:
+        noise = {"tokens", "digest"} if digests[row.event.get("digest")] == 1 else {"tokens"}
+        event = {key: value for key, value in row.event.items() if key not in noise or key in reads}
+        return row.model_copy(update={"event": event})
+
+    return [plain(row) for row in others]
+
 
 MAX_CAPTURED_EVENTS = 2_000
 _MAX_EARLIER_MATCHES = 5

@@ -1,4 +1,4 @@
-"""Writing a case as a test file spells it."""
+"""Writing a case as a test file spells it, and the texts that a new rule starts from."""
 
 import json
 from collections import Counter
@@ -7,8 +7,10 @@ from itertools import pairwise
 from textwrap import wrap
 from typing import Any
 
+import tomlkit
+
 from aggregates.schema import FIELDS, fields_of_type
-from aggregates.times import MINUTE, SECOND, format_duration
+from harness_policy.times import MINUTE, SECOND, format_duration
 
 Timed = tuple[int, dict[str, Any]]
 """An entry without its `at`, after the time since the case's start."""
@@ -68,3 +70,55 @@ def _defaults(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def _value(value: object) -> str:
     """JSON spells strings, numbers and lists as TOML does, except that it leaves DEL bare."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+_RULE = """\
+name = "NAME"
+description = "A run's checks have failed 3 times in 10 minutes."
+on = "run_event"  # or graph_event, fact_event, tick
+
+# A CEL condition on one event. `count` looks back from it, and includes it.
+# `harness events --json` shows the fields of your own events.
+when = '''
+event.type == "tool" && event.action == "verify" && event.result == "failed"
+&& count({"run": event.run, "action": "verify", "result": "failed"}, duration("10m")) >= 3
+'''
+
+level = "notify"  # or annotate; hold and stop only notify until policy.toml enforces the rule
+target = "run"    # or harness, node, fleet
+cooldown = "1h"   # after a fire, the rule is quiet this long for the same target
+message = "{{run}} has failed {{count}} checks in 10 minutes."
+"""
+
+_TESTS = """\
+# Each case is a timeline of its own. An event without `fires = true` must not fire.
+
+[[case]]
+name = "the third failure in 10 minutes fires"
+defaults = { type = "tool", run = "api#1", action = "verify", result = "failed" }
+events = [
+  { at = "0s" },
+  { at = "5m" },
+  { at = "9m59s", fires = true },
+]
+
+[[case]]
+name = "a failure that is 10 minutes old no longer counts"
+defaults = { type = "tool", run = "api#1", action = "verify", result = "failed" }
+events = [
+  { at = "0s" },
+  { at = "5m" },
+  { at = "10m" },
+]
+"""
+
+
+def example_texts(name: str) -> tuple[str, str]:
+    """A rule, and tests that it passes."""
+    return renamed(_RULE, name), _TESTS
+
+
+def renamed(rule_text: str, name: str) -> str:
+    document = tomlkit.parse(rule_text)
+    document["name"] = name
+    return document.as_string()

@@ -1,6 +1,9 @@
 """Reading a test file into cases. What an event's fields may hold is left to ingest's own checks."""
 
 import json
+import re
+import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,18 +14,88 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
 
-from aggregates.errors import did_you_mean
-from aggregates.model import Model
 from aggregates.schema import FIELDS, KIND_OF_TYPE, Kind, fields_of_type
-from aggregates.text import clipped
-from aggregates.times import DAY, MINUTE, to_micros
-from aggregates.tomltext import TomlError, line_and_column, parse_toml
-from aggregates.validation import Duration, findings
 from backtest.testing.files import MAX_TEST_BYTES
-from backtest.testing.positions import KeyPath, Positions
+from harness_policy.errors import did_you_mean
+from harness_policy.models import Duration, Model, findings
+from harness_policy.text import clipped
+from harness_policy.times import DAY, MINUTE, to_micros
+from harness_policy.toml import TomlError, line_and_column, parse_toml
 from policy_engine.cel.errors import ONE_OF
-from policy_engine.rules.problem import Problem
+from policy_engine.rules.load import Problem
 from policy_engine.rules.source import RuleText
+
+KeyPath = tuple[str | int, ...]
+
+_TOKEN = re.compile(
+    r"""\#[^\n]* | "{3}(?:\\.|[^\\])*?"{3,5} | '{3}.*?'{3,5} | "(?:\\.|[^"\\])*" | '[^']*'
+        | [\[\]{}=,.\n] | [^\s\[\]{}=,.\#"']+""",
+    re.VERBOSE | re.DOTALL,
+)
+_Tokens = Iterator[re.Match[str]]
+
+
+class Positions:
+    def __init__(self, text: str) -> None:
+        """`text` must be valid TOML."""
+        self._offsets: dict[KeyPath, int] = {(): 0}
+        self._lengths: Counter[KeyPath] = Counter()
+        tokens = (token for token in _TOKEN.finditer(text) if not token[0].startswith("#"))
+        table: KeyPath = ()
+        for token in tokens:
+            if token[0] == "[":
+                table = self._header(tokens)
+            elif token[0] not in ("\n", "]"):
+                self._pair(table, token, tokens)
+
+    def offset(self, path: KeyPath) -> int:
+        """Of `path`, or of as much of it as is written."""
+        while path not in self._offsets:
+            path = path[:-1]
+        return self._offsets[path]
+
+    def _header(self, tokens: _Tokens) -> KeyPath:
+        token = next(tokens)
+        is_array = token[0] == "["
+        path = self._key((), next(tokens) if is_array else token, tokens)
+        if is_array:
+            self._lengths[path] += 1
+            path = (*path, self._lengths[path] - 1)
+            self._offsets[path] = token.start() - 1
+        return path
+
+    def _key(self, path: KeyPath, token: re.Match[str], tokens: _Tokens) -> KeyPath:
+        while token[0] not in ("=", "]"):
+            if token[0] != ".":
+                if path in self._lengths:
+                    path = (*path, self._lengths[path] - 1)
+                name = tomllib.loads(f"k = {token[0]}")["k"] if token[0][0] in "\"'" else token[0]
+                path = (*path, name)
+                self._offsets.setdefault(path, token.start())
+            token = next(tokens)
+        return path
+
+    def _pair(self, table: KeyPath, token: re.Match[str], tokens: _Tokens) -> str:
+        path = self._key(table, token, tokens)
+        return self._value(path, next(tokens), tokens)
+
+    def _value(self, path: KeyPath, token: re.Match[str], tokens: _Tokens) -> str:
+        """Read a value, and return the token that ends it."""
+        self._offsets.setdefault(path, token.start())
+        if closer := {"[": "]", "{": "}"}.get(token[0]):
+            index = 0
+            while (inner := next(tokens))[0] != closer:
+                if inner[0] in (",", "\n"):
+                    continue
+                if closer == "}":
+                    end = self._pair(path, inner, tokens)
+                else:
+                    end = self._value((*path, index), inner, tokens)
+                if end == closer:
+                    break
+                index += 1
+        return next((each[0] for each in tokens if each[0] in (",", "\n", "]", "}")), "\n")
+
 
 DEFAULT_START = datetime(2026, 1, 5, 12, tzinfo=UTC)
 MAX_CASES = 500

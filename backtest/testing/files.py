@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Self
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
 from policy_engine.rules.source import RuleText, read_rules
 
 MAX_TEST_BYTES = 2**20

@@ -1,23 +1,96 @@
-"""Playing cases through the evaluator, and saying what the rule did at an event."""
+"""Playing cases through the evaluator on a scratch journal, and saying what the rule did at an event."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from aggregates.admission import append_history, last_seq
 from aggregates.journal import Span, rows_by_seq
 from aggregates.schema import KIND_OF_TYPE
-from aggregates.sql import Database
-from aggregates.times import DAY, format_duration, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
-from backtest.explain.places import Place
-from backtest.explain.results import Verdict
-from backtest.testing.cases import Case
+from backtest.explain.results import Place, Verdict
+from backtest.testing.cases import Case, Entry, Suite
 from backtest.testing.results import Mismatch, Reading
-from backtest.testing.stage import Stage, Timeline
+from fleet_memory.ingest.native.check import NativeLines
+from harness_policy.store.sql import Database
+from harness_policy.times import DAY, format_duration, format_time, to_micros
 from policy_engine.cel.tree import fields_read
+from policy_engine.evaluation.matches import key_fields, target_key
 from policy_engine.evaluation.replay import replay
-from policy_engine.evaluation.targets import key_fields, target_key
 from policy_engine.rules.rule import Rule
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A case, as it lies in the journal."""
+
+    case: Case
+    span: Span
+    entries: dict[Place, int]
+    """For each event and listed tick, its position in the case's `events`."""
+
+
+class Stage:
+    def __init__(self, db: Database, suites: Sequence[Suite]) -> None:
+        """Check and normalise every event as ingest does, adding each fault to its suite's problems.
+
+        All suites share one query, since planning it costs far more than running it.
+        """
+        self.db = db
+        events = [
+            (suite, ("case", number, "events", position), case, entry)
+            for suite in suites
+            for number, case in enumerate(suite.cases)
+            for position, entry in enumerate(case.events)
+            if not case.is_tick(entry)
+        ]
+        self._ordinals = {id(entry): ordinal for ordinal, (*_, entry) in enumerate(events)}
+        for ordinal, problem in self._check([_line(case, entry) for *_, case, entry in events]):
+            suite, path, *_ = events[ordinal]
+            suite.complain(path, problem)
+
+    def lay_out(self, starts: Sequence[tuple[Case, int]]) -> list[Timeline]:
+        """Empty the journal, and put each case into it at its time. Cases must come in order, and apart."""
+        timelines, rows = [], list[tuple[int, int, int]]()
+        first_seq = last_seq(self.db) + 1
+        for case, start in starts:
+            entries, first_row = {}, len(rows)
+            moments = [(at, position) for position, entry in enumerate(case.events) for at in entry.times()]
+            for at, position in sorted(moments):
+                if (ordinal := self._ordinals.get(id(case.events[position]))) is None:
+                    entries[start + at, AFTER_EVENTS] = position
+                else:
+                    entries[start + at, first_seq + len(rows)] = position
+                    rows.append((ordinal, start + at, len(rows) - first_row + 1))
+            timelines.append(Timeline(case, Span(start, start + case.length), entries))
+        self.db.execute("DELETE FROM journal")
+        append_history(
+            self.db,
+            """SELECT test_events.* EXCLUDE (ordinal, anonymous, id), placed[2] AS at_us, n AS ordinal,
+                   if(anonymous, 'e' || placed[3], id) AS id
+               FROM unnest($rows::JSON::BIGINT[][]) WITH ORDINALITY AS rows (placed, n)
+               JOIN test_events ON test_events.ordinal = placed[1]""",
+            "native",
+            {"rows": json.dumps(rows)},
+        )
+        return timelines
+
+    def _check(self, lines: list[str]) -> list[tuple[int, str]]:
+        """Fill `test_events`, and return the position and problem of each bad line."""
+        native = NativeLines(self.db)
+        native.add("\n".join(lines), first_line=0)
+        problems = native.check(latest=2**62).problems
+        self.db.execute("""CREATE OR REPLACE TEMP TABLE test_events AS
+                           SELECT * EXCLUDE (at_us, ordinal, file, line), line AS ordinal
+                           FROM native_events""")
+        return [(line, cause) for _, line, cause in problems]
+
+
+def _line(case: Case, entry: Entry) -> str:
+    native = case.fields_of(entry) | {"at": format_time(to_micros(case.start) + entry.at)}
+    return json.dumps(native)
+
 
 _APART = 8 * DAY
 """Longer than any window or cooldown."""

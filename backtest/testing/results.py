@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from aggregates.model import Model
 from backtest.explain.results import Verdict
-from policy_engine.rules.problem import Problem
+from harness_policy.models import Model
+from policy_engine.rules.load import Problem
 
 Status = Literal["passed", "failed", "error", "untested"]
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from aggregates.store import scratch_store
 from backtest.testing.cases import Suite, read_suite
 from backtest.testing.files import RuleAndTests, tests_file_of
-from backtest.testing.play import Played, play
+from backtest.testing.play import Played, Stage, play
 from backtest.testing.results import CaseResult, Report, RuleResult
-from backtest.testing.stage import Stage
+from harness_policy.store.database import scratch_store
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 

@@ -26,7 +26,7 @@ def ask_question(
     from cli.reports.ask import print_answer
     from cli.signals import interrupting_signals
     from policy_service.api.connect import connect
-    from policy_service.client.ask import UnansweredError, ask
+    from policy_service.workflows.ask import UnansweredError, ask
 
     try:
         with interrupting_signals(), console(stderr=True).status("Asking. Ctrl-C cancels."):

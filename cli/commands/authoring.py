@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from aggregates.errors import RefusedError, UsageError
 from cli.completion import rule_names
 from cli.options import Json, Snapshot
 from cli.output import print_json
 from cli.rule_arguments import folder_for_new_rules, names_and_files
+from harness_policy.errors import RefusedError, UsageError
 
 app = typer.Typer()
 
@@ -83,7 +83,7 @@ def test(
     """
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_captured, print_report
-    from policy_engine.fire_id import as_fire_id
+    from policy_engine.rules.rule import as_fire_id
     from policy_service.api.authoring import CaptureRequest, RunTestsRequest
     from policy_service.api.connect import connect
 

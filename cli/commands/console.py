@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from aggregates.errors import UsageError
 from cli.options import Server, TokenFile
+from harness_policy.errors import UsageError
 
 app = typer.Typer()
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.text import counted
 from cli.options import Json
 from cli.output import complain, console, print_json
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.text import counted
 
 if TYPE_CHECKING:
-    from policy_service.demo.backtest import Demo
+    from cli.demo.backtest import Demo
 
 app = typer.Typer()
 
@@ -49,8 +49,8 @@ def demo(
 
 
 def _run_live(as_json: bool) -> None:
+    from cli.demo.live import live_demo
     from cli.signals import interrupting_signals
-    from policy_service.demo.live import live_demo
 
     complain("note", "setting up a scratch service with a synthetic fleet")
     with interrupting_signals(), live_demo() as running:
@@ -67,8 +67,8 @@ def _run_live(as_json: bool) -> None:
 
 def _run_backtest(output: Path | None, as_json: bool) -> None:
     from backtest.reports.html import render_html
+    from cli.demo.backtest import run_demo
     from cli.reports.backtest import print_backtest
-    from policy_service.demo.backtest import run_demo
 
     result, explanations = run_demo()
     if output or not as_json:

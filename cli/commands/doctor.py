@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from aggregates.text import counted, printable
 from cli.options import Json
 from cli.output import print_json
+from harness_policy.text import counted, printable
 
 app = typer.Typer()
 
@@ -29,7 +29,7 @@ def doctor(
 def _check(as_json: bool) -> bool:
     from policy_service.api.connect import connect
     from policy_service.api.doctor import Checkup
-    from policy_service.doctor.finding import failure
+    from policy_service.features.doctor.finding import failure
     from policy_service.rpc.probe import SilentServiceError
 
     try:

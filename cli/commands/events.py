@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from aggregates.schema import ACTIONS, FLAGS, KIND_OF_TYPE, RESULTS
-from aggregates.text import counted, printable
 from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
 from cli.output import print_json
+from harness_policy.text import counted, printable
 
 app = typer.Typer()
 journal = typer.Typer(help="Export the journal, or back up the store.", no_args_is_help=True)

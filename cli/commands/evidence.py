@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.text import printable
 from cli.options import Json, Server, Snapshot, TokenFile
 from cli.output import complain, print_json
+from harness_policy.text import printable
 
 if TYPE_CHECKING:
     from backtest.evidence.packet import Check

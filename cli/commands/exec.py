@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from aggregates.errors import UsageError
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
+from harness_policy.errors import UsageError
 
 app = typer.Typer()
 
@@ -49,8 +49,8 @@ def execute(
     It is journaled as a run of the harness NAME. While that is held, it exits 75.
     """
     from policy_service.api.runs import Gate
-    from policy_service.client.supervise.run import supervise
-    from policy_service.home import Home
+    from policy_service.config.home import Home
+    from policy_service.workflows.exec import supervise
 
     result = supervise(Home.of_user(), name, command, complain)
     if as_json:
@@ -69,8 +69,8 @@ def gate(name: _Name, as_json: Json = False, server: Server = None, token_file: 
     """Exit 75 if the harness is held, and 0 if it may start."""
     from policy_service.api.connect import connect
     from policy_service.api.runs import GateRequest
-    from policy_service.client.gate import ask_gate
-    from policy_service.home import Home
+    from policy_service.config.home import Home
+    from policy_service.workflows.exec import ask_gate
 
     if server is None and token_file is None:
         result = ask_gate(Home.of_user(), name, complain)

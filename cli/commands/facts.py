@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from aggregates.errors import UsageError, did_you_mean
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
+from harness_policy.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from policy_service.api.facts import Facts, FactService
-    from policy_service.facts.views import FactView
+    from policy_service.features.facts.views import FactView
 
 app = typer.Typer(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
 

@@ -26,7 +26,7 @@ def who(
     from cli.reports.graph import print_presence
     from policy_service.api.connect import connect
     from policy_service.api.graph import WhoRequest
-    from policy_service.client.whereabouts import locate_path
+    from policy_service.workflows.repo_path import locate_path
 
     if path and not repo:
         repo, path = locate_path(path)

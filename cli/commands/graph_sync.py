@@ -30,7 +30,7 @@ def sync(
     """
     from cli.reports.graph_sync import print_graph_sync
     from policy_service.api.connect import connect
-    from policy_service.client.graph_sync.run import sync_graph
+    from policy_service.workflows.graph_sync.run import sync_graph
 
     result = sync_graph(connect(), name, sleep=_wait_aloud)
     (print_json if as_json else print_graph_sync)(result)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from aggregates.text import printable
 from cli.options import Json
 from cli.output import print_json
+from harness_policy.text import printable
 
 app = typer.Typer()
 settings_commands = typer.Typer(help="Let holds and stops reach Claude Code and Codex.", no_args_is_help=True)
@@ -35,9 +35,9 @@ def install(
 
     Everything else there is kept.
     """
-    from policy_service.home import Home
-    from policy_service.hooks.install import install_hook
-    from policy_service.hooks.readiness import remaining_steps
+    from policy_service.config.home import Home
+    from policy_service.features.hooks.install import install_hook
+    from policy_service.features.hooks.readiness import remaining_steps
 
     home = Home.of_user()
     change = install_hook(agent, home, fail_closed=fail_closed)
@@ -58,7 +58,7 @@ def install(
 @settings_commands.command("uninstall")
 def uninstall(agent: _Agent, as_json: Json = False) -> None:
     """Take the hook out of the agent's user settings."""
-    from policy_service.hooks.install import uninstall_hook
+    from policy_service.features.hooks.install import uninstall_hook
 
     change = uninstall_hook(agent)
     if as_json:
@@ -76,7 +76,7 @@ def harness_notify(as_json: Json = False) -> None:
     Its other messages are ignored.
     """
     from policy_service.api.connect import connect
-    from policy_service.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
+    from policy_service.features.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
 
     result = pass_on(connect(), sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1))
     if as_json:

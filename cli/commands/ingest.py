@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.text import counted, printable
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
+from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
     from policy_service.api.events import IngestContents, IngestProblem, IngestProgress, IngestResult
@@ -50,7 +50,7 @@ def ingest(
         with _progress_bar() as on_progress:
             result = api.events.ingest(IngestRequest(paths=paths or []), on_progress)
     else:
-        from policy_service.client.send import send_files
+        from policy_service.workflows.send import send_files
 
         result = send_files(api, paths or [])
     if as_json:

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from aggregates.text import printable
 from cli.completion import rule_names
 from cli.options import Json, Server, TokenFile
 from cli.output import print_json
+from harness_policy.text import printable
 
 app = typer.Typer()
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from aggregates.errors import UsageError
-from aggregates.text import printable
 from cli.options import Json
 from cli.output import print_json
+from harness_policy.errors import UsageError
+from harness_policy.text import printable
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def mcp(
     as_json: Json = False,
 ) -> None:
     """Serve tools to an agent over MCP, on standard input and output."""
-    from policy_service.agents.run_tokens import TOKEN_VARIABLE
+    from policy_service.processes.run_files import TOKEN_VARIABLE
 
     token = os.environ.get(TOKEN_VARIABLE, "")
     if whoami:
@@ -30,7 +30,7 @@ def mcp(
     elif as_json:
         raise UsageError("--json goes with --whoami")
     else:
-        from policy_service.mcp.server import serve_stdio
+        from policy_service.workflows.mcp_server import serve_stdio
 
         serve_stdio(token)
 

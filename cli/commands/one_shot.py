@@ -43,7 +43,7 @@ def run(
     from cli.reports.one_shots import print_firing
     from policy_service.api.connect import connect
     from policy_service.api.one_shots import OneShotName
-    from policy_service.schedules.one_shot import run_one_shot, turn_by_hand
+    from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
 
     api = connect()
     order = api.one_shots.order(OneShotName(name=name))

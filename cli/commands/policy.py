@@ -21,8 +21,8 @@ def first_config(as_json: Json = False) -> None:
     It names the transcripts that are found, and never overwrites.
     """
     from cli.reports.policy import print_first_config
-    from policy_service.client.init import write_first_config
-    from policy_service.home import Home
+    from policy_service.config.home import Home
+    from policy_service.workflows.init import write_first_config
 
     (print_json if as_json else print_first_config)(write_first_config(Home.of_user()))
 
@@ -37,8 +37,8 @@ def new_repo(
     That is a git repository with an example rule, its tests, and workflows for review.
     """
     from cli.reports.policy import print_new_repo
-    from policy_service.client.init import create_policy_repo
-    from policy_service.home import Home
+    from policy_service.config.home import Home
+    from policy_service.workflows.init import create_policy_repo
 
     result = create_policy_repo(folder)
     if as_json:
@@ -61,9 +61,9 @@ def sync_repos(
 ) -> None:
     """Fetch the policy repos, and load the rules at their branches' tips."""
     from cli.reports.policy import print_sync
-    from policy_service.client.sync import sync
-    from policy_service.home import Home
-    from policy_service.workspace import Workspace
+    from policy_service.config.home import Home
+    from policy_service.runtime.workspace import Workspace
+    from policy_service.workflows.sync import sync
 
     result = sync(Workspace(Home.of_user()), name)
     (print_json if as_json else print_sync)(result)

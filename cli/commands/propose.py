@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.text import clipped, printable
 from cli.completion import own_rule_names
 from cli.options import Json, PolicyRepo
 from cli.output import complain, print_json
+from harness_policy.text import clipped, printable
 
 if TYPE_CHECKING:
-    from policy_service.client.propose.results import Outcome
+    from policy_service.workflows.propose.results import Outcome
 
 app = typer.Typer()
 
@@ -36,9 +36,8 @@ def propose(
     from backtest.testing.files import read_with_tests
     from cli.rule_arguments import own_path
     from policy_service.api.connect import connect
-    from policy_service.client.propose import run
-    from policy_service.client.propose.results import Proposal, Proposed
-    from policy_service.client.propose.stored import stored_proposal, waiting_names
+    from policy_service.workflows.propose import run
+    from policy_service.workflows.propose.results import Proposal, Proposed, stored_proposal, waiting_names
 
     api = connect()
     proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from aggregates.errors import UsageError
 from cli.failures import reporting_failures
 from cli.options import FiresPerDay, Json, Server, Since, TokenFile, Until, chosen_format
 from cli.output import complain, print_json
+from harness_policy.errors import UsageError
 
 if TYPE_CHECKING:
     from backtest.review.results import Review
-    from policy_service.client.review.job import CommentPlace
+    from policy_service.workflows.review.job import CommentPlace
 
 app = typer.Typer()
 
@@ -73,8 +73,8 @@ def review(
     from cli.reports.workflow_commands import starting_no_command
     from policy_service.api.connect import connect
     from policy_service.api.review import ReviewRequest
-    from policy_service.client.review.checkout import read_change
-    from policy_service.client.review.job import CommentPlace, running_forge
+    from policy_service.workflows.review.checkout import read_change
+    from policy_service.workflows.review.job import CommentPlace, running_forge
 
     if not comment and any((forge, api_url, repo, pull, forge_token_file)):
         raise UsageError("--forge, --api-url, --repo, --pull and --forge-token-file go with --comment")
@@ -121,7 +121,7 @@ def _tell_job(result: "Review") -> None:
     """A runner reads commands from standard error too, which leaves standard output to the report."""
     from backtest.reports.review import render_review
     from cli.reports.workflow_commands import annotations
-    from policy_service.client.review.job import add_to_summary
+    from policy_service.workflows.review.job import add_to_summary
 
     for line in annotations(result.findings):
         print(line, file=sys.stderr)

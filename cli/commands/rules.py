@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.text import printable
 from cli.completion import rule_names
 from cli.options import Json, Server, Since, Snapshot, TokenFile, Until, chosen_format
 from cli.output import complain, print_json
 from cli.rule_arguments import every_loaded_rule, is_path, rule_choice
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.text import printable
 
 if TYPE_CHECKING:
     from policy_engine.rules.source import RuleText

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from aggregates.text import counted, printable
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
+from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
-    from policy_service.live.serve import Serving
+    from policy_service.serve import Serving
 
 app = typer.Typer()
 
@@ -20,9 +20,9 @@ def run_service(as_json: Json = False) -> None:
 
     It runs until stopped with Ctrl-C or SIGTERM.
     """
-    from policy_service.home import Home
-    from policy_service.live import logs
-    from policy_service.live.serve import serve
+    from policy_service.config.home import Home
+    from policy_service.runtime import logs
+    from policy_service.serve import serve
 
     def announce(ready: "Serving") -> None:
         # Standard error is the log. One write, since a caller may close the pipe after the first line.

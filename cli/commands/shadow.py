@@ -32,12 +32,12 @@ def shadow(
 
     It gives their fires, their verdicts, and their rate beside their backtest's.
     """
-    from backtest.reports.shadow import excess, render_shadow
+    from backtest.reports.review import excess, render_shadow
     from cli.reports.shadow import print_shadow
     from cli.reports.workflow_commands import annotation, starting_no_command
     from policy_service.api.connect import connect
     from policy_service.api.shadow import ShadowRequest
-    from policy_service.client.review.job import add_to_summary, running_forge
+    from policy_service.workflows.review.job import add_to_summary, running_forge
 
     in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     for_others = in_job or server is not None or report == "markdown"

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from aggregates.errors import UsageError
 from cli.options import Json, PolicyRepo
 from cli.output import print_json
+from harness_policy.errors import UsageError
 
 app = typer.Typer(help="What each model's support for a fact weighs.", no_args_is_help=True)
 
@@ -29,7 +29,7 @@ def refresh(
     """
     from cli.reports.weights import print_refresh
     from policy_service.api.connect import connect
-    from policy_service.client.weights.refresh import refresh_weights
+    from policy_service.workflows.weights.refresh import refresh_weights
 
     given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}
     if not (sources := {name: source for name, source in given.items() if source}):

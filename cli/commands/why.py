@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from aggregates.errors import UsageError
 from cli.options import Json, Server, TokenFile
 from cli.output import print_json
+from harness_policy.errors import UsageError
 
 app = typer.Typer()
 

@@ -14,7 +14,6 @@ from textual.containers import Container
 from textual.widgets import Static
 from textual.worker import Worker
 
-from aggregates.errors import RefusedError
 from cli.console import bars
 from cli.console.dialogs import Confirmation, Help, Question
 from cli.console.layout import detail_of, plain
@@ -23,6 +22,7 @@ from cli.console.listing import Listing
 from cli.console.pages.screens import GO_TO, first_pages
 from cli.console.place import Place
 from cli.console.sheet import Action, Change, Hop, Page, Prompt, Row, Table
+from harness_policy.errors import RefusedError
 from policy_service.api.connect import Api
 from policy_service.api.operation import DeniedError
 

@@ -5,9 +5,9 @@ from time import monotonic
 
 from rich.text import Text
 
-from aggregates.text import clipped
 from cli.console.layout import ACCENT, fitted, plain
 from cli.console.place import Place
+from harness_policy.text import clipped
 
 _SHORTEST_CRUMB = 16
 _KEY_NAMES = {"left_square_bracket": "[", "right_square_bracket": "]"}

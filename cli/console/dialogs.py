@@ -7,10 +7,10 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from aggregates.errors import RefusedError
 from cli.console.bars import key_hints
 from cli.console.layout import detail_of, plain
 from cli.console.sheet import Change, Page, Prompt, Row
+from harness_policy.errors import RefusedError
 
 _HELP = [
     ("1 to 6", "Go to a screen; again, to its start"),

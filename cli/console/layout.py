@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from aggregates.text import clipped, printable
 from cli.console.sheet import Cell, Printed, Prose, Row, Sheet, Table
 from cli.output import recorded
+from harness_policy.text import clipped, printable
 
 ACCENT = "#6cb6ff"
 _GAP = 2

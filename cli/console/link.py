@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Literal, TypeVar
 
-from aggregates.store import LOCK_WAIT_SECONDS, BusyStoreError
+from harness_policy.store.database import LOCK_WAIT_SECONDS, BusyStoreError
 from policy_service.api.connect import Api
 
 Result = TypeVar("Result")

@@ -7,12 +7,12 @@ from textual import events
 from textual.message import Message
 from textual.widgets import Static
 
-from aggregates.errors import RefusedError
 from cli.console.app import Console
 from cli.console.pages.screens import first_pages
 from cli.console.place import Place
+from cli.demo.live import STEPS, LiveDemo, Step, StepName
+from harness_policy.errors import RefusedError
 from policy_service.api.connect import connect
-from policy_service.demo.live import STEPS, LiveDemo, Step, StepName
 
 _SCREENS: dict[StepName, str] = {
     "started": "board",

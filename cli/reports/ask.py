@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from aggregates.text import counted, printable
 from cli.output import console
-from policy_service.client.ask import Answer
+from harness_policy.text import counted, printable
+from policy_service.workflows.ask import Answer
 
 _STYLES = {"resolved": "cyan", "invented": "bold red", "unchecked": "yellow"}
 _VERDICTS = {"invented": "the record has no such {}", "unchecked": "the answer cites too many to check"}

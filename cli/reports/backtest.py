@@ -5,12 +5,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from aggregates.text import clipped, counted, printable, shell_word
 from backtest.reports import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
 from cli.reports.commands import Commands
 from cli.reports.layout import plain_table
+from harness_policy.text import clipped, counted, printable, shell_word
 
 _FIRES_OF_ONE_RULE = 20
 _FIRES_OF_EACH_RULE = 3

@@ -1,13 +1,13 @@
 """The loaded rules in the terminal."""
 
-from aggregates.text import printable
 from backtest.reports.wording import minute, moment
 from cli.output import report
 from cli.reports.explain import mode_text
 from cli.reports.layout import labelled, plain_table
 from cli.reports.lint import problem_lines
-from policy_engine.rules.lint import RuleCheck
-from policy_service.api.catalog import RuleDetail, RuleSummary, Version
+from harness_policy.text import printable
+from policy_engine.rules.load import RuleCheck
+from policy_service.features.catalog import RuleDetail, RuleSummary, Version
 
 _SHORT_HASH = 8
 _MARGIN = 13

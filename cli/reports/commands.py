@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from aggregates.text import shell_word
 from backtest.results import Fire, RuleBacktest
+from harness_policy.text import shell_word
 from policy_service.api.rules import BacktestRequest
 
 

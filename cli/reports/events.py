@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aggregates.text import printable
+from harness_policy.text import printable
 
 _DETAILS = (
     "tool", "action", "result", "mark", "trigger", "outcome", "reason", "edge", "scope", "predicate",

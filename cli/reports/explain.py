@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.text import Text
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.text import counted
-from aggregates.times import format_duration, format_time, to_micros
 from backtest.explain.results import AggregateReading, Condition, Explanation, Row
 from backtest.reports.wording import moment
 from cli.output import report
 from cli.reports.events import event_details
 from cli.reports.layout import MARGIN, labelled
+from harness_policy.text import counted
+from harness_policy.times import format_duration, format_time, to_micros
 
 _VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
 _TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}

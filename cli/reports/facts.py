@@ -2,14 +2,14 @@
 
 from rich.console import Console
 
-from aggregates.text import counted, printable
-from aggregates.times import MINUTE, SECOND, format_duration
 from backtest.reports.wording import moment
 from cli.output import report
 from cli.reports.layout import labelled, plain_table
 from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
+from harness_policy.text import counted, printable
+from harness_policy.times import MINUTE, SECOND, format_duration
 from policy_service.api.facts import Facts
-from policy_service.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
+from policy_service.features.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
 
 _MARGIN = 12
 _STANCES = {"support": "for", "contradict": "against"}

@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from aggregates.text import counted, printable
 from backtest.reports.wording import length, minute, moment
 from cli.output import report
 from cli.reports.layout import labelled
 from fleet_memory.graph.neighbors import EdgeGroup, Neighbor, Neighborhood
 from fleet_memory.graph.presence import Presence
 from fleet_memory.graph.rebuild import Rebuild
+from harness_policy.text import counted, printable
 from policy_service.api.graph import WhoRequest
 
 _MOST_FILES = 5

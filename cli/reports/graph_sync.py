@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from aggregates.text import counted, printable
 from cli.output import complain
-from fleet_memory.facts.anchors.recheck import FactOutcome
-from policy_service.client.graph_sync.run import GraphSync, SyncedRepo
+from fleet_memory.facts.anchor_checks import FactOutcome
+from harness_policy.text import counted, printable
+from policy_service.workflows.graph_sync.run import GraphSync, SyncedRepo
 
 
 def print_graph_sync(result: GraphSync) -> None:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from aggregates.text import printable
+from harness_policy.text import printable
 
 MARGIN = 10
 _GLUE = "\0"

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from textwrap import indent
 
-from aggregates.text import counted, printable
-from policy_engine.rules.lint import Lint, RuleCheck
+from harness_policy.text import counted, printable
+from policy_engine.rules.load import Lint, RuleCheck
 
 
 def problem_lines(checks: Iterable[RuleCheck]) -> Iterable[str]:

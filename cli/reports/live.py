@@ -2,12 +2,12 @@
 
 import json
 
-from aggregates.text import counted, printable
 from backtest.reports.wording import moment
 from cli.output import report
 from cli.reports.explain import ACTIONS
 from cli.reports.layout import labelled
-from policy_engine.live.verify import Verification
+from harness_policy.text import counted, printable
+from policy_engine.verify.replay import Verification
 from policy_service.api.live import Cleared, FireList, HoldOutlook
 
 _MOST_DIFFERENCES = 20

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from rich.console import Console
 
-from aggregates.text import counted
-from backtest.mining.results import Mined, MinedRule
+from backtest.mining.mine import Mined, MinedRule
 from backtest.reports.wording import length, moment
 from cli.output import report
 from cli.reports.layout import labelled
+from harness_policy.text import counted
 
 _MARGIN = 13
 

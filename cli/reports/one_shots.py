@@ -2,12 +2,12 @@
 
 import sys
 
-from aggregates.text import printable
 from backtest.reports.wording import moment
 from cli.output import complain, report
 from cli.reports.layout import plain_table
-from policy_service.schedules.records import Firing
-from policy_service.schedules.status import JobStatus
+from harness_policy.text import printable
+from policy_service.features.schedules.records import Firing
+from policy_service.features.schedules.status import JobStatus
 
 
 def print_jobs(jobs: list[JobStatus]) -> None:

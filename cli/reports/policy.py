@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aggregates.text import counted, printable, shell_word
 from cli.output import complain
+from harness_policy.text import counted, printable, shell_word
 
 if TYPE_CHECKING:
-    from policy_service.client.init import FirstConfig, NewPolicyRepo
-    from policy_service.client.sync import Sync
+    from policy_service.workflows.init import FirstConfig, NewPolicyRepo
+    from policy_service.workflows.sync import Sync
 
 _SHORT_COMMIT = 12
 

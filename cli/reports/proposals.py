@@ -4,11 +4,11 @@ from textwrap import wrap
 
 from rich.console import Console
 
-from aggregates.text import counted, printable
 from backtest.reports.wording import length, moment, rate
 from cli.output import report
 from cli.reports.layout import labelled, plain_table
-from policy_service.proposals.models import ProposalSummary, StoredProposal
+from harness_policy.text import counted, printable
+from policy_service.features.proposals.models import ProposalSummary, StoredProposal
 
 _MARGIN = 10
 

@@ -3,13 +3,13 @@
 from rich.table import Table
 from rich.text import Text
 
-from aggregates.text import printable
 from backtest.reports.review import REMOVED_NOTE, change_cells, verdict
 from backtest.review.results import Review
 from cli.output import report
 from cli.reports.backtest import print_backtest
 from cli.reports.layout import plain_table
 from cli.reports.shadow import print_shadow
+from harness_policy.text import printable
 
 _STYLES = {"passed": "green", "failed": "bold red", "unverified": "yellow", "skipped": "dim"}
 

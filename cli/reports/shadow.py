@@ -2,12 +2,12 @@
 
 from rich.console import Console
 
-from aggregates.text import printable
-from backtest.reports.shadow import excess, served, verdict
+from backtest.reports.review import excess, served, shadow_verdict
 from backtest.reports.wording import minute, moment, rate
 from backtest.shadow import Shadow, ShadowRule
 from cli.output import report
 from cli.reports.layout import labelled
+from harness_policy.text import printable
 
 _LATEST_FIRES = 5
 
@@ -23,7 +23,7 @@ def print_shadow(result: Shadow) -> None:
         for rule in result.rules:
             if rule.over_limit:
                 labelled(out, "", f"{rule.rule} {excess(rule)}", margin=0, style="red")
-        labelled(out, "", f"Shadow: {verdict(result)}", margin=0, style="bold")
+        labelled(out, "", f"Shadow: {shadow_verdict(result)}", margin=0, style="bold")
 
 
 def _print_rule(out: Console, rule: ShadowRule) -> None:

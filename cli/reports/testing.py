@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from aggregates.text import clipped, counted, printable, shell_word
 from backtest.testing.case_text import inline_table
 from backtest.testing.results import Captured, Mismatch, Reading, Report, RuleResult
 from cli.reports.lint import problem_lines
-from policy_engine.rules.lint import RuleCheck
+from harness_policy.text import clipped, counted, printable, shell_word
+from policy_engine.rules.load import RuleCheck
 from policy_service.api.authoring import NewRule
 
 _LABELS = {"passed": "ok", "failed": "FAILED", "error": "ERROR", "untested": "no tests"}

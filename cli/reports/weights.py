@@ -1,8 +1,8 @@
 """What `harness memory weights refresh` prints."""
 
-from aggregates.text import printable
 from cli.output import complain
-from policy_service.client.weights.refresh import Refresh
+from harness_policy.text import printable
+from policy_service.workflows.weights.refresh import Refresh
 
 
 def print_refresh(result: Refresh) -> None:

@@ -6,11 +6,11 @@ from urllib.parse import unquote
 
 from rich.cells import cell_len
 
-from aggregates.text import clipped, counted, printable
 from backtest.reports.wording import length, minute
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.graph.why.story import RunStory
+from harness_policy.text import clipped, counted, printable
 
 _WIDTH = 77
 """What the console has left of 80 columns."""

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 
-from aggregates.errors import RefusedError
-from aggregates.text import printable
 from backtest.review.results import Finding, Severity
+from harness_policy.errors import RefusedError
+from harness_policy.text import printable
 
 _MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_MESSAGE = str.maketrans(_MESSAGE)

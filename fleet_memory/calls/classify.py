@@ -8,13 +8,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from aggregates.words import is_skill
 from fleet_memory.calls.call import Call, digest_of, in_order, listed
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import classify_script
 from fleet_memory.settings import SourceSettings
+from harness_policy.credentials import is_skill
 
 _SHELL_TOOLS = frozenset({"Bash", "bash", "exec_command", "shell", "shell_command", "local_shell", "Monitor"})
 _ACTION_OF_TOOL = {

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
-from aggregates.credentials import looks_like_credential
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.places import Place, is_within
+from harness_policy.credentials import looks_like_credential
 
 UNKNOWN_FOLDER = "$"
 """Stands for a working directory that the command's text does not give."""

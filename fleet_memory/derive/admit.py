@@ -1,19 +1,111 @@
 """Admitting source events, with a durable note of what they make stale. Call these inside a transaction."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from aggregates.admission import ID_HASH, append, append_events, last_seq
-from aggregates.sql import Database, columns, insert_few, run, scalar
-from fleet_memory.derive.ids import DERIVED_ID, IS_DERIVED_ID
+from aggregates.admission import ID_HASH, append, append_events, id_hash, last_seq
+from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.namesakes import name_offered
-from fleet_memory.derive.sieve import IdSieve
-from fleet_memory.derive.staging import stage
-from fleet_memory.derive.subagents import record_parents
-from fleet_memory.transcripts.observation import Observation
+from fleet_memory.derive.reconcile import DERIVED_ID, IS_DERIVED_ID
+from harness_policy.store.sql import Database, columns, insert_few, run, scalar, stage
+
+_BITS_A_ROW = 48
+_FEWEST_ROWS, _MOST_ROWS = 10_000, 20_000_000
+_MOST_ADDED = 20_000
+"""Past this many new rows, it is quicker to start afresh."""
+
+
+class IdBloomFilter:
+    """A Bloom filter of the journal's `id_hash`, whose two halves each set a bit. It takes 6 bytes a row."""
+
+    _seen_seq: int
+    _room: int
+
+    def __init__(self, db: Database) -> None:
+        self._fill(db)
+
+    def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
+        """False only if no row and no observation has one of the ids.
+
+        Call it before the turn appends anything: the seqs of rows that are rolled back are given again.
+        """
+        added = db.execute(
+            f"SELECT seq, id_hash FROM journal WHERE seq > {self._seen_seq} LIMIT {_MOST_ADDED}"
+        ).fetchall()
+        self._room -= len(added)
+        if len(added) == _MOST_ADDED or self._room < 0:
+            self._fill(db)
+        else:
+            for seq, hashed in added:
+                self._seen_seq = max(self._seen_seq, seq)
+                for byte, bit in self._places(hashed):
+                    self._bytes[byte] |= bit
+        hashes = map(id_hash, ids)
+        if any(all(self._bytes[byte] & bit for byte, bit in self._places(each)) for each in hashes):
+            return True
+        return bool(scalar(db, "SELECT count(*) FROM stale_sessions WHERE due IS NULL"))
+
+    def _fill(self, db: Database) -> None:
+        rows = min(max(scalar(db, "SELECT count(*) FROM journal"), _FEWEST_ROWS), _MOST_ROWS)
+        size = rows * _BITS_A_ROW
+        low, high = (
+            f"bitstring_agg((({half}) % {size})::BIGINT, 0, {size - 1})"
+            for half in ("id_hash & 4294967295", "id_hash >> 32")
+        )
+        seen, bits = db.execute(f"SELECT max(seq), ({low} | {high})::BLOB FROM journal").fetchall()[0]
+        self._bytes, self._seen_seq, self._room = bytearray(bits or size // 8), seen or 0, rows
+
+    def _places(self, hashed: int) -> list[tuple[int, int]]:
+        size = 8 * len(self._bytes)
+        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]
+
+
+def record_parents(db: Database, parents: dict[str, str]) -> None:
+    """Store the links from session to parent, and mark the sessions that gain or lose events as stale.
+
+    Of two parents for one session the lower counts, so that the order of import never decides.
+    """
+    if not parents:
+        return
+    stored = {session: (parent, root) for session, parent, root in db.execute("FROM subagents").fetchall()}
+    links = {session: parent for session, (parent, _) in stored.items()}
+    for session, parent in parents.items():
+        if parent and parent != session:
+            links[session] = min(parent, links.get(session, parent))
+    changed = [
+        {"session": session, "parent": links[session], "root": root}
+        for session, root in _roots(links).items()
+        if stored.get(session) != (links[session], root)
+    ]
+    if not changed:
+        return
+    stage(db, "relinked", changed, dict.fromkeys(changed[0], "VARCHAR"))
+    db.execute("""
+        INSERT INTO stale_sessions
+        SELECT unnest([relinked.root, coalesce(subagents.root, "session")]), since, NULL
+        FROM relinked
+        JOIN (SELECT "session", min(at_us) AS since FROM observations GROUP BY ALL) USING ("session")
+        LEFT JOIN subagents USING ("session");
+        DELETE FROM subagents WHERE "session" IN (SELECT "session" FROM relinked);
+        INSERT INTO subagents BY NAME FROM relinked;
+        DROP TABLE relinked""")
+
+
+def _roots(links: dict[str, str]) -> dict[str, str]:
+    """The top of each chain. A chain that runs in a circle ends at the circle's lowest session."""
+    roots: dict[str, str] = {}
+    for session in links:
+        chain: dict[str, int] = {}
+        while session in links and session not in roots and session not in chain:
+            chain[session] = len(chain)
+            session = links[session]
+        root = min(list(chain)[chain[session] :]) if session in chain else roots.get(session, session)
+        roots.update(dict.fromkeys(chain, root))
+    return roots
+
 
 _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
 _SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
@@ -63,7 +155,7 @@ def admit_native(db: Database, table: str) -> int:
 
 
 def admit_events(
-    db: Database, events: Sequence[Mapping[str, Any]], sieve: IdSieve | None = None
+    db: Database, events: Sequence[Mapping[str, Any]], sieve: IdBloomFilter | None = None
 ) -> list[str]:
     """As `admit_native`, for a few events in memory that leave out their empty fields. Gives the new ids."""
     ids, taken = [event["id"] for event in events], set()

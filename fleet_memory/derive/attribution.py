@@ -1,11 +1,10 @@
 """Turning observations into the events of runs."""
 
 from aggregates.admission import last_seq, remove
-from aggregates.sql import Database, run, scalar
-from fleet_memory.derive.ids import fingerprint
-from fleet_memory.derive.reconcile import reconcile
+from fleet_memory.derive.reconcile import fingerprint, reconcile
+from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
 from fleet_memory.settings import IDLE_CLOSE
-from fleet_memory.supervisor.ties import IS_TELEMETRY, TIED_SPANS
+from harness_policy.store.sql import Database, run, scalar
 
 _DUE = """
     CREATE OR REPLACE TEMP TABLE due_sessions AS

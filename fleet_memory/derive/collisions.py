@@ -7,10 +7,9 @@ for which it matters who the other run is, are taken in pairs, and only with pre
 from collections.abc import Callable
 
 from aggregates.schema import MAX_LIST_LENGTH
-from aggregates.sql import Database, run
-from aggregates.times import HOUR
-from fleet_memory.derive.ids import fingerprint, run_node
-from fleet_memory.derive.reconcile import compare
+from fleet_memory.derive.reconcile import compare, fingerprint, run_node
+from harness_policy.store.sql import Database, run
+from harness_policy.times import HOUR
 
 
 def _crossings(steps: str, keys: str, level: int) -> str:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from hashlib import md5
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, run
-from fleet_memory.derive.staging import stage
-from fleet_memory.transcripts.observation import began_at
+from fleet_memory.agents.observation import began_at
+from harness_policy.store.sql import Database, run, stage
 
 PLAIN_ID = "if(contains(id, '~'), regexp_replace(id, '~[0-9a-f]{12}$', ''), id)"
 """The SQL for an id as it was read."""

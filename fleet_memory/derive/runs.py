@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from aggregates.sql import Database, run
-from aggregates.times import NEVER
-from fleet_memory.derive.ids import branch_node, file_node, fingerprint, run_node
-from fleet_memory.derive.reconcile import compare
+from fleet_memory.derive.reconcile import branch_node, compare, file_node, fingerprint, run_node
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
+from harness_policy.store.sql import Database, run
+from harness_policy.times import NEVER
 
 _RUN_EVENTS = "(FROM journal WHERE kind = 'run_event' AND at_us BETWEEN $first AND $last)"
 

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable, Mapping
 
 from aggregates.admission import admitting
-from aggregates.sql import Database, run, scalar, transaction
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
+from fleet_memory.derive.ledger import write_closes
 from fleet_memory.derive.runs import derive_runs
 from fleet_memory.settings import SourceSettings
-from fleet_memory.supervisor.ledger import write_closes
+from harness_policy.store.sql import Database, run, scalar, transaction
 
 _BATCH_WEIGHT = 750_000
 """About how many rows one transaction reads, which bounds its memory."""

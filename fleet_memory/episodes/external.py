@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from aggregates.times import SECOND
 from fleet_memory.episodes.episode import Episode, ProviderDownError
+from harness_policy.times import SECOND
 
 _PATIENCE_SECONDS = 60.0
 """For starting, recording and forgetting. Only a background job waits for those."""

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aggregates.sql import Database, run
 from fleet_memory.graph.why.runs import WHAT
+from harness_policy.store.sql import Database, run
 
 LOOPING_FROM = 3
 

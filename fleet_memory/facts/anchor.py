@@ -7,10 +7,10 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import PurePosixPath
 from typing import Literal
 
-from aggregates.errors import UsageError
-from aggregates.sql import Database, run
-from aggregates.text import clipped, printable
 from fleet_memory.facts.fact import checked_text
+from harness_policy.errors import UsageError
+from harness_policy.store.sql import Database, run
+from harness_policy.text import clipped, printable
 
 MAX_ANCHORS = 8
 

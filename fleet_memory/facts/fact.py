@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Literal, Self, get_args
 
-from aggregates.errors import RefusedError, UsageError, did_you_mean
-from aggregates.nodes import parse_node
-from aggregates.sql import Database, columns, run
-from aggregates.text import clipped, printable
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
+from harness_policy.nodes import parse_node
+from harness_policy.store.sql import Database, columns, run
+from harness_policy.text import clipped, printable
 
 Kind = Literal["observed", "synced", "asserted", "operator"]
 Status = Literal["live", "suspect", "pending_promotion", "ended", "retracted"]

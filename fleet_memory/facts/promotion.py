@@ -3,12 +3,11 @@
 import json
 from collections.abc import Collection
 
-from aggregates.errors import RefusedError
-from aggregates.sql import run
-from fleet_memory.facts.book import Book
-from fleet_memory.facts.changes import change_status
 from fleet_memory.facts.fact import FLEET, STANDING, Fact, load_fact, select_facts
-from fleet_memory.facts.support import Promotion, Scales, Vote, votes_on
+from fleet_memory.facts.store import FactStore, change_status
+from fleet_memory.facts.support import Promotion, Vote, VoteWeigher, votes_on
+from harness_policy.errors import RefusedError
+from harness_policy.store.sql import run
 
 _VETO_OVER = "status = 'pending_promotion' AND distrust = '' AND told_us + paused_us + $window <= $now"
 _DUE = f"({STANDING} AND expires_us <= $now) OR ({_VETO_OVER})"
@@ -21,7 +20,7 @@ def veto_ends(fact: Fact, promotion: Promotion) -> int | None:
     return fact.told_us + fact.paused_us + promotion.veto_window
 
 
-def settle(book: Book) -> None:
+def settle(book: FactStore) -> None:
     """Promote and end what is due, as if each had happened on time."""
     values = {"now": book.now, "window": book.promotion.veto_window}
     for fact in select_facts(book.db, f"{_DUE} ORDER BY since_us, id", values):
@@ -35,12 +34,12 @@ def settle(book: Book) -> None:
             change_status(book.db, fact, "ended", "expired", book.now)
 
 
-def reconsider(book: Book, fact: Fact) -> None:
+def reconsider(book: FactStore, fact: Fact) -> None:
     """Make the fact pending, or no longer so, as its votes now stand."""
     _follow_votes(book, fact, book.scales(), votes_on(book.db, [fact.id])[fact.id])
 
 
-def reconsider_all(book: Book) -> None:
+def reconsider_all(book: FactStore) -> None:
     """The weights, a family's record or the thresholds may have changed."""
     facts = select_facts(
         book.db,
@@ -56,7 +55,7 @@ def reconsider_all(book: Book) -> None:
             _follow_votes(book, fact, scales, votes[fact.id])
 
 
-def tell(book: Book, facts: Collection[str]) -> None:
+def tell(book: FactStore, facts: Collection[str]) -> None:
     """The operator has seen these facts: start the veto window of those that are pending."""
     run(
         book.db,
@@ -66,7 +65,7 @@ def tell(book: Book, facts: Collection[str]) -> None:
     )
 
 
-def promote(book: Book, fact_id: str) -> Fact:
+def promote(book: FactStore, fact_id: str) -> Fact:
     """On the operator's word, whatever the votes."""
     fact = load_fact(book.db, fact_id)
     if fact.status not in ("live", "pending_promotion"):
@@ -76,12 +75,12 @@ def promote(book: Book, fact_id: str) -> Fact:
     return fact
 
 
-def _promote(book: Book, fact: Fact, reason: str, at: int) -> None:
+def _promote(book: FactStore, fact: Fact, reason: str, at: int) -> None:
     fact.scope, fact.promoted_us, fact.pending_us = FLEET, at, None
     change_status(book.db, fact, "live", reason, book.now)
 
 
-def _follow_votes(book: Book, fact: Fact, scales: Scales, votes: list[Vote]) -> None:
+def _follow_votes(book: FactStore, fact: Fact, scales: VoteWeigher, votes: list[Vote]) -> None:
     if fact.scope == FLEET or fact.status not in ("live", "pending_promotion"):
         return
     qualifies = scales.tally(votes).qualifies

@@ -3,10 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from aggregates.nodes import parse_node
-from aggregates.sql import Database, run
 from fleet_memory.facts.anchor import Anchor, anchors_of
-from fleet_memory.facts.book import Book
 from fleet_memory.facts.fact import (
     CONFIDENCE_PER_COMMIT,
     FACT_COLUMNS,
@@ -18,8 +15,10 @@ from fleet_memory.facts.fact import (
     normalised,
     select_facts,
 )
-from fleet_memory.query import search_terms
-from fleet_memory.wrapper import Item
+from fleet_memory.facts.store import FactStore
+from fleet_memory.wrapper import Item, search_terms
+from harness_policy.nodes import parse_node
+from harness_policy.store.sql import Database, run
 
 MAX_RECALLED = 50
 
@@ -33,7 +32,7 @@ _TEXT = """lower(concat_ws(' ', id, subject, predicate, "value"))"""
 
 
 def recall(
-    book: Book, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
+    book: FactStore, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
 ) -> tuple[list[Item], int]:
     """The best facts that hold any word of `query`, and how many more there are."""
     words = search_terms(normalised(checked_text("query", query, 2000)))
@@ -64,7 +63,7 @@ def recall(
     return serve(book, witness, facts), rows[0][0] - len(facts) if rows else 0
 
 
-def serve(book: Book, witness: Witness, facts: Sequence[Fact]) -> list[Item]:
+def serve(book: FactStore, witness: Witness, facts: Sequence[Fact]) -> list[Item]:
     """Record that the caller has seen `facts`, and give them as it may see them. Commit before answering."""
     if not facts:
         return []

@@ -7,14 +7,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.nodes import parse_node
-from aggregates.sql import scalar
-from aggregates.text import clipped, printable
-from aggregates.times import DAY, format_time
 from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anchors
-from fleet_memory.facts.book import Book
-from fleet_memory.facts.changes import announce, change_status, insert, save
 from fleet_memory.facts.fact import (
     FLEET,
     STANDING,
@@ -30,8 +23,15 @@ from fleet_memory.facts.fact import (
 )
 from fleet_memory.facts.promotion import reconsider, reconsider_all
 from fleet_memory.facts.recall import VISIBLE, visible_fact
+from fleet_memory.facts.store import FactStore, announce, change_status, end_fact, insert, save
 from fleet_memory.facts.support import Vote
 from fleet_memory.facts.trust import checked_evidence, distrust
+from fleet_memory.graph.synced.tables import reversals
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.nodes import node_id, parse_node
+from harness_policy.store.sql import Database, scalar
+from harness_policy.text import clipped, printable
+from harness_policy.times import DAY, format_time
 
 MAX_FACTS_PER_RUN = 20
 MAX_VOTES_PER_RUN = 50
@@ -53,7 +53,7 @@ class Receipt:
 
 
 def record_fact(
-    book: Book,
+    book: FactStore,
     witness: Witness,
     statement: Statement,
     *,
@@ -96,7 +96,12 @@ def record_fact(
 
 
 def vote_fact(
-    book: Book, witness: Witness, fact_id: str, stance: Stance, reason: str = "", evidence: Sequence[str] = ()
+    book: FactStore,
+    witness: Witness,
+    fact_id: str,
+    stance: Stance,
+    reason: str = "",
+    evidence: Sequence[str] = (),
 ) -> Receipt:
     require_run(witness)
     reason, evidence = checked_text("reason", reason), checked_evidence(evidence)
@@ -110,7 +115,7 @@ def vote_fact(
     return _cast(book, witness, fact, _vote(book, witness, fact, repo, stance, reason, doubt, False))
 
 
-def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
+def assert_fact(book: FactStore, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
     """The operator's fact, by default for its subject's repo. Asserting it again renews it."""
     named = parse_node(statement.subject).repo
     if not scope and not named:
@@ -141,7 +146,7 @@ def assert_fact(book: Book, statement: Statement, scope: str = "", anchors: Sequ
     return fact
 
 
-def retract(book: Book, fact_id: str, reason: str = "") -> Fact:
+def retract(book: FactStore, fact_id: str, reason: str = "") -> Fact:
     """The operator's word that the fact was wrong, even if it has ended since."""
     reason = checked_text("reason", reason)
     fact = load_fact(book.db, fact_id)
@@ -180,7 +185,7 @@ def new_fact(kind: Kind, statement: Statement, scope: str, repo: str, now: int) 
     return Fact(name, kind, *said, statement.claim, scope, repo, now)
 
 
-def _refuse_if_retracted(book: Book, statement: Statement) -> None:
+def _refuse_if_retracted(book: FactStore, statement: Statement) -> None:
     last = scalar(
         book.db, "SELECT max(retracted_us) FROM facts WHERE claim = $claim", {"claim": statement.claim}
     )
@@ -192,7 +197,14 @@ def _refuse_if_retracted(book: Book, statement: Statement) -> None:
 
 
 def _vote(
-    book: Book, witness: Witness, fact: Fact, repo: str, stance: Stance, reason: str, doubt: str, stated: bool
+    book: FactStore,
+    witness: Witness,
+    fact: Fact,
+    repo: str,
+    stance: Stance,
+    reason: str,
+    doubt: str,
+    stated: bool,
 ) -> Vote:
     shown = scalar(
         book.db,
@@ -204,11 +216,11 @@ def _vote(
     return Vote(fact.id, *who, stance, reason, stated, not shown, doubt, book.now)
 
 
-def _store(book: Book, vote: Vote) -> None:
+def _store(book: FactStore, vote: Vote) -> None:
     book.db.execute("INSERT INTO fact_votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(vote))
 
 
-def _cast(book: Book, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
+def _cast(book: FactStore, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
     earlier = book.db.execute(
         """SELECT fact, stance, counted, v.distrust, facts.run = v.run
            FROM fact_votes v JOIN facts ON id = fact WHERE v.run = ?""",
@@ -229,3 +241,30 @@ def _cast(book: Book, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
     announce(book.db, fact, "voted", book.now, by=witness, stance=vote.stance, repo=vote.repo, reason=reason)
     reconsider(book, fact)
     return Receipt(fact.id, "voted", vote.counted, vote.distrust)
+
+
+def note_reverts(db: Database, repo: str, now: int) -> None:
+    """A `synced` fact for each reverted pull request, which ends early if the revert is undone."""
+    holding = set()
+    for each in reversals(db, repo):
+        if each.holds:
+            value = f"Pull request {each.pull} was reverted by {each.commit[:12]}"
+            statement = Statement.of(node_id("pull_request", repo, each.pull), "deprecated", value)
+            holding.add(statement.claim)
+            _note(db, "synced", statement, repo, each.at_us, now)
+    for fact in select_facts(db, f"kind = 'synced' AND repo = $repo AND {STANDING}", {"repo": repo}):
+        if fact.claim not in holding:
+            end_fact(db, fact.id, "reverted", now, "the revert no longer stands")
+
+
+def _note(db: Database, kind: Kind, statement: Statement, repo: str, seen: int, now: int) -> None:
+    """It lives as long as any trusted fact without anchors, counted from when it was `seen`."""
+    expires = min(seen, now) + TRUSTED_LIFE
+    if expires <= now:
+        return
+    values = {"claim": statement.claim, "kind": kind, "blocked": now - RETRACTION_BLOCKS}
+    known = f"claim = $claim AND (retracted_us > $blocked OR (kind = $kind AND {STANDING}))"
+    if not select_facts(db, known, values):
+        fact = new_fact(kind, statement, project_scope(repo), repo, now)
+        fact.expires_us = expires
+        insert(db, fact, None)

@@ -3,20 +3,19 @@
 import json
 from collections.abc import Sequence
 
-from aggregates.errors import RefusedError
-from aggregates.sql import run, scalar
 from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anchors
-from fleet_memory.facts.book import Book
-from fleet_memory.facts.changes import change_status
 from fleet_memory.facts.fact import Fact, Status, Witness, checked_text, select_facts
 from fleet_memory.facts.promotion import reconsider
 from fleet_memory.facts.recall import visible_fact
 from fleet_memory.facts.recording import require_run
+from fleet_memory.facts.store import FactStore, change_status
+from harness_policy.errors import RefusedError
+from harness_policy.store.sql import run, scalar
 
 MAX_REVERIFIED_PER_RUN = 5
 
 
-def suspect_queue(book: Book, witness: Witness) -> list[Fact]:
+def suspect_queue(book: FactStore, witness: Witness) -> list[Fact]:
     """What this run may still renew or end, longest suspect first. Pass them to `recall.serve`."""
     if not witness.consolidator:
         raise RefusedError("only a one-shot named in [memory] consolidators re-verifies facts")
@@ -31,7 +30,7 @@ def suspect_queue(book: Book, witness: Witness) -> list[Fact]:
 
 
 def renew_suspect(
-    book: Book, witness: Witness, fact_id: str, reason: str = "", anchors: Sequence[str] = ()
+    book: FactStore, witness: Witness, fact_id: str, reason: str = "", anchors: Sequence[str] = ()
 ) -> Status:
     """It still holds: at `anchors`, else at its own as they are now. Gives its new status."""
     fact = _take(book, witness, fact_id)
@@ -48,7 +47,7 @@ def renew_suspect(
     return fact.status
 
 
-def end_suspect(book: Book, witness: Witness, fact_id: str, reason: str = "") -> Status:
+def end_suspect(book: FactStore, witness: Witness, fact_id: str, reason: str = "") -> Status:
     fact = _take(book, witness, fact_id)
     fact.until_us = book.now
     change_status(
@@ -57,7 +56,7 @@ def end_suspect(book: Book, witness: Witness, fact_id: str, reason: str = "") ->
     return fact.status
 
 
-def _take(book: Book, witness: Witness, fact_id: str) -> Fact:
+def _take(book: FactStore, witness: Witness, fact_id: str) -> Fact:
     queue = [fact.id for fact in suspect_queue(book, witness)]
     fact = visible_fact(book.db, witness, fact_id)
     if fact.status != "suspect":

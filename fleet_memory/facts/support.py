@@ -8,12 +8,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.model import Model
-from aggregates.sql import Database, run
-from aggregates.times import HOUR
-from aggregates.validation import Duration
 from fleet_memory.facts.fact import Stance
 from fleet_memory.facts.weights import NO_FAMILY, Weights, record_factor
+from harness_policy.models import Duration, Model
+from harness_policy.store.sql import Database, run
+from harness_policy.times import HOUR
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
 _Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
@@ -72,7 +71,7 @@ class Tally(Model):
     qualifies: bool
 
 
-class Scales:
+class VoteWeigher:
     """Weighs votes by the pinned weights and by the families' records as they stand in `db`."""
 
     def __init__(self, db: Database, weights: Weights, promotion: Promotion) -> None:

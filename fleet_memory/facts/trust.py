@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.nodes import Node, parse_node
-from aggregates.sql import scalar
-from aggregates.text import clipped
 from fleet_memory.facts.anchor import Anchor, parse_anchor
-from fleet_memory.facts.book import Book
 from fleet_memory.facts.fact import Witness, checked_text
 from fleet_memory.facts.recall import visible_fact
+from fleet_memory.facts.store import FactStore
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.nodes import Node, parse_node
+from harness_policy.store.sql import scalar
+from harness_policy.text import clipped
 
 MAX_EVIDENCE = 16
 
@@ -53,7 +53,7 @@ def checked_evidence(evidence: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(checked_text("evidence", each, 1024) for each in evidence))
 
 
-def distrust(book: Book, witness: Witness, evidence: Sequence[str]) -> str:
+def distrust(book: FactStore, witness: Witness, evidence: Sequence[str]) -> str:
     """Why the statement is untrusted, or "" if it is trusted."""
     if witness.consolidator:
         return "its run is a consolidator"
@@ -67,14 +67,14 @@ def distrust(book: Book, witness: Witness, evidence: Sequence[str]) -> str:
     return ""
 
 
-def _outside_read(book: Book, witness: Witness) -> str | None:
+def _outside_read(book: FactStore, witness: Witness) -> str | None:
     """A tool or program with which the run has read what a stranger may have written."""
     values = {**vars(witness), "tools": _OUTSIDE_TOOLS, "programs": _OUTSIDE_PROGRAMS}
     found: str | None = scalar(book.db, _OUTSIDE_READ, values)
     return found
 
 
-def _is_sound(book: Book, witness: Witness, cited: str) -> bool:
+def _is_sound(book: FactStore, witness: Witness, cited: str) -> bool:
     """What lies in a repo where the caller has not worked is as good as unknown."""
     try:
         if cited.startswith("fact-"):
@@ -101,12 +101,12 @@ def _file(cited: str, witness: Witness) -> Anchor:
     return parse_anchor(cited, witness.repos[0] if witness.repos else "")
 
 
-def _is_run(book: Book, witness: Witness, node: Node) -> bool:
+def _is_run(book: FactStore, witness: Witness, node: Node) -> bool:
     name = "#".join(node.parts)
     return name == witness.run or _in_journal(book, witness, "run = $key AND kind = 'run_event'", name)
 
 
-def _in_journal(book: Book, witness: Witness, condition: str, key: str) -> bool:
+def _in_journal(book: FactStore, witness: Witness, condition: str, key: str) -> bool:
     query = f"""SELECT EXISTS (FROM journal WHERE {condition}
                 AND list_contains($repos::JSON::VARCHAR[], repo))"""
     return bool(scalar(book.db, query, {"key": key, "repos": json.dumps(witness.repos)}))

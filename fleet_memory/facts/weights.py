@@ -8,10 +8,9 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from aggregates.tomltext import TomlError, key_offset, line_and_column, parse_toml
-from aggregates.validation import findings
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model, findings
+from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml
 
 WEIGHTS_PATH = "weights/models.toml"
 MAX_WEIGHTS_BYTES = 256 * 1024

@@ -4,10 +4,15 @@ A run's edge holds from the first event that shows it until the run's first `clo
 latest time, so finding part of its events again, or losing the later ones, never changes it.
 """
 
+import json
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from aggregates.nodes import Node
-from fleet_memory.derive.ids import IS_DERIVED_ID, branch_node, encoded, file_node, run_node
+from aggregates.admission import admitting
+from aggregates.journal import MAX_CLOCK_SKEW
+from fleet_memory.derive.reconcile import IS_DERIVED_ID, branch_node, encoded, file_node, run_node
+from harness_policy.nodes import Node
+from harness_policy.store.sql import Database, run, scalar
 
 _FILE_EDGES = "('read', 'edited', 'verified')"
 
@@ -148,3 +153,55 @@ def _stored_touches(condition: str) -> str:
             bool_or(origin = 'native') AS given
         FROM ({events} AND origin = 'derived' UNION ALL {events} AND origin = 'native' AND {IS_DERIVED_ID})
         GROUP BY edge, "from", "to", repo, run"""
+
+
+_ROWS_A_TURN = 10_000
+
+_EXPIRED = {
+    "carried_edges": "coalesce(until_us, since_us) < $before",
+    "synced_edges": "coalesce(until_us, if(edge = 'depends_on', NULL, since_us)) < $before",
+}
+
+
+def gather_edges(db: Database, runs: str, before: int) -> None:
+    """Find what pruning up to `before` could take from the runs of the query `runs`, and from the queues.
+
+    This is the slow half, and needs no turn. It reads the calls, since a run may not be derived yet.
+    """
+    edges = journal_edges(afresh=True, runs=f"run <> '' AND run IN ({runs})")
+    run(
+        db,
+        f"CREATE OR REPLACE TEMP TABLE gathered AS FROM ({edges}) WHERE since_us < $latest",
+        {"latest": before + MAX_CLOCK_SKEW},
+    )
+
+
+def carry_edges(db: Database) -> None:
+    """Keep what `gather_edges` found. Call it in the `admitting` block that deletes the events."""
+    db.execute("""
+        DELETE FROM carried_edges USING gathered
+        WHERE carried_edges.run = gathered.run AND carried_edges.edge = gathered.edge
+            AND carried_edges."from" = gathered."from" AND carried_edges."to" = gathered."to"
+            AND if(gathered.run = '', carried_edges.since_us = gathered.since_us,
+                carried_edges.repo = gathered.repo);
+        INSERT INTO carried_edges BY NAME SELECT * EXCLUDE (carried) FROM gathered""")
+
+
+def expire_edges(db: Database, before: int) -> None:
+    """Delete the kept edges that ended before that time, or began before it and never ended."""
+    for table, expired in _EXPIRED.items():
+        chosen = f"SELECT rowid FROM {table} WHERE {expired} LIMIT {_ROWS_A_TURN}"
+        while scalar(db, f"SELECT count(*) FROM ({chosen})", {"before": before}):
+            with admitting(db):
+                run(db, f"DELETE FROM {table} WHERE rowid IN ({chosen})", {"before": before})
+
+
+Repos = Collection[str] | None
+"""The repos that a caller may see; None for the operator, who sees all. What names no repo is in none."""
+
+
+def within(repos: Repos) -> tuple[str, dict[str, object]]:
+    """A condition on the column `repo`, and its values."""
+    if repos is None:
+        return "true", {}
+    return "list_contains($repos::JSON::VARCHAR[], repo)", {"repos": json.dumps(sorted(set(repos) - {""}))}

@@ -3,12 +3,11 @@
 from datetime import datetime
 from typing import Literal
 
-from aggregates.model import Model
-from aggregates.nodes import Node
-from aggregates.sql import Database, run
-from aggregates.times import to_datetime
-from fleet_memory.graph.edges import graph_edges, near_values
-from fleet_memory.graph.scope import Repos, within
+from fleet_memory.graph.edges import Repos, graph_edges, near_values, within
+from harness_policy.models import Model
+from harness_policy.nodes import Node
+from harness_policy.store.sql import Database, run
+from harness_policy.times import to_datetime
 
 _MOST_NOTES = 20
 

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from typing import Literal
 
-from aggregates.model import Model
-from aggregates.sql import Database, run
-from aggregates.times import to_datetime
-from fleet_memory.graph.scope import Repos, within
+from fleet_memory.graph.edges import Repos, within
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run
+from harness_policy.times import to_datetime
 
 _OPEN_RUNS = f"""
     SELECT run, max(harness), arg_max("session", (at_us, "session")), bool_or(unsupervised), max(at_us),
@@ -147,3 +148,49 @@ def _collisions(stays: list[_Stay], runs: dict[str, ActiveRun]) -> list[Collisio
         for node, here in sorted(by_node.items())
         if (names := {one.run for one in here if any(collide(one, other) for other in here)})
     ]
+
+
+class BoardCell(Model):
+    repo: str
+    harness: str
+    runs: list[str]
+    branch: str
+    file: str
+    """A file on which it collides, else the one that it edited last. Empty while it is present on none."""
+    colliding: bool
+    last_event: datetime
+
+
+class Board(Model):
+    at: datetime
+    repos: list[str]
+    """The empty name stands for runs that have named no repo yet."""
+    harnesses: list[str]
+    cells: list[BoardCell]
+    """Only those with an open run."""
+    collisions: list[Collision]
+
+
+def board_of(presence: Presence) -> Board:
+    cells = [_cell(list(runs)) for _, runs in groupby(presence.runs, lambda each: (each.repo, each.harness))]
+    return Board(
+        at=presence.at,
+        repos=sorted({cell.repo for cell in cells}),
+        harnesses=sorted({cell.harness for cell in cells}),
+        cells=cells,
+        collisions=presence.collisions,
+    )
+
+
+def _cell(runs: list[ActiveRun]) -> BoardCell:
+    latest = max(runs, key=lambda each: each.last_event)
+    files = [file for each in runs for file in each.files]
+    return BoardCell(
+        repo=latest.repo,
+        harness=latest.harness,
+        runs=[each.run for each in runs],
+        branch=latest.branch,
+        file=max(files, key=lambda file: (file.colliding, file.until)).path if files else "",
+        colliding=any(each.colliding for each in runs),
+        last_event=latest.last_event,
+    )

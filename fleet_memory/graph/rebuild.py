@@ -4,10 +4,10 @@ from collections.abc import Callable
 from datetime import datetime
 
 from aggregates.admission import admitting
-from aggregates.model import Model
-from aggregates.sql import Database, scalar, transaction
-from aggregates.times import to_datetime
 from fleet_memory.graph.edges import graph_edges
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, scalar, transaction
+from harness_policy.times import to_datetime
 
 _MOST_NAMED = 20
 _COMPARED = 'edge, "from", "to", since_us, until_us, run'

@@ -3,11 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aggregates.errors import RefusedError
+from aggregates.journal import MAX_CLOCK_SKEW
+from harness_policy.errors import RefusedError
+from harness_policy.store.sql import Database, run
 
 STDIN = "-"
 
@@ -132,3 +134,24 @@ def file_source(path: str, real: str, status: os.stat_result, *, named: bool) ->
 
 def _stamp(inode: int, size: int, modified: int) -> str:
     return f"{inode}:{size}:{modified}"
+
+
+ALL_TIME = 2**62
+
+HistoryUntil = Callable[[Source, bool], int]
+"""Up to what time a file's events are history. The flag says that it is read from its top."""
+
+
+def note_backlog(db: Database, instants: str, now: int, values: Mapping[str, object] | None = None) -> None:
+    """`instants` gives `session` and `at_us`. Call this inside `admitting`, before their rows are appended.
+
+    Derived rows have the session and the time of their cause, so this covers them too.
+    """
+    values = {**(values or {}), "fresh": now - MAX_CLOCK_SKEW}
+    run(db, "DELETE FROM backlog WHERE at_us < $fresh", values)
+    run(
+        db,
+        f"""INSERT INTO backlog SELECT DISTINCT unnest(["session", coalesce(root, "session")]), at_us
+            FROM ({instants}) LEFT JOIN subagents USING ("session") WHERE at_us >= $fresh""",
+        values,
+    )

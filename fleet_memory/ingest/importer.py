@@ -5,21 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
-from aggregates.sql import Database
-from fleet_memory.ingest.backlog import HistoryUntil
-from fleet_memory.ingest.discover import Source
+from fleet_memory.agents.formats import Readers
+from fleet_memory.ingest.discover import HistoryUntil, Source
 from fleet_memory.ingest.lines import Chunk, UnreadableError
-from fleet_memory.ingest.native.batch import NativeBatch
-from fleet_memory.ingest.native.followed import follow_events
-from fleet_memory.ingest.opening import Cursor, open_source
-from fleet_memory.ingest.sniff import NATIVE, UNKNOWN_FORMAT
+from fleet_memory.ingest.native.batch import NativeBatch, follow_events
+from fleet_memory.ingest.opening import NATIVE, UNKNOWN_FORMAT, Cursor, load_cursors, open_source
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.ingest.transcripts.batch import TranscriptBatch
-from fleet_memory.ingest.transcripts.cursors import load_cursors
 from fleet_memory.ingest.transcripts.reading import Reading, read_transcript
 from fleet_memory.ingest.transcripts.workers import read_ahead
 from fleet_memory.settings import SourceSettings
-from fleet_memory.transcripts.formats import Readers
+from harness_policy.store.sql import Database
 
 
 class Importer:

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from aggregates.admission import admitting
-from aggregates.sql import Database, run, scalar
-from aggregates.times import NEVER
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import Source, find_sources
-from fleet_memory.ingest.repos import likely_twins
-from fleet_memory.ingest.retune import forget_outdated, outdated_sources, recover_pruned, retune
+from fleet_memory.ingest.editions import (
+    apply_source_settings,
+    forget_outdated,
+    outdated_sources,
+    recover_pruned,
+)
 from fleet_memory.ingest.tally import Tally
 from fleet_memory.settings import SourceSettings
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.times import NEVER
 
 Stage = Literal["reading", "deriving"]
 
@@ -35,7 +39,7 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
     sources = find_sources(
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     )
-    retune(db, options.settings, tally)
+    apply_source_settings(db, options.settings, tally)
     recover_pruned(db, _oldest_kept(options), tally)
     if scalar(db, "SELECT first_import_us IS NULL FROM pruning"):
         with admitting(db):
@@ -94,3 +98,16 @@ def _count_expired(db: Database, options: IngestOptions) -> int:
 
 def _oldest_kept(options: IngestOptions) -> int:
     return -NEVER if options.retention is None else options.now - options.retention
+
+
+def likely_twins(db: Database) -> dict[str, list[str]]:
+    """From each `local/<name>` that `[repos]` does not map, to the remote keys that end in that name."""
+    found = db.execute("SELECT DISTINCT repo FROM observations WHERE repo = repo_key AND repo ^@ 'local/'")
+    local = sorted(key for (key,) in found.fetchall())
+    if not local:
+        return {}
+    remote: dict[str, list[str]] = {}
+    for (key,) in db.execute("SELECT DISTINCT repo FROM journal ORDER BY repo").fetchall():
+        if "/" in key and not key.startswith("local/"):
+            remote.setdefault(f"local/{key.rpartition('/')[2]}".lower(), []).append(key)
+    return {key: remote[key.lower()] for key in local if key.lower() in remote}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, Protocol
 
-from aggregates.text import printable
+from harness_policy.text import printable
 
 Reason = Literal["compile", "cost_estimate"]
 

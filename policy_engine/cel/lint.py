@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from aggregates.errors import did_you_mean
 from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, TYPES, Kind, fields_of_type
+from harness_policy.errors import did_you_mean
 from policy_engine.cel.errors import ONE_OF, OTHER_TYPE, Doubt, Finding
 from policy_engine.cel.tree import (
     Aggregate,

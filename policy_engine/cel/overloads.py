@@ -7,7 +7,7 @@ operand.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aggregates.times import HOUR, MINUTE, SECOND
+from harness_policy.times import HOUR, MINUTE, SECOND
 from policy_engine.cel.tree import BOOL, BYTES, DOUBLE, DURATION, INT, STRING, TIMESTAMP, UINT, Type
 
 FIRST_TIME = -62_135_596_800 * SECOND

@@ -13,9 +13,9 @@ from itertools import islice
 from operator import itemgetter
 
 from aggregates.journal import Span
-from aggregates.sql import Database, columns, run
-from aggregates.times import DAY, HOUR, MINUTE
 from aggregates.windows import AFTER_EVENTS, with_aggregates
+from harness_policy.store.sql import Database, columns, run
+from harness_policy.times import DAY, HOUR, MINUTE
 from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.plan import Plan, next_tick
 from policy_engine.rules.rule import Rule

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from aggregates.instant import with_aggregates_at
 from aggregates.journal import Span
 from aggregates.schema import Kind
-from aggregates.sql import columns
-from aggregates.times import MINUTE
-from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggregates
+from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggregates, with_aggregates_at
+from harness_policy.store.sql import columns
+from harness_policy.times import MINUTE
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program

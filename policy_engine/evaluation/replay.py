@@ -1,18 +1,32 @@
 """The fires of one rule over adjacent spans of the journal."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
+from typing import TypeVar
 
 from aggregates.journal import Span
-from aggregates.sql import Database
-from policy_engine.evaluation.cooldown import past_cooldown
-from policy_engine.evaluation.matches import Match, Matches, find_matches
+from harness_policy.store.sql import Database
+from policy_engine.evaluation.matches import Match, Matches, Scope, find_matches, target_of
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.targets import Scope, target_of
 from policy_engine.evaluation.thresholds import Variant
 from policy_engine.rules.rule import Rule
+
+_Match = TypeVar("_Match")
+
+
+def past_cooldown(
+    matches: Sequence[_Match], time_of: Callable[[_Match], int], last_fire: int | None, cooldown: int
+) -> list[_Match]:
+    """Those of one key's `matches` that fire. The others are suppressed, and do not extend the cooldown."""
+    fires = []
+    index = 0 if last_fire is None else bisect_left(matches, last_fire + cooldown, key=time_of)
+    while index < len(matches):
+        fires.append(matches[index])
+        index = bisect_left(matches, time_of(matches[index]) + cooldown, index + 1, key=time_of)
+    return fires
 
 
 @dataclass

@@ -13,20 +13,18 @@ from operator import itemgetter
 import duckdb
 
 from aggregates.admission import last_seq, take_seq
-from aggregates.instant import MOST_SUBJECTS
 from aggregates.journal import Span, rows_by_seq
-from aggregates.sql import Database, run
-from aggregates.store import is_store_fault
-from aggregates.times import MINUTE, format_time
-from policy_engine.evaluation.matches import Match, find_matches
+from aggregates.windows import MOST_SUBJECTS
+from harness_policy.store.database import is_store_fault
+from harness_policy.store.sql import Database, run
+from harness_policy.times import MINUTE, format_time
+from policy_engine.evaluation.matches import Match, cooldown_scope, find_matches, key_fields, target_key
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import Tally
-from policy_engine.evaluation.targets import cooldown_scope, key_fields, target_key
-from policy_engine.live.ceilings import Row
 from policy_engine.live.fire_log import Firing, LiveFire, held_fires, last_fires, log_fires
 from policy_engine.live.holds import pass_tick
-from policy_engine.live.screen import Screen
-from policy_engine.live.standing import Standing, note_error
+from policy_engine.live.prefilter import Prefilter, Row
+from policy_engine.live.running import RunningRule, note_error
 from policy_engine.rules.message import EVENT_FIELDS
 
 _MOST_SCREENED = 2000
@@ -38,13 +36,13 @@ _TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 class RuleFailedError(Exception):
     """A rule's query raised, which has spoilt the transaction."""
 
-    def __init__(self, standing: Standing, cause: Exception) -> None:
+    def __init__(self, standing: RunningRule, cause: Exception) -> None:
         super().__init__(f"evaluating {standing.rule.name} failed: {type(cause).__name__}")
         self.version = standing.version
 
 
 @contextmanager
-def _blaming(standing: Standing) -> Iterator[None]:
+def _blaming(standing: RunningRule) -> Iterator[None]:
     """An error in the block is the rule's, unless the disk fails or the store is damaged."""
     try:
         yield
@@ -62,11 +60,11 @@ class Outcome:
 
 
 class _Armed:
-    def __init__(self, db: Database, standing: Standing, now: int) -> None:
+    def __init__(self, db: Database, standing: RunningRule, now: int) -> None:
         rule = standing.rule
         self.standing = standing
         self.plan = Plan.of(rule.program)
-        self.screen = Screen(rule.program)
+        self.screen = Prefilter(rule.program)
         self.scope = cooldown_scope(rule.target, standing.level) if standing.restrains else rule.target
         self.last_fires = {} if standing.restrains else last_fires(db, standing.version, now - rule.cooldown)
         self._key_fields = key_fields(self.scope, rule.on)
@@ -92,7 +90,7 @@ class _Armed:
 
 class Engine:
     def __init__(
-        self, db: Database, running: Iterable[Standing], now: int, previous: "Engine | None" = None
+        self, db: Database, running: Iterable[RunningRule], now: int, previous: "Engine | None" = None
     ) -> None:
         """`previous` spares the work of arming the rules that it has too."""
         kept = {armed.standing.version: armed for armed in previous._armed} if previous else {}

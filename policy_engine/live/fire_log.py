@@ -1,19 +1,20 @@
-"""The log of live fires, and what each one sets in motion."""
+"""The log of live fires, what each one sets in motion, and the operator's verdicts on them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from aggregates.model import Model
-from aggregates.sql import Database, columns, run
-from aggregates.times import to_datetime
-from policy_engine.authority import Level
-from policy_engine.evaluation.targets import Scope, target_key
-from policy_engine.fire_id import fire_id
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, columns, run
+from harness_policy.times import to_datetime
+from policy_engine.evaluation.matches import Scope, target_key
+from policy_engine.levels import Level
 from policy_engine.live.holds import has_ended, place_hold
-from policy_engine.live.standing import Mode, Standing
+from policy_engine.live.running import Mode, RunningRule
 from policy_engine.rules.message import fill_message
+from policy_engine.rules.rule import fire_id
 
 Action = Literal["none", "annotate", "notify", "hold", "stop", "target_gone"]
 
@@ -43,7 +44,7 @@ class LiveFire(Model):
 
 
 class Firing(NamedTuple):
-    standing: Standing
+    standing: RunningRule
     seq: int
     event: Mapping[str, Any]
     key: str
@@ -153,3 +154,33 @@ def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
         message=fill_message(rule.message, rule.name, standing.level, now, event, firing.aggregates),
         **{name: event[name] for name in _PLACE_FIELDS},
     )
+
+
+FireVerdict = Literal["useful", "noise"]
+
+
+class JudgedFire(LiveFire):
+    verdict: FireVerdict | None = None
+
+
+def judged_fires(
+    db: Database, condition: str, values: Mapping[str, object], latest: int | None = None
+) -> list[JudgedFire]:
+    """As `logged_fires`, or only the `latest` of them."""
+    verdicts = dict(db.execute("SELECT fire_id, verdict FROM verdicts").fetchall())
+    return [
+        JudgedFire(**fields, verdict=verdicts.get(fields["id"]))
+        for fields in fields_of_fires(db, condition, values, latest)
+    ]
+
+
+def count_verdicts(db: Database, condition: str, values: Mapping[str, object]) -> Counter[FireVerdict | None]:
+    """Of the fires whose row meets the SQL `condition`."""
+    query = f"""SELECT verdict, count(*) FROM (FROM fires WHERE {condition})
+                LEFT JOIN verdicts ON fire_id = id GROUP BY verdict"""
+    return Counter(dict(run(db, query, values).fetchall()))
+
+
+def record_verdict(db: Database, fire_id: str, verdict: FireVerdict, now: int) -> None:
+    db.execute("DELETE FROM verdicts WHERE fire_id = ?", [fire_id])
+    db.execute("INSERT INTO verdicts VALUES (?, ?, ?)", [fire_id, verdict, now])

@@ -1,18 +1,20 @@
 """Standing holds: placing them, and the ways in which they end."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
 from aggregates.admission import last_seq
 from aggregates.journal import Span
-from aggregates.model import Model
-from aggregates.sql import Database, run, scalar
-from aggregates.times import DAY, to_datetime
-from policy_engine.authority import Level
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.times import DAY, MINUTE, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
-from policy_engine.live.standing import Standing
+from policy_engine.evaluation.plan import next_tick
+from policy_engine.levels import Level
+from policy_engine.live.running import RunningRule
+from policy_engine.rules.rule import Rule
 
 EndReason = Literal["aged_out", "cleared", "rule_withdrawn"]
 
@@ -32,7 +34,7 @@ class StandingHold(Model):
     """From when the rule counts as false, which a gap puts off. The hold ends a cooldown later."""
 
 
-def standing_holds(db: Database, running: Iterable[Standing]) -> list[StandingHold]:
+def standing_holds(db: Database, running: Iterable[RunningRule]) -> list[StandingHold]:
     """Oldest first. A hold whose rule has lost its authority is over, even before the service notes that."""
     entitled = {each.version for each in running if each.restrains}
     names = list(StandingHold.model_fields)[:-2]
@@ -51,7 +53,7 @@ def standing_holds(db: Database, running: Iterable[Standing]) -> list[StandingHo
     return [hold for hold in holds if (hold.rule, hold.hash) in entitled]
 
 
-def place_hold(db: Database, standing: Standing, fire_id: str, seq: int, message: str, now: int) -> None:
+def place_hold(db: Database, standing: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:
     """The only function that makes a hold."""
     if not standing.restrains:
         raise ValueError(f"{standing.rule.name} has no authority to hold")
@@ -98,14 +100,14 @@ def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: i
         run(db, step, values)
 
 
-def end_withdrawn_holds(db: Database, running: Iterable[Standing], now: int) -> None:
+def end_withdrawn_holds(db: Database, running: Iterable[RunningRule], now: int) -> None:
     """End the holds of rule versions that are no longer in force."""
     entitled = {each.version for each in running if each.restrains}
     holds = db.execute("SELECT fire_id, rule, hash FROM holds WHERE ended_us IS NULL").fetchall()
     end_holds(db, [fire for fire, *version in holds if tuple(version) not in entitled], "rule_withdrawn", now)
 
 
-def pass_tick(db: Database, standing: Standing, tick: int) -> None:
+def pass_tick(db: Database, standing: RunningRule, tick: int) -> None:
     """Evaluate the rule's holds at a live tick, and end those whose evidence has aged out."""
     values = {"rule": standing.rule.name, "hash": standing.rule.hash, "tick": tick}
     # After a gap in the service's time, a hold's `false_since_us` lies ahead, and it waits for that.
@@ -131,3 +133,23 @@ def has_ended(db: Database, run_id: str, now: int) -> bool:
     """Whether the run has closed within the last day."""
     query = "SELECT count(*) FROM journal WHERE type = 'closed' AND run = $run AND time_us > $recent"
     return bool(scalar(db, query, {"run": run_id, "recent": now - DAY}))
+
+
+_STANDING = """SELECT fire_id, seq, false_since_us FROM holds
+               WHERE rule = ? AND hash = ? AND ended_us IS NULL"""
+
+
+def expected_ends(db: Database, rules: Sequence[Rule], now: int) -> dict[str, int]:
+    """By fire id, the tick at which a hold ends if the service runs from `now` on and no event comes.
+
+    A hold that would not end in that way is left out.
+    """
+    tick, ends = next_tick(now), dict[str, int]()
+    for rule in rules:
+        rows = db.execute(_STANDING, [rule.name, rule.hash]).fetchall()
+        holds = {fire: Hold(seq, tick, false_since or tick) for fire, seq, false_since in rows}
+        longest = max((call.window for call in rule.program.aggregates), default=0)
+        ahead = Span(tick, tick + longest + rule.cooldown + 2 * MINUTE)
+        advance_holds(db, rule, list(holds.values()), [ahead], events="held_events")
+        ends |= {fire: max(hold.ended, tick) for fire, hold in holds.items() if hold.ended is not None}
+    return ends

@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from policy_engine.repo.contents import RepoRules
-from policy_engine.rules.load import RuleFile, load_rule
-from policy_engine.rules.problem import Problem
-from policy_engine.rules.source import RuleText, read_folder
+from policy_engine.rules.load import Problem, RuleFile, load_rule
+from policy_engine.rules.source import RepoRules, RuleText, read_folder
 from starter_pack import RULES_FOLDER
 
 

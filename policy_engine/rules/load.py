@@ -3,23 +3,48 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator
 
-from aggregates.errors import did_you_mean
-from aggregates.model import Model
 from aggregates.schema import Kind
-from aggregates.times import DAY, HOUR, MINUTE
-from aggregates.tomltext import TomlError, key_offset, parse_toml, value_offset
-from aggregates.validation import Duration, findings
-from policy_engine.authority import RULE_NAME, Level, restrains
+from harness_policy.errors import did_you_mean
+from harness_policy.models import Duration, Model, findings
+from harness_policy.text import printable
+from harness_policy.times import DAY, HOUR, MINUTE
+from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml, value_offset
 from policy_engine.cel.errors import CelError
 from policy_engine.cel.program import compile_expression
+from policy_engine.levels import RULE_NAME, Level, restrains
 from policy_engine.rules import message
-from policy_engine.rules.problem import Problem, Reason
 from policy_engine.rules.rule import Rule, Target
 from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+
+Reason = Literal["schema", "compile", "cost_estimate", "duplicate_name", "lint"]
+
+_CONTEXT = 50
+"""How many characters of a long line are shown on each side of the fault."""
+
+
+class Problem(Model):
+    reason: Reason
+    """Why the rule is disabled, or `lint` for a warning."""
+    message: str
+    line: int = 1
+    column: int = 1
+    excerpt: str = ""
+    """The line, and under it carets that point at the fault."""
+
+    @classmethod
+    def at(cls, reason: Reason, message: str, text: str, start: int, end: int = 0) -> Self:
+        line, column = line_and_column(text, start)
+        whole = text.split("\n")[line - 1].replace("\t", " ")
+        before, rest = whole[: column - 1], whole[column - 1 :]
+        before = printable("…" + before[-_CONTEXT:] if len(before) > 2 * _CONTEXT else before)
+        shown = printable(rest[:_CONTEXT] + "…" if len(rest) > 2 * _CONTEXT else rest)
+        carets = "^" * max(1, min(end - start, len(shown)))
+        excerpt = f"{before}{shown}\n{' ' * len(before)}{carets}"
+        return cls(reason=reason, message=message, line=line, column=column, excerpt=excerpt)
 
 
 @dataclass(frozen=True)
@@ -138,3 +163,28 @@ def _at_value(reason: Reason, said: str, text: str, key: str) -> Problem:
 
 def _in_string(reason: Reason, said: str, text: str, key: str, start: int, end: int) -> Problem:
     return Problem.at(reason, said, text, value_offset(text, key, start), value_offset(text, key, end))
+
+
+class RuleCheck(Model):
+    rule: str
+    path: str
+    ok: bool
+    hash: str | None
+    errors: list[Problem]
+    warnings: list[Problem]
+
+    @classmethod
+    def of(cls, file: RuleFile) -> Self:
+        return cls(
+            rule=file.name,
+            path=file.origin.path,
+            ok=file.rule is not None,
+            hash=file.rule.hash if file.rule else None,
+            errors=list(file.errors),
+            warnings=list(file.warnings),
+        )
+
+
+class Lint(Model):
+    ok: bool
+    rules: list[RuleCheck]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aggregates.times import format_time
+from harness_policy.times import format_time
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags")

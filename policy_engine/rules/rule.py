@@ -1,14 +1,16 @@
-"""A rule that has loaded, and its identity."""
+"""A rule that has loaded, its hashes, and the ids of its fires."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aggregates.schema import Kind
-from policy_engine.authority import Level
+from harness_policy.errors import UsageError
 from policy_engine.cel.program import Program
+from policy_engine.levels import RULE_NAME, Level
 
 Target = Literal["run", "harness", "node", "fleet"]
 
@@ -40,3 +42,31 @@ class Rule:
 
 def _digest(*parts: str | int) -> str:
     return sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()
+
+
+_HASH_DIGITS = 8
+_FORM = re.compile(f"({RULE_NAME})@([0-9a-f]{{{_HASH_DIGITS}}})/(.+)", re.DOTALL)
+
+
+class FireRef(NamedTuple):
+    rule: str
+    hash_prefix: str
+    event_id: str
+
+
+def fire_id(rule: str, rule_hash: str, event_id: str) -> str:
+    return f"{rule}@{rule_hash[:_HASH_DIGITS]}/{event_id}"
+
+
+def as_fire_id(text: str) -> FireRef | None:
+    return FireRef(*found.groups()) if (found := _FORM.fullmatch(text)) else None
+
+
+def parse_fire_id(text: str) -> FireRef:
+    if fire := as_fire_id(text):
+        return fire
+    raise UsageError(
+        f'"{text}" is not a fire id, which looks like commit-on-red@3f2a9c1e/e17; '
+        "`harness rules backtest --json` lists them. "
+        "For a rule's name or an event's id, give both: --rule NAME --event ID"
+    )

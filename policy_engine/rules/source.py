@@ -1,12 +1,13 @@
 """Rule files as plain text, which can cross a socket before anything parses them."""
 
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from aggregates.text import storable
-from aggregates.textfile import read_text_file
+from harness_policy.errors import RefusedError
+from harness_policy.files import read_text_file
+from harness_policy.models import Model
+from harness_policy.text import storable
 
 MAX_RULE_BYTES = 64 * 1024
 MAX_FOLDER_RULES = 1000
@@ -56,3 +57,13 @@ def read_rules(path: Path) -> list[RuleText]:
     if found := read_folder(path / "rules" if (path / "rules").is_dir() else path):
         return found
     raise RefusedError(f"{path} holds no rule files (<name>.toml)")
+
+
+@dataclass(frozen=True)
+class RepoRules:
+    name: str
+    commit: str | None = None
+    """What the last sync brought. None before the first, and after a change of remote or branch."""
+    rules: tuple[RuleText, ...] = ()
+    fault: str = ""
+    """Why the clone could not be read, if it could not."""

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.model import Model
+from harness_policy.models import Model
 from policy_service.api.operation import operation
-from policy_service.ask.citations import Citation, citations_in
-from policy_service.ask.order import order_for
-from policy_service.schedules.one_shot import Order
-from policy_service.workspace import Workspace
+from policy_service.features.ask import Citation, citations_in, order_for
+from policy_service.features.schedules.one_shot import Order
+from policy_service.runtime.workspace import Workspace
 
 MAX_ANSWER = 50_000
 

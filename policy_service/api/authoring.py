@@ -5,26 +5,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.model import Model
-from aggregates.text import clipped
-from aggregates.times import format_time, to_micros
 from backtest.explain.results import Explanation
-from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture
+from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture, surroundings_of
+from backtest.testing.case_text import example_texts, renamed
 from backtest.testing.files import RuleAndTests, rule_file_in, stray_tests, tests_file_of
 from backtest.testing.results import Captured, Report
 from backtest.testing.run import run_tests
-from backtest.testing.scaffold import example_texts, renamed
-from backtest.testing.surroundings import surroundings_of
-from policy_engine.authority import RULE_NAME
-from policy_engine.fire_id import FireRef, as_fire_id
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model
+from harness_policy.text import clipped
+from harness_policy.times import format_time, to_micros
+from policy_engine.levels import RULE_NAME
 from policy_engine.rules.load import load_rule
-from policy_engine.rules.rule import Rule
+from policy_engine.rules.rule import FireRef, Rule, as_fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.api.choice import RuleChoice, chosen_rules, with_tests
 from policy_service.api.explain import ExplainRequest, ExplainService
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.policy import RuleChoice, chosen_rules, with_tests
+from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
 

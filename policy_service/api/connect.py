@@ -4,10 +4,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from aggregates.errors import UsageError
-from policy_service.home import Home
+from harness_policy.errors import UsageError
+from policy_service.config.home import Home
 from policy_service.rpc.probe import service_answers
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from policy_service.api.ask import AskService

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from policy_engine.live.standing import standings
-from policy_service.api.choice import policy_repos
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from policy_engine.live.running import standings
 from policy_service.api.operation import operation
-from policy_service.api.policy import load_policy
-from policy_service.doctor import activity, retention, rules, schedules, setup
-from policy_service.doctor.finding import Finding, failure
-from policy_service.live.followers import source_activity
-from policy_service.live.notify import send_test
-from policy_service.workspace import Workspace
+from policy_service.features.doctor import activity, rules, setup
+from policy_service.features.doctor.finding import Finding, failure
+from policy_service.runtime.followers import source_activity
+from policy_service.runtime.notify import send_test
+from policy_service.runtime.policy import load_policy, policy_repos
+from policy_service.runtime.workspace import Workspace
 
 
 class Checkup(Model):
@@ -47,7 +46,7 @@ class DoctorService:
             ok=all(finding.severity != "failure" for finding in findings),
             service_running=self.workspace.service is not None,
             findings=findings,
-            store_bytes=retention.store_bytes(self.workspace.home.store),
+            store_bytes=activity.store_bytes(self.workspace.home.store),
         )
 
     @operation("RuleService", "TryNotify", "owner")
@@ -73,7 +72,7 @@ class DoctorService:
         config = files.config
         yield from activity.check_service(service, config)
         yield from setup.check_setup(config, home.config_file)
-        yield from schedules.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
+        yield from setup.check_schedules(home, config, self.workspace.now(), is_served=bool(service))
         yield from rules.check_repos(policy_repos(files))
         try:
             with self.workspace.reading() as db:
@@ -88,7 +87,7 @@ class DoctorService:
                 yield from activity.check_holds(db, service.desk.running if service else running)
                 kept = (service.config if service else config).memory.rules.journal_retention
                 when = "within 10 minutes" if service else "once the service runs"
-                yield from retention.check_retention(db, kept, self.workspace.now(), when)
+                yield from activity.check_retention(db, kept, self.workspace.now(), when)
                 yield from activity.check_clock(db, journal_time, self.workspace.now())
                 yield from activity.check_actions(db, journal_time)
             if service:

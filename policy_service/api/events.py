@@ -11,16 +11,16 @@ from typing import Any
 from pydantic import Field
 
 from aggregates.admission import admitting
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from aggregates.times import format_duration, to_datetime
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.run import IngestOptions, Stage, ingest
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from harness_policy.times import format_duration, to_datetime
 from policy_service.api.operation import DeniedError, operation
-from policy_service.doctor.retention import expiring, setting_that_keeps
-from policy_service.workspace import Workspace
+from policy_service.features.doctor.activity import expiring, setting_that_keeps
+from policy_service.runtime.workspace import Workspace
 
 MAX_SENT_LINES = 10_000
 

@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from aggregates.text import storable
-from backtest.evidence.packet import Check
+from backtest.evidence.packet import Check, spelt
 from backtest.evidence.run_evidence import run_evidence
-from backtest.evidence.seal import spelt
 from backtest.evidence.verify import Verification, verify_packet
 from backtest.privacy.labels import existing_labeller
 from fleet_memory.graph.why.story import find_run
-from policy_service.api.choice import policy_repos
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from harness_policy.text import storable
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.policy import policy_repos
+from policy_service.runtime.workspace import Workspace
 
 
 class VerifyRequest(Model):

@@ -7,27 +7,32 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.model import Model
-from aggregates.sql import Database, run
-from aggregates.text import clipped, shell_word, storable
-from aggregates.times import MINUTE, format_time, parse_duration, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
-from backtest.explain.logged import explain_logged
-from backtest.explain.places import Place
-from backtest.explain.results import Explanation
+from backtest.explain.fires import explain_logged
+from backtest.explain.results import Explanation, Place
 from backtest.explain.standing import mode_of
-from policy_engine.fire_id import FireRef, fire_id, parse_fire_id
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run
+from harness_policy.text import clipped, shell_word, storable
+from harness_policy.times import MINUTE, format_time, parse_duration, to_micros
 from policy_engine.live.fire_log import logged_fires
 from policy_engine.rules.catalog import Entry
-from policy_engine.rules.rule import Rule
+from policy_engine.rules.rule import FireRef, Rule, fire_id, parse_fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.api.catalog import RuleDetail, RuleList, RuleSummary, Situation, idle_entries, idle_repos
-from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules, policy_repos
 from policy_service.api.operation import operation
-from policy_service.period import USUAL_SINCE, stored_span
-from policy_service.workspace import Workspace
+from policy_service.features.catalog import (
+    RuleDetail,
+    RuleList,
+    RuleSummary,
+    Situation,
+    idle_entries,
+    idle_repos,
+)
+from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules, policy_repos
+from policy_service.runtime.workspace import Workspace
 
 MAX_LISTED_ROWS = 10_000
 _PLACE = "SELECT time_us, seq FROM journal WHERE id = $id"

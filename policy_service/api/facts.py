@@ -8,11 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.model import Model
-from aggregates.nodes import parse_node
-from aggregates.sql import scalar
 from fleet_memory.facts import promotion, recording
-from fleet_memory.facts.book import Book
 from fleet_memory.facts.fact import (
     STANDING,
     Fact,
@@ -23,10 +19,14 @@ from fleet_memory.facts.fact import (
     load_fact,
     select_facts,
 )
+from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import votes_on
+from harness_policy.models import Model
+from harness_policy.nodes import parse_node
+from harness_policy.store.sql import scalar
 from policy_service.api.operation import operation
-from policy_service.facts.opening import open_book, pinned_weights
-from policy_service.facts.views import (
+from policy_service.features.facts.upkeep import open_book, pinned_weights
+from policy_service.features.facts.views import (
     FactDetail,
     FactView,
     Reckoning,
@@ -36,7 +36,7 @@ from policy_service.facts.views import (
     views_of,
     votes_of,
 )
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 _CONTRADICTED = "id IN (SELECT fact FROM fact_votes WHERE stance = 'contradict')"
 
@@ -184,7 +184,7 @@ class FactService:
             return views_of(book, [promotion.promote(book, request.id)])[0]
 
     @contextmanager
-    def _book(self) -> Iterator[Book]:
+    def _book(self) -> Iterator[FactStore]:
         with open_book(self.workspace) as book:
             promotion.reconsider_all(book)
             yield book
@@ -198,7 +198,7 @@ class FactService:
             total = scalar(book.db, f"SELECT count(*) FROM facts WHERE {where}", values)
             return Facts(facts=views_of(book, facts), omitted=total - len(facts))
 
-    def _shown(self, book: Book, fact_id: str) -> Fact:
+    def _shown(self, book: FactStore, fact_id: str) -> Fact:
         if self._is_operator:
             promotion.tell(book, [load_fact(book.db, fact_id).id])
         return load_fact(book.db, fact_id)

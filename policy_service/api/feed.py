@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from aggregates.model import Model
-from aggregates.sql import run
-from aggregates.times import DAY, to_datetime
-from policy_engine.live.verdicts import JudgedFire, judged_fires
+from harness_policy.models import Model
+from harness_policy.store.sql import run
+from harness_policy.times import DAY, to_datetime
+from policy_engine.live.fire_log import JudgedFire, judged_fires
 from policy_service.api.operation import operation
-from policy_service.api.policy import running_rules
-from policy_service.workspace import Workspace
+from policy_service.runtime.policy import running_rules
+from policy_service.runtime.workspace import Workspace
 
 _LATEST_OF_A_RULE = 3
 _LATEST_RUNS = 20

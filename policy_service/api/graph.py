@@ -7,19 +7,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.errors import UsageError, did_you_mean
-from aggregates.model import Model
-from aggregates.nodes import parse_node
 from aggregates.schema import EDGES
-from aggregates.text import clipped, storable
 from fleet_memory.derive.update import update_derived
-from fleet_memory.graph.board import Board, board_of
 from fleet_memory.graph.neighbors import Neighborhood, neighborhood
-from fleet_memory.graph.presence import Presence, who_is_here
+from fleet_memory.graph.presence import Board, Presence, board_of, who_is_here
 from fleet_memory.graph.rebuild import Rebuild, check_graph, rebuild_graph
 from fleet_memory.ingest.run import IngestOptions, ingest
+from harness_policy.errors import UsageError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.nodes import parse_node
+from harness_policy.text import clipped, storable
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 MAX_PAGE = 1000
 

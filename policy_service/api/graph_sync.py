@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 from aggregates.admission import admitting
-from aggregates.errors import RefusedError
 from aggregates.journal import kept_from
-from aggregates.model import Model
-from fleet_memory.facts.anchors import recheck
-from fleet_memory.facts.anchors.recheck import FactOutcome
-from fleet_memory.facts.noticed import note_reverts
-from fleet_memory.synced import tables
-from fleet_memory.synced.edges import Times, update_edges
-from fleet_memory.synced.records import Cursor, RepoUpdate
-from fleet_memory.synced.state import SyncedRepo, synced_repo
+from fleet_memory.facts import anchor_checks
+from fleet_memory.facts.anchor_checks import FactOutcome
+from fleet_memory.facts.recording import note_reverts
+from fleet_memory.graph.synced import tables
+from fleet_memory.graph.synced.edges import Times, update_edges
+from fleet_memory.graph.synced.records import Cursor, RepoUpdate
+from fleet_memory.graph.synced.tables import SyncedRepo, synced_repo
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 
 class CursorRequest(Model):
@@ -38,7 +38,7 @@ class GraphSyncService:
         with self.workspace.reading() as db:
             if (synced := synced_repo(db, request.repo)) is None:
                 return Cursor()
-            spans = recheck.anchored_spans(db, request.repo)
+            spans = anchor_checks.anchored_spans(db, request.repo)
         return Cursor(commit=synced.commit, pulls_us=synced.pulls_us, spans=spans)
 
     # Heavy for the size of its request: a first sync sends a whole tree.
@@ -60,9 +60,9 @@ class GraphSyncService:
             times = Times(now, *(kept_from(db, each, now) for each in retentions))
             applied.edges_added, applied.edges_ended = update_edges(db, update, times)
             note_reverts(db, repo, now)
-            applied.facts = recheck.end_reverted(db, repo, now)
+            applied.facts = anchor_checks.end_reverted(db, repo, now)
             if advance:
-                applied.facts += recheck.follow_advance(db, repo, advance, now)
+                applied.facts += anchor_checks.follow_advance(db, repo, advance, now)
             pulls_us = max([before.pulls_us, *(pull.updated_us for pull in update.pulls)])
             if (after := SyncedRepo(update.branch, commit, pulls_us)) != before:
                 tables.store_cursor(db, repo, after)
@@ -72,4 +72,4 @@ class GraphSyncService:
     def check_agents(self) -> Applied:
         """Facts that are anchored to a version of an agent become suspect once a newer one runs."""
         with self.workspace.writing() as db, admitting(db):
-            return Applied(facts=recheck.check_agents(db, self.workspace.now()))
+            return Applied(facts=anchor_checks.check_agents(db, self.workspace.now()))

@@ -4,15 +4,15 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from aggregates.errors import RefusedError
-from aggregates.model import Model
-from aggregates.store import UnusableStoreError
-from aggregates.text import clipped, printable
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from harness_policy.store.database import UnusableStoreError
+from harness_policy.text import clipped, printable
 from policy_engine.live.holds import StandingHold
 from policy_service.api.live import clear_command
 from policy_service.api.memory import BriefingRequest, MemoryService
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -47,17 +47,17 @@ class HookService:
     @operation("RuleService", "AnswerHook", "agent")
     def answer(self, request: HookRequest) -> HookAnswer:
         """Evaluate a flagged call before it runs, and find any hold on the call, prompt or session."""
-        from policy_service.hooks.checkpoint import Visit
-        from policy_service.hooks.report import read_report
-        from policy_service.hooks.restraint import Asker
-        from policy_service.hooks.unrecorded import unrecorded_stop
+        from policy_service.features.hooks.checkpoint import HookCall
+        from policy_service.features.hooks.report import read_hook_input
+        from policy_service.features.hooks.restraint import Asker
+        from policy_service.features.hooks.unrecorded import unrecorded_stop
 
         service = self.workspace.service
         if service is None:
             raise RefusedError("the service is not running; start it with `harness serve`")
-        report = read_report(request.input)
+        report = read_hook_input(request.input)
         asker = Asker(report.session_id, request.harness, request.run)
-        visit = Visit(service, request.agent, report, asker, request.project_folder)
+        visit = HookCall(service, request.agent, report, asker, request.project_folder)
         try:
             hold = visit.check(request.parent_pid)
         except UnusableStoreError:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aggregates.errors import RefusedError, UsageError, did_you_mean
-from aggregates.listing import native_events
-from aggregates.model import Model
+from aggregates.journal import native_events
 from aggregates.schema import ENTRY_KEYS, FIELDS
-from aggregates.snapshot import write_snapshot
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.store.snapshot import write_snapshot
 from policy_service.api.operation import operation
-from policy_service.period import stored_span
-from policy_service.workspace import Workspace
+from policy_service.runtime.period import stored_span
+from policy_service.runtime.workspace import Workspace
 
 
 class EventsRequest(Model):

@@ -7,22 +7,20 @@ from typing import Annotated
 from pydantic import Field
 
 from aggregates.admission import admitting
-from aggregates.errors import RefusedError, UsageError, did_you_mean
-from aggregates.model import Model
-from aggregates.sql import Database, run, scalar
-from aggregates.text import clipped, shell_word, storable
-from aggregates.times import to_datetime
-from policy_engine.fire_id import as_fire_id
-from policy_engine.live.holds import StandingHold, end_holds, standing_holds
-from policy_engine.live.outlook import expected_ends
-from policy_engine.live.standing import Mode
-from policy_engine.live.verdicts import FireVerdict, JudgedFire, judged_fires, record_verdict
-from policy_engine.live.verify import Verification, verify
-from policy_service.api.choice import loaded_rules
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import clipped, shell_word, storable
+from harness_policy.times import to_datetime
+from policy_engine.live.fire_log import FireVerdict, JudgedFire, judged_fires, record_verdict
+from policy_engine.live.holds import StandingHold, end_holds, expected_ends, standing_holds
+from policy_engine.live.running import Mode
+from policy_engine.rules.rule import as_fire_id
+from policy_engine.verify.replay import Verification, verify
 from policy_service.api.operation import operation
-from policy_service.api.policy import running_rules
-from policy_service.period import logged_bounds
-from policy_service.workspace import Workspace
+from policy_service.runtime.period import logged_bounds
+from policy_service.runtime.policy import loaded_rules, running_rules
+from policy_service.runtime.workspace import Workspace
 
 _MOST_NAMED = 10
 
@@ -109,7 +107,7 @@ class LiveService:
 
     @operation("RuleService", "ClearHolds", "control")
     def clear(self, request: ClearRequest) -> Cleared:
-        from policy_service.live.holds_file import note_holds_changed
+        from policy_service.features.hooks.holds_file import note_holds_changed
 
         with self.workspace.writing() as db, admitting(db):
             holds = _holds_named(db, request.name)

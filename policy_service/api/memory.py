@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from aggregates.model import Model
+from harness_policy.models import Model
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 
 class BriefingRequest(Model):
@@ -29,11 +29,11 @@ class MemoryService:
         # Every `exec` asks, so nothing more is loaded unless some harness has opted in.
         if not (config := self.workspace.config.memory.briefing).harnesses:
             return Briefing()
-        from policy_service.agents.calling import calling_agent
+        from policy_service.features.calling import calling_agent
 
         if not config.covers((agent := calling_agent(self.workspace, request.token)).harness):
             return Briefing()
-        from policy_service.mcp.briefing import briefing_for
+        from policy_service.features.mcp.briefing import briefing_for
 
         told = briefing_for(self.workspace, agent)
         return Briefing(text=told.text if told.items else "")

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from aggregates.model import Model
-from backtest.mining.mine import mine
-from backtest.mining.results import Mined
-from policy_service.api.choice import RuleChoice, chosen_rules
+from backtest.mining.mine import Mined, mine
+from harness_policy.models import Model
 from policy_service.api.operation import operation
 from policy_service.api.proposal_store import ProposalFilter, ProposalStoreService
-from policy_service.period import stored_span
-from policy_service.proposals.models import ProposalDraft
-from policy_service.workspace import Workspace
+from policy_service.features.proposals.models import ProposalDraft
+from policy_service.runtime.period import stored_span
+from policy_service.runtime.policy import RuleChoice, chosen_rules
+from policy_service.runtime.workspace import Workspace
 
 
 class MineRequest(Model):

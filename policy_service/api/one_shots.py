@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from aggregates.errors import UsageError
-from aggregates.model import Model
+from harness_policy.errors import UsageError
+from harness_policy.models import Model
 from policy_service.api.operation import operation
-from policy_service.schedules.one_shot import Order, order_of
-from policy_service.schedules.status import JobStatus, job_statuses
-from policy_service.workspace import Workspace
+from policy_service.features.schedules.one_shot import Order, order_of
+from policy_service.features.schedules.status import JobStatus, job_statuses
+from policy_service.runtime.workspace import Workspace
 
 
 class OneShotName(Model):

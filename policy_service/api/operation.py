@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Literal, TypeVar, cast
 
-from aggregates.errors import RefusedError
-from policy_service.caller import Caller, Tier
-from policy_service.workspace import Workspace
+from harness_policy.errors import RefusedError
+from policy_service.config.access import Caller, Tier
+from policy_service.runtime.workspace import Workspace
 
 ServiceName = Literal["RuleService", "EventService", "GraphService", "FactService", "MemoryService"]
 Access = Literal["read", "gate", "ingest", "agent", "control", "owner"]
@@ -93,8 +93,8 @@ def _authorize(called: Operation, workspace: Workspace) -> None:
         check_tier(caller.tier, called.access, called.name)
     if caller.pid is None or called.open_to_agents:
         return
-    from policy_service.agents.ancestry import agent_above, agent_lately_above
-    from policy_service.agents.identity import identify
+    from policy_service.processes.registry import agent_above, agent_lately_above
+    from policy_service.processes.tree import identify
 
     # A sender may call hundreds of times a second, and reading its ancestry costs more than its event.
     is_sender = workspace.caller and called.access == "ingest"

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregates.admission import admitting
-from aggregates.errors import RefusedError, did_you_mean
-from aggregates.model import Model
-from aggregates.text import clipped
+from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.text import clipped
 from policy_service.api.operation import operation
-from policy_service.proposals import table
-from policy_service.proposals.intake import loaded_expressions, store_proposal
-from policy_service.proposals.models import (
+from policy_service.features.proposals import models
+from policy_service.features.proposals.intake import loaded_expressions, store_proposal
+from policy_service.features.proposals.models import (
     Author,
     Ending,
     ProposalAnswer,
@@ -19,7 +19,7 @@ from policy_service.proposals.models import (
     ProposalSummary,
     StoredProposal,
 )
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 
 class ProposalFilter(Model):
@@ -55,7 +55,7 @@ class ProposalStoreService:
     def listing(self, request: ProposalFilter) -> ProposalList:
         loaded = loaded_expressions(self.workspace)
         with self.workspace.reading() as db:
-            stored = table.summaries(db, loaded)
+            stored = models.summaries(db, loaded)
         return ProposalList(
             proposals=[each for each in stored if each.state == "waiting" or not request.only_waiting]
         )
@@ -64,26 +64,26 @@ class ProposalStoreService:
     def get(self, request: ProposalName) -> StoredProposal:
         loaded = loaded_expressions(self.workspace)
         with self.workspace.reading() as db:
-            return table.with_content(db, _named(table.summaries(db, loaded), request.rule))
+            return models.with_content(db, _named(models.summaries(db, loaded), request.rule))
 
     @operation("RuleService", "DiscardProposal", "control")
     def discard(self, request: ProposalName) -> ProposalSummary:
         """Its expression cannot be stored again."""
         loaded = loaded_expressions(self.workspace)
         with self.workspace.writing() as db, admitting(db):
-            found = _named(table.summaries(db, loaded), request.rule)
+            found = _named(models.summaries(db, loaded), request.rule)
             if found.state not in ("waiting", "discarded"):
                 remedy = f"; to reject it, close {found.url}" if found.state == "proposed" else ""
                 raise RefusedError(f'the proposal "{found.rule}" is {found.state}, not waiting{remedy}')
-            table.set_state(db, found.id, "discarded")
+            models.set_state(db, found.id, "discarded")
         return found.model_copy(update={"state": "discarded"})
 
     @operation("RuleService", "SettleProposal", "control")
     def settle(self, request: Settlement) -> ProposalSummary:
         """Record what `rules propose` made of a proposal, which then no longer waits."""
         with self.workspace.writing() as db, admitting(db):
-            table.set_state(db, request.id, request.ending, request.url)
-            if found := [each for each in table.summaries(db, ()) if each.id == request.id]:
+            models.set_state(db, request.id, request.ending, request.url)
+            if found := [each for each in models.summaries(db, ()) if each.id == request.id]:
                 return found[0]
         raise RefusedError(f"no stored proposal has the id {request.id}")
 

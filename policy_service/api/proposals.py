@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aggregates.journal import Span, extent
-from aggregates.model import Model
-from aggregates.sql import Database
-from aggregates.text import clipped
 from backtest.evidence.build import rule_evidence
 from backtest.privacy.labels import Labeller, existing_labeller, load_labeller
 from backtest.privacy.names import names_of_fleet_in
@@ -18,13 +15,16 @@ from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
 from backtest.testing.run import run_tests
+from harness_policy.models import Model
+from harness_policy.store.sql import Database
+from harness_policy.text import clipped
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.operation import operation
-from policy_service.period import USUAL_SINCE, stored_span
-from policy_service.proposals.checks import of_name
-from policy_service.workspace import Workspace
+from policy_service.features.proposals.checks import of_name
+from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
 _MOST_NAMES_SHOWN = 5

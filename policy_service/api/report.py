@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from aggregates.model import Model
 from backtest.explain.fires import explain_fires
 from backtest.explain.results import Explanation
 from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
 from backtest.results import Backtest
-from policy_service.api.choice import chosen_rules
+from harness_policy.models import Model
 from policy_service.api.operation import operation
 from policy_service.api.rules import BacktestRequest, backtest_entries
-from policy_service.workspace import Workspace
+from policy_service.runtime.policy import chosen_rules
+from policy_service.runtime.workspace import Workspace
 
 
 class Report(Model):

@@ -3,18 +3,17 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from aggregates.model import Model
 from backtest.privacy.labels import existing_labeller, load_labeller
-from backtest.review.changes import RepoChange, successions
 from backtest.review.evidence_check import check_evidence
 from backtest.review.privacy_check import check_privacy, make_public
 from backtest.review.replay_check import check_backtest, replay_change
-from backtest.review.results import Review
+from backtest.review.results import RepoChange, Review, successions
 from backtest.review.rule_checks import check_lint, check_tests
+from harness_policy.models import Model
 from policy_service.api.operation import operation
 from policy_service.api.shadow import ShadowRequest, shadow_of
-from policy_service.period import USUAL_SINCE, stored_span
-from policy_service.workspace import Workspace
+from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.workspace import Workspace
 
 
 class ReviewRequest(Model):

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.model import Model
-from aggregates.sql import Database
-from aggregates.tomltext import TomlError, parse_toml
 from backtest.results import Backtest
 from backtest.run import run_backtest
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model
+from harness_policy.store.sql import Database
+from harness_policy.toml import TomlError, parse_toml
 from policy_engine.rules.catalog import Entry
-from policy_engine.rules.lint import Lint, RuleCheck
+from policy_engine.rules.load import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
-from policy_service.api.catalog import idle_entries
-from policy_service.api.choice import RuleChoice, chosen_rules, loaded_rules
 from policy_service.api.operation import operation
-from policy_service.period import USUAL_SINCE, stored_span
-from policy_service.workspace import Workspace
+from policy_service.features.catalog import idle_entries
+from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
+from policy_service.runtime.workspace import Workspace
 
 
 class BacktestRequest(RuleChoice):

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 import msgspec
 
 from aggregates.admission import admitting
-from aggregates.errors import UsageError
-from aggregates.model import Model
 from aggregates.schema import FIELDS
-from aggregates.sql import Database
-from aggregates.text import clipped, printable, shell_word
 from fleet_memory.derive.admit import admit_native
-from fleet_memory.derive.staging import stage
 from fleet_memory.derive.update import update_derived
+from harness_policy.errors import UsageError
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, stage
+from harness_policy.text import clipped, printable, shell_word
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.agents.run_files import Ending, RunFile, RunFiles, Trigger
 from policy_service.api.operation import DeniedError, operation
-from policy_service.api.policy import running_rules
-from policy_service.workspace import Workspace
+from policy_service.processes.run_files import Ending, RunFile, RunFiles, Trigger
+from policy_service.runtime.policy import running_rules
+from policy_service.runtime.workspace import Workspace
 
 MAX_NAME_BYTES = 256
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aggregates.backup import write_backup
-from aggregates.errors import RefusedError
-from aggregates.model import Model
+from harness_policy.errors import RefusedError
+from harness_policy.models import Model
+from harness_policy.store.backup import write_backup
 from policy_service.api.operation import operation
-from policy_service.api.policy import load_policy
-from policy_service.doctor.finding import Finding
-from policy_service.doctor.start import check_start
-from policy_service.live.holds_file import note_holds_changed
-from policy_service.workspace import Workspace
+from policy_service.features.doctor.finding import Finding
+from policy_service.features.doctor.start import check_start
+from policy_service.features.hooks.holds_file import note_holds_changed
+from policy_service.runtime.policy import load_policy
+from policy_service.runtime.workspace import Workspace
 
 
 class Reload(Model):

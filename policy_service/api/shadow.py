@@ -5,14 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aggregates.model import Model
-from aggregates.sql import Database
 from backtest.privacy.labels import load_labeller
 from backtest.shadow import Shadow, report_shadow
+from harness_policy.models import Model
+from harness_policy.store.sql import Database
 from policy_service.api.operation import operation
-from policy_service.api.policy import running_rules
-from policy_service.period import USUAL_SINCE, stored_span
-from policy_service.workspace import Workspace
+from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.policy import running_rules
+from policy_service.runtime.workspace import Workspace
 
 
 class ShadowRequest(Model):

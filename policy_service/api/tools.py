@@ -5,15 +5,14 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.model import Model
-from aggregates.validation import reason_of
 from fleet_memory.wrapper import Wrapped
-from policy_service.agents.calling import CallingAgent, calling_agent, roles_of
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model, reason_of
 from policy_service.api.operation import DeniedError, operation
-from policy_service.mcp.registry import TOOLS
-from policy_service.mcp.tool import refused
-from policy_service.workspace import Workspace
+from policy_service.features.calling import CallingAgent, calling_agent, roles_of
+from policy_service.features.mcp.registry import TOOLS
+from policy_service.features.mcp.tool import refused
+from policy_service.runtime.workspace import Workspace
 
 
 class Credentials(Model):

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from aggregates.errors import UsageError
-from aggregates.model import Model
-from aggregates.nodes import parse_node
-from aggregates.text import clipped, storable
 from fleet_memory.graph.why.branch import BranchStory, branch_story
 from fleet_memory.graph.why.story import RunStory, find_run, story_of
+from harness_policy.errors import UsageError
+from harness_policy.models import Model
+from harness_policy.nodes import parse_node
+from harness_policy.text import clipped, storable
 from policy_service.api.operation import operation
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 
 
 class WhyRequest(Model):

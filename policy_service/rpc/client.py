@@ -12,12 +12,11 @@ from connectrpc.client import ConnectClientSync
 from connectrpc.errors import ConnectError
 from pyqwest import ReadError, SyncClient, SyncHTTPTransport, WriteError
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.model import Model
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model
 from policy_service.rpc import probe
 from policy_service.rpc.errors import from_wire
-from policy_service.rpc.schema.convert import from_message, to_message
-from policy_service.rpc.schema.methods import method_of
+from policy_service.rpc.schema.convert import from_message, method_of, to_message
 from policy_service.rpc.schema.procedures import Empty, Procedure
 
 _IDLE_SECONDS = 2

@@ -5,7 +5,7 @@ import logging
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
-from aggregates.errors import RefusedError, UsageError
+from harness_policy.errors import RefusedError, UsageError
 from policy_service.api.operation import DeniedError
 from policy_service.rpc.schema.shapes import escape, unescape
 

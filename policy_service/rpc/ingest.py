@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from aggregates.errors import RefusedError
 from fleet_memory.ingest.discover import STDIN, Source, standard_folders
+from harness_policy.errors import RefusedError
 from policy_service.api.events import IngestProgress, IngestRequest, IngestResult, shown_path
 
 _OnProgress = Callable[[IngestProgress], None] | None

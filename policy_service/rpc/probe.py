@@ -1,7 +1,7 @@
 """Whether a service is up, and how long it may be silent."""
 
-from aggregates.errors import RefusedError
-from policy_service.home import Home
+from harness_policy.errors import RefusedError
+from policy_service.config.home import Home
 
 SILENCE_SECONDS = 12.0
 """So that a command has ended within 15 seconds."""

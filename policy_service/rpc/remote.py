@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from aggregates.errors import UsageError
-from policy_service.rpc.tokens import client_token
-from policy_service.workspace import Workspace
+from harness_policy.errors import UsageError
+from policy_service.config.access import client_token
+from policy_service.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from policy_service.api.connect import Api

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from aggregates.store import UnusableStoreError, open_store
+from harness_policy.store.database import UnusableStoreError, open_store
 
 
 @pytest.fixture

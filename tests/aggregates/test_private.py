@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from aggregates.store import open_store
-from policy_service.live.commands import run_command
+from harness_policy.store.database import open_store
+from policy_service.processes.tree import run_command
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 from aggregates.journal import Span
-from aggregates.times import HOUR, MINUTE
 from backtest.reports import wording
 from backtest.run import run_backtest
+from harness_policy.times import HOUR, MINUTE
 from policy_engine.rules.catalog import Entry, load_together
 from policy_engine.rules.source import RuleText
 from tests.support import START, row, rule_text, store_rows

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from aggregates.errors import RefusedError
 from aggregates.journal import Span
-from aggregates.times import DAY, HOUR, MINUTE
 from backtest.run import run_backtest
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY, HOUR, MINUTE
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText

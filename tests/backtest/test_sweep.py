@@ -4,8 +4,8 @@ from random import Random
 import pytest
 
 from aggregates.journal import Span
-from aggregates.times import DAY, MINUTE
 from backtest.sweep import describe_sweep, neighbours, variants_to_try
+from harness_policy.times import DAY, MINUTE
 from policy_engine.evaluation.replay import replay
 from policy_engine.evaluation.thresholds import find_thresholds
 from tests.policy_engine.evaluation.test_against_reference import random_slices

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cli.app import app
-from policy_service.client.init import create_policy_repo
+from policy_service.workflows.init import create_policy_repo
 from tests.docs.examples import run
 from tests.support import write_rule
 

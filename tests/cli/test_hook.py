@@ -11,9 +11,9 @@ import pytest
 
 from cli import hook
 from policy_service.api.live import ClearRequest, FiresRequest
-from policy_service.home import Home
-from policy_service.hooks.install import install_hook
-from tests.policy_service.hooks.calls import (
+from policy_service.config.home import Home
+from policy_service.features.hooks.install import install_hook
+from tests.policy_service.features.hooks.calls import (
     AGENTS,
     FORCE_PUSH,
     configure,

@@ -12,7 +12,7 @@ import pytest
 from policy_service.api.live import ClearRequest
 from policy_service.rpc import probe
 from tests.cli.test_hook import PROGRAM, RULE, answer, denial
-from tests.policy_service.hooks.calls import FORCE_PUSH, configure, prompt, tool_call
+from tests.policy_service.features.hooks.calls import FORCE_PUSH, configure, prompt, tool_call
 from tests.support import write_rule
 
 AGENT = "claude-code"

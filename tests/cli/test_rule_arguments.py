@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from aggregates.errors import UsageError
-from aggregates.store import open_store
 from cli.app import app
+from harness_policy.errors import UsageError
+from harness_policy.store.database import open_store
 from tests.support import START, row, store_rows, write_rule
 
 

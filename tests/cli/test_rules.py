@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from aggregates.store import open_store
-from aggregates.times import MINUTE
+from harness_policy.store.database import open_store
+from harness_policy.times import MINUTE
 from tests.support import START, row, store_rows, write_rule
 
 

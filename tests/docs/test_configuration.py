@@ -1,8 +1,8 @@
 import re
 from typing import get_args
 
-from aggregates.model import Model
-from policy_service.config import Config
+from harness_policy.models import Model
+from policy_service.config.settings import Config
 from tests.docs.pages import ROOT
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet_memory.synthetic.fleet import END, write_fleet
+from cli.demo.synthetic.fleet import END, write_fleet
 from tests.docs.examples import apply_diff, commands, run, save, shows, toml_files
 from tests.docs.pages import ROOT, blocks
 

@@ -2,40 +2,43 @@ import re
 
 import pytest
 
-from aggregates import journal, schema, store, tomltext
-from aggregates.errors import RefusedError
-from aggregates.times import SECOND
+from aggregates import journal, schema
 from backtest import run
-from backtest.evidence import reading
+from backtest.evidence import verify
 from backtest.reports import html, markdown, proposal
 from backtest.testing import capture, cases, files
-from benchmarks.serving.rules import rule_text
 from cli import hook
 from fleet_memory import wrapper
-from fleet_memory.calls.shell.parsing import heredocs, syntax
+from fleet_memory.calls.shell.parsing import grammar as shell_grammar
+from fleet_memory.calls.shell.parsing import syntax
 from fleet_memory.facts import anchor, fact, recording, trust, weights
 from fleet_memory.ingest import lines
 from fleet_memory.ingest.native import queries
+from harness_policy import toml
+from harness_policy.errors import RefusedError
+from harness_policy.store import database
+from harness_policy.times import SECOND
 from policy_engine.cel.checker import aggregate_calls, cost
 from policy_engine.cel.parser import grammar
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
-from policy_service import config
 from policy_service.api import ask, events, explain, runs
 from policy_service.api.connect import connect
-from policy_service.ask import order
-from policy_service.client.graph_sync import trees
-from policy_service.client.weights import rankings
-from policy_service.forges import rest
-from policy_service.hooks import harness_notify, install
-from policy_service.live import actions, notify, stops, summaries
-from policy_service.live.config import MOST_URLS
-from policy_service.proposals import checks
-from policy_service.rpc import probe, tokens
+from policy_service.config import access, settings
+from policy_service.config.tables import MOST_URLS
+from policy_service.features.ask import MAX_QUESTION
+from policy_service.features.hooks import harness_notify, install
+from policy_service.features.proposals import checks
+from policy_service.features.schedules import supervisor
+from policy_service.rpc import probe
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
-from policy_service.schedules import supervisor
+from policy_service.runtime import actions, notify, stops
+from policy_service.workflows.forges import rest
+from policy_service.workflows.graph_sync import history
+from policy_service.workflows.weights import rankings
 from tests.docs.pages import ROOT
+from tools.benchmarks.serving.rules import rule_text
 
 UNITS = {"KiB": 2**10, "MiB": 2**20, "MB": 10**6, "minute": 60, "day": 86_400}
 
@@ -50,15 +53,15 @@ CONSTANTS = {
     "A test file": [files.MAX_TEST_BYTES, cases.MAX_CASES, cases.MAX_EVENTS],
     "The length of a case": [cases.MAX_LENGTH / SECOND],
     "Events in a captured case": [capture.MAX_CAPTURED_EVENTS],
-    "An evidence packet": [reading.MAX_PACKET_BYTES],
-    "A file that a packet names": [reading.MAX_ARTIFACT_BYTES],
+    "An evidence packet": [verify.MAX_PACKET_BYTES],
+    "A file that a packet names": [verify.MAX_ARTIFACT_BYTES],
     "A line of events": [queries.MAX_EVENT_BYTES],
     "A string in an event": [schema.MAX_STRING_BYTES],
     "A list in an event": [schema.MAX_LIST_LENGTH],
     "An event's time ahead of the clock": [journal.MAX_CLOCK_SKEW / SECOND],
     "A line of a transcript": [lines.MAX_LINE_BYTES],
     "A shell command": [syntax._MAX_CHARACTERS, syntax._MAX_PUNCTUATION, syntax.MAX_DEPTH],
-    "A shell command with its here-documents": [syntax._MAX_WITH_HEREDOCS, heredocs._MAX_HEREDOCS],
+    "A shell command with its here-documents": [syntax._MAX_WITH_HEREDOCS, shell_grammar._MAX_HEREDOCS],
     "A harness's name": [runs.MAX_NAME_BYTES],
     "A hook's input": [hook._MAX_INPUT_BYTES],
     "A hook's wait for the service": [hook.DEADLINE_SECONDS],
@@ -68,7 +71,7 @@ CONSTANTS = {
     "Proposals": [checks.MAX_PER_RUN, checks.MAX_WAITING],
     "A proposal's rationale": [checks.MAX_RATIONALE],
     "A proposal's evidence": [checks.MAX_EVIDENCE],
-    "A question to `ask`": [order.MAX_QUESTION],
+    "A question to `ask`": [MAX_QUESTION],
     "Its answer": [ask.MAX_ANSWER],
     "A one-shot's `stdout` or `stderr`": [supervisor._MOST_OUTPUT_BYTES],
     "A fact's value": [fact.MAX_VALUE],
@@ -77,10 +80,10 @@ CONSTANTS = {
     "What one run records": [recording.MAX_FACTS_PER_RUN, recording.MAX_VOTES_PER_RUN],
     "An item in a tool's answer": [wrapper.MAX_ITEM_BYTES],
     "A tool's answer": [wrapper.MAX_ITEMS, wrapper.MAX_BYTES],
-    "A file whose lines are anchored": [trees.MAX_TEXT_BYTES],
+    "A file whose lines are anchored": [history.MAX_TEXT_BYTES],
     "A ranking of models": [rankings.MAX_RANKING_BYTES, rankings.MAX_YAML_BYTES],
     "The weights file": [weights.MAX_WEIGHTS_BYTES],
-    "`policy.toml`": [config.MAX_CONFIG_BYTES],
+    "`policy.toml`": [settings.MAX_CONFIG_BYTES],
     "Notification URLs": [MOST_URLS],
     "A request": [procedures.MAX_REQUEST_BYTES],
     "A request for a backtest, review or other replay": [procedures.MAX_HEAVY_REQUEST_BYTES],
@@ -91,15 +94,15 @@ CONSTANTS = {
     "TCP connections": [listen.MAX_TCP_CONNECTIONS],
     "A TCP connection with no request under way": [listen.MAX_IDLE_SECONDS],
     "The socket's path": [listen.MAX_SOCKET_PATH_BYTES],
-    "A token file": [tokens._MAX_FILE_BYTES],
+    "A token file": [access._MAX_FILE_BYTES],
     "Notifications, stops or releases under way": [actions._MOST_AT_ONCE],
-    "Notifications of one rule": [summaries.MOST_AN_HOUR],
+    "Notifications of one rule": [notify.MOST_AN_HOUR],
     "A stop or release command": [stops._COMMAND_SECONDS],
     "A notification's `message` or `cause`": [notify._LONGEST_TEXT],
-    "DuckDB's memory": [int(store.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],
-    "A command's wait for the store, with no service": [store.LOCK_WAIT_SECONDS],
+    "DuckDB's memory": [int(database.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],
+    "A command's wait for the store, with no service": [database.LOCK_WAIT_SECONDS],
     "New pull requests for mined rules in a week": [
-        config.PolicyRepoConfig.model_fields["max_proposals_per_week"].default
+        settings.PolicyRepoConfig.model_fields["max_proposals_per_week"].default
     ],
     "A wait for a forge's rate limit": [rest._LONGEST_WAIT],
     "Pages of one list from a forge": [rest._MAX_PAGES],
@@ -154,10 +157,10 @@ def test_a_rule_loads_at_a_limit_and_not_past_it(stated, what):
 def test_toml_is_read_at_the_limits_and_not_past_them(stated):
     parts, digits = stated[TOML]
     text = f"{'.'.join('a' * parts)} = {'1' * digits}"
-    assert tomltext.parse_toml(text)
+    assert toml.parse_toml(text)
     for longer in (f"a.{text}", f"{text}1"):
-        with pytest.raises(tomltext.TomlError):
-            tomltext.parse_toml(longer)
+        with pytest.raises(toml.TomlError):
+            toml.parse_toml(longer)
 
 
 @pytest.mark.parametrize("end", ["", "\n"])

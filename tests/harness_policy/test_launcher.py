@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from harness_policy.launcher import python_command
-from policy_service.home import Home
-from policy_service.hooks.install import install_hook
-from tests.policy_service.hooks.calls import tool_call
+from policy_service.config.home import Home
+from policy_service.features.hooks.install import install_hook
+from tests.policy_service.features.hooks.calls import tool_call
 
 CALL = json.dumps(tool_call("codex", "ls"))
 OURS = ["cli", "backtest", "aggregates", "policy_service", "fleet_memory"]

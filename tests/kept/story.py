@@ -4,39 +4,39 @@ import json
 from datetime import timedelta
 
 from aggregates.admission import admitting
-from aggregates.times import DAY, MINUTE, SECOND, to_datetime
-from fleet_memory.facts.changes import make_suspect
+from fleet_memory.derive.ties import tie_session
+from fleet_memory.facts.store import make_suspect
+from fleet_memory.graph.synced import records
 from fleet_memory.ingest.discover import find_sources
 from fleet_memory.ingest.importer import Importer
 from fleet_memory.ingest.tally import Tally
-from fleet_memory.supervisor.ties import tie_session
-from fleet_memory.synced import records
+from harness_policy.times import DAY, MINUTE, SECOND, to_datetime
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
-from policy_service.agents.run_files import Ending, Grant, RunFile, RunFiles
-from policy_service.api.choice import synced_repo
 from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.api.evidence import RunEvidenceRequest
 from policy_service.api.facts import Assertion, Retraction
 from policy_service.api.journal import ExportRequest
 from policy_service.api.live import ClearRequest, FiresRequest, VerdictRequest
 from policy_service.api.proposals import PrepareRequest
-from policy_service.client.git import Clone
-from policy_service.episodes.keeper import Keeper
-from policy_service.home import Home
-from policy_service.live.actions import Outbox
-from policy_service.schedules.jobs import scheduled_jobs
-from policy_service.schedules.records import Record
-from policy_service.schedules.scheduler import Scheduler
-from policy_service.workspace import Workspace
+from policy_service.config.home import Home
+from policy_service.features.episodes import EpisodeJob
+from policy_service.features.schedules.jobs import scheduled_jobs
+from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.scheduler import Scheduler
+from policy_service.processes.run_files import Ending, Grant, RunFile, RunFiles
+from policy_service.runtime.actions import Outbox
+from policy_service.runtime.policy import synced_repo
+from policy_service.runtime.workspace import Workspace
+from policy_service.workflows.git import Clone
 from starter_pack import RULES_FOLDER
+from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.fleet_memory.supervisor.lines import ledger
-from tests.fleet_memory.transcripts.builders import ClaudeCode, Codex
-from tests.policy_service.live.enforcing import drain
-from tests.policy_service.live.following import add, following
-from tests.policy_service.mcp.callers import open_run
+from tests.policy_service.features.mcp.callers import open_run
+from tests.policy_service.features.proposals.drafts import draft
 from tests.policy_service.memory.agents import Agent
-from tests.policy_service.proposals.drafts import draft
+from tests.policy_service.runtime.enforcing import drain
+from tests.policy_service.runtime.following import add, following
 from tests.support import START, event, rule_text, write_events, write_rule
 
 APP = "forge.example/acme/app"
@@ -86,7 +86,7 @@ def live_through(user):
         assert live.api.proposal_store.store(draft("mined", "deploy", evidence=["api#1"])).stored
         _schedules(live)
         live.wait(12 * MINUTE)
-        Keeper(live.service).step()
+        EpisodeJob(live.service).step()
         _collision(live)
         _exports(live, user)
         _unfinished_work(live, user)

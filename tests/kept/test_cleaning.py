@@ -7,19 +7,19 @@ import duckdb
 import msgspec
 import pytest
 
-from aggregates import migrations
-from aggregates.migrations import cleaning
-from aggregates.snapshot import open_snapshot
-from aggregates.store import open_store
-from aggregates.times import MINUTE, SECOND
 from fleet_memory.calls.classify import Classifier
-from fleet_memory.ingest import retune
+from fleet_memory.ingest import editions
+from harness_policy.store import migrations
+from harness_policy.store.database import open_store
+from harness_policy.store.migrations import cleaning
+from harness_policy.store.snapshot import open_snapshot
+from harness_policy.times import MINUTE, SECOND
 from policy_service.api.live import FiresRequest, VerdictRequest
-from policy_service.episodes.keeper import Keeper
-from policy_service.home import Home
+from policy_service.config.home import Home
+from policy_service.features.episodes import EpisodeJob
 from tests.kept.contents import rows_of, tables_of
-from tests.policy_service.live.following import follow, following
-from tests.policy_service.live.running import Clock
+from tests.policy_service.runtime.following import follow, following
+from tests.policy_service.runtime.running import Clock
 from tests.support import write_rule
 
 TOKEN = "ghp_" + "u8Jq2LmZx0Vb7Nc4Rt6Yw1Ks9Pd3Hf5Ga2Ee"
@@ -84,7 +84,7 @@ def clock(home, tmp_path, monkeypatch, request):
     (tmp_path / "transcripts").mkdir()
     with monkeypatch.context() as patch:
         patch.setattr(Classifier, "_script", leaky)
-        patch.setattr(retune, "READERS_VERSION", 1)
+        patch.setattr(editions, "READERS_VERSION", 1)
         make_history(home, clock, tmp_path / "transcripts")
     place.store.rename(tmp_path / "new.duckdb")
     as_format_1(tmp_path / "new.duckdb", place.store)
@@ -105,7 +105,7 @@ def make_history(home, clock, folder):
         live.step()
         live.wait(32 * MINUTE)
         live.step()
-        Keeper(live.service).step()
+        EpisodeJob(live.service).step()
         for fire in live.api.live.fires(FiresRequest()).fires:
             live.api.live.verdict(VerdictRequest(fire_id=fire.id, verdict="useful"))
 

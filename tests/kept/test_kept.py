@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from aggregates.migrations import FORMAT_VERSION
-from aggregates.store import open_store
-from aggregates.times import MINUTE, SECOND, to_datetime
+from harness_policy.store.database import open_store
+from harness_policy.store.migrations import FORMAT_VERSION
+from harness_policy.times import MINUTE, SECOND, to_datetime
 from policy_service.api.connect import Api
 from policy_service.api.evidence import VerifyRequest
 from policy_service.api.explain import ExplainRequest
@@ -18,13 +18,13 @@ from policy_service.api.live import FiresRequest
 from policy_service.api.proposal_store import ProposalName
 from policy_service.api.runs import GateRequest
 from policy_service.api.why import WhyRequest
-from policy_service.episodes.keeper import recalled_episodes
-from policy_service.home import Home
-from policy_service.workspace import Workspace
-from tests.fleet_memory.transcripts.builders import ClaudeCode, Codex
+from policy_service.config.home import Home
+from policy_service.features.episodes import recalled_episodes
+from policy_service.runtime.workspace import Workspace
+from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.kept.contents import USER, archive_of, move_user, rows_of, tables_of
-from tests.policy_service.live.following import add, following
-from tests.policy_service.live.running import Clock
+from tests.policy_service.runtime.following import add, following
+from tests.policy_service.runtime.running import Clock
 
 APP = "forge.example/acme/app"
 REMEDY = "add a migration; or, if this format is unreleased, run `python -m tests.kept.write`"

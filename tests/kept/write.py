@@ -9,11 +9,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from aggregates.backup import write_backup
-from aggregates.migrations import FORMAT_VERSION
-from aggregates.store import open_store
-from policy_service.home import Home
-from policy_service.hooks import last_holds
+from harness_policy.store.backup import write_backup
+from harness_policy.store.database import open_store
+from harness_policy.store.migrations import FORMAT_VERSION
+from policy_service.config.home import Home
+from policy_service.runtime import last_holds
 from tests.kept.contents import USER, archive_of, move_user, rows_of, tables_of
 from tests.kept.story import live_through
 

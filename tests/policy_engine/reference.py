@@ -7,8 +7,8 @@ import json
 import operator
 from dataclasses import dataclass
 
-from aggregates.nodes import file_node, run_node
-from aggregates.times import MINUTE, SECOND
+from harness_policy.nodes import file_node, run_node
+from harness_policy.times import MINUTE, SECOND
 from tests.support import START, make_rule, row, store_rows
 
 ERROR = None

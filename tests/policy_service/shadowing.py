@@ -1,8 +1,8 @@
 """A store in which a policy repo's rules have served part of their shadow period."""
 
-from aggregates.times import MINUTE
-from tests.policy_service.client.remotes import Checkout, configure, sync_only
-from tests.policy_service.live.running import running
+from harness_policy.times import MINUTE
+from tests.policy_service.runtime.running import running
+from tests.policy_service.workflows.remotes import Checkout, configure, sync_only
 from tests.review import MESSAGE
 from tests.support import rule_text
 

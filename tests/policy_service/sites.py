@@ -8,9 +8,9 @@ import httpx
 import pygit2
 from pydantic import SecretStr
 
-from policy_service.client.git import Clone
-from policy_service.config import PolicyRepoConfig
-from policy_service.forges.connect import locate, open_forge
+from policy_service.config.settings import PolicyRepoConfig
+from policy_service.workflows.forges.connect import locate, open_forge
+from policy_service.workflows.git import Clone
 from tests.github import running_github, serving
 
 KINDS = ["gitea", "github"]

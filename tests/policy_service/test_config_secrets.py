@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.errors import RefusedError
-from policy_service.config import Config, load_config
+from harness_policy.errors import RefusedError
+from policy_service.config.settings import Config, load_config
 
 TOKEN = "0123456789abcdef" * 2
 

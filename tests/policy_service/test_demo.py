@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from policy_service.demo.backtest import run_demo
+from cli.demo.backtest import run_demo
 
 pytestmark = pytest.mark.system
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from cli.demo.live import STEPS, live_demo
+from cli.demo.setting import RULE, STUCK
 from policy_service.api.connect import connect
 from policy_service.api.facts import Page
 from policy_service.api.live import FiresRequest
 from policy_service.api.proposal_store import ProposalFilter
-from policy_service.client.ask import ask
-from policy_service.demo.live import STEPS, live_demo
-from policy_service.demo.setting import RULE, STUCK
+from policy_service.workflows.ask import ask
 from tests.served import eventually
 
 pytestmark = pytest.mark.system

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleet_memory.wrapper import PREAMBLE
-from tests.policy_service.schedules.one_shots import table
+from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS, scripted_model
 
 AGENTS = os.environ.get("REAL_AGENTS", "")

@@ -5,7 +5,7 @@ import pytest
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
-from policy_service.home import Home
+from policy_service.config.home import Home
 
 FOLDERS = ["claude-code-log", "context-evaluator", "entire-graph", "git-sync"]
 FIRES = {

@@ -2,9 +2,9 @@
 
 import re
 
-from aggregates.times import SECOND, parse_duration
 from backtest.testing.files import RuleAndTests, read_with_tests
 from backtest.testing.run import run_tests
+from harness_policy.times import SECOND, parse_duration
 from policy_engine.rules.load import load_rule
 from starter_pack import RULES_FOLDER
 

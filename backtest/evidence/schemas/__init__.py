@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from aggregates.model import Model
-from backtest.evidence.packet import FireRecord, RulePacket
-from backtest.evidence.run_packet import RunPacket
+from backtest.evidence.packet import FireRecord, RulePacket, RunPacket
+from harness_policy.models import Model
 
 MODELS: dict[str, type[Model]] = {
     "rule-evidence-v1.json": RulePacket,

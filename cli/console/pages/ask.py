@@ -9,8 +9,8 @@ from cli.console.pages import facts, graph
 from cli.console.sheet import Block, Column, Hop, Page, Printed, Prompt, Prose, Row, Sheet, Table, empty
 from cli.output import report
 from policy_service.api.connect import Api
-from policy_service.ask.citations import Citation
-from policy_service.client.ask import Answer, ask
+from policy_service.features.ask import Citation
+from policy_service.workflows.ask import Answer, ask
 
 _STYLES = {"resolved": "cyan", "invented": "bold red", "unchecked": "yellow"}
 _VERDICTS = {"invented": "the record has no such id", "unchecked": "the answer cites too many to check"}

@@ -2,13 +2,12 @@
 
 from itertools import groupby
 
-from aggregates.nodes import file_node, node_id, run_node
-from aggregates.text import counted
 from cli.console.pages import graph
 from cli.console.pages.cells import ago
 from cli.console.sheet import Column, Hop, Page, Row, Sheet, Table, empty
-from fleet_memory.graph.board import BoardCell
-from fleet_memory.graph.presence import Collision
+from fleet_memory.graph.presence import BoardCell, Collision
+from harness_policy.nodes import file_node, node_id, run_node
+from harness_policy.text import counted
 from policy_service.api.connect import Api
 
 _CELL_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="middle"), Column(fit="right")]

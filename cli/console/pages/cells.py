@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from aggregates.errors import UsageError
-from aggregates.nodes import parse_node
 from backtest.reports.wording import moment
 from cli.console.sheet import Cell, Hop, Page
+from harness_policy.errors import UsageError
+from harness_policy.nodes import parse_node
 
 PAGE = 100
 """Rows in one part of a long list."""

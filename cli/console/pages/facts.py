@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import get_args
 
-from aggregates.errors import UsageError
-from aggregates.nodes import parse_node, run_node
 from cli.console.pages import graph
 from cli.console.pages.cells import PAGE, STYLES, ago, page_keys, page_note, short_name, span, utc, word
 from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table, empty
 from cli.output import report
 from cli.reports.facts import print_head, print_reckoning, veto_text
 from fleet_memory.facts.fact import FLEET, Status
+from harness_policy.errors import UsageError
+from harness_policy.nodes import parse_node, run_node
 from policy_service.api.connect import Api
 from policy_service.api.facts import FactFilter, FactId, FactIds, Facts, Retraction
-from policy_service.facts import views
+from policy_service.features.facts import views
 
 _BAR = 16
 _MOST_LISTED = 10_000

@@ -1,17 +1,17 @@
 """What waits on the operator."""
 
-from aggregates.text import counted
 from backtest.reports.wording import rate
 from cli.console.pages import facts, fires, rules
 from cli.console.pages.cells import ago, short_name, utc, word
 from cli.console.sheet import Block, Change, Column, Hop, Page, Prose, Row, Sheet, Table
+from harness_policy.text import counted
 from policy_service.api.connect import Api
 from policy_service.api.facts import Contradiction
 from policy_service.api.facts import Page as FactPage
 from policy_service.api.feed import ShadowFires
 from policy_service.api.live import ClearRequest, FiresRequest, HoldOutlook
 from policy_service.api.proposal_store import ProposalFilter
-from policy_service.proposals.models import ProposalSummary
+from policy_service.features.proposals.models import ProposalSummary
 
 _LATEST_FIRES = 5
 _MOST_PENDING = 1000

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from aggregates.nodes import file_node, node_id, run_node
 from backtest.results import Fire
 from cli.console.pages import graph
 from cli.console.pages.cells import ago, short_name, utc, word
 from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import ACTIONS, print_explanation
-from policy_engine.fire_id import parse_fire_id
-from policy_engine.live.verdicts import FireVerdict, JudgedFire
+from harness_policy.nodes import file_node, node_id, run_node
+from policy_engine.live.fire_log import FireVerdict, JudgedFire
+from policy_engine.rules.rule import parse_fire_id
 from policy_service.api.connect import Api
 from policy_service.api.explain import ExplainRequest
 from policy_service.api.live import VerdictRequest

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from aggregates.nodes import node_id, parse_node, run_node
 from cli.console.pages import facts, fires
 from cli.console.pages.cells import PAGE, ago, page_keys, page_note, short_name, word
 from cli.console.sheet import Action, Block, Cell, Column, Hop, Page, Prose, Row, Sheet, Table, empty
 from cli.reports.graph import ending
 from cli.reports.why import story_lines
 from fleet_memory.graph.neighbors import Annotation, EdgeGroup, Neighbor
+from harness_policy.nodes import node_id, parse_node, run_node
 from policy_service.api.connect import Api
 from policy_service.api.facts import FactFilter
 from policy_service.api.feed import Landmark

@@ -10,12 +10,12 @@ from cli.console.pages.cells import PAGE, ago, page_keys, page_note, sparkline, 
 from cli.console.sheet import Block, Change, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
 from cli.reports.catalog import print_rule
 from cli.reports.proposals import print_proposal
-from policy_service.api.catalog import RuleSummary
-from policy_service.api.choice import RuleChoice
 from policy_service.api.connect import Api
 from policy_service.api.live import FiresRequest
 from policy_service.api.proposal_store import ProposalName
 from policy_service.api.rules import BacktestRequest
+from policy_service.features.catalog import RuleSummary
+from policy_service.runtime.policy import RuleChoice
 
 _SPARK_BARS = 31
 

@@ -1,9 +1,9 @@
 """The six screens, and the way to anything that has an id."""
 
-from aggregates.nodes import parse_node
 from cli.console.pages import ask, board, facts, feed, fires, graph, rules
 from cli.console.sheet import Page, Prompt
-from policy_engine.fire_id import as_fire_id
+from harness_policy.nodes import parse_node
+from policy_engine.rules.rule import as_fire_id
 
 
 def first_pages() -> list[Page]:

@@ -1,8 +1,8 @@
 """Follows a script step by step, and sums up what it does."""
 
 import re
+from dataclasses import dataclass, field, replace
 
-from aggregates.words import is_path
 from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
@@ -18,8 +18,114 @@ from fleet_memory.calls.shell.programs.utilities import (
     use_of,
 )
 from fleet_memory.calls.shell.programs.wrappers import Invocation, inner_script, unwrap
-from fleet_memory.calls.shell.scope import Scope
-from fleet_memory.calls.shell.status import deciding, echoes_status, line_limit
+from harness_policy.credentials import is_known_file, is_path, names_credential
+
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_LONGEST_VALUE = 512
+_MAX_VARIABLES = 64
+
+
+@dataclass(slots=True)
+class Scope:
+    folder: str
+    variables: dict[str, str] = field(default_factory=dict)
+    exported: frozenset[str] = frozenset()
+    errexit: bool = False
+    pipefail: bool = False
+
+    def subshell(self) -> "Scope":
+        return replace(self, variables=dict(self.variables))
+
+    def environment(self, assignments: list[str]) -> dict[str, str]:
+        """What a command with these `NAME=value` words before it is given."""
+        inherited = {name: value for name, value in self.variables.items() if name in self.exported}
+        return inherited | dict(word.partition("=")[::2] for word in assignments)
+
+    def assign(self, step: Step) -> None:
+        for assignment in step.assignments:
+            name, _, value = self.expand(assignment).partition("=")
+            if name in self.variables or len(self.variables) < _MAX_VARIABLES:
+                self.variables[name] = value if len(value) <= _LONGEST_VALUE else UNKNOWN_FOLDER
+                if step.words[:1] == ["export"]:
+                    self.exported |= {name}
+
+    def expand(self, word: str) -> str:
+        return _VARIABLE.sub(self._value, word, count=8) if "$" in word else word
+
+    def _value(self, variable: re.Match[str]) -> str:
+        name = variable[1] or variable[2]
+        value = self.variables.get(name, {"HOME": "~", "PWD": self.folder}.get(name, variable[0]))
+        return (
+            variable[0]
+            if names_credential(name) and not (is_known_file(value) or is_secret(value))
+            else value
+        )
+
+    def set_modes(self, arguments: list[str]) -> None:
+        """`arguments` are those of `set`, or of a shell."""
+        on = True
+        for word in arguments:
+            if word[:1] in ("-", "+") and word[1:].isalpha():
+                on = word[0] == "-"
+                self.errexit = on if "e" in word else self.errexit
+            elif word in ("errexit", "pipefail"):
+                setattr(self, word, on)
+
+
+_COUNT = re.compile(r"[0-9]{1,9}")
+_LONGEST_PIPELINE = 16
+
+
+def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
+    """For each step, whether its failure makes the list of `steps` fail."""
+    decides = [False] * len(steps)
+    # Both describe the pipeline after the step in hand: whether it decides, and whether `&&` before it would.
+    pipeline = chain = False
+    for index in range(len(steps) - 1, -1, -1):
+        step = steps[index]
+        if index == len(steps) - 1:
+            pipeline = chain = step.then != "&"
+        elif step.then == "&&":
+            pipeline = chain
+        elif step.then == "||":
+            pipeline = chain = _gives_up(steps[index + 1])
+        elif step.then != "|":
+            # `set -e` spares every command of an `&&` list but its last.
+            chain = step.then == ";" and steps[index + 1].words == ["exit", "$?"]
+            pipeline = chain or (errexit and step.then == ";")
+        decides[index] = pipeline and not step.negated and (pipefail or step.then != "|")
+    return decides
+
+
+def _gives_up(step: Step) -> bool:
+    words = step.body[-1].words if step.body and step.group == "braces" else step.words
+    return words[:1] == ["exit"] and words[1:] != ["0"] and (len(words) > 1 or not step.body)
+
+
+def echoes_status(steps: list[Step], index: int) -> bool:
+    """Whether the next command prints this one's exit status: `make test; echo "exit: $?"`."""
+    rest = _pipeline_after(steps, index)
+    end = index + len(rest)
+    if steps[end].then != ";" or end + 1 == len(steps) or steps[end + 1].words[:1] != ["echo"]:
+        return False
+    return ("${PIPESTATUS[0]}" if rest else "$?") in " ".join(steps[end + 1].words)
+
+
+def line_limit(steps: list[Step], index: int) -> int:
+    """How many lines a `head` lets through of this step's output, or 0 without one."""
+    for step in _pipeline_after(steps, index):
+        if step.words[:1] == ["head"]:
+            count = _COUNT.search(" ".join(step.words))
+            return int(count[0]) if count else 10
+    return 0
+
+
+def _pipeline_after(steps: list[Step], index: int) -> list[Step]:
+    end = index
+    while steps[end].then == "|" and end + 1 < len(steps) and end - index < _LONGEST_PIPELINE:
+        end += 1
+    return steps[index + 1 : end + 1]
+
 
 _DECLARATIONS = names("export local declare readonly")
 _NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")

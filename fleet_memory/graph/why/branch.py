@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from aggregates.errors import RefusedError, did_you_mean
-from aggregates.model import Model
-from aggregates.sql import Database, run, scalar
-from aggregates.text import clipped
-from aggregates.times import to_datetime, to_micros
 from fleet_memory.graph.edges import EDGE_OF_CALL
 from fleet_memory.graph.why.runs import RunBrief, run_briefs
+from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import clipped
+from harness_policy.times import to_datetime, to_micros
 
 _MOST_LISTED = 50
 _ON_BRANCH = "kind = 'run_event' AND run <> '' AND repo = $repo AND branch = $branch"

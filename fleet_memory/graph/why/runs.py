@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from aggregates.model import Model
-from aggregates.sql import Database, run
-from aggregates.times import to_datetime
 from fleet_memory.calls.shell.programs.checks import CHECKERS
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run
+from harness_policy.times import to_datetime
 
 
 class Check(Model):

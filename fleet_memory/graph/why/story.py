@@ -2,14 +2,14 @@
 
 from datetime import datetime
 
-from aggregates.errors import RefusedError, did_you_mean
-from aggregates.model import Model
-from aggregates.nodes import parse_node, run_node
-from aggregates.sql import Database, run, scalar
-from aggregates.text import clipped, shell_word
-from aggregates.times import to_datetime, to_micros
 from fleet_memory.graph.edges import EDGE_OF_CALL
 from fleet_memory.graph.why.runs import WHAT, RunBrief, run_briefs
+from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.nodes import parse_node, run_node
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import clipped, shell_word
+from harness_policy.times import to_datetime, to_micros
 
 _EARLIER_RUNS = 5
 _MOST_LISTED = 50

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import msgspec
 
 from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, run, scalar
 from fleet_memory.derive.admit import admit_native
-from fleet_memory.ingest.lines import Chunk
-from fleet_memory.ingest.native import queries, shapes
-from fleet_memory.ingest.native.check import Checked, NativeLines
-from fleet_memory.ingest.native.oddities import find_oddities
+from fleet_memory.ingest.discover import note_backlog
+from fleet_memory.ingest.lines import Chunk, Position
+from fleet_memory.ingest.native import check, queries
+from fleet_memory.ingest.native.check import Checked, NativeLines, find_oddities
+from fleet_memory.ingest.opening import NATIVE, Cursor, Opened, save_cursors
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
+from harness_policy.store.sql import Database, run, scalar
 
 # Each admission scans the journal's ids, so batches are as large as the memory limit comfortably allows.
 _BATCH_LINES = 480_000
@@ -117,7 +122,7 @@ class NativeBatch:
                                      FROM native_checked GROUP BY ALL""")
         for shape, event_type, action, result, events, first, last in groups.fetchall():
             tally.cover(first, last)
-            tally.unknown_keys.update(dict.fromkeys(shapes.unknown_keys(known[shape], event_type), events))
+            tally.unknown_keys.update(dict.fromkeys(check.unknown_keys(known[shape], event_type), events))
             if event_type == "tool":
                 tally.actions[action] += events
                 tally.unknown_verifies += events if (action, result) == ("verify", "unknown") else 0
@@ -130,3 +135,30 @@ class NativeBatch:
             events, file, line, complaint = odd
             tally.odd_events += events
             tally.first_oddity = tally.first_oddity or Problem(self._files[file], line, complaint)
+
+
+# Identical lines have one time, so they stand close together.
+_LATEST_ANONYMOUS = """SELECT to_json(coalesce(list(id), [])) FROM (
+    SELECT id FROM (SELECT id, rowid AS place FROM native_anonymous ORDER BY place DESC LIMIT 1000)
+    ORDER BY place)"""
+_HISTORY = 'SELECT "session", at_us FROM native_events WHERE at_us <= $until'
+
+
+def follow_events(db: Database, opened: Opened, tally: Tally, now: int, history_until: int) -> None:
+    """The cursor's state is the ids of the latest lines that gave none, so that their copies stay apart."""
+    source, batch = opened.source, NativeBatch(db, tally, now)
+    cursor = opened.start or Cursor(NATIVE, Position(), b"[]", None, "")
+
+    def note(position: Position) -> None:
+        nonlocal cursor
+        note_backlog(db, _HISTORY, now, {"until": history_until})
+        cursor = Cursor(NATIVE, position, scalar(db, _LATEST_ANONYMOUS).encode(), None, "")
+        save_cursors(db, {source.key: cursor})
+
+    batch.resume_file(source.label, msgspec.json.decode(cursor.state))
+    for chunk in opened.chunks:
+        batch.add_chunk(chunk)
+        batch.admit(partial(note, chunk.end))
+    if not opened.lines.unfinished_line:
+        with admitting(db):
+            save_cursors(db, {source.key: replace(cursor, stamp=source.stamp)})

@@ -5,19 +5,16 @@ from collections.abc import Mapping
 
 from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.sql import Database, scalar
-from aggregates.times import format_time
+from fleet_memory.agents.observation import LedgerLine, Observation
 from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.ledger import admit_ledger
 from fleet_memory.derive.namesakes import PLAIN_ID
-from fleet_memory.derive.staging import stage
-from fleet_memory.ingest.backlog import note_backlog
-from fleet_memory.ingest.discover import Source
-from fleet_memory.ingest.opening import Cursor
+from fleet_memory.ingest.discover import Source, note_backlog
+from fleet_memory.ingest.opening import Cursor, save_cursors
 from fleet_memory.ingest.tally import Tally
-from fleet_memory.ingest.transcripts.cursors import save_cursors
 from fleet_memory.ingest.transcripts.reading import Reading
-from fleet_memory.supervisor.ledger import admit_ledger
-from fleet_memory.transcripts.observation import LedgerLine, Observation
+from harness_policy.store.sql import Database, scalar, stage
+from harness_policy.times import format_time
 
 _BATCH_OBSERVATIONS = 20_000
 """Few, since the last batch is admitted while no worker has anything left to do."""

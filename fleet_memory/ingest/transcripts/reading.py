@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
+from fleet_memory.agents.formats import Readers
+from fleet_memory.agents.observation import BadLineError, Harvest, Reader
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Position
 from fleet_memory.ingest.opening import Cursor, Opened
-from fleet_memory.transcripts.formats import Readers
-from fleet_memory.transcripts.observation import BadLineError, Harvest, Reader
 
 _READING_BYTES = 16 * 2**20
 _LIBC = ctypes.CDLL(None)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from aggregates.errors import did_you_mean
 from aggregates.schema import ENTRY_KEYS, FIELDS, SUMMABLE_FIELDS, TYPES, Kind, fields_of_kind
-from aggregates.text import counted
-from aggregates.times import DAY, MINUTE, format_duration
+from harness_policy.errors import did_you_mean
+from harness_policy.text import counted
+from harness_policy.times import DAY, MINUTE, format_duration
 from policy_engine.cel import errors
 from policy_engine.cel.errors import Fault
 from policy_engine.cel.parser.syntax import Form, Syntax

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aggregates.errors import did_you_mean
+from harness_policy.errors import did_you_mean
 from policy_engine.cel import errors
 from policy_engine.cel.checker import literals
 from policy_engine.cel.checker.aggregate_calls import SIGNATURES

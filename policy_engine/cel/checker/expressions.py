@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from aggregates.errors import did_you_mean
 from aggregates.schema import FIELDS, Kind, fields_of_kind
+from harness_policy.errors import did_you_mean
 from policy_engine.cel import errors
 from policy_engine.cel.checker.aggregate_calls import SIGNATURES, check_aggregate, near_field
 from policy_engine.cel.checker.calls import MACROS, check_call, check_name, condition, entry_type

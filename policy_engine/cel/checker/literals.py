@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 
 import duckdb
 
-from aggregates.errors import did_you_mean
-from aggregates.store import blank_database
-from aggregates.times import DAY, HOUR, MINUTE, SECOND, to_micros
+from harness_policy.errors import did_you_mean
+from harness_policy.store.database import blank_database
+from harness_policy.times import DAY, HOUR, MINUTE, SECOND, to_micros
 from policy_engine.cel.errors import Fault
 from policy_engine.cel.overloads import FIRST_TIME, LAST_TIME, LONGEST_DURATION
 from policy_engine.cel.tree import DURATION, Literal, Node

@@ -13,11 +13,10 @@ from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from aggregates.errors import RefusedError
-from policy_service.caller import Caller
-from policy_service.live.service import Service
-from policy_service.rpc.config import ServerConfig
-from policy_service.rpc.tokens import read_token
+from harness_policy.errors import RefusedError
+from policy_service.config.access import Caller, read_token
+from policy_service.config.tables import ServerConfig
+from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)
 

@@ -9,12 +9,11 @@ from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 
 from policy_service.api.operation import DeniedError, check_tier
-from policy_service.caller import Caller
-from policy_service.live.service import Service
+from policy_service.config.access import Caller
 from policy_service.rpc.errors import to_wire
 from policy_service.rpc.schema.procedures import Procedure, all_procedures
-from policy_service.rpc.server.calls import Calls
-from policy_service.rpc.server.endpoint import CALLER, ProcedureApp
+from policy_service.rpc.server.calls import CALLER, Calls, ProcedureApp
+from policy_service.runtime.service import Service
 
 _Send = Callable[[Any], Awaitable[None]]
 

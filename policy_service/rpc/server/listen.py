@@ -11,14 +11,14 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from aggregates.errors import RefusedError
-from policy_service.home import Home
-from policy_service.live.service import Service
-from policy_service.rpc.config import ServerConfig
+from harness_policy.errors import RefusedError
+from policy_service.config.home import Home
+from policy_service.config.tables import ServerConfig
 from policy_service.rpc.probe import service_answers
 from policy_service.rpc.server.callers import Bearers, PeerProtocol, peer
 from policy_service.rpc.server.calls import Calls
 from policy_service.rpc.server.gate import Gate
+from policy_service.runtime.service import Service
 
 MAX_SOCKET_PATH_BYTES = 103
 """What macOS allows. Linux allows four more."""

@@ -1,11 +1,11 @@
 """A small synthetic fleet whose every name is unusual, and a rule's evidence over it."""
 
 from aggregates.journal import Span
-from aggregates.times import HOUR, MINUTE
 from backtest.evidence.build import rule_evidence
 from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
 from backtest.testing.run import run_tests
+from harness_policy.times import HOUR, MINUTE
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText

@@ -3,11 +3,11 @@ from hashlib import sha256
 
 import pytest
 
-from aggregates.errors import RefusedError
 from aggregates.journal import Span
-from aggregates.times import DAY, HOUR
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY, HOUR
 from tests.backtest.evidence.fleet import ROWS, RULE, SECRETS, SPAN, cases, evidence_of
 from tests.support import START, rule_text, store_rows
 

@@ -3,9 +3,9 @@ from hashlib import sha256
 
 from aggregates.journal import Span
 from aggregates.schema import FIELDS
-from aggregates.times import DAY, HOUR
-from backtest.evidence import journal_span
-from backtest.evidence.journal_span import OWN, SHARED, digest_span, reach_of
+from backtest.evidence import build
+from backtest.evidence.build import OWN, SHARED, digest_span, reach_of
+from harness_policy.times import DAY, HOUR
 from tests.backtest.evidence.fleet import ROWS, SPAN, WHEN, failure
 from tests.support import START, make_rule, row, store_rows
 
@@ -44,7 +44,7 @@ def test_the_digest_follows_a_recipe_that_needs_no_duckdb_however_it_is_sliced(d
     whole = digest_span(db, WIDE)
     assert (whole.rows, whole.sha256) == (len(AWKWARD), by_the_recipe(AWKWARD))
     assert whole.sha256 == "dd0764b7c44b18e2025bcacea03afdfb1f5d050c1fbebd5e66dd155d1c9893b3"
-    monkeypatch.setattr(journal_span, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(build, "_ROWS_AT_ONCE", 2)
     assert digest_span(db, WIDE) == whole
 
 

@@ -3,15 +3,15 @@ import json
 import pytest
 from jsonschema import validate
 
-from aggregates.times import SECOND
+from backtest.evidence.packet import seal_of, spelt
 from backtest.evidence.schemas import schema_of
-from backtest.evidence.seal import seal_of, spelt
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import record_fact
+from harness_policy.times import SECOND
 from policy_service.api.evidence import RunEvidenceRequest, VerifyRequest
-from policy_service.facts.opening import open_book
+from policy_service.features.facts.upkeep import open_book
 from tests.fleet_memory.graph.fleet import REPO, api_at, edit, send, verify
-from tests.policy_service.live.running import Clock, running
+from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, write_rule
 
 

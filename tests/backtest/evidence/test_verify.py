@@ -4,12 +4,11 @@ from hashlib import sha256
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.snapshot import write_snapshot
-from backtest.evidence.reading import check_seal, parse_packet
-from backtest.evidence.seal import seal_of, spelt
-from backtest.evidence.verify import verify_packet
+from backtest.evidence.packet import seal_of, spelt
+from backtest.evidence.verify import check_seal, parse_packet, verify_packet
 from backtest.privacy.labels import Labeller
+from harness_policy.errors import RefusedError
+from harness_policy.store.snapshot import write_snapshot
 from tests.backtest.evidence.fleet import ROWS, WHEN, cases, evidence_of, failure, write_files
 from tests.support import rule_text, store_rows
 

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from aggregates.times import MINUTE
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at, evaluate_at_each
-from backtest.explain.counted import CountedRows, counted_at_each
+from backtest.explain.evidence import CountedRows, counted_at_each
+from harness_policy.times import MINUTE
 from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history
 from tests.support import START
 

@@ -3,11 +3,11 @@ from random import Random
 import pytest
 
 from aggregates.journal import Span
-from aggregates.times import MINUTE, to_micros
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.event import explain_event
 from backtest.explain.fires import explain_fires
 from backtest.run import run_backtest
+from harness_policy.times import MINUTE, to_micros
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.source import RuleText

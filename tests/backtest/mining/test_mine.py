@@ -4,11 +4,11 @@ from datetime import datetime
 import pytest
 
 from aggregates.journal import extent
-from aggregates.times import to_micros
 from backtest.mining import peaks
 from backtest.mining.endings import read_runs
 from backtest.mining.mine import mine
 from backtest.mining.score import binomial_tail, score
+from harness_policy.times import to_micros
 from tests.backtest.mining.fleets import SIGNS, call, fleet
 from tests.support import START, event, make_rule, row, store_rows
 

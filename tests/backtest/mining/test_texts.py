@@ -1,4 +1,4 @@
-from backtest.mining import texts, words
+from backtest.mining import shapes, texts
 from backtest.mining.endings import ENDINGS
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
 from backtest.testing.files import RuleAndTests
@@ -15,14 +15,14 @@ SELECTORS = {
 
 
 def files_of(shape):
-    name = words.name(shape, ENDINGS[3])
+    name = shapes.name(shape, ENDINGS[3])
     return RuleAndTests(
         rule=RuleText(path=f"{name}.toml", text=texts.rule_text(name, shape, ENDINGS[3])),
         tests=RuleText(path="tests.toml", text=texts.tests_text(shape)),
     )
 
 
-def shapes():
+def all_shapes():
     for measure in MEASURES:
         selector = SELECTORS[measure.breadth]
         yield Shape(selector[:1] if measure.field == "tool" else selector, measure, WINDOWS[0], 3)
@@ -32,7 +32,7 @@ def shapes():
 
 
 def test_every_measure_gives_a_rule_that_passes_its_tests_whatever_the_journal_s_text():
-    pairs = [files_of(shape) for shape in shapes()]
+    pairs = [files_of(shape) for shape in all_shapes()]
     for pair, result in zip(pairs, run_tests(pairs).rules, strict=True):
         assert result.status == "passed" and len(result.cases) >= 2, (pair, result)
         assert "\x1b" not in pair.rule.text + pair.tests.text

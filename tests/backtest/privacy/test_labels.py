@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.errors import RefusedError
 from backtest.privacy.labels import KEY_FILE, KEY_VARIABLE, Labeller, existing_labeller, load_labeller
+from harness_policy.errors import RefusedError
 
 
 def test_a_label_depends_on_the_key_and_never_drifts():

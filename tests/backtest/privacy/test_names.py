@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.store import scratch_store
 from backtest.privacy.names import names_of_fleet_in
+from harness_policy.store.database import scratch_store
 from starter_pack import RULES_FOLDER
 from tests.backtest.evidence.fleet import failure
 from tests.support import START, row, store_rows

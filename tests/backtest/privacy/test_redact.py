@@ -4,8 +4,6 @@ from typing import get_args, get_origin
 
 import pytest
 
-from aggregates.model import Model
-from aggregates.times import MINUTE
 from backtest.privacy import redact as module
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
@@ -13,6 +11,8 @@ from backtest.privacy.redact import AUTHORED, KEPT, REPLACED, redact
 from backtest.reports.markdown import render_markdown
 from backtest.results import Backtest, Missing
 from backtest.run import run_backtest
+from harness_policy.models import Model
+from harness_policy.times import MINUTE
 from tests.backtest.evidence.fleet import MESSAGE, ROWS, RULE, SECRETS, SPAN, entry, failure
 from tests.support import START, row, rule_text, store_rows
 

@@ -5,7 +5,7 @@ from cli.reports.html import html_report
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
-from policy_service.home import Home
+from policy_service.config.home import Home
 from tests.support import event, write_events, write_rule
 
 HOSTILE = [

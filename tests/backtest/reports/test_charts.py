@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from aggregates.times import DAY, HOUR, to_datetime
 from backtest.reports.charts import Timeline, grid_lines
+from harness_policy.times import DAY, HOUR, to_datetime
 from tests.support import START
 
 

@@ -5,9 +5,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from aggregates.journal import Span
-from aggregates.times import DAY, MINUTE
 from backtest.reports.markdown import render_markdown
 from backtest.run import run_backtest
+from harness_policy.times import DAY, MINUTE
 from policy_engine.rules.catalog import Entry, load_together
 from policy_engine.rules.source import RuleText
 from tests.support import START, row, rule_text, store_rows

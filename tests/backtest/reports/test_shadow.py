@@ -1,6 +1,6 @@
-from aggregates.times import to_datetime
-from backtest.reports.shadow import render_shadow
+from backtest.reports.review import render_shadow
 from backtest.shadow import Shadow, ShadowFire, ShadowRule
+from harness_policy.times import to_datetime
 from tests.support import START
 
 AT = to_datetime(START)

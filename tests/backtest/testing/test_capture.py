@@ -2,12 +2,12 @@ import tomllib
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.store import open_store
-from aggregates.times import MINUTE, SECOND, format_time
 from backtest.testing.files import RuleAndTests
 from backtest.testing.run import run_tests
-from policy_engine.fire_id import fire_id
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import open_store
+from harness_policy.times import MINUTE, SECOND, format_time
+from policy_engine.rules.rule import fire_id
 from policy_engine.rules.source import RuleText
 from policy_service.api.authoring import CaptureRequest
 from policy_service.api.connect import connect

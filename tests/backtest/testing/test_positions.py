@@ -1,5 +1,5 @@
-from aggregates.tomltext import line_and_column, parse_toml
-from backtest.testing.positions import Positions
+from backtest.testing.cases import Positions
+from harness_policy.toml import line_and_column, parse_toml
 
 TEXT = '''\
 # [[case]] in a comment

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from tests.policy_service.mcp.wire import ProtocolError, connected, server_in
+from tests.policy_service.features.mcp.wire import ProtocolError, connected, server_in
 
 READS = {
     "why_run": {"name": "h#1"},

@@ -9,16 +9,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from aggregates.times import HOUR, SECOND, clock
+from harness_policy.times import HOUR, SECOND, clock
 from policy_service.api.ask import CitingText
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.facts import Assertion
-from policy_service.ask.citations import MAX_CHECKED
-from policy_service.mcp.registry import TOOLS
+from policy_service.features.ask import MAX_CHECKED
+from policy_service.features.mcp.registry import TOOLS
 from tests.cli.commands.scripted_asker import READS
 from tests.docs.examples import run
-from tests.policy_service.schedules.one_shots import table
+from tests.policy_service.features.schedules.one_shots import table
 from tests.served import eventually
 from tests.support import START, event, write_events
 

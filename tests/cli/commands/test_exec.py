@@ -5,20 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from aggregates.store import open_store
-from aggregates.times import MINUTE, SECOND, clock
-from fleet_memory.supervisor.cause import cause_digest
+from fleet_memory.calls.cause import cause_digest
+from harness_policy.store.database import open_store
+from harness_policy.times import MINUTE, SECOND, clock
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.runs import GateRequest
-from policy_service.home import Home
-from policy_service.live.actions import Outbox
+from policy_service.config.home import Home
 from policy_service.rpc.server import serving
+from policy_service.runtime.actions import Outbox
 from tests.docs import examples
 from tests.policy_service.agents.processes import all_end, started
-from tests.policy_service.live.enforcing import drain, enforce
-from tests.policy_service.live.running import Clock, running
+from tests.policy_service.runtime.enforcing import drain, enforce
+from tests.policy_service.runtime.running import Clock, running
 from tests.served import eventually
 from tests.support import START, event, write_events
 

@@ -3,10 +3,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from aggregates.snapshot import write_snapshot
-from aggregates.store import open_store
-from aggregates.times import MINUTE
 from cli.app import app
+from harness_policy.store.database import open_store
+from harness_policy.store.snapshot import write_snapshot
+from harness_policy.times import MINUTE
 from tests.support import START, make_rule, row, store_rows, write_rule
 
 WHEN = """event.tool != "" && sum("tokens", {"run": event.run}, duration("7m")) > 20

@@ -4,14 +4,14 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from aggregates.errors import RefusedError, UsageError
 from cli.app import app
 from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.recall import recall
 from fleet_memory.facts.recording import vote_fact
-from policy_service.facts.opening import open_book
+from harness_policy.errors import RefusedError, UsageError
+from policy_service.features.facts.upkeep import open_book
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, repo
-from tests.policy_service.client.remotes import Checkout, configure, sync_only, workspace
+from tests.policy_service.workflows.remotes import Checkout, configure, sync_only, workspace
 
 GIT = ("--subject", "tool:git", "--predicate", "convention", "--value", "Rebase, never merge")
 

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from aggregates.store import open_store
-from policy_service.home import Home
+from harness_policy.store.database import open_store
+from policy_service.config.home import Home
 from tests.docs.examples import run
-from tests.policy_service.live.enforcing import enforce
-from tests.policy_service.live.running import running
+from tests.policy_service.runtime.enforcing import enforce
+from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
 ODD = "-x\x1b[2J [b]'"

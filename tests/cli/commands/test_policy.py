@@ -3,9 +3,9 @@ import re
 import subprocess
 import sys
 
-from policy_service.config import Config, load_config
+from policy_service.config.settings import Config, load_config
 from tests.docs.examples import run
-from tests.policy_service.client.remotes import configure
+from tests.policy_service.workflows.remotes import configure
 
 
 def git(folder, *arguments):
@@ -82,7 +82,7 @@ def test_without_transcripts_the_first_configuration_changes_no_default(home):
 
 def test_without_a_policy_repo_no_git_code_is_loaded():
     script = (
-        "import sys; from policy_service.api.connect import connect; import policy_service.client.sync\n"
+        "import sys; from policy_service.api.connect import connect; import policy_service.workflows.sync\n"
         "connect().explain.list_rules(); assert 'pygit2' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

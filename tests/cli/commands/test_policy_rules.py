@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.docs.examples import run
-from tests.policy_service.client.remotes import configure
+from tests.policy_service.workflows.remotes import configure
 
 RULE = "checks-keep-failing"
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from aggregates.times import HOUR
+from harness_policy.times import HOUR
 from policy_engine.rules.source import RuleText
 from policy_service.api.connect import connect
 from policy_service.api.evidence import RunEvidenceRequest
 from policy_service.api.proposals import PrepareRequest
-from policy_service.client.propose.stored import stored_proposal
-from policy_service.home import Home
+from policy_service.config.home import Home
+from policy_service.workflows.propose.results import stored_proposal
 from tests.docs.examples import run
 from tests.fleet_memory.graph.fleet import api_at, send, verify
 from tests.github import WORKFLOW_USER, running_github, serving
 from tests.policy_service.api.proposing import store
-from tests.policy_service.proposals.drafts import draft
+from tests.policy_service.features.proposals.drafts import draft
 from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
 from tests.support import START, row, rule_text
 

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from aggregates.store import open_store
-from aggregates.times import DAY
-from policy_service.home import Home
+from harness_policy.store.database import open_store
+from harness_policy.times import DAY
+from policy_service.config.home import Home
 from tests.docs.examples import run
 from tests.policy_service.shadowing import serve_shadow
 from tests.review import SECRETS

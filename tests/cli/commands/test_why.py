@@ -3,13 +3,13 @@ import json
 import pytest
 from rich.cells import cell_len
 
-from aggregates.errors import RefusedError
-from aggregates.times import DAY
 from cli.reports.why import branch_lines, story_lines
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY
 from policy_service.api.why import WhyBranchRequest, WhyRequest
 from tests.docs.examples import run
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, edit, send, verify
-from tests.policy_service.live.running import Clock, running
+from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, write_rule
 
 STORY = """\

@@ -4,20 +4,20 @@ import json
 
 import pytest
 
-from aggregates.times import DAY, clock, format_time
-from benchmarks.serving.process import Served
 from fleet_memory.facts.fact import Statement
+from harness_policy.times import DAY, clock, format_time
 from policy_service.api.connect import Api
 from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.api.proposal_store import ProposalFilter
-from policy_service.facts.opening import open_book
+from policy_service.features.facts.upkeep import open_book
 from tests.cli.console.scene import ANSWER, HOSTILE, PENDING, REPO
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, say
-from tests.policy_service.client.remotes import Checkout, configure, sync_only, workspace
-from tests.policy_service.proposals.drafts import draft
-from tests.policy_service.schedules.one_shots import table
+from tests.policy_service.features.proposals.drafts import draft
+from tests.policy_service.features.schedules.one_shots import table
+from tests.policy_service.workflows.remotes import Checkout, configure, sync_only, workspace
 from tests.served import eventually
 from tests.support import rule_text, write_events, write_rule
+from tools.benchmarks.serving.process import Served
 
 
 @pytest.fixture(scope="module")

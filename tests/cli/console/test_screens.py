@@ -7,7 +7,7 @@ from textual.events import AppBlur, AppFocus
 from policy_service.api.facts import FactFilter, Page
 from policy_service.api.live import FiresRequest
 from policy_service.api.proposal_store import ProposalFilter
-from policy_service.home import Home
+from policy_service.config.home import Home
 from tests.cli.console.driving import in_event_loop, opened
 from tests.cli.console.scene import AS_SHOWN, PENDING, REPO
 

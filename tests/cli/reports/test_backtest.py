@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.store import open_store
-from aggregates.times import MINUTE
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import open_store
+from harness_policy.times import MINUTE
 from policy_engine.rules.source import RuleText
 from policy_service.api.connect import connect
 from policy_service.api.rules import BacktestRequest

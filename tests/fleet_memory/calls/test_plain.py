@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from fleet_memory.calls.shell.parsing import syntax
-from fleet_memory.calls.shell.parsing.plain import plain_commands
+from fleet_memory.calls.shell.parsing.grammar import plain_commands
 
 PROGRAMS = shlex.split("git ./x /a/b . a-b a.b test let ifx time if export a=1 ! 2")
 PIECES = [

@@ -3,12 +3,12 @@
 import json
 
 from aggregates.schema import FIELDS, KIND_OF_TYPE
-from aggregates.sql import transaction
-from aggregates.times import DAY, MINUTE
+from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.admit import admit_native, admit_observations
 from fleet_memory.derive.update import update_derived
 from fleet_memory.settings import SourceSettings
-from fleet_memory.transcripts.observation import Observation
+from harness_policy.store.sql import transaction
+from harness_policy.times import DAY, MINUTE
 
 START = 20_000 * DAY
 REPO = "forge.example/acme/api"

@@ -6,8 +6,8 @@ from itertools import combinations
 
 from msgspec.structs import asdict
 
-from aggregates.nodes import branch_node, file_node, run_node
-from aggregates.times import DAY, MINUTE
+from harness_policy.nodes import branch_node, file_node, run_node
+from harness_policy.times import DAY, MINUTE
 from tests.fleet_memory.derive.histories import without_empty
 
 IDLE = 30 * MINUTE

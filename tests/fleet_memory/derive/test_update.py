@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from aggregates.store import open_store, scratch_store
-from aggregates.times import MINUTE
 from fleet_memory.derive import update
+from harness_policy.store.database import open_store, scratch_store
+from harness_policy.times import MINUTE
 from tests.fleet_memory.derive.histories import at, edit, event, ingest, journal, minute_of, seen
 from tests.fleet_memory.derive.reference import expected_journal
 

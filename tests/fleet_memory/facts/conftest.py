@@ -1,6 +1,6 @@
 import pytest
 
-from aggregates.store import scratch_store
+from harness_policy.store.database import scratch_store
 from tests.fleet_memory.facts.fleet import Fleet
 
 

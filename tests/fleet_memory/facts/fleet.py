@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from aggregates.errors import RefusedError
-from fleet_memory.facts.book import Book
 from fleet_memory.facts.fact import Statement, Witness, load_fact
 from fleet_memory.facts.promotion import settle
 from fleet_memory.facts.recording import record_fact
+from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import Promotion
 from fleet_memory.facts.weights import parse_weights
+from harness_policy.errors import RefusedError
 from tests.support import START
 
 WEIGHTS = f"""
@@ -51,11 +51,11 @@ def _resolve(db, anchor):
 
 @dataclass
 class Fleet:
-    book: Book
+    book: FactStore
 
     @classmethod
     def of(cls, db):
-        return cls(Book(db, START, _resolve, parse_weights(WEIGHTS, "weights"), Promotion()))
+        return cls(FactStore(db, START, _resolve, parse_weights(WEIGHTS, "weights"), Promotion()))
 
     def wait(self, duration):
         self.book = replace(self.book, now=self.book.now + duration)

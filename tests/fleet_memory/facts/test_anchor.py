@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.errors import UsageError
 from fleet_memory.facts.anchor import parse_anchor, parse_anchors
+from harness_policy.errors import UsageError
 
 REPO = "forge.example/acme/a"
 

@@ -1,10 +1,10 @@
 import duckdb
 import pytest
 
-from aggregates.backup import write_backup
-from aggregates.store import open_store
 from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.recording import assert_fact
+from harness_policy.store.backup import write_backup
+from harness_policy.store.database import open_store
 from tests.fleet_memory.facts.fleet import Fleet, agent, say
 
 VOTE = "SELECT {} AS fact, * EXCLUDE (fact) REPLACE ('h#9' AS run) FROM fact_votes"

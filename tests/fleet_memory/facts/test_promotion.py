@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.times import DAY, HOUR
-from fleet_memory.facts.changes import count_commits, end_fact, make_suspect
 from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.promotion import promote, reconsider_all, tell
 from fleet_memory.facts.recall import recall
 from fleet_memory.facts.recording import retract, vote_fact
 from fleet_memory.facts.reverify import end_suspect, renew_suspect, suspect_queue
+from fleet_memory.facts.store import count_commits, end_fact, make_suspect
 from fleet_memory.facts.support import Promotion, votes_on
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY, HOUR
 from tests.fleet_memory.facts.fleet import agent, corroborate, say
 
 LIVE, PENDING, PROMOTED = ("live", "project"), ("pending_promotion", "project"), ("live", "fleet")

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.times import DAY
 from fleet_memory.facts import recording
-from fleet_memory.facts.changes import count_commits
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.promotion import promote
 from fleet_memory.facts.recall import recall
 from fleet_memory.facts.recording import assert_fact, retract, vote_fact
+from fleet_memory.facts.store import count_commits
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.times import DAY
 from tests.fleet_memory.facts.fleet import SLOW, agent, repo, say
 from tests.support import START
 

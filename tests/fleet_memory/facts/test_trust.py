@@ -2,8 +2,8 @@ from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.trust import distrust
 from fleet_memory.ingest.run import IngestOptions, ingest
 from fleet_memory.settings import SourceSettings
+from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.fleet_memory.facts.fleet import Fleet, agent, repo, say
-from tests.fleet_memory.transcripts.builders import ClaudeCode, Codex
 from tests.support import START, row, store_rows
 
 

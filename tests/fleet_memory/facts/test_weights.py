@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.errors import RefusedError
 from fleet_memory.facts.weights import parse_weights, record_factor
+from harness_policy.errors import RefusedError
 from tests.fleet_memory.facts.fleet import WEIGHTS
 
 SECOND_BENCHMARK = f"""

@@ -1,15 +1,15 @@
 import pytest
 
-from aggregates.errors import UsageError
-from aggregates.nodes import parse_node
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.graph.neighbors import neighborhood
 from fleet_memory.settings import SourceSettings
+from harness_policy.errors import UsageError
+from harness_policy.nodes import parse_node
 from policy_service.api.graph import NeighborsRequest
 from policy_service.api.live import FiresRequest
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send, verify
-from tests.policy_service.live.running import running
+from tests.policy_service.runtime.running import running
 from tests.policy_service.shadowing import serve_shadow
 from tests.support import START, write_rule
 

@@ -1,11 +1,11 @@
 from random import Random
 
-from aggregates.times import SECOND, to_datetime
 from fleet_memory.graph.presence import who_is_here
+from harness_policy.times import SECOND, to_datetime
 from policy_service.api.graph import WhoRequest
+from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, edit, send
-from tests.fleet_memory.transcripts.builders import ClaudeCode
-from tests.policy_service.live.following import follow
+from tests.policy_service.runtime.following import follow
 from tests.support import START
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from aggregates.times import DAY, SECOND
+from harness_policy.times import DAY, SECOND
 from policy_service.api.events import IngestRequest
 from policy_service.api.journal import EventsRequest
-from policy_service.live import retention
+from policy_service.runtime import retention
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send
-from tests.policy_service.live.running import Clock, running
+from tests.policy_service.runtime.running import Clock, running
 from tests.support import START
 
 EVENTS = [edit(1), edit(2, path="b.py"), act(3, "h#1", "closed"), edit(4, "g#1"), queue(5, "edge_added")]

@@ -1,8 +1,8 @@
 import pytest
 
-from aggregates.times import DAY
 from fleet_memory.ingest.run import IngestOptions, ingest
 from fleet_memory.settings import SourceSettings
+from harness_policy.times import DAY
 from tests.fleet_memory.ingest.material import NOW
 
 

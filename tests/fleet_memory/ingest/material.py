@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from aggregates.times import SECOND, format_time, to_micros
+from harness_policy.times import SECOND, format_time, to_micros
 
 AT = "2026-10-01T03:00:20Z"
 START = to_micros(datetime.fromisoformat(AT))

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from aggregates.schema import FIELDS
-from aggregates.sql import columns
+from harness_policy.store.sql import columns
 from policy_service.api.events import EventService, IngestRequest
-from policy_service.home import Home
-from policy_service.workspace import Workspace
+from policy_service.config.home import Home
+from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.ingest.material import NOW, calls, event, write
 
 pytestmark = pytest.mark.system
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.system
 CHILD = """
 import os, signal, sys
 from pathlib import Path
-from aggregates.store import open_store
+from harness_policy.store.database import open_store
 from fleet_memory.ingest import lines
 from fleet_memory.ingest.native import batch as native
 from fleet_memory.ingest.run import IngestOptions, ingest

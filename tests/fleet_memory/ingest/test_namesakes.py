@@ -5,13 +5,13 @@ from itertools import permutations
 
 import pytest
 
-from aggregates.store import scratch_store
-from aggregates.times import DAY, to_micros
 from fleet_memory.ingest.run import IngestOptions, ingest
 from fleet_memory.settings import SourceSettings
+from harness_policy.store.database import scratch_store
+from harness_policy.times import DAY, to_micros
+from tests.fleet_memory.agents.builders import START, ClaudeCode, Codex
+from tests.fleet_memory.agents.reading import observe, tools
 from tests.fleet_memory.derive.histories import admit, seen
-from tests.fleet_memory.transcripts.builders import START, ClaudeCode, Codex
-from tests.fleet_memory.transcripts.reading import observe, tools
 
 LATER = START + timedelta(minutes=1)
 both_agents = pytest.mark.parametrize("builder", [ClaudeCode, Codex])

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from fleet_memory.ingest.transcripts.processes import Process, ProcessLostError
+from fleet_memory.ingest.transcripts.workers import Process, ProcessLostError
 
 UNGUARDED = """
 import os
-from fleet_memory.ingest.transcripts.processes import Process
+from fleet_memory.ingest.transcripts.workers import Process
 print("started", flush=True)
 process = Process(abs)
 print(process.ask(-1), process.ask(-2), flush=True)

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from aggregates.times import HOUR, MINUTE
+from fleet_memory.agents.formats import Readers
 from fleet_memory.ingest import importer, lines
 from fleet_memory.ingest.transcripts import batch, reading, workers
 from fleet_memory.settings import SourceSettings
-from fleet_memory.transcripts.formats import Readers
+from harness_policy.times import HOUR, MINUTE
 from tests.fleet_memory.ingest.material import START, answer, call, calls, event, stored, write
 
 SOON = START + MINUTE

@@ -2,7 +2,7 @@
 
 import json
 
-from aggregates.times import SECOND, format_time
+from harness_policy.times import SECOND, format_time
 from tests.support import START
 
 

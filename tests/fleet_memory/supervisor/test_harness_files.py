@@ -4,17 +4,17 @@ import pytest
 import zstandard
 
 from aggregates.admission import admitting
-from aggregates.times import DAY, SECOND, to_datetime
+from fleet_memory.calls.cause import cause_digest
+from fleet_memory.derive.ledger import known_to_ledger
+from fleet_memory.derive.ties import tie_session
 from fleet_memory.ingest.run import IngestOptions, ingest
 from fleet_memory.settings import SourceSettings
-from fleet_memory.supervisor.cause import cause_digest
-from fleet_memory.supervisor.names import known_to_ledger
-from fleet_memory.supervisor.ties import tie_session
+from harness_policy.times import DAY, SECOND, to_datetime
 from policy_engine.live.holds import StandingHold
 from policy_service.api.runs import Gate
+from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.fleet_memory.ingest.material import write
 from tests.fleet_memory.supervisor.lines import at, ledger, telemetry
-from tests.fleet_memory.transcripts.builders import ClaudeCode
 from tests.support import START, event, write_events
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from aggregates.sql import run, scalar
-from aggregates.store import scratch_store
+from harness_policy.store.database import scratch_store
+from harness_policy.store.sql import run, scalar
 from policy_engine.cel.errors import CelError
 from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.program import compile_expression

@@ -13,9 +13,9 @@ import duckdb
 import pytest
 from cel_expr_python import cel
 
-from aggregates.sql import run
-from aggregates.store import blank_database
-from aggregates.times import to_micros
+from harness_policy.store.database import blank_database
+from harness_policy.store.sql import run
+from harness_policy.times import to_micros
 from policy_engine.cel.errors import CelError
 from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.program import compile_expression

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from aggregates.times import HOUR, MINUTE
+from harness_policy.times import HOUR, MINUTE
 from policy_engine.cel.errors import CelError
-from policy_engine.cel.parser.tables import cel_parser
+from policy_engine.cel.parser.grammar import cel_parser
 from policy_engine.cel.program import compile_expression
 from policy_engine.cel.tree import fields_read, has_aggregate
 from tests.policy_engine.cel import generator

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from aggregates.journal import Span
-from aggregates.times import DAY, MINUTE, SECOND
+from harness_policy.times import DAY, MINUTE, SECOND
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan

@@ -1,6 +1,6 @@
 import pytest
 
-from policy_engine.authority import effective_level
+from policy_engine.levels import effective_level
 from policy_engine.rules.catalog import load_catalog, load_together
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.message import fill_message

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from aggregates.errors import RefusedError
 from backtest.testing.files import RuleAndTests
+from harness_policy.errors import RefusedError
 from policy_engine.rules.source import MAX_FOLDER_RULES, RuleText, read_folder, read_rules
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from policy_service.agents.identity import identify
+from policy_service.processes.tree import identify
 from tests.served import eventually
 
 

@@ -5,9 +5,9 @@ import sys
 import psutil
 import pytest
 
-from policy_service.agents.ancestry import agent_above, register_agent
-from policy_service.agents.identity import identify
-from policy_service.home import Home
+from policy_service.config.home import Home
+from policy_service.processes.registry import agent_above, register_agent
+from policy_service.processes.tree import identify
 from tests.policy_service.agents.processes import started
 from tests.served import eventually
 
@@ -68,7 +68,7 @@ def test_init_and_ended_processes_are_never_agents(home):
 
 
 def test_a_process_keeps_its_identity_when_the_clock_is_set_and_whoever_asks(monkeypatch):
-    asking = f"from policy_service.agents.identity import identify; print(identify({os.getpid()}))"
+    asking = f"from policy_service.processes.tree import identify; print(identify({os.getpid()}))"
     elsewhere = subprocess.run([sys.executable, "-c", asking], capture_output=True, text=True).stdout
     monkeypatch.setattr(psutil, "LINUX", False)
     monkeypatch.setattr(psutil, "OSX", True)

@@ -1,10 +1,10 @@
 """Prepared proposals for tests to read."""
 
-from aggregates.store import open_store
+from harness_policy.store.database import open_store
 from policy_engine.rules.source import RuleText
 from policy_service.api.connect import connect
 from policy_service.api.proposals import PrepareRequest
-from policy_service.home import Home
+from policy_service.config.home import Home
 from tests.support import store_rows
 
 

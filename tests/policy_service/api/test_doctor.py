@@ -4,15 +4,15 @@ import subprocess
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.times import DAY, MINUTE, SECOND
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY, MINUTE, SECOND
 from policy_service.api.connect import connect
-from policy_service.client.init import create_policy_repo
-from policy_service.live.actions import PAUSES, Outbox
-from policy_service.live.followers import Followers
+from policy_service.runtime.actions import PAUSES, Outbox
+from policy_service.runtime.followers import Followers
+from policy_service.workflows.init import create_policy_repo
 from tests.docs.examples import run
-from tests.policy_service.live.enforcing import drain
-from tests.policy_service.live.running import running
+from tests.policy_service.runtime.enforcing import drain
+from tests.policy_service.runtime.running import running
 from tests.support import START, event, write_events, write_rule
 
 NOTIFY = "[notify]\ncommand = ['/bin/sh', '-c', ':']\n"

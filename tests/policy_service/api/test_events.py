@@ -1,6 +1,6 @@
 import pytest
 
-from aggregates.errors import RefusedError
+from harness_policy.errors import RefusedError
 from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from tests.fleet_memory.ingest.material import calls, event, write

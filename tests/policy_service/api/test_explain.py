@@ -1,13 +1,13 @@
 import pytest
 
-from aggregates.errors import RefusedError, UsageError
-from aggregates.store import open_store
-from aggregates.times import DAY, MINUTE, format_time
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.store.database import open_store
+from harness_policy.times import DAY, MINUTE, format_time
 from policy_engine.rules.source import RuleText
-from policy_service.api.choice import RuleChoice
 from policy_service.api.connect import connect
 from policy_service.api.explain import ExplainRequest
 from policy_service.api.rules import BacktestRequest
+from policy_service.runtime.policy import RuleChoice
 from tests.support import START, make_rule, row, rule_text, store_rows, write_rule
 
 TWICE = 'event.type == "tool" && count({"run": event.run}, duration("5m")) >= 2'

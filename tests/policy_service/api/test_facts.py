@@ -5,23 +5,22 @@ from dataclasses import replace
 
 import pytest
 
-from aggregates.times import DAY, HOUR, MINUTE
 from fleet_memory.facts.recording import vote_fact
-from policy_service.agents.ancestry import register_agent
+from harness_policy.times import DAY, HOUR, MINUTE
 from policy_service.api import facts
 from policy_service.api.connect import Api
 from policy_service.api.facts import Assertion, FactFilter, FactId, FactIds, Page, Retraction
 from policy_service.api.live import FiresRequest
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
-from policy_service.caller import Caller
-from policy_service.facts.opening import open_book
-from policy_service.facts.upkeep import DIGEST_PAUSE, FactUpkeep
-from policy_service.home import Home
-from policy_service.workspace import Workspace
+from policy_service.config.access import Caller
+from policy_service.config.home import Home
+from policy_service.features.facts.upkeep import DIGEST_PAUSE, FactUpkeep, open_book
+from policy_service.processes.registry import register_agent
+from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate
-from tests.policy_service.client.remotes import Checkout, configure, sync_only
-from tests.policy_service.live.running import Clock, running
+from tests.policy_service.runtime.running import Clock, running
+from tests.policy_service.workflows.remotes import Checkout, configure, sync_only
 from tests.support import write_rule
 
 

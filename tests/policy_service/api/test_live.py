@@ -1,12 +1,12 @@
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.times import MINUTE, to_micros
+from harness_policy.errors import RefusedError
+from harness_policy.times import MINUTE, to_micros
 from policy_service.api.explain import ExplainRequest
 from policy_service.api.live import ClearRequest, FiresRequest
-from policy_service.live.retention import prune
-from tests.policy_service.live.enforcing import enforce
-from tests.policy_service.live.running import running
+from policy_service.runtime.retention import prune
+from tests.policy_service.runtime.enforcing import enforce
+from tests.policy_service.runtime.running import running
 from tests.support import START, write_rule
 
 

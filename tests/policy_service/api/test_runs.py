@@ -1,12 +1,12 @@
 import pytest
 
-from aggregates.errors import UsageError
+from harness_policy.errors import UsageError
 from policy_engine.live.holds import StandingHold
-from policy_service.agents.run_files import Ending, RunFile, RunFiles
 from policy_service.api.connect import connect
 from policy_service.api.runs import Gate, GateRequest, OpenRequest
-from tests.policy_service.live.enforcing import enforce
-from tests.policy_service.live.running import running
+from policy_service.processes.run_files import Ending, RunFile, RunFiles
+from tests.policy_service.runtime.enforcing import enforce
+from tests.policy_service.runtime.running import running
 
 
 def test_a_stored_hold_bites_with_the_service_down_until_its_rule_is_unlisted(home):

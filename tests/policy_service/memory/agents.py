@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from aggregates.admission import admitting
-from aggregates.times import SECOND
-from policy_service.agents.run_files import Grant
+from harness_policy.times import SECOND
 from policy_service.api.tools import ToolCall
-from tests.policy_service.live.running import Running
-from tests.policy_service.mcp.callers import open_run
+from policy_service.processes.run_files import Grant
+from tests.policy_service.features.mcp.callers import open_run
+from tests.policy_service.runtime.running import Running
 from tests.support import row, store_rows
 
 APP, SECRET = "forge/acme/app", "forge/acme/secret"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.policy_service.live.running import running
+from tests.policy_service.runtime.running import running
 
 
 @pytest.fixture

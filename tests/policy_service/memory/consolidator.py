@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tests.policy_service.mcp.wire import connected, server_in
+from tests.policy_service.features.mcp.wire import connected, server_in
 
 with connected(server_in(os.environ["HARNESS_MCP_CONFIG"])) as client:
     for fact in client.items("reverify_fact"):

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.times import DAY, MINUTE
-from fleet_memory.episodes import ledger
+from fleet_memory.episodes import build
+from harness_policy.errors import RefusedError
+from harness_policy.times import DAY, MINUTE
 from policy_service.api.connect import Api
 from policy_service.api.memory import BriefingRequest
 from policy_service.api.tools import ToolCall
-from policy_service.episodes.keeper import Keeper
+from policy_service.features.episodes import EpisodeJob
 from policy_service.rpc.server import serving
-from policy_service.workspace import Workspace
+from policy_service.runtime.workspace import Workspace
 from tests.policy_service.agents.processes import all_end
-from tests.policy_service.live.running import running
-from tests.policy_service.mcp.callers import HOSTILE
+from tests.policy_service.features.mcp.callers import HOSTILE
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+from tests.policy_service.runtime.running import running
 
 pytestmark = pytest.mark.system
 
@@ -34,7 +34,7 @@ def provided(home, command=None, more=""):
     (home / "policy.toml").write_text(f"[memory.episodes]\ncommand = {json.dumps(command)}\n{more}")
     with running(home) as live:
         try:
-            yield live, Keeper(live.service)
+            yield live, EpisodeJob(live.service)
         finally:
             if live.service.episode_provider:
                 live.service.episode_provider.close()
@@ -44,7 +44,7 @@ def test_an_episode_tells_one_closed_run_in_one_repo(live):
     past = agent(live, "fixer#1").does(edit("b.py"), edit("b.py"), edit("a.py", branch="fix"), *[check()] * 3)
     past.does(edit("keys.py", repo=SECRET), close("failed", reason="exit"))
     asker = agent(live, "asker#1")
-    Keeper(live.service).step()
+    EpisodeJob(live.service).step()
     [told] = asker.ask("recall").items
     assert (told.scope, told.status, told.source, told.untrusted) == (
         f"project:{APP}",
@@ -67,18 +67,18 @@ def test_the_silence_before_an_idle_close_is_not_told_as_work(live):
     past = agent(live, "fixer#1")
     live.clock.now += 30 * MINUTE
     past.does(close(""))
-    Keeper(live.service).step()
+    EpisodeJob(live.service).step()
     [told] = agent(live, "asker#1").ask("recall").items
     assert told.text.startswith("fixer worked for 1 minute, until 2026-03-02T00:00:00Z.")
 
 
 def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch):
-    monkeypatch.setattr(ledger, "RUNS_A_STEP", 2)
+    monkeypatch.setattr(build, "RUNS_A_STEP", 2)
     retentions = "[memory]\nrules.journal_retention = '45d'\nepisodes.retention = '90d'"
     live.service.home.config_file.write_text(retentions)
     live.service.reload()
     first, *_ = [agent(live, f"h#{n}").does(edit(f"{n}.py"), close()) for n in (1, 2, 3)]
-    asker, keeper = agent(live, "asker#1"), Keeper(live.service)
+    asker, keeper = agent(live, "asker#1"), EpisodeJob(live.service)
     keeper.step()
     assert (sources(asker.ask("recall")), keeper.more.is_set()) == (["h#3", "h#2"], True)
     keeper.step()

@@ -5,25 +5,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aggregates.errors import RefusedError
-from aggregates.times import SECOND
-from fleet_memory.facts.changes import make_suspect
+from fleet_memory.facts.store import make_suspect
 from fleet_memory.wrapper import PREAMBLE
-from policy_service.agents.ancestry import register_agent
+from harness_policy.errors import RefusedError
+from harness_policy.times import SECOND
 from policy_service.api.connect import group_class
 from policy_service.api.facts import FactFilter, FactId, Retraction
 from policy_service.api.operation import DeniedError
 from policy_service.api.tools import Credentials, ToolCall
-from policy_service.config import load_config
-from policy_service.episodes.keeper import Keeper
-from policy_service.facts.opening import open_book
+from policy_service.config.settings import load_config
+from policy_service.features.episodes import EpisodeJob
+from policy_service.features.facts.upkeep import open_book
+from policy_service.features.schedules.one_shot import order_of
+from policy_service.processes.registry import register_agent
 from policy_service.rpc.server import serving
-from policy_service.schedules.one_shot import order_of
-from tests.policy_service.live.running import running
-from tests.policy_service.mcp.callers import api_of, program
+from tests.policy_service.features.mcp.callers import api_of, program
+from tests.policy_service.features.schedules.one_shots import table
+from tests.policy_service.features.schedules.test_one_shot import fire
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
-from tests.policy_service.schedules.one_shots import table
-from tests.policy_service.schedules.test_one_shot import fire
+from tests.policy_service.runtime.running import running
 
 pytestmark = pytest.mark.system
 
@@ -142,7 +142,7 @@ def test_no_tool_serves_text_outside_the_wrapper(live):
         asker.records(text, evidence=[text])
         live.clock.now += 20 * SECOND
         live.service.keep_time()
-        Keeper(live.service).step()
+        EpisodeJob(live.service).step()
         for tool, arguments in [
             ("recall", {}),
             ("am_i_looping", {}),

@@ -3,18 +3,18 @@ import re
 
 import pytest
 
-from aggregates.times import SECOND, clock
-from benchmarks.serving.colliding import collide
+from harness_policy.times import SECOND, clock
 from policy_service.api.facts import Assertion
 from policy_service.api.memory import BriefingRequest
 from policy_service.api.tools import ToolCall
-from policy_service.episodes.keeper import Keeper
-from policy_service.live.jobs import jobs_of, working
+from policy_service.features.episodes import EpisodeJob
 from policy_service.rpc.server import serving
-from tests.policy_service.live.following import follow
-from tests.policy_service.live.running import running
-from tests.policy_service.mcp.callers import api_of
+from policy_service.serve import jobs_of, working
+from tests.policy_service.features.mcp.callers import api_of
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+from tests.policy_service.runtime.following import follow
+from tests.policy_service.runtime.running import running
+from tools.benchmarks.serving.colliding import collide
 
 pytestmark = pytest.mark.system
 
@@ -103,7 +103,7 @@ def test_a_briefing_is_opted_into_capped_and_exposes_only_what_it_shows(home):
             author.records(f"{number}" + "界" * 270)
         live.clock.now += 20 * SECOND
         live.service.keep_time()
-        Keeper(live.service).step()
+        EpisodeJob(live.service).step()
         assert live.api.memory.brief(BriefingRequest(token=author.token)).text == ""
         text = live.api.memory.brief(BriefingRequest(token=agent(live, "me#3").token)).text
         assert len(text.encode()) <= 3000 and "me#2" not in text

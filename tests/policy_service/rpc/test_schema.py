@@ -5,16 +5,15 @@ from pathlib import Path
 import pytest
 from pydantic import create_model
 
-from aggregates.model import Model
+from harness_policy.models import Model
 from policy_service.api.connect import Api, group_class
 from policy_service.api.events import IngestContents
 from policy_service.api.operation import operation
-from policy_service.rpc.schema.__main__ import stale_files
 from policy_service.rpc.schema.convert import from_message, to_message
-from policy_service.rpc.schema.generate import PROTO_FILE, generate
 from policy_service.rpc.schema.procedures import procedure_of
 from policy_service.rpc.schema.shapes import escape, record_of, unescape
 from policy_service.rpc.stubs.harness_policy.v1 import api_pb
+from tools.proto import PROTO_FILE, generate, stale_files
 
 ROOT = Path(__file__).parents[3]
 

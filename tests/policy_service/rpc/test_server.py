@@ -13,19 +13,19 @@ from pathlib import Path
 import httpx
 import pytest
 
-from aggregates.errors import RefusedError
-from aggregates.times import SECOND
+from harness_policy.errors import RefusedError
+from harness_policy.times import SECOND
 from policy_service.api.connect import Api, connect
 from policy_service.api.events import SendRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
-from policy_service.caller import Caller
+from policy_service.config.access import Caller
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
 from policy_service.rpc.server import listen, serving
-from tests.fleet_memory.transcripts.builders import ClaudeCode
-from tests.policy_service.live.enforcing import enforce
-from tests.policy_service.live.running import START, Running, running
+from tests.fleet_memory.agents.builders import ClaudeCode
+from tests.policy_service.runtime.enforcing import enforce
+from tests.policy_service.runtime.running import START, Running, running
 from tests.served import eventually
 from tests.support import event
 
@@ -231,7 +231,7 @@ def test_a_command_asks_the_server_it_is_given(site, command, monkeypatch, line)
 
 
 def test_another_machine_sends_its_events_and_asks_the_gate(site, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("policy_service.client.send.MAX_SENT_LINES", 2)
+    monkeypatch.setattr("policy_service.workflows.send.MAX_SENT_LINES", 2)
     far = ("--server", site.url, "--token-file", site.folder / "ingest")
     calls = [{"harness": "far", "run": "far#9", "tool": tool, "id": tool} for tool in ("a", "b", "worse")]
     events = tmp_path / "e.jsonl"

@@ -8,11 +8,11 @@ from functools import partial
 import pytest
 
 from policy_service.api.connect import Api, connect
-from policy_service.home import Home
+from policy_service.config.home import Home
 from policy_service.rpc.server import serving
-from policy_service.workspace import Workspace
-from tests.policy_service.live.enforcing import enforce
-from tests.policy_service.live.running import running
+from policy_service.runtime.workspace import Workspace
+from tests.policy_service.runtime.enforcing import enforce
+from tests.policy_service.runtime.running import running
 from tests.support import event, write_events, write_rule
 
 pytestmark = pytest.mark.system

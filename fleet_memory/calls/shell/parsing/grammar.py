@@ -1,4 +1,11 @@
-"""tree-sitter-bash, with its known misreadings put right."""
+"""tree-sitter-bash with its misreadings put right, here-documents, and a quick split of plain scripts.
+
+tree-sitter-bash ends one at any line that starts with its delimiter, even an indented one, and reads the rest
+of the text as commands. It also loses what follows `<<EOF;`. Text must never earn a flag, so the shell's own
+rule is applied here: the body ends at the first line that is exactly the delimiter.
+
+A plain script is one line of commands whose words are literal, and which redirect nothing but their errors.
+"""
 
 import re
 from functools import cache
@@ -67,3 +74,76 @@ def _language() -> Language:
 @cache
 def _commands() -> Query:
     return Query(_language(), "[(command) (file_redirect)] @command")
+
+
+_START = re.compile(
+    r"""(?<!<)<<(?P<tabs>-?)[ \t]*(?P<escape>\\?)(?P<quote>['"]?)(?P<name>[\w.-]{1,64})(?P=quote)"""
+)
+_LINE_END = re.compile(r"(?<!\\)\n")
+_MAX_HEREDOCS = 64
+
+
+def without_heredocs(script: str) -> tuple[str, dict[str, str]]:
+    """The script with `<$NAME` for each here-document, and their bodies by `$NAME`.
+
+    One that has no end, or that runs commands with `$(...)`, is left to the parser.
+    """
+    bodies: dict[str, str] = {}
+    position = 0
+    for number in range(_MAX_HEREDOCS):
+        start = _START.search(script, position)
+        line_end = start and _LINE_END.search(script, start.end())
+        if not start or not line_end:
+            break
+        position = start.end()
+        end = _last_line(start["name"], bool(start["tabs"])).search(script, line_end.start())
+        if not end:
+            continue
+        body = script[line_end.end() : end.start() + 1]
+        if "$(" in body and not start["quote"] and not start["escape"]:
+            position = end.end()
+            continue
+        name = f"$__heredoc_{number}"
+        bodies[name] = body
+        position = start.start()
+        script = f"{script[:position]}<{name} {script[start.end() : line_end.start()]}{script[end.end() :]}"
+    return script, bodies
+
+
+def _last_line(name: str, tabs: bool) -> re.Pattern[str]:
+    return re.compile((r"\n\t*" if tabs else r"\n") + re.escape(name) + r"\r?$", re.M)
+
+
+_QUOTED = r"""'[ -&(-~]*+'|"[ !#%-\[\]-_a-~]*+\""""  # Printable ASCII; in double quotes no $, ` or backslash.
+_KEYWORDS = (
+    "if|then|elif|else|fi|case|esac|for|select|while|until|in|do|done|function|time|coproc"
+    "|declare|typeset|export|readonly|local|unset|unsetenv"
+)
+# The parser has its own reading of a word that starts with `=`, and of `-` before a redirection.
+_COMMAND = re.compile(
+    rf"""(?!(?:{_KEYWORDS})\b)
+    (?P<words> [A-Za-z./][\w./-]*+ (?:\ ++(?!=|(?:-\ +)?2>)(?:[\w./:,=*+@-]++|{_QUOTED})++)*+ )
+    (?:\ ++2>(?:&1|/dev/null))?
+    \ *+(?: (?P<then>&&|\|\||\||;)\ *+(?!\Z) | \Z )""",
+    re.X | re.A,
+)
+_WORD = re.compile(rf"""(?:[^ '"]++|{_QUOTED})++""")
+_IN_QUOTES = re.compile(_QUOTED)
+
+
+def plain_commands(script: str) -> list[tuple[list[str], str]] | None:
+    """Each command's words and the operator after it; None if the script is not plain."""
+    commands, position = [], 0
+    while position < len(script):
+        command = _COMMAND.match(script, position)
+        if not command:
+            return None
+        commands.append((_words(command["words"]), command["then"] or ";"))
+        position = command.end()
+    return commands
+
+
+def _words(text: str) -> list[str]:
+    if "'" not in text and '"' not in text:
+        return text.split()
+    return [_IN_QUOTES.sub(lambda quoted: quoted[0][1:-1], word) for word in _WORD.findall(text)]

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from fleet_memory.calls.shell.parsing.grammar import tree_of
-from fleet_memory.calls.shell.parsing.heredocs import without_heredocs
-from fleet_memory.calls.shell.parsing.plain import plain_commands
+from fleet_memory.calls.shell.parsing.grammar import plain_commands, tree_of, without_heredocs
 
 MAX_DEPTH = 16
 _MAX_WITH_HEREDOCS = 2_000_000

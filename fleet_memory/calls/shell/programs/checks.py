@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from aggregates.credentials import looks_like_password
-from aggregates.words import has_known_extension
 from fleet_memory.calls.shell.parsing.syntax import parse
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
+from harness_policy.credentials import has_known_extension, looks_like_password
 
 _PROGRAMS = names(
     "pytest py.test unittest nose2 tox nox mypy pyright basedpyright pylint flake8 pyflakes lint-imports"

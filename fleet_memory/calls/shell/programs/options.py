@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 
-from aggregates.credentials import names_credential
-from aggregates.words import has_known_extension, names
+from harness_policy.credentials import has_known_extension, names, names_credential
 
 __all__ = ["names", "split_command", "split_options"]
 

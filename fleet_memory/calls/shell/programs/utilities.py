@@ -4,10 +4,10 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from aggregates.words import is_known_file
 from fleet_memory.calls.files import is_secret
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
+from harness_policy.credentials import is_known_file
 
 WRITERS = names("cat echo printf")
 """Their output is text that the agent wrote, so sending it to a file is an edit. Other output is a log."""

@@ -4,10 +4,16 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aggregates.credentials import looks_like_credential, looks_like_password
-from aggregates.words import has_known_extension, is_known_program, is_known_subcommand, is_program
 from fleet_memory.calls.shell.parsing.syntax import Step
 from fleet_memory.calls.shell.programs.options import names, split_command, split_options
+from harness_policy.credentials import (
+    has_known_extension,
+    is_known_program,
+    is_known_subcommand,
+    is_program,
+    looks_like_credential,
+    looks_like_password,
+)
 
 
 class _Wrapper(NamedTuple):

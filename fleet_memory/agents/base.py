@@ -1,0 +1,296 @@
+"""What both readers do alike: keep calls until they end, carry tokens, and notice silence."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, TypeVar
+
+import msgspec
+
+from fleet_memory.agents.observation import BadLineError, Harvest, Observation, ask_the_same
+from fleet_memory.calls.call import Call
+from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.places import Places
+from fleet_memory.calls.verdict import result_of
+from fleet_memory.settings import IDLE_CLOSE
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MAX_REMEMBERED = 256
+"""The most waiting calls, and the most results without a call, that a reader keeps."""
+
+_MAX_NAME = 200
+_MAX_TOKENS = 10**9
+
+
+class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Whose work an event is, and where it was done."""
+
+    session: str = ""
+    project: str = ""
+    repo: str = ""
+    branch: str = ""
+    claim: str = ""
+    folder: str = ""
+
+
+class Waiting(msgspec.Struct, omit_defaults=True):
+    """A call that has not ended."""
+
+    tool: str
+    call: Call
+    origin: Origin
+    at: int
+    """When it was last heard of."""
+    exit_code: int | None = None
+    verdict: str | None = None
+    """What a runner's summary has said so far."""
+    denied: bool = False
+    background: bool = False
+    """Its result says only that it has started."""
+    tokens: int | None = None
+    """Set where the call carries its own tokens, and not those that the file has gathered."""
+    reported: int = 0
+    """The `at` with which it was last given up as unknown."""
+    instance: str = ""
+
+    def is_awaited(self) -> bool:
+        return self.at > self.reported
+
+
+class Reply(msgspec.Struct, omit_defaults=True):
+    """What a result says, without its text."""
+
+    at: int
+    exit_code: int | None = None
+    denied: bool = False
+    verdict: str | None = None
+
+
+class Turn(msgspec.Struct, array_like=True):
+    """Work that no mark has ended yet."""
+
+    key: str
+    at: int
+    origin: Origin
+
+
+class State(msgspec.Struct):
+    clock: int = 0
+    started: int = 0
+    """The file's first time. A copy never starts before its original."""
+    subagent: bool = False
+    tokens: int = 0
+    turn: Turn | None = None
+    waiting: dict[str, Waiting] = {}
+    early: dict[str, Reply] = {}
+    """Results that came before their calls."""
+
+
+S = TypeVar("S", bound=State)
+L = TypeVar("L")
+
+
+class BaseReader(ABC, Generic[S, L]):
+    """A `Reader` of lines of type L."""
+
+    adapter: ClassVar[str]
+
+    def __init__(self, places: Places, classifier: Classifier, state: S) -> None:
+        self._places = places
+        self._classifier = classifier
+        self._state = state
+        self._harvest = Harvest()
+
+    @abstractmethod
+    def _decode(self, line: bytes) -> list[L]: ...
+
+    @abstractmethod
+    def _read(self, line: L) -> None: ...
+
+    def feed(self, line: bytes) -> None:
+        try:
+            for record in self._decode(line):
+                self._read(record)
+        except RecursionError:
+            raise BadLineError("nested too deeply") from None
+
+    def drain(self, now: int) -> Harvest:
+        deadline = self.deadline()
+        if deadline is not None and now >= deadline:
+            self._fall_silent()
+        harvest, self._harvest = self._harvest, Harvest()
+        return harvest
+
+    def deadline(self) -> int | None:
+        state = self._state
+        return state.clock + IDLE_CLOSE if state.turn or self._awaited() else None
+
+    def state(self) -> bytes:
+        return msgspec.msgpack.encode(self._state)
+
+    def _advance(self, at: int) -> int:
+        """Note a line's time, or 0 for none, and return the time to use for the line.
+
+        A gap in the file does what `drain` would have done during it, so history reads as live did.
+        """
+        state = self._state
+        if at > state.clock:
+            if at - state.clock >= IDLE_CLOSE:
+                self._fall_silent()
+                state.early.clear()
+                state.started = state.started or at
+            state.clock = at
+        return at or state.clock
+
+    def _fall_silent(self) -> None:
+        for call_id in self._awaited():
+            self._give_up(call_id)
+        self._end_turn()
+
+    def _awaited(self) -> list[str]:
+        return [call_id for call_id, waiting in self._state.waiting.items() if waiting.is_awaited()]
+
+    def _skip(self, line_type: str) -> None:
+        name = clipped(line_type) or "(no type)"
+        self._harvest.skipped[name] = self._harvest.skipped.get(name, 0) + 1
+
+    def _is_repeated_line(self, call_id: str, instance: str) -> bool:
+        """Whether a line only repeats a call that still waits for its first answer."""
+        waiting = self._state.waiting.get(call_id)
+        if waiting is None:
+            return False
+        return waiting.instance == instance or (
+            waiting.is_awaited() and ask_the_same(waiting.instance, instance)
+        )
+
+    def _begin_call(self, call_id: str, waiting: Waiting) -> None:
+        state = self._state
+        if not waiting.at:
+            raise BadLineError("a tool call has no valid timestamp")
+        # A line dated far ahead must not put off every later deadline.
+        if state.clock - waiting.at >= IDLE_CLOSE:
+            state.clock = waiting.at
+        if call_id in state.waiting:  # Its id is used again, so no later result is its own.
+            self._end_call(call_id)
+        if len(state.waiting) >= MAX_REMEMBERED:
+            self._end_call(next(iter(state.waiting)))
+        state.waiting[call_id] = waiting
+        if is_flagged(waiting.call):
+            self._attempt(call_id, waiting)
+
+    def _attempt(self, call_id: str, waiting: Waiting) -> None:
+        # It carries no tokens, since a hook's report of the same attempt may be the one that is kept.
+        self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", 0)
+
+    def _end_call(self, call_id: str) -> None:
+        self._report(call_id)
+        self._forget(call_id)
+
+    def _give_up(self, call_id: str) -> None:
+        """Report a call as it stands. An unknown one is kept, so that a late result can replace it."""
+        if self._report(call_id) != "unknown":
+            self._forget(call_id)
+
+    def _report(self, call_id: str) -> str:
+        waiting = self._state.waiting[call_id]
+        code = self._exit_code(call_id)
+        result = "denied" if waiting.denied else result_of(waiting.call, code, "", waiting.verdict)
+        if waiting.tokens is None:
+            waiting.tokens = self._take_tokens()
+        if result != "unknown" or not waiting.reported:
+            self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.tokens)
+        waiting.reported = waiting.at
+        return result
+
+    def _exit_code(self, call_id: str) -> int | None:
+        return self._state.waiting[call_id].exit_code
+
+    def _forget(self, call_id: str) -> None:
+        del self._state.waiting[call_id]
+
+    def _end_turn(self) -> None:
+        """A subagent's turn is not the run's: its last tokens go on a mark with no name."""
+        state = self._state
+        turn, state.turn = state.turn, None
+        if turn is None:
+            return
+        if not state.subagent:
+            self._mark("turn-end", turn.key, turn.at, turn.origin)
+        elif state.tokens:
+            self._mark("", turn.key, turn.at, turn.origin)
+
+    def _take_tokens(self) -> int:
+        tokens, self._state.tokens = self._state.tokens, 0
+        return tokens
+
+    def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> None:
+        if not at:
+            raise BadLineError("a message has no valid timestamp")
+        self._harvest.observations.append(
+            Observation(
+                id=f"{self.adapter}:{mark}:{clipped(key)}",
+                type="mark",
+                at_us=at,
+                adapter=self.adapter,
+                session=origin.session,
+                project=origin.project,
+                claim=origin.claim,
+                repo=origin.repo,
+                branch=origin.branch,
+                tokens=self._take_tokens(),
+                mark=mark,
+                instance=instance,
+                folder=origin.folder,
+            )
+        )
+
+    def _emit_call(self, event_id: str, event_type: str, waiting: Waiting, result: str, tokens: int) -> None:
+        origin, call = waiting.origin, waiting.call
+        self._harvest.observations.append(
+            Observation(
+                id=event_id,
+                type=event_type,
+                at_us=waiting.at,
+                adapter=self.adapter,
+                session=origin.session,
+                project=origin.project,
+                claim=origin.claim,
+                repo=origin.repo,
+                branch=origin.branch,
+                tokens=tokens,
+                tool=waiting.tool,
+                action=call.action,
+                result=result,
+                digest=call.digest,
+                paths=call.paths,
+                programs=call.programs,
+                flags=call.flags,
+                instance=waiting.instance,
+                folder=origin.folder,
+            )
+        )
+
+
+def is_flagged(call: Call) -> bool:
+    return call.flags not in ((), ("code-edit",))
+
+
+def branch_name(branch: str) -> str:
+    return "" if branch == "HEAD" else clipped(branch)
+
+
+def clipped(name: str) -> str:
+    """`name`, short enough to be part of an event's string whatever its characters."""
+    return name[:_MAX_NAME]
+
+
+def token_count(number: int) -> int:
+    """A count that no model call could have used is no count."""
+    return number if 0 <= number <= _MAX_TOKENS else 0
+
+
+def remember(recent: dict[K, V], key: K, value: V, limit: int = MAX_REMEMBERED) -> None:
+    """Store a value, and forget the oldest when there are too many."""
+    recent[key] = value
+    if len(recent) > limit:
+        del recent[next(iter(recent))]

@@ -1,0 +1,287 @@
+"""Turns the lines of one Claude Code transcript into observations."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from fleet_memory.agents.base import (
+    BaseReader,
+    Origin,
+    Reply,
+    State,
+    Turn,
+    Waiting,
+    branch_name,
+    clipped,
+    remember,
+    token_count,
+)
+from fleet_memory.agents.claude_code.lines import (
+    Block,
+    Line,
+    Message,
+    Nested,
+    in_background,
+    is_typed,
+    output_of,
+    reply_of,
+)
+from fleet_memory.agents.decoding import LineDecoder, read_time
+from fleet_memory.agents.observation import BadLineError, instance_of
+from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.places import Place, Places
+from fleet_memory.calls.verdict import summary_verdict
+
+_LINES = LineDecoder(Line)
+_WITHOUT_EVENTS = frozenset((
+    "summary", "file-history-snapshot", "file-history-delta", "queue-operation", "pr-link",
+    "permission-mode", "last-prompt", "mode", "ai-title", "custom-title", "bridge-session",
+    "api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch",
+    "call-started", "cost-state", "tools-used",
+))  # fmt: skip
+_SPAWNING_TOOLS = ("Task", "Agent")
+_LAST_STOPS = ("end_turn", "stop_sequence", "refusal")
+_RECENT_MESSAGES = 32
+
+# The first character of a claim: how directly the file knows of the work.
+_OWN, _SUBAGENT, _PROGRESS, _COPY = "0123"
+
+
+class _State(State):
+    session: str = ""
+    start: str = ""
+    """The folder in which the session began."""
+    cwd: str = ""
+    branch: str = ""
+    usage: dict[str, int] = msgspec.field(default_factory=dict)
+    """The tokens counted so far for each recent message."""
+    ended: str = ""
+    """The message that ended the last turn."""
+
+
+class ClaudeCodeReader(BaseReader[_State, Line]):
+    adapter = "claude-code"
+
+    def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
+        super().__init__(
+            places, classifier, msgspec.msgpack.decode(state, type=_State) if state else _State()
+        )
+        self._path = path
+        self._located: dict[tuple[str, str, str, str], tuple[Origin, Place]] = {}
+
+    def _decode(self, line: bytes) -> list[Line]:
+        return _LINES.decode(line)
+
+    def _read(self, line: Line) -> None:
+        at = self._advance(read_time(line.timestamp) if line.timestamp else 0)
+        if line.cwd:
+            self._follow(line)
+        kind = line.type
+        if kind == "assistant":
+            self._read_assistant(line, _message_of(line), at)
+        elif kind == "user":
+            self._read_user(line, _message_of(line), at)
+        elif kind == "progress":
+            if line.data and line.data.type == "agent_progress" and isinstance(line.data.message, Nested):
+                self._read_nested(line, line.data.message, at)
+        elif kind == "system":
+            self._read_system(line, at)
+        elif kind == "attachment":
+            self._read_attachment(line, at)
+        elif kind not in _WITHOUT_EVENTS:
+            self._skip(kind)
+
+    def _follow(self, line: Line) -> None:
+        state = self._state
+        if not state.start:
+            state.start = _starting_folder(line.cwd, self._path)
+            state.subagent = line.is_sidechain
+        state.cwd = line.cwd
+        state.session = line.session_id or state.session
+        if line.git_branch is not None:
+            state.branch = line.git_branch
+
+    def _locate(self, line: Line, rank: str = _OWN) -> tuple[Origin, Place]:
+        state = self._state
+        session = line.session_id or state.session or self._path.stem
+        if line.forked_from is not None:
+            session, rank = line.forked_from.session_id or session, _COPY
+        elif state.subagent:
+            rank = max(rank, _SUBAGENT)
+        key = (session, state.cwd, state.branch, rank)
+        found = self._located.get(key)
+        if found is None:
+            place = self._places.locate(state.cwd, start=state.start)
+            home = self._places.locate(state.start)
+            origin = Origin(
+                session=clipped(session),
+                project=clipped(home.project),
+                repo=place.repo,
+                branch=branch_name(state.branch),
+                claim=f"{rank}{state.started:018}",
+                folder=home.folder,
+            )
+            found = origin, place
+            if state.start and state.started:
+                remember(self._located, key, found)
+        return found
+
+    def _mark_line(self, mark: str, line: Line, at: int) -> None:
+        origin = self._locate(line)[0]
+        self._mark(mark, line.uuid or f"{origin.session}:{at}", at, origin)
+
+    def _is_own_thread(self, line: Line) -> bool:
+        """False for the subagent lines that early versions write into the session's own file."""
+        return self._state.subagent or not line.is_sidechain
+
+    def _read_assistant(self, line: Line, message: Message, at: int) -> None:
+        state = self._state
+        origin, place = self._locate(line)
+        key = message.id or line.uuid or f"{origin.session}:{at}"
+        used = self._new_tokens(key, message)
+        state.tokens += used
+        if line.is_api_error_message:
+            self._mark_line("error", line, at)
+        last_type = "text"
+        if not isinstance(message.content, str):
+            for block in message.content:
+                last_type = block.type
+                if last_type == "tool_use":
+                    uuid = (line.forked_from and line.forked_from.message_uuid) or line.uuid
+                    self._read_call(block, uuid, at, origin, place, None)
+        if at and self._is_own_thread(line) and key != state.ended:
+            state.turn = Turn(key, at, origin)
+            if message.stop_reason in _LAST_STOPS and last_type == "text":
+                self._end_turn()
+
+    def _end_turn(self) -> None:
+        if self._state.turn:
+            self._state.ended = self._state.turn.key
+        super()._end_turn()
+
+    def _new_tokens(self, key: str, message: Message) -> int:
+        """A message's usage is repeated on each of its lines, and may grow from one to the next."""
+        usage = message.usage
+        if usage is None:
+            return 0
+        total = token_count(
+            (usage.input_tokens or 0) + (usage.cache_creation_input_tokens or 0) + (usage.output_tokens or 0)
+        )
+        counted = self._state.usage.get(key, 0)
+        if total <= counted:
+            return 0
+        remember(self._state.usage, key, total, _RECENT_MESSAGES)
+        return total - counted
+
+    def _read_call(
+        self, block: Block, uuid: str, at: int, origin: Origin, place: Place, tokens: int | None
+    ) -> None:
+        state = self._state
+        call_id = clipped(block.id)
+        if not call_id:
+            raise BadLineError("a tool call has no id")
+        instance = instance_of(at, uuid, [block.name, block.input])
+        if self._is_repeated_line(call_id, instance):
+            return
+        call = self._classifier.tool(block.name, block.input, place, origin.branch)
+        waiting = Waiting(
+            clipped(block.name),
+            call,
+            origin,
+            at,
+            background=in_background(block),
+            tokens=tokens,
+            instance=instance,
+        )
+        self._begin_call(call_id, waiting)
+        if block.name in _SPAWNING_TOOLS and tokens is None:
+            self._mark("subagent", call_id, at, origin, instance)
+        if call_id in state.early:
+            self._answer(call_id, state.early.pop(call_id))
+
+    def _read_results(self, line: Nested, blocks: list[Block], at: int) -> bool:
+        found = False
+        for block in blocks:
+            if block.type != "tool_result":
+                continue
+            found = True
+            call_id, output = clipped(block.tool_use_id), output_of(block)
+            reply = reply_of(block, output, line.tool_use_result, at)
+            waiting = self._state.waiting.get(call_id)
+            if waiting is None or waiting.call.action == "verify":
+                reply.verdict = summary_verdict(output, waiting.call if waiting else None)
+            if waiting is not None:
+                self._answer(call_id, reply)
+            else:
+                remember(self._state.early, call_id, reply)
+        return found
+
+    def _answer(self, call_id: str, reply: Reply) -> None:
+        waiting = self._state.waiting[call_id]
+        waiting.at = max(waiting.at, reply.at)
+        waiting.exit_code = None if waiting.background and not reply.exit_code else reply.exit_code
+        waiting.denied, waiting.verdict = reply.denied, reply.verdict
+        self._end_call(call_id)
+
+    def _read_user(self, line: Line, message: Message, at: int) -> None:
+        state, content = self._state, message.content
+        if not isinstance(content, str) and self._read_results(line, content, at):
+            if state.turn and self._is_own_thread(line):
+                state.turn.at = max(state.turn.at, at)
+            return
+        if line.is_meta or line.is_compact_summary or line.is_sidechain or state.subagent:
+            return
+        if is_typed(line, content):
+            # The conversation has moved on. Only the calls of a subagent in the background are still awaited.
+            for call_id in [key for key, waiting in state.waiting.items() if waiting.tokens is None]:
+                self._give_up(call_id)
+            self._end_turn()
+            self._mark_line("user-message", line, at)
+        elif not self._awaited():
+            self._end_turn()
+
+    def _read_nested(self, line: Line, nested: Nested, at: int) -> None:
+        """Tokens stay on their own call, so that they give way with it when the subagent's file is read."""
+        message = nested.message
+        if message is None or isinstance(message.content, str):
+            return
+        at = read_time(nested.timestamp) or at
+        self._read_results(nested, message.content, at)
+        for block in message.content:
+            if block.type == "tool_use":
+                origin, place = self._locate(line, _PROGRESS)
+                tokens = self._new_tokens(message.id or block.id, message)
+                self._read_call(block, nested.uuid, at, origin, place, tokens)
+
+    def _read_system(self, line: Line, at: int) -> None:
+        turn = self._state.turn
+        if line.subtype == "compact_boundary":
+            self._mark_line("compaction", line, at)
+        elif line.subtype == "api_error":
+            self._mark_line("error", line, at)
+        elif line.subtype in ("turn_duration", "stop_hook_summary") and turn and self._is_own_thread(line):
+            turn.at = max(turn.at, at)
+            self._end_turn()
+
+    def _read_attachment(self, line: Line, at: int) -> None:
+        """A prompt typed while the agent works reaches it as an attachment."""
+        attachment = line.attachment
+        queued = attachment and attachment.type == "queued_command" and attachment.command_mode == "prompt"
+        if queued and not line.is_sidechain:
+            self._mark_line("user-message", line, at)
+
+
+def _message_of(line: Line) -> Message:
+    if line.message is None:
+        raise BadLineError(f'a line of type "{line.type}" has no message')
+    return line.message
+
+
+def _starting_folder(cwd: str, path: Path) -> str:
+    """A subagent may begin deeper down, but its file lies under a name made from the session's folder."""
+    folder = PurePosixPath(cwd[:4096])
+    for candidate in (folder, *folder.parents):
+        if re.sub(r"[^A-Za-z0-9]", "-", str(candidate)) in path.parts:
+            return str(candidate)
+    return cwd

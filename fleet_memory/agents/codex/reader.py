@@ -1,0 +1,205 @@
+"""Turns the lines of one Codex rollout into observations: its identity, turns and tokens."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from fleet_memory.agents.base import Origin, Turn, branch_name, clipped, token_count
+from fleet_memory.agents.codex.calls import CallFollower, CodexState
+from fleet_memory.agents.codex.lines import Info, Line, Payload, Source, Subagent
+from fleet_memory.agents.decoding import LineDecoder, read_time
+from fleet_memory.agents.observation import BadLineError
+from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.places import Places
+from harness_policy.times import SECOND
+
+_LINES = LineDecoder(Line)
+_TIME_ORDERED = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_REPORTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
+_REPORT_ITEMS = ("CommandExecution", "FileChange", "McpToolCall")
+_WEB_SEARCHES = ("web_search_call", "web_search_end", "WebSearch")
+_WITHOUT_EVENTS = frozenset((
+    "world_state", "inter_agent_communication_metadata", "message", "reasoning", "agent_message",
+    "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
+    "web_search_end", "tool_search_call", "tool_search_output", "sub_agent_activity",
+    "thread_settings_applied", "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end",
+    "collab_close_end", "entered_review_mode", "exited_review_mode", "additional_tools",
+    "token_usage_record",
+))  # fmt: skip
+_COPYING_PAUSE = 2 * SECOND
+
+
+class CodexReader(CallFollower):
+    adapter = "codex"
+
+    def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
+        # The file's name ends in the thread's id, which serves until the file itself gives it.
+        fresh = CodexState(origin=Origin(session=path.name.partition(".")[0][-36:]))
+        super().__init__(
+            places, classifier, msgspec.msgpack.decode(state, type=CodexState) if state else fresh
+        )
+
+    def _decode(self, line: bytes) -> list[Line]:
+        return _LINES.decode(line)
+
+    def _read(self, line: Line) -> None:
+        state, payload = self._state, line.payload
+        before = state.clock
+        # Before copied lines are left out, since a fork remembers them.
+        if payload is not None and (payload.item or payload).type in _WEB_SEARCHES:
+            self._harvest.web_sessions.add(state.origin.session)
+        at = self._advance(read_time(line.timestamp))
+        if payload is None:
+            if line.type in ("session_meta", "response_item", "event_msg"):
+                raise BadLineError(f'a line of type "{line.type}" has no payload')
+            self._skip(line.type)
+        elif line.type == "session_meta":
+            self._read_meta(payload, at)
+        elif state.copying and self._is_copied(payload, at - before):
+            return
+        elif line.type == "response_item":
+            self._read_item(payload, at)
+        elif line.type == "event_msg":
+            self._read_event(payload, at)
+        elif line.type == "turn_context":
+            state.cwd = payload.cwd or state.cwd
+        elif line.type == "compacted":
+            self._mark_turn("compaction", at)
+        elif line.type not in _WITHOUT_EVENTS:
+            self._skip(line.type)
+
+    def _read_meta(self, meta: Payload, at: int) -> None:
+        """The first is the file's identity. A later one with the same id is a resume; any other is a copy."""
+        state = self._state
+        session = clipped(meta.id or state.origin.session)
+        if not state.identified:
+            state.identified, state.copying = True, bool(meta.forked_from_id)
+            state.start, state.paginated = meta.cwd or "", meta.history_mode == "paginated"
+            if isinstance(meta.source, Source) and meta.source.subagent is not None:
+                state.subagent = True
+                parent = clipped(_parent_of(meta, meta.source.subagent))
+                if parent not in ("", session):
+                    self._harvest.parents[session] = parent
+        elif session != state.origin.session:
+            # Early versions do not name a fork's parent, but copy this line of it too.
+            state.copying |= state.turn is None and not state.marks
+            return
+        state.cwd = meta.cwd or state.cwd
+        if meta.git and meta.git.branch:
+            state.branch_named_at = at
+        state.remote = (meta.git and meta.git.repository_url) or state.remote
+        place = self._places.locate(state.start, state.remote, state.start)
+        state.origin = Origin(
+            session=session,
+            project=clipped(place.project),
+            repo=place.repo,
+            branch=branch_name((meta.git and meta.git.branch) or state.origin.branch),
+            claim=f"{state.started:018}",
+            folder=place.folder,
+        )
+
+    def _is_copied(self, payload: Payload, pause: int) -> bool:
+        """A fork's own work starts with the first turn that is younger than the fork.
+
+        Where ids do not tell, it starts after the first pause: the copy is written all at once.
+        """
+        state = self._state
+        if payload.type == "task_started":
+            state.turn_id = clipped(payload.turn_id or "")
+        if _TIME_ORDERED.fullmatch(state.turn_id) and _TIME_ORDERED.fullmatch(state.origin.session):
+            state.copying = state.turn_id < state.origin.session
+        else:
+            state.copying = pause < _COPYING_PAUSE
+        if state.copying and payload.info is not None:
+            self._new_tokens(payload.info)
+        return state.copying
+
+    def _read_item(self, payload: Payload, at: int) -> None:
+        kind = payload.type
+        if kind in _CALLS:
+            self._read_call(payload, at)
+        elif kind in _OUTPUTS:
+            self._read_output(payload, at)
+        elif kind not in _WITHOUT_EVENTS:
+            self._skip(f"response_item/{kind}")
+            return
+        if kind != "message":
+            self._keep_turn(at)
+
+    def _read_event(self, payload: Payload, at: int) -> None:
+        state, kind, item = self._state, payload.type, payload.item
+        if kind == "token_count":
+            if payload.info is not None and (used := self._new_tokens(payload.info)):
+                state.tokens += used
+                self._keep_turn(at)
+        elif kind in _REPORTS:
+            self._read_report(clipped(payload.call_id or ""), payload, at)
+        elif kind == "item_completed" and item is not None and item.type in _REPORT_ITEMS:
+            self._read_report(clipped(item.id or ""), item, at)
+        elif kind == "user_message" or (kind == "item_completed" and item and item.type == "UserMessage"):
+            self._read_prompt(at)
+        elif kind == "task_started":
+            self._end_turn()
+            state.turn_id, state.marks = clipped(payload.turn_id or ""), {}
+        elif kind in ("task_complete", "turn_aborted", "error"):
+            self._read_ending(payload, at)
+        elif kind not in _WITHOUT_EVENTS and kind != "item_completed":
+            self._skip(f"event_msg/{kind}")
+
+    def _read_prompt(self, at: int) -> None:
+        if not self._state.turn_id:  # The oldest versions do not say where turns end.
+            self._end_turn()
+        if not self._state.subagent:
+            self._mark_turn("user-message", at)
+
+    def _read_ending(self, payload: Payload, at: int) -> None:
+        if (payload.type == "error" or payload.error) and "error" not in self._state.marks:
+            self._mark_turn("error", at)
+        if payload.type != "error":
+            self._keep_turn(at)
+            self._end_turn()
+
+    def _new_tokens(self, info: Info) -> int:
+        """A repeated record has the same totals. Totals can restart, so the last call's usage counts."""
+        total, last = info.total_token_usage, info.last_token_usage
+        before = self._state.usage
+        if total is not None:
+            counts = (total.input_tokens, total.cached_input_tokens, total.output_tokens)
+            read, cached, written = (count if 0 <= count < 2**63 else 0 for count in counts)
+            self._state.usage = (read, cached, written)
+            if self._state.usage == before:
+                return 0
+            if last is None:
+                return token_count(read - cached + written - (before[0] - before[1] + before[2]))
+        return token_count(last.input_tokens - last.cached_input_tokens + last.output_tokens) if last else 0
+
+    def _keep_turn(self, at: int) -> None:
+        state = self._state
+        if state.turn is not None:
+            state.turn.at = max(state.turn.at, at)
+        elif at:
+            state.turn = Turn(self._next_key("turn-end", at), at, state.origin)
+
+    def _mark_turn(self, mark: str, at: int) -> None:
+        self._mark(mark, self._next_key(mark, at), at, self._state.origin)
+
+    def _next_key(self, mark: str, at: int) -> str:
+        """A turn's id stays the same in a copy, where the times do not."""
+        state = self._state
+        number = state.marks[mark] = state.marks.get(mark, 0) + 1
+        turn = state.turn_id if _TIME_ORDERED.fullmatch(state.turn_id) else f"{state.origin.session}:{at}"
+        return f"{turn}:{number}"
+
+
+def _parent_of(meta: Payload, subagent: Subagent | str) -> str:
+    spawn = subagent.thread_spawn if isinstance(subagent, Subagent) else None
+    return (
+        (spawn and spawn.parent_thread_id)
+        or meta.parent_thread_id
+        or meta.forked_from_id
+        or meta.session_id
+        or ""
+    )

@@ -1,1 +1,0 @@
-"""Reading files as they grow."""

@@ -1,0 +1,1 @@
+"""What `harness graph sync` reads from git and forges, and the edges that follow from it."""

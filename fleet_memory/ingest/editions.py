@@ -1,0 +1,86 @@
+"""Bringing what earlier ingests stored in line with today's settings."""
+
+import json
+import os
+from pathlib import Path
+
+from aggregates.admission import admitting
+from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.derive.admit import map_repos
+from fleet_memory.ingest.discover import Source, file_source
+from fleet_memory.ingest.tally import Tally
+from fleet_memory.settings import SourceSettings
+from harness_policy.store.sql import Database, run, scalar
+
+READERS_VERSION = 2
+"""Raise this when the readers or the classifier give other events for the same lines.
+
+The next ingest then reads every transcript again. A release that stops giving a mark, or changes
+an id, must also delete the old observations in a migration: a new reading replaces by id.
+"""
+
+_OUTDATE = "UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'"
+
+
+def apply_source_settings(db: Database, settings: SourceSettings, tally: Tally) -> None:
+    """Apply a changed `[repos]`, and mark all transcripts as outdated if they now read otherwise."""
+    readers = json.dumps([READERS_VERSION, sorted(set(settings.verify_commands))])
+    aliases = {
+        key: repo.encode()[:MAX_STRING_BYTES].decode(errors="ignore")
+        for key, repo in settings.repo_aliases.items()
+    }
+    stored_aliases = dict(db.execute("FROM repo_aliases").fetchall())
+    outdated = scalar(db, "SELECT readers FROM reading") != readers
+    if not outdated and aliases == stored_aliases:
+        return
+    with admitting(db):
+        if aliases != stored_aliases:
+            tally.remapped = map_repos(db, aliases)
+        if outdated:
+            run(db, "UPDATE reading SET readers = $readers, edition = edition + 1", {"readers": readers})
+            db.execute(_OUTDATE)
+
+
+def recover_pruned(db: Database, oldest_kept: int, tally: Tally) -> None:
+    """Mark all transcripts as outdated if the retention now reaches back into what was pruned."""
+    pruned_before = scalar(db, "SELECT unread_before_us FROM pruning")
+    if pruned_before > max(oldest_kept, 0):
+        tally.recovering = True
+        with admitting(db):
+            db.execute("UPDATE pruning SET unread_before_us = 0")
+            db.execute(_OUTDATE)
+    elif pruned_before:
+        tally.pruned_before = pruned_before
+
+
+def forget_gone_files(db: Database, before: int) -> None:
+    """Drop the cursors of deleted files that were last written before that time, or never read to the end."""
+    query = """SELECT file FROM transcript_cursors
+               WHERE coalesce(try_cast(split_part(stamp, ':', 3) AS BIGINT) // 1000, 0) < $before"""
+    if gone := [key for (key,) in run(db, query, {"before": before}).fetchall() if not _still_there(key)]:
+        with admitting(db):
+            db.execute("DELETE FROM transcript_cursors WHERE file IN (SELECT unnest(?))", [gone])
+
+
+def outdated_sources(db: Database, found: list[Source], tally: Tally) -> list[Source]:
+    """The transcripts to read again that are not among those `found`."""
+    keys = {key for (key,) in db.execute("SELECT file FROM transcript_cursors WHERE outdated").fetchall()}
+    others = [_still_there(key) for key in sorted(keys - {source.key for source in found})]
+    tally.files_gone = others.count(None)
+    tally.files_read_again = len(keys) - tally.files_gone
+    return [source for source in others if source]
+
+
+def forget_outdated(db: Database) -> None:
+    """Call this once all were tried. One that turns up later has no cursor, and so is read from the top."""
+    db.execute("DELETE FROM transcript_cursors WHERE outdated")
+
+
+def _still_there(key: bytes) -> Source | None:
+    for path in (os.fsdecode(key), os.fsdecode(key) + ".zst"):
+        try:
+            if Path(path).is_file():
+                return file_source(path, path, Path(path).stat(), named=False)
+        except OSError:
+            continue
+    return None

@@ -1,1 +1,0 @@
-"""What supervisors tell: Harness's ledger and telemetry, and which run a session belongs to."""

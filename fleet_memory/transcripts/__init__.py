@@ -1,1 +1,0 @@
-"""Readers that turn the lines of an agent's transcript into observations."""

@@ -1,0 +1,1 @@
+"""The store: one DuckDB file, with its SQL helpers, migrations, backups and snapshots."""

@@ -1,0 +1,66 @@
+"""The journal as one Parquet file, which reading commands take in place of the store."""
+
+import glob
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import blank_database
+from harness_policy.store.migrations import FORMAT_VERSION
+from harness_policy.store.migrations.cleaning import clean_snapshot
+from harness_policy.store.sql import Database, run, scalar
+
+_FORMAT_KEY = "harness_policy_format"
+_TICK_KEY = "harness_policy_last_tick"
+"""The time of the store's newest live tick, or 0. A default span may end there."""
+
+
+def write_snapshot(db: Database, path: Path) -> int:
+    """Replace `path` whole or not at all, and return the number of rows. Only its owner can read it."""
+    last_tick = scalar(db, "SELECT coalesce(max(time_us), 0) FROM live_ticks")
+    metadata = f"{_FORMAT_KEY}: '{FORMAT_VERSION}', {_TICK_KEY}: '{last_tick}'"
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".snapshot-") as folder:
+        draft = Path(folder) / "journal.parquet"
+        rows = scalar(
+            db,
+            f"""COPY (SELECT * FROM journal) TO $draft
+                (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{metadata}}})""",
+            {"draft": str(draft.absolute())},
+        )
+        draft.chmod(0o600)
+        draft.replace(path)
+    return int(rows)
+
+
+@contextmanager
+def open_snapshot(path: Path) -> Iterator[Database]:
+    """A database whose `journal` reads the snapshot in place."""
+    remedy = "make one with `harness journal export FILE.parquet`"
+    if not path.is_file():
+        raise RefusedError(f"the snapshot {path} does not exist; {remedy}")
+    pattern = glob.escape(str(path.absolute()))
+    with blank_database() as db:
+        try:
+            query = "SELECT key::VARCHAR, TRY_CAST(value::VARCHAR AS BIGINT) FROM parquet_kv_metadata($file)"
+            metadata = dict(run(db, query, {"file": pattern}).fetchall())
+        except duckdb.Error:
+            metadata = {}
+        if not metadata.get(_FORMAT_KEY):
+            raise RefusedError(f"{path} is not a whole journal snapshot; {remedy}")
+        if metadata[_FORMAT_KEY] > FORMAT_VERSION:
+            raise RefusedError(f"the snapshot {path} is from a newer release; upgrade harness-policy")
+        db.execute("SET GLOBAL parquet_metadata_cache = true")
+        db.read_parquet(pattern, hive_partitioning=False).create_view("journal")
+        db.execute("CREATE TABLE live_ticks (seq BIGINT, time_us BIGINT)")
+        if last_tick := metadata.get(_TICK_KEY):
+            db.execute("INSERT INTO live_ticks VALUES (0, ?)", [last_tick])
+        try:
+            if metadata[_FORMAT_KEY] == 1:
+                clean_snapshot(db)
+            yield db
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            raise RefusedError(f"cannot read the snapshot {path} ({error}); {remedy}") from error

@@ -1,0 +1,191 @@
+"""An optimisation: ruling out, without a query, live rows at which a rule is certainly false.
+
+A query costs milliseconds, and a fleet sends hundreds of rows a second past dozens of rules. A screen
+never finds a match: whatever it cannot rule out goes to the one evaluator.
+"""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from itertools import product
+from typing import Any
+
+from aggregates.schema import ENTRY_KEYS
+from aggregates.windows import Term, Window, ceilings_query
+from harness_policy.store.sql import Database, run, scalar
+from policy_engine.cel import tree
+from policy_engine.cel.lower import lower
+from policy_engine.cel.program import Program
+
+Row = Mapping[str, Any]
+Key = tuple[object, ...]
+
+
+class UpperBound:
+    """For each key, the aggregate's value at the last count plus all that was selected since.
+
+    Nothing leaves it by age, so the true value is never higher. Only a reset that is certain lowers it.
+    """
+
+    def __init__(self, call: tree.Aggregate) -> None:
+        """Every value of the selector must be a literal or a field of the event."""
+        self._call = call
+        self._selector = _Selector(call.selector)
+        reset = _Selector(call.reset)
+        self._reset = reset if reset.is_plain and call.reset and reset.keys == self._selector.keys else None
+        self._totals: Counter[Key] = Counter()
+        self._added: defaultdict[Key, set[object]] = defaultdict(set)
+        """For `distinct`, the values that have raised a total since the last count."""
+        self._wiped: dict[Key, int] = {}
+        """What the latest rows' resets took away. It stays in the totals while those rows are screened."""
+        self._latest = 0
+        """No row in the totals has a later time. History can be dated ahead of the clock."""
+        self.counted_at = 0
+
+    @staticmethod
+    def suits(call: tree.Aggregate) -> bool:
+        return _Selector(call.selector).is_plain
+
+    def count(self, db: Database, now: int) -> None:
+        """Start afresh from the journal."""
+        call, values = self._call, dict[str, object]()
+        selector, reset = (
+            tuple(Term(key, lower(node, values), isinstance(node, tree.Literal)) for key, node in each)
+            for each in (self._selector.terms, self._reset.terms if self._reset else ())
+        )
+        query = ceilings_query(Window(call.function, call.field, selector, reset, call.window), now)
+        self._totals = Counter({tuple(key): total or 0 for *key, total in run(db, query, values).fetchall()})
+        if reset:
+            self._latest = scalar(db, f"SELECT coalesce(max(time_us), 0) FROM journal WHERE time_us > {now}")
+        self._added.clear()
+        self._wiped.clear()
+        self.counted_at = now
+
+    def add(self, rows: Iterable[Row]) -> None:
+        """Take in new rows, in the order of their seqs. It then holds at each of them that is live."""
+        self._totals.subtract(self._wiped)
+        self._wiped.clear()
+        for row in rows:
+            for key in self._selector.keys_of(row):
+                self._totals[key] += self._amount(row, key)
+                self._latest = max(self._latest, row["time_us"])
+            if self._reset and row["live"] and row["time_us"] >= self._latest:
+                self._wiped.update({key: self._totals[key] for key in self._reset.keys_of(row)})
+
+    def rests_on(self, row: Row) -> bool:
+        """Whether it must be counted again when `row` is taken out of the journal."""
+        return self._reset is not None and any(True for _ in self._reset.keys_of(row))
+
+    def at(self, row: Row) -> int:
+        return self._totals[tuple(row[name] for _, name in self._selector.keys)]
+
+    def _amount(self, row: Row, key: Key) -> int:
+        field = self._call.field
+        if field and self._call.function == "sum":
+            return int(max(row[field], 0))
+        if field and self._call.function == "distinct":
+            new = set(_entries(row, field)) - self._added[key]
+            self._added[key] |= new
+            return len(new)
+        return 1
+
+
+class _Selector:
+    def __init__(self, terms: tree.Selector) -> None:
+        self.terms = sorted(terms, key=lambda term: term[0])
+        self._literals = [(key, node.value) for key, node in self.terms if isinstance(node, tree.Literal)]
+        self.keys = [(key, node.name) for key, node in self.terms if isinstance(node, tree.Field)]
+        self.is_plain = len(self._literals) + len(self.keys) == len(terms)
+
+    def keys_of(self, row: Row) -> Iterable[Key]:
+        """The keys for which `row` is selected."""
+        for key, value in self._literals:
+            if value not in _entries(row, key):
+                return ()
+        return product(*(_entries(row, key) for key, _ in self.keys))
+
+
+def _entries(row: Row, key: str) -> list[object]:
+    return row[ENTRY_KEYS[key]] if key in ENTRY_KEYS else [row[key]]
+
+
+PartialValue = Callable[[Row], Any]
+"""Gives a node's exact value at a row, or None where it cannot tell."""
+
+_EXACT_TYPES = (tree.STRING, tree.BOOL, tree.INT, tree.list_of(tree.STRING))
+_FUNCTIONS: dict[str, Callable[..., object]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "!": operator.not_,
+    "in": lambda entry, entries: entry in entries,
+    "list": lambda *entries: list(entries),
+    "contains": operator.contains,
+    "startsWith": str.startswith,
+    "endsWith": str.endswith,
+}
+
+
+class Prefilter:
+    def __init__(self, program: Program) -> None:
+        self.ceilings: list[UpperBound] = []
+        """The caller keeps these up to date with every row of the journal."""
+        self._guess = _unknown if program.kind == "tick" else self._compile(program.root)
+
+    def passes(self, row: Row) -> bool:
+        return self._guess(row) is not False
+
+    def _compile(self, node: tree.Node) -> PartialValue:
+        if node.type not in _EXACT_TYPES:
+            return _unknown
+        match node:
+            case tree.Literal(value=value):
+                return lambda row: value
+            case tree.Field(name=name):
+                return operator.itemgetter(name)
+            case tree.Aggregate(function="exists"):
+                return self._reaches(node, 1)
+            case tree.Call(
+                function=">=" | "==" | ">",
+                arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(bound))),
+            ):
+                return self._reaches(call, bound + (node.function == ">"))
+            case tree.Call(function="&&" | "||"):
+                return _absorbing(node.function == "||", [*map(self._compile, node.arguments)])
+            case tree.Call() if node.function in _FUNCTIONS:
+                return _strict(_FUNCTIONS[node.function], [*map(self._compile, node.arguments)])
+        return _unknown
+
+    def _reaches(self, call: tree.Aggregate, least: int) -> PartialValue:
+        if not UpperBound.suits(call):
+            return _unknown
+        self.ceilings.append(ceiling := UpperBound(call))
+        return lambda row: False if ceiling.at(row) < least else None
+
+
+def _unknown(row: Row) -> None:
+    return None
+
+
+def _absorbing(decisive: bool, operands: list[PartialValue]) -> PartialValue:
+    def guess(row: Row) -> bool | None:
+        result: bool | None = not decisive
+        for operand in operands:
+            if (value := operand(row)) == decisive:
+                return decisive
+            if value is None:
+                result = None
+        return result
+
+    return guess
+
+
+def _strict(function: Callable[..., object], arguments: list[PartialValue]) -> PartialValue:
+    def guess(row: Row) -> object:
+        values = [argument(row) for argument in arguments]
+        return None if None in values else function(*values)
+
+    return guess

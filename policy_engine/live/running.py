@@ -1,0 +1,194 @@
+"""Which rules run live, in which mode and at which level."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from aggregates.admission import take_seq
+from harness_policy.store.sql import Database, run, scalar
+from policy_engine.levels import Level, effective_level, is_enforced, is_pinned, restrains
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.load import load_rule
+from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
+
+Mode = Literal["shadow", "active"]
+
+_SKIP_SHADOW = ("starter", "local")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """All that the operator's files say about rules."""
+
+    entries: tuple[Entry, ...]
+    enforce: tuple[str, ...]
+    shadow_period: int
+    unread: frozenset[str] = frozenset()
+    """The policy repos whose rules cannot be read at present."""
+    disable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunningRule:
+    rule: Rule
+    entry: Entry
+    mode: Mode
+    level: Level
+    """The effective level. In shadow, nothing is done whatever it is."""
+    shadow_left: int
+    """How much longer the service must run with the rule before it is active."""
+    kept: bool = False
+    """Whether it comes from the store, since the files no longer have this version."""
+
+    @property
+    def version(self) -> tuple[str, str]:
+        return self.rule.name, self.rule.hash
+
+    @property
+    def restrains(self) -> bool:
+        return self.mode == "active" and restrains(self.level)
+
+
+class _Known(NamedTuple):
+    """A version that the service has run."""
+
+    name: str
+    hash: str
+    source: str
+    served: int
+    was_active: bool
+    in_force: bool
+    """Whether it was active when the rules were last armed."""
+
+
+_KNOWN = """SELECT rule, hash, source, if(has_served, $period, served_us), active_seq IS NOT NULL,
+                coalesce(active_seq = (SELECT max(seq) FROM rulesets), false) FROM rule_versions"""
+
+
+def standings(db: Database, policy: Policy) -> list[RunningRule]:
+    """The rule versions that run, in name order: those of the files, and those that wait for a successor."""
+    entries, known = defaultdict(list), defaultdict[str, dict[str, _Known]](dict)
+    for entry in policy.entries:
+        entries[entry.file.name].append(entry)
+    for row in run(db, _KNOWN, {"period": policy.shadow_period}).fetchall():
+        known[row[0]][row[1]] = _Known(*row)
+    found = [
+        each
+        for name in entries.keys() | known.keys()
+        if name not in policy.disable
+        for each in _versions_of(db, policy, entries[name], known[name])
+    ]
+    return sorted({each.version: each for each in found}.values(), key=lambda each: each.version)
+
+
+def _versions_of(
+    db: Database, policy: Policy, entries: Sequence[Entry], known: dict[str, _Known]
+) -> Iterator[RunningRule]:
+    """Those of one name. Of two with the same hash, the later one counts."""
+
+    def standing_of(entry: Entry | None) -> RunningRule | None:
+        if entry is None or (rule := entry.file.rule) is None:
+            return None
+        period = 0 if entry.source in _SKIP_SHADOW else policy.shadow_period
+        left = max(period - (known[rule.hash].served if rule.hash in known else 0), 0)
+        level = effective_level(rule.name, rule.hash, rule.level, policy.enforce)
+        return RunningRule(rule, entry, "shadow" if left else "active", level, left)
+
+    listed = [each for each in known.values() if is_enforced(each.name, each.hash, policy.enforce)]
+    if any(each.in_force and each.source in policy.unread for each in listed):
+        entries = [entry for entry in entries if entry.source != "starter"]  # It is still replaced.
+    own = list(filter(None, map(standing_of, entries)))
+    yield from own
+    active = [each for each in own if each.mode == "active"]
+    has_successor = any(is_enforced(*each.version, policy.enforce) for each in active)
+    waiting = {entry.source for entry in entries} - {each.entry.source for each in active} | policy.unread
+    for old in listed:
+        is_wanted = old.in_force or is_pinned(old.name, old.hash, policy.enforce)
+        is_over = has_successor or (old.source == "local" and not entries)  # The operator deleted it.
+        if (old.in_force and old.source in waiting) or (is_wanted and not is_over):
+            filed = next((each for each in own if each.rule.hash == old.hash), None)
+            if kept := filed or standing_of(_stored_entry(db, old)):
+                kept = replace(kept, kept=not filed)
+                kept = replace(kept, mode="active", shadow_left=0) if old.was_active else kept
+                active += [kept] * (kept.mode == "active")
+                yield kept
+    # A starter acts until its replacement does, and for as long as it alone is listed.
+    if entries and (starter := standing_of(entries[0].replaces)):
+        is_listed = any(is_enforced(*each.version, policy.enforce) for each in active)
+        if not active or (not is_listed and is_enforced(*starter.version, policy.enforce)):
+            yield starter
+
+
+def _stored_entry(db: Database, version: _Known) -> Entry | None:
+    text = scalar(db, "SELECT text FROM rule_versions WHERE rule = $name AND hash = $hash", version._asdict())
+    file = load_rule(RuleText(path=f"store:{version.hash[:8]}/{version.name}.toml", text=text))
+    same = file.rule and file.rule.hash == version.hash
+    return Entry(version.source or "history", file, silenced=False) if same else None
+
+
+def record_ruleset(
+    db: Database,
+    running: Collection[RunningRule],
+    enforce: Iterable[str],
+    now: int,
+    suspended: Collection[tuple[str, str]] = (),
+) -> None:
+    """Note what is in force from here on, for replays. A suspended version is in force, but not evaluated."""
+    rules = [
+        {
+            "rule": each.rule.name,
+            "hash": each.rule.hash,
+            "mode": each.mode,
+            "text": each.entry.file.origin.text,
+            "source": each.entry.source,
+        }
+        for each in running
+    ]
+    values = {
+        "rules": json.dumps(rules),
+        "evaluated": json.dumps([each for each in rules if (each["rule"], each["hash"]) not in suspended]),
+        "enforce": json.dumps(list(enforce)),
+        "seq": take_seq(db),
+        "now": now,
+    }
+    shape = json.dumps([dict.fromkeys(("rule", "hash", "mode", "text", "source"), "VARCHAR")])
+    used = f"(SELECT unnest(from_json($rules, '{shape}'), recursive := true)) used"
+    for step in (
+        f"""INSERT INTO rule_versions (rule, hash, text, first_run_us, served_us, has_served)
+            SELECT rule, hash, text, $now, 0, false FROM {used} ANTI JOIN rule_versions USING (rule, hash)""",
+        f"""UPDATE rule_versions v
+            SET text = used.text, source = used.source, active_seq = if(mode = 'active', $seq, active_seq)
+            FROM {used} WHERE (v.rule, v.hash) = (used.rule, used.hash)""",
+        """INSERT INTO rulesets (seq, time_us, rules, enforce, holds_carry_cooldowns) SELECT $seq, $now,
+               from_json($evaluated, '[{"rule": "VARCHAR", "hash": "VARCHAR", "mode": "VARCHAR"}]'),
+               $enforce::JSON::VARCHAR[], true""",
+    ):
+        run(db, step, values)
+
+
+def note_error(db: Database, version: tuple[str, str], event_id: str, now: int) -> None:
+    query = "UPDATE rule_versions SET error_us = ?, error_event = ? WHERE rule = ? AND hash = ?"
+    db.execute(query, [now, event_id, *version])
+
+
+def latest_errors(db: Database, since: int) -> dict[tuple[str, str], tuple[int, str]]:
+    """For each version that has given an error on a live event since then, the latest one's time and id."""
+    query = "SELECT rule, hash, error_us, error_event FROM rule_versions WHERE error_us >= ?"
+    return {(row[0], row[1]): (row[2], row[3]) for row in db.execute(query, [since]).fetchall()}
+
+
+def add_service_time(db: Database, running: Iterable[RunningRule], elapsed: int, shadow_period: int) -> None:
+    run(
+        db,
+        """UPDATE rule_versions SET served_us = served_us + $elapsed,
+               has_served = has_served OR ($period > 0 AND served_us + $elapsed >= $period)
+           WHERE rule || '@' || hash IN (SELECT unnest($versions::JSON::VARCHAR[])) AND NOT has_served""",
+        {
+            "elapsed": elapsed,
+            "period": shadow_period,
+            "versions": json.dumps(["@".join(each.version) for each in running]),
+        },
+    )

@@ -1,0 +1,1 @@
+"""The replay that checks the fire log."""

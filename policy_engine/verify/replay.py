@@ -1,0 +1,202 @@
+"""Replaying what was evaluated live, against the journal, the rules and the cooldowns of that time."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Literal
+
+from aggregates.journal import Span, as_it_was
+from harness_policy.models import Model
+from harness_policy.store.migrations.cleaning import last_cleaned
+from harness_policy.store.sql import Database, scalar
+from harness_policy.times import NEVER, to_datetime
+from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
+from policy_engine.evaluation.plan import Plan
+from policy_engine.levels import effective_level, restrains
+from policy_engine.rules.load import load_rule
+from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
+from policy_engine.verify.segments import Batch, ReplayPlanner, surveying
+
+_READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
+_LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
+_IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
+               FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
+_HOLD_ENDS = f"""SELECT seq, coalesce(ended_seq, if(ended_us IS NULL, {NEVER}, 0)) FROM holds
+                 WHERE rule = ? AND hash = ?"""
+_EARLIER_FIRES = """SELECT time_us, seq, harness, run, target, "action" IN ('hold', 'stop', 'target_gone')
+                    FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
+
+
+class Difference(Model):
+    only_in: Literal["log", "replay"]
+    rule: str
+    hash: str
+    at: datetime
+    seq: int
+    target: str
+    mode: str
+    level: str
+    aggregates: list[bool | int | None]
+
+
+class Unverified(Model):
+    rule: str
+    hash: str
+    until: datetime | None
+    """Its fires before this time were not replayed; None for all of them."""
+    reason: str
+
+
+class Verification(Model):
+    ok: bool
+    rows: int
+    ticks: int
+    fires: int
+    """How many logged fires the replay reproduced."""
+    differences: list[Difference]
+    unverified: list[Unverified]
+
+
+_Fired = tuple[int, str, str, int, str, str, str, tuple[bool | int | None, ...]]
+"""Seq, rule, hash, time, key, mode, level and aggregates."""
+
+
+class _Version:
+    """One rule version, from the first time at which its windows are still whole."""
+
+    def __init__(self, db: Database, rule: Rule, pruned_before: int) -> None:
+        self.rule, self._plan = rule, Plan.of(rule.program)
+        self.since = pruned_before and pruned_before + max(
+            (call.window for call in rule.program.aggregates), default=0
+        )
+        version = [rule.name, rule.hash]
+        self._in_force = {
+            seq: (mode, effective_level(rule.name, rule.hash, rule.level, enforce), holds_carry_cooldowns)
+            for seq, mode, enforce, holds_carry_cooldowns in db.execute(_IN_FORCE, version).fetchall()
+        }
+        self._scope = cooldown_scope(rule.target, rule.level)
+        self._hold_ends: dict[int, int] = dict(db.execute(_HOLD_ENDS, version).fetchall())
+        self._last_fires: dict[str, int] = {}
+        self._held: dict[str, tuple[int, int]] = {}
+        """By key, the time of the latest fire that placed a hold, and that hold's last seq."""
+        for time, seq, harness, run, target, held in db.execute(
+            _EARLIER_FIRES, [*version, self.since]
+        ).fetchall():
+            self._last_fires[target] = time
+            if held:
+                key = target_key(self._scope, {"harness": harness, "run": run})
+                self._held[key] = time, self._hold_ends.get(seq, NEVER)
+
+    def batches(self, survey: ReplayPlanner) -> list[Batch]:
+        running_in = [each for each in survey.stretches if each.ruleset in self._in_force]
+        return survey.batches(self._plan, [each for each in running_in if each.until >= self.since])
+
+    def replay(
+        self, db: Database, batch: Batch, slices: Sequence[Span], ticks: Mapping[int, int]
+    ) -> Iterator[_Fired]:
+        """`ticks` gives the seq of each live tick, by its time."""
+        rule = self.rule
+        for span in slices:
+            found = find_matches(db, self._plan, self._scope, span).by_key.items()
+            for match, key in sorted((each, key) for key, matches in found for each in matches):
+                time = match[0]
+                seq = ticks.get(time, 0) if rule.on == "tick" else match[1]
+                if time < self.since or not (stretch := batch.stretch_of(seq)):
+                    continue
+                mode, level, holds_carry_cooldowns = self._in_force[stretch.ruleset]
+                target = target_of(self._scope, key)
+                holds = bool(key) and mode == "active" and restrains(level)
+                last = self._last_fires.get(target, -NEVER)
+                if holds and holds_carry_cooldowns:
+                    last, held_until = self._held.get(key, (0, 0))
+                    last = last if seq <= held_until else -NEVER
+                if time >= last + rule.cooldown:
+                    self._last_fires[target] = time
+                    if holds:
+                        self._held[key] = time, self._hold_ends.get(seq, NEVER)
+                    yield seq, rule.name, rule.hash, time, target, mode, level, match[2:]
+
+
+def verify(db: Database) -> Verification:
+    """Call this on a cursor of its own, inside a transaction if the service is running."""
+    found = _verify(db, {})
+    if found.differences and (cleaned := last_cleaned(db)):
+        return _verify(db, {(each.rule, each.hash): cleaned + 1 for each in found.differences})
+    return found
+
+
+def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Verification:
+    """`cleaned_before` gives, for rule versions, a time before which secrets were taken out of events."""
+    versions, unverified = _versions(db, cleaned_before)
+    with surveying(db) as survey:
+        work = [(batch, version) for version in versions.values() for batch in version.batches(survey)]
+    ticks = dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
+    skipped = {(each.rule, each.hash) for each in unverified if each.until is None}
+    logged: list[_Fired] = []
+    for seq, name, rule_hash, time, key, mode, level, aggregates in db.execute(_LOGGED).fetchall():
+        version = versions.get((name, rule_hash))
+        if (name, rule_hash) not in skipped and time >= (version.since if version else 0):
+            logged.append((seq, name, rule_hash, time, key, mode, level, tuple(json.loads(aggregates))))
+    replayed: list[_Fired] = []
+    for seq, due in groupby(sorted(work, key=lambda each: each[0].seq), key=lambda each: each[0].seq):
+        with as_it_was(db, seq):
+            for batch, due_version in due:
+                replayed += due_version.replay(db, batch, survey.within(batch.span), ticks)
+    differences = [*_only_in("log", logged, replayed), *_only_in("replay", replayed, logged)]
+    return Verification(
+        ok=not differences,
+        rows=sum(stretch.rows for stretch in survey.stretches),
+        ticks=len(ticks),
+        fires=len(set(logged) & set(replayed)),
+        differences=sorted(differences, key=lambda each: (each.seq, each.rule)),
+        unverified=unverified,
+    )
+
+
+def _versions(
+    db: Database, cleaned_before: Mapping[tuple[str, str], int]
+) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
+    pruned_before = scalar(db, "SELECT before_us FROM pruning")
+    versions, unverified = {}, []
+    stored = db.execute("SELECT rule, hash, text, first_run_us FROM rule_versions ORDER BY ALL").fetchall()
+    for name, rule_hash, text, first_run in stored:
+        rule = load_rule(RuleText(path=f"{name}.toml", text=text)).rule
+        if rule is None or rule.hash != rule_hash:
+            unverified.append(Unverified(rule=name, hash=rule_hash, until=None, reason="it no longer loads"))
+            continue
+        cleaned = (
+            cleaned_before.get((name, rule_hash), 0) if _READS_WORDS.search(rule.program.normalised) else 0
+        )
+        version = versions[name, rule_hash] = _Version(db, rule, max(pruned_before, cleaned))
+        if first_run < version.since:
+            until = to_datetime(version.since)
+            reason = (
+                "secrets that it read were taken out"
+                if cleaned > pruned_before
+                else "its look-back was pruned"
+            )
+            unverified.append(Unverified(rule=name, hash=rule_hash, until=until, reason=reason))
+    return versions, unverified
+
+
+def _only_in(
+    side: Literal["log", "replay"], these: list[_Fired], those: list[_Fired]
+) -> Iterator[Difference]:
+    for seq, rule, rule_hash, time, key, mode, level, aggregates in (
+        Counter(these) - Counter(those)
+    ).elements():
+        yield Difference(
+            only_in=side,
+            rule=rule,
+            hash=rule_hash,
+            at=to_datetime(time),
+            seq=seq,
+            target=key,
+            mode=mode,
+            level=level,
+            aggregates=list(aggregates),
+        )

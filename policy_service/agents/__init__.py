@@ -1,1 +1,0 @@
-"""The processes of supervised and hooked agents on this machine."""

@@ -1,1 +1,0 @@
-"""`harness ask`: what the agent is told, and checking what it cites."""

@@ -1,1 +1,0 @@
-"""`harness exec`: running a command as one run of a harness."""

@@ -1,0 +1,245 @@
+"""The operator's hand-written `policy.toml`. The product only ever reads it."""
+
+import re
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from fleet_memory.facts.support import Promotion
+from fleet_memory.settings import SourceSettings
+from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.files import read_text_file
+from harness_policy.models import Duration, KeyFault, Model, findings
+from harness_policy.times import DAY, MINUTE
+from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml
+from policy_engine.levels import ENFORCE_ENTRY
+from policy_service.config.address import Address
+from policy_service.config.crontab import Schedule
+from policy_service.config.tables import (
+    BriefingConfig,
+    EpisodesConfig,
+    NotifyConfig,
+    OneShotConfig,
+    ServerConfig,
+    SupervisorConfig,
+    UserPath,
+    absolute,
+    between,
+)
+
+MAX_CONFIG_BYTES = 256 * 1024
+
+_FOLDER_NAME = re.compile("[a-z0-9][a-z0-9_-]{0,62}")
+_OTHER_SOURCES = ("starter", "local", "file")
+_NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^$")
+
+
+def _enforce_entry(entry: str) -> str:
+    if not ENFORCE_ENTRY.fullmatch(entry):
+        raise ValueError(
+            f'"{entry}" is neither a rule name nor name@hash with 16 or more digits of the hash; '
+            "`harness rules show NAME` gives the entry"
+        )
+    return entry
+
+
+class RulesConfig(Model):
+    enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
+    disable: tuple[str, ...] = ()
+    shadow_period: Annotated[Duration, between("0s", "365d")] = 7 * DAY
+    journal_retention: Annotated[Duration, between("37d", "36500d")] | None = None
+    """At least a backtest's 30 days and the longest window."""
+
+
+class MemoryConfig(Model):
+    rules: RulesConfig = Field(default_factory=RulesConfig)
+    promotion: Promotion = Field(default_factory=Promotion)
+    rule_miners: tuple[str, ...] = ()
+    mine_schedule: Schedule = "0 3 * * 1"
+    consolidators: tuple[str, ...] = ()
+    episodes: EpisodesConfig = Field(default_factory=EpisodesConfig)
+    briefing: BriefingConfig = Field(default_factory=BriefingConfig)
+
+
+class SourcesConfig(Model):
+    follow: tuple[UserPath, ...] = ()
+    verify_commands: tuple[str, ...] = ()
+
+
+class RemoteConfig(Model):
+    """A git repository, and its forge."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    remote: str
+    """An address, or an absolute path."""
+    branch: str = "main"
+    forge: Literal["gitea", "github"] = "gitea"
+    """By default `github` for a remote on github.com."""
+    api_url: str | None = None
+    credential_file: UserPath | None = None
+    ssh_key: UserPath | None = None
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.remote)
+
+    @field_validator("remote")
+    @classmethod
+    def _is_an_address(cls, remote: str) -> str:
+        remote = str(absolute(Path(remote))) if remote.startswith("~") else remote
+        Address.parse(remote)
+        return remote
+
+    @field_validator("api_url")
+    @classmethod
+    def _may_carry_the_token(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if not url.startswith(("https://", "http://")) or not Address.parse(url).may_carry_token:
+            raise ValueError("the token goes there, so use https:// (or http:// to this machine)")
+        return url.rstrip("/")
+
+    @field_validator("branch")
+    @classmethod
+    def _is_a_branch(cls, branch: str) -> str:
+        if _NOT_IN_A_BRANCH.search(branch):
+            raise ValueError("git allows no branch of that name")
+        return branch
+
+    @model_validator(mode="after")
+    def _knows_github(self) -> Self:
+        if "forge" not in self.model_fields_set and self.address.host in ("github.com", "ssh.github.com"):
+            self.forge = "github"
+        return self
+
+
+class PolicyRepoConfig(RemoteConfig):
+    reviewers: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    public: Annotated[bool, Field(strict=True)] = True
+    branch_prefix: str = "harness-rules/"
+    max_proposals_per_week: Annotated[int, Field(strict=True, ge=0)] = 3
+
+    @field_validator("branch_prefix")
+    @classmethod
+    def _starts_a_branch(cls, prefix: str) -> str:
+        if not prefix or _NOT_IN_A_BRANCH.search(prefix + "name"):
+            raise ValueError('give the start of a branch\'s name, such as "harness-rules/"')
+        return prefix
+
+    @model_validator(mode="after")
+    def _proposes_to_other_branches(self) -> Self:
+        if self.branch.startswith(self.branch_prefix):
+            raise ValueError("a proposal could be pushed to branch itself; choose another branch_prefix")
+        return self
+
+
+class GraphConfig(Model):
+    presence_window: Annotated[Duration, between("1s", "1d")] = 10 * MINUTE
+    retention: Annotated[Duration, between("1d", "36500d")] | None = None
+    ask_harness: str | None = None
+    repo: dict[str, RemoteConfig] = Field(default_factory=dict)
+    sync_schedule: Schedule = "*/15 * * * *"
+
+    @field_validator("repo")
+    @classmethod
+    def _names_folders(cls, repos: dict[str, RemoteConfig]) -> dict[str, RemoteConfig]:
+        for name in repos:
+            if not _FOLDER_NAME.fullmatch(name):
+                raise KeyFault([name], "name it with up to 63 of a-z, 0-9, - and _")
+        return repos
+
+
+class Config(Model):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    memory: MemoryConfig = Field(default_factory=MemoryConfig)
+    sources: SourcesConfig = Field(default_factory=SourcesConfig)
+    graph: GraphConfig = Field(default_factory=GraphConfig)
+    notify: NotifyConfig = Field(default_factory=NotifyConfig)
+    supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
+    server: ServerConfig = Field(default_factory=ServerConfig)
+    repos: dict[str, str] = Field(default_factory=dict)
+    policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
+    one_shot: dict[str, OneShotConfig] = Field(default_factory=dict)
+
+    @field_validator("policy_repo")
+    @classmethod
+    def _has_usable_names(cls, repos: dict[str, PolicyRepoConfig]) -> dict[str, PolicyRepoConfig]:
+        """A name is a folder's, also where case is ignored, and a rule's source."""
+        for name in repos:
+            if name in _OTHER_SOURCES:
+                raise ValueError(f'"{name}" is the name of another source of rules; choose another')
+            if not _FOLDER_NAME.fullmatch(name):
+                raise ValueError(f'"{name}" cannot name a repo; use up to 63 of a-z, 0-9, - and _')
+        return repos
+
+    @field_validator("one_shot")
+    @classmethod
+    def _names_harnesses(cls, one_shots: dict[str, OneShotConfig]) -> dict[str, OneShotConfig]:
+        for name in one_shots:
+            if not _FOLDER_NAME.fullmatch(name):
+                raise ValueError(f'"{name}" cannot name a one-shot; use up to 63 of a-z, 0-9, - and _')
+        return one_shots
+
+    @model_validator(mode="after")
+    def _can_ask(self) -> Self:
+        if (name := self.graph.ask_harness) is None:
+            return self
+        if (asker := self.one_shot.get(name)) is None:
+            hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
+            raise KeyFault(["graph", "ask_harness"], f'"{name}" is no one-shot{hint}')
+        if asker.schedule or name in (*self.memory.rule_miners, *self.memory.consolidators):
+            raise KeyFault(
+                ["graph", "ask_harness"],
+                f'"{name}" has a schedule or another task; give questions a one-shot of their own',
+            )
+        if any("{prompt}" in word and word != "{prompt}" for word in asker.command):
+            raise KeyFault(
+                ["one_shot", name, "command"],
+                "{prompt} holds the question, which no shell may read; make it an argument of its own",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _gives_one_shots_a_task(self) -> Self:
+        for key in ("rule_miners", "consolidators"):
+            for name in getattr(self.memory, key):
+                if name not in self.one_shot:
+                    hint = did_you_mean(name, self.one_shot) or f"; add [one_shot.{name}], or remove it"
+                    raise KeyFault(["memory", key], f'"{name}" is no one-shot{hint}')
+        for name, one_shot in self.one_shot.items():
+            if one_shot.prompt is None and name not in (*self.memory.rule_miners, self.graph.ask_harness):
+                raise KeyFault(["one_shot", name], "give it a prompt, or list it in memory.rule_miners")
+        return self
+
+    @property
+    def digest(self) -> str:
+        """Evidence publishes it, so it leaves out what may hold a secret: a guess could be tested."""
+        public = self.model_dump_json(
+            exclude={"notify": True, "supervisor": True, "one_shot": True, "memory": {"episodes"}}
+        )
+        return sha256(public.encode()).hexdigest()
+
+    @property
+    def source_settings(self) -> SourceSettings:
+        return SourceSettings(self.sources.verify_commands, self.repos, self.graph.presence_window)
+
+
+def load_config(path: Path) -> Config:
+    """Without a file, every key has its default."""
+    if not path.exists():
+        return Config()
+    try:
+        text = read_text_file(path, MAX_CONFIG_BYTES)
+        return Config.model_validate(parse_toml(text))
+    except RefusedError as error:
+        raise RefusedError(f"{path}: {error}") from None
+    except TomlError as error:
+        faults = [(error.offset, str(error))]
+    except ValidationError as error:
+        faults = [(key_offset(text, keys), said) for keys, said in list(findings(error, Config))[:10]]
+    raise RefusedError("\n".join(f"{path}:{line_and_column(text, at)[0]}: {said}" for at, said in faults))

@@ -1,1 +1,0 @@
-"""Which provider keeps the episodes, and when it is given them."""

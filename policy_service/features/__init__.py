@@ -1,0 +1,1 @@
+"""What the product does on top of the runtime: hooks, doctor, proposals, schedules and agents' tools."""

@@ -1,0 +1,139 @@
+"""Whether the service does its work, and what that has left standing."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from aggregates.journal import kept_from
+from backtest.reports import wording
+from fleet_memory.ingest.follow import SourceActivity
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import counted
+from harness_policy.times import DAY, MINUTE, SECOND, format_duration, to_datetime
+from policy_engine.live.holds import standing_holds
+from policy_engine.live.running import RunningRule
+from policy_service.api.live import outlook_of
+from policy_service.config.settings import Config
+from policy_service.features.doctor.finding import Finding, warning
+from policy_service.runtime.metrics import evaluator_lag
+from policy_service.runtime.service import Service
+from policy_service.runtime.timeline import last_time
+
+_MOST_LAG = 10 * SECOND
+_MOST_HOLDS = 20
+
+_FAILING = """
+    SELECT kind, state = 'pending', count(*), arg_max(detail, created_us), arg_max(harness, created_us)
+    FROM actions JOIN fires ON id = fire_id
+    WHERE state = 'pending' AND attempts > 0
+       OR created_us > $recent AND (state = 'failed' OR state = 'dropped' AND detail LIKE 'stale%')
+    GROUP BY ALL ORDER BY ALL"""
+
+_ACTIONS = {
+    "summary": ("summary notification", "mend [notify], then try it with `harness doctor --notify`"),
+    "notify": ("notification", "mend [notify], then try it with `harness doctor --notify`"),
+    "stop": ("stop", "stop {harness} by hand if it still runs, and check supervisor.stop_command"),
+    "release": ("start", "start {harness} by hand, and check supervisor.start_command"),
+}
+
+
+def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
+    if service is None:
+        if config.memory.rules.enforce:
+            problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
+            yield warning("service", problem, "start `harness serve`")
+        return
+    if (lag := evaluator_lag(service)) > _MOST_LAG:
+        remedy = "read the service's log, and check the machine's load and free disk space"
+        yield warning("lag", f"the evaluator is {lag // SECOND}s behind the clock", remedy)
+    if service.needs_restart:
+        problem = "[server] has another address or certificate than the service started with"
+        yield warning("not_reloaded", problem, "restart the service")
+    if not (config.notify.command or config.notify.urls):
+        remedy = "set command or urls under [notify] in policy.toml"
+        yield warning("notify", "fires are logged, but nobody is notified of them", remedy)
+
+
+def check_clock(db: Database, journal_time: int, now: int) -> Iterator[Finding]:
+    if (lead := max(journal_time, last_time(db)) - now) > MINUTE:
+        yield warning(
+            "clock",
+            f"the journal's time is {format_duration(lead)} ahead of the clock, which was set back; "
+            "rules still act, but their `now` and the times of new fires are that much ahead",
+            "set the clock if it is wrong; otherwise time in which the service is stopped makes up for it",
+        )
+
+
+def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:
+    """For a running service: with it down, silence says nothing. `check_setup` tells of a missing path."""
+    if not os.access(source.path, os.F_OK):
+        return
+    if source.faults:
+        problem = "\n".join([f"parts of {source.path} could not be read:", *source.faults])
+        yield warning("source", problem, "mend those files or their permissions; the rest is read")
+    if (last := source.gave or source.since) and now - last > DAY:
+        problem = f"{source.path} has given no event since {wording.moment(to_datetime(last))} UTC"
+        yield warning("source", problem, "if its agents have run since, see where they write now")
+
+
+def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[Finding]:
+    holds = standing_holds(db, running)
+    for hold in (outlook_of(each, None) for each in holds[:_MOST_HOLDS]):
+        since = wording.moment(hold.since)
+        problem = f"the {hold.scope} {hold.held} has been held by {hold.rule} since {since} UTC"
+        yield warning("hold", problem, f"see `harness rules holds`; `{hold.clear_command}` ends it now")
+    if rest := holds[_MOST_HOLDS:]:
+        yield warning("hold", f"and {counted(len(rest), 'more hold')}", "see `harness rules holds`")
+
+
+def check_actions(db: Database, now: int) -> Iterator[Finding]:
+    for kind, is_pending, number, detail, harness in run(db, _FAILING, {"recent": now - DAY}).fetchall():
+        noun, remedy = _ACTIONS[kind]
+        fate = "failed and will be tried again" if is_pending else "failed for good within the last day"
+        problem = f"{counted(number, noun)} {fate}; the latest: {detail}"
+        yield warning("action", problem, remedy.format(harness=harness))
+
+
+_ROUTINE = 2 * DAY
+"""Once the service has pruned, rows this little past their time are its everyday work."""
+_LONGEST_DAYS = 36500
+
+
+def store_bytes(store: Path) -> int:
+    size = 0
+    for file in (store, store.with_name(f"{store.name}.wal")):
+        with suppress(OSError):  # The log comes and goes.
+            size += file.stat().st_size
+    return size
+
+
+def expiring(db: Database, retention: int, now: int) -> tuple[int, int]:
+    """How many source events are older than the retention, and the time of the oldest."""
+    query = """SELECT count(*), coalesce(min(time_us), $now) FROM journal
+               WHERE time_us < $before AND origin <> 'derived'"""
+    events, oldest = run(db, query, {"before": now - retention, "now": now}).fetchall()[0]
+    return events, oldest
+
+
+def setting_that_keeps(oldest: int, now: int) -> str:
+    """A round one, with a month or more to spare."""
+    days = ((now - oldest) // DAY + 30) // 100 * 100 + 100
+    return f'journal_retention = "{min(days, _LONGEST_DAYS)}d"'
+
+
+def check_retention(db: Database, retention: int | None, now: int, when: str) -> Iterator[Finding]:
+    """`when` says when the service will delete them."""
+    if retention is None:
+        return
+    events, oldest = expiring(db, retention, now)
+    if oldest >= kept_from(db, retention, now):
+        when = "once the service has run for a week"
+    if events and (oldest < now - retention - _ROUTINE or not scalar(db, "SELECT before_us FROM pruning")):
+        yield warning(
+            "retention",
+            f"{counted(events, 'event')} older than journal_retention ({format_duration(retention)}) "
+            f"will be deleted {when}",
+            f"to prevent that, set {setting_that_keeps(oldest, now)} under [memory.rules] in policy.toml "
+            "or remove the key, then run `harness reload`",
+        )

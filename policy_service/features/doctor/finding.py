@@ -1,0 +1,49 @@
+"""What a check has to say."""
+
+from typing import Literal
+
+from harness_policy.models import Model
+
+Check = Literal[
+    "configuration",
+    "enforce",
+    "disabled_rule",
+    "suspended_rule",
+    "rule_error",
+    "changed_rule",
+    "policy_repo",
+    "not_reloaded",
+    "secret_file",
+    "program",
+    "store",
+    "service",
+    "retention",
+    "hold",
+    "source",
+    "lag",
+    "clock",
+    "action",
+    "notify",
+    "schedule",
+]
+
+
+class Finding(Model):
+    severity: Literal["failure", "warning"] = "warning"
+    check: Check
+    problem: str
+    remedy: str
+
+    @property
+    def one_line(self) -> str:
+        if self.problem.endswith(self.remedy):
+            return self.problem
+        return f"{self.problem}{' If so,' if self.problem.endswith('?') else ';'} {self.remedy}"
+
+
+def failure(check: Check, problem: str, remedy: str) -> Finding:
+    return Finding(severity="failure", check=check, problem=problem, remedy=remedy)
+
+
+def warning(check: Check, problem: str, remedy: str) -> Finding:
+    return Finding(check=check, problem=problem, remedy=remedy)

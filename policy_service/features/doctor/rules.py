@@ -1,0 +1,153 @@
+"""Whether the rules in force are those that the operator means."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from backtest.explain.standing import enforced_name, mode_of, pinning_entry
+from harness_policy.store.sql import Database, run
+from harness_policy.text import shell_word
+from harness_policy.times import DAY, format_time
+from policy_engine.levels import is_enforced, restrains
+from policy_engine.live.running import Policy, RunningRule, latest_errors, standings
+from policy_engine.rules.catalog import Entry
+from policy_engine.rules.source import RepoRules
+from policy_service.config.settings import Config, RulesConfig
+from policy_service.features.catalog import idle_entries, idle_repos
+from policy_service.features.doctor.finding import Finding, failure, warning
+from policy_service.runtime.service import Service
+
+_FIRST_UNDER_ENTRY = """
+    SELECT used.hash FROM (SELECT seq, unnest(rules) AS used FROM rulesets)
+    WHERE used.rule = $name AND used.mode = 'active'
+      AND seq > (SELECT coalesce(max(seq), -1) FROM rulesets WHERE NOT list_contains(enforce, $name))
+    ORDER BY seq LIMIT 1"""
+
+
+def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Finding]:
+    faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
+    for entry in dict.fromkeys(policy.enforce):
+        name = enforced_name(entry)
+        in_use = [each for each in running if is_enforced(*each.version, [entry])]
+        for problem in idle_entries(policy.entries, RulesConfig(enforce=(entry,))):
+            if in_use:
+                loaded = any(each.file.name == name for each in policy.entries)
+                remedy = (
+                    "review the new version and add its entry" if loaded else "to end it, remove the entry"
+                )
+                yield warning("enforce", f"{problem}; {pinning_entry(in_use[0].rule)} stays in force", remedy)
+            else:
+                yield failure("enforce", problem, "correct or remove the entry; it enforces nothing")
+        if name in policy.disable:
+            problem = f'the enforce list in policy.toml has "{entry}", but the disable list leaves it out'
+            yield failure("enforce", problem, "take it off one of the two")
+        elif name in faulty and not in_use:
+            problem = f'the enforce list in policy.toml has "{entry}", but that rule does not load'
+            yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
+        elif in_use and not any(each.restrains for each in in_use):
+            yield _without_effect(entry, in_use)
+
+
+def _without_effect(entry: str, listed: Sequence[RunningRule]) -> Finding:
+    where = f'the enforce list in policy.toml has "{entry}"'
+    if any(restrains(each.level) for each in listed):
+        problem = f"{where}, but that version is in shadow, so it holds and stops nothing yet"
+        return warning("enforce", problem, "`harness rules shadow` says when it goes active")
+    problem = f"{where}, but its level is {listed[0].level}, so it holds and stops nothing"
+    return warning("enforce", problem, 'remove the entry, or give the rule the level "hold" or "stop"')
+
+
+def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
+    """Rules that are off, or not enforced as meant."""
+    running = standings(db, policy)
+    for entry in policy.entries:
+        if entry.file.errors and not entry.silenced:
+            problem = (
+                f"the rule {entry.file.name} does not load{_meanwhile(entry, running) or ', so it is off'}"
+            )
+            yield warning("disabled_rule", problem, "`harness rules lint` says why")
+    yield from _check_twins(policy)
+    yield from check_enforce(policy, running)
+
+
+def _meanwhile(entry: Entry, running: Sequence[RunningRule]) -> str:
+    others = [each.rule for each in running if each.rule.name == entry.file.name and each.mode == "active"]
+    return f"; meanwhile {pinning_entry(others[0])} stays in force" if others else ""
+
+
+def _check_twins(policy: Policy) -> Iterator[Finding]:
+    for name, entries in groupby(policy.entries, key=lambda entry: entry.file.name):
+        if (
+            len(paths := [each.file.origin.path for each in entries if each.file.rule and not each.silenced])
+            > 1
+        ):
+            problem = f"{' and '.join(paths)} are different versions of {name}, and each runs"
+            yield warning("changed_rule", problem, "rename or remove one")
+
+
+def check_catalog(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Finding]:
+    for entry in policy.entries:
+        mode, why = mode_of(entry)
+        if mode == "disabled":
+            name = entry.file.name
+            mend = f"mend what `harness rules lint {name}` reports"
+            remedy = mend if entry.file.errors else "to run it, take it off that list"
+            yield warning("disabled_rule", f"{name} is disabled: {why}{_meanwhile(entry, running)}", remedy)
+    for problem in idle_entries(policy.entries, RulesConfig(disable=policy.disable)):
+        yield warning("disabled_rule", problem, "correct or remove the entry")
+    yield from _check_twins(policy)
+
+
+def check_errors(db: Database, running: Sequence[RunningRule], now: int) -> Iterator[Finding]:
+    """An error is no match, so such a rule misses events without a word."""
+    errors = latest_errors(db, now - 7 * DAY)
+    for each in running:
+        if each.version in errors:
+            (time, event_id), name = errors[each.version], each.rule.name
+            problem = (
+                f"{name} gave an error on a live event, and so did not fire, last at {format_time(time)}"
+            )
+            explain = f"harness rules explain --rule {name} --event {shell_word(event_id)}"
+            yield warning("rule_error", problem, f"`{explain}` shows the cause")
+
+
+def check_repos(repos: Sequence[RepoRules]) -> Iterator[Finding]:
+    for repo in repos:
+        for problem in idle_repos([repo]):
+            yield warning("policy_repo", problem, f"run `harness policy sync {repo.name}`")
+
+
+def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
+    """A bare name hands its authority to every later version, which the operator may never have read."""
+    for entry in policy.entries:
+        rule = entry.file.rule
+        if rule and not entry.silenced and rule.name in policy.enforce and restrains(rule.level):
+            first = run(db, _FIRST_UNDER_ENTRY, {"name": rule.name}).fetchall()
+            if first and first[0][0] != rule.hash:
+                yield warning(
+                    "changed_rule",
+                    f"{rule.name} is enforced by its bare name, and has changed since it first ran so: "
+                    f"from {first[0][0][:8]} to {rule.hash[:8]}",
+                    f"read it with `harness rules show {rule.name}`, then pin it: in the enforce list, "
+                    f'replace "{rule.name}" with "{pinning_entry(rule)}"',
+                )
+
+
+def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[Finding]:
+    """`config` and `policy` are what the files say now."""
+    suspended = dict(service.desk.suspended)
+    for each in service.desk.running:
+        if cause := suspended.get(each.version):
+            name, again = each.rule.name, "each minute" if each.restrains else "at `harness reload`"
+            remedy = f"try it with `harness rules backtest {name}`; the service tries it again {again}"
+            yield (failure if each.restrains else warning)(
+                "suspended_rule", f"{name} is suspended: {cause}", remedy
+            )
+
+    def texts(running: Sequence[RunningRule]) -> set[tuple[str, str]]:
+        return {(each.rule.name, each.entry.file.origin.text) for each in running}
+
+    changed = sorted({name for name, _ in texts(standings(db, policy)) ^ texts(service.desk.running)})
+    what = ["policy.toml"] * (config != service.config) + [f"the rule {name}" for name in changed]
+    if what:
+        problem = f"changed on disk since the service read it: {', '.join(what)}"
+        yield warning("not_reloaded", problem, "run `harness reload`")

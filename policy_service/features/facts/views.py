@@ -1,0 +1,180 @@
+"""Facts as the operator sees them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from fleet_memory.facts.anchor import anchors_of
+from fleet_memory.facts.fact import Fact, Kind, Stance, Status
+from fleet_memory.facts.promotion import veto_ends
+from fleet_memory.facts.store import FactStore
+from fleet_memory.facts.support import Tally, votes_on
+from harness_policy.models import Model
+from harness_policy.times import SECOND, to_datetime
+
+
+class Veto(Model):
+    state: Literal["untold", "running", "paused", "operator_only"]
+    told_at: datetime | None
+    seconds_left: int
+    ends_at: datetime | None
+    """Only while it runs."""
+
+
+class FactView(Model):
+    id: str
+    kind: Kind
+    subject: str
+    predicate: str
+    value: str
+    scope: str
+    repo: str
+    status: Status
+    reason: str
+    confidence: float
+    commits: int
+    untrusted: bool
+    untrusted_because: str
+    anchors: list[str]
+    evidence: list[str]
+    run: str
+    model: str
+    since: datetime
+    until: datetime | None
+    expires_at: datetime | None
+    supporting: int
+    contradicting: int
+    """Votes, counted or not."""
+    veto: Veto | None
+
+
+class VoteView(Model):
+    run: str
+    repo: str
+    model: str
+    family: str
+    stance: Stance
+    reason: str
+    at: datetime
+    counted: bool
+    untrusted_because: str
+    start_weight: float
+    record: float
+    weight: float
+    """Their product, or 0 unless the vote is counted and trusted."""
+
+
+class Change(Model):
+    event: str
+    at: datetime
+    type: str
+    status: str
+    scope: str
+    reason: str
+    detail: str
+    stance: str
+    run: str
+
+
+class FactDetail(Model):
+    fact: FactView
+    votes: list[VoteView]
+    changes: list[Change]
+
+
+class Thresholds(Model):
+    repos: int
+    families: int
+    runs: int
+    score: float
+    family_cap: float
+
+
+class Reckoning(Model):
+    fact: FactView
+    votes: list[VoteView]
+    tally: Tally
+    needs: Thresholds
+    weights_source: str
+    weights_fault: str
+
+
+def views_of(book: FactStore, facts: Sequence[Fact]) -> list[FactView]:
+    ids = [fact.id for fact in facts]
+    anchors, votes = anchors_of(book.db, ids), votes_on(book.db, ids)
+    copied = FactView.model_fields.keys() & Fact.__annotations__.keys()
+    return [
+        FactView(
+            **{name: getattr(fact, name) for name in copied},
+            confidence=round(fact.confidence, 4),
+            untrusted=bool(fact.distrust),
+            untrusted_because=fact.distrust,
+            anchors=list(map(str, anchors[fact.id])),
+            since=to_datetime(fact.since_us),
+            until=_moment(fact.until_us),
+            expires_at=_moment(fact.expires_us if fact.stands else None),
+            supporting=sum(vote.stance == "support" for vote in votes[fact.id]),
+            contradicting=sum(vote.stance == "contradict" for vote in votes[fact.id]),
+            veto=_veto(book, fact),
+        )
+        for fact in facts
+    ]
+
+
+def votes_of(book: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView]]:
+    scales, weights = book.scales(), book.weights
+    return {
+        fact: [
+            VoteView(
+                run=vote.run,
+                repo=vote.repo,
+                model=vote.model,
+                family=weights.family(vote.model),
+                stance=vote.stance,
+                reason=vote.reason,
+                at=to_datetime(vote.at_us),
+                counted=vote.counted,
+                untrusted_because=vote.distrust,
+                start_weight=weights.start(vote.model),
+                record=scales.record(weights.family(vote.model)),
+                weight=scales.weight(vote),
+            )
+            for vote in votes
+        ]
+        for fact, votes in votes_on(book.db, [fact.id for fact in facts]).items()
+    }
+
+
+def changes_of(book: FactStore, fact: Fact) -> list[Change]:
+    rows = book.db.execute(
+        """SELECT concat_ws(':', 'fact', fact, "number"), make_timestamptz(at_us), "type", status, scope,
+               reason, detail, stance, run
+           FROM fact_changes WHERE fact = ? ORDER BY "number" """,
+        [fact.id],
+    ).fetchall()
+    return [Change(**dict(zip(Change.model_fields, row, strict=True))) for row in rows]
+
+
+def _veto(book: FactStore, fact: Fact) -> Veto | None:
+    if fact.pending_us is None or not fact.stands:
+        return None
+    left = book.promotion.veto_window
+    if fact.told_us is not None and not fact.distrust:
+        left -= (fact.suspect_us or book.now) - fact.told_us - fact.paused_us
+    ends = veto_ends(fact, book.promotion)
+    return Veto(
+        state="operator_only"
+        if fact.distrust
+        else "paused"
+        if fact.suspect_us
+        else "running"
+        if ends
+        else "untold",
+        told_at=_moment(fact.told_us),
+        seconds_left=max(0, left // SECOND),
+        ends_at=_moment(ends),
+    )
+
+
+def _moment(micros: int | None) -> datetime | None:
+    return None if micros is None else to_datetime(micros)

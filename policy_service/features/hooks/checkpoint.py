@@ -1,0 +1,145 @@
+"""One call of a hook, as the service handles it."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from threading import Thread
+from weakref import WeakKeyDictionary
+
+from aggregates.admission import admitting
+from fleet_memory.agents.formats import Readers
+from fleet_memory.calls.places import Places
+from fleet_memory.derive.ties import tie_session
+from fleet_memory.ingest.editions import apply_source_settings
+from fleet_memory.ingest.tally import Tally
+from fleet_memory.settings import SourceSettings
+from harness_policy.errors import RefusedError
+from harness_policy.times import MINUTE
+from policy_engine.live.holds import StandingHold, standing_holds
+from policy_service.features.hooks.attempts import Setting, admit_attempt, attempt_of, setting_of
+from policy_service.features.hooks.report import Agent, HookInput
+from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
+from policy_service.processes.agent_process import agent_process
+from policy_service.processes.registry import HookedSession, note_session, register_agent
+from policy_service.runtime.followers import catch_up
+from policy_service.runtime.policy import running_rules
+from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 3
+"""How long a refusal waits for its call to be journalled. At its deadline the hook lets work through."""
+
+
+@dataclass
+class _Memory:
+    """What spares an ordinary call the disk. It lasts a minute, since checkouts and remotes change."""
+
+    settings: SourceSettings
+    until: int
+    readers: Readers
+    introduced: set[Asker] = field(default_factory=set)
+
+
+_memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
+
+
+class HookCall:
+    def __init__(self, service: Service, agent: Agent, report: HookInput, asker: Asker, project: str) -> None:
+        self._service, self._agent, self._report, self._asker = service, agent, report, asker
+        self._project = project if agent == "claude-code" else ""
+        # `[repos]` is applied on admission.
+        self._settings = replace(service.config.source_settings, repo_aliases={})
+
+    def check(self, hook_parent: int) -> StandingHold | None:
+        """The hold that refuses what the agent is about to do."""
+        event = self._report.hook_event_name
+        if event == "PreToolUse":
+            if stop := self._stop():
+                recording = Thread(target=self._record_refused, args=[hook_parent], daemon=True)
+                recording.start()
+                recording.join(_PATIENCE_SECONDS)
+                return stop
+            self._introduce(hook_parent)
+            return self._stop() if self._offer_attempt() else None
+        if event not in ("SessionStart", "UserPromptSubmit"):
+            return None
+        self._memory().introduced.discard(self._asker)  # A resumed session has a new process.
+        self._introduce(hook_parent)
+        return None if self._report.source == "compact" else self._hold()
+
+    def _holds(self) -> list[StandingHold]:
+        with self._service.reading() as db:
+            return standing_holds(db, running_rules(self._service.workspace(), db))
+
+    def _stop(self) -> StandingHold | None:
+        if not (holds := self._holds()):
+            return None
+        with self._service.reading() as db:
+            return stop_on(db, holds, self._asker, self._service.clock())
+
+    def _hold(self) -> StandingHold | None:
+        if not self._holds():
+            return None
+        self._catch_up()  # Only its transcript may show that the session was already running.
+        places = Places(self._service.config.source_settings)
+        project = Project(self._agent, self._project or self._report.cwd, places)
+        now = self._service.clock()
+        lead = max(self._service.desk.time() - now, 0)
+        with self._service.reading() as db:
+            return hold_on(db, self._holds(), self._asker, project, now, lead)
+
+    def _introduce(self, hook_parent: int) -> None:
+        """Note the agent's process, and the session's run. If that fails, the holds are still looked at."""
+        asker, introduced = self._asker, self._memory().introduced
+        if asker in introduced:
+            return
+        try:
+            if pid := agent_process(self._agent, hook_parent):
+                register_agent(self._service.home, pid, asker.run or self._agent)
+                if asker.session:
+                    path = self._report.transcript_path
+                    own = path if path.startswith("/") and path.endswith(".jsonl") else ""
+                    note_session(self._service.home, pid, HookedSession(asker.session, own))
+            if asker.session and asker.harness and asker.run:
+                with self._service.writing() as db, admitting(db):
+                    tie_session(db, asker.session, asker.harness, asker.run, self._service.clock())
+        except Exception:
+            _log.exception("a hooked session was not registered")
+        else:
+            introduced.add(asker)
+
+    def _offer_attempt(self) -> bool:
+        """Whether the call is flagged. If so, the rules have seen it when this returns."""
+        service, agent, report = self._service, self._agent, self._report
+        if not attempt_of(self._memory().readers, agent, report, Setting(self._project), service.clock()):
+            return False
+        self._catch_up()
+        with service.writing() as db:
+            apply_source_settings(db, service.config.source_settings, Tally())
+            setting = setting_of(db, report, self._project)
+            if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
+                with admitting(db):
+                    admit_attempt(db, attempt)
+        service.keep_time()
+        return True
+
+    def _record_refused(self, hook_parent: int) -> None:
+        try:
+            self._introduce(hook_parent)
+            self._offer_attempt()
+        except Exception:
+            _log.exception("a refused call was not journalled")
+
+    def _catch_up(self) -> None:
+        """A transcript that cannot be read is no reason to leave the call unchecked."""
+        for path in self._report.transcripts():
+            try:
+                catch_up(self._service, path)
+            except (RefusedError, OSError):
+                _log.warning("a hook's transcript cannot be read", extra={"file": str(path)})
+
+    def _memory(self) -> _Memory:
+        now, memory = self._service.clock(), _memories.get(self._service)
+        if memory is None or memory.settings != self._settings or not now < memory.until <= now + MINUTE:
+            memory = _memories[self._service] = _Memory(self._settings, now + MINUTE, Readers(self._settings))
+        return memory

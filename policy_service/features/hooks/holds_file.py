@@ -1,0 +1,81 @@
+"""Keeping the file that `hooks.last_holds` reads equal to the holds that stand."""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from harness_policy.errors import RefusedError
+from harness_policy.files import replace_file
+from harness_policy.store.sql import Database, run, scalar, transaction
+from harness_policy.times import DAY, to_micros
+from policy_engine.live.holds import StandingHold, standing_holds
+from policy_service.api.hooks import refusal
+from policy_service.features.hooks.restraint import held_project
+from policy_service.runtime.last_holds import FILE_NAME, KnownHold
+from policy_service.runtime.policy import running_rules
+from policy_service.runtime.workspace import Workspace
+
+_lock = threading.Lock()
+"""So that an older state never overwrites a newer one."""
+
+_HELD = "FROM holds WHERE ended_us IS NULL"
+_CAME_LATE = f"SELECT id FROM fires WHERE action = 'target_gone' AND id IN (SELECT fire_id {_HELD})"
+_SUBAGENTS = f"""SELECT root, list("session") FROM subagents
+                 WHERE root IN (SELECT "session" {_HELD}) GROUP BY root"""
+_RUNS = f"""SELECT harness, run, list(DISTINCT "session"), min(at_us), bool_or(type = 'closed') FROM journal
+            WHERE time_us > $recent AND kind = 'run_event'
+                AND harness IN (SELECT harness {_HELD} AND scope = 'harness')
+            GROUP BY harness, run"""
+
+
+def write_holds_file(workspace: Workspace) -> None:
+    """With no hold there is no file, which costs a hook least and can be done on a full disk."""
+    path = workspace.home.state_folder / FILE_NAME
+    with _lock:
+        before = path.read_bytes() if path.exists() else b""
+        with workspace.reading() as db, transaction(db):
+            stands = scalar(db, f"SELECT count(*) {_HELD}")
+            holds = standing_holds(db, running_rules(workspace, db)) if stands else []
+            described = list(_describe(db, holds, workspace.now(), before)) if holds else []
+        if not described:
+            path.unlink(missing_ok=True)
+            return
+        enforce, config_file = workspace.config.memory.rules.enforce, str(workspace.home.config_file)
+        content = json.dumps({"config_file": config_file, "enforce": enforce, "holds": described}).encode()
+        if content != before:
+            replace_file(path, content)
+
+
+def note_holds_changed(workspace: Workspace) -> None:
+    """After a commit, which a failure here must not seem to undo. The service's job tries again."""
+    with suppress(RefusedError, OSError):
+        write_holds_file(workspace)
+
+
+def _describe(db: Database, holds: list[StandingHold], now: int, before: bytes) -> Iterator[KnownHold]:
+    """It runs in the writer's turn, so only a hold that the file `before` lacks costs queries of its own."""
+    projects = {}
+    with suppress(ValueError):
+        projects = {each["hold"]["fire_id"]: each["project"] for each in json.loads(before)["holds"]}
+    came_late = {fire for (fire,) in run(db, _CAME_LATE).fetchall()}
+    subagents, runs = dict(run(db, _SUBAGENTS).fetchall()), defaultdict(list)
+    for harness, *rest in run(db, _RUNS, {"recent": now - DAY}).fetchall():
+        runs[harness].append(rest)
+    for hold in holds:
+        members, under_way = set(), set()
+        for name, sessions, began, closed in runs[hold.harness] if hold.scope == "harness" else ():
+            members.update(sessions)
+            if began <= to_micros(hold.since) and not closed:
+                under_way.update([name, *sessions])
+        yield KnownHold(
+            hold=hold.model_dump(mode="json"),
+            answer=refusal(hold).model_dump(),
+            sessions=sorted({hold.session, *subagents.get(hold.session, ())} - {""}),
+            stops=hold.level == "stop" and hold.fire_id not in came_late,
+            members=sorted(members - {""}),
+            under_way=sorted(under_way - {""}),
+            project=projects.get(hold.fire_id)
+            or (held_project(db, hold) if hold.scope == "harness" else ("", [])),
+        )

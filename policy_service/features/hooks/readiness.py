@@ -1,0 +1,30 @@
+"""What an installed hook still lacks before it can refuse anything."""
+
+from collections.abc import Iterator
+
+from harness_policy.errors import RefusedError
+from policy_service.config.home import Home
+from policy_service.config.settings import load_config
+from policy_service.rpc.probe import service_answers
+
+
+def remaining_steps(home: Home) -> Iterator[str]:
+    """In the order in which to take them."""
+    try:
+        config = load_config(home.config_file)
+    except RefusedError:
+        yield f"Mend {home.config_file}; `harness doctor` names the fault."
+        return
+    if not home.config_file.exists():
+        yield "Run `harness init`, which writes a first policy.toml."
+    elif not config.sources.follow:
+        yield "For rules about anything but flagged calls, list the transcripts in `follow` under [sources]."
+    if not config.memory.rules.enforce:
+        yield (
+            f"No rule is enforced, so the hook refuses nothing. To refuse force-pushes, set "
+            f'enforce = ["destructive-command"] under [memory.rules] in {home.config_file}.'
+        )
+    if not service_answers(home):
+        yield "Start the service, which the hook asks: `harness serve`."
+    elif not (config.memory.rules.enforce and config.sources.follow):
+        yield "After a change, run `harness reload`."

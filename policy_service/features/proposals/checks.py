@@ -1,0 +1,129 @@
+"""Why a proposal is refused."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from backtest.testing.files import RuleAndTests
+from backtest.testing.run import run_tests
+from harness_policy.store.sql import Database, run
+from harness_policy.text import clipped
+from harness_policy.toml import TomlError, parse_toml
+from policy_engine.levels import RULE_NAME, restrains
+from policy_engine.rules.load import Problem, RuleFile, load_rule
+from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
+from policy_service.features.proposals.models import (
+    Author,
+    ProposalDraft,
+    ProposalRefusal,
+    ProposalSummary,
+    Reason,
+)
+
+MAX_PER_RUN = 10
+MAX_WAITING = 50
+MAX_RATIONALE = 2000
+MAX_EVIDENCE = 50
+
+_MOST_SHOWN = 5
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+_KNOWN_IDS = """
+    SELECT id FROM journal WHERE id IN (SELECT unnest($ids))
+    UNION SELECT run FROM journal WHERE run IN (SELECT unnest($ids)) AND run <> ''
+    UNION SELECT id FROM fires WHERE id IN (SELECT unnest($ids))"""
+
+
+def load_draft(draft: ProposalDraft) -> tuple[RuleFile, list[ProposalRefusal]]:
+    """The rule, under the name that its text gives, and what is wrong with the draft on its own."""
+    fault = _fault(draft.text)
+    keys = {}
+    with suppress(TomlError):
+        keys = {} if fault else parse_toml(draft.text)
+    name = keys.get("name")
+    name = name if isinstance(name, str) and re.fullmatch(RULE_NAME, name) else ""
+    file = load_rule(RuleText(path=f"{name}.toml" if name else "", text=draft.text, fault=fault))
+    refusals = [*_of_rule(file, draft.tests), *_of_support(draft)]
+    # From the text, since a rule may fail to load because of this very level.
+    if restrains(keys.get("level", "notify")):
+        said = f'a proposal may annotate or notify, not {keys["level"]}; use level "notify"'
+        refusals.insert(0, _refusal("invalid_level", said))
+    return file, refusals
+
+
+def of_name(name: str, enforce: Iterable[str]) -> Iterator[ProposalRefusal]:
+    """A pinned entry counts too: the proposal would displace the version that it pins."""
+    if name in {entry.partition("@")[0] for entry in enforce}:
+        said = f'"{name}" is on the enforce list, and a proposal may not replace it; choose another name'
+        yield _refusal("enforced_name", said)
+
+
+def of_evidence(db: Database, evidence: Sequence[str]) -> Iterator[ProposalRefusal]:
+    if not 1 <= len(evidence) <= MAX_EVIDENCE:
+        return
+    ids = [each for each in evidence if not _NOT_TEXT.search(each)]
+    known = {each for (each,) in run(db, _KNOWN_IDS, {"ids": ids}).fetchall()} if ids else set()
+    if unknown := [each for each in dict.fromkeys(evidence) if each not in known]:
+        shown = ", ".join(ascii(clipped(each, 100)) for each in unknown[:_MOST_SHOWN])
+        more = f" and {len(unknown) - _MOST_SHOWN} more" if len(unknown) > _MOST_SHOWN else ""
+        yield _refusal("unknown_evidence", f"no event, run or logged fire has the id {shown}{more}")
+
+
+def of_room(
+    rule: Rule, author: Author, stored: Sequence[ProposalSummary], loaded: Mapping[str, str]
+) -> Iterator[ProposalRefusal]:
+    """`loaded` has the names of the loaded rules, by expression hash."""
+    own = [each for each in stored if author.run and each.run == author.run]
+    revised = [each for each in own if (each.rule, each.state) == (rule.name, "waiting")]
+    others = [each for each in stored if each not in revised and each.state != "replaced"]
+    waiting = [each for each in others if each.state == "waiting"]
+    twin = next((each for each in others if each.expression_hash == rule.expression_hash), None)
+    if name := loaded.get(rule.expression_hash):
+        yield _refusal("duplicate", f'the loaded rule "{name}" has the same expression')
+    elif twin:
+        yield _refusal("duplicate", f'the proposal "{twin.rule}" ({twin.state}) has the same expression')
+    elif any(each.rule == rule.name for each in waiting):
+        yield _refusal("name_taken", f'another proposal named "{rule.name}" is waiting; choose another name')
+    if len(own) >= MAX_PER_RUN:
+        yield _refusal("run_limit", f"this run has stored {MAX_PER_RUN} proposals, the most that one may")
+    if len(waiting) >= MAX_WAITING:
+        said = f"{MAX_WAITING} proposals are waiting; the operator must propose or discard some first"
+        yield _refusal("waiting_limit", said)
+
+
+def _of_rule(file: RuleFile, tests: str | None) -> Iterator[ProposalRefusal]:
+    yield from _of_problems("invalid_rule", file.errors)
+    if not file.rule or tests is None:
+        return
+    texts = RuleAndTests(rule=file.origin, tests=RuleText(path="tests.toml", text=tests, fault=_fault(tests)))
+    (tested,) = run_tests([texts]).rules
+    yield from _of_problems("invalid_tests", tested.test_errors)
+    for case in [case for case in tested.cases if not case.ok][:_MOST_SHOWN]:
+        yield _refusal("invalid_tests", f'line {case.line}: the case "{clipped(case.name, 80)}" fails')
+
+
+def _of_support(draft: ProposalDraft) -> Iterator[ProposalRefusal]:
+    length = len(draft.rationale.strip())
+    if not 1 <= length <= MAX_RATIONALE:
+        said = f"the rationale has {length:,} characters; say why in 1 to {MAX_RATIONALE:,}"
+        yield _refusal("invalid_rationale", said)
+    elif fault := _fault(draft.rationale.strip()):
+        yield _refusal("invalid_rationale", fault)
+    if not 1 <= len(draft.evidence) <= MAX_EVIDENCE:
+        said = f"cite 1 to {MAX_EVIDENCE} ids of events, runs or logged fires, not {len(draft.evidence):,}"
+        yield _refusal("invalid_evidence", said)
+
+
+def _of_problems(reason: Reason, problems: Sequence[Problem]) -> Iterator[ProposalRefusal]:
+    return (_refusal(reason, f"line {each.line}: {each.message}") for each in problems[:_MOST_SHOWN])
+
+
+def _fault(text: str) -> str:
+    """Why a file could not hold `text`, or ""."""
+    if _NOT_TEXT.search(text):
+        return "the text is not valid Unicode"
+    return f"the text is larger than {MAX_RULE_BYTES:,} bytes" if len(text.encode()) > MAX_RULE_BYTES else ""
+
+
+def _refusal(reason: Reason, message: str) -> ProposalRefusal:
+    return ProposalRefusal(reason=reason, message=message)

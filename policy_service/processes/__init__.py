@@ -1,0 +1,1 @@
+"""Other processes: whose they are, and how they are run and ended."""

@@ -1,0 +1,199 @@
+"""The outbox: doing what committed fires have queued. Each attempt has a thread, so none delays another."""
+
+import logging
+from collections import Counter
+from threading import Event, Thread
+from typing import NamedTuple
+
+import msgspec
+
+from aggregates.admission import admitting
+from harness_policy.store.sql import Database, stage
+from harness_policy.times import HOUR, MINUTE, SECOND
+from policy_engine.live.engine import Outcome
+from policy_engine.live.fire_log import LiveFire, logged_fires
+from policy_engine.live.holds import standing_holds
+from policy_engine.rules.rule import parse_fire_id
+from policy_service.runtime import notify
+from policy_service.runtime.notify import deliver
+from policy_service.runtime.service import Service
+from policy_service.runtime.stops import BY_COMMAND, TARGET_GONE, Result, release, stop
+
+_log = logging.getLogger(__name__)
+
+PAUSES = (2 * SECOND, 10 * SECOND, 30 * SECOND, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE)
+"""Between attempts. When they are used up, the action has failed."""
+
+STALE_AFTER = HOUR
+"""A release is never stale: the harness stays off until it is done. Nor is a summary."""
+
+_NOTICES = ("notify", "summary")
+_GATHERED = Result("gathered")
+
+_MOST_AT_ONCE = 32
+"""Of each kind, so that notifications never take a stop's place."""
+
+_MOST_NOTICES_A_STEP = 2000
+"""Each attempt that ends brings a step, so no step may read the whole of a long queue."""
+
+_DUE = """SELECT fire_id, kind, created_us, attempts, detail, harness
+          FROM actions JOIN fires ON id = fire_id
+          WHERE state = 'pending' AND due_us <= ?
+          QUALIFY kind <> 'notify' OR row_number() OVER (PARTITION BY kind ORDER BY created_us, seq) <= ?
+          ORDER BY kind = 'notify', created_us, seq"""
+_CHANGE = dict.fromkeys(("fire_id", "kind", "state", "detail"), "VARCHAR") | {"due_us": "BIGINT"}
+
+
+class _Action(NamedTuple):
+    fire_id: str
+    kind: str
+    created_us: int
+    attempts: int
+    detail: str
+    harness: str
+
+
+class Outbox:
+    """An action is recorded after it is done, so a crash in between repeats it, with the same fire id."""
+
+    def __init__(self, service: Service) -> None:
+        self.wake = Event()
+        self._service = service
+        self._begun: set[_Action] = set()
+        self._results: dict[_Action, Result] = {}
+        self._reached: dict[tuple[str, str], set[object]] = {}
+        service.desk.listeners.append(self._hear)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._begun)
+
+    def step(self) -> None:
+        """Record the attempts that have ended, and begin those that are due. It waits for none."""
+        try:
+            self._record(dict(self._results))
+            self._sum_up()
+        finally:
+            self._begin_due()  # a full disk must not keep a stop from happening
+
+    def _hear(self, outcome: Outcome) -> None:
+        if outcome.fires:
+            self.wake.set()
+
+    def _sum_up(self) -> None:
+        now = self._service.desk.time()
+        with self._service.reading() as db:
+            rules = notify.rules_to_sum_up(db, now)
+        for rule in rules:
+            with self._service.writing() as db, admitting(db):
+                notify.queue_summary(db, rule, now)
+
+    def _begin_due(self) -> None:
+        service, now = self._service, self._service.desk.time()
+        begun = {action[:2] for action in self._begun}
+        with service.reading() as db:
+            rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
+            due = [_Action(*row) for row in rows if row[:2] not in begun]
+            foregone = {action: result for action in due if (result := self._foregone(action, now))}
+            foregone |= self._gathered(db, [action for action in due if action not in foregone])
+            chosen = self._choose(db, [action for action in due if action not in foregone])
+            if chosen:
+                ids = {"ids": msgspec.json.encode([action.fire_id for action in chosen]).decode()}
+                found = logged_fires(db, "id IN (SELECT unnest($ids::JSON::VARCHAR[]))", ids)
+                fires = {fire.id: fire for fire in found}
+                for action in chosen:
+                    self._begun.add(action)
+                    Thread(target=self._attempt, args=(action, fires[action.fire_id]), daemon=True).start()
+        self._record(foregone)
+
+    def _foregone(self, action: _Action, now: int) -> Result | None:
+        """The result of an action that needs no attempt."""
+        notify = self._service.config.notify
+        if action.kind in _NOTICES and not (notify.command or notify.urls):
+            return Result("done", "nobody to notify")
+        if (
+            action.kind in ("notify", "stop")
+            and action.detail != BY_COMMAND
+            and now > action.created_us + STALE_AFTER
+        ):
+            return Result("dropped", "; ".join(filter(None, ["stale", action.detail])))
+        return None
+
+    def _gathered(self, db: Database, due: list[_Action]) -> dict[_Action, Result]:
+        fresh = [action for action in due if action.kind == "notify" and not action.attempts]
+        begun = [(action.fire_id, action.created_us) for action in self._begun if action.kind == "notify"]
+        past = notify.past_the_rate(db, {action.fire_id: action.created_us for action in fresh}, begun)
+        return {action: _GATHERED for action in fresh if action.fire_id in past}
+
+    def _choose(self, db: Database, due: list[_Action]) -> list[_Action]:
+        """A harness's stops and releases go one at a time, and a release waits for its other holds."""
+        held = set()
+        if any(action.kind == "release" for action in due):
+            holds = standing_holds(db, self._service.desk.running)
+            held = {hold.harness for hold in holds if hold.scope == "harness"}
+        counts = Counter(action.kind for action in self._begun)
+        taken = {action.harness for action in self._begun if action.kind not in _NOTICES}
+        chosen = []
+        for action in due:
+            if counts[action.kind] >= _MOST_AT_ONCE or (action.kind == "release" and action.harness in held):
+                continue
+            if action.kind not in _NOTICES:
+                if action.harness in taken:
+                    continue
+                taken.add(action.harness)
+            counts[action.kind] += 1
+            chosen.append(action)
+        return chosen
+
+    def _attempt(self, action: _Action, fire: LiveFire) -> None:
+        try:
+            if action.kind in _NOTICES:
+                summary = None
+                if action.kind == "summary":
+                    with self._service.reading() as db:
+                        summary = notify.summary_under(db, fire.id)
+                why = deliver(
+                    self._service.config, fire, self._reached.setdefault(action[:2], set()), summary
+                )
+                result = Result("pending", why) if why else Result("done")
+            else:
+                result = (stop if action.kind == "stop" else release)(self._service, fire)
+        except Exception as error:
+            result = Result("pending", type(error).__name__)  # its message may quote an agent's text
+        if result.state == "pending" and action.attempts >= len(PAUSES):
+            result = Result("failed", result.detail)
+        self._results[action] = result
+        self.wake.set()
+
+    def _record(self, results: dict[_Action, Result]) -> None:
+        if not results:
+            return
+        now = self._service.desk.time()
+        changes = [
+            {"fire_id": action.fire_id, "kind": action.kind, **result._asdict()}
+            | {"due_us": now + PAUSES[action.attempts] if result.state == "pending" else 0}
+            for action, result in results.items()
+        ]
+        with self._service.writing() as db, admitting(db):
+            stage(db, "changes", changes, _CHANGE)
+            # The end of a hold drops its stop. If that was done meanwhile, the release must know.
+            db.execute("""
+                UPDATE actions SET state = changes.state, detail = changes.detail, due_us = changes.due_us,
+                    attempts = attempts + 1
+                FROM changes WHERE (actions.fire_id, actions.kind) = (changes.fire_id, changes.kind)
+                    AND (actions.state = 'pending' OR changes.state = 'done')""")
+            for action, result in results.items():
+                if result == TARGET_GONE:
+                    db.execute("""UPDATE fires SET "action" = 'target_gone' WHERE id = ?""", [action.fire_id])
+        for action, result in results.items():
+            self._begun.discard(action)
+            self._results.pop(action, None)
+            if result.state != "pending":
+                self._reached.pop(action[:2], None)
+            level = (
+                logging.INFO
+                if result.state == "done" or result in (TARGET_GONE, _GATHERED)
+                else logging.WARNING
+            )
+            rule = parse_fire_id(action.fire_id).rule  # the rest of the id may be an agent's text
+            _log.log(level, "action", extra={"rule": rule, "kind": action.kind, **result._asdict()})

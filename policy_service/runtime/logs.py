@@ -1,0 +1,103 @@
+"""The service's log: one JSON object a line on standard error, with no agent text.
+
+Log a fixed sentence, and put what varies in `extra`, as numbers or the product's own words. Arguments of a
+message and the text of an exception are never written, since they can quote rows, SQL values and URLs.
+"""
+
+import json
+import logging
+import os
+import sys
+import threading
+import traceback
+from typing import TYPE_CHECKING
+
+from harness_policy.store.sql import run, scalar
+from harness_policy.times import SECOND, format_time
+
+if TYPE_CHECKING:
+    from policy_engine.live.engine import Outcome
+    from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+_OWN = ("harness_policy", "aggregates", "policy_engine", "fleet_memory", "backtest", "policy_service", "cli")
+_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_MOST_FRAMES = 8
+
+
+def configure() -> None:
+    """Take over the process's logging. Give uvicorn `log_config=None`, so that it adds none of its own."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    for package in _OWN:
+        logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("uvicorn.access").disabled = True
+    logging.captureWarnings(True)
+    # A log that cannot be written would otherwise print the record's arguments.
+    logging.raiseExceptions = False
+    sys.excepthook = lambda _type, error, _trace: _log.critical("crashed", exc_info=error)
+    threading.excepthook = lambda crash: _log.error("thread crashed", exc_info=crash.exc_value)
+    sys.unraisablehook = lambda crash: _log.error("clean-up failed", exc_info=crash.exc_value)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": format_time(int(record.created * SECOND)),
+            "severity": record.levelname.lower(),
+            "logger": record.name,
+        }
+        if record.name.partition(".")[0] in _OWN and isinstance(record.msg, str):
+            line["message"] = record.msg
+            line |= {key: value for key, value in vars(record).items() if key not in _NOT_EXTRA | set(line)}
+        else:
+            line |= {"message": "a library reported a problem", "at": f"{record.module}:{record.lineno}"}
+        error = record.exc_info[1] if record.exc_info else record.msg
+        if isinstance(error, BaseException):
+            line["exception"] = _without_text(error)
+        return json.dumps(line, default=lambda value: type(value).__name__)
+
+
+def _without_text(error: BaseException) -> dict[str, object]:
+    frames = [
+        f"{frame.f_globals.get('__name__')}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    told: dict[str, object] = {"type": type(error).__name__, "frames": frames[-_MOST_FRAMES:]}
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        told["os_error"] = os.strerror(error.errno)
+    if error.__cause__:
+        told["caused_by"] = type(error.__cause__).__name__
+    return told
+
+
+class RuleLog:
+    """Logs fires and the ends of holds by rule and hash. A fire's id holds its event's, so it stays out."""
+
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+        with service.reading() as db:
+            # From the rules' arming, which ends the holds of those withdrawn while no service ran.
+            self._since: int = scalar(db, "SELECT max(time_us) FROM rulesets")
+        self._logged: set[str] = set()
+        service.desk.listeners.append(self._log_fires)
+
+    def log_ended_holds(self) -> None:
+        query = """SELECT fire_id, ended_us, rule, hash, end_reason FROM holds
+                   WHERE ended_us >= $since ORDER BY ended_us, seq"""
+        with self._service.reading() as db:
+            ended = run(db, query, {"since": self._since}).fetchall()
+        for fire, _, rule, rule_hash, reason in ended:
+            if fire not in self._logged:
+                _log.info("hold ended", extra={"rule": rule, "hash": rule_hash, "reason": reason})
+        if ended:
+            self._since = ended[-1][1]
+            self._logged = {fire for fire, time, *_ in ended if time == self._since}
+
+    @staticmethod
+    def _log_fires(outcome: "Outcome") -> None:
+        for fire in outcome.fires:
+            _log.info(
+                "rule fired", extra=fire.model_dump(include={"rule", "hash", "mode", "level", "action"})
+            )

@@ -1,0 +1,153 @@
+"""What a running service is, apart from its sockets and threads: a store, a desk and a configuration."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+
+import duckdb
+
+from aggregates.admission import watched_by
+from aggregates.journal import kept_from
+from fleet_memory.derive.update import update_derived
+from fleet_memory.episodes.external import ExternalEpisodes
+from fleet_memory.graph.edges import expire_edges
+from harness_policy.store.database import open_store, reporting_faults
+from harness_policy.store.sql import Database, scalar
+from harness_policy.times import SECOND
+from policy_engine.live.running import Policy
+from policy_service.config.home import Home
+from policy_service.runtime.intake import Intake
+from policy_service.runtime.metrics import Metrics
+from policy_service.runtime.notify import check_urls
+from policy_service.runtime.policy import load_policy
+from policy_service.runtime.retention import prune
+from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.writer import Writer, despite_failing_rules
+
+_log = logging.getLogger(__name__)
+
+_THREADS = "SELECT current_setting('threads')"
+_STRAGGLERS = 10 * SECOND
+"""How long after a deadline a late event may still show that there was no silence."""
+
+
+class Service:
+    """Tests drive one directly, with a clock of their own. Any thread may call its methods."""
+
+    def __init__(self, home: Home, db: Database, clock: Callable[[], int]) -> None:
+        self.home, self.clock, self._db = home, clock, _sparing(db)
+        self._intake_cursor = self._db.cursor()
+        self._cursors: set[Database] = set()
+        self._reopened, self._reloading = ExitStack(), threading.Lock()
+        files = Workspace(home)
+        self.config = files.config
+        """The last good one."""
+        self._first_config = self.config
+        check_urls(self.config)
+        with self.reading() as cursor:
+            self.desk = Writer(cursor, load_policy(files), clock)
+        self.intake = Intake(self._writing_for_intake)
+        self.metrics = Metrics(self)
+        self.episode_provider: ExternalEpisodes | None = None
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.home, now=self.clock, service=self)
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """A cursor for one thread."""
+        with self._using(self._db.cursor) as cursor:
+            yield cursor
+
+    @contextmanager
+    def _writing_for_intake(self) -> Iterator[Database]:
+        """As `writing`, but each turn gets the same cursor, and so its prepared statements."""
+        with self._using(lambda: nullcontext(self._intake_cursor)) as db, watched_by(self.desk):
+            yield db
+
+    @contextmanager
+    def _using(self, opening: Callable[[], AbstractContextManager[Database]]) -> Iterator[Database]:
+        with reporting_faults(self.home.store), opening() as cursor:
+            self._cursors.add(cursor)
+            try:
+                yield cursor
+            finally:
+                self._cursors.discard(cursor)
+
+    @contextmanager
+    def writing(self) -> Iterator[Database]:
+        """A cursor whose `admitting` blocks take their turn at the desk. Write only inside those."""
+        with self.reading() as db, watched_by(self.desk):
+            yield db
+
+    def reload(self) -> Policy:
+        """Read the configuration and the rules again. If that is refused, nothing changes."""
+        with self._reloading:
+            files = Workspace(self.home)
+            policy = load_policy(files)
+            check_urls(files.config)
+            with self.reading() as db:
+                self.desk.reload(db, policy)
+            self.config = files.config
+        _log.info("reloaded", extra={"rules": len(self.desk.running)})
+        return policy
+
+    @property
+    def needs_restart(self) -> bool:
+        first, latest = (
+            each.server.model_dump(exclude={"tokens"}) for each in (self._first_config, self.config)
+        )
+        return first != latest
+
+    def keep_time(self) -> None:
+        """Pass the ticks that are due, and derive what follows from new rows and from silence."""
+        with self.writing() as db:
+            self.desk.catch_up(db)
+            settings, until = self.config.source_settings, self.desk.moment.clock - _STRAGGLERS
+            despite_failing_rules(lambda: update_derived(db, settings, until))
+
+    def prune(self) -> int:
+        """Delete what is past a retention that the operator has set. Gives how many journal rows went."""
+        config, now, pruned = self.config, self.clock(), 0
+        with self.writing() as db:
+            if before := kept_from(db, config.memory.rules.journal_retention, now):
+                pruned = prune(db, before)
+            if before := kept_from(db, config.graph.retention, now):
+                expire_edges(db, before)
+        return pruned
+
+    def recover(self) -> None:
+        """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""
+        try:
+            with self._db.cursor() as cursor:
+                cursor.execute("SELECT 1")
+        except (duckdb.FatalException, duckdb.ConnectionException):
+            with self.desk.paused():
+                self._disconnect()
+                self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
+                self._intake_cursor = self._db.cursor()
+            _log.warning("store opened again")
+
+    def close(self) -> None:
+        """Keep the shadow time served, end the queries that still run, and let go of the store."""
+        try:
+            with self.reading() as db:
+                self.desk.close(db)
+        finally:
+            self._disconnect()
+            if self.episode_provider:
+                self.episode_provider.close()
+
+    def _disconnect(self) -> None:
+        for cursor in self._cursors.copy():
+            with suppress(duckdb.ConnectionException):
+                cursor.interrupt()
+        self._db.close()
+        self._reopened.close()
+
+
+def _sparing(db: Database) -> Database:
+    """A query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
+    db.execute(f"SET GLOBAL threads = {max(scalar(db, _THREADS) - 1, 1)}")
+    return db

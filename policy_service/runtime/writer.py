@@ -1,0 +1,239 @@
+"""The service's one writer. Whoever changes the store queues here, and the rules see what they add."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from aggregates.admission import Moment
+from aggregates.journal import MAX_CLOCK_SKEW
+from harness_policy.store.sql import Database, scalar, transaction
+from harness_policy.times import HOUR, MINUTE
+from policy_engine.evaluation.plan import next_tick
+from policy_engine.live.engine import Engine, Outcome, RuleFailedError
+from policy_engine.live.holds import end_withdrawn_holds
+from policy_engine.live.running import Policy, RunningRule, add_service_time, record_ruleset, standings
+from policy_service.runtime.timeline import following, last_time, put_off_holds, quiet_times, undo_jump
+
+PATIENCE_SECONDS = 0.5
+
+
+@dataclass(eq=False)
+class _Ticket:
+    may_be_passed_until: float
+
+
+class TurnQueue:
+    """A fair lock, except that an urgent caller passes the others, unless they have waited for long."""
+
+    def __init__(self, seconds: Callable[[], float] = time.monotonic) -> None:
+        self._seconds, self._changed = seconds, threading.Condition()
+        self._line: list[_Ticket] = []
+        """The first holds the lock."""
+
+    def __len__(self) -> int:
+        return len(self._line)
+
+    @contextmanager
+    def wait(self, urgent: bool = False) -> Iterator[None]:
+        now = self._seconds()
+        ticket = _Ticket(now if urgent else now + PATIENCE_SECONDS)
+        try:
+            with self._changed:
+                place = len(self._line)
+                while urgent and place > 1 and now < self._line[place - 1].may_be_passed_until:
+                    place -= 1
+                self._line.insert(place, ticket)
+                self._changed.wait_for(lambda: self._line[0] is ticket)
+            yield
+        finally:
+            with self._changed:
+                self._line.remove(ticket)
+                self._changed.notify_all()
+
+
+_log = logging.getLogger(__name__)
+
+_AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
+
+
+_Result = TypeVar("_Result")
+
+
+def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
+    """A rule whose query fails spoils the turn, and is suspended. `work` is then done again without it."""
+    while True:
+        with suppress(RuleFailedError):
+            return work()
+
+
+class Writer:
+    """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two turns."""
+
+    def __init__(self, db: Database, policy: Policy, clock: Callable[[], int]) -> None:
+        self.listeners: list[Callable[[Outcome], None]] = []
+        """Told after each commit that evaluated something. They must return at once."""
+        self.running: list[RunningRule] = []
+        self.suspended: dict[tuple[str, str], str] = {}
+        """Rule versions whose query failed, with the cause. They are in `running`, so their holds stand.
+
+        One that may restrain is tried again at the next tick, and any other at the next reload.
+        """
+        self.policy, self._clock, self._queue = policy, clock, TurnQueue()
+        started = clock()
+        stopped = last_time(db) or started
+        self.moment = Moment(stopped, stopped, stopped)
+        """That of the latest turn."""
+        self.moment = self._move_to(db, started)
+        self._next_tick = next_tick(self.now)
+        self.served_until = self.now
+        """The time up to which the shadow clocks, stored and in `running`, have counted."""
+        self._engine: Engine | None = None
+        self._rules_changed = True
+        self._has_evaluated = False
+        self._outcomes: list[Outcome] = []
+        self.catch_up(db)
+
+    @property
+    def now(self) -> int:
+        """The journal time of the latest turn. It never steps back past a live row or a fire."""
+        return self.moment.time
+
+    def time(self) -> int:
+        """The journal time that a turn would have now."""
+        return following(self.moment, self._clock()).time
+
+    @contextmanager
+    def turn(self, db: Database, urgent: bool = False) -> Iterator[Moment]:
+        with self._queue.wait(urgent):
+            self._catch_up(db)
+            with self._transaction(db):
+                yield self.moment
+
+    def evaluate(self, db: Database, after_seq: int) -> None:
+        assert self._engine
+        self._has_evaluated = True
+        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now))
+
+    def catch_up(self, db: Database) -> None:
+        """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""
+        with suppress(RuleFailedError), self.turn(db):  # The rule is then suspended.
+            assert self._engine
+            self._engine.tighten(db, self.now)
+
+    def reload(self, db: Database, policy: Policy) -> None:
+        with self._queue.wait():
+            self._catch_up(db)
+            self._note_service(db)
+            before = self.policy
+            self.policy, self._rules_changed = policy, True
+            self.suspended = {}
+            try:
+                self._catch_up(db)
+            except BaseException:
+                self.policy, self._rules_changed = before, True
+                raise
+
+    def close(self, db: Database) -> None:
+        """Keep the shadow time served since the last tick."""
+        with self._queue.wait():
+            self._catch_up(db)
+            self._note_service(db)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No turn is taken during the block, and nothing that was known of the store is relied on after."""
+        with self._queue.wait():
+            self._engine = None
+            yield
+
+    def _catch_up(self, db: Database) -> None:
+        despite_failing_rules(lambda: self._pass_time(db))
+
+    def _pass_time(self, db: Database) -> None:
+        if not self._engine:
+            # A commit that reported a failure may have reached the disk all the same.
+            self._next_tick = max(self._next_tick, scalar(db, _AFTER_LAST_TICK))
+        before, self.moment = self.now, self._move_to(db, self._clock())
+        if self.now < before:
+            self._engine = None  # Its ceilings were counted for later times.
+        if not 0 <= self.now - before <= MAX_CLOCK_SKEW:
+            # The machine slept, or the clock jumped. Minutes in which the service did not run are history.
+            self.served_until += self.now - before
+            self._next_tick = next_tick(self.now)
+        self._arm(db, min(self.now, self._next_tick))
+        resting = [each.version for each in self.running if each.restrains and each.version in self.suspended]
+        while self._next_tick < self.now:
+            assert self._engine
+            with self._transaction(db):
+                self._has_evaluated = True
+                self._outcomes.append(self._engine.evaluate_tick(db, self._next_tick))
+            self._next_tick += MINUTE
+            self._note_service(db)
+            for version in resting:
+                self._rules_changed |= bool(self.suspended.pop(version, ""))
+        unnoted = self.now - self.served_until
+        if any(each.mode == "shadow" and each.shadow_left <= unnoted for each in self._awake(self.running)):
+            self._note_service(db)
+        self._arm(db, self.now)
+
+    def _move_to(self, db: Database, clock: int) -> Moment:
+        """The next moment, with the store made ready for it."""
+        moment = following(self.moment, clock)
+        if clock < self.moment.clock - HOUR:
+            with transaction(db):
+                return undo_jump(db, moment)
+        if (gap := moment.time - self.now) > MAX_CLOCK_SKEW:
+            rules = [each.rule for each in standings(db, self.policy) if each.restrains]
+            if quiet_from := quiet_times(db, rules, self.now):
+                with transaction(db):
+                    put_off_holds(db, quiet_from, gap)
+        return moment
+
+    def _note_service(self, db: Database) -> None:
+        with self._transaction(db):
+            served = self.now - self.served_until
+            add_service_time(db, self._awake(self.running), served, self.policy.shadow_period)
+        self.served_until = self.now
+        running = standings(db, self.policy)
+        if [(each.version, each.mode) for each in running] == [
+            (each.version, each.mode) for each in self.running
+        ]:
+            self.running = running
+        else:
+            self._rules_changed = True
+
+    def _arm(self, db: Database, now: int) -> None:
+        if self._engine and not self._rules_changed:
+            return
+        with self._transaction(db):
+            running = standings(db, self.policy)
+            record_ruleset(db, running, self.policy.enforce, now, self.suspended)
+            end_withdrawn_holds(db, running, now)
+            engine = Engine(db, self._awake(running), now, self._engine)
+        self.running, self._engine, self._rules_changed = running, engine, False
+
+    def _awake(self, running: list[RunningRule]) -> list[RunningRule]:
+        return [each for each in running if each.version not in self.suspended]
+
+    @contextmanager
+    def _transaction(self, db: Database) -> Iterator[None]:
+        self._has_evaluated = False
+        try:
+            with transaction(db):
+                yield
+        except BaseException as error:
+            if isinstance(error, RuleFailedError):
+                _log.error("rule suspended", extra={"rule": error.version[0], "cause": str(error)})
+                self.suspended[error.version] = str(error)
+            if self._has_evaluated or isinstance(error, RuleFailedError):
+                self._engine = None  # It remembers rows and fires that were not stored.
+            self._outcomes.clear()
+            raise
+        outcomes, self._outcomes = self._outcomes, []
+        for outcome in outcomes:
+            for listener in self.listeners:
+                listener(outcome)

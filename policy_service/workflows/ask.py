@@ -1,0 +1,80 @@
+"""Putting a question to the one-shot that `[graph] ask_harness` names."""
+
+from collections.abc import Iterator
+from threading import Event
+
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.models import Model
+from harness_policy.text import clipped, printable, storable
+from policy_service.api.ask import MAX_ANSWER, CitingText, Question
+from policy_service.api.connect import Api, connect
+from policy_service.features.ask import Citation
+from policy_service.features.schedules.firing import Result, Turn
+from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
+from policy_service.features.schedules.records import Firing
+
+_LAST_LINES = 5
+
+
+class Answer(Model):
+    question: str
+    text: str
+    """Its only control character is the line feed."""
+    truncated: bool
+    citations: list[Citation]
+    """One for each mention, in order."""
+    run: str
+    model: str
+
+    def pieces(self) -> Iterator[tuple[str, Citation | None]]:
+        """All of `text`, cut at each citation's ends."""
+        position = 0
+        for citation in self.citations:
+            yield self.text[position : citation.start], None
+            yield self.text[citation.start : citation.end], citation
+            position = citation.end
+        yield self.text[position:], None
+
+
+class UnansweredError(RefusedError):
+    def __init__(self, firing: Firing, output: str) -> None:
+        self.outcome = firing.outcome
+        cause = firing.detail or ("it printed nothing" if firing.outcome == "success" else firing.outcome)
+        last = [f"  {clipped(line, 300)}" for line in _shown(output).splitlines()[-_LAST_LINES:]]
+        super().__init__("\n".join([f"{firing.name} gave no answer: {cause}", *last]))
+
+
+def ask(api: Api, question: str, cancel: Event | None = None) -> Answer:
+    """Wait for the answer, in any thread. Setting `cancel` ends the agent, and gives UnansweredError."""
+    if api.workspace.snapshot:
+        raise UsageError("the agent's tools read the store, not a snapshot; leave out --journal")
+    home, question = api.workspace.home, storable(question)
+    order = api.ask.order(Question(text=question))
+
+    def work(turn: Turn) -> Result | None:
+        run_one_shot(order, turn, cancel)
+        written = turn.record.written()
+        # Cancelled so early that the supervisor could not yet say so.
+        return Result("interrupted") if cancel and cancel.is_set() and written and not written.ended else None
+
+    with turn_by_hand(home, order.name) as turn:
+        firing = turn.fire(work)
+        stdout, stderr = turn.record.output()
+    if firing.outcome != "success" or not (text := _shown(stdout)):
+        raise UnansweredError(firing, f"{stdout.rstrip()}\n{stderr}")
+    if truncated := len(text) > MAX_ANSWER:
+        text = text[:MAX_ANSWER].rsplit(maxsplit=1)[0]  # Half an id would count as invented.
+    # The service may have come or gone meanwhile.
+    cited = connect(home=home).ask.resolve(CitingText(text=text))
+    return Answer(
+        question=question,
+        text=text,
+        truncated=truncated,
+        citations=cited.citations,
+        run=firing.run or "",
+        model=order.model,
+    )
+
+
+def _shown(output: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in output.strip().splitlines())

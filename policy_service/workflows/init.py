@@ -1,0 +1,116 @@
+"""First files: the operator's `policy.toml`, and a new policy repo."""
+
+from pathlib import Path
+
+import tomlkit
+
+from fleet_memory.ingest.discover import standard_folders
+from harness_policy.errors import RefusedError
+from harness_policy.files import privately
+from harness_policy.models import Model
+from policy_repo_template import template_files
+from policy_service.config.home import Home
+
+_BRANCH = "main"
+_FIRST_CONFIG = """\
+# Settings of harness-policy. No command changes this file. Every key is optional.
+
+[memory.rules]
+# The rules that may hold or stop an agent. Any other rule notifies at most.
+# `harness rules show NAME` gives an entry that allows one version only.
+enforce = []
+# Rules to leave out.
+disable = []
+# How long a new version from a policy repo only logs its fires; "0s" turns that off.
+# shadow_period = "7d"
+# Events are kept for good. With this, the service deletes those that are older; at least "37d".
+# journal_retention = "365d"
+
+[sources]
+# What `harness ingest` reads and `harness serve` follows. A path starts with / or ~/.
+{follow}
+# More commands that count as checks.
+# verify_commands = ["just ci"]
+
+# Who hears of a fire. `harness doctor --notify` tries each.
+# [notify]
+# command = ["/usr/local/bin/page-me"]
+# urls = ["ntfys://ntfy.example/agents"]
+
+# How to stop a harness of the Harness supervisor, and start it when its hold ends.
+# [supervisor]
+# stop_command = ["/opt/harness/bin/harness", "stop", "{{harness}}"]
+# start_command = ["/opt/harness/bin/harness", "start", "{{harness}}"]
+
+# The API and /metrics over TCP, besides the socket. Each request needs a token.
+# [server]
+# listen = "127.0.0.1:7411"
+# [server.tokens.dashboard]
+# file = "~/.config/harness-policy/dashboard.token"
+# tier = "read"
+
+# Rules that a team reviews in git. `harness policy init DIR` makes such a repository.
+# [policy_repo.ops]
+# remote = "https://forge.example/acme/policy.git"
+# credential_file = "~/.config/harness-policy/ops.token"
+"""
+_FOLLOW_EXAMPLE = '# follow = ["~/.claude/projects", "~/.codex/sessions"]'
+
+
+class FirstConfig(Model):
+    path: str
+    sources: list[str]
+    """The folders of transcripts that were found."""
+
+
+class NewPolicyRepo(Model):
+    path: str
+    branch: str
+    commit: str
+    files: list[str]
+
+
+def write_first_config(home: Home) -> FirstConfig:
+    sources = [_as_typed(folder) for folder in standard_folders() if folder.is_dir()]
+    follow = tomlkit.dumps({"follow": sources}).strip() if sources else _FOLLOW_EXAMPLE
+    home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with open(home.config_file, "x", encoding="utf-8", opener=privately) as file:
+            file.write(_FIRST_CONFIG.format(follow=follow))
+    except FileExistsError:
+        raise RefusedError(f"{home.config_file} exists already and was left as it is; edit it") from None
+    return FirstConfig(path=str(home.config_file), sources=sources)
+
+
+def create_policy_repo(folder: Path) -> NewPolicyRepo:
+    """A git repository whose one commit is the template."""
+    import pygit2
+
+    from policy_service.workflows.git import PRODUCT_AUTHOR
+
+    folder = folder.absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RefusedError(f"{folder} exists and is not an empty folder; name a new or empty one")
+    files = template_files()
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    try:
+        repository = pygit2.init_repository(folder, initial_head=_BRANCH)
+        for name in files:
+            repository.index.add(name)
+        repository.index.write()
+        try:
+            author = repository.default_signature
+        except (KeyError, ValueError, pygit2.GitError):
+            author = pygit2.Signature(*PRODUCT_AUTHOR)
+        tree = repository.index.write_tree()
+        commit = repository.create_commit("HEAD", author, author, "Start the policy repo\n", tree, [])
+    except pygit2.GitError as error:
+        raise RefusedError(f"the files are in {folder}, but git could not commit them: {error}") from None
+    return NewPolicyRepo(path=str(folder), branch=_BRANCH, commit=str(commit), files=list(files))
+
+
+def _as_typed(folder: Path) -> str:
+    folder = folder.absolute()
+    return f"~/{folder.relative_to(Path.home())}" if folder.is_relative_to(Path.home()) else str(folder)

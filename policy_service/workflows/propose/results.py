@@ -1,0 +1,73 @@
+"""What is proposed, and what became of it."""
+
+from typing import Literal
+
+from harness_policy.models import Model
+from policy_engine.rules.source import RuleText
+from policy_service.api.connect import Api
+from policy_service.api.proposal_store import ProposalFilter, ProposalName, Settlement
+from policy_service.features.proposals.models import Ending
+
+State = Literal["opened", "updated", "duplicate", "suppressed", "waiting", "invalid"]
+
+
+class Proposal(Model):
+    rule: RuleText
+    tests: RuleText | None = None
+    rationale: str = ""
+    stored_id: int | None = None
+    """Set if it comes from the proposal store."""
+
+
+class Outcome(Model):
+    rule: str
+    state: State
+    """In a dry run, what would happen."""
+    unchanged: bool = False
+    """With `updated`: the pull request had this rule, evidence and body already."""
+    url: str | None = None
+    detail: str | None = None
+    comment: str | None = None
+    """The last review comment of the pull request that suppresses it."""
+    body: str | None = None
+    """In a dry run, the pull request's body."""
+
+
+class Proposed(Model):
+    outcomes: list[Outcome] = []
+    """In the order given. A rule whose pull request could not be made has only an error."""
+    warnings: list[str] = []
+    errors: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors and all(outcome.state != "invalid" for outcome in self.outcomes)
+
+
+_ENDINGS: dict[State, Ending] = {
+    "opened": "proposed",
+    "updated": "proposed",
+    "duplicate": "duplicate",
+    "suppressed": "suppressed",
+}
+
+
+def waiting_names(api: Api) -> list[str]:
+    """Oldest first."""
+    return [each.rule for each in api.proposal_store.listing(ProposalFilter()).proposals]
+
+
+def stored_proposal(api: Api, name: str) -> Proposal:
+    found = api.proposal_store.get(ProposalName(rule=name))
+    return Proposal(
+        rule=RuleText(path=f"proposals/{name}.toml", text=found.text),
+        tests=RuleText(path=f"proposals/tests/{name}.toml", text=found.tests) if found.tests else None,
+        rationale=found.rationale,
+        stored_id=found.id,
+    )
+
+
+def settle(api: Api, stored_id: int, outcome: Outcome) -> None:
+    """One that is invalid goes on waiting, since a change of settings may mend it."""
+    if ending := _ENDINGS.get(outcome.state):
+        api.proposal_store.settle(Settlement(id=stored_id, ending=ending, url=outcome.url))

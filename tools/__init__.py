@@ -1,0 +1,1 @@
+"""Benchmarks, the fuzzer and generators. They are not in the wheel."""

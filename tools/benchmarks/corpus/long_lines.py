@@ -1,0 +1,48 @@
+"""Sessions with a very long line a call: `python -m tools.benchmarks.corpus.long_lines FOLDER BYTES`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+import msgspec
+
+from cli.demo.synthetic.fleet import END
+from harness_policy.times import DAY, to_datetime
+from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
+from tools.benchmarks.corpus.codex import CodexSession
+from tools.benchmarks.corpus.script import Call, Script
+
+CALLS = 8
+"""Four of each agent."""
+
+
+class _LongScript(Script):
+    def __init__(self, random: Random, size: int, copies_of_output: int) -> None:
+        super().__init__(random, to_datetime(END - DAY))
+        piece = self.code(2500) + "\n"
+        self._text = piece * (size // len(json.dumps(piece)) + 1)
+        self._output = self._text[: len(self._text) // copies_of_output]
+
+    def turns(self) -> Iterator[list[Call]]:
+        yield [
+            Call("shell", "pytest -v", self._output),
+            Call("shell", f"python3 -c '{self._text}'", ""),
+            Call("shell", f"cat > data.py <<'EOF'\n{self._text}EOF", ""),
+            Call("edit", "src/data.py", self._text),
+        ]
+
+
+def write_long_lines(folder: Path, size: int) -> None:
+    """A check's output, a command, a here-document and an edit of about `size` bytes, by each agent."""
+    random = Random(1)
+    for agent, copies_of_output in ((ClaudeCodeSession, 2), (CodexSession, 1)):
+        session = agent(_LongScript(random, size, copies_of_output), "/home/synthetic/work/project")
+        path = folder / session.path
+        path.parent.mkdir(parents=True)
+        path.write_bytes(msgspec.json.Encoder().encode_lines(session.lines()))
+
+
+if __name__ == "__main__":
+    write_long_lines(Path(sys.argv[1]), int(sys.argv[2]))

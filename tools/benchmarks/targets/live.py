@@ -1,0 +1,86 @@
+"""How long an event waits until it and its fires are committed, on a busy service with a month stored."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from statistics import quantiles
+from threading import Event
+
+from policy_service.api.connect import Api
+from policy_service.api.live import FiresRequest
+from policy_service.api.rules import BacktestRequest
+from starter_pack import RULES_FOLDER
+from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
+from tools.benchmarks.serving import load
+from tools.benchmarks.serving.process import Served
+from tools.benchmarks.serving.rules import write_rules
+
+_STARTERS = [path.stem for path in RULES_FOLDER.glob("*.toml")]
+_RULES = 50
+_SECONDS = 30
+"""Of each phase. Together they take in a tick."""
+_TARGET_MS = 250
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    home = bench.new_home()
+    # The cached month lies in the past, where every live window would be empty.
+    month = home.state_folder / "month.jsonl"
+    bench.time(
+        sys.executable, "-m", "tools.benchmarks.month", month, "--events", str(bench.usual_events), "--recent"
+    )
+    bench.time(HARNESS, "ingest", month, home=home)
+    month.unlink()
+    write_rules(home.rules_folder, _RULES - len(_STARTERS))
+    half = load.RATE * max(round(_SECONDS * min(bench.scale, 1)), 2)
+    events = load.traffic(home.state_folder, 2 * half)
+    with Served(home.state_folder) as served:
+        api = served.start().api
+        if (running := api.runtime.reload().rules) != _RULES:
+            raise BenchmarkError(f"the service runs {running} rules, not {_RULES}")
+        alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half])
+        with _backtesting(api):
+            beside = _phase(api, "The same during backtests", events[half:])
+        if not (check := api.live.verify()).ok or check.unverified or check.rows < len(events):
+            raise BenchmarkError(
+                f"the live fires are not those of a replay: {check.model_dump_json()[:2000]}"
+            )
+    yield from (alone, beside)
+
+
+def _phase(api: Api, what: str, events: list[load.Event]) -> Row:
+    before = api.live.fires(FiresRequest(limit=1)).total
+    sent = load.send_steadily(api, events)
+    if refusals := [each.refusal for each in sent if each.refusal]:
+        raise BenchmarkError(f"{len(refusals):,} events were refused: {refusals[0]}")
+    if not (fires := api.live.fires(FiresRequest(limit=1)).total - before):
+        raise BenchmarkError("no rule fired")
+    times = [each.seconds * 1000 for each in sent]
+    percentiles = quantiles(times, n=100, method="inclusive")
+    return Row(
+        what,
+        f"median {percentiles[49]:.0f} ms, slowest {max(times):.0f} ms",
+        f"{len(sent):,} events, {fires:,} fires",
+        f"p99 {percentiles[98]:.0f} ms",
+        f"under {_TARGET_MS} ms",
+        percentiles[98] < _TARGET_MS,
+    )
+
+
+@contextmanager
+def _backtesting(api: Api) -> Iterator[None]:
+    """The service backtests the starter pack over the month, again and again until the block ends."""
+    ended = Event()
+
+    def repeat() -> None:
+        while not ended.is_set():
+            api.rules.backtest(BacktestRequest(names=_STARTERS))
+
+    with ThreadPoolExecutor(1) as thread:
+        backtests = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            ended.set()
+    backtests.result()
