@@ -1,35 +1,30 @@
 """Replaying rules over a span of the journal. Nothing is written, and nothing acted on."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
-from typing import Any
 
-from aggregates.journal import Span, count_rows, cut, rows_by_seq
+from aggregates.journal import Span, count_rows, cut
 from backtest.diagnosis import error_example, missing_events
 from backtest.explain.conditions import source_of
+from backtest.fires import add_holds, describe_fires
 from backtest.outcomes import read_run_ends
-from backtest.results import Backtest, Baseline, Fire, HoldSpan, RuleBacktest
+from backtest.results import Backtest, Baseline, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, scalar
-from harness_policy.times import format_duration, format_time, to_datetime
-from policy_engine.evaluation.holds import Hold, advance_holds
+from harness_policy.times import format_duration, to_datetime
 from policy_engine.evaluation.matches import Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
-from policy_engine.evaluation.replay import Tally, replay
-from policy_engine.levels import Level, effective_level, is_enforced, restrains
+from policy_engine.evaluation.replay import replay
+from policy_engine.levels import effective_level, is_enforced, restrains
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleCheck
-from policy_engine.rules.message import EVENT_FIELDS, fill_message
-from policy_engine.rules.rule import Rule, fire_id
+from policy_engine.rules.rule import Rule
 
 MAX_FIRES = 500_000
 """Of all the rules together. Each takes some kilobytes, in the service's own memory when that runs."""
-
-_EVENTS_AT_ONCE = 10_000
-_TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
 class _Allowance:
@@ -110,7 +105,7 @@ def _backtest_rule(
     allowance.spend(rule, len(tally.fires))
     fires = describe_fires(db, rule, level, tally)
     if restrains(rule.level):
-        _add_holds(db, rule, tally, fires, slices)
+        add_holds(db, rule, tally, fires, slices)
     return RuleBacktest(
         rule=rule.name,
         description=rule.description,
@@ -142,44 +137,3 @@ def _compare(result: RuleBacktest, baseline: RuleBacktest) -> None:
     result.gained = [fire for fire in result.fires if fire.event_id not in before]
     result.lost = [fire for fire in baseline.fires if fire.event_id not in after]
     result.kept = len(before & after)
-
-
-def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list[Fire]:
-    is_tick = rule.on == "tick"
-    fires = []
-    for ((time, seq, *aggregates), key), event in zip(tally.fires, _events(db, tally, is_tick), strict=True):
-        fires.append(
-            Fire(
-                id=fire_id(rule.name, rule.hash, event["id"]),
-                at=to_datetime(time),
-                seq=0 if is_tick else seq,
-                event_id=event["id"],
-                target=key,
-                level=level,
-                aggregates=aggregates,
-                message=fill_message(rule.message, rule.name, level, time, event, aggregates),
-                **{name: event[name] for name in ("harness", "run", "repo", "branch", "path")},
-            )
-        )
-    return fires
-
-
-def _events(db: Database, tally: Tally, is_tick: bool) -> Iterator[dict[str, Any]]:
-    """The event of each fire."""
-    for first in range(0, len(tally.fires), _EVENTS_AT_ONCE):
-        matches = [match for match, _ in tally.fires[first : first + _EVENTS_AT_ONCE]]
-        if is_tick:
-            yield from (_TICK | {"id": f"tick:{format_time(match[0])}"} for match in matches)
-        else:
-            rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS))
-            yield from (rows[match[1]] for match in matches)
-
-
-def _add_holds(db: Database, rule: Rule, tally: Tally, fires: list[Fire], slices: Sequence[Span]) -> None:
-    """A fire without a key acts on nothing, so it holds nothing."""
-    held = [
-        (fire, Hold.of_fire(*match[:2])) for fire, (match, key) in zip(fires, tally.fires, strict=True) if key
-    ]
-    advance_holds(db, rule, [hold for _, hold in held], slices)
-    for fire, hold in held:
-        fire.hold = HoldSpan(since=fire.at, until=None if hold.ended is None else to_datetime(hold.ended))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from aggregates.journal import Span
+from backtest import wording
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
-from backtest.reports import wording
 from backtest.results import Backtest, Fire, RuleBacktest
 from backtest.run import run_backtest
 from harness_policy.models import Model
@@ -77,8 +77,8 @@ def report_shadow(
     rules = []
     if waiting:
         backtest = run_backtest(db, [each.entry for each in waiting], span, ())
-        for standing, replayed in zip(waiting, backtest.rules, strict=True):
-            values = {"rule": standing.rule.name, "hash": standing.rule.hash}
+        for each, replayed in zip(waiting, backtest.rules, strict=True):
+            values = {"rule": each.rule.name, "hash": each.rule.hash}
             version = "rule = $rule AND hash = $hash"
             in_shadow = f"{version} AND mode = 'shadow'"
             latest = judged_fires(db, in_shadow, values, MAX_LISTED_FIRES)
@@ -89,11 +89,11 @@ def report_shadow(
             rules.append(
                 ShadowRule(
                     **values,
-                    source=standing.entry.source,
-                    declared_level=standing.rule.level,
-                    level=standing.level,
+                    source=each.entry.source,
+                    declared_level=each.rule.level,
+                    level=each.level,
                     served_seconds=served // SECOND,
-                    active_at=to_datetime(noted_at + standing.shadow_left),
+                    active_at=to_datetime(noted_at + each.shadow_left),
                     fires=fires,
                     fires_per_day=fires * DAY / served if served >= _SHORTEST_FOR_A_RATE else None,
                     backtest_fires=len(replayed.fires),

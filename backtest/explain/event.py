@@ -11,8 +11,8 @@ from aggregates.schema import KIND_OF_TYPE
 from backtest.explain.evidence import Evidence, gather, row_at
 from backtest.explain.fires import as_fire, as_verdict
 from backtest.explain.results import Explanation, Place, Verdict
+from backtest.fires import describe_fires
 from backtest.results import Fire
-from backtest.run import describe_fires
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped
 from harness_policy.times import format_time, to_datetime, to_micros

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from aggregates.journal import Span, as_it_was, cut
 from aggregates.windows import AFTER_EVENTS
+from backtest.explain.authority import level_reason, mode_of
 from backtest.explain.evidence import Evidence, gather
 from backtest.explain.results import Cooldown, Explanation, Place, Verdict
-from backtest.explain.standing import level_reason, mode_of
 from backtest.results import Fire
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, scalar

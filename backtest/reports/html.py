@@ -11,8 +11,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from aggregates.schema import ENTRY_KEYS
+from backtest import wording
 from backtest.explain.results import AggregateReading, Explanation
-from backtest.reports import charts, wording
+from backtest.reports import charts
 from backtest.results import Backtest, Fire, RuleBacktest
 from harness_policy.text import clipped, counted, printable
 from policy_engine.levels import LEVELS, restrains

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from backtest.reports import wording
+from backtest import wording
 from backtest.reports.charts import grid_lines
 from backtest.results import Backtest, Fire, RuleBacktest
 from harness_policy.text import clipped, counted, printable

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from backtest import wording
 from backtest.evidence.build import Evidence
-from backtest.reports import wording
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.times import format_duration

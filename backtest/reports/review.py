@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from backtest.reports import wording
+from backtest import wording
 from backtest.reports.markdown import MAX_CHARACTERS, render_markdown, render_template
 from backtest.review.results import ChangedRule, Review
 from backtest.shadow import MAX_LISTED_FIRES, Shadow, ShadowRule

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from backtest.evidence.packet import RulePacket
 from backtest.evidence.verify import parse_rule_packet, verify_packet
 from backtest.privacy.labels import Labeller
-from backtest.review.results import ChangedRule, Finding, PacketText, RepoChange, Severity
+from backtest.review.results import ChangedRule, PacketText, RepoChange, ReviewFinding, Severity
 from backtest.review.rule_checks import Checked, concluded
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import scratch_store
@@ -48,7 +48,7 @@ def readable_packets(change: RepoChange) -> Iterator[tuple[PacketText, RulePacke
             yield text, parse_rule_packet(text.text.encode())
 
 
-def _verify(db: Database | None, text: PacketText, labeller: Labeller | None) -> Iterator[Finding]:
+def _verify(db: Database | None, text: PacketText, labeller: Labeller | None) -> Iterator[ReviewFinding]:
     """One finding, unless the packet is sound and its backtest was reproduced."""
     with TemporaryDirectory(prefix="harness-policy-") as folder:
         try:
@@ -75,7 +75,7 @@ def _written(text: PacketText, folder: Path) -> Path:
     return folder / "packet.json"
 
 
-def _outdated(change: RepoChange, changes: Sequence[ChangedRule]) -> Iterator[Finding]:
+def _outdated(change: RepoChange, changes: Sequence[ChangedRule]) -> Iterator[ReviewFinding]:
     touched, hashes = {each.rule for each in changes}, dict[str, set[str]]()
     for text, packet in readable_packets(change):
         hashes.setdefault(packet.subject.rule, set()).add(packet.subject.hash)
@@ -90,5 +90,5 @@ def _outdated(change: RepoChange, changes: Sequence[ChangedRule]) -> Iterator[Fi
             yield _finding("warning", file.origin.path, said)
 
 
-def _finding(severity: Severity, path: str, message: str) -> Finding:
-    return Finding(severity=severity, check="evidence", path=path, message=message)
+def _finding(severity: Severity, path: str, message: str) -> ReviewFinding:
+    return ReviewFinding(severity=severity, check="evidence", path=path, message=message)

@@ -8,7 +8,7 @@ from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
 from backtest.results import Backtest
 from backtest.review.evidence_check import readable_packets
-from backtest.review.results import Finding, RepoChange, Review
+from backtest.review.results import RepoChange, Review, ReviewFinding
 from backtest.review.rule_checks import Checked, concluded
 from harness_policy.store.sql import Database
 from harness_policy.text import counted
@@ -23,7 +23,7 @@ def check_privacy(db: Database | None, change: RepoChange, public: bool) -> Chec
         return concluded("privacy", "skipped", "The review is private.", [])
     unlabelled = f"the packet was made with the fleet's real names; propose with public = true, {_OR_PRIVATE}"
     findings = [
-        Finding(severity="error", check="privacy", path=text.path, message=unlabelled)
+        ReviewFinding(severity="error", check="privacy", path=text.path, message=unlabelled)
         for text, packet in readable_packets(change)
         if text.is_new and packet.label_key is None
     ]
@@ -32,7 +32,7 @@ def check_privacy(db: Database | None, change: RepoChange, public: bool) -> Chec
         for file in _telling_files(db, [*change.rules, *change.tests]):
             line = next(_telling(db, file.text.split("\n")), 0) + 1
             findings.append(
-                Finding(severity="error", check="privacy", path=file.path, line=line, message=said)
+                ReviewFinding(severity="error", check="privacy", path=file.path, line=line, message=said)
             )
     if findings:
         summary = f"{counted(len(findings), 'file names', 'files name')} the fleet."

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from aggregates.journal import Span
-from backtest.reports import wording
+from backtest import wording
 from backtest.results import Backtest
-from backtest.review.results import ChangedRule, Finding, Severity, Succession
+from backtest.review.results import ChangedRule, ReviewFinding, Severity, Succession
 from backtest.review.rule_checks import Checked, concluded, unverified
 from backtest.run import run_backtest
 from harness_policy.store.sql import Database
@@ -67,7 +67,7 @@ def check_backtest(
     return concluded("backtest", "passed" if is_shown else "unverified", said, findings)
 
 
-def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iterator[Finding]:
+def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iterator[ReviewFinding]:
     if change.fires_per_day is None:
         return
     if most_per_day is not None and change.fires_per_day > most_per_day:
@@ -86,5 +86,5 @@ def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iter
         yield _about(change, "warning", "the rule no longer fires at all in this history")
 
 
-def _about(change: ChangedRule, severity: Severity, message: str) -> Finding:
-    return Finding(severity=severity, check="backtest", path=change.path, message=message)
+def _about(change: ChangedRule, severity: Severity, message: str) -> ReviewFinding:
+    return ReviewFinding(severity=severity, check="backtest", path=change.path, message=message)

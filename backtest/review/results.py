@@ -18,7 +18,7 @@ Change = Literal["added", "changed", "removed"]
 Severity = Literal["error", "warning"]
 
 
-class Finding(Model):
+class ReviewFinding(Model):
     severity: Severity
     """An error fails its check."""
     check: CheckName
@@ -58,7 +58,7 @@ class Review(Model):
     """The commit that the checkout was compared with."""
     public: bool
     checks: list[Check]
-    findings: list[Finding]
+    findings: list[ReviewFinding]
     """Errors first."""
     changes: list[ChangedRule]
     backtest: Backtest | None = None

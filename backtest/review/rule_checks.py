@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from backtest.review.results import Check, CheckName, Finding, Status
+from backtest.review.results import Check, CheckName, ReviewFinding, Status
 from backtest.testing.case_text import inline_table
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
@@ -11,18 +11,20 @@ from harness_policy.text import clipped, counted
 from policy_engine.rules.load import Problem, load_rule
 from policy_engine.rules.source import RuleText
 
-Checked = tuple[Check, list[Finding]]
+Checked = tuple[Check, list[ReviewFinding]]
 
 
-def concluded(name: CheckName, otherwise: Status, summary: str, findings: list[Finding]) -> Checked:
+def concluded(name: CheckName, otherwise: Status, summary: str, findings: list[ReviewFinding]) -> Checked:
     failed = any(finding.severity == "error" for finding in findings)
     return Check(name=name, status="failed" if failed else otherwise, summary=summary), findings
 
 
-def unverified(check: CheckName, path: str, message: str, is_allowed: bool) -> Finding:
+def unverified(check: CheckName, path: str, message: str, is_allowed: bool) -> ReviewFinding:
     if is_allowed:
-        return Finding(severity="warning", check=check, path=path, message=message)
-    return Finding(severity="error", check=check, path=path, message=f"{message}, or give --allow-unverified")
+        return ReviewFinding(severity="warning", check=check, path=path, message=message)
+    return ReviewFinding(
+        severity="error", check=check, path=path, message=f"{message}, or give --allow-unverified"
+    )
 
 
 def check_lint(rules: Sequence[RuleText]) -> Checked:
@@ -44,7 +46,7 @@ def check_tests(rules: Sequence[RuleText], tests: Sequence[RuleText], needed: Co
     findings = [finding for result in results for finding in _of_result(result, result.path in needed)]
     stray = "there is no rule of this name; rename or remove this file"
     findings += [
-        Finding(severity="error", check="tests", path=text.path, message=stray)
+        ReviewFinding(severity="error", check="tests", path=text.path, message=stray)
         for text in tests
         if text.stem not in names
     ]
@@ -57,7 +59,7 @@ def check_tests(rules: Sequence[RuleText], tests: Sequence[RuleText], needed: Co
     )
 
 
-def _of_result(result: RuleResult, needs_tests: bool) -> Iterator[Finding]:
+def _of_result(result: RuleResult, needs_tests: bool) -> Iterator[ReviewFinding]:
     """A fault in the rule itself is left to lint."""
     if result.status == "untested":
         said = f"the rule has no tests; write them in {result.tests_path}"
@@ -69,7 +71,7 @@ def _of_result(result: RuleResult, needs_tests: bool) -> Iterator[Finding]:
             details = [clipped(inline_table({"at": mismatch.at, **mismatch.event}), 1000)]
             if others := case.total_mismatches - 1:
                 details.append(f"and {others:,} more in this case")
-            yield Finding(
+            yield ReviewFinding(
                 severity="error",
                 check="tests",
                 path=result.tests_path,
@@ -79,9 +81,9 @@ def _of_result(result: RuleResult, needs_tests: bool) -> Iterator[Finding]:
             )
 
 
-def _of_problems(check: CheckName, path: str, problems: Iterable[Problem]) -> Iterator[Finding]:
+def _of_problems(check: CheckName, path: str, problems: Iterable[Problem]) -> Iterator[ReviewFinding]:
     for problem in problems:
-        yield Finding(
+        yield ReviewFinding(
             severity="warning" if problem.reason == "lint" else "error",
             check=check,
             path=path,

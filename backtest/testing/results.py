@@ -55,7 +55,7 @@ class RuleResult(Model):
     """Events at which the expression gave an error, which is no match."""
 
 
-class Report(Model):
+class SuiteReport(Model):
     ok: bool
     """Some case ran, none failed, and every file could be read."""
     rules: list[RuleResult]

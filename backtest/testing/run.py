@@ -6,7 +6,7 @@ from pathlib import Path
 from backtest.testing.cases import Suite, read_suite
 from backtest.testing.files import RuleAndTests, tests_file_of
 from backtest.testing.play import Played, Stage, play
-from backtest.testing.results import CaseResult, Report, RuleResult
+from backtest.testing.results import CaseResult, RuleResult, SuiteReport
 from harness_policy.store.database import scratch_store
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
@@ -14,7 +14,7 @@ from policy_engine.rules.rule import Rule
 _MISMATCHES_SHOWN = 3
 
 
-def run_tests(pairs: Sequence[RuleAndTests]) -> Report:
+def run_tests(pairs: Sequence[RuleAndTests]) -> SuiteReport:
     """A result for each pair, in order. It reads no file and no store, and a fault in a text never raises."""
     results, runnable = [], []
     for pair in pairs:
@@ -37,7 +37,7 @@ def run_tests(pairs: Sequence[RuleAndTests]) -> Report:
             stage = Stage(db, [suite for *_, suite in runnable])
             for result, rule, suite in runnable:
                 _fill(result, stage, rule, suite)
-    return Report(ok={result.status for result in results} - {"untested"} == {"passed"}, rules=results)
+    return SuiteReport(ok={result.status for result in results} - {"untested"} == {"passed"}, rules=results)
 
 
 def _fill(result: RuleResult, stage: Stage, rule: Rule, suite: Suite) -> None:

@@ -5,7 +5,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from backtest.reports import wording
+from backtest import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
 from cli.reports.commands import Commands

@@ -1,6 +1,6 @@
 """The loaded rules in the terminal."""
 
-from backtest.reports.wording import minute, moment
+from backtest.wording import minute, moment
 from cli.output import report
 from cli.reports.explain import mode_text
 from cli.reports.layout import labelled, plain_table

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from aggregates.schema import ENTRY_KEYS
 from backtest.explain.results import AggregateReading, Condition, Explanation, Row
-from backtest.reports.wording import moment
+from backtest.wording import moment
 from cli.output import report
 from cli.reports.events import event_details
 from cli.reports.layout import MARGIN, labelled

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from backtest.reports.wording import moment
+from backtest.wording import moment
 from cli.output import report
 from cli.reports.layout import labelled, plain_table
 from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT

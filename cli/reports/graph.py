@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from backtest.reports.wording import length, minute, moment
+from backtest.wording import length, minute, moment
 from cli.output import report
 from cli.reports.layout import labelled
 from fleet_memory.graph.neighbors import EdgeGroup, Neighbor, Neighborhood

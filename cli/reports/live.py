@@ -2,7 +2,7 @@
 
 import json
 
-from backtest.reports.wording import moment
+from backtest.wording import moment
 from cli.output import report
 from cli.reports.explain import ACTIONS
 from cli.reports.layout import labelled

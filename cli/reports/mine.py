@@ -6,7 +6,7 @@ from datetime import timedelta
 from rich.console import Console
 
 from backtest.mining.mine import Mined, MinedRule
-from backtest.reports.wording import length, moment
+from backtest.wording import length, moment
 from cli.output import report
 from cli.reports.layout import labelled
 from harness_policy.text import counted

@@ -2,7 +2,7 @@
 
 import sys
 
-from backtest.reports.wording import moment
+from backtest.wording import moment
 from cli.output import complain, report
 from cli.reports.layout import plain_table
 from harness_policy.text import printable

@@ -4,7 +4,7 @@ from textwrap import wrap
 
 from rich.console import Console
 
-from backtest.reports.wording import length, moment, rate
+from backtest.wording import length, moment, rate
 from cli.output import report
 from cli.reports.layout import labelled, plain_table
 from harness_policy.text import counted, printable

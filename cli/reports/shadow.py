@@ -3,8 +3,8 @@
 from rich.console import Console
 
 from backtest.reports.review import excess, served, shadow_verdict
-from backtest.reports.wording import minute, moment, rate
 from backtest.shadow import Shadow, ShadowRule
+from backtest.wording import minute, moment, rate
 from cli.output import report
 from cli.reports.layout import labelled
 from harness_policy.text import printable

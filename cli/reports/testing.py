@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from backtest.testing.case_text import inline_table
-from backtest.testing.results import Captured, Mismatch, Reading, Report, RuleResult
+from backtest.testing.results import Captured, Mismatch, Reading, RuleResult, SuiteReport
 from cli.reports.lint import problem_lines
 from harness_policy.text import clipped, counted, printable, shell_word
 from policy_engine.rules.load import RuleCheck
@@ -40,7 +40,7 @@ def print_captured(captured: Captured) -> None:
         print(note)
 
 
-def print_report(report: Report) -> None:
+def print_report(report: SuiteReport) -> None:
     for rule in report.rules:
         print(printable(f"{_LABELS[rule.status]:<9}{rule.rule}{_note(rule)}"))
     for rule in report.rules:
@@ -86,7 +86,7 @@ def _equation(reading: Reading) -> str:
     return f"{reading.expression} = {'error' if reading.value is None else json.dumps(reading.value)}"
 
 
-def _summary(report: Report) -> str:
+def _summary(report: SuiteReport) -> str:
     cases = Counter(case.ok for rule in report.rules for case in rule.cases)
     rules = Counter(rule.status for rule in report.rules)
     parts = [f"{counted(cases[True], 'case')} passed, {cases[False]:,} failed" if cases else "No case ran"]

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from rich.cells import cell_len
 
-from backtest.reports.wording import length, minute
+from backtest.wording import length, minute
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.graph.why.story import RunStory

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 
-from backtest.review.results import Finding, Severity
+from backtest.review.results import ReviewFinding, Severity
 from harness_policy.errors import RefusedError
 from harness_policy.text import printable
 
@@ -17,7 +17,7 @@ _IN_PROPERTY = str.maketrans(_MESSAGE | {":": "%3A", ",": "%2C"})
 _COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(##)(?=\[)", re.MULTILINE)
 
 
-def annotations(findings: Iterable[Finding]) -> Iterator[str]:
+def annotations(findings: Iterable[ReviewFinding]) -> Iterator[str]:
     for finding in findings:
         place = {"file": finding.path, "line": finding.line, "col": finding.column} if finding.path else {}
         lines = [finding.message, *finding.details]

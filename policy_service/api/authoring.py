@@ -9,7 +9,7 @@ from backtest.explain.results import Explanation
 from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture, surroundings_of
 from backtest.testing.case_text import example_texts, renamed
 from backtest.testing.files import RuleAndTests, rule_file_in, stray_tests, tests_file_of
-from backtest.testing.results import Captured, Report
+from backtest.testing.results import Captured, SuiteReport
 from backtest.testing.run import run_tests
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
@@ -83,7 +83,7 @@ class AuthoringService:
         return NewRule(name=name, rule=RuleText(path=str(path), text=rule_text), tests=tests)
 
     @operation("RuleService", "RunTests", "read", heavy=True, offline=True)
-    def test(self, request: RunTestsRequest) -> Report:
+    def test(self, request: RunTestsRequest) -> SuiteReport:
         return run_tests(self._pairs(request))
 
     @operation("RuleService", "Capture", "read", heavy=True)

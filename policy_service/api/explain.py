@@ -8,10 +8,10 @@ from typing import Annotated
 from pydantic import Field
 
 from aggregates.windows import AFTER_EVENTS
+from backtest.explain.authority import mode_of
 from backtest.explain.event import explain_event
 from backtest.explain.fires import explain_logged
 from backtest.explain.results import Explanation, Place
-from backtest.explain.standing import mode_of
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database, run

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Literal, Self
 
 from aggregates.schema import Kind
+from backtest import wording
+from backtest.explain.authority import enforced_name, level_reason, mode_of, pinning_entry
 from backtest.explain.results import Mode
-from backtest.explain.standing import enforced_name, level_reason, mode_of, pinning_entry
-from backtest.reports import wording
 from harness_policy.errors import did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database

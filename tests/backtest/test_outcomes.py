@@ -1,5 +1,5 @@
 from aggregates.journal import Span
-from backtest.reports import wording
+from backtest import wording
 from backtest.run import run_backtest
 from harness_policy.times import HOUR, MINUTE
 from policy_engine.rules.catalog import Entry, load_together

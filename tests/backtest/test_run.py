@@ -92,7 +92,7 @@ def test_fires_keep_their_events_across_batches_and_the_limit_is_on_all_rules_to
         for name, when in (("loud", "true"), ("quieter", TWICE))
     }
     entries = [Entry("file", load_rule(RuleText(path=f"{n}.toml", text=t)), False) for n, t in texts.items()]
-    monkeypatch.setattr("backtest.run._EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr("backtest.fires._EVENTS_AT_ONCE", 2)
 
     monkeypatch.setattr("backtest.run.MAX_FIRES", 9)
     loud, _ = run_backtest(db, entries, Span(START, START + DAY), ()).rules

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from backtest.reports.wording import moment
+from backtest.wording import moment
 from cli.console.sheet import Cell, Hop, Page
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node

@@ -1,6 +1,6 @@
 """What waits on the operator."""
 
-from backtest.reports.wording import rate
+from backtest.wording import rate
 from cli.console.pages import facts, fires, rules
 from cli.console.pages.cells import ago, short_name, utc, word
 from cli.console.sheet import Block, Change, Column, Hop, Page, Prose, Row, Sheet, Table

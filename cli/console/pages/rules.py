@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from backtest.reports import wording
+from backtest import wording
 from backtest.results import Backtest
 from cli.console.pages import fires
 from cli.console.pages.cells import PAGE, ago, page_keys, page_note, sparkline, word

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aggregates.journal import kept_from
-from backtest.reports import wording
+from backtest import wording
 from fleet_memory.ingest.follow import SourceActivity
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.text import counted

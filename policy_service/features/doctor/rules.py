@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from backtest.explain.standing import enforced_name, mode_of, pinning_entry
+from backtest.explain.authority import enforced_name, mode_of, pinning_entry
 from harness_policy.store.sql import Database, run
 from harness_policy.text import shell_word
 from harness_policy.times import DAY, format_time

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from backtest.reports import wording
+from backtest import wording
 from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted, shell_word

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from aggregates.admission import admitting
+from backtest import wording
 from backtest.privacy.names import names_of_fleet_in
-from backtest.reports import wording
 from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
 from harness_policy.errors import RefusedError, UsageError

@@ -8,7 +8,7 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import FileStatus
 
-from backtest.reports.wording import minute
+from backtest.wording import minute
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted
 from harness_policy.times import format_duration, to_datetime

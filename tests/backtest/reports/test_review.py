@@ -2,11 +2,11 @@ import re
 
 from backtest.reports.markdown import MAX_CHARACTERS
 from backtest.reports.review import render_review
-from backtest.review.results import ChangedRule, Check, Finding, Review
+from backtest.review.results import ChangedRule, Check, Review, ReviewFinding
 
 
 def review_of(text, count):
-    finding = Finding(severity="error", check="tests", path=text, message=text, details=[text])
+    finding = ReviewFinding(severity="error", check="tests", path=text, message=text, details=[text])
     return Review(
         ok=False,
         base="a" * 40,
