@@ -18,7 +18,7 @@ from harness_policy.times import format_duration, to_datetime
 from policy_engine.evaluation.matches import Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import replay
-from policy_engine.levels import effective_level, is_enforced, restrains
+from policy_engine.levels import effective_level, is_enforced
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.rule import Rule
@@ -104,7 +104,7 @@ def _backtest_rule(
     tally = replay(db, rule, slices, variants, scope or cooldown_scope(rule.target, level))
     allowance.spend(rule, len(tally.fires))
     fires = describe_fires(db, rule, level, tally)
-    if restrains(rule.level):
+    if rule.level.holds:
         add_holds(db, rule, tally, fires, slices)
     return RuleBacktest(
         rule=rule.name,

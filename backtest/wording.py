@@ -82,19 +82,13 @@ def silence(rule: RuleBacktest) -> str:
 
 def power(rule: RuleBacktest) -> str:
     """What a fire would do, and what stands between the rule and its declared level."""
-    effects = {
-        "annotate": f"leaves a note on the {rule.target}",
-        "notify": "notifies the operator",
-        "hold": "holds the harness, so that it starts no new run",
-        "stop": "stops the run and holds its harness",
-    }
     if rule.level != rule.declared_level:
         return (
             "A fire only notifies the operator. If the enforce list in policy.toml names this version of the "
-            f"rule, it also {effects[rule.declared_level]}."
+            f"rule, it also {rule.declared_level.effect(rule.target)}."
         )
-    listed = " The operator's enforce list allows that." if rule.level in ("hold", "stop") else ""
-    return f"A fire {effects[rule.level]}.{listed}"
+    listed = " The operator's enforce list allows that." if rule.level.needs_listing else ""
+    return f"A fire {rule.level.effect(rule.target)}.{listed}"
 
 
 def level(rule: RuleBacktest) -> str:

@@ -1,19 +1,142 @@
-"""What a rule may do. `effective_level` is the only way to a hold or a stop."""
+"""What a rule may do, and who may do it. `effective_level` is the only way to act on an agent."""
 
 import re
 from collections.abc import Iterable
-from typing import Literal, get_args
+from enum import StrEnum
+from typing import Any, NamedTuple
 
-Level = Literal["annotate", "notify", "hold", "stop"]
-LEVELS: tuple[Level, ...] = get_args(Level)
+from pydantic_core import CoreSchema, core_schema
 
 RULE_NAME = "[a-z][a-z0-9-]{0,62}"
 ENFORCE_ENTRY = re.compile(f"(?P<name>{RULE_NAME})(?:@(?P<pin>[0-9a-f]{{16,64}}))?")
 
 
-def restrains(level: Level) -> bool:
-    """Whether `level` holds or stops an agent."""
-    return level in ("hold", "stop")
+class _Word(StrEnum):
+    """One of a fixed set of words. Models check it and publish it as they would a `Literal`."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        words = core_schema.literal_schema([each.value for each in cls])
+        return core_schema.no_info_after_validator_function(cls, words)
+
+
+class Level(_Word):
+    """What a rule's fire does, from the mildest to the gravest. Levels compare in that order."""
+
+    ANNOTATE = "annotate"
+    NOTIFY = "notify"
+    HOLD = "hold"
+    STOP = "stop"
+
+    @property
+    def if_unlisted(self) -> "Level":
+        """What it falls to while the enforce list lacks the rule."""
+        return _MEANINGS[self].if_unlisted
+
+    @property
+    def needs_listing(self) -> bool:
+        """Whether it reaches an agent, which only the operator can allow."""
+        return self.if_unlisted is not self
+
+    @property
+    def notifies(self) -> bool:
+        return _MEANINGS[self].notifies
+
+    @property
+    def holds(self) -> bool:
+        return _MEANINGS[self].holds
+
+    @property
+    def stops(self) -> bool:
+        return _MEANINGS[self].stops
+
+    def effect(self, target: str) -> str:
+        """What a fire does, to follow the words "A fire"."""
+        return _MEANINGS[self].effect.format(target=target)
+
+    def __lt__(self, other: str) -> bool:
+        return _RANKS[self] < _RANKS[other]
+
+    def __le__(self, other: str) -> bool:
+        return _RANKS[self] <= _RANKS[other]
+
+    def __gt__(self, other: str) -> bool:
+        return _RANKS[self] > _RANKS[other]
+
+    def __ge__(self, other: str) -> bool:
+        return _RANKS[self] >= _RANKS[other]
+
+
+class Action(_Word):
+    """What a live fire did: nothing, what its level says, or a stop's hold alone."""
+
+    NONE = "none"
+    ANNOTATE = "annotate"
+    NOTIFY = "notify"
+    HOLD = "hold"
+    STOP = "stop"
+    TARGET_GONE = "target_gone"
+
+    @property
+    def level(self) -> Level | None:
+        """The level whose effects it had."""
+        if self is Action.NONE:
+            return None
+        return Level.HOLD if self is Action.TARGET_GONE else Level(self)
+
+    @property
+    def notifies(self) -> bool:
+        return self.level is not None and self.level.notifies
+
+    @property
+    def holds(self) -> bool:
+        return self.level is not None and self.level.holds
+
+    @property
+    def stops(self) -> bool:
+        return self.level is not None and self.level.stops
+
+    @property
+    def description(self) -> str:
+        if self.level is None:
+            return "nothing was done"
+        gone = ", but the run had already ended" if self is Action.TARGET_GONE else ""
+        return _MEANINGS[self.level].done + gone
+
+
+class _Meaning(NamedTuple):
+    effect: str
+    done: str
+    if_unlisted: Level
+    notifies: bool = False
+    holds: bool = False
+    stops: bool = False
+
+
+_RANKS: dict[str, int] = {level: rank for rank, level in enumerate(Level)}
+_MEANINGS = {
+    Level.ANNOTATE: _Meaning("leaves a note on the {target}", "a note was left", if_unlisted=Level.ANNOTATE),
+    Level.NOTIFY: _Meaning(
+        "notifies the operator", "a notification was queued", if_unlisted=Level.NOTIFY, notifies=True
+    ),
+    Level.HOLD: _Meaning(
+        "holds the harness, so that it starts no new run", "a hold was placed",
+        if_unlisted=Level.NOTIFY, notifies=True, holds=True,
+    ),
+    Level.STOP: _Meaning(
+        "stops the run and holds its harness", "a hold was placed, and a stop was queued",
+        if_unlisted=Level.NOTIFY, notifies=True, holds=True, stops=True,
+    ),
+}  # fmt: skip
+
+
+def sql_list(words: Iterable[Level | Action]) -> str:
+    """For `IN` and `list_position`."""
+    return "[" + ", ".join(f"'{word}'" for word in words) + "]"
+
+
+HOLDING_ACTIONS = sql_list(action for action in Action if action.holds)
+STOPPING_LEVELS = sql_list(level for level in Level if level.stops)
 
 
 def is_enforced(name: str, rule_hash: str, enforce: Iterable[str]) -> bool:
@@ -28,4 +151,4 @@ def is_pinned(name: str, rule_hash: str, enforce: Iterable[str]) -> bool:
 
 
 def effective_level(name: str, rule_hash: str, declared: Level, enforce: Iterable[str]) -> Level:
-    return "notify" if restrains(declared) and not is_enforced(name, rule_hash, enforce) else declared
+    return declared if is_enforced(name, rule_hash, enforce) else declared.if_unlisted

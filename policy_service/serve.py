@@ -63,7 +63,7 @@ def jobs_of(service: Service) -> list[Job]:
     facts = FactUpkeep(service)
 
     def note_new_holds(outcome: Outcome) -> None:
-        if any(fire.action in ("hold", "stop", "target_gone") for fire in outcome.fires):
+        if any(fire.action.holds for fire in outcome.fires):
             note_holds_changed(service.workspace())
 
     service.desk.listeners.append(note_new_holds)

@@ -18,6 +18,7 @@ from backtest.evidence.reproduce import Replay, obstacle_to_replay, span_of
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.text import counted
 from harness_policy.times import to_datetime
+from policy_engine.levels import Action
 
 _MOST_LISTED = 200
 """Of calls, and of fires. With ids of the longest kind, a packet still stays under the size that is read."""
@@ -144,7 +145,7 @@ def _measure_fires(db: Database, values: dict[str, object]) -> FiresMeasurement:
         events=events,
         evaluated_live=live,
         fires=len(fires),
-        above_annotate=sum(fire.action not in ("none", "annotate") for fire in fires),
+        above_annotate=sum(fire.action not in (Action.NONE, Action.ANNOTATE) for fire in fires),
         latest=fires[-_MOST_LISTED:],
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from backtest.explain.results import Mode
-from policy_engine.levels import ENFORCE_ENTRY, is_enforced, restrains
+from policy_engine.levels import ENFORCE_ENTRY, is_enforced
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 
@@ -30,7 +30,7 @@ def pinning_entry(rule: Rule) -> str:
 
 
 def level_reason(rule: Rule, enforce: Collection[str]) -> str:
-    if not restrains(rule.level):
+    if not rule.level.needs_listing:
         return f"The rule declares {rule.level}, which needs no entry in the enforce list."
     declared = f"The rule declares {rule.level}"
     named = [entry for entry in enforce if enforced_name(entry) == rule.name]

@@ -39,7 +39,7 @@ def evaluate_at(db: Database, program: Program, time: int, seq: int) -> Evaluati
 def evaluate_at_each(db: Database, program: Program, places: Sequence[Place]) -> list[Evaluation]:
     """`evaluate_at` for each place, in one query."""
     plan, (subjects, span) = Plan.of(program), subjects_at(program.kind, places)
-    suspects = failure_causes(program)
+    suspects = failure_causes(program.root)
     suspects += [(call, "the total is too large") for call in program.aggregates if call.function == "sum"]
     selected = [
         f"{plan.guard} AND {plan.verdict}",

@@ -8,8 +8,7 @@ from aggregates.journal import Span
 from aggregates.schema import Kind
 from harness_policy.models import Model
 from policy_engine.evaluation.plan import rows_of
-from policy_engine.levels import Level
-from policy_engine.live.fire_log import Action
+from policy_engine.levels import Action, Level
 from policy_engine.rules.rule import Target
 
 Place = tuple[int, int]

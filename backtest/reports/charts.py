@@ -7,7 +7,7 @@ from itertools import count
 
 from backtest.results import Backtest, Fire
 from harness_policy.times import DAY, HOUR, MINUTE, to_datetime, to_micros
-from policy_engine.levels import LEVELS, Level
+from policy_engine.levels import Level
 
 _MOST_BARS = 62
 _MOST_GRID_LINES = 4
@@ -54,7 +54,7 @@ class Timeline:
         """For each bar, its fires by level, the gravest first."""
         counts = Counter(((to_micros(fire.at) - self.start) // self.width, fire.level) for fire in fires)
         return [
-            {level: counts[bar, level] for level in reversed(LEVELS) if counts[bar, level]}
+            {level: counts[bar, level] for level in reversed(Level) if counts[bar, level]}
             for bar in range(self.bars)
         ]
 

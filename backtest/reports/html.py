@@ -16,7 +16,7 @@ from backtest.explain.results import AggregateReading, Explanation
 from backtest.reports import charts
 from backtest.results import Backtest, Fire, RuleBacktest
 from harness_policy.text import clipped, counted, printable
-from policy_engine.levels import LEVELS, restrains
+from policy_engine.levels import Level
 
 MAX_LISTED_FIRES = 500
 MAX_COUNTED_ROWS = 10
@@ -85,8 +85,7 @@ def _templates() -> Environment:
         "spelt": lambda value: "error" if value is None else json.dumps(value, ensure_ascii=False),
         "row_fields": _row_fields,
     }
-    templates.tests["restraining"] = restrains
-    templates.globals |= {"say": wording, "grid_lines": charts.grid_lines, "levels": LEVELS}
+    templates.globals |= {"say": wording, "grid_lines": charts.grid_lines, "levels": list(Level)}
     return templates
 
 

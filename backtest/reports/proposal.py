@@ -8,7 +8,7 @@ from backtest.evidence.build import Evidence
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.times import format_duration
-from policy_engine.levels import ENFORCE_ENTRY, restrains
+from policy_engine.levels import ENFORCE_ENTRY
 
 BY_A_MINER = "**A miner wrote this rule,**"
 """How the weekly limit knows a mined rule's pull request."""
@@ -94,10 +94,10 @@ def _of_enforcement(rule: RuleBacktest, surroundings: Surroundings) -> str:
     lead = f"**`{rule.rule}` is on the operator's enforce list"
     if not rule.enforced:
         return f"{lead}, pinned to another version.** This version will hold or stop nothing."
-    if not restrains(rule.level):
+    if not rule.level.needs_listing:
         return f"{lead}.** This version inherits that, but at level {rule.level} it holds or stops nothing."
     waits = surroundings.shadow_period and not _keeps_its_hash(rule, surroundings)
-    act = "stop runs and hold their harnesses" if rule.level == "stop" else "hold harnesses"
+    act = "stop runs and hold their harnesses" if rule.level.stops else "hold harnesses"
     return (
         f"{lead}.** This version inherits that: {'after its shadow' if waits else 'once synced'} it will "
         f"**{act}**, with no further approval."

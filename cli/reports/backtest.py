@@ -9,7 +9,7 @@ from backtest import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
 from cli.reports.commands import Commands
-from cli.reports.layout import plain_table
+from cli.reports.layout import LEVEL_STYLES, plain_table
 from harness_policy.text import clipped, counted, printable, shell_word
 
 _FIRES_OF_ONE_RULE = 20
@@ -18,7 +18,6 @@ _MESSAGE_COLUMN = len("  2026-10-01 12:00:00  ")
 _SPARK_BARS = 31
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _WIDTH_FOR_SPARKS = 120
-_LEVEL_STYLES = {"annotate": "", "notify": "cyan", "hold": "yellow", "stop": "red"}
 
 
 def print_backtest(result: Backtest, commands: Commands | None = None) -> None:
@@ -65,7 +64,7 @@ def _summary(result: Backtest, rules: list[RuleBacktest], with_sparks: bool) -> 
             f"{len(rule.fires):,}",
             wording.rate(wording.fires_per_day(result, rule)),
             f"{wording.target_count(rule):,}",
-            Text(wording.level(rule), _LEVEL_STYLES[rule.level]),
+            Text(wording.level(rule), LEVEL_STYLES.get(rule.level, "")),
         ]
         table.add_row(*cells, *[_spark(result, rule)] * with_sparks, style="" if rule.fires else "dim")
     return table

@@ -18,14 +18,6 @@ from harness_policy.times import format_duration, format_time, to_micros
 
 _VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
 _TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}
-ACTIONS = {
-    "none": "nothing was done",
-    "annotate": "a note was left",
-    "notify": "a notification was queued",
-    "hold": "a hold was placed",
-    "stop": "a hold was placed, and a stop was queued",
-    "target_gone": "a hold was placed, but the run had already ended",
-}
 
 
 def print_explanation(result: Explanation, every_row: bool) -> None:
@@ -49,7 +41,7 @@ def print_explanation(result: Explanation, every_row: bool) -> None:
         labelled(out, "Mode", mode_text(result.mode, result.mode_reason))
         labelled(out, "Level", f"{result.level}. {result.level_reason}")
         if result.action:
-            labelled(out, "Action", f"{result.action}: {ACTIONS[result.action]}")
+            labelled(out, "Action", f"{result.action}: {result.action.description}")
         for note in result.notes:
             labelled(out, "Note", note)
 

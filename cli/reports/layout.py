@@ -7,7 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from harness_policy.text import printable
+from policy_engine.levels import Level
 
+LEVEL_STYLES = {Level.NOTIFY: "cyan", Level.HOLD: "yellow", Level.STOP: "red"}
 MARGIN = 10
 _GLUE = "\0"
 """Stands for a space at which a line should not break. `printable` leaves no such character."""

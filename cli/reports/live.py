@@ -4,7 +4,6 @@ import json
 
 from backtest.wording import moment
 from cli.output import report
-from cli.reports.explain import ACTIONS
 from cli.reports.layout import labelled
 from harness_policy.text import counted, printable
 from policy_engine.verify.replay import Verification
@@ -22,7 +21,7 @@ def print_fires(result: FireList) -> None:
             if fire.level != fire.declared_level and fire.mode == "active":
                 done += f" ({fire.declared_level} if enforced)"
             elif done == "target_gone":
-                done += f" ({ACTIONS[fire.action]})"
+                done += f" ({fire.action.description})"
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
             labelled(out, "", fire.message, margin=2)

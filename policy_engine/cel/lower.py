@@ -6,7 +6,6 @@ length is linear in the tree's size.
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from policy_engine.cel.errors import Fault
 from policy_engine.cel.overloads import OVERLOADS, Overload, unless
@@ -27,9 +26,6 @@ from policy_engine.cel.tree import (
     list_of,
     walk,
 )
-
-if TYPE_CHECKING:
-    from policy_engine.cel.program import Program
 
 _Values = dict[str, object]
 
@@ -67,11 +63,6 @@ def lower(node: Node, values: _Values) -> str:
     return "e.time_us"
 
 
-def failure_causes(program: "Program") -> list[tuple[Node, str]]:
-    """The nodes outside comprehension bodies that can give an error, innermost first, with the cause."""
-    return _causes(program.root)
-
-
 def check_plannable(root: Node) -> None:
     """DuckDB binds the inside of a TRY or a lambda twice, so its time doubles with each that is nested."""
     for part in (
@@ -91,11 +82,12 @@ def check_plannable(root: Node) -> None:
             raise Fault.TOO_INTRICATE.at(part)
 
 
-def _causes(node: Node) -> list[tuple[Node, str]]:
+def failure_causes(node: Node) -> list[tuple[Node, str]]:
+    """The nodes outside comprehension bodies that can give an error, innermost first, with the cause."""
     if isinstance(node, Comprehension):
-        inner = [cause for body in children(node)[1:] for _, cause in _causes(body)]
-        return _causes(node.over) + [(node, " or ".join(dict.fromkeys(inner)))] * bool(inner)
-    found = [cause for child in children(node) for cause in _causes(child)]
+        inner = [cause for body in children(node)[1:] for _, cause in failure_causes(body)]
+        return failure_causes(node.over) + [(node, " or ".join(dict.fromkeys(inner)))] * bool(inner)
+    found = [cause for child in children(node) for cause in failure_causes(child)]
     return [*found, (node, cause)] if (cause := _failure(node)) else found
 
 

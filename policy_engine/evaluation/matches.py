@@ -18,8 +18,7 @@ from policy_engine.rules.rule import Target
 Scope = Target | Literal["run_of_harness", "run_of_project"]
 """What a cooldown is kept for."""
 
-_BY_RUN: dict[Level, Scope] = {"stop": "run_of_harness", "hold": "run_of_project"}
-
+_BY_RUN = ("run_of_harness", "run_of_project")
 _NODE_FIELDS = {
     "run_event": ("run",),
     "graph_event": ("repo", "path", "run"),
@@ -33,26 +32,28 @@ def cooldown_scope(target: Target, level: Level) -> Scope:
     Nor may a hold, on a harness named `<adapter>/<project>`: unrelated projects can share that name, and a
     hold covers only its own.
     """
-    return _BY_RUN.get(level, target) if target == "harness" else target
+    if target != "harness" or not level.holds:
+        return target
+    return "run_of_harness" if level.stops else "run_of_project"
 
 
 def key_fields(target: Scope, kind: Kind) -> tuple[str, ...]:
     """The fields that `target_key` needs of an event of `kind`."""
     if target == "fleet" or kind == "tick":
         return ()
-    if target in _BY_RUN.values():
+    if target in _BY_RUN:
         return "harness", "run"
     return _NODE_FIELDS[kind] if target == "node" else (target,)
 
 
 def target_of(scope: Scope, key: str) -> str:
     """The target's own key, given that of a cooldown."""
-    return json.loads(key)[0] if key and scope in _BY_RUN.values() else key
+    return json.loads(key)[0] if key and scope in _BY_RUN else key
 
 
 def target_key(target: Scope, fields: Mapping[str, str]) -> str:
     """Empty where the event lacks the target."""
-    if target in _BY_RUN.values():
+    if target in _BY_RUN:
         harness = fields.get("harness", "")
         by_run = target == "run_of_harness" or "/" in harness
         return json.dumps([harness, fields["run"] if by_run else ""]) if harness else ""

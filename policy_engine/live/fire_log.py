@@ -10,13 +10,11 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, columns, run
 from harness_policy.times import to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
-from policy_engine.levels import Level
+from policy_engine.levels import Action, Level
 from policy_engine.live.holds import has_ended, place_hold
 from policy_engine.live.running import Mode, RunningRule
 from policy_engine.rules.message import fill_message
 from policy_engine.rules.rule import fire_id
-
-Action = Literal["none", "annotate", "notify", "hold", "stop", "target_gone"]
 
 _ROWS_AT_ONCE = 10_000
 _PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
@@ -67,8 +65,8 @@ def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFir
             SELECT $now AS time_us, unnest(from_json($rows, '{_SHAPE}'), recursive := true)""",
         {"now": now, "rows": json.dumps(rows)},
     )
-    pending = [[fire.id, "notify"] for fire in fires if fire.action not in ("none", "annotate")]
-    pending += [[fire.id, "stop"] for fire in fires if fire.action == "stop"]
+    pending = [[fire.id, "notify"] for fire in fires if fire.action.notifies]
+    pending += [[fire.id, "stop"] for fire in fires if fire.action.stops]
     if pending:
         run(
             db,
@@ -77,7 +75,7 @@ def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFir
             {"now": now, "pending": json.dumps(pending)},
         )
     for firing, fire in zip(firings, fires, strict=True):
-        if fire.action in ("hold", "stop", "target_gone"):
+        if fire.action.holds:
             place_hold(db, firing.standing, fire.id, fire.seq, fire.message, now)
     return fires
 
@@ -134,10 +132,10 @@ def held_fires(db: Database, version: tuple[str, str], scope: Scope, after: int)
 def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
     standing, event = firing.standing, firing.event
     rule = standing.rule
-    action: Action = standing.level if standing.mode == "active" and firing.key else "none"
+    action = Action(standing.level) if standing.mode == "active" and firing.key else Action.NONE
     # A call that is about to be made shows that its run goes on, whatever a supervisor has said.
-    if action == "stop" and event["type"] != "attempt" and event["run"] and has_ended(db, event["run"], now):
-        action = "target_gone"
+    if action.stops and event["type"] != "attempt" and event["run"] and has_ended(db, event["run"], now):
+        action = Action.TARGET_GONE
     return LiveFire(
         id=fire_id(rule.name, rule.hash, event["id"]),
         rule=rule.name,

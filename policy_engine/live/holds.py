@@ -12,7 +12,7 @@ from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import DAY, MINUTE, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import next_tick
-from policy_engine.levels import Level
+from policy_engine.levels import STOPPING_LEVELS, Level
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.rule import Rule
 
@@ -92,7 +92,7 @@ def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: i
         f"""UPDATE actions SET state = 'dropped', detail = if(detail = '', 'the hold ended first', detail)
             WHERE {chosen} AND kind = 'stop' AND state = 'pending'""",
         f"""INSERT INTO actions (fire_id, kind, created_us) SELECT fire_id, 'release', $now FROM holds
-            WHERE {chosen} AND ended_us IS NULL AND level = 'stop'""",
+            WHERE {chosen} AND ended_us IS NULL AND level IN {STOPPING_LEVELS}""",
         f"""UPDATE holds SET ended_us = $now, end_reason = $reason, ended_seq = {last_seq(db)}
             WHERE {chosen} AND ended_us IS NULL""",
         "DELETE FROM held_events WHERE seq NOT IN (SELECT seq FROM holds WHERE ended_us IS NULL)",

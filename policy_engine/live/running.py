@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from aggregates.admission import take_seq
 from harness_policy.store.sql import Database, run, scalar
-from policy_engine.levels import Level, effective_level, is_enforced, is_pinned, restrains
+from policy_engine.levels import Level, effective_level, is_enforced, is_pinned
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
@@ -49,7 +49,7 @@ class RunningRule:
 
     @property
     def restrains(self) -> bool:
-        return self.mode == "active" and restrains(self.level)
+        return self.mode == "active" and self.level.holds
 
 
 class _Known(NamedTuple):

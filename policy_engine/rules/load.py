@@ -15,7 +15,7 @@ from harness_policy.times import DAY, HOUR, MINUTE
 from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml, value_offset
 from policy_engine.cel.errors import CelError
 from policy_engine.cel.program import compile_expression
-from policy_engine.levels import RULE_NAME, Level, restrains
+from policy_engine.levels import RULE_NAME, Level
 from policy_engine.rules import message
 from policy_engine.rules.rule import Rule, Target
 from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
@@ -136,9 +136,9 @@ def _key_problems(error: ValidationError, text: str) -> Iterator[Problem]:
 def _conflicts(keys: _Keys, stem: str) -> Iterator[tuple[str, str]]:
     if keys.name != stem:
         yield "name", f'the rule is named "{keys.name}" and its file "{stem}"; give both the same name'
-    if keys.target == "node" and restrains(keys.level):
+    if keys.target == "node" and keys.level.holds:
         yield "level", 'a node cannot be held or stopped; use level "notify", or target "run" or "harness"'
-    if keys.target == "fleet" and keys.level != "notify":
+    if keys.target == "fleet" and keys.level is not Level.NOTIFY:
         yield "level", 'a rule with target "fleet" can only notify; use level "notify"'
 
 

@@ -15,7 +15,7 @@ from harness_policy.store.sql import Database, scalar
 from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
 from policy_engine.evaluation.plan import Plan
-from policy_engine.levels import effective_level, restrains
+from policy_engine.levels import HOLDING_ACTIONS, effective_level
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
@@ -27,7 +27,7 @@ _IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
                FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
 _HOLD_ENDS = f"""SELECT seq, coalesce(ended_seq, if(ended_us IS NULL, {NEVER}, 0)) FROM holds
                  WHERE rule = ? AND hash = ?"""
-_EARLIER_FIRES = """SELECT time_us, seq, harness, run, target, "action" IN ('hold', 'stop', 'target_gone')
+_EARLIER_FIRES = f"""SELECT time_us, seq, harness, run, target, "action" IN {HOLDING_ACTIONS}
                     FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
 
 
@@ -109,7 +109,7 @@ class _Version:
                     continue
                 mode, level, holds_carry_cooldowns = self._in_force[stretch.ruleset]
                 target = target_of(self._scope, key)
-                holds = bool(key) and mode == "active" and restrains(level)
+                holds = bool(key) and mode == "active" and level.holds
                 last = self._last_fires.get(target, -NEVER)
                 if holds and holds_carry_cooldowns:
                     last, held_until = self._held.get(key, (0, 0))

@@ -79,7 +79,7 @@ class HookService:
 
 def refusal(hold: StandingHold) -> HookAnswer:
     held = "this session" if hold.scope == "session" else printable(hold.harness)
-    verb = "stopped" if hold.level == "stop" else "held"
+    verb = "stopped" if hold.level.stops else "held"
     cause = f"The harness-policy rule {hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
     return HookAnswer(
         rule=hold.rule,

@@ -13,7 +13,7 @@ from harness_policy.errors import did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.times import format_duration, to_datetime
-from policy_engine.levels import Level, effective_level, is_enforced, restrains
+from policy_engine.levels import Level, effective_level, is_enforced
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Problem, Reason
@@ -159,7 +159,7 @@ class RuleDetail(RuleSummary):
             shown.target, shown.cooldown = rule.target, format_duration(rule.cooldown)
             shown.expression_hash = rule.expression_hash
             shown.level_reason = level_reason(rule, situation.config.enforce)
-            shown.enforce_entry = pinning_entry(rule) if restrains(rule.level) else None
+            shown.enforce_entry = pinning_entry(rule) if rule.level.needs_listing else None
         return shown
 
 

@@ -115,7 +115,7 @@ def check_urls(config: Config) -> None:
 
 
 def _notice_of(fire: LiveFire) -> _Notice:
-    holds = fire.action in ("hold", "stop", "target_gone")
+    holds = fire.action.holds
     return _Notice(
         event="rule_fired",
         harness=_line(fire.harness),

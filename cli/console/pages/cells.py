@@ -5,14 +5,15 @@ from datetime import UTC, datetime
 
 from backtest.wording import moment
 from cli.console.sheet import Cell, Hop, Page
+from cli.reports.layout import LEVEL_STYLES
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node
 
 PAGE = 100
 """Rows in one part of a long list."""
 
-STYLES = {
-    "notify": "cyan", "hold": "yellow", "stop": "red", "target_gone": "red",
+STYLES: dict[str, str] = {
+    **{level.value: style for level, style in LEVEL_STYLES.items()}, "target_gone": "red",
     "active": "green", "shadow": "#d2a8ff", "suspended": "red", "disabled": "dim", "not_loaded": "yellow",
     "useful": "green", "noise": "dim",
     "live": "green", "suspect": "yellow", "pending_promotion": "cyan", "ended": "dim", "retracted": "red",

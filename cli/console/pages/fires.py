@@ -8,7 +8,7 @@ from backtest.results import Fire
 from cli.console.pages import graph
 from cli.console.pages.cells import ago, short_name, utc, word
 from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table
-from cli.reports.explain import ACTIONS, print_explanation
+from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
 from policy_engine.live.fire_log import FireVerdict, JudgedFire
 from policy_engine.rules.rule import parse_fire_id
@@ -92,7 +92,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
     level = word(fire.level)
     if isinstance(fire, JudgedFire):
         actions += verdict_keys(fire.id)
-        done, verdict = ACTIONS[fire.action], fire.verdict
+        done, verdict = fire.action.description, fire.verdict
         if fire.mode == "shadow":
             done, level = f"nothing, in shadow; its level was {fire.level}", word("shadow")
         if with_rule:

@@ -7,7 +7,7 @@ from backtest.explain.authority import enforced_name, mode_of, pinning_entry
 from harness_policy.store.sql import Database, run
 from harness_policy.text import shell_word
 from harness_policy.times import DAY, format_time
-from policy_engine.levels import is_enforced, restrains
+from policy_engine.levels import is_enforced
 from policy_engine.live.running import Policy, RunningRule, latest_errors, standings
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.source import RepoRules
@@ -49,7 +49,7 @@ def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Fi
 
 def _without_effect(entry: str, listed: Sequence[RunningRule]) -> Finding:
     where = f'the enforce list in policy.toml has "{entry}"'
-    if any(restrains(each.level) for each in listed):
+    if any(each.level.needs_listing for each in listed):
         problem = f"{where}, but that version is in shadow, so it holds and stops nothing yet"
         return warning("enforce", problem, "`harness rules shadow` says when it goes active")
     problem = f"{where}, but its level is {listed[0].level}, so it holds and stops nothing"
@@ -120,7 +120,7 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
     """A bare name hands its authority to every later version, which the operator may never have read."""
     for entry in policy.entries:
         rule = entry.file.rule
-        if rule and not entry.silenced and rule.name in policy.enforce and restrains(rule.level):
+        if rule and not entry.silenced and rule.name in policy.enforce and rule.level.needs_listing:
             first = run(db, _FIRST_UNDER_ENTRY, {"name": rule.name}).fetchall()
             if first and first[0][0] != rule.hash:
                 yield warning(

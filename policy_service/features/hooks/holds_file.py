@@ -73,7 +73,7 @@ def _describe(db: Database, holds: list[StandingHold], now: int, before: bytes) 
             hold=hold.model_dump(mode="json"),
             answer=refusal(hold).model_dump(),
             sessions=sorted({hold.session, *subagents.get(hold.session, ())} - {""}),
-            stops=hold.level == "stop" and hold.fire_id not in came_late,
+            stops=hold.level.stops and hold.fire_id not in came_late,
             members=sorted(members - {""}),
             under_way=sorted(under_way - {""}),
             project=projects.get(hold.fire_id)

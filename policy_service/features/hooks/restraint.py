@@ -39,7 +39,7 @@ class _Run:
 
 def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> StandingHold | None:
     """The hold that refuses this session's tool calls. A stop after its run has ended stops nothing."""
-    stops = [hold for hold in holds if hold.level == "stop"]
+    stops = [hold for hold in holds if hold.level.stops]
     if not stops:
         return None
     session = _root(db, asker.session)

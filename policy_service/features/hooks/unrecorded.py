@@ -27,7 +27,7 @@ def unrecorded_stop(
     service: Service, agent: Agent, report: HookInput, asker: Asker, project: str
 ) -> tuple[str, str] | None:
     """The rule in force that stops this call, and its message. No fire is logged, and no hold placed."""
-    stops = [each.rule for each in service.desk.running if each.restrains and each.level == "stop"]
+    stops = [each.rule for each in service.desk.running if each.restrains and each.level.stops]
     rules = [rule for rule in stops if rule.on == "run_event" and not rule.program.aggregates]
     if not rules or report.hook_event_name != "PreToolUse":
         return None
@@ -49,5 +49,5 @@ def unrecorded_stop(
             seqs = {match[1] for key, matches in found.by_key.items() if key for match in matches}
             for event in rows_by_seq(db, seqs, EVENT_FIELDS).values() if seqs else ():
                 if event["type"] == "attempt":
-                    return rule.name, fill_message(rule.message, rule.name, "stop", at, event, ())
+                    return rule.name, fill_message(rule.message, rule.name, rule.level, at, event, ())
     return None

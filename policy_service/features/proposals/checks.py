@@ -9,7 +9,7 @@ from backtest.testing.run import run_tests
 from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped
 from harness_policy.toml import TomlError, parse_toml
-from policy_engine.levels import RULE_NAME, restrains
+from policy_engine.levels import RULE_NAME, Level
 from policy_engine.rules.load import Problem, RuleFile, load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
@@ -45,7 +45,7 @@ def load_draft(draft: ProposalDraft) -> tuple[RuleFile, list[ProposalRefusal]]:
     file = load_rule(RuleText(path=f"{name}.toml" if name else "", text=draft.text, fault=fault))
     refusals = [*_of_rule(file, draft.tests), *_of_support(draft)]
     # From the text, since a rule may fail to load because of this very level.
-    if restrains(keys.get("level", "notify")):
+    if keys.get("level") in [level for level in Level if level.needs_listing]:
         said = f'a proposal may annotate or notify, not {keys["level"]}; use level "notify"'
         refusals.insert(0, _refusal("invalid_level", said))
     return file, refusals

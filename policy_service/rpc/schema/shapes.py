@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from functools import cache, cached_property
 from pathlib import Path
 from types import NoneType, UnionType
@@ -176,7 +177,7 @@ def _members(annotation: Any) -> list[Any]:
         return list(dict.fromkeys(map(type, arguments)))
     if origin in (Union, UnionType):
         return list(dict.fromkeys(member for argument in arguments for member in _members(argument)))
-    return [annotation]
+    return [str if isinstance(annotation, type) and issubclass(annotation, StrEnum) else annotation]
 
 
 def _without_none(members: list[Any]) -> list[Any]:

@@ -47,7 +47,7 @@ def test_an_aggregate_with_a_failed_selector_is_an_error(journal):
 
 def test_failure_causes():
     source = "event.tokens / 2 > 1 / int(event.paths[3]) && event.flags.all(f, 1 % size(f) == 0)"
-    causes = failure_causes(compile_expression(source, "run_event"))
+    causes = failure_causes(compile_expression(source, "run_event").root)
     assert [(source[node.start : node.end], cause) for node, cause in causes] == [
         ("event.paths[3]", "index out of range"),
         ("int(event.paths[3])", "the string is not an int"),

@@ -117,7 +117,7 @@ def faults(db, program, events, want):
         return
     if got != want:
         yield next(case for case in zip(got, want, events, strict=True) if case[0] != case[1])
-    if None in want and not failure_causes(program):
+    if None in want and not failure_causes(program.root):
         yield "fails with no cause"
 
 

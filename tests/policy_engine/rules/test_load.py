@@ -1,6 +1,6 @@
 import pytest
 
-from policy_engine.levels import effective_level
+from policy_engine.levels import Level, effective_level
 from policy_engine.rules.catalog import load_catalog, load_together
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.message import fill_message
@@ -137,8 +137,8 @@ def test_a_message_replaces_only_its_names_and_only_once():
     ],
 )
 def test_only_a_listed_rule_keeps_a_level_above_notify(enforce, level):
-    assert effective_level("r", "a" * 64, "stop", enforce) == level
-    assert effective_level("r", "a" * 64, "annotate", enforce) == "annotate"
+    assert effective_level("r", "a" * 64, Level.STOP, enforce) == level
+    assert effective_level("r", "a" * 64, Level.ANNOTATE, enforce) == "annotate"
 
 
 def test_local_rules_join_and_replace_the_starters(tmp_path):
