@@ -20,8 +20,8 @@ from harness_policy.models import Model
 from harness_policy.store.database import open_store
 from harness_policy.times import clock
 from policy_engine.live.engine import Outcome
+from policy_service.api.admin import AdminService
 from policy_service.api.runs import RunService
-from policy_service.api.runtime import RuntimeService
 from policy_service.config.home import Home
 from policy_service.config.settings import load_config
 from policy_service.features.doctor.activity import check_retention
@@ -171,7 +171,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
 def _reload(service: Service) -> None:
     """A signal has no answer, so what `harness reload` would print goes to the log."""
     try:
-        result = RuntimeService(service.workspace()).reload()
+        result = AdminService(service.workspace()).reload()
     except RefusedError as error:
         _log.error("reload refused", extra={"cause": str(error)})
         return

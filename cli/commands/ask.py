@@ -25,7 +25,7 @@ def ask_question(
     """
     from cli.reports.ask import print_answer
     from cli.signals import interrupting_signals
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.ask import UnansweredError, ask
 
     try:

@@ -38,7 +38,7 @@ def new(
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_new_rule
     from policy_service.api.authoring import NewRuleRequest
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     request = NewRuleRequest(name=name, folder=folder or folder_for_new_rules())
     if copy_of is not None:
@@ -84,8 +84,8 @@ def test(
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_captured, print_report
     from policy_engine.rules.rule import as_fire_id
-    from policy_service.api.authoring import CaptureRequest, RunTestsRequest
-    from policy_service.api.connect import connect
+    from policy_service.features.authoring import CaptureRequest, RunTestsRequest
+    from policy_service.rpc.connect import connect
 
     if snapshot and event is None:
         raise UsageError("tests read no journal; --journal goes with --capture")

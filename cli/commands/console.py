@@ -31,7 +31,7 @@ def open_console(
             "or `harness facts pending` with --json"
         )
     from cli.console.app import Console
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     reach = partial(connect, server=server, token_file=token_file)
     first = reach()

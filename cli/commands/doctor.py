@@ -27,13 +27,13 @@ def doctor(
 
 
 def _check(as_json: bool) -> bool:
-    from policy_service.api.connect import connect
-    from policy_service.api.doctor import Checkup
+    from policy_service.api.admin import Checkup
     from policy_service.features.doctor.finding import failure
-    from policy_service.rpc.probe import SilentServiceError
+    from policy_service.processes.probe import SilentServiceError
+    from policy_service.rpc.connect import connect
 
     try:
-        result = connect().doctor.check()
+        result = connect().admin.doctor()
     except SilentServiceError as error:
         problem, _, remedy = str(error).rpartition("; ")
         result = Checkup(ok=False, service_running=True, findings=[failure("service", problem, remedy)])
@@ -53,9 +53,9 @@ def _check(as_json: bool) -> bool:
 
 
 def _try_notify(as_json: bool) -> bool:
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
-    result = connect().doctor.try_notify()
+    result = connect().admin.try_notify()
     if as_json:
         print_json(result)
     else:

@@ -47,15 +47,15 @@ def events(
 ) -> None:
     """List the journal's events, oldest first."""
     from cli.reports.events import event_line
-    from policy_service.api.connect import connect
-    from policy_service.api.journal import EventsRequest
+    from policy_service.api.events import EventsRequest
+    from policy_service.rpc.connect import connect
 
     request = EventsRequest(
         since=since, until=until, type=event_type, run=run, action=action, result=result, flag=flag
     )
     render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
     listed = 0
-    for page in connect(snapshot=snapshot, server=server, token_file=token_file).journal.events(request):
+    for page in connect(snapshot=snapshot, server=server, token_file=token_file).events.listing(request):
         print("\n".join(map(render, page.events)))
         listed += len(page.events)
     if not listed and not as_json:
@@ -75,10 +75,10 @@ def export(
 
     Reading commands take it as --journal FILE.
     """
-    from policy_service.api.connect import connect
-    from policy_service.api.journal import ExportRequest
+    from policy_service.api.events import ExportRequest
+    from policy_service.rpc.connect import connect
 
-    result = connect().journal.export(ExportRequest(path=file.absolute()))
+    result = connect().events.export(ExportRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     else:
@@ -94,10 +94,10 @@ def backup(
 
     It is safe while the service runs.
     """
-    from policy_service.api.connect import connect
-    from policy_service.api.runtime import BackupRequest
+    from policy_service.api.admin import BackupRequest
+    from policy_service.rpc.connect import connect
 
-    result = connect().runtime.backup(BackupRequest(path=file.absolute()))
+    result = connect().admin.backup(BackupRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     else:

@@ -26,10 +26,10 @@ def verify(
 
     It also replays the packet's backtest, if the journal has that span.
     """
-    from policy_service.api.connect import connect
-    from policy_service.api.evidence import VerifyRequest
+    from policy_service.api.admin import VerifyRequest
+    from policy_service.rpc.connect import connect
 
-    result = connect(snapshot=snapshot).evidence.verify(VerifyRequest(path=file.absolute()))
+    result = connect(snapshot=snapshot).admin.verify_evidence(VerifyRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     elif result.problem:
@@ -57,11 +57,11 @@ def run(
     """
     from getpass import getuser
 
-    from policy_service.api.connect import connect
-    from policy_service.api.evidence import RunEvidenceRequest
+    from policy_service.api.admin import RunEvidenceRequest
+    from policy_service.rpc.connect import connect
 
     request = RunEvidenceRequest(run=name, actor=getuser())
-    result = connect(server=server, token_file=token_file).evidence.of_run(request)
+    result = connect(server=server, token_file=token_file).admin.evidence_of_run(request)
     if as_json:
         print(result.text, end="")
         return

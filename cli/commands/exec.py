@@ -67,9 +67,9 @@ def execute(
 @app.command("gate")
 def gate(name: _Name, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
     """Exit 75 if the harness is held, and 0 if it may start."""
-    from policy_service.api.connect import connect
     from policy_service.api.runs import GateRequest
     from policy_service.config.home import Home
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.exec import ask_gate
 
     if server is None and token_file is None:

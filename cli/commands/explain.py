@@ -40,8 +40,8 @@ def explain(
 ) -> None:
     """Show why a rule fired at an event, or why it did not."""
     from cli.reports.explain import print_explanation
-    from policy_service.api.connect import connect
-    from policy_service.api.explain import MAX_LISTED_ROWS, ExplainRequest
+    from policy_service.features.explain import MAX_LISTED_ROWS, ExplainRequest
+    from policy_service.rpc.connect import connect
 
     request = ExplainRequest(
         fire_id=fire_id,
@@ -52,7 +52,7 @@ def explain(
         until=until,
         most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
     )
-    result = connect(snapshot=snapshot, server=server, token_file=token_file).explain.explain(request)
+    result = connect(snapshot=snapshot, server=server, token_file=token_file).rules.explain(request)
     if rule is None and result.source == "file":
         complain("note", f"using ./rules/{result.rule}.toml")
     if as_json:
@@ -65,9 +65,9 @@ def explain(
 def list_rules(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
     """List the loaded rules, and what each may do."""
     from cli.reports.catalog import print_rules
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).explain.list_rules()
+    result = connect(server=server, token_file=token_file).rules.list_rules()
     if as_json:
         print_json(result.rules)
     else:
@@ -87,7 +87,7 @@ def show(
 ) -> None:
     """Show one rule in full, with the enforce entry that pins it."""
     from cli.reports.catalog import print_rule
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).explain.show_rule(rule_choice([rule]))
+    result = connect(server=server, token_file=token_file).rules.show_rule(rule_choice([rule]))
     (print_json if as_json else print_rule)(result)

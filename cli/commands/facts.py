@@ -143,7 +143,7 @@ def promote(fact: FactId, as_json: Json = False, server: Server = None, token_fi
 
 
 def _facts(server: str | None, token_file: "Path | None") -> "FactService":
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     return connect(server=server, token_file=token_file).facts
 

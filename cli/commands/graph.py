@@ -24,8 +24,8 @@ def who(
 ) -> None:
     """Show the open runs, their files and their collisions."""
     from cli.reports.graph import print_presence
-    from policy_service.api.connect import connect
     from policy_service.api.graph import WhoRequest
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.repo_path import locate_path
 
     if path and not repo:
@@ -57,8 +57,8 @@ def neighbors(
     Edges are listed by kind, newest first.
     """
     from cli.reports.graph import print_neighborhood
-    from policy_service.api.connect import connect
     from policy_service.api.graph import NeighborsRequest
+    from policy_service.rpc.connect import connect
 
     request = NeighborsRequest(node=node, edge=edge, offset=offset, limit=limit)
     result = connect(server=server, token_file=token_file).graph.neighbors(request)
@@ -82,7 +82,7 @@ def rebuild(
     It repairs what differs, and prints the graph's digest.
     """
     from cli.reports.graph import print_rebuild
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     graph = connect(server=server, token_file=token_file).graph
     result = graph.check() if check else graph.rebuild()

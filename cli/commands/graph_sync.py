@@ -29,7 +29,7 @@ def sync(
     It reads the repos under [graph.repo], and checks the anchors of facts.
     """
     from cli.reports.graph_sync import print_graph_sync
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.graph_sync.run import sync_graph
 
     result = sync_graph(connect(), name, sleep=_wait_aloud)

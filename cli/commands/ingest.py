@@ -14,7 +14,8 @@ from cli.output import complain, print_json
 from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
-    from policy_service.api.events import IngestContents, IngestProblem, IngestProgress, IngestResult
+    from policy_service.api.events import IngestProgress
+    from policy_service.features.ingest import IngestContents, IngestProblem, IngestResult
 
 app = typer.Typer()
 
@@ -42,8 +43,8 @@ def ingest(
 
     With --server, only files of native events are sent.
     """
-    from policy_service.api.connect import connect
     from policy_service.api.events import IngestRequest
+    from policy_service.rpc.connect import connect
 
     api = connect(server=server, token_file=token_file)
     if server is None:

@@ -36,8 +36,8 @@ def fires(
 ) -> None:
     """List the fires that the service logged, oldest first."""
     from cli.reports.live import print_fires
-    from policy_service.api.connect import connect
-    from policy_service.api.live import FiresRequest
+    from policy_service.features.fires import FiresRequest
+    from policy_service.rpc.connect import connect
 
     request = FiresRequest(
         rule=rule, mode=mode, since=since, until=until, limit=limit or (None if as_json else _LATEST_FIRES)
@@ -67,8 +67,8 @@ def verdict(
 
     `harness rules shadow` counts the verdicts.
     """
-    from policy_service.api.connect import connect
     from policy_service.api.live import VerdictRequest
+    from policy_service.rpc.connect import connect
 
     request = VerdictRequest(fire_id=fire_id, verdict=judged)
     result = connect(server=server, token_file=token_file).live.verdict(request)
@@ -82,7 +82,7 @@ def verdict(
 def holds(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
     """List the standing holds, and when each will end."""
     from cli.reports.live import print_holds
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     result = connect(server=server, token_file=token_file).live.holds()
     if as_json:
@@ -105,8 +105,8 @@ def clear(
 ) -> None:
     """End the holds on a harness or a session."""
     from cli.reports.live import print_cleared
-    from policy_service.api.connect import connect
     from policy_service.api.live import ClearRequest
+    from policy_service.rpc.connect import connect
 
     result = connect(server=server, token_file=token_file).live.clear(ClearRequest(name=name, rule=rule))
     (print_json if as_json else print_cleared)(result)
@@ -119,7 +119,7 @@ def verify(as_json: Json = False, server: Server = None, token_file: TokenFile =
     It replays all that the service evaluated, and exits 1 on any difference.
     """
     from cli.reports.live import print_verification
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     result = connect(server=server, token_file=token_file).live.verify()
     (print_json if as_json else print_verification)(result)

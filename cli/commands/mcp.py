@@ -36,14 +36,14 @@ def mcp(
 
 
 def _print_caller(token: str, as_json: bool) -> None:
-    from policy_service.api.connect import connect
-    from policy_service.api.tools import Credentials
+    from policy_service.api.agents import Credentials
+    from policy_service.rpc.connect import connect
 
-    tools, credentials = connect().tools, Credentials(token=token)
+    tools, credentials = connect().agents, Credentials(token=token)
     agent = tools.who_am_i(credentials)
     if as_json:
         print_json(agent)
         return
-    for key, value in [*agent, ("tools", [each.name for each in tools.listing(credentials).tools])]:
+    for key, value in [*agent, ("tools", [each.name for each in tools.list_tools(credentials).tools])]:
         shown = ", ".join(value) if isinstance(value, list) else value
         print(f"{key.replace('_', ' '):<9} {printable(shown) or '-'}")

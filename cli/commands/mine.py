@@ -23,11 +23,11 @@ def mine(
     It looks for early signs of bad endings, and stores them as proposals.
     """
     from cli.reports.mine import notes, print_mined
-    from policy_service.api.connect import connect
-    from policy_service.api.mining import MineRequest
+    from policy_service.api.proposals import MineRequest
+    from policy_service.rpc.connect import connect
 
-    mining, request = connect(snapshot=snapshot).mining, MineRequest(since=since, until=until)
-    result = mining.find(request) if dry_run or snapshot else mining.mine(request)
+    mining, request = connect(snapshot=snapshot).proposals, MineRequest(since=since, until=until)
+    result = mining.find_signs(request) if dry_run or snapshot else mining.mine(request)
     if as_json:
         print_json(result.rules)
         for note in notes(result):

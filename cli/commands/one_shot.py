@@ -18,7 +18,7 @@ _EXIT_CODES = {"success": 0, "held": 75, "interrupted": 130}
 def listing(as_json: Json = False) -> None:
     """List the scheduled jobs, with their next and last firing."""
     from cli.reports.one_shots import print_jobs
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     result = connect().one_shots.listing()
     if as_json:
@@ -41,9 +41,9 @@ def run(
     While it is held, it exits 75.
     """
     from cli.reports.one_shots import print_firing
-    from policy_service.api.connect import connect
     from policy_service.api.one_shots import OneShotName
     from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
+    from policy_service.rpc.connect import connect
 
     api = connect()
     order = api.one_shots.order(OneShotName(name=name))

@@ -22,14 +22,14 @@ def proposals(
 ) -> None:
     """List, show or discard the rules that miners have stored."""
     from cli.reports.proposals import print_proposal, print_proposals
-    from policy_service.api.connect import connect
-    from policy_service.api.proposal_store import ProposalFilter, ProposalName
+    from policy_service.api.proposals import ProposalFilter, ProposalName
+    from policy_service.rpc.connect import connect
 
     if discard and name is None:
         raise UsageError("say which to discard: harness rules proposals NAME --discard")
     if everything and name is not None:
         raise UsageError("--all is for the list; leave it out, or leave out the name")
-    store = connect().proposal_store
+    store = connect().proposals
     if name is None:
         listed = store.listing(ProposalFilter(only_waiting=not everything)).proposals
         if as_json:

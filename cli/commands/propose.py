@@ -35,7 +35,7 @@ def propose(
     """Open a pull request with a rule, its tests and its backtest."""
     from backtest.testing.files import read_with_tests
     from cli.rule_arguments import own_path
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.propose import run
     from policy_service.workflows.propose.results import Proposal, Proposed, stored_proposal, waiting_names
 

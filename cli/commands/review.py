@@ -71,8 +71,8 @@ def review(
     It lints and tests every rule, and backtests what changed since the base.
     """
     from cli.reports.workflow_commands import starting_no_command
-    from policy_service.api.connect import connect
-    from policy_service.api.review import ReviewRequest
+    from policy_service.api.authoring import ReviewRequest
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.review.checkout import read_change
     from policy_service.workflows.review.job import CommentPlace, running_forge
 
@@ -86,7 +86,7 @@ def review(
                 os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=forge_token_file
             )
         api = connect(snapshot=snapshot, server=server, token_file=token_file)
-        result = api.review.review(
+        result = api.authoring.review(
             ReviewRequest(
                 change=read_change(Path.cwd(), base, api.workspace.home),
                 with_history=snapshot is not None or server is not None,

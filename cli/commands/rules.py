@@ -81,8 +81,8 @@ def backtest(
     """
     from cli.reports.commands import Commands
     from cli.reports.lint import problem_lines
-    from policy_service.api.connect import connect
     from policy_service.api.rules import BacktestRequest
+    from policy_service.rpc.connect import connect
 
     report = _format(report, as_json, output)
     choice = rule_choice(rules) if rules else every_loaded_rule()
@@ -185,7 +185,7 @@ def lint(
     It checks syntax, types, limits, and conditions that can never hold.
     """
     from cli.reports.lint import print_lint
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
     service, choice = connect().rules, rule_choice(rules)
     result = service.lint(choice)

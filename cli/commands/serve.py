@@ -42,9 +42,9 @@ def reload(as_json: Json = False, server: Server = None, token_file: TokenFile =
 
     After a fault it keeps what it has.
     """
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).runtime.reload()
+    result = connect(server=server, token_file=token_file).admin.reload()
     if as_json:
         print_json(result)
         return

@@ -35,15 +35,15 @@ def shadow(
     from backtest.reports.review import excess, render_shadow
     from cli.reports.shadow import print_shadow
     from cli.reports.workflow_commands import annotation, starting_no_command
-    from policy_service.api.connect import connect
-    from policy_service.api.shadow import ShadowRequest
+    from policy_service.features.shadow import ShadowRequest
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.review.job import add_to_summary, running_forge
 
     in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     for_others = in_job or server is not None or report == "markdown"
     request = ShadowRequest(max_fires_per_day=max_fires_per_day, public=for_others and not private)
     with starting_no_command(report == "json") if in_job else nullcontext():
-        result = connect(server=server, token_file=token_file).shadow.report(request)
+        result = connect(server=server, token_file=token_file).rules.shadow(request)
         if report == "markdown":
             print(render_shadow(result), end="")
         else:

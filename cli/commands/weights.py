@@ -28,7 +28,7 @@ def refresh(
     It opens a pull request in the policy repo, and applies nothing.
     """
     from cli.reports.weights import print_refresh
-    from policy_service.api.connect import connect
+    from policy_service.rpc.connect import connect
     from policy_service.workflows.weights.refresh import refresh_weights
 
     given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}

@@ -27,8 +27,8 @@ def why(
     if (name is None) == (branch is None):
         raise UsageError("give a run or a harness, or else --branch REPO@BRANCH")
     from cli.reports.why import branch_lines, story_lines
-    from policy_service.api.connect import connect
     from policy_service.api.why import WhyBranchRequest, WhyRequest
+    from policy_service.rpc.connect import connect
 
     api = connect(server=server, token_file=token_file).why
     if branch is not None:

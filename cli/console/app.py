@@ -23,7 +23,7 @@ from cli.console.pages.screens import GO_TO, first_pages
 from cli.console.place import Place
 from cli.console.sheet import Action, Change, Hop, Page, Prompt, Row, Table
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.api.operation import DeniedError
 
 _NEVER = float("inf")

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Literal, TypeVar
 
 from harness_policy.store.database import LOCK_WAIT_SECONDS, BusyStoreError
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 
 Result = TypeVar("Result")
 Use = Literal["read", "write", "none"]

@@ -12,7 +12,7 @@ from cli.console.pages.screens import first_pages
 from cli.console.place import Place
 from cli.demo.live import STEPS, LiveDemo, Step, StepName
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import connect
+from policy_service.rpc.connect import connect
 
 _SCREENS: dict[StepName, str] = {
     "started": "board",

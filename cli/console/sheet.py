@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from cli.console.link import Use
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 
 Cell = str | tuple[str, str]
 """A text, or a text and its Rich style."""

@@ -10,10 +10,10 @@ from backtest.results import Backtest
 from cli.demo.synthetic.fleet import END, write_fleet
 from cli.demo.synthetic.incidents import Incident
 from harness_policy.models import Model
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 
 _EVENTS = 20_000
 _HARNESSES = 10
@@ -44,7 +44,7 @@ def run_demo() -> tuple[Demo, list[Explanation]]:
         )
         api = connect(home=home)
         ingested = api.events.ingest(IngestRequest(paths=[str(history)]))
-        report = api.report.backtest(BacktestRequest(since="all"))
+        report = api.rules.report(BacktestRequest(since="all"))
         demo = Demo(
             events=ingested.admitted,
             harnesses=_HARNESSES,

@@ -15,11 +15,11 @@ from fleet_memory.facts.weights import WEIGHTS_PATH
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
 from harness_policy.nodes import file_node, run_node
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
 from policy_service.features.facts.upkeep import open_book
 from policy_service.features.proposals.models import ProposalDraft
+from policy_service.rpc.connect import connect
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.git import PRODUCT_AUTHOR
 from policy_service.workflows.sync import sync
@@ -64,7 +64,7 @@ def prepare(home: Home, fleet: LiveFleet) -> None:
     rationale = "Synthetic. A run whose edits keep failing may be working from a stale copy of a file."
     evidence = [fleet.finished[0].events[0].run]
     draft = ProposalDraft(text=tomlkit.dumps(_PROPOSAL), rationale=rationale, evidence=evidence)
-    if refusals := api.proposal_store.store(draft).refusals:
+    if refusals := api.proposals.store(draft).refusals:
         raise RefusedError(refusals[0].message)
 
 

@@ -15,11 +15,11 @@ from cli.demo.live import Step, StepName, end_runs
 from cli.demo.setting import FAILURES, RULE, STUCK, enforce_rule
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
-from policy_service.api.connect import connect
-from policy_service.api.live import FiresRequest
 from policy_service.api.runs import GateRequest
 from policy_service.config.home import Home
+from policy_service.features.fires import FiresRequest
 from policy_service.processes.tree import NO_GROUP, end_tree
+from policy_service.rpc.connect import connect
 
 _READING_SECONDS = 10
 _PATIENCE_SECONDS = 60
@@ -63,7 +63,7 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
 
     supervisor.communicate()  # The agent gives up when its input closes.
     enforce_rule(home)
-    api.runtime.reload()
+    api.admin.reload()
     pid, run = _introduction(supervisor := start_agent())
     yield step(
         "enforced",

@@ -7,7 +7,8 @@ from cli.output import report
 from cli.reports.layout import labelled
 from harness_policy.text import counted, printable
 from policy_engine.verify.replay import Verification
-from policy_service.api.live import Cleared, FireList, HoldOutlook
+from policy_service.api.live import Cleared
+from policy_service.features.fires import FireList, HoldOutlook
 
 _MOST_DIFFERENCES = 20
 _SIDES = {"log": "logged, but not replayed", "replay": "replayed, but not logged"}

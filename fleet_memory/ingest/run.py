@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from aggregates.admission import admitting
 from fleet_memory.derive.update import update_derived
@@ -13,12 +12,10 @@ from fleet_memory.ingest.editions import (
     outdated_sources,
     recover_pruned,
 )
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import Stage, Tally
 from fleet_memory.settings import SourceSettings
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import NEVER
-
-Stage = Literal["reading", "deriving"]
 
 # The agents keep these beside their transcripts.
 _NOTES = (".md", ".meta.json")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fleet_memory.ingest.discover import Source
 
@@ -75,3 +75,6 @@ class Tally:
     def cover(self, first: int, last: int) -> None:
         since, until = self.span or (first, last)
         self.span = min(since, first), max(until, last)
+
+
+Stage = Literal["reading", "deriving"]

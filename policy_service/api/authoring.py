@@ -1,27 +1,29 @@
-"""Operations for writing a rule: a start, its tests, and cases from history. None writes a file."""
+"""Writing and reviewing rules. Requests and results hold texts; nothing here writes a rule's file."""
 
 import re
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from backtest.explain.results import Explanation
-from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture, surroundings_of
-from backtest.testing.case_text import example_texts, renamed
-from backtest.testing.files import RuleAndTests, rule_file_in, stray_tests, tests_file_of
+from backtest.review.results import RepoChange, Review, successions
+from backtest.testing.case_text import example_texts
+from backtest.testing.files import RuleAndTests, rule_file_in, tests_file_of
 from backtest.testing.results import Captured, SuiteReport
 from backtest.testing.run import run_tests
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.text import clipped
-from harness_policy.times import format_time, to_micros
 from policy_engine.levels import RULE_NAME
-from policy_engine.rules.load import load_rule
-from policy_engine.rules.rule import FireRef, Rule, as_fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.api.explain import ExplainRequest, ExplainService
 from policy_service.api.operation import operation
-from policy_service.runtime.policy import RuleChoice, chosen_rules, with_tests
+from policy_service.features.authoring import (
+    CaptureRequest,
+    RunTestsRequest,
+    capture_case,
+    copied_texts,
+    rules_and_tests,
+)
+from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
@@ -43,22 +45,22 @@ class NewRule(Model):
     """None for a copy of a rule that has no tests."""
 
 
-class RunTestsRequest(Model):
-    """Loaded rules by name, and files. With neither, every loaded rule that is not silenced."""
-
-    names: list[str] = []
-    files: list[RuleAndTests] = []
-
-
-class CaptureRequest(RunTestsRequest):
-    """For one rule, which a fire id can name by itself."""
-
-    event: str
-    """An event's id, or a fire's."""
+class ReviewRequest(Model):
+    change: RepoChange
+    with_history: bool
+    """Whether to read the journal. Without it, no rule is replayed."""
+    since: str = USUAL_SINCE
+    until: str | None = None
+    max_fires_per_day: float | None = None
+    public: bool = True
+    allow_unverified: bool = False
+    """Whether a changed rule may lack tests or a replay."""
 
 
 @dataclass(frozen=True)
 class AuthoringService:
+    """The operations under `Api.authoring`."""
+
     workspace: Workspace
 
     @operation("RuleService", "NewRule", "read", offline=True)
@@ -70,7 +72,7 @@ class AuthoringService:
                 "hyphens, starting with a letter"
             )
         if request.copy_of is not None:
-            rule_text, tests_text = self._copied_texts(request.copy_of, name)
+            rule_text, tests_text = copied_texts(self.workspace, request.copy_of, name)
         elif rule_file_in(RULES_FOLDER, name).exists():
             raise RefusedError(
                 f'"{name}" would replace the starter rule of that name; choose another name, or start '
@@ -84,86 +86,58 @@ class AuthoringService:
 
     @operation("RuleService", "RunTests", "read", heavy=True, offline=True)
     def test(self, request: RunTestsRequest) -> SuiteReport:
-        return run_tests(self._pairs(request))
+        return run_tests(rules_and_tests(self.workspace, request))
 
     @operation("RuleService", "Capture", "read", heavy=True)
     def capture(self, request: CaptureRequest) -> Captured:
-        fire = as_fire_id(request.event)
-        pair = self._only_pair(request, fire)
-        rule, choice = _loaded(pair.rule), RuleChoice(files=[pair.rule])
-        own_fire = fire and fire.rule == rule.name and rule.hash.startswith(fire.hash_prefix)
+        return capture_case(self.workspace, request)
 
-        def explain(**which: str | None) -> Explanation:
-            asked = ExplainRequest.model_validate({"rule": choice, "most_rows": MAX_CAPTURED_EVENTS, **which})
-            return ExplainService(self.workspace).explain(asked)
+    @operation("RuleService", "Review", "read", heavy=True)
+    def review(self, request: ReviewRequest) -> Review:
+        from backtest.privacy.labels import existing_labeller, load_labeller
+        from backtest.review.evidence_check import check_evidence
+        from backtest.review.privacy_check import check_privacy, make_public
+        from backtest.review.replay_check import check_backtest, replay_change
+        from backtest.review.rule_checks import check_lint, check_tests
+        from policy_service.features.shadow import ShadowRequest, shadow_of
 
-        def explain_earlier(event_id: str) -> Explanation:
-            # Rows from before the replay began are counted too, and have no verdict within it.
-            with suppress(UsageError):
-                since, until = subject.cooldown.replayed_since or subject.row.at, subject.row.at
-                return explain(
-                    event_id=event_id,
-                    since=format_time(to_micros(since)),
-                    until=format_time(to_micros(until)),
-                )
-            return explain(event_id=event_id)
-
-        if own_fire:
-            subject = explain(fire_id=request.event)
-        else:
-            subject = explain(event_id=fire.event_id if fire else request.event)
-        tests = pair.tests or RuleText(path=str(tests_file_of(Path(pair.rule.path))))
-        with self.workspace.reading() as db:
-            around = None if subject.verdict == "wrong_kind" else surroundings_of(db, rule, subject.row)
-        captured = capture(rule, subject, explain_earlier, around, tests)
-        if fire and not own_fire:
-            captured.notes.append(
-                "That fire was of another rule or version; the case shows what this one does."
+        change, state = request.change, self.workspace.home.state_folder
+        changed = successions(change.base_rules, change.rules)
+        changes = [each.summary for each in changed]
+        need_tests = set() if request.allow_unverified else {each.path for each in changes}
+        backtest = removed = None
+        with self.workspace.reading() if request.with_history else nullcontext() as db:
+            if db:
+                span = stored_span(db, request.since, request.until, self.workspace.now())
+                enforce = self.workspace.config.memory.rules.enforce
+                backtest, removed = replay_change(db, span, changed, enforce)
+            checked = [
+                check_lint(change.rules),
+                check_tests(change.rules, change.tests, need_tests),
+                check_backtest(
+                    changes,
+                    backtest or removed,
+                    request.with_history,
+                    request.max_fires_per_day,
+                    request.allow_unverified,
+                ),
+                check_evidence(db, change, changes, existing_labeller(state)),
+                check_privacy(db, change, request.public),
+            ]
+            findings = [finding for _, found in checked for finding in found]
+            review = Review(
+                ok=all(check.status != "failed" for check, _ in checked),
+                base=change.base,
+                public=request.public,
+                checks=[check for check, _ in checked],
+                findings=sorted(findings, key=lambda finding: finding.severity != "error"),
+                changes=changes,
+                backtest=backtest,
+                removed=removed,
             )
-        return captured
-
-    def _pairs(self, request: RunTestsRequest) -> list[RuleAndTests]:
-        pairs = []
-        if request.names or not request.files:
-            entries = chosen_rules(self.workspace, RuleChoice(names=request.names))
-            pairs = [with_tests(self.workspace, entry) for entry in entries]
-        if not request.names and not request.files:
-            pairs += stray_tests(self.workspace.home.rules_folder)
-        return list({pair.rule.path: pair for pair in (*pairs, *request.files)}.values())
-
-    def _only_pair(self, request: RunTestsRequest, fire: FireRef | None) -> RuleAndTests:
-        pairs = self._pairs(request)
-        if fire and len(pairs) > 1:
-            pairs = [pair for pair in pairs if pair.rule.stem == fire.rule]
-            pairs = pairs or self._pairs(RunTestsRequest(names=[fire.rule]))
-        if len(pairs) != 1:
-            raise UsageError("--capture adds a case to one rule; give its name or its file")
-        origin = pairs[0].rule
-        if pairs[0] not in request.files:
-            (entry,) = chosen_rules(self.workspace, RuleChoice(names=[origin.stem]))
-            if entry.commit:
-                raise RefusedError(
-                    f'"{origin.stem}" comes from the policy repo "{entry.source}"; capture in its checkout'
-                )
-        if Path(origin.path).parent == RULES_FOLDER:
-            raise RefusedError(
-                f'"{origin.stem}" is a starter rule, whose tests are part of the installation; make your own '
-                f"copy with `harness rules new {origin.stem} --from {origin.stem}`, and capture into that"
-            )
-        return pairs[0]
-
-    def _copied_texts(self, original: str | RuleAndTests, name: str) -> tuple[str, str | None]:
-        (pair,) = self._pairs(RunTestsRequest(names=[original])) if isinstance(original, str) else [original]
-        _loaded(pair.rule)
-        if pair.tests and pair.tests.fault:
-            raise RefusedError(f"{pair.tests.path}: {pair.tests.fault}")
-        return renamed(pair.rule.text, name), pair.tests.text if pair.tests else None
-
-
-def _loaded(origin: RuleText) -> Rule:
-    file = load_rule(origin)
-    if not file.rule:
-        raise RefusedError(
-            f"the rule does not load: {origin.path}:{file.errors[0].line}: {file.errors[0].message}"
-        )
-    return file.rule
+            if db and not self.workspace.snapshot:
+                # With no limit: a noisy rule in shadow must not block the change that mends it.
+                review.shadow = shadow_of(self.workspace, db, ShadowRequest(public=request.public))
+            if db and request.public:
+                make_public(db, review, change.base_rules, load_labeller(state))
+        return review

@@ -1,25 +1,23 @@
-"""Getting events into the journal."""
+"""Getting events into the journal, and out of it."""
 
-import os
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from aggregates.admission import admitting
-from fleet_memory.derive.update import update_derived
+from aggregates.journal import native_events
+from aggregates.schema import ENTRY_KEYS, FIELDS
 from fleet_memory.ingest.discover import standard_folders
-from fleet_memory.ingest.run import IngestOptions, Stage, ingest
-from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
-from harness_policy.errors import RefusedError
+from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Stage
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
-from harness_policy.times import format_duration, to_datetime
+from harness_policy.store.snapshot import write_snapshot
+from harness_policy.times import format_duration
 from policy_service.api.operation import DeniedError, operation
-from policy_service.features.doctor.activity import expiring, setting_that_keeps
+from policy_service.features.ingest import IngestCounts, IngestResult, result_of
+from policy_service.runtime.period import stored_span
 from policy_service.runtime.workspace import Workspace
 
 MAX_SENT_LINES = 10_000
@@ -38,75 +36,6 @@ class IngestProgress(Model):
     bytes_total: int
 
 
-class IngestCounts(Model):
-    """Source events only: what is derived from them is not counted."""
-
-    admitted: int
-    duplicates: int
-    rejected: int
-
-
-class IngestProblem(Model):
-    file: str
-    line: int | None
-    cause: str
-
-
-class IngestFiles(Model):
-    read: int
-    unchanged: int
-    passed_over: int
-    refused: int
-    read_again: int
-    """Transcripts that were read from the top, since a setting or the readers have changed."""
-    gone: int
-    """Those that would have been, but are no longer there."""
-
-
-class IngestContents(Model):
-    """What was read, whether it was new or not."""
-
-    sessions: int
-    repos: list[str]
-    since: datetime
-    until: datetime
-    actions: dict[str, int]
-    """Tool calls by action, the commonest first."""
-    unknown_verifies: int
-
-
-class IngestResult(IngestCounts):
-    looked_in: list[str]
-    files: IngestFiles
-    contents: IngestContents | None
-    problems: list[IngestProblem]
-    """The first few of the rejected lines and refused files."""
-    unfinished: list[IngestProblem]
-    passed_over: list[IngestProblem]
-    """The `.jsonl` files that gave nothing, apart from the agents' own side files."""
-    remapped: int
-    """Stored events whose repo a change of `[repos]` has changed."""
-    twin_repos: dict[str, list[str]]
-    """From a `local/<name>` key in the journal to the remote keys that end in that name."""
-    odd_events: int
-    """Valid native events with a value that no rule would expect."""
-    first_oddity: IngestProblem | None
-    unknown_keys: dict[str, int]
-    unknown_line_types: dict[str, int]
-    past_retention: int
-    retention: str = ""
-    keeping_setting: str = ""
-    """The line of policy.toml that would keep the events past the retention."""
-    recovering: bool
-    """Whether transcripts were read again since the retention was raised over pruned history."""
-    pruned_before: datetime | None
-    """Unchanged transcripts may hold events from before this time that the service has deleted."""
-
-    @property
-    def counts(self) -> IngestCounts:
-        return IngestCounts(admitted=self.admitted, duplicates=self.duplicates, rejected=self.rejected)
-
-
 class SendRequest(Model):
     lines: str
     """Native events, as JSON Lines."""
@@ -122,8 +51,34 @@ class SendResult(IngestCounts):
     """The first few of the rejected lines."""
 
 
+class EventsRequest(Model):
+    since: str = "all"
+    until: str | None = None
+    type: str | None = None
+    run: str | None = None
+    action: str | None = None
+    result: str | None = None
+    flag: str | None = None
+
+
+class EventPage(Model):
+    events: list[dict[str, Any]]
+    """In the native format."""
+
+
+class ExportRequest(Model):
+    path: Path
+
+
+class Export(Model):
+    path: Path
+    rows: int
+
+
 @dataclass(frozen=True)
 class EventService:
+    """The operations under `Api.events`."""
+
     workspace: Workspace
 
     @operation("EventService", "Ingest", "owner")
@@ -131,6 +86,8 @@ class EventService:
         self, request: IngestRequest, on_progress: Callable[[IngestProgress], None] | None = None
     ) -> IngestResult:
         """Import events and transcripts as history. Bad lines and files are reported in the result."""
+        from fleet_memory.ingest.run import IngestOptions, ingest
+        from policy_service.features.doctor.activity import expiring, setting_that_keeps
 
         def report(stage: Stage, done: int, total: int) -> None:
             if on_progress:
@@ -154,6 +111,8 @@ class EventService:
     @operation("EventService", "Send", "ingest")
     def send(self, request: SendRequest) -> SendResult:
         """Admit events, and answer once they are durable. While the service runs, fresh ones are live."""
+        from aggregates.admission import admitting
+        from fleet_memory.derive.update import update_derived
         from fleet_memory.ingest.native.sent import admit_sent, read_sent
 
         workspace = self.workspace
@@ -180,6 +139,29 @@ class EventService:
             problems=[SendProblem(line=line, cause=cause) for line, cause in named],
         )
 
+    @operation("EventService", "ListEvents", "read")
+    def listing(self, request: EventsRequest) -> Iterator[EventPage]:
+        equal = request.model_dump(exclude={"since", "until"}, exclude_none=True)
+        for name, value in equal.items():
+            if (known := FIELDS[ENTRY_KEYS.get(name, name)].values) and value not in known:
+                hint = did_you_mean(value, known) or f"; choose from {', '.join(known)}"
+                raise UsageError(f'"{value}" is no {name}{hint}')
+        with self.workspace.reading() as db:
+            span = stored_span(db, request.since, request.until, self.workspace.now())
+            for events in native_events(db, span, equal):
+                yield EventPage.model_construct(events=events)
+
+    @operation("EventService", "Export", "owner")
+    def export(self, request: ExportRequest) -> Export:
+        if request.path.suffix != ".parquet":
+            raise UsageError(
+                f"a snapshot is a Parquet file; name it {request.path.stem or 'journal'}.parquet"
+            )
+        if not request.path.parent.is_dir():
+            raise RefusedError(f"the folder {request.path.parent} does not exist; create it first")
+        with self.workspace.reading() as db:
+            return Export(path=request.path, rows=write_snapshot(db, request.path))
+
 
 def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:
     """Events in another's run or session could have that one stopped."""
@@ -191,60 +173,3 @@ def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[st
                 f"line {line}: this token may send only run events whose harness is one of "
                 f"{', '.join(harnesses)}, with runs and sessions named <harness>#<id>; nothing was admitted"
             )
-
-
-def result_of(tally: Tally, looked_in: list[str]) -> IngestResult:
-    waiting = "the last line is half written; it waits for the next ingest"
-    return IngestResult(
-        admitted=tally.admitted,
-        duplicates=tally.events - tally.admitted,
-        rejected=tally.rejected,
-        looked_in=[shown_path(path) for path in looked_in],
-        files=IngestFiles(
-            read=tally.files_read,
-            unchanged=tally.files_unchanged,
-            passed_over=tally.files_passed_over,
-            refused=tally.files_refused,
-            read_again=tally.files_read_again,
-            gone=tally.files_gone,
-        ),
-        contents=_contents(tally),
-        problems=[_problem(problem) for problem in tally.problems],
-        unfinished=[_problem(Problem(file, line, waiting)) for file, line in tally.unfinished],
-        passed_over=[_problem(problem) for problem in sorted(tally.missed)],
-        remapped=tally.remapped,
-        twin_repos=tally.twin_repos,
-        odd_events=tally.odd_events,
-        first_oddity=_problem(tally.first_oddity) if tally.first_oddity else None,
-        unknown_keys=_ranked(tally.unknown_keys),
-        unknown_line_types=_ranked(tally.unknown_line_types),
-        past_retention=max(tally.past_retention, 0),
-        recovering=tally.recovering,
-        pruned_before=to_datetime(tally.pruned_before) if tally.pruned_before else None,
-    )
-
-
-def _problem(problem: Problem) -> IngestProblem:
-    return IngestProblem(file=shown_path(problem.file), line=problem.line or None, cause=problem.cause)
-
-
-def _contents(tally: Tally) -> IngestContents | None:
-    if tally.span is None:
-        return None
-    return IngestContents(
-        sessions=len(tally.sessions),
-        repos=sorted(tally.repos - {""}),
-        since=to_datetime(tally.span[0]),
-        until=to_datetime(tally.span[1]),
-        actions=_ranked(tally.actions),
-        unknown_verifies=tally.unknown_verifies,
-    )
-
-
-def _ranked(counts: Counter[str]) -> dict[str, int]:
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-
-def shown_path(path: str) -> str:
-    """A file's name may hold bytes that are no text."""
-    return os.fsencode(path).decode(errors="backslashreplace")

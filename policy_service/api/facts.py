@@ -93,6 +93,8 @@ class Contradictions(Model):
 
 @dataclass(frozen=True)
 class FactService:
+    """The operations under `Api.facts`."""
+
     workspace: Workspace
 
     @operation("FactService", "ListFacts", "read", open_to_agents=False)

@@ -1,26 +1,35 @@
-"""Operations on the fleet graph."""
+"""The fleet graph: who is where, what a node is linked to, and what a sync has read."""
 
 import posixpath
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
 
+from aggregates.admission import admitting
+from aggregates.journal import kept_from
 from aggregates.schema import EDGES
-from fleet_memory.derive.update import update_derived
+from fleet_memory.facts import anchor_checks
+from fleet_memory.facts.anchor_checks import FactOutcome
 from fleet_memory.graph.neighbors import Neighborhood, neighborhood
 from fleet_memory.graph.presence import Board, Presence, board_of, who_is_here
 from fleet_memory.graph.rebuild import Rebuild, check_graph, rebuild_graph
-from fleet_memory.ingest.run import IngestOptions, ingest
-from harness_policy.errors import UsageError, did_you_mean
+from fleet_memory.graph.synced import tables
+from fleet_memory.graph.synced.records import Cursor, RepoUpdate
+from fleet_memory.graph.synced.tables import SyncedRepo, synced_repo
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
 from harness_policy.text import clipped, storable
+from harness_policy.times import to_datetime
 from policy_service.api.operation import operation
+from policy_service.features.ingest import catch_up
 from policy_service.runtime.workspace import Workspace
 
 MAX_PAGE = 1000
+
+_LATEST_RUNS = 20
 
 
 class WhoRequest(Model):
@@ -38,8 +47,36 @@ class NeighborsRequest(Model):
     """These two apply to each kind of edge."""
 
 
+class Landmark(Model):
+    name: str
+    last_event: datetime
+
+
+class Landmarks(Model):
+    """Each list has the latest first."""
+
+    repos: list[Landmark]
+    harnesses: list[Landmark]
+    runs: list[Landmark]
+    """Only the latest few."""
+
+
+class CursorRequest(Model):
+    repo: str
+
+
+class Applied(Model):
+    pulls: int = 0
+    """Those that are new, or have been merged."""
+    edges_added: int = 0
+    edges_ended: int = 0
+    facts: list[FactOutcome] = []
+
+
 @dataclass(frozen=True)
 class GraphService:
+    """The operations under `Api.graph`."""
+
     workspace: Workspace
 
     @operation("GraphService", "Who", "read")
@@ -68,6 +105,22 @@ class GraphService:
         with self.workspace.reading_log() as db:
             return neighborhood(db, node, edge=request.edge, offset=request.offset, limit=request.limit)
 
+    @operation("GraphService", "ListLandmarks", "read")
+    def landmarks(self) -> Landmarks:
+        """Where a walk through the graph may start."""
+        with self.workspace.reading_log() as db:
+
+            def latest(column: str, limit: str = "") -> list[Landmark]:
+                query = f"""SELECT {column}, max(at_us) AS last FROM journal
+                            WHERE kind = 'run_event' AND run <> '' AND {column} <> ''
+                            GROUP BY ALL ORDER BY last DESC, {column} {limit}"""
+                rows = db.execute(query).fetchall()
+                return [Landmark(name=name, last_event=to_datetime(last)) for name, last in rows]
+
+            return Landmarks(
+                repos=latest("repo"), harnesses=latest("harness"), runs=latest("run", f"LIMIT {_LATEST_RUNS}")
+            )
+
     @operation("GraphService", "CheckGraph", "read", heavy=True)
     def check(self) -> Rebuild:
         with self.workspace.reading() as db:
@@ -75,6 +128,8 @@ class GraphService:
 
     @operation("GraphService", "RebuildGraph", "control", heavy=True)
     def rebuild(self) -> Rebuild:
+        from fleet_memory.derive.update import update_derived
+
         workspace = self.workspace
         settings = workspace.config.source_settings
         with workspace.writing() as db:
@@ -82,15 +137,46 @@ class GraphService:
                 return rebuild_graph(db, service.keep_time, deriving=True)
             return rebuild_graph(db, lambda: update_derived(db, settings, workspace.now()), deriving=False)
 
+    @operation("GraphService", "GetSyncCursor", "control")
+    def sync_cursor(self, request: CursorRequest) -> Cursor:
+        with self.workspace.reading() as db:
+            if (synced := synced_repo(db, request.repo)) is None:
+                return Cursor()
+            spans = anchor_checks.anchored_spans(db, request.repo)
+        return Cursor(commit=synced.commit, pulls_us=synced.pulls_us, spans=spans)
 
-def catch_up(workspace: Workspace) -> None:
-    """With no service to follow the configured sources, import what is new in them."""
-    if workspace.service or workspace.snapshot:
-        return
-    config = workspace.config
-    if paths := [str(path) for path in config.sources.follow if Path(path).exists()]:
-        retention = config.memory.rules.journal_retention
-        with workspace.writing() as db:
-            ingest(
-                db, paths, IngestOptions(config.source_settings, workspace.now(), retention, lambda *_: None)
-            )
+    # Heavy for the size of its request: a first sync sends a whole tree.
+    @operation("GraphService", "ApplySync", "control", heavy=True)
+    def apply_sync(self, update: RepoUpdate) -> Applied:
+        """The records, their edges, what they do to facts and the cursor commit together, or not at all."""
+        from fleet_memory.facts.recording import note_reverts
+        from fleet_memory.graph.synced.edges import Times, update_edges
+
+        config, repo, advance = self.workspace.config, update.repo, update.advance
+        with self.workspace.writing() as db, admitting(db):
+            now = self.workspace.now()
+            before = synced_repo(db, repo) or SyncedRepo("", "", 0)
+            if before.commit != update.previous:
+                raise RefusedError("another sync of this repo got there first; run the command again")
+            if not (commit := advance.commit if advance else before.commit):
+                raise RefusedError("a repo's first update must give its default branch's tree")
+            applied = Applied(pulls=tables.store_pulls(db, repo, update.pulls))
+            if advance:
+                tables.store_advance(db, repo, advance)
+            retentions = config.graph.retention, config.memory.rules.journal_retention
+            times = Times(now, *(kept_from(db, each, now) for each in retentions))
+            applied.edges_added, applied.edges_ended = update_edges(db, update, times)
+            note_reverts(db, repo, now)
+            applied.facts = anchor_checks.end_reverted(db, repo, now)
+            if advance:
+                applied.facts += anchor_checks.follow_advance(db, repo, advance, now)
+            pulls_us = max([before.pulls_us, *(pull.updated_us for pull in update.pulls)])
+            if (after := SyncedRepo(update.branch, commit, pulls_us)) != before:
+                tables.store_cursor(db, repo, after)
+        return applied
+
+    @operation("GraphService", "CheckAgentAnchors", "control")
+    def check_agents(self) -> Applied:
+        """Facts that are anchored to a version of an agent become suspect once a newer one runs."""
+        with self.workspace.writing() as db, admitting(db):
+            return Applied(facts=anchor_checks.check_agents(db, self.workspace.now()))

@@ -1,53 +1,35 @@
-"""Operations on what the service has recorded: its fires, its holds, and the operator's verdicts."""
+"""What the service has recorded: its fires, its holds, the operator's verdicts, and their summaries."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated
-
-from pydantic import Field
 
 from aggregates.admission import admitting
-from harness_policy.errors import RefusedError, UsageError, did_you_mean
+from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, run, scalar
-from harness_policy.text import clipped, shell_word, storable
-from harness_policy.times import to_datetime
+from harness_policy.store.sql import run
+from harness_policy.text import clipped, storable
+from harness_policy.times import DAY
 from policy_engine.live.fire_log import FireVerdict, JudgedFire, judged_fires, record_verdict
-from policy_engine.live.holds import StandingHold, end_holds, expected_ends, standing_holds
-from policy_engine.live.running import Mode
+from policy_engine.live.holds import end_holds, expected_ends, standing_holds
 from policy_engine.rules.rule import as_fire_id
 from policy_engine.verify.replay import Verification, verify
 from policy_service.api.operation import operation
-from policy_service.runtime.period import logged_bounds
-from policy_service.runtime.policy import loaded_rules, running_rules
+from policy_service.features.fires import (
+    ClearedHold,
+    FireList,
+    FiresRequest,
+    HoldOutlook,
+    holds_named,
+    read_fire_log,
+    with_expiry,
+)
+from policy_service.runtime.policy import running_rules
 from policy_service.runtime.workspace import Workspace
 
-_MOST_NAMED = 10
+_LATEST_OF_A_RULE = 3
+_DAYS = 14
 
-
-class FiresRequest(Model):
-    rule: str | None = None
-    mode: Mode | None = None
-    since: str = "all"
-    """A duration counts back from `until`, or else from now."""
-    limit: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """Keep only this many, the latest."""
-    until: str | None = None
-
-
-class FireList(Model):
-    fires: list[JudgedFire]
-    """Oldest first."""
-    total: int
-    """How many there are without the limit."""
-
-
-class HoldOutlook(StandingHold):
-    held: str
-    """The name of the harness, or the id of the session."""
-    ends: datetime | None
-    """When it ends if the service keeps running and no event comes. None if it needs clearing."""
-    clear_command: str
+_UNJUDGED = """fires ANTI JOIN verdicts ON id = fire_id
+    WHERE mode = 'shadow' AND rule = $rule AND hash = $hash"""
 
 
 class HoldList(Model):
@@ -58,13 +40,6 @@ class ClearRequest(Model):
     name: str
     """A harness, or the session or run of a hold on one session."""
     rule: str | None = None
-
-
-class ClearedHold(Model):
-    fire_id: str
-    rule: str
-    scope: str
-    held: str
 
 
 class Cleared(Model):
@@ -78,22 +53,39 @@ class VerdictRequest(Model):
     verdict: FireVerdict
 
 
+class ShadowFires(Model):
+    rule: str
+    unjudged: int
+    latest: list[JudgedFire]
+    """Of those, newest first."""
+
+
+class ShadowFeed(Model):
+    rules: list[ShadowFires]
+    """Those that are in shadow now, and have a fire without a verdict."""
+
+
+class DailyFires(Model):
+    rule: str
+    counts: list[int]
+    """For each UTC day, ending with today."""
+
+
+class FireDays(Model):
+    days: int
+    rules: list[DailyFires]
+    """Only those that fired."""
+
+
 @dataclass(frozen=True)
 class LiveService:
+    """The operations under `Api.live`."""
+
     workspace: Workspace
 
     @operation("RuleService", "ListFires", "read")
     def fires(self, request: FiresRequest) -> FireList:
-        tests = [f"{name} = ${name}" for name in ("rule", "mode") if getattr(request, name) is not None]
-        since, until = logged_bounds(request.since, request.until, self.workspace.journal_time())
-        tests += [] if until is None else ["time_us <= $until"]
-        condition = " AND ".join(["time_us >= $since", *tests])
-        with self.workspace.reading_log() as db:
-            if request.rule is not None:
-                self._check_rule(db, request.rule)
-            values = request.model_dump() | {"since": since, "until": until}
-            total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
-            return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
+        return read_fire_log(self.workspace, request)
 
     @operation("RuleService", "ListHolds", "read")
     def holds(self) -> HoldList:
@@ -103,14 +95,14 @@ class LiveService:
             holding = {(hold.rule, hold.hash) for hold in holds}
             rules = [each.rule for each in running if each.version in holding]
             ends = expected_ends(db, rules, self.workspace.journal_time())
-        return HoldList(holds=[outlook_of(hold, ends.get(hold.fire_id)) for hold in holds])
+        return HoldList(holds=[with_expiry(hold, ends.get(hold.fire_id)) for hold in holds])
 
     @operation("RuleService", "ClearHolds", "control")
     def clear(self, request: ClearRequest) -> Cleared:
         from policy_service.features.hooks.holds_file import note_holds_changed
 
         with self.workspace.writing() as db, admitting(db):
-            holds = _holds_named(db, request.name)
+            holds = holds_named(db, request.name)
             cleared = [hold for hold in holds if request.rule in (None, hold.rule)]
             if not cleared:
                 rules = ", ".join(sorted({hold.rule for hold in holds}))
@@ -138,52 +130,30 @@ class LiveService:
         with self.workspace.reading_log() as db:
             return verify(db)
 
-    def _check_rule(self, db: Database, name: str) -> None:
-        known = {rule for (rule,) in db.execute("SELECT rule FROM rule_versions").fetchall()}
-        if name not in known:
-            known |= {entry.file.name for entry in loaded_rules(self.workspace)}
-        if name not in known:
-            hint = did_you_mean(name, known) or "; `harness rules list` gives the names"
-            raise RefusedError(f'no rule is named "{clipped(name, 200)}"{hint}')
+    @operation("RuleService", "ListUnjudgedFires", "read")
+    def unjudged(self) -> ShadowFeed:
+        """The shadow fires that wait for a verdict, by rule."""
+        found = []
+        with self.workspace.reading_log() as db:
+            versions = (each.version for each in running_rules(self.workspace, db) if each.mode == "shadow")
+            for rule, rule_hash in sorted(versions):
+                values = {"rule": rule, "hash": rule_hash}
+                if count := run(db, f"SELECT count(*) FROM {_UNJUDGED}", values).fetchall()[0][0]:
+                    latest = f"id IN (SELECT id FROM {_UNJUDGED} ORDER BY seq DESC LIMIT {_LATEST_OF_A_RULE})"
+                    fires = judged_fires(db, latest, values)
+                    found.append(ShadowFires(rule=rule, unjudged=count, latest=fires[::-1]))
+        return ShadowFeed(rules=found)
 
-
-def clear_command(hold: StandingHold) -> str:
-    held = _held(hold.scope, hold.harness, hold.session, hold.run)
-    words = ["--rule", hold.rule, "--", held] if held.startswith("-") else [held, "--rule", hold.rule]
-    return " ".join(["harness rules clear", *map(shell_word, words)])
-
-
-def _held(scope: str, harness: str, session: str, run_id: str) -> str:
-    return (harness if scope == "harness" else "") or session or run_id
-
-
-def outlook_of(hold: StandingHold, ends: int | None) -> HoldOutlook:
-    return HoldOutlook(
-        **dict(hold),
-        held=_held(hold.scope, hold.harness, hold.session, hold.run),
-        ends=None if ends is None else to_datetime(ends),
-        clear_command=clear_command(hold),
-    )
-
-
-def _holds_named(db: Database, name: str) -> list[ClearedHold]:
-    """Also those of a rule that is not running now, which would otherwise come back with it."""
-    query = (
-        "SELECT fire_id, rule, scope, harness, session, run FROM holds WHERE ended_us IS NULL ORDER BY seq"
-    )
-    found, known = [], set[str]()
-    for fire_id, rule, scope, harness, session, run_id in run(db, query).fetchall():
-        held = _held(scope, harness, session, run_id)
-        known.add(held)
-        if name and name in ((harness,) if scope == "harness" else (harness, session, run_id)):
-            found.append(ClearedHold(fire_id=fire_id, rule=rule, scope=scope, held=held))
-        elif harness:
-            known.add(harness)
-    if not found:
-        others = (
-            f"; there are holds on {', '.join(sorted(known)[:_MOST_NAMED])}"
-            if known
-            else ", nor is anything else"
+    @operation("RuleService", "CountFiresByDay", "read")
+    def fire_days(self) -> FireDays:
+        """The logged fires of the last two weeks."""
+        first = self.workspace.now() // DAY - _DAYS + 1
+        query = f"""SELECT rule, histogram(time_us // {DAY}) FROM fires WHERE time_us >= $since
+                    GROUP BY rule ORDER BY rule"""
+        with self.workspace.reading_log() as db:
+            rows = run(db, query, {"since": first * DAY}).fetchall()
+        days = range(first, first + _DAYS)
+        return FireDays(
+            days=_DAYS,
+            rules=[DailyFires(rule=rule, counts=[by.get(day, 0) for day in days]) for rule, by in rows],
         )
-        raise RefusedError(f'"{clipped(name, 200)}" is not held{did_you_mean(name, known) or others}')
-    return found

@@ -1,13 +1,19 @@
-"""Operations on one-shots and the other scheduled jobs. A firing by hand is the caller's own work."""
+"""One-shots, the other scheduled jobs, and questions. Running an agent is the caller's own work."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from policy_service.api.operation import operation
+from policy_service.features.ask import Citation, citations_in, order_for
 from policy_service.features.schedules.one_shot import Order, order_of
 from policy_service.features.schedules.status import JobStatus, job_statuses
 from policy_service.runtime.workspace import Workspace
+
+MAX_ANSWER = 50_000
 
 
 class OneShotName(Model):
@@ -19,8 +25,22 @@ class JobList(Model):
     jobs: list[JobStatus]
 
 
+class Question(Model):
+    text: str
+
+
+class CitingText(Model):
+    text: Annotated[str, Field(max_length=MAX_ANSWER)]
+
+
+class Citations(Model):
+    citations: list[Citation]
+
+
 @dataclass(frozen=True)
 class OneShotService:
+    """The operations under `Api.one_shots`."""
+
     workspace: Workspace
 
     @operation("RuleService", "ListOneShots", "read")
@@ -36,3 +56,14 @@ class OneShotService:
         if request.name == self.workspace.config.graph.ask_harness:
             raise UsageError(f'{request.name} answers questions; fire it with `harness ask "QUESTION"`')
         return order_of(self.workspace.config, request.name)
+
+    @operation("GraphService", "GetAskOrder", "owner")
+    def ask_order(self, request: Question) -> Order:
+        """The firing that answers this question, under the configuration in use."""
+        return order_for(request.text, self.workspace.config, self.workspace.home.config_file)
+
+    @operation("GraphService", "ResolveCitations", "read")
+    def resolve_citations(self, request: CitingText) -> Citations:
+        """Each node or fact id in a text, and whether the record has it."""
+        with self.workspace.reading_log() as db:
+            return Citations(citations=citations_in(db, request.text))

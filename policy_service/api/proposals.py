@@ -1,206 +1,144 @@
-"""Turning a rule into what its pull request holds. Nothing here touches git or a forge."""
+"""Mining rules, storing proposals and preparing their pull requests. Nothing here touches git or a forge."""
 
-import secrets
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aggregates.journal import Span, extent
-from backtest.evidence.build import rule_evidence
-from backtest.privacy.labels import Labeller, existing_labeller, load_labeller
-from backtest.privacy.names import names_of_fleet_in
-from backtest.privacy.redact import redact
-from backtest.reports.proposal import Surroundings, proposal_body, proposal_title
-from backtest.results import Backtest
-from backtest.run import run_backtest
-from backtest.testing.files import RuleAndTests
-from backtest.testing.results import RuleResult
-from backtest.testing.run import run_tests
+from aggregates.admission import admitting
+from backtest.mining.mine import Mined, mine
+from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
-from harness_policy.store.sql import Database
 from harness_policy.text import clipped
-from policy_engine.rules.catalog import Entry
-from policy_engine.rules.load import load_rule
-from policy_engine.rules.source import RuleText
 from policy_service.api.operation import operation
-from policy_service.features.proposals.checks import of_name
-from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.features.proposals import models
+from policy_service.features.proposals.intake import loaded_expressions, store_proposal
+from policy_service.features.proposals.models import (
+    Ending,
+    Prepared,
+    PrepareRequest,
+    ProposalAnswer,
+    ProposalDraft,
+    ProposalSummary,
+    StoredProposal,
+)
+from policy_service.runtime.period import stored_span
+from policy_service.runtime.policy import RuleChoice, chosen_rules
 from policy_service.runtime.workspace import Workspace
-from starter_pack import RULES_FOLDER
-
-_MOST_NAMES_SHOWN = 5
-_NO_HISTORY = Span(0, 0)
-"""For an empty journal. With the time of day in it, each run would give new evidence."""
 
 
-class PrepareRequest(Model):
-    rule: RuleText
-    tests: RuleText | None = None
-    baseline: RuleText | None = None
-    """The version on the policy repo's default branch. Without one, a starter of this name is compared."""
-    rationale: str = ""
-    mined: bool = False
-    """Whether it is a stored proposal, which no person has written."""
-    public: bool = True
-    policy_commit: str
-    actor: str
-    dry_run: bool = False
-    """Makes no label key where there is none yet."""
+class ProposalFilter(Model):
+    only_waiting: bool = True
 
 
-class Prepared(Model):
-    """With problems the proposal is invalid, and has no title, body or files."""
+class ProposalList(Model):
+    proposals: list[ProposalSummary]
+    """Oldest first."""
 
+
+class ProposalName(Model):
     rule: str
-    hash: str = ""
-    expression_hash: str = ""
-    """Both hashes are empty if the rule does not load."""
-    problems: list[str] = []
-    """For the operator alone: they may name the fleet."""
-    warnings: list[str] = []
-    """For the operator alone, too."""
-    title: str = ""
-    body: str = ""
-    files: dict[str, str] = {}
-    """By their paths in the policy repo."""
+    """Stands for the latest proposal of this name."""
+
+
+class Settlement(Model):
+    id: int
+    ending: Ending
+    url: str | None = None
+
+
+class MineRequest(Model):
+    since: str = "all"
+    until: str | None = None
 
 
 @dataclass(frozen=True)
 class ProposalService:
+    """The operations under `Api.proposals`."""
+
     workspace: Workspace
+
+    @operation("RuleService", "StoreProposal", "control", heavy=True)
+    def store(self, request: ProposalDraft) -> ProposalAnswer:
+        """Check a rule, backtest it, and keep it for `rules propose`. It is never evaluated live."""
+        return store_proposal(self.workspace, request)
+
+    @operation("RuleService", "ListProposals", "read")
+    def listing(self, request: ProposalFilter) -> ProposalList:
+        loaded = loaded_expressions(self.workspace)
+        with self.workspace.reading() as db:
+            stored = models.summaries(db, loaded)
+        return ProposalList(
+            proposals=[each for each in stored if each.state == "waiting" or not request.only_waiting]
+        )
+
+    @operation("RuleService", "GetProposal", "read")
+    def get(self, request: ProposalName) -> StoredProposal:
+        loaded = loaded_expressions(self.workspace)
+        with self.workspace.reading() as db:
+            return models.with_content(db, _named(models.summaries(db, loaded), request.rule))
+
+    @operation("RuleService", "DiscardProposal", "control")
+    def discard(self, request: ProposalName) -> ProposalSummary:
+        """Its expression cannot be stored again."""
+        loaded = loaded_expressions(self.workspace)
+        with self.workspace.writing() as db, admitting(db):
+            found = _named(models.summaries(db, loaded), request.rule)
+            if found.state not in ("waiting", "discarded"):
+                remedy = f"; to reject it, close {found.url}" if found.state == "proposed" else ""
+                raise RefusedError(f'the proposal "{found.rule}" is {found.state}, not waiting{remedy}')
+            models.set_state(db, found.id, "discarded")
+        return found.model_copy(update={"state": "discarded"})
+
+    @operation("RuleService", "SettleProposal", "control")
+    def settle(self, request: Settlement) -> ProposalSummary:
+        """Record what `rules propose` made of a proposal, which then no longer waits."""
+        with self.workspace.writing() as db, admitting(db):
+            models.set_state(db, request.id, request.ending, request.url)
+            if found := [each for each in models.summaries(db, ()) if each.id == request.id]:
+                return found[0]
+        raise RefusedError(f"no stored proposal has the id {request.id}")
+
+    @operation("RuleService", "FindSigns", "read", heavy=True)
+    def find_signs(self, request: MineRequest) -> Mined:
+        """Search history for early signs of bad endings. Nothing is stored."""
+        loaded = [entry.file.rule for entry in chosen_rules(self.workspace, RuleChoice()) if entry.file.rule]
+        with self.workspace.reading() as db:
+            return mine(db, stored_span(db, request.since, request.until, self.workspace.now()), loaded)
+
+    @operation("RuleService", "Mine", "control", heavy=True)
+    def mine(self, request: MineRequest) -> Mined:
+        """Search history for early signs of bad endings, and store each new one as a proposal."""
+        result = self.find_signs(request)
+        # By name, since a threshold moves as history grows, and what was discarded must not come back.
+        states = {
+            each.rule: each.state for each in self.listing(ProposalFilter(only_waiting=False)).proposals
+        }
+        for rule in result.rules:
+            if rule.rule in states:
+                rule.not_stored = f"a proposal of this name was stored before, and is {states[rule.rule]}"
+                continue
+            answer = self.store(
+                ProposalDraft(
+                    text=rule.file_text,
+                    tests=rule.tests_text,
+                    rationale=rule.rationale,
+                    evidence=rule.evidence,
+                )
+            )
+            rule.stored = answer.stored
+            rule.not_stored = "; ".join(refusal.message for refusal in answer.refusals) or None
+        return result
 
     @operation("RuleService", "PrepareProposal", "control", heavy=True, open_to_agents=True)
     def prepare(self, request: PrepareRequest) -> Prepared:
         """The same request, journal, configuration and label key give the same bytes."""
-        texts, file = RuleAndTests(rule=request.rule, tests=request.tests), load_rule(request.rule)
-        (tested,) = run_tests([texts]).rules
-        prepared = Prepared(rule=file.name, problems=_faults(tested))
-        if file.rule:
-            prepared.hash, prepared.expression_hash = file.rule.hash, file.rule.expression_hash
-        config = self.workspace.config
-        if request.mined:
-            # The list may have grown since it was stored.
-            prepared.problems += [each.message for each in of_name(file.name, config.memory.rules.enforce)]
-        if prepared.problems:
-            return prepared
+        from policy_service.features.proposals.prepare import prepare_proposal
 
-        with self.workspace.reading() as db:
-            if request.public and (leaks := _leaks(db, texts)):
-                return prepared.model_copy(update={"problems": leaks})
-            labeller = self._labeller(request)
-            result = run_backtest(
-                db,
-                [Entry("file", file, silenced=False)],
-                stored_span(db, USUAL_SINCE, None, self.workspace.now()) if extent(db) else _NO_HISTORY,
-                config.memory.rules.enforce,
-                sweep=True,
-                baselines=_baselines(file.name, request.baseline),
-            )
-            evidence = rule_evidence(
-                db,
-                texts,
-                tested,
-                result,
-                actor=request.actor,
-                policy_commit=request.policy_commit,
-                config_hash=config.digest,
-                rationale=request.rationale.strip(),
-                labeller=labeller,
-            )
-            if labeller:
-                _withhold_telling_baseline(db, result)
-                result = redact(result, labeller)
-
-        surroundings = self._surroundings(file.name, request)
-        prepared.warnings = list(self._warnings(result, surroundings, request.public))
-        prepared.title = proposal_title(result.rules[0], surroundings)
-        prepared.body = proposal_body(result, evidence, surroundings)
-        folders = {"rules": request.rule, "tests": request.tests}
-        files = {f"{folder}/{file.name}.toml": each.text for folder, each in folders.items() if each}
-        prepared.files = files | evidence.files
-        return prepared
-
-    def _warnings(self, result: Backtest, surroundings: Surroundings, public: bool) -> Iterator[str]:
-        (rule,) = result.rules
-        if not result.rows:
-            state = "has nothing in its last 30 days" if result.earlier_rows else "is empty"
-            yield (
-                f"the journal {state}, so the backtest saw no event and is unverified; run `harness ingest` "
-                "and propose again, or propose from the machine that has the history"
-            )
-            if public and not result.earlier_rows:
-                yield (
-                    "privacy went unchecked, since an empty journal knows none of your fleet's names; read "
-                    "the rule and its tests for repos, branches and paths that must not be public"
-                )
-        elif rule.missing:
-            yield f"the backtest saw no {rule.missing.events}, so it is unverified"
-        if surroundings.has_local_twin:
-            yield (
-                "your local rule of that name would go on running beside later versions from the repo; "
-                f"after the merge, delete {self.workspace.home.rules_folder / rule.rule}.toml"
-            )
-
-    def _labeller(self, request: PrepareRequest) -> Labeller | None:
-        if not request.public:
-            return None
-        folder = self.workspace.home.state_folder
-        if request.dry_run:
-            return existing_labeller(folder) or Labeller(secrets.token_bytes(32))
-        return load_labeller(folder)
-
-    def _surroundings(self, name: str, request: PrepareRequest) -> Surroundings:
-        settings = self.workspace.config.memory.rules
-        return Surroundings(
-            is_new=request.baseline is None,
-            mined=request.mined,
-            shadow_period=settings.shadow_period,
-            enforce=settings.enforce,
-            silenced=name in settings.disable,
-            has_local_twin=(self.workspace.home.rules_folder / f"{name}.toml").exists(),
-        )
+        return prepare_proposal(self.workspace, request)
 
 
-def _faults(tested: RuleResult) -> list[str]:
-    files = ((tested.path, tested.rule_errors), (tested.tests_path, tested.test_errors))
-    return [
-        *(
-            f"{path}:{error.line}:{error.column}: {error.message}"
-            for path, errors in files
-            for error in errors
-        ),
-        *(
-            f'{tested.tests_path}:{case.line}: the case "{clipped(case.name, 80)}" fails; '
-            "`harness rules test` shows why"
-            for case in tested.cases
-            if not case.ok
-        ),
-    ]
-
-
-def _leaks(db: Database, texts: RuleAndTests) -> list[str]:
-    problems = []
-    for file in filter(None, (texts.rule, texts.tests)):
-        if names := names_of_fleet_in(db, file.text):
-            shown = ", ".join(f'"{clipped(name, 80)}"' for name in names[:_MOST_NAMES_SHOWN])
-            more = f" and {len(names) - _MOST_NAMES_SHOWN:,} more" if len(names) > _MOST_NAMES_SHOWN else ""
-            problems.append(
-                f"{file.path} names {shown}{more} of your fleet, and the policy repo counts as public; use "
-                "made-up names, or set public = false for that repo in policy.toml"
-            )
-    return problems
-
-
-def _baselines(name: str, present: RuleText | None) -> dict[str, Entry]:
-    """One that does not load is not compared against, and must not block its own repair."""
-    if present:
-        source, text = "file", present.model_copy(update={"path": f"{name}.toml"})
-    else:
-        source, text = "starter", RuleText.read(RULES_FOLDER / f"{name}.toml")
-    return {name: Entry(source, load_rule(text), silenced=False)}
-
-
-def _withhold_telling_baseline(db: Database, result: Backtest) -> None:
-    """The present version may name the fleet, and the proposal be what mends that."""
-    (rule,) = result.rules
-    if rule.against and rule.against.when != rule.when and names_of_fleet_in(db, rule.against.when):
-        rule.against.when = ""
+def _named(stored: Sequence[ProposalSummary], name: str) -> ProposalSummary:
+    latest = {each.rule: each for each in stored}
+    if name not in latest:
+        hint = did_you_mean(name, latest) or "; `harness rules proposals --all` lists them"
+        raise RefusedError(f'no stored proposal is named "{clipped(name, 200)}"{hint}')
+    return latest[name]

@@ -1,11 +1,13 @@
-"""Operations on rules."""
+"""The loaded rules: checking, listing, backtesting and explaining them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from backtest.explain.results import Explanation
 from backtest.results import Backtest
 from backtest.run import run_backtest
+from backtest.shadow import Shadow
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -14,9 +16,18 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
 from policy_service.api.operation import operation
-from policy_service.features.catalog import idle_entries
+from policy_service.features.catalog import (
+    RuleDetail,
+    RuleList,
+    RuleSummary,
+    Situation,
+    idle_entries,
+    idle_repos,
+)
+from policy_service.features.explain import ExplainRequest, explain, only_entry
+from policy_service.features.shadow import ShadowRequest, shadow_of
 from policy_service.runtime.period import USUAL_SINCE, stored_span
-from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
+from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules, policy_repos
 from policy_service.runtime.workspace import Workspace
 
 
@@ -32,8 +43,16 @@ class Cautions(Model):
     warnings: list[str]
 
 
+class Report(Model):
+    backtest: Backtest
+    explanations: list[Explanation]
+    """Of the fires that the report lists."""
+
+
 @dataclass(frozen=True)
 class RuleService:
+    """The operations under `Api.rules`."""
+
     workspace: Workspace
 
     @operation("RuleService", "Lint", "read", offline=True)
@@ -62,6 +81,54 @@ class RuleService:
         entries = chosen_rules(self.workspace, request)
         with self.workspace.reading() as db:
             return backtest_entries(self.workspace, db, entries, request)
+
+    @operation("RuleService", "Report", "read", heavy=True)
+    def report(self, request: BacktestRequest) -> Report:
+        """Always sweeps. The store stays open throughout, so the explanations see the backtest's rows."""
+        from backtest.explain.fires import explain_fires
+        from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
+
+        entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
+        with self.workspace.reading() as db:
+            result = backtest_entries(self.workspace, db, entries, request.model_copy(update={"sweep": True}))
+            loaded = [entry for entry in entries if entry.file.rule]
+            listed, explanations = listed_fires(result), []
+            for entry, replayed in zip(loaded, result.rules, strict=True):
+                fires = [fire for rule, fire in listed if rule is replayed]
+                explanations += explain_fires(db, entry, fires, enforce, MAX_COUNTED_ROWS)
+        return Report(backtest=result, explanations=explanations)
+
+    @operation("RuleService", "Shadow", "read", heavy=True)
+    def shadow(self, request: ShadowRequest) -> Shadow:
+        with self.workspace.reading_log() as db:
+            return shadow_of(self.workspace, db, request)
+
+    @operation("RuleService", "Explain", "read", heavy=True)
+    def explain(self, request: ExplainRequest) -> Explanation:
+        return explain(self.workspace, request)
+
+    @operation("RuleService", "ListRules", "read")
+    def list_rules(self) -> RuleList:
+        catalog, situation = loaded_rules(self.workspace), self._situation()
+        named = {entry.file.name for entry in catalog}
+        gone = [each for each in situation.running if each.rule.name not in named]
+        until = {True: "the enforce list no longer names it", False: "`harness reload`"}
+        still_run = [
+            f'the file of "{each.rule.name}" is gone, but the service runs it until {until[each.kept]}'
+            for each in gone
+        ]
+        catalog += [each.entry for each in gone]
+        rules = [RuleSummary.of(entry, situation) for entry in catalog]
+        idle = [*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, situation.config)]
+        return RuleList(rules=sorted(rules, key=lambda each: each.rule), warnings=[*still_run, *idle])
+
+    @operation("RuleService", "ShowRule", "read")
+    def show_rule(self, request: RuleChoice) -> RuleDetail:
+        return RuleDetail.of(only_entry(self.workspace, request), self._situation())
+
+    def _situation(self) -> Situation:
+        with self.workspace.reading_log() as db:
+            return Situation.of(self.workspace, db)
 
 
 def backtest_entries(

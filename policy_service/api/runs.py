@@ -2,25 +2,23 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
 from aggregates.admission import admitting
-from aggregates.schema import FIELDS
-from fleet_memory.derive.admit import admit_native
 from fleet_memory.derive.update import update_derived
 from harness_policy.errors import UsageError
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, stage
 from harness_policy.text import clipped, printable, shell_word
-from policy_engine.live.holds import StandingHold, standing_holds
+from policy_engine.live.holds import StandingHold
 from policy_service.api.operation import DeniedError, operation
-from policy_service.processes.run_files import Ending, RunFile, RunFiles, Trigger
-from policy_service.runtime.policy import running_rules
+from policy_service.features.runs import (
+    admit_run_events,
+    close_finished_runs,
+    holds_on,
+    run_event,
+)
+from policy_service.processes.run_files import RunFiles, Trigger
 from policy_service.runtime.workspace import Workspace
 
 MAX_NAME_BYTES = 256
-
-_SQL_TYPES = {"string": "VARCHAR", "int": "BIGINT"}
 
 
 class GateRequest(Model):
@@ -62,6 +60,8 @@ def check_name(harness: str) -> None:
 
 @dataclass(frozen=True)
 class RunService:
+    """The operations under `Api.runs`."""
+
     workspace: Workspace
 
     @operation("EventService", "Gate", "gate")
@@ -74,7 +74,7 @@ class RunService:
         if not self.workspace.config.memory.rules.enforce:
             return _gate(request.harness, [])  # without waiting for the store
         with self.workspace.reading() as db:
-            return _gate(request.harness, self._holds(db, request.harness))
+            return _gate(request.harness, holds_on(self.workspace, db, request.harness))
 
     @operation("EventService", "OpenRun", "agent")
     def open(self, request: OpenRequest) -> Gate:
@@ -84,10 +84,12 @@ class RunService:
         if not run.startswith(harness + "#") or not run.isprintable() or len(run) > len(harness) + 64:
             raise UsageError(f"the id of a run is {harness}# and up to 63 printable characters")
         with self.workspace.writing() as db:
-            self._settle(db)  # an earlier run's close may be what holds this one
+            close_finished_runs(self.workspace, db)  # an earlier run's close may be what holds this one
             with admitting(db):
-                if not (holds := self._holds(db, harness)):
-                    _admit(db, [_event("opened", harness, run, self.workspace.now(), request.trigger)])
+                if not (holds := holds_on(self.workspace, db, harness)):
+                    admit_run_events(
+                        db, [run_event("opened", harness, run, self.workspace.now(), request.trigger)]
+                    )
         return _gate(harness, holds)
 
     @operation("EventService", "SettleRuns", "agent")
@@ -96,69 +98,11 @@ class RunService:
         if not any(RunFiles(self.workspace.home).finished()):
             return Settled(closed=0)
         with self.workspace.writing() as db:
-            closed = self._settle(db)
+            closed = close_finished_runs(self.workspace, db)
             if not self.workspace.service:
                 update_derived(db, self.workspace.config.source_settings, self.workspace.now())
         return Settled(closed=closed)
 
-    def _holds(self, db: Database, harness: str) -> list[StandingHold]:
-        query = "SELECT 1 FROM holds WHERE ended_us IS NULL AND harness = ? LIMIT 1"
-        if not db.execute(query, [harness]).fetchall():
-            return []  # with the service down, this spares loading the rules
-        return harness_holds(standing_holds(db, running_rules(self.workspace, db)), harness)
-
-    def _settle(self, db: Database) -> int:
-        files, now = RunFiles(self.workspace.home), self.workspace.now()
-        finished = list(files.finished())
-        started = [file for file in finished if file.leader or file.ending]
-        if started:
-            with admitting(db):
-                _admit(db, [event for file in started for event in _events_of(file, files, now)])
-        for file in finished:
-            files.forget(file.run)
-        return len(started)
-
-
-def harness_holds(holds: list[StandingHold], harness: str) -> list[StandingHold]:
-    """A hold on one session does not hold its harness."""
-    return [hold for hold in holds if (hold.scope, hold.harness) == ("harness", harness)]
-
 
 def _gate(harness: str, holds: list[StandingHold]) -> Gate:
     return Gate(harness=harness, held=bool(holds), holds=holds)
-
-
-def _events_of(file: RunFile, files: RunFiles, now: int) -> list[dict[str, object]]:
-    """The start is there for a run that could not journal it in time."""
-    if file.ending:
-        ending = file.ending
-    elif rule := files.stopped_by(file.run):
-        ending = Ending(now, "cancelled", f"stopped by {rule}")
-    else:
-        ending = Ending(now, "interrupted", "exec was killed")
-    closed_at = min(ending.at_us, now)
-    return [
-        _event("opened", file.harness, file.run, min(file.at_us, closed_at), file.trigger),
-        msgspec.structs.asdict(ending) | _event("closed", file.harness, file.run, closed_at),
-    ]
-
-
-def _event(event_type: str, harness: str, run: str, at: int, trigger: str = "") -> dict[str, object]:
-    return {
-        "id": f"exec:{event_type}:{run}",
-        "kind": "run_event",
-        "type": event_type,
-        "at_us": at,
-        "harness": harness,
-        "run": run,
-        "session": run,
-        "trigger": trigger,
-    }
-
-
-def _admit(db: Database, events: list[dict[str, object]]) -> None:
-    blank = msgspec.structs.asdict(Ending(0, ""))
-    rows = [blank | event | {"ordinal": ordinal} for ordinal, event in enumerate(events)]
-    shape = {name: _SQL_TYPES[FIELDS[name].type] if name in FIELDS else "BIGINT" for name in rows[0]}
-    stage(db, "exec_events", rows, shape)
-    admit_native(db, "exec_events")

@@ -14,7 +14,7 @@ from pyqwest import ReadError, SyncClient, SyncHTTPTransport, WriteError
 
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
-from policy_service.rpc import probe
+from policy_service.processes import probe
 from policy_service.rpc.errors import from_wire
 from policy_service.rpc.schema.convert import from_message, method_of, to_message
 from policy_service.rpc.schema.procedures import Empty, Procedure

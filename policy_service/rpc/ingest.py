@@ -10,7 +10,8 @@ from pathlib import Path
 
 from fleet_memory.ingest.discover import STDIN, Source, standard_folders
 from harness_policy.errors import RefusedError
-from policy_service.api.events import IngestProgress, IngestRequest, IngestResult, shown_path
+from policy_service.api.events import IngestProgress, IngestRequest
+from policy_service.features.ingest import IngestResult, shown_path
 
 _OnProgress = Callable[[IngestProgress], None] | None
 

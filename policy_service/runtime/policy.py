@@ -6,6 +6,7 @@ from backtest.testing.files import MAX_TEST_BYTES, RuleAndTests
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
+from policy_engine.live.holds import StandingHold
 from policy_engine.live.running import Policy, RunningRule, standings
 from policy_engine.rules.catalog import Entry, load_catalog, load_together
 from policy_engine.rules.source import RepoRules, RuleText
@@ -75,3 +76,8 @@ def load_policy(workspace: Workspace) -> Policy:
 def running_rules(workspace: Workspace, db: Database) -> list[RunningRule]:
     """What the service runs now, or would run if it started."""
     return workspace.service.desk.running if workspace.service else standings(db, load_policy(workspace))
+
+
+def harness_holds(holds: list[StandingHold], harness: str) -> list[StandingHold]:
+    """A hold on one session does not hold its harness."""
+    return [hold for hold in holds if (hold.scope, hold.harness) == ("harness", harness)]

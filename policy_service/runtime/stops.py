@@ -12,10 +12,10 @@ from fleet_memory.derive.ledger import known_to_ledger
 from harness_policy.store.sql import Database, scalar
 from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import standing_holds
-from policy_service.api.runs import harness_holds
 from policy_service.config.tables import HARNESS_WORD
 from policy_service.processes.run_files import RunFile, RunFiles
 from policy_service.processes.tree import KILLED, end_tree, run_command, running_pid
+from policy_service.runtime.policy import harness_holds
 from policy_service.runtime.service import Service
 
 BY_COMMAND = "stopped by stop_command"

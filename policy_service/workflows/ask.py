@@ -6,12 +6,13 @@ from threading import Event
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.text import clipped, printable, storable
-from policy_service.api.ask import MAX_ANSWER, CitingText, Question
-from policy_service.api.connect import Api, connect
+from policy_service.api.groups import Api
+from policy_service.api.one_shots import MAX_ANSWER, CitingText, Question
 from policy_service.features.ask import Citation
 from policy_service.features.schedules.firing import Result, Turn
 from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
 from policy_service.features.schedules.records import Firing
+from policy_service.rpc.connect import connect
 
 _LAST_LINES = 5
 
@@ -49,7 +50,7 @@ def ask(api: Api, question: str, cancel: Event | None = None) -> Answer:
     if api.workspace.snapshot:
         raise UsageError("the agent's tools read the store, not a snapshot; leave out --journal")
     home, question = api.workspace.home, storable(question)
-    order = api.ask.order(Question(text=question))
+    order = api.one_shots.ask_order(Question(text=question))
 
     def work(turn: Turn) -> Result | None:
         run_one_shot(order, turn, cancel)
@@ -65,7 +66,7 @@ def ask(api: Api, question: str, cancel: Event | None = None) -> Answer:
     if truncated := len(text) > MAX_ANSWER:
         text = text[:MAX_ANSWER].rsplit(maxsplit=1)[0]  # Half an id would count as invented.
     # The service may have come or gone meanwhile.
-    cited = connect(home=home).ask.resolve(CitingText(text=text))
+    cited = connect(home=home).one_shots.resolve_citations(CitingText(text=text))
     return Answer(
         question=question,
         text=text,

@@ -15,11 +15,11 @@ from harness_policy.models import Model
 from harness_policy.store.database import NO_ROOM
 from harness_policy.times import clock
 from policy_engine.live.holds import StandingHold
-from policy_service.api.connect import connect
-from policy_service.api.memory import BriefingRequest
+from policy_service.api.agents import BriefingRequest
 from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
 from policy_service.config.home import Home
 from policy_service.processes.child import Child, Exit
+from policy_service.processes.probe import SilentServiceError, service_answers
 from policy_service.processes.registry import register_agent
 from policy_service.processes.run_files import (
     TOKEN_VARIABLE,
@@ -31,7 +31,7 @@ from policy_service.processes.run_files import (
     issue_token,
 )
 from policy_service.processes.tree import identify
-from policy_service.rpc.probe import SilentServiceError, service_answers
+from policy_service.rpc.connect import connect
 from policy_service.runtime.last_holds import FILE_NAME, last_holds
 
 Complain = Callable[[str, str], None]
@@ -186,7 +186,7 @@ def _open(home: Home, file: RunFile, complain: Complain) -> tuple[Gate, bool]:
 
 def _briefing(home: Home, token: str, complain: Complain) -> str:
     try:
-        return connect(home=home).memory.brief(BriefingRequest(token=token)).text
+        return connect(home=home).agents.brief(BriefingRequest(token=token)).text
     except (RefusedError, OSError) as error:
         complain("warning", f"this run starts without its briefing: {error}")
         return ""

@@ -11,11 +11,11 @@ from mcp.server.stdio import stdio_server
 
 from fleet_memory.wrapper import Wrapped
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import connect
+from policy_service.api.agents import AgentService, Credentials, ToolCall
 from policy_service.api.operation import DeniedError
-from policy_service.api.tools import Credentials, ToolCall, ToolService
 from policy_service.features.mcp.registry import TOOLS
 from policy_service.features.mcp.tool import REFUSAL, refused
+from policy_service.rpc.connect import connect
 
 Result = TypeVar("Result")
 
@@ -35,13 +35,13 @@ def build_server(token: str) -> Server[Any]:
     # With the service down each call opens the store, which one process cannot do in two modes at once.
     one_at_a_time = anyio.CapacityLimiter(1)
 
-    async def ask(call: Callable[[ToolService], Result]) -> Result:
+    async def ask(call: Callable[[AgentService], Result]) -> Result:
         """It connects anew, as the service may come and go."""
-        return await anyio.to_thread.run_sync(lambda: call(connect().tools), limiter=one_at_a_time)
+        return await anyio.to_thread.run_sync(lambda: call(connect().agents), limiter=one_at_a_time)
 
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
         try:
-            offered = await ask(lambda tools: tools.listing(Credentials(token=token)))
+            offered = await ask(lambda tools: tools.list_tools(Credentials(token=token)))
         except (RefusedError, OSError) as error:
             raise MCPError(types.INTERNAL_ERROR, refused("unavailable", str(error)).text) from None
         return types.ListToolsResult(
@@ -63,7 +63,7 @@ def build_server(token: str) -> Server[Any]:
         call = ToolCall(token=token, name=asked.name, arguments=asked.arguments or {})
         heavy = asked.name in TOOLS and TOOLS[asked.name].heavy
         try:
-            answer = await ask(lambda tools: (tools.call_heavy if heavy else tools.call)(call))
+            answer = await ask(lambda tools: (tools.call_heavy_tool if heavy else tools.call_tool)(call))
         except DeniedError:
             raise MCPError(types.INVALID_PARAMS, "this caller has no such tool") from None
         except (RefusedError, OSError) as error:

@@ -7,8 +7,9 @@ from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.opening import UNKNOWN_FORMAT, open_source
 from fleet_memory.ingest.tally import Problem, Tally
 from harness_policy.errors import RefusedError, UsageError
-from policy_service.api.connect import Api
-from policy_service.api.events import MAX_SENT_LINES, IngestResult, SendRequest, result_of
+from policy_service.api.events import MAX_SENT_LINES, SendRequest
+from policy_service.api.groups import Api
+from policy_service.features.ingest import IngestResult, result_of
 
 _MOST_BYTES = 2**20
 """Of a request, and so of a line: what `ingest` allows one event."""

@@ -6,9 +6,9 @@ from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.source import RepoRules
-from policy_service.api.connect import connect
 from policy_service.features.facts.upkeep import pinned_weights
-from policy_service.rpc.probe import service_answers
+from policy_service.processes.probe import service_answers
+from policy_service.rpc.connect import connect
 from policy_service.runtime.policy import loaded_rules, synced_repo
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.credentials import forge_token
@@ -51,7 +51,7 @@ def sync(workspace: Workspace, name: str | None = None) -> Sync:
         done.weights_fault = weights.fault
     if service_answers(workspace.home):
         try:
-            done.reloaded = connect(home=workspace.home).runtime.reload().reloaded
+            done.reloaded = connect(home=workspace.home).admin.reload().reloaded
         except RefusedError as error:
             done.ok, done.reload_error = False, str(error)
     return done

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from cli import hook
-from policy_service.api.live import ClearRequest, FiresRequest
+from policy_service.api.live import ClearRequest
 from policy_service.config.home import Home
+from policy_service.features.fires import FiresRequest
 from policy_service.features.hooks.install import install_hook
 from tests.policy_service.features.hooks.calls import (
     AGENTS,
@@ -59,7 +60,7 @@ def test_with_a_real_service(served, home, tmp_path):
     assert [fire.action for fire in fires] == ["notify", "notify"]
 
     configure(home, RULE, "no-commits")
-    served.api.runtime.reload()
+    served.api.admin.reload()
     for agent in AGENTS:
         _check_a_stop(served, agent)
         _check_a_held_harness(agent)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from policy_service.api.live import ClearRequest
-from policy_service.rpc import probe
+from policy_service.processes import probe
 from tests.cli.test_hook import PROGRAM, RULE, answer, denial
 from tests.policy_service.features.hooks.calls import FORCE_PUSH, configure, prompt, tool_call
 from tests.support import write_rule
@@ -68,7 +68,9 @@ def test_commands_give_up_on_a_suspended_service(held, home, inside, monkeypatch
     monkeypatch.setattr(probe, "SILENCE_SECONDS", 0.2)
 
     def execute(name):
-        script = "import policy_service.rpc.probe as p, cli.main as m; p.SILENCE_SECONDS = 0.2; m.main()"
+        script = (
+            "import policy_service.processes.probe as p, cli.main as m; p.SILENCE_SECONDS = 0.2; m.main()"
+        )
         command = [sys.executable, "-c", script, "exec", name, "--", "echo", "ran"]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert done.stderr.count("gave no answer") == 1

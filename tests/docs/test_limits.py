@@ -22,15 +22,15 @@ from policy_engine.cel.checker import aggregate_calls, cost
 from policy_engine.cel.parser import grammar
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
-from policy_service.api import ask, events, explain, runs
-from policy_service.api.connect import connect
+from policy_service.api import events, one_shots, rules, runs
 from policy_service.config import access, settings
 from policy_service.config.tables import MOST_URLS
 from policy_service.features.ask import MAX_QUESTION
 from policy_service.features.hooks import harness_notify, install
 from policy_service.features.proposals import checks
 from policy_service.features.schedules import supervisor
-from policy_service.rpc import probe
+from policy_service.processes import probe
+from policy_service.rpc.connect import connect
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
@@ -72,7 +72,7 @@ CONSTANTS = {
     "A proposal's rationale": [checks.MAX_RATIONALE],
     "A proposal's evidence": [checks.MAX_EVIDENCE],
     "A question to `ask`": [MAX_QUESTION],
-    "Its answer": [ask.MAX_ANSWER],
+    "Its answer": [one_shots.MAX_ANSWER],
     "A one-shot's `stdout` or `stderr`": [supervisor._MOST_OUTPUT_BYTES],
     "A fact's value": [fact.MAX_VALUE],
     "A fact's subject": [fact.MAX_SUBJECT_BYTES],
@@ -112,7 +112,7 @@ CONSTANTS = {
     "An HTML report": [html.MAX_LISTED_FIRES, html.MAX_BYTES],
     "Rows under an aggregate in an HTML report": [html.MAX_COUNTED_ROWS],
     "A message or value in an HTML report": [html._MOST_CHARACTERS],
-    "Rows under an aggregate in `rules explain --all`": [explain.MAX_LISTED_ROWS],
+    "Rows under an aggregate in `rules explain --all`": [rules.MAX_LISTED_ROWS],
 }
 
 # These have no constant, so a rule is loaded at each and past it.

@@ -13,14 +13,14 @@ from fleet_memory.ingest.tally import Tally
 from harness_policy.times import DAY, MINUTE, SECOND, to_datetime
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
-from policy_service.api.events import IngestRequest, SendRequest
-from policy_service.api.evidence import RunEvidenceRequest
+from policy_service.api.admin import RunEvidenceRequest
+from policy_service.api.events import ExportRequest, IngestRequest, SendRequest
 from policy_service.api.facts import Assertion, Retraction
-from policy_service.api.journal import ExportRequest
-from policy_service.api.live import ClearRequest, FiresRequest, VerdictRequest
-from policy_service.api.proposals import PrepareRequest
+from policy_service.api.live import ClearRequest, VerdictRequest
 from policy_service.config.home import Home
 from policy_service.features.episodes import EpisodeJob
+from policy_service.features.fires import FiresRequest
+from policy_service.features.proposals.models import PrepareRequest
 from policy_service.features.schedules.jobs import scheduled_jobs
 from policy_service.features.schedules.records import Record
 from policy_service.features.schedules.scheduler import Scheduler
@@ -83,7 +83,7 @@ def live_through(user):
         _fires(live)
         _synced_repo(live)
         _facts(live)
-        assert live.api.proposal_store.store(draft("mined", "deploy", evidence=["api#1"])).stored
+        assert live.api.proposals.store(draft("mined", "deploy", evidence=["api#1"])).stored
         _schedules(live)
         live.wait(12 * MINUTE)
         EpisodeJob(live.service).step()
@@ -178,7 +178,7 @@ def _synced_repo(live):
         reviews=[records.Review(reviewer="reviewer", state="approved", at_us=at - 2)],
     )
     update = records.RepoUpdate(repo=APP, branch="main", previous="", advance=advance, pulls=[pull])
-    live.api.graph_sync.apply(update)
+    live.api.graph.apply_sync(update)
 
 
 def _facts(live):
@@ -234,9 +234,9 @@ def _exports(live, user):
         assert not prepared.problems, prepared.problems
         for name, text in prepared.files.items():
             add(user / "packets" / kind / name, text.encode())
-    packet = live.api.evidence.of_run(RunEvidenceRequest(run="api#1", actor="operator"))
+    packet = live.api.admin.evidence_of_run(RunEvidenceRequest(run="api#1", actor="operator"))
     add(user / "packets" / packet.file_name, packet.text.encode())
-    live.api.journal.export(ExportRequest(path=user / "journal.parquet"))
+    live.api.events.export(ExportRequest(path=user / "journal.parquet"))
 
 
 def _unfinished_work(live, user):

@@ -14,9 +14,10 @@ from harness_policy.store.database import open_store
 from harness_policy.store.migrations import cleaning
 from harness_policy.store.snapshot import open_snapshot
 from harness_policy.times import MINUTE, SECOND
-from policy_service.api.live import FiresRequest, VerdictRequest
+from policy_service.api.live import VerdictRequest
 from policy_service.config.home import Home
 from policy_service.features.episodes import EpisodeJob
+from policy_service.features.fires import FiresRequest
 from tests.kept.contents import rows_of, tables_of
 from tests.policy_service.runtime.following import follow, following
 from tests.policy_service.runtime.running import Clock

@@ -8,18 +8,18 @@ import pytest
 from harness_policy.store.database import open_store
 from harness_policy.store.migrations import FORMAT_VERSION
 from harness_policy.times import MINUTE, SECOND, to_datetime
-from policy_service.api.connect import Api
-from policy_service.api.evidence import VerifyRequest
-from policy_service.api.explain import ExplainRequest
+from policy_service.api.admin import VerifyRequest
+from policy_service.api.events import EventsRequest
 from policy_service.api.facts import FactFilter, FactId
-from policy_service.api.graph_sync import CursorRequest
-from policy_service.api.journal import EventsRequest
-from policy_service.api.live import FiresRequest
-from policy_service.api.proposal_store import ProposalName
+from policy_service.api.graph import CursorRequest
+from policy_service.api.groups import Api
+from policy_service.api.proposals import ProposalName
 from policy_service.api.runs import GateRequest
 from policy_service.api.why import WhyRequest
 from policy_service.config.home import Home
 from policy_service.features.episodes import recalled_episodes
+from policy_service.features.explain import ExplainRequest
+from policy_service.features.fires import FiresRequest
 from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.kept.contents import USER, archive_of, move_user, rows_of, tables_of
@@ -74,13 +74,13 @@ def test_the_api_reads_it(api, kept):
     assert [api.runs.gate(GateRequest(harness=name)).held for name in ("api", "web")] == [True, False]
     judged = api.live.fires(FiresRequest(rule="failing")).fires[0]
     assert (judged.mode, judged.verdict) == ("shadow", "useful")
-    assert api.explain.explain(ExplainRequest(fire_id=judged.id)).fire_id == judged.id
-    [shadowed] = [rule for rule in api.explain.list_rules().rules if rule.mode == "shadow"]
+    assert api.rules.explain(ExplainRequest(fire_id=judged.id)).fire_id == judged.id
+    [shadowed] = [rule for rule in api.rules.list_rules().rules if rule.mode == "shadow"]
     assert (shadowed.rule, shadowed.source) == ("failing", "ops")
     assert shadowed.shadow_until < to_datetime(kept["now"] + (7 * 24 * 60 - 10) * MINUTE)
     assert api.why.run(WhyRequest(name="api")).cost_cents == 31
-    assert api.proposal_store.get(ProposalName(rule="mined")).rationale == "It came first."
-    assert api.graph_sync.cursor(CursorRequest(repo=APP)).commit == "b" * 40
+    assert api.proposals.get(ProposalName(rule="mined")).rationale == "It came first."
+    assert api.graph.sync_cursor(CursorRequest(repo=APP)).commit == "b" * 40
 
     [contradicted] = api.facts.listing(FactFilter(contradicted=True)).facts
     detail = api.facts.show(FactId(id=contradicted.id))
@@ -95,11 +95,11 @@ def test_the_api_reads_it(api, kept):
 
 def test_its_packets_and_its_snapshot_still_hold(api, home):
     packets = sorted((home.parent / "packets").rglob("packet*.json"))
-    checks = [api.evidence.verify(VerifyRequest(path=path)) for path in packets]
+    checks = [api.admin.verify_evidence(VerifyRequest(path=path)) for path in packets]
     assert [(each.ok, each.replay.status) for each in checks] == [(True, "reproduced")] * 3, checks
 
     def events(api):
-        return [event for page in api.journal.events(EventsRequest()) for event in page.events]
+        return [event for page in api.events.listing(EventsRequest()) for event in page.events]
 
     exported = events(Api(Workspace(api.workspace.home, home.parent / "journal.parquet")))
     assert exported and exported == events(api)[: len(exported)]

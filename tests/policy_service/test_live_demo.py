@@ -9,10 +9,10 @@ import pytest
 
 from cli.demo.live import STEPS, live_demo
 from cli.demo.setting import RULE, STUCK
-from policy_service.api.connect import connect
 from policy_service.api.facts import Page
-from policy_service.api.live import FiresRequest
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.proposals import ProposalFilter
+from policy_service.features.fires import FiresRequest
+from policy_service.rpc.connect import connect
 from policy_service.workflows.ask import ask
 from tests.served import eventually
 
@@ -51,7 +51,7 @@ def test_a_rule_goes_from_shadow_to_stopping_a_process_and_nothing_is_left(home,
         assert [hold.held for hold in api.live.holds().holds] == [STUCK]
         assert len(api.facts.pending(Page(tell=False)).facts) == 1
         assert len(api.facts.contradictions().contradictions) == 1
-        [proposal] = api.proposal_store.listing(ProposalFilter()).proposals
+        [proposal] = api.proposals.listing(ProposalFilter()).proposals
         assert proposal.backtest.fires
         assert {each.status for each in ask(api, "Why?").citations} == {"resolved", "invented"}
     assert left_in(scratch) == []

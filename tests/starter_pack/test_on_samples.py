@@ -2,10 +2,10 @@
 
 import pytest
 
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 
 FOLDERS = ["claude-code-log", "context-evaluator", "entire-graph", "git-sync"]
 FIRES = {

@@ -8,7 +8,7 @@ from rich.text import Text
 from cli.console.pages import facts, graph
 from cli.console.sheet import Block, Column, Hop, Page, Printed, Prompt, Prose, Row, Sheet, Table, empty
 from cli.output import report
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.features.ask import Citation
 from policy_service.workflows.ask import Answer, ask
 

@@ -8,7 +8,7 @@ from cli.console.sheet import Column, Hop, Page, Row, Sheet, Table, empty
 from fleet_memory.graph.presence import BoardCell, Collision
 from harness_policy.nodes import file_node, node_id, run_node
 from harness_policy.text import counted
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 
 _CELL_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="middle"), Column(fit="right")]
 

@@ -14,8 +14,8 @@ from cli.reports.facts import print_head, print_reckoning, veto_text
 from fleet_memory.facts.fact import FLEET, Status
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node, run_node
-from policy_service.api.connect import Api
 from policy_service.api.facts import FactFilter, FactId, FactIds, Facts, Retraction
+from policy_service.api.groups import Api
 from policy_service.features.facts import views
 
 _BAR = 16

@@ -5,12 +5,12 @@ from cli.console.pages import facts, fires, rules
 from cli.console.pages.cells import ago, short_name, utc, word
 from cli.console.sheet import Block, Change, Column, Hop, Page, Prose, Row, Sheet, Table
 from harness_policy.text import counted
-from policy_service.api.connect import Api
 from policy_service.api.facts import Contradiction
 from policy_service.api.facts import Page as FactPage
-from policy_service.api.feed import ShadowFires
-from policy_service.api.live import ClearRequest, FiresRequest, HoldOutlook
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.groups import Api
+from policy_service.api.live import ClearRequest, ShadowFires
+from policy_service.api.proposals import ProposalFilter
+from policy_service.features.fires import FiresRequest, HoldOutlook
 from policy_service.features.proposals.models import ProposalSummary
 
 _LATEST_FIRES = 5
@@ -26,10 +26,10 @@ class Feed(Page):
     title = "Feed"
 
     def load(self, api: Api) -> Sheet:
-        holds, shadow = api.live.holds().holds, api.feed.unjudged().rules
+        holds, shadow = api.live.holds().holds, api.live.unjudged().rules
         pending = api.facts.pending(FactPage(limit=_MOST_PENDING, tell=False))
         contradictions = api.facts.contradictions().contradictions
-        proposals = api.proposal_store.listing(ProposalFilter()).proposals
+        proposals = api.proposals.listing(ProposalFilter()).proposals
         latest = api.live.fires(FiresRequest(mode="active", since="1d", limit=_LATEST_FIRES))
         promotions = len(pending.facts) + pending.omitted
         waiting = len(holds) + len(contradictions) + len(proposals) + promotions

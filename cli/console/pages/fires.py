@@ -12,9 +12,9 @@ from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
 from policy_engine.live.fire_log import FireVerdict, JudgedFire
 from policy_engine.rules.rule import parse_fire_id
-from policy_service.api.connect import Api
-from policy_service.api.explain import ExplainRequest
+from policy_service.api.groups import Api
 from policy_service.api.live import VerdictRequest
+from policy_service.features.explain import ExplainRequest
 
 _MOST_ROWS = 50
 
@@ -34,9 +34,7 @@ class Explained(Page):
         return f"why {parse_fire_id(self.fire_id).rule} fired"
 
     def load(self, api: Api) -> Sheet:
-        why = api.explain.explain(
-            ExplainRequest(fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS)
-        )
+        why = api.rules.explain(ExplainRequest(fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS))
         event = why.row.event
         run, harness, repo = (event.get(name, "") for name in ("run", "harness", "repo"))
         paths = event.get("paths") or [event.get("path")]

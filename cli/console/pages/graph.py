@@ -10,10 +10,9 @@ from cli.reports.graph import ending
 from cli.reports.why import story_lines
 from fleet_memory.graph.neighbors import Annotation, EdgeGroup, Neighbor
 from harness_policy.nodes import node_id, parse_node, run_node
-from policy_service.api.connect import Api
 from policy_service.api.facts import FactFilter
-from policy_service.api.feed import Landmark
-from policy_service.api.graph import NeighborsRequest
+from policy_service.api.graph import Landmark, NeighborsRequest
+from policy_service.api.groups import Api
 from policy_service.api.why import WhyRequest
 
 LINK_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="right")]
@@ -28,7 +27,7 @@ class Start(Page):
     store_use = "read"
 
     def load(self, api: Api) -> Sheet:
-        found = api.feed.landmarks()
+        found = api.graph.landmarks()
         if not found.runs:
             return empty("The graph is empty.", "`harness ingest` builds it from your agents' transcripts.")
 

@@ -10,11 +10,11 @@ from cli.console.pages.cells import PAGE, ago, page_keys, page_note, sparkline, 
 from cli.console.sheet import Block, Change, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
 from cli.reports.catalog import print_rule
 from cli.reports.proposals import print_proposal
-from policy_service.api.connect import Api
-from policy_service.api.live import FiresRequest
-from policy_service.api.proposal_store import ProposalName
+from policy_service.api.groups import Api
+from policy_service.api.proposals import ProposalName
 from policy_service.api.rules import BacktestRequest
 from policy_service.features.catalog import RuleSummary
+from policy_service.features.fires import FiresRequest
 from policy_service.runtime.policy import RuleChoice
 
 _SPARK_BARS = 31
@@ -25,7 +25,7 @@ class Rules(Page):
     store_use = "read"
 
     def load(self, api: Api) -> Sheet:
-        listed, fired = api.explain.list_rules(), api.feed.fire_days()
+        listed, fired = api.rules.list_rules(), api.live.fire_days()
         if not listed.rules:
             return empty("No rule is loaded.", "`harness rules new` writes one.")
         counts = {each.rule: each.counts for each in fired.rules}
@@ -76,7 +76,7 @@ class Definition(Page):
         return f"definition of {self.name}"
 
     def load(self, api: Api) -> Sheet:
-        rule = api.explain.show_rule(RuleChoice(names=[self.name]))
+        rule = api.rules.show_rule(RuleChoice(names=[self.name]))
         faults = [Prose(each.message, "yellow") for each in (*rule.errors, *rule.warnings)]
         shown = rule.model_copy(update={"errors": [], "warnings": []})
         return Sheet([*faults, Printed(partial(print_rule, shown))], _rule_keys(self.name)[:1])
@@ -130,7 +130,7 @@ class Proposal(Page):
         return f"proposal {self.name}"
 
     def load(self, api: Api) -> Sheet:
-        proposal = api.proposal_store.get(ProposalName(rule=self.name))
+        proposal = api.proposals.get(ProposalName(rule=self.name))
         keys = [discard_key(self.name)] if proposal.state == "waiting" else []
         return Sheet([Printed(partial(print_proposal, proposal))], keys)
 
@@ -139,7 +139,7 @@ def discard_key(name: str) -> Change:
     return Change(
         "x",
         "discard",
-        lambda api: api.proposal_store.discard(ProposalName(rule=name)),
+        lambda api: api.proposals.discard(ProposalName(rule=name)),
         f"Discarded the proposal {name}.",
         f"Discard the proposal {name}? Its expression cannot be proposed again.",
     )

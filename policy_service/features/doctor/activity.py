@@ -13,9 +13,9 @@ from harness_policy.text import counted
 from harness_policy.times import DAY, MINUTE, SECOND, format_duration, to_datetime
 from policy_engine.live.holds import standing_holds
 from policy_engine.live.running import RunningRule
-from policy_service.api.live import outlook_of
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import Finding, warning
+from policy_service.features.fires import with_expiry
 from policy_service.runtime.metrics import evaluator_lag
 from policy_service.runtime.service import Service
 from policy_service.runtime.timeline import last_time
@@ -79,7 +79,7 @@ def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:
 
 def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[Finding]:
     holds = standing_holds(db, running)
-    for hold in (outlook_of(each, None) for each in holds[:_MOST_HOLDS]):
+    for hold in (with_expiry(each, None) for each in holds[:_MOST_HOLDS]):
         since = wording.moment(hold.since)
         problem = f"the {hold.scope} {hold.held} has been held by {hold.rule} since {since} UTC"
         yield warning("hold", problem, f"see `harness rules holds`; `{hold.clear_command}` ends it now")

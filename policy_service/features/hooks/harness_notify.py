@@ -6,8 +6,8 @@ import msgspec
 
 from fleet_memory.calls.call import digest_of
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import Api
 from policy_service.api.events import SendRequest, SendResult
+from policy_service.api.groups import Api
 
 MAX_MESSAGE_BYTES = 2**20
 

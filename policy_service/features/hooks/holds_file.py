@@ -11,7 +11,7 @@ from harness_policy.files import replace_file
 from harness_policy.store.sql import Database, run, scalar, transaction
 from harness_policy.times import DAY, to_micros
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.api.hooks import refusal
+from policy_service.features.hooks.answers import refusal
 from policy_service.features.hooks.restraint import held_project
 from policy_service.runtime.last_holds import FILE_NAME, KnownHold
 from policy_service.runtime.policy import running_rules

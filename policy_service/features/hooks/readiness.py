@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
 from policy_service.config.settings import load_config
-from policy_service.rpc.probe import service_answers
+from policy_service.processes.probe import service_answers
 
 
 def remaining_steps(home: Home) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The one way into the proposal store."""
 
+import os
 from contextlib import suppress
 
 from aggregates.admission import admitting
@@ -11,9 +12,13 @@ from harness_policy.errors import RefusedError, UsageError
 from harness_policy.store.sql import Database
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
-from policy_service.api.authoring import AuthoringService, CaptureRequest
 from policy_service.features.proposals import checks, models
-from policy_service.features.proposals.models import Author, BacktestSummary, ProposalAnswer, ProposalDraft
+from policy_service.features.proposals.models import (
+    Author,
+    BacktestSummary,
+    ProposalAnswer,
+    ProposalDraft,
+)
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import loaded_rules
 from policy_service.runtime.workspace import Workspace
@@ -21,8 +26,9 @@ from policy_service.runtime.workspace import Workspace
 _MOST_CAPTURES = 5
 
 
-def store_proposal(workspace: Workspace, draft: ProposalDraft, author: Author) -> ProposalAnswer:
+def store_proposal(workspace: Workspace, draft: ProposalDraft) -> ProposalAnswer:
     """Call it outside `workspace.reading()`, since it opens the store. A refusal is an answer."""
+    author = _author(workspace)
     file, refusals = checks.load_draft(draft)
     rule, loaded = file.rule, loaded_expressions(workspace)
     refusals += checks.of_name(file.name, workspace.config.memory.rules.enforce)
@@ -53,10 +59,12 @@ def loaded_expressions(workspace: Workspace) -> dict[str, str]:
 
 def _captured_tests(workspace: Workspace, file: RuleFile, fired_on: list[str]) -> str | None:
     """A review fails a rule without tests, so a fire becomes one. It must be fit for a public repo."""
+    from policy_service.features.authoring import CaptureRequest, capture_case
+
     for event_id in fired_on[:_MOST_CAPTURES]:
         with suppress(RefusedError, UsageError):
             request = CaptureRequest(files=[RuleAndTests(rule=file.origin, tests=None)], event=event_id)
-            captured = AuthoringService(workspace).capture(request)
+            captured = capture_case(workspace, request)
             with workspace.reading() as db:
                 names = set(names_of_fleet_in(db, captured.addition))
                 if not captured.kept and names <= set(names_of_fleet_in(db, file.origin.text)):
@@ -81,3 +89,12 @@ def _backtest(db: Database, file: RuleFile, now: int) -> tuple[BacktestSummary, 
         in_words=" ".join(filter(None, words)),
     )
     return summary, [fire.event_id for fire in rule.fires]
+
+
+def _author(workspace: Workspace) -> Author:
+    caller = workspace.caller
+    if caller is None or caller.pid == os.getpid():
+        return Author("service" if workspace.service else "operator")
+    if caller.miner_run:
+        return Author("miner", caller.miner_run)
+    return Author("token" if caller.tier else "operator")

@@ -9,6 +9,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, run
 from harness_policy.times import to_datetime
 from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText
 
 Ending = Literal["proposed", "duplicate", "suppressed"]
 """What `rules propose` made of a proposal."""
@@ -157,3 +158,35 @@ def set_state(db: Database, proposal_id: int, state: State, url: str | None = No
     db.execute(
         "UPDATE proposals SET state = ?, url = coalesce(?, url) WHERE id = ?", [state, url, proposal_id]
     )
+
+
+class PrepareRequest(Model):
+    rule: RuleText
+    tests: RuleText | None = None
+    baseline: RuleText | None = None
+    """The version on the policy repo's default branch. Without one, a starter of this name is compared."""
+    rationale: str = ""
+    mined: bool = False
+    """Whether it is a stored proposal, which no person has written."""
+    public: bool = True
+    policy_commit: str
+    actor: str
+    dry_run: bool = False
+    """Makes no label key where there is none yet."""
+
+
+class Prepared(Model):
+    """With problems the proposal is invalid, and has no title, body or files."""
+
+    rule: str
+    hash: str = ""
+    expression_hash: str = ""
+    """Both hashes are empty if the rule does not load."""
+    problems: list[str] = []
+    """For the operator alone: they may name the fleet."""
+    warnings: list[str] = []
+    """For the operator alone, too."""
+    title: str = ""
+    body: str = ""
+    files: dict[str, str] = {}
+    """By their paths in the policy repo."""

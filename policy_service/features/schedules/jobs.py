@@ -7,10 +7,10 @@ from functools import partial
 
 from harness_policy.launcher import python_command
 from harness_policy.text import counted
-from policy_service.api.connect import connect
 from policy_service.config.settings import Config
 from policy_service.features.schedules.firing import Result, Turn
 from policy_service.features.schedules.one_shot import order_of, run_one_shot
+from policy_service.rpc.connect import connect
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ def scheduled_jobs(config: Config) -> list[ScheduledJob]:
 
 
 def _mine(turn: Turn) -> Result:
-    from policy_service.api.mining import MineRequest
+    from policy_service.api.proposals import MineRequest
 
     # Through the socket, so that it waits its turn among the backtests and gives way to live events.
-    mined = connect(home=turn.record.home).mining.mine(MineRequest())
+    mined = connect(home=turn.record.home).proposals.mine(MineRequest())
     return Result("success", f"stored {counted(sum(rule.stored for rule in mined.rules), 'proposal')}")
 
 

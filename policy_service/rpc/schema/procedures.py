@@ -7,7 +7,7 @@ from inspect import getdoc, getmembers
 from typing import Any, get_args, get_origin, get_type_hints
 
 from harness_policy.models import Model
-from policy_service.api.connect import Api, group_class
+from policy_service.api.groups import Api, group_class
 from policy_service.api.operation import Operation
 from policy_service.rpc.schema.shapes import Choice, Record, record_of
 

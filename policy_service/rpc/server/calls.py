@@ -22,7 +22,7 @@ from pydantic import ValidationError
 
 from harness_policy.errors import UsageError
 from harness_policy.models import reason_of
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.config.access import Caller
 from policy_service.rpc.errors import to_wire
 from policy_service.rpc.schema.convert import from_message, method_of, to_message

@@ -14,7 +14,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
 from policy_service.config.tables import ServerConfig
-from policy_service.rpc.probe import service_answers
+from policy_service.processes.probe import service_answers
 from policy_service.rpc.server.callers import Bearers, PeerProtocol, peer
 from policy_service.rpc.server.calls import Calls
 from policy_service.rpc.server.gate import Gate

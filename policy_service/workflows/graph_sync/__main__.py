@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted
-from policy_service.api.connect import connect
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from policy_service.workflows.graph_sync.run import sync_graph
 
 try:

@@ -20,8 +20,8 @@ from fleet_memory.graph.synced.records import PullRequest, RepoUpdate, Review
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.times import DAY, MINUTE
-from policy_service.api.connect import Api
-from policy_service.api.graph_sync import CursorRequest
+from policy_service.api.graph import CursorRequest
+from policy_service.api.groups import Api
 from policy_service.config.settings import RemoteConfig
 from policy_service.workflows.credentials import forge_token
 from policy_service.workflows.forges.connect import locate, open_forge
@@ -183,7 +183,7 @@ def sync_graph(
         hint = did_you_mean(name, known) or f"; the listed ones are {', '.join(known)}"
         raise RefusedError(f'no repo is named "{name}"{hint}')
     # First, so that a caller who may not sync is refused before any token is read.
-    agent_facts = api.graph_sync.check_agents().facts
+    agent_facts = api.graph.check_agents().facts
     syncer = _Syncer(api, sleep)
     repos = [syncer.sync(each, config) for each, config in known.items() if name in (None, each)]
     return GraphSync(ok=all(each.state != "failed" for each in repos), repos=repos, agent_facts=agent_facts)
@@ -214,7 +214,7 @@ class _Syncer:
         result.repo = workspace.config.repos.get(source.key, source.key)
         if (first := self.names.setdefault(result.repo, result.name)) != result.name:
             raise RefusedError(f"{result.repo} is already listed as {first}; list each repo once")
-        cursor = self.api.graph_sync.cursor(CursorRequest(repo=result.repo))
+        cursor = self.api.graph.sync_cursor(CursorRequest(repo=result.repo))
         result.commit = result.previous = cursor.commit
         result.has_forge = token is not None
 
@@ -247,7 +247,7 @@ class _Syncer:
         return read_pulls(forge, f"{location.owner}/{location.name}", since)
 
     def _apply(self, update: RepoUpdate, result: SyncedRepo) -> None:
-        applied = self.api.graph_sync.apply(update)
+        applied = self.api.graph.apply_sync(update)
         result.branch = update.branch
         if advance := update.advance:
             result.commit = advance.commit

@@ -14,9 +14,9 @@ from harness_policy.text import counted
 from harness_policy.times import format_duration, to_datetime
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
-from policy_service.api.connect import Api
-from policy_service.api.proposals import Prepared, PrepareRequest
+from policy_service.api.groups import Api
 from policy_service.config.settings import PolicyRepoConfig
+from policy_service.features.proposals.models import Prepared, PrepareRequest
 from policy_service.workflows.forges.forge import Forge, Pull
 from policy_service.workflows.git import Clone
 from policy_service.workflows.propose.clone import ProposalClone

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from harness_policy.errors import RefusedError
-from policy_service.api.proposals import Prepared
 from policy_service.config.settings import PolicyRepoConfig
+from policy_service.features.proposals.models import Prepared
 from policy_service.workflows.forges.forge import Forge, Pull
 from policy_service.workflows.propose.clone import ProposalClone, Trailers
 from policy_service.workflows.propose.history import Marker, proposer_name

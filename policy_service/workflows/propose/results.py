@@ -4,8 +4,8 @@ from typing import Literal
 
 from harness_policy.models import Model
 from policy_engine.rules.source import RuleText
-from policy_service.api.connect import Api
-from policy_service.api.proposal_store import ProposalFilter, ProposalName, Settlement
+from policy_service.api.groups import Api
+from policy_service.api.proposals import ProposalFilter, ProposalName, Settlement
 from policy_service.features.proposals.models import Ending
 
 State = Literal["opened", "updated", "duplicate", "suppressed", "waiting", "invalid"]
@@ -54,11 +54,11 @@ _ENDINGS: dict[State, Ending] = {
 
 def waiting_names(api: Api) -> list[str]:
     """Oldest first."""
-    return [each.rule for each in api.proposal_store.listing(ProposalFilter()).proposals]
+    return [each.rule for each in api.proposals.listing(ProposalFilter()).proposals]
 
 
 def stored_proposal(api: Api, name: str) -> Proposal:
-    found = api.proposal_store.get(ProposalName(rule=name))
+    found = api.proposals.get(ProposalName(rule=name))
     return Proposal(
         rule=RuleText(path=f"proposals/{name}.toml", text=found.text),
         tests=RuleText(path=f"proposals/tests/{name}.toml", text=found.tests) if found.tests else None,
@@ -70,4 +70,4 @@ def stored_proposal(api: Api, name: str) -> Proposal:
 def settle(api: Api, stored_id: int, outcome: Outcome) -> None:
     """One that is invalid goes on waiting, since a change of settings may mend it."""
     if ending := _ENDINGS.get(outcome.state):
-        api.proposal_store.settle(Settlement(id=stored_id, ending=ending, url=outcome.url))
+        api.proposals.settle(Settlement(id=stored_id, ending=ending, url=outcome.url))

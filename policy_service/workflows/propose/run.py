@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from policy_engine.rules.catalog import load_together
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.config.settings import PolicyRepoConfig
 from policy_service.workflows.credentials import forge_token
 from policy_service.workflows.forges.connect import locate, open_forge

@@ -15,7 +15,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.text import counted
 from policy_repo_template import template_files
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.workflows.credentials import forge_token
 from policy_service.workflows.forges.connect import locate, open_forge
 from policy_service.workflows.git import Clone

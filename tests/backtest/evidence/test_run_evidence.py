@@ -8,7 +8,7 @@ from backtest.evidence.schemas import schema_of
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import record_fact
 from harness_policy.times import SECOND
-from policy_service.api.evidence import RunEvidenceRequest, VerifyRequest
+from policy_service.api.admin import RunEvidenceRequest, VerifyRequest
 from policy_service.features.facts.upkeep import open_book
 from tests.fleet_memory.graph.fleet import REPO, api_at, edit, send, verify
 from tests.policy_service.runtime.running import Clock, running
@@ -16,7 +16,7 @@ from tests.support import START, write_rule
 
 
 def evidence(api, run="h#1"):
-    return api.evidence.of_run(RunEvidenceRequest(run=run, actor="me"))
+    return api.admin.evidence_of_run(RunEvidenceRequest(run=run, actor="me"))
 
 
 def test_only_a_last_check_that_passed_on_the_final_code_passes(home):
@@ -65,6 +65,6 @@ def test_verify_catches_a_changed_packet(home, tmp_path, before, after, reseal, 
     (path := tmp_path / "packet.json").write_text(
         spelt(document | ({"seal": seal_of(document)} if reseal else {}))
     )
-    result = api.evidence.verify(VerifyRequest(path=path))
+    result = api.admin.verify_evidence(VerifyRequest(path=path))
     assert outcome in (result.problem or result.replay.status)
     assert result.ok == (outcome == "reproduced")

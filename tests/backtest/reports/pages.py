@@ -2,10 +2,10 @@
 
 from cli.reports.commands import Commands
 from cli.reports.html import html_report
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from tests.support import event, write_events, write_rule
 
 HOSTILE = [

@@ -9,8 +9,8 @@ from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE, SECOND, format_time
 from policy_engine.rules.rule import fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.api.authoring import CaptureRequest
-from policy_service.api.connect import connect
+from policy_service.features.authoring import CaptureRequest
+from policy_service.rpc.connect import connect
 from tests.support import START, make_rule, row, rule_text, store_rows
 
 STREAK = 'count_since({"run": event.run, "type": "tool"}, {"type": "mark"}, duration("10m")) >= 2'

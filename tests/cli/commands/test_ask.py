@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from harness_policy.times import HOUR, SECOND, clock
-from policy_service.api.ask import CitingText
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.facts import Assertion
+from policy_service.api.one_shots import CitingText
 from policy_service.features.ask import MAX_CHECKED
 from policy_service.features.mcp.registry import TOOLS
+from policy_service.rpc.connect import connect
 from tests.cli.commands.scripted_asker import READS
 from tests.docs.examples import run
 from tests.policy_service.features.schedules.one_shots import table
@@ -83,7 +83,7 @@ def test_the_question_is_data_the_tools_only_read_and_invented_citations_are_mar
 
 def test_ids_are_told_from_the_punctuation_and_words_around_them(fact):
     def cited(text):
-        found = connect().ask.resolve(CitingText(text=text)).citations
+        found = connect().one_shots.resolve_citations(CitingText(text=text)).citations
         return [(text[each.start : each.end], each.status) for each in found]
 
     file, known = "file:forge/a/app:a.py", "resolved"

@@ -8,11 +8,11 @@ import pytest
 from fleet_memory.calls.cause import cause_digest
 from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE, SECOND, clock
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.runs import GateRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from policy_service.rpc.server import serving
 from policy_service.runtime.actions import Outbox
 from tests.docs import examples
@@ -115,7 +115,7 @@ def test_the_real_service_stops_a_run_while_its_notify_command_hangs(served, hom
         assert '"kind": "notify"' not in served.log
     finally:
         (home / "go").touch()
-    assert [each.check for each in served.api.doctor.check().findings if each.check != "disabled_rule"] == [
+    assert [each.check for each in served.api.admin.doctor().findings if each.check != "disabled_rule"] == [
         "hold"
     ]
     served.api.live.clear(ClearRequest(name="a"))

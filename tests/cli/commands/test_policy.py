@@ -82,8 +82,8 @@ def test_without_transcripts_the_first_configuration_changes_no_default(home):
 
 def test_without_a_policy_repo_no_git_code_is_loaded():
     script = (
-        "import sys; from policy_service.api.connect import connect; import policy_service.workflows.sync\n"
-        "connect().explain.list_rules(); assert 'pygit2' not in sys.modules"
+        "import sys; from policy_service.api.groups import connect; import policy_service.workflows.sync\n"
+        "connect().rules.list_rules(); assert 'pygit2' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

@@ -7,10 +7,10 @@ import pytest
 
 from harness_policy.times import HOUR
 from policy_engine.rules.source import RuleText
-from policy_service.api.connect import connect
-from policy_service.api.evidence import RunEvidenceRequest
-from policy_service.api.proposals import PrepareRequest
+from policy_service.api.admin import RunEvidenceRequest
 from policy_service.config.home import Home
+from policy_service.features.proposals.models import PrepareRequest
+from policy_service.rpc.connect import connect
 from policy_service.workflows.propose.results import stored_proposal
 from tests.docs.examples import run
 from tests.fleet_memory.graph.fleet import api_at, send, verify
@@ -135,7 +135,7 @@ def test_a_miner_s_rule_without_tests_is_given_one_and_passes(repo, home):
     ]
     store(home, rows)
     api = connect(home=Home.at(home))
-    assert api.proposal_store.store(draft("mined", "t")).stored
+    assert api.proposals.store(draft("mined", "t")).stored
     proposal = stored_proposal(api, "mined")
     request = PrepareRequest(
         rule=proposal.rule, tests=proposal.tests, mined=True, policy_commit="a" * 40, actor="a"
@@ -362,6 +362,6 @@ def test_a_packet_with_real_names_needs_a_private_review(repo, home):
 def test_a_runs_packet_is_no_evidence_for_a_rule(repo, tmp_path):
     api = send(api_at(tmp_path / "fleet"), verify(1))
     repo.write(
-        "evidence/r/packet-1.json", api.evidence.of_run(RunEvidenceRequest(run="h#1", actor="me")).text
+        "evidence/r/packet-1.json", api.admin.evidence_of_run(RunEvidenceRequest(run="h#1", actor="me")).text
     )
     assert "about a run, not a rule" in repo.printed(code=1, history=False)

@@ -6,9 +6,9 @@ import pytest
 
 from fleet_memory.facts.fact import Statement
 from harness_policy.times import DAY, clock, format_time
-from policy_service.api.connect import Api
 from policy_service.api.events import IngestRequest, SendRequest
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.groups import Api
+from policy_service.api.proposals import ProposalFilter
 from policy_service.features.facts.upkeep import open_book
 from tests.cli.console.scene import ANSWER, HOSTILE, PENDING, REPO
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, say
@@ -63,8 +63,8 @@ def _set_up(folder):
         for days, tool in ((9, "rare"), (2, "usual"))
     ]
     api.events.ingest(IngestRequest(paths=[str(write_events(folder / "past.jsonl", past))]))
-    stored = api.proposal_store.store(draft("rare", evidence=["old#1"]))
-    assert api.proposal_store.listing(ProposalFilter()).proposals, stored
+    stored = api.proposals.store(draft("rare", evidence=["old#1"]))
+    assert api.proposals.listing(ProposalFilter()).proposals, stored
     with open_book(workspace(folder)) as book:
         for number in range(PENDING):
             corroborate(book, Statement.of("tool:pytest", "slow", f"Suite {number} takes minutes"))

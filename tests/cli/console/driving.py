@@ -6,7 +6,7 @@ from functools import partial, wraps
 from time import monotonic
 
 from cli.console.app import Console
-from policy_service.api.connect import connect
+from policy_service.rpc.connect import connect
 
 
 def in_event_loop(test):

@@ -5,9 +5,9 @@ import pytest
 from textual.events import AppBlur, AppFocus
 
 from policy_service.api.facts import FactFilter, Page
-from policy_service.api.live import FiresRequest
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.proposals import ProposalFilter
 from policy_service.config.home import Home
+from policy_service.features.fires import FiresRequest
 from tests.cli.console.driving import in_event_loop, opened
 from tests.cli.console.scene import AS_SHOWN, PENDING, REPO
 
@@ -68,7 +68,7 @@ async def test_the_feed_clears_judges_and_discards(fleet):
         await operator.sees("Claim (untrusted)")
         await operator.press("x", "y")
         await operator.sees("Discarded the proposal rare")
-        assert not api.proposal_store.listing(ProposalFilter()).proposals
+        assert not api.proposals.listing(ProposalFilter()).proposals
 
 
 @in_event_loop

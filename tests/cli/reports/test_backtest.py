@@ -12,8 +12,8 @@ from harness_policy.errors import RefusedError
 from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE
 from policy_engine.rules.source import RuleText
-from policy_service.api.connect import connect
 from policy_service.api.rules import BacktestRequest
+from policy_service.rpc.connect import connect
 from tests.support import START, row, store_rows, write_rule
 
 AT_LEAST = 'count({"run": event.run}, duration("1h")) >= '

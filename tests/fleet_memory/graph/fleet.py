@@ -3,9 +3,9 @@
 import json
 
 from harness_policy.times import SECOND
-from policy_service.api.connect import Api
 from policy_service.api.events import SendRequest
 from policy_service.api.graph import NeighborsRequest
+from policy_service.api.groups import Api
 from policy_service.config.home import Home
 from policy_service.runtime.workspace import Workspace
 from tests.support import START, event

@@ -7,7 +7,7 @@ from fleet_memory.settings import SourceSettings
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node
 from policy_service.api.graph import NeighborsRequest
-from policy_service.api.live import FiresRequest
+from policy_service.features.fires import FiresRequest
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send, verify
 from tests.policy_service.runtime.running import running
 from tests.policy_service.shadowing import serve_shadow

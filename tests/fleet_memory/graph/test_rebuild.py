@@ -1,8 +1,7 @@
 import pytest
 
 from harness_policy.times import DAY, SECOND
-from policy_service.api.events import IngestRequest
-from policy_service.api.journal import EventsRequest
+from policy_service.api.events import EventsRequest, IngestRequest
 from policy_service.runtime import retention
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send
 from tests.policy_service.runtime.running import Clock, running
@@ -33,7 +32,7 @@ def test_a_check_fails_on_damage_and_a_rebuild_repairs_it(home, damage, missing)
 
 def test_an_export_gives_the_same_digest_and_another_time_does_not(home, tmp_path):
     api = send(api_at(home), *EVENTS)
-    exported = [each for page in api.journal.events(EventsRequest()) for each in page.events]
+    exported = [each for page in api.events.listing(EventsRequest()) for each in page.events]
     assert send(api_at(tmp_path), *exported).graph.check() == (first := api.graph.check())
     assert first.ok
     assert send(api, queue(4, "edge_added")).graph.check().digest != first.digest

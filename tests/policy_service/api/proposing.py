@@ -2,9 +2,9 @@
 
 from harness_policy.store.database import open_store
 from policy_engine.rules.source import RuleText
-from policy_service.api.connect import connect
-from policy_service.api.proposals import PrepareRequest
 from policy_service.config.home import Home
+from policy_service.features.proposals.models import PrepareRequest
+from policy_service.rpc.connect import connect
 from tests.support import store_rows
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import DAY, MINUTE, SECOND
-from policy_service.api.connect import connect
+from policy_service.rpc.connect import connect
 from policy_service.runtime.actions import PAUSES, Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.workflows.init import create_policy_repo
@@ -24,7 +24,7 @@ def configure(home, rules="", more=NOTIFY, when='event.tool == "bad"'):
 
 
 def found(api):
-    return [(each.severity, each.check) for each in api.doctor.check().findings]
+    return [(each.severity, each.check) for each in api.admin.doctor().findings]
 
 
 def test_a_new_installation_is_healthy_and_is_left_as_it_was(home):
@@ -65,7 +65,7 @@ def test_warnings_come_with_remedies_and_exit_0(home):
 
 def test_an_entry_for_a_rule_that_only_notifies_is_a_warning(home):
     configure(home, "enforce = ['r', 'edit-conflict']")
-    [finding] = connect().runtime.reload().findings
+    [finding] = connect().admin.reload().findings
     assert (finding.severity, finding.check) == ("warning", "enforce")
     assert '"edit-conflict", but its level is notify' in finding.problem
 
@@ -82,14 +82,14 @@ def test_an_enforced_rule_is_reported_while_its_repo_is_unsynced_and_while_it_is
     assert run("reload")[1].splitlines()[0].count("run `harness policy sync ops`") == 1
     assert run("policy", "sync")[0] == 0
     with running(home) as live:
-        [finding] = live.api.doctor.check().findings
+        [finding] = live.api.admin.doctor().findings
         assert "is in shadow, so it holds and stops nothing yet" in finding.problem
         configure(
             home,
             "enforce = ['shared']\nshadow_period = '0s'",
             f"[policy_repo.ops]\nremote = '{tmp_path / 'ops'}'",
         )
-        assert live.api.runtime.reload().findings == []
+        assert live.api.admin.reload().findings == []
 
 
 def test_a_reload_tells_of_paths_and_programs_that_cannot_be_used(home):
@@ -107,9 +107,9 @@ def test_a_service_that_follows_none_of_the_transcripts_is_a_warning(home):
     assert found(connect()) == []
     with running(home) as live:
         assert found(live.api) == [("warning", "source")]
-        assert "nothing is followed" in live.api.runtime.reload().findings[0].problem
+        assert "nothing is followed" in live.api.admin.reload().findings[0].problem
         configure(home, more=f"{NOTIFY}[sources]\nfollow = ['~/.claude/projects']")
-        assert live.api.runtime.reload().findings == []
+        assert live.api.admin.reload().findings == []
 
 
 def test_a_changed_rule_is_reported_until_it_is_pinned(home):
@@ -119,7 +119,7 @@ def test_a_changed_rule_is_reported_until_it_is_pinned(home):
         configure(home, "enforce = ['r']", when='event.tool == "worse"')
         assert found(live.api) == [("warning", "changed_rule"), ("warning", "not_reloaded")]
         live.service.reload()
-        (changed,) = live.api.doctor.check().findings
+        (changed,) = live.api.admin.doctor().findings
         pin = re.findall('"r@[0-9a-f]+"', changed.remedy)[0]
         configure(home, f"enforce = [{pin}]", when='event.tool == "worse"')
         live.service.reload()
@@ -133,14 +133,14 @@ def test_holds_lag_and_failing_actions_are_reported_while_they_last(home):
         live.send(harness="a b", run="a b#1", tool="bad")
         drain(outbox)
         live.clock.now += MINUTE
-        lag, hold, action = live.api.doctor.check().findings
+        lag, hold, action = live.api.admin.doctor().findings
         assert lag.problem == "the evaluator is 60s behind the clock"
         assert "`harness rules clear 'a b' --rule r`" in hold.remedy
         assert re.fullmatch("1 notification .* tried again.*exited with 3", action.problem)
         for pause in PAUSES:
             live.clock.now += pause
             drain(outbox)
-        assert "failed for good" in live.api.doctor.check().findings[-1].problem
+        assert "failed for good" in live.api.admin.doctor().findings[-1].problem
         live.clock.now += DAY
         live.service.keep_time()
         assert found(live.api) == [("warning", "hold")]
@@ -157,7 +157,7 @@ def test_a_source_is_reported_when_missing_silent_for_a_day_or_unreadable(home, 
             live.service.keep_time()
             for step in (followers.read_recent, followers.read_backlog, followers.read_recent):
                 step()
-            return "\n".join(each.problem for each in live.api.doctor.check().findings)
+            return "\n".join(each.problem for each in live.api.admin.doctor().findings)
 
         assert problems().endswith("which does not exist")
         folder.mkdir()
@@ -191,7 +191,7 @@ def test_unusable_files_programs_and_urls_are_named_without_their_secrets(home):
     configure(home, more=more)
     (home / "open.token").chmod(0o644)
     (home / "policy.toml").chmod(0o600)
-    result = connect().doctor.check()
+    result = connect().admin.doctor()
     assert [each.check for each in result.findings] == ["notify", "secret_file", "secret_file", "program"]
     assert not result.ok
     assert "SECRET" not in result.model_dump_json()

@@ -1,8 +1,8 @@
 import pytest
 
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
+from policy_service.rpc.connect import connect
 from tests.fleet_memory.ingest.material import calls, event, write
 
 

@@ -4,9 +4,9 @@ from harness_policy.errors import RefusedError, UsageError
 from harness_policy.store.database import open_store
 from harness_policy.times import DAY, MINUTE, format_time
 from policy_engine.rules.source import RuleText
-from policy_service.api.connect import connect
-from policy_service.api.explain import ExplainRequest
 from policy_service.api.rules import BacktestRequest
+from policy_service.features.explain import ExplainRequest
+from policy_service.rpc.connect import connect
 from policy_service.runtime.policy import RuleChoice
 from tests.support import START, make_rule, row, rule_text, store_rows, write_rule
 
@@ -24,7 +24,7 @@ def history(home):
 
 
 def explain(**request):
-    return connect().explain.explain(ExplainRequest(**request))
+    return connect().rules.explain(ExplainRequest(**request))
 
 
 def fire_ids(**request):
@@ -126,7 +126,7 @@ def test_the_list_gives_modes_and_points_out_idle_entries(home):
         'enforce = ["destructive-command", "commit-on-red@0000000000000000", "gone", "broken"]'
     )
 
-    found = connect().explain.list_rules()
+    found = connect().rules.list_rules()
 
     rules = {each.rule: (each.source, each.mode, each.reason, each.level) for each in found.rules}
     assert rules["broken"] == ("local", "disabled", "compile", None)
@@ -141,11 +141,11 @@ def test_the_list_gives_modes_and_points_out_idle_entries(home):
 
 def test_the_entry_that_show_gives_enforces_that_version_only(home):
     write_rule(home / "rules", "true", level="stop")
-    before = connect().explain.show_rule(R)
+    before = connect().rules.show_rule(R)
     (home / "policy.toml").write_text(f'[memory.rules]\nenforce = ["{before.enforce_entry}"]')
-    pinned = connect().explain.show_rule(R)
+    pinned = connect().rules.show_rule(R)
     write_rule(home / "rules", "false", level="stop")
-    changed = connect().explain.show_rule(R)
+    changed = connect().rules.show_rule(R)
 
     assert before.hash == make_rule("true", level="stop").hash
     assert [each.level for each in (before, pinned, changed)] == ["notify", "stop", "notify"]

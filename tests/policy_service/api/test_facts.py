@@ -8,14 +8,14 @@ import pytest
 from fleet_memory.facts.recording import vote_fact
 from harness_policy.times import DAY, HOUR, MINUTE
 from policy_service.api import facts
-from policy_service.api.connect import Api
 from policy_service.api.facts import Assertion, FactFilter, FactId, FactIds, Page, Retraction
-from policy_service.api.live import FiresRequest
+from policy_service.api.groups import Api
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.access import Caller
 from policy_service.config.home import Home
 from policy_service.features.facts.upkeep import DIGEST_PAUSE, FactUpkeep, open_book
+from policy_service.features.fires import FiresRequest
 from policy_service.processes.registry import register_agent
 from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate

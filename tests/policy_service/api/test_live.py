@@ -2,8 +2,9 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE, to_micros
-from policy_service.api.explain import ExplainRequest
-from policy_service.api.live import ClearRequest, FiresRequest
+from policy_service.api.live import ClearRequest
+from policy_service.features.explain import ExplainRequest
+from policy_service.features.fires import FiresRequest
 from policy_service.runtime.retention import prune
 from tests.policy_service.runtime.enforcing import enforce
 from tests.policy_service.runtime.running import running
@@ -43,7 +44,7 @@ def test_what_was_pruned_is_unverified_and_the_rest_is_replayed(home):
             "r": 3 * MINUTE,
         }
         with pytest.raises(RefusedError, match="has been pruned"):
-            live.api.explain.explain(ExplainRequest(fire_id=live.api.live.fires(FiresRequest()).fires[0].id))
+            live.api.rules.explain(ExplainRequest(fire_id=live.api.live.fires(FiresRequest()).fires[0].id))
 
 
 def test_the_list_shows_what_runs_until_a_reload(home):
@@ -51,7 +52,7 @@ def test_the_list_shows_what_runs_until_a_reload(home):
     with running(home) as live:
         write_rule(home / "rules", "false")
         (home / "rules/other.toml").unlink()
-        result = live.api.explain.list_rules()
+        result = live.api.rules.list_rules()
         (edited,) = [each for each in result.rules if each.rule == "r"]
         assert (edited.mode, [each.level for each in edited.meanwhile]) == ("not_loaded", ["stop"])
         assert 'the file of "other" is gone' in result.warnings[0]

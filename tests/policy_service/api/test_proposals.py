@@ -5,9 +5,9 @@ import pytest
 
 from harness_policy.store.database import open_store
 from harness_policy.times import DAY, MINUTE
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from starter_pack import RULES_FOLDER
 from tests.policy_service.api.proposing import prepare, published, store
 from tests.support import START, make_rule, row, rule_text, write_rule

@@ -2,9 +2,9 @@ import pytest
 
 from harness_policy.errors import UsageError
 from policy_engine.live.holds import StandingHold
-from policy_service.api.connect import connect
 from policy_service.api.runs import Gate, GateRequest, OpenRequest
 from policy_service.processes.run_files import Ending, RunFile, RunFiles
+from policy_service.rpc.connect import connect
 from tests.policy_service.runtime.enforcing import enforce
 from tests.policy_service.runtime.running import running
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aggregates.admission import admitting
 from harness_policy.times import SECOND
-from policy_service.api.tools import ToolCall
+from policy_service.api.agents import ToolCall
 from policy_service.processes.run_files import Grant
 from tests.policy_service.features.mcp.callers import open_run
 from tests.policy_service.runtime.running import Running
@@ -32,7 +32,7 @@ class Agent:
         return self
 
     def ask(self, tool, /, **arguments):
-        return self.live.api.tools.call(ToolCall(token=self.token, name=tool, arguments=arguments))
+        return self.live.api.agents.call_tool(ToolCall(token=self.token, name=tool, arguments=arguments))
 
     def records(self, value, **more):
         said = {"subject": f"repo:{self.repo}", "predicate": "flaky", "value": value} | more

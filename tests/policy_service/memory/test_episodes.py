@@ -10,9 +10,8 @@ import pytest
 from fleet_memory.episodes import build
 from harness_policy.errors import RefusedError
 from harness_policy.times import DAY, MINUTE
-from policy_service.api.connect import Api
-from policy_service.api.memory import BriefingRequest
-from policy_service.api.tools import ToolCall
+from policy_service.api.agents import BriefingRequest, ToolCall
+from policy_service.api.groups import Api
 from policy_service.features.episodes import EpisodeJob
 from policy_service.rpc.server import serving
 from policy_service.runtime.workspace import Workspace
@@ -104,9 +103,9 @@ def test_with_the_service_down_recall_builds_what_it_needs(home):
     with running(home) as live:
         agent(live, "h#1").does(close())
         call = ToolCall(token=agent(live, "asker#1").token, name="recall")
-    assert sources(Api(Workspace(live.service.home, now=live.clock)).tools.call(call)) == ["h#1"]
+    assert sources(Api(Workspace(live.service.home, now=live.clock)).agents.call_tool(call)) == ["h#1"]
     (home / "policy.toml").write_text('[memory.episodes]\ncommand = ["provider"]\n')
-    answer = Api(Workspace(live.service.home, now=live.clock)).tools.call(call)
+    answer = Api(Workspace(live.service.home, now=live.clock)).agents.call_tool(call)
     assert (answer.items, answer.degraded) == (
         [],
         ["the episode provider is down: only `harness serve` runs it"],
@@ -189,7 +188,7 @@ def test_a_briefing_that_gives_up_on_a_slow_provider_leaves_it_running(home):
         starting = agent(live, "h#2")
         keeper.step()
         (home / "hang").touch()
-        assert "provider is slow" in live.api.memory.brief(BriefingRequest(token=starting.token)).text
+        assert "provider is slow" in live.api.agents.brief(BriefingRequest(token=starting.token)).text
         (home / "hang").unlink()
         assert sources(starting.ask("recall")) == ["h#1"]
 

@@ -9,10 +9,10 @@ from fleet_memory.facts.store import make_suspect
 from fleet_memory.wrapper import PREAMBLE
 from harness_policy.errors import RefusedError
 from harness_policy.times import SECOND
-from policy_service.api.connect import group_class
+from policy_service.api.agents import Credentials, ToolCall
 from policy_service.api.facts import FactFilter, FactId, Retraction
+from policy_service.api.groups import group_class
 from policy_service.api.operation import DeniedError
-from policy_service.api.tools import Credentials, ToolCall
 from policy_service.config.settings import load_config
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts.upkeep import open_book
@@ -70,9 +70,9 @@ def test_an_agents_process_gets_facts_by_no_other_way_and_cannot_retract(live, t
             with pytest.raises(DeniedError):
                 call()
         # It has no run or session on which an exposure could be recorded.
-        assert api.tools.call(ToolCall(name="recall")).items == []
+        assert api.agents.call_tool(ToolCall(name="recall")).items == []
         said = {"subject": "repo:local/app", "predicate": "slow", "value": "x"}
-        assert ids(api.tools.call(ToolCall(name="record_fact", arguments=said))) == ["no_run"]
+        assert ids(api.agents.call_tool(ToolCall(name="record_fact", arguments=said))) == ["no_run"]
     marks = [each.operation for each in vars(group_class("facts")).values() if hasattr(each, "operation")]
     assert marks and [each.name for each in marks if each.open_to_agents] == []
 
@@ -84,7 +84,7 @@ def test_a_consolidator_judges_five_suspect_facts_oldest_first(live):
         for number, fact in enumerate(facts):
             make_suspect(book.db, fact, "anchor_changed", book.now + number)
     assert "reverify_fact" not in {
-        each.name for each in live.api.tools.listing(Credentials(token=author.token)).tools
+        each.name for each in live.api.agents.list_tools(Credentials(token=author.token)).tools
     }
     with pytest.raises(DeniedError):
         author.ask("reverify_fact")

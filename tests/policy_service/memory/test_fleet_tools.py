@@ -4,9 +4,8 @@ import re
 import pytest
 
 from harness_policy.times import SECOND, clock
+from policy_service.api.agents import BriefingRequest, ToolCall
 from policy_service.api.facts import Assertion
-from policy_service.api.memory import BriefingRequest
-from policy_service.api.tools import ToolCall
 from policy_service.features.episodes import EpisodeJob
 from policy_service.rpc.server import serving
 from policy_service.serve import jobs_of, working
@@ -66,7 +65,7 @@ def test_presence_and_the_graph_show_only_the_callers_repos(live):
     for node in ("run:z#1", "harness:z", f"repo:{SECRET}"):
         assert (answer := me.ask("graph_neighbors", node=node)).items == [] and answer.omitted == 0
 
-    nobody = api_of(live, 1).tools.call(ToolCall(name="who_else_is_here"))
+    nobody = api_of(live, 1).agents.call_tool(ToolCall(name="who_else_is_here"))
     assert nobody.items == [] and "no repo is known" in nobody.degraded[0]
 
 
@@ -104,8 +103,8 @@ def test_a_briefing_is_opted_into_capped_and_exposes_only_what_it_shows(home):
         live.clock.now += 20 * SECOND
         live.service.keep_time()
         EpisodeJob(live.service).step()
-        assert live.api.memory.brief(BriefingRequest(token=author.token)).text == ""
-        text = live.api.memory.brief(BriefingRequest(token=agent(live, "me#3").token)).text
+        assert live.api.agents.brief(BriefingRequest(token=author.token)).text == ""
+        text = live.api.agents.brief(BriefingRequest(token=agent(live, "me#3").token)).text
         assert len(text.encode()) <= 3000 and "me#2" not in text
         kinds = re.findall(r'^item .* kind="(\w+)"', text, re.MULTILINE)
         assert kinds == ["collision", "recent_outcomes", "asserted", "asserted", "episode"]

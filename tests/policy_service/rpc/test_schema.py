@@ -6,9 +6,9 @@ import pytest
 from pydantic import create_model
 
 from harness_policy.models import Model
-from policy_service.api.connect import Api, group_class
-from policy_service.api.events import IngestContents
+from policy_service.api.groups import Api, group_class
 from policy_service.api.operation import operation
+from policy_service.features.ingest import IngestContents
 from policy_service.rpc.schema.convert import from_message, to_message
 from policy_service.rpc.schema.procedures import procedure_of
 from policy_service.rpc.schema.shapes import escape, record_of, unescape

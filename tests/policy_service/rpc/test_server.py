@@ -15,12 +15,13 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import SECOND
-from policy_service.api.connect import Api, connect
 from policy_service.api.events import SendRequest
+from policy_service.api.groups import Api
 from policy_service.api.live import ClearRequest
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.access import Caller
+from policy_service.rpc.connect import connect
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
 from policy_service.rpc.server import listen, serving
 from tests.fleet_memory.agents.builders import ClaudeCode
@@ -295,7 +296,7 @@ def test_tls_needs_a_trusted_certificate_and_a_reload_withdraws_a_token(home, mo
         reader = site.api("read")
         assert held(reader) == set()
         (home / "read").write_text(token("another"))
-        site.api("control").runtime.reload()
+        site.api("control").admin.reload()
         with pytest.raises(RefusedError, match="the token is missing or wrong"):
             held(reader)
         assert held(site.api("read")) == set()
@@ -313,7 +314,7 @@ def test_tls_needs_a_trusted_certificate_and_a_reload_withdraws_a_token(home, mo
 def test_unsafe_server_settings_do_not_load(home, keys, said):
     (home / "policy.toml").write_text(f"[server]\n{keys}\n")
     with pytest.raises(RefusedError, match=said):
-        connect().runtime.reload()
+        connect().admin.reload()
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /metrics HTTP/1.1\r\nHost:"], ids=["nothing", "half"])

@@ -7,8 +7,9 @@ from functools import partial
 
 import pytest
 
-from policy_service.api.connect import Api, connect
+from policy_service.api.groups import Api
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from policy_service.rpc.server import serving
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.runtime.enforcing import enforce
@@ -70,7 +71,7 @@ def test_commands_give_the_same_with_the_service_up_or_down(command, home, tmp_p
     (work / "logs/bad-\udcff.jsonl").write_text('{"at": "never"}\n')
     shutil.copytree(home, tmp_path / "start")
     monkeypatch.setenv("CODEX_HOME", "codex")
-    monkeypatch.setattr("policy_service.api.connect.Workspace", partial(Workspace, now=live.clock))
+    monkeypatch.setattr("policy_service.rpc.connect.Workspace", partial(Workspace, now=live.clock))
 
     def outputs():
         monkeypatch.chdir(work)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE, SECOND
-from policy_service.api.connect import Api
 from policy_service.api.events import IngestRequest
+from policy_service.api.groups import Api
 from policy_service.config.home import Home
 from policy_service.runtime.service import Service
 from tests.support import START, event, write_events

@@ -59,11 +59,11 @@ def transcript(path, age):
 
 def retain(live, setting):
     live.service.home.config_file.write_text(f"[memory.rules]\n{setting}")
-    live.api.runtime.reload()
+    live.api.admin.reload()
 
 
 def warnings(live):
-    return [each for each in live.api.doctor.check().findings if each.check == "retention"]
+    return [each for each in live.api.admin.doctor().findings if each.check == "retention"]
 
 
 def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home, tmp_path, caplog):

@@ -15,9 +15,9 @@ import pytest
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import open_store
 from harness_policy.times import clock, format_time
+from policy_service.api.admin import BackupRequest
 from policy_service.api.events import SendRequest
-from policy_service.api.live import FiresRequest
-from policy_service.api.runtime import BackupRequest
+from policy_service.features.fires import FiresRequest
 from tests.served import eventually
 from tests.support import write_rule
 from tools.benchmarks.serving.process import Served
@@ -61,7 +61,7 @@ def test_a_reload_takes_up_new_rules_unless_the_configuration_is_bad(service):
     write_rule(service.home.rules_folder, 'event.tool == "new"', "added")
     config.write_text("[memory.rules]\nenforse = []\n")
     with pytest.raises(RefusedError, match=r"(?s)enforse.*keeps its last good configuration"):
-        service.api.runtime.reload()
+        service.api.admin.reload()
     # Linux hands this to the thread with that id, as it may with any signal to a busy process.
     other_thread = psutil.Process(service.process.pid).threads()[1].id
     os.kill(other_thread if sys.platform == "linux" else service.process.pid, signal.SIGHUP)
@@ -72,7 +72,7 @@ def test_a_reload_takes_up_new_rules_unless_the_configuration_is_bad(service):
 
     config.write_text(good)
     (service.home.rules_folder / "broken.toml").write_text("when =")
-    result = service.api.runtime.reload()
+    result = service.api.admin.reload()
     assert (result.reloaded, result.faulty, result.needs_restart) == (True, ["broken"], False)
     send(service, "in-time", "new")
     assert [fire.target for fire in service.api.live.fires(FiresRequest(rule="added")).fires] == ["in-time#1"]
@@ -85,7 +85,7 @@ def test_the_warnings_of_a_reload_by_signal_are_logged(service):
     service.process.send_signal(signal.SIGHUP)
     eventually(lambda: "comit-on-red" in service.log)
     config.write_text(good)
-    service.api.runtime.reload()
+    service.api.admin.reload()
     [line] = [json.loads(line) for line in service.log.splitlines() if "comit-on-red" in line]
     assert (line["severity"], line["check"]) == ("warning", "enforce")
 
@@ -94,7 +94,7 @@ def test_a_backup_among_events_is_a_store_of_one_moment(service, tmp_path):
     path = tmp_path / "it's a copy.duckdb"
     send(service, "copied")
     with ThreadPoolExecutor(1) as thread:
-        backup = thread.submit(service.api.runtime.backup, BackupRequest(path=path))
+        backup = thread.submit(service.api.admin.backup, BackupRequest(path=path))
         for number in range(20):
             if not backup.done():
                 send(service, f"copied-{number}")
@@ -106,7 +106,7 @@ def test_a_backup_among_events_is_a_store_of_one_moment(service, tmp_path):
         assert db.execute("SELECT harness FROM holds ORDER BY seq").fetchall() == events
         assert db.execute("SELECT count(*) FROM journal").fetchall() == [(backup.result().rows,)]
     with pytest.raises(RefusedError, match="replaces nothing"):
-        service.api.runtime.backup(BackupRequest(path=path))
+        service.api.admin.backup(BackupRequest(path=path))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit a process that already runs")

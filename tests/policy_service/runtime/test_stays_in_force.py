@@ -15,10 +15,10 @@ import pytest
 import policy_engine.rules.catalog
 from harness_policy.times import DAY, MINUTE, SECOND
 from policy_engine.live.engine import Engine, RuleFailedError
-from policy_service.api.explain import ExplainRequest
-from policy_service.api.hooks import HookRequest
+from policy_service.api.agents import HookRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.rules import BacktestRequest
+from policy_service.features.explain import ExplainRequest
 from policy_service.workflows.sync import sync
 from tests.policy_service.features.hooks.calls import tool_call
 from tests.policy_service.runtime.running import Clock, running
@@ -67,7 +67,7 @@ class Guard:
         self.start()
 
     def reload(self):
-        return self.live.api.runtime.reload()
+        return self.live.api.admin.reload()
 
     def list(self, *enforce, disable=()):
         settings = {"enforce": enforce, "disable": disable, "shadow_period": f"{SHADOW_MINUTES}m"}
@@ -100,7 +100,7 @@ class Guard:
         number = next(self._calls)
         given = tool_call("claude-code", CALLS[flag], session or f"s{number}", call=f"c{number}")
         return bool(
-            self.live.api.hooks.answer(HookRequest(agent="claude-code", input=json.dumps(given))).rule
+            self.live.api.agents.answer_hook(HookRequest(agent="claude-code", input=json.dumps(given))).rule
         )
 
     def refused(self):
@@ -120,7 +120,7 @@ class Guard:
         ]
 
     def findings(self, check):
-        return [each for each in self.live.api.doctor.check().findings if each.check == check]
+        return [each for each in self.live.api.admin.doctor().findings if each.check == check]
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_stop_of_a_harness_acts_on_each_of_its_runs(guard):
     [replayed] = guard.live.api.rules.backtest(BacktestRequest(names=["r"])).rules
     assert [fire.target for fire in replayed.fires] == ["claude-code/app"] * 2
     again = ExplainRequest(fire_id=replayed.fires[1].id, since="all")
-    assert guard.live.api.explain.explain(again).verdict == "fired"
+    assert guard.live.api.rules.explain(again).verdict == "fired"
 
 
 def test_a_rule_that_has_just_notified_acts_as_soon_as_it_is_listed(guard):
@@ -168,7 +168,7 @@ def test_a_tightened_rule_keeps_its_holds_and_acts_until_its_successor_does(guar
     guard.merge(version("push", "commit"))
     guard.restart()
     assert (guard.holds(), guard.refused()) == (["held"], {"push"})
-    [listed] = [each for each in guard.live.api.explain.list_rules().rules if each.rule == "r"]
+    [listed] = [each for each in guard.live.api.rules.list_rules().rules if each.rule == "r"]
     assert (listed.mode, [(each.source, each.level) for each in listed.meanwhile]) == (
         "shadow",
         [("ops", "stop")],
@@ -184,7 +184,7 @@ def test_a_merge_that_leaves_no_successor_ends_nothing(guard, merged):
     guard.serve_shadow()
     guard.restart()
     assert guard.refused() == {"push"}
-    assert f"{pin(version('push'))} stays in force" in str(guard.live.api.doctor.check().findings)
+    assert f"{pin(version('push'))} stays in force" in str(guard.live.api.admin.doctor().findings)
     guard.list()
     guard.reload()
     assert (guard.holds(), guard.refused()) == ([], set())

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from harness_policy.times import DAY, HOUR, MINUTE, SECOND, format_time
-from policy_service.api.connect import Api
 from policy_service.api.events import SendRequest
+from policy_service.api.groups import Api
 from policy_service.api.runs import OpenRequest
 from policy_service.runtime.actions import PAUSES, Outbox
 from policy_service.runtime.workspace import Workspace
@@ -164,7 +164,7 @@ def test_a_held_harness_gets_no_new_session_while_the_journal_is_ahead(home):
 
 def test_doctor_tells_of_a_lead_and_of_the_store_s_size(home):
     def problems(api):
-        return [each.problem for each in api.doctor.check().findings if each.check == "clock"]
+        return [each.problem for each in api.admin.doctor().findings if each.check == "clock"]
 
     with running(home) as live:
         live.send(run="a#1")
@@ -173,7 +173,7 @@ def test_doctor_tells_of_a_lead_and_of_the_store_s_size(home):
         assert "10m ahead of the clock" in problems(live.api)[0]
     stopped = Api(Workspace(live.service.home, now=live.clock))
     assert "10m ahead of the clock" in problems(stopped)[0]
-    assert stopped.doctor.check().store_bytes == live.service.home.store.stat().st_size
+    assert stopped.admin.doctor().store_bytes == live.service.home.store.stat().st_size
 
 
 def test_a_late_event_is_counted_while_the_journal_is_ahead(home):

@@ -10,10 +10,10 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from fleet_memory.wrapper import Wrapped
-from policy_service.api.connect import connect
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.proposals import ProposalFilter
 from policy_service.config.home import Home
 from policy_service.processes.run_files import TOKEN_VARIABLE, Ending, Grant, RunFiles
+from policy_service.rpc.connect import connect
 from policy_service.rpc.server import serving
 from policy_service.workflows.mcp_server import build_server
 from tests.policy_service.features.mcp.callers import RULE, ingest_fleet, open_run
@@ -65,7 +65,7 @@ def test_a_miner_works_while_the_service_comes_and_goes_until_its_run_ends(home)
                 await client.call_tool("propose_rule", RULE | {"name": "late", "when": "true"})
 
     anyio.run(work)
-    stored = connect().proposal_store.listing(ProposalFilter()).proposals
+    stored = connect().proposals.listing(ProposalFilter()).proposals
     assert [(each.rule, each.author, each.run) for each in stored] == [("flaky-tool", "miner", "miner#1")]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from policy_engine.rules import repo
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.features.catalog import idle_repos
 from policy_service.runtime.policy import RuleChoice, loaded_rules, policy_repos, with_tests
 from policy_service.workflows.git import Clone
@@ -185,7 +185,7 @@ def test_a_policy_rule_starts_in_shadow_and_enforces_nothing(origin, home, setti
     configure(home, settings, ops=origin.path)
     sync_only(home)
 
-    shown, mine = (Api(workspace(home)).explain.show_rule(RuleChoice(names=[name])) for name in ("a", "mine"))
+    shown, mine = (Api(workspace(home)).rules.show_rule(RuleChoice(names=[name])) for name in ("a", "mine"))
 
     assert (shown.source, shown.mode, shown.declared_level, shown.level) == ("ops", mode, "stop", "notify")
     assert mine.mode == "active"

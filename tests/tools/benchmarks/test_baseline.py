@@ -4,9 +4,9 @@ import pytest
 
 from cli.demo.synthetic.fleet import END, write_fleet
 from harness_policy.store.database import open_store
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from tools.benchmarks.baseline.replay import Verdict, replay, verdicts_of
 from tools.benchmarks.bench import BenchmarkError
 from tools.benchmarks.targets import every_row

@@ -1,7 +1,7 @@
 from harness_policy.store.database import open_store
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from tools.benchmarks.corpus.folders import read_summary, write_corpus
 from tools.benchmarks.corpus.long_lines import CALLS, write_long_lines
 

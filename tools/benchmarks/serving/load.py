@@ -12,8 +12,8 @@ from typing import Any
 from cli.demo.synthetic.fleet import END, write_fleet
 from harness_policy.errors import RefusedError
 from harness_policy.times import clock, format_time
-from policy_service.api.connect import Api
 from policy_service.api.events import SendRequest
+from policy_service.api.groups import Api
 from tools.benchmarks.bench import BenchmarkError
 
 RATE = 200

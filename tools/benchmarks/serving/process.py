@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 from typing import Any, Self
 
-from policy_service.api.connect import Api, connect
+from policy_service.api.groups import Api
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from tools.benchmarks.bench import HARNESS, BenchmarkError
 
 

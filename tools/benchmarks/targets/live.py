@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from statistics import quantiles
 from threading import Event
 
-from policy_service.api.connect import Api
-from policy_service.api.live import FiresRequest
+from policy_service.api.groups import Api
 from policy_service.api.rules import BacktestRequest
+from policy_service.features.fires import FiresRequest
 from starter_pack import RULES_FOLDER
 from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
 from tools.benchmarks.serving import load
@@ -37,7 +37,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     events = load.traffic(home.state_folder, 2 * half)
     with Served(home.state_folder) as served:
         api = served.start().api
-        if (running := api.runtime.reload().rules) != _RULES:
+        if (running := api.admin.reload().rules) != _RULES:
             raise BenchmarkError(f"the service runs {running} rules, not {_RULES}")
         alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half])
         with _backtesting(api):

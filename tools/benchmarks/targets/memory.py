@@ -14,12 +14,12 @@ from harness_policy.nodes import file_node
 from harness_policy.store.database import open_store
 from harness_policy.store.sql import scalar, stage
 from harness_policy.times import HOUR
-from policy_service.api.connect import connect
-from policy_service.api.tools import ToolCall
+from policy_service.api.agents import ToolCall
 from policy_service.config.home import Home
 from policy_service.features.episodes import EpisodeJob
 from policy_service.processes.run_files import Grant, RunFile, RunFiles, issue_token
 from policy_service.processes.tree import identify
+from policy_service.rpc.connect import connect
 from policy_service.rpc.server import serving
 from policy_service.runtime.service import Service
 from tools.benchmarks.bench import Bench, BenchmarkError, Row
@@ -106,7 +106,7 @@ def _time_tools(home: Home) -> dict[str, object]:
 def _timed(call: ToolCall) -> tuple[float, float]:
     """Milliseconds of wall time and of CPU."""
     wall, cpu = perf_counter(), process_time()
-    answer = connect().tools.call(call)
+    answer = connect().agents.call_tool(call)
     took = (perf_counter() - wall) * 1000, (process_time() - cpu) * 1000
     kinds = {item.kind for item in answer.items}
     if answer.degraded or "refusal" in kinds or (call.name == "recall" and "asserted" not in kinds):

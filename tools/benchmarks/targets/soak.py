@@ -88,7 +88,7 @@ def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int],
     def reload(number: int) -> None:
         when = f'event.is_error && count({{"run": event.run}}, duration("{number + 10}m")) >= 5'
         (served.home.rules_folder / "changing.toml").write_text(rule_text("changing", when, target="run"))
-        if faulty := api.runtime.reload().faulty:
+        if faulty := api.admin.reload().faulty:
             raise BenchmarkError(f"these rules did not load: {faulty}")
 
     def sample(number: int) -> None:

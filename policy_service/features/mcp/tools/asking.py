@@ -13,10 +13,10 @@ from harness_policy.models import Model
 from harness_policy.nodes import branch_node, file_node, parse_node, run_node
 from harness_policy.store.sql import scalar
 from policy_engine.live.fire_log import JudgedFire
-from policy_service.api.live import FiresRequest, LiveService
-from policy_service.api.why import WhyBranchRequest, WhyRequest, WhyService
 from policy_service.features.calling import CallingAgent
+from policy_service.features.fires import FiresRequest, read_fire_log
 from policy_service.features.mcp.tool import Skip
+from policy_service.features.why import run_story, story_of_branch
 from policy_service.runtime.workspace import Workspace
 
 _MOST_LISTED = 8
@@ -48,7 +48,7 @@ class FactsQuery(Model):
 
 
 def why_run(workspace: Workspace, _: CallingAgent, query: RunQuery) -> Wrapped:
-    story = WhyService(workspace).run(WhyRequest(name=query.name))
+    story = run_story(workspace, query.name)
     own = _run(story.brief, "run")
 
     def items() -> Iterator[Item]:
@@ -66,7 +66,7 @@ def why_run(workspace: Workspace, _: CallingAgent, query: RunQuery) -> Wrapped:
 
 
 def why_branch(workspace: Workspace, _: CallingAgent, query: BranchQuery) -> Wrapped:
-    story = WhyService(workspace).branch(WhyBranchRequest(branch=query.branch))
+    story = story_of_branch(workspace, query.branch)
     totals = _said(story, {"green_at", "runs_since", "files_changed", "commits", "pushes"})
 
     def items() -> Iterator[Item]:
@@ -87,7 +87,7 @@ def list_fires(workspace: Workspace, _: CallingAgent, query: FiresQuery) -> Wrap
     request = FiresRequest(
         rule=query.rule or None, since=query.since, limit=min(query.skip + MAX_ITEMS, 10**9)
     )
-    log = LiveService(workspace).fires(request)
+    log = read_fire_log(workspace, request)
     return wrap(map(_fire, log.fires[::-1][query.skip :]), total=log.total - query.skip)
 
 

@@ -20,8 +20,8 @@ from harness_policy.models import Model
 from harness_policy.nodes import parse_node, run_node
 from harness_policy.text import counted
 from harness_policy.times import SECOND, format_time, to_micros
-from policy_service.api.graph import catch_up
 from policy_service.features.calling import CallingAgent
+from policy_service.features.ingest import catch_up
 from policy_service.features.mcp.tool import NO_REPO
 from policy_service.runtime.workspace import Workspace
 

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from fleet_memory.wrapper import Item, Wrapped, wrap
 from harness_policy.models import Model
-from policy_service.api.proposal_store import ProposalStoreService
 from policy_service.config.access import Caller
 from policy_service.features.calling import CallingAgent
 from policy_service.features.mcp.tool import REFUSAL
+from policy_service.features.proposals.intake import store_proposal
 from policy_service.features.proposals.models import ProposalAnswer, ProposalDraft
 from policy_service.runtime.workspace import Workspace
 
@@ -38,7 +38,7 @@ def propose_rule(workspace: Workspace, miner: CallingAgent, proposal: Proposal) 
     draft = ProposalDraft(
         text=text, rationale=proposal.rationale, evidence=proposal.evidence, dry_run=proposal.dry_run
     )
-    answer = ProposalStoreService(replace(workspace, caller=Caller(miner_run=miner.run))).store(draft)
+    answer = store_proposal(replace(workspace, caller=Caller(miner_run=miner.run)), draft)
     return wrap(_items(draft, answer))
 
 

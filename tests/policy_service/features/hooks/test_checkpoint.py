@@ -4,7 +4,7 @@ import pytest
 
 from harness_policy.times import HOUR, SECOND, format_time
 from policy_engine.live.engine import Engine, RuleFailedError
-from policy_service.api.hooks import HookRequest
+from policy_service.api.agents import HookRequest
 from policy_service.api.live import ClearRequest
 from policy_service.runtime.followers import catch_up
 from tests.policy_service.features.hooks.calls import (
@@ -27,7 +27,9 @@ def asking(live, agent, **environment):
 
     def ask(given):
         live.clock.now += SECOND
-        return live.api.hooks.answer(HookRequest(agent=agent, input=json.dumps(given), **environment)).rule
+        return live.api.agents.answer_hook(
+            HookRequest(agent=agent, input=json.dumps(given), **environment)
+        ).rule
 
     return ask
 
@@ -180,7 +182,7 @@ def test_the_offered_command_clears_only_that_hold(home):
     configure(home, RULE)
     with running(home) as live:
         request = HookRequest(agent="codex", input=json.dumps(tool_call("codex", FORCE_PUSH)))
-        answer = live.api.hooks.answer(request)
+        answer = live.api.agents.answer_hook(request)
     assert answer.for_user.endswith(f"harness rules clear s1 --rule {RULE}")
     assert RULE in answer.for_model
     assert "clear" not in answer.for_model

@@ -4,8 +4,8 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
-from policy_service.api.connect import Api
 from policy_service.api.events import IngestRequest
+from policy_service.api.groups import Api
 from policy_service.config.access import Caller
 from policy_service.config.home import Home
 from policy_service.processes.run_files import Grant, RunFile, RunFiles, issue_token

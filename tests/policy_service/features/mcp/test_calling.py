@@ -5,8 +5,7 @@ import pytest
 
 from fleet_memory.agents.model import latest_model
 from harness_policy.times import DAY, SECOND, clock
-from policy_service.api.hooks import HookRequest
-from policy_service.api.tools import Credentials
+from policy_service.api.agents import Credentials, HookRequest
 from policy_service.features.calling import CallingAgent
 from policy_service.processes.run_files import Ending, Grant, RunFiles
 from policy_service.runtime.followers import catch_up
@@ -24,7 +23,7 @@ def live(home):
 
 
 def who(live, pid, token=""):
-    return api_of(live, pid).tools.who_am_i(Credentials(token=token))
+    return api_of(live, pid).agents.who_am_i(Credentials(token=token))
 
 
 def transcript(folder, session, agent="claude-code", ago=timedelta(seconds=-30)):
@@ -107,7 +106,7 @@ def test_a_plain_session_is_known_by_its_transcript_or_else_its_hook(live, tmp_p
 
         unread = transcript(app, "cleared", agent)
         told = json.dumps(session_start(agent, "cleared", cwd=str(app), transcript_path=str(unread)))
-        live.api.hooks.answer(HookRequest(agent=agent, input=told, parent_pid=pid))
+        live.api.agents.answer_hook(HookRequest(agent=agent, input=told, parent_pid=pid))
         hooked = who(live, child)
         assert (hooked.known_by, hooked.run, hooked.model) == ("hook", run_of("cleared"), "model-2")
 

@@ -4,11 +4,11 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import DAY
-from policy_service.api.connect import Api
-from policy_service.api.live import FiresRequest
+from policy_service.api.groups import Api
 from policy_service.api.operation import DeniedError
-from policy_service.api.proposal_store import ProposalFilter, ProposalName
+from policy_service.api.proposals import ProposalFilter, ProposalName
 from policy_service.config.access import Caller
+from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals import intake
 from policy_service.features.proposals.models import ProposalDraft
 from tests.policy_service.features.proposals.drafts import draft
@@ -32,7 +32,7 @@ def live(home):
 
 
 def store_of(live, **caller):
-    return Api(replace(live.service.workspace(), caller=Caller(**caller) if caller else None)).proposal_store
+    return Api(replace(live.service.workspace(), caller=Caller(**caller) if caller else None)).proposals
 
 
 def reasons(answer):

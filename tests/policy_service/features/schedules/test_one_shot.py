@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from policy_service.api.connect import connect
 from policy_service.api.one_shots import OneShotName
 from policy_service.api.operation import DeniedError
 from policy_service.config.home import Home
@@ -16,6 +15,7 @@ from policy_service.features.schedules.one_shot import run_one_shot, turn_by_han
 from policy_service.features.schedules.records import Record
 from policy_service.processes.run_files import RunFiles, run_of_token
 from policy_service.processes.tree import identify
+from policy_service.rpc.connect import connect
 from tests.policy_service.features.schedules.one_shots import served_years_ago, table
 from tests.served import eventually
 from tests.support import write_rule
@@ -66,7 +66,7 @@ def test_a_hung_one_is_ended_with_its_tree_at_its_timeout(home):
     assert (firing.outcome, firing.detail, firing.exit_code) == ("timed_out", "ended after 1s", 143)
     assert [identify(int(pid)) for pid in Record(Home.at(home), "a").output()[0].split()] == [None] * 3
     assert journalled("run, outcome")[-1] == (firing.run, "timed_out")
-    assert any("timed_out" in each.problem for each in connect().doctor.check().findings)
+    assert any("timed_out" in each.problem for each in connect().admin.doctor().findings)
 
 
 def test_it_inherits_neither_the_operator_s_token_nor_the_label_key(home, monkeypatch):
@@ -118,7 +118,7 @@ def test_a_firing_outlives_a_killed_service_and_holds_and_stops_apply(home, serv
     assert (held.outcome, held.run) == ("held", None)
 
     (home / "policy.toml").write_text(settings + one_shot.replace("@yearly", "0 0 29 2 *"))
-    served.api.runtime.reload()
+    served.api.admin.reload()
     eventually(lambda: "29 2" in (record.folder.parent / "marks.json").read_text())
     assert served.api.one_shots.listing().jobs[0].next.day == 29
 

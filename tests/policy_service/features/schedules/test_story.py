@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from harness_policy.times import DAY, SECOND, clock
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
-from policy_service.api.proposal_store import ProposalFilter
+from policy_service.api.proposals import ProposalFilter
 from policy_service.features.schedules.records import Record
+from policy_service.rpc.connect import connect
 from tests.backtest.mining.fleets import SIGNS, fleet
 from tests.docs.examples import run
 from tests.policy_service.features.schedules.one_shots import served_years_ago, table
@@ -59,7 +59,7 @@ def test_a_scheduled_miner_s_rule_reaches_shadow(request, home, tmp_path, served
         assert (seen["tried"][0]["status"], seen["stored"][0]["status"]) == ("dry_run", "stored")
         assert '"fires": 3' in seen["tried"][-1]["text"]
         assert token.read_text() not in stdout + stderr + served.log
-        (proposal,) = served.api.proposal_store.listing(ProposalFilter()).proposals
+        (proposal,) = served.api.proposals.listing(ProposalFilter()).proposals
         assert (proposal.author, proposal.run) == ("miner", miner["run"])
 
         printed("rules", "propose")
@@ -87,5 +87,5 @@ def test_the_service_mines_with_no_model_and_no_schedule_set(home, tmp_path, ser
     record = Record(served.home, "rules mine")
     eventually(lambda: (firing := record.latest()) and firing.ended)
     assert (record.latest().outcome, record.latest().detail) == ("success", "stored 1 proposal")
-    (proposal,) = served.api.proposal_store.listing(ProposalFilter()).proposals
+    (proposal,) = served.api.proposals.listing(ProposalFilter()).proposals
     assert (proposal.rule, proposal.author) == ("denied-calls-before-failure", "service")

@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from policy_service.api.connect import connect
 from policy_service.api.facts import Assertion, FactId
+from policy_service.rpc.connect import connect
 from policy_service.workflows.graph_sync.run import sync_graph
 
 LINES = [f"line {number}\n" for number in range(1, 31)]

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.api.facts import FactId
+from policy_service.rpc.connect import connect
 from policy_service.workflows.graph_sync.run import sync_graph
 from tests.policy_service.workflows.graph_sync.project import (
     LINES,

@@ -6,8 +6,8 @@ import pytest
 
 from fleet_memory.graph.synced.records import RepoUpdate
 from harness_policy.errors import RefusedError
-from policy_service.api.connect import connect
 from policy_service.api.facts import Retraction
+from policy_service.rpc.connect import connect
 from policy_service.workflows.graph_sync.run import sync_graph
 from tests.docs.examples import run
 from tests.policy_service.sites import site_of
@@ -103,7 +103,7 @@ def test_neighbors_tell_a_former_version_from_the_present_one(project):
 def test_of_two_syncs_at_once_the_later_is_refused(project):
     sync()
     with pytest.raises(RefusedError, match="got there first"):
-        connect().graph_sync.apply(RepoUpdate(repo=project.key, branch="main", previous=""))
+        connect().graph.apply_sync(RepoUpdate(repo=project.key, branch="main", previous=""))
 
 
 def test_a_clone_s_topic_branch_is_not_its_default_branch(project):

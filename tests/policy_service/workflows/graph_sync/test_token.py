@@ -1,6 +1,6 @@
 import pytest
 
-from policy_service.api.connect import connect
+from policy_service.rpc.connect import connect
 from policy_service.workflows.forges.connect import locate
 from policy_service.workflows.graph_sync.run import sync_graph
 from tests.policy_service.sites import site_of

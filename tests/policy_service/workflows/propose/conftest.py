@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from harness_policy.times import DAY, SECOND, clock
-from policy_service.api.connect import connect
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
+from policy_service.rpc.connect import connect
 from tests.policy_service.sites import site_of
 from tests.support import START, event, write_events, write_rule
 

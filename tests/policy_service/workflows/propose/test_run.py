@@ -2,7 +2,7 @@ import pygit2
 import pytest
 
 from harness_policy.times import DAY, clock
-from policy_service.api.connect import Api
+from policy_service.api.groups import Api
 from policy_service.config.home import Home
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.propose import run
@@ -94,7 +94,7 @@ def test_the_cap_is_for_mined_rules_and_frees_after_a_week(site, journal, rule, 
     assert states(propose(rule("mine"), rule("mine-too"))) == ["opened", "opened"]
     for name in "ab":
         mined = draft(name, evidence=["fleet-x#0"], rationale="Seen on Tuesday")
-        assert Api(Workspace(Home.at(home))).proposal_store.store(mined).stored
+        assert Api(Workspace(Home.at(home))).proposals.store(mined).stored
     assert states(propose("--dry-run")) == states(propose()) == ["opened", "waiting"]
     assert states(propose(rule("mine-again"))) == ["opened"]
     for days, state in ((6, "waiting"), (7, "opened")):

@@ -3,15 +3,14 @@ import re
 
 import pytest
 
-from policy_service.api.connect import connect
-from policy_service.rpc.remote import RemoteApi
+from policy_service.rpc.connect import RemoteApi, connect
 from tests.policy_service.features.proposals.drafts import draft
 
 
 @pytest.fixture
 def store(journal):
     def keep(name, tool=None, **given):
-        answer = connect().proposal_store.store(draft(name, tool, evidence=["fleet-x#0"], **given))
+        answer = connect().proposals.store(draft(name, tool, evidence=["fleet-x#0"], **given))
         assert answer.stored, answer
 
     return keep

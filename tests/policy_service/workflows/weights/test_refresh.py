@@ -9,8 +9,8 @@ import pytest
 from fleet_memory.facts.weights import WEIGHTS_PATH, parse_weights
 from harness_policy.errors import RefusedError
 from policy_repo_template import template_files
-from policy_service.api.connect import connect
 from policy_service.features.facts.upkeep import pinned_weights
+from policy_service.rpc.connect import connect
 from policy_service.workflows.weights import rankings
 from policy_service.workflows.weights.rankings import read_ranking
 from policy_service.workflows.weights.refresh import refresh_weights

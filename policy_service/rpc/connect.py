@@ -1,24 +1,26 @@
-"""A stand-in for `Api` whose operations run in a service."""
+"""How a caller reaches the API: in this process, or in a service."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from harness_policy.errors import UsageError
+from policy_service.api.groups import Api
 from policy_service.config.access import client_token
+from policy_service.config.home import Home
+from policy_service.processes.probe import service_answers
 from policy_service.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
-    from policy_service.api.connect import Api
     from policy_service.rpc.client import Client
 
 
 class RemoteApi:
-    def __init__(self, local: "Api", server: str | None, token_file: Path | None) -> None:
+    def __init__(self, local: Api, server: str | None, token_file: Path | None) -> None:
         """With no `server`, this machine's service is meant."""
         self.workspace: Workspace = local.workspace
         self._local = local
@@ -65,3 +67,25 @@ def _checked_url(server: str) -> str:
         if url.scheme in ("http", "https") and url.hostname and url.port != 0 and is_plain:
             return url.geturl().rstrip("/")
     raise UsageError("--server takes a URL such as https://policy.example:7411, with no login or query in it")
+
+
+def connect(
+    *,
+    home: Home | None = None,
+    snapshot: Path | None = None,
+    server: str | None = None,
+    token_file: Path | None = None,
+) -> Api:
+    """The service at the URL `server`, else the snapshot, else this machine's service, else its store.
+
+    The token for `server` is in `token_file`, or else in HARNESS_POLICY_TOKEN.
+    """
+    local = Api(Workspace(home or Home.of_user(), snapshot))
+    if server is not None and snapshot:
+        raise UsageError("--server and --journal each name a journal to read; give one")
+    if token_file and server is None:
+        raise UsageError("--token-file is for a service on another machine; give its URL with --server")
+    if server is None and (snapshot or not service_answers(local.workspace.home)):
+        return local
+
+    return cast(Api, RemoteApi(local, server, token_file))

@@ -1,6 +1,5 @@
-"""The report on the rules in shadow."""
+"""The report on the rules in shadow, for `rules shadow` and for a review."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
@@ -9,7 +8,6 @@ from backtest.privacy.labels import load_labeller
 from backtest.shadow import Shadow, report_shadow
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
-from policy_service.api.operation import operation
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import running_rules
 from policy_service.runtime.workspace import Workspace
@@ -18,16 +16,6 @@ from policy_service.runtime.workspace import Workspace
 class ShadowRequest(Model):
     max_fires_per_day: Annotated[float, Field(ge=0)] | None = None
     public: bool = True
-
-
-@dataclass(frozen=True)
-class ShadowService:
-    workspace: Workspace
-
-    @operation("RuleService", "Shadow", "read", heavy=True)
-    def report(self, request: ShadowRequest) -> Shadow:
-        with self.workspace.reading_log() as db:
-            return shadow_of(self.workspace, db, request)
 
 
 def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Shadow:

@@ -1,0 +1,52 @@
+"""Every check of `harness doctor`, in order."""
+
+from collections.abc import Iterator
+
+from harness_policy.errors import RefusedError
+from policy_engine.live.running import standings
+from policy_service.features.doctor import activity, rules, setup
+from policy_service.features.doctor.finding import Finding, failure
+from policy_service.runtime.followers import source_activity
+from policy_service.runtime.policy import load_policy, policy_repos
+from policy_service.runtime.workspace import Workspace
+
+
+def check_installation(workspace: Workspace) -> Iterator[Finding]:
+    home, service = workspace.home, workspace.service
+    files = Workspace(home)
+    try:
+        policy = load_policy(files)
+    except RefusedError as error:
+        meanwhile = ", then run `harness reload`; the service keeps its last good one" if service else ""
+        yield failure("configuration", str(error), f"mend the configuration{meanwhile}")
+        if not service:
+            return
+        files = workspace
+        policy = service.desk.policy
+    config = files.config
+    yield from activity.check_service(service, config)
+    yield from setup.check_setup(config, home.config_file)
+    yield from setup.check_schedules(home, config, workspace.now(), is_served=bool(service))
+    yield from rules.check_repos(policy_repos(files))
+    try:
+        with workspace.reading() as db:
+            running = standings(db, policy)
+            yield from rules.check_catalog(policy, running)
+            yield from rules.check_enforce(policy, running)
+            journal_time = workspace.journal_time()
+            yield from rules.check_errors(db, running, journal_time)
+            yield from rules.check_bare_names(db, policy)
+            if service:
+                yield from rules.check_loaded(service, db, config, policy)
+            yield from activity.check_holds(db, service.desk.running if service else running)
+            kept = (service.config if service else config).memory.rules.journal_retention
+            when = "within 10 minutes" if service else "once the service runs"
+            yield from activity.check_retention(db, kept, workspace.now(), when)
+            yield from activity.check_clock(db, journal_time, workspace.now())
+            yield from activity.check_actions(db, journal_time)
+        if service:
+            yield from setup.check_unfollowed(config, home.config_file)
+            for source in source_activity(workspace):
+                yield from activity.check_source(source, workspace.now())
+    except RefusedError as error:
+        yield failure("store", str(error), "mend that, or restore a backup; some checks need the store")

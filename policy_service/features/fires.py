@@ -1,0 +1,116 @@
+"""Logged fires and standing holds, as the operator lists and names them."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.models import Model
+from harness_policy.store.sql import Database, run, scalar
+from harness_policy.text import clipped, shell_word
+from harness_policy.times import to_datetime
+from policy_engine.live.fire_log import JudgedFire, judged_fires
+from policy_engine.live.holds import StandingHold
+from policy_engine.live.running import Mode
+from policy_service.runtime.period import logged_bounds
+from policy_service.runtime.policy import loaded_rules
+from policy_service.runtime.workspace import Workspace
+
+_MOST_NAMED = 10
+
+
+class FiresRequest(Model):
+    rule: str | None = None
+    mode: Mode | None = None
+    since: str = "all"
+    """A duration counts back from `until`, or else from now."""
+    limit: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    """Keep only this many, the latest."""
+    until: str | None = None
+
+
+class FireList(Model):
+    fires: list[JudgedFire]
+    """Oldest first."""
+    total: int
+    """How many there are without the limit."""
+
+
+class HoldOutlook(StandingHold):
+    held: str
+    """The name of the harness, or the id of the session."""
+    ends: datetime | None
+    """When it ends if the service keeps running and no event comes. None if it needs clearing."""
+    clear_command: str
+
+
+class ClearedHold(Model):
+    fire_id: str
+    rule: str
+    scope: str
+    held: str
+
+
+def clear_command(hold: StandingHold) -> str:
+    held = _held(hold.scope, hold.harness, hold.session, hold.run)
+    words = ["--rule", hold.rule, "--", held] if held.startswith("-") else [held, "--rule", hold.rule]
+    return " ".join(["harness rules clear", *map(shell_word, words)])
+
+
+def _held(scope: str, harness: str, session: str, run_id: str) -> str:
+    return (harness if scope == "harness" else "") or session or run_id
+
+
+def with_expiry(hold: StandingHold, ends: int | None) -> HoldOutlook:
+    return HoldOutlook(
+        **dict(hold),
+        held=_held(hold.scope, hold.harness, hold.session, hold.run),
+        ends=None if ends is None else to_datetime(ends),
+        clear_command=clear_command(hold),
+    )
+
+
+def holds_named(db: Database, name: str) -> list[ClearedHold]:
+    """Also those of a rule that is not running now, which would otherwise come back with it."""
+    query = (
+        "SELECT fire_id, rule, scope, harness, session, run FROM holds WHERE ended_us IS NULL ORDER BY seq"
+    )
+    found, known = [], set[str]()
+    for fire_id, rule, scope, harness, session, run_id in run(db, query).fetchall():
+        held = _held(scope, harness, session, run_id)
+        known.add(held)
+        if name and name in ((harness,) if scope == "harness" else (harness, session, run_id)):
+            found.append(ClearedHold(fire_id=fire_id, rule=rule, scope=scope, held=held))
+        elif harness:
+            known.add(harness)
+    if not found:
+        others = (
+            f"; there are holds on {', '.join(sorted(known)[:_MOST_NAMED])}"
+            if known
+            else ", nor is anything else"
+        )
+        raise RefusedError(f'"{clipped(name, 200)}" is not held{did_you_mean(name, known) or others}')
+    return found
+
+
+def read_fire_log(workspace: Workspace, request: FiresRequest) -> FireList:
+    tests = [f"{name} = ${name}" for name in ("rule", "mode") if getattr(request, name) is not None]
+    since, until = logged_bounds(request.since, request.until, workspace.journal_time())
+    tests += [] if until is None else ["time_us <= $until"]
+    condition = " AND ".join(["time_us >= $since", *tests])
+    with workspace.reading_log() as db:
+        if request.rule is not None:
+            _check_rule(workspace, db, request.rule)
+        values = request.model_dump() | {"since": since, "until": until}
+        total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
+        return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
+
+
+def _check_rule(workspace: Workspace, db: Database, name: str) -> None:
+    known = {rule for (rule,) in db.execute("SELECT rule FROM rule_versions").fetchall()}
+    if name not in known:
+        known |= {entry.file.name for entry in loaded_rules(workspace)}
+    if name not in known:
+        hint = did_you_mean(name, known) or "; `harness rules list` gives the names"
+        raise RefusedError(f'no rule is named "{clipped(name, 200)}"{hint}')
