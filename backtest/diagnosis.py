@@ -7,12 +7,13 @@ from aggregates.schema import TYPES
 from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import row_at
 from backtest.results import ErrorExample, Missing
+from fleet_memory.agents.table import agent_titles
 from harness_policy.store.sql import Database, run
 from policy_engine.cel.program import Program
 from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.matches import Match
 
-_TRANSCRIPTS = "Claude Code and Codex transcripts bring them: run `harness ingest`."
+_TRANSCRIPTS = f"{agent_titles('and')} transcripts bring them: run `harness ingest`."
 _SUPERVISOR = "Transcripts never have them: ingest native events from whatever supervises your agents."
 _SOURCES = {
     "loop_stopped": _SUPERVISOR,

@@ -1,7 +1,8 @@
-"""`harness-policy hook claude-code|codex`: ask the service, and answer in the agent's dialect.
+"""`harness-policy hook AGENT`: ask the service, and answer in the agent's dialect.
 
-It runs before every tool call, so it imports only a little of the standard library. Both agents take exit
-code 2 as a refusal, and "allow" would skip the user's own permission prompt: no opinion is no output.
+It runs before every tool call, so it imports only a little of the standard library, and the table of agents.
+Agents take exit code 2 as a refusal, and "allow" would skip the user's own permission prompt: no opinion is
+no output.
 """
 
 # pathlib, contextlib, socket and signal would each add milliseconds to every call.
@@ -14,13 +15,14 @@ import os
 import sys
 import time
 
+from fleet_memory.agents.agent import HOOK_EVENTS, HookDialect
+from fleet_memory.agents.table import AGENTS
+
 DEADLINE_SECONDS = 10.0
 """Below the timeout that the installer gives the agent, so that this program decides what a delay means."""
 
-_AGENTS = ("claude-code", "codex")
-_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
 _ROUTE = b"/harness_policy.v1.RuleService/AnswerHook"
-_USAGE = "usage: harness-policy hook claude-code|codex [--fail-closed] [--socket PATH]"
+_USAGE = f"usage: harness-policy hook {'|'.join(AGENTS)} [--fail-closed] [--socket PATH]"
 _MAX_INPUT_BYTES = 64 * 2**20
 _MAX_PROMPT_BYTES = 128 * 2**10
 _QUIET_SECONDS = 3600
@@ -30,7 +32,8 @@ _REFUSED = 2
 class _Hook:
     def __init__(self, arguments: list[str]) -> None:
         self._arguments = list(arguments)
-        self._agent = next((word for word in arguments if word in _AGENTS), "")
+        self._agent = next((word for word in arguments if word in AGENTS), "")
+        self._dialect = AGENTS[self._agent].hook if self._agent else HookDialect()
         self._fail_closed = "--fail-closed" in arguments
         self._socket = ""
         self._event = self._session = ""
@@ -53,8 +56,7 @@ class _Hook:
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if briefing := reply.get("briefing"):
-            context = {"hookEventName": self._event, "additionalContext": briefing}
-            _write(1, json.dumps({"hookSpecificOutput": context}))
+            _write(1, json.dumps(self._dialect.briefing(self._event, briefing)))
         return 0
 
     def _ask(self) -> dict[str, str]:
@@ -63,7 +65,7 @@ class _Hook:
         raw = _read_input()
         fields = self._fields = _fields_of(raw)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
-        if self._event not in _EVENTS:
+        if self._event not in HOOK_EVENTS:
             return {}
         if not understood:
             raise ValueError(_USAGE)
@@ -72,7 +74,7 @@ class _Hook:
             "parent_pid": os.getppid(),
             "harness": _variable("HARNESS_NAME"),
             "run": _variable("HARNESS_RUN"),
-            "project_folder": _variable("CLAUDE_PROJECT_DIR"),
+            "project_folder": _variable(self._dialect.project_variable),
         }
         # No rule reads a prompt, so a large one need not travel.
         whole = self._event == "PreToolUse" or len(raw) <= _MAX_PROMPT_BYTES
@@ -107,24 +109,11 @@ class _Hook:
             return self._refuse(reason, f"{reason} {remedy}", halts=False)
         if self._is_news():
             note = f"harness-policy is letting work through unchecked: {cause}. Run `harness doctor`."
-            _write(1, json.dumps({"systemMessage": note}))
+            _write(1, json.dumps(self._dialect.warning(note)))
         return 0
 
     def _refuse(self, for_model: str, for_user: str, halts: bool = True) -> int:
-        answer: dict[str, object] = {}
-        if self._event == "PreToolUse":
-            answer["hookSpecificOutput"] = {
-                "hookEventName": "PreToolUse",
-                "permissionDecision": "deny",
-                "permissionDecisionReason": for_model,
-            }
-        elif self._event == "UserPromptSubmit":
-            answer, halts = {"decision": "block", "reason": for_user}, False
-        elif self._event == "SessionStart":
-            answer["systemMessage"] = for_user
-        # Codex counts these keys as a failure of the hook, and then runs the call.
-        if answer and halts and self._agent == "claude-code":
-            answer |= {"continue": False, "stopReason": for_user}
+        answer = self._dialect.refusal(self._event, for_model, for_user, halts)
         if answer and _write(1, json.dumps(answer)):
             return 0
         _write(2, for_model)

@@ -10,6 +10,7 @@ import typer
 
 from cli.options import Json
 from cli.output import complain, console, print_json
+from fleet_memory.agents.table import agent_titles
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.text import counted
 
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NEXT_STEPS = """
+_NEXT_STEPS = f"""
 Now try it on your own history. Neither changes your agents or transcripts:
 
-  harness ingest            # read your Claude Code and Codex transcripts
+  harness ingest            # read your {agent_titles("and")} transcripts
   harness rules backtest    # see what each rule would have caught"""
 
 

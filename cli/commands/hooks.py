@@ -7,19 +7,23 @@ import typer
 
 from cli.options import Json
 from cli.output import print_json
+from fleet_memory.agents.table import AGENTS, agent_titles
 from harness_policy.text import printable
 
 app = typer.Typer()
-settings_commands = typer.Typer(help="Let holds and stops reach Claude Code and Codex.", no_args_is_help=True)
+settings_commands = typer.Typer(
+    help=f"Let holds and stops reach {agent_titles('and')}.", no_args_is_help=True
+)
 hook_commands = typer.Typer(
-    help="Answer a hook of Claude Code, Codex or Harness.\n\n"
-    "`hooks install` has an agent call `hook claude-code|codex [--fail-closed]`."
+    help=f"Answer a hook of {', '.join(agent.title for agent in AGENTS.values())} or Harness.\n\n"
+    f"`hooks install` has an agent call `hook {'|'.join(AGENTS)} [--fail-closed]`."
 )
 app.add_typer(settings_commands, name="hooks")
 app.add_typer(hook_commands, name="hook")
 
 _Agent = Annotated[
-    Literal["claude-code", "codex"], typer.Argument(metavar="AGENT", help="claude-code or codex.")
+    Literal[*AGENTS],  # type: ignore[valid-type]
+    typer.Argument(metavar="AGENT", help=f"{' or '.join(AGENTS)}."),
 ]
 
 
@@ -45,10 +49,7 @@ def install(
         print_json(change)
         return
     print(f"{'Installed the hook' if change.changed else 'The hook is already'} in {printable(change.file)}")
-    if agent == "codex":
-        print("Codex skips a new or changed hook until you trust it: run /hooks in Codex.")
-    else:
-        print("Restart Claude Code sessions that are open, to be sure that they use it.")
+    print(AGENTS[agent].after_install)
     if fail_closed:
         print("While the service is down, every prompt and tool call will be refused.")
     if steps := list(remaining_steps(home)):

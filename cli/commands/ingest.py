@@ -11,6 +11,7 @@ import typer
 
 from cli.options import Json, Server, TokenFile
 from cli.output import complain, print_json
+from fleet_memory.agents.table import agent_titles
 from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
@@ -25,24 +26,23 @@ _MONTH = timedelta(days=30)
 _RETUNED = "verify_commands or the readers have changed"
 
 
-@app.command()
+@app.command(
+    help=f"Import {agent_titles('and')} transcripts, or event files.\n\n"
+    "With --server, only files of native events are sent."
+)
 def ingest(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[PATH]...",
             help="Files, folders, or - for standard input. "
-            "Without any: the configured sources, else the folders of Claude Code and Codex.",
+            f"Without any: the configured sources, else the folders of {agent_titles('and')}.",
         ),
     ] = None,
     as_json: Json = False,
     server: Server = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Import Claude Code and Codex transcripts, or event files.
-
-    With --server, only files of native events are sent.
-    """
     from policy_service.api.events import IngestRequest
     from policy_service.rpc.connect import connect
 

@@ -11,6 +11,7 @@ from typing import IO, Literal, get_args
 
 import psutil
 
+from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
 from harness_policy.models import Model
@@ -18,7 +19,8 @@ from policy_service.config.home import Home
 from policy_service.processes.run_files import RunFiles
 from policy_service.processes.tree import NO_GROUP, end_tree, running_pid
 
-_USERS_OWN = ("XDG_", "CLAUDE_", "CODEX_", "HARNESS_", "GIT_")
+_AGENTS_OWN = [agent.home_variable.partition("_")[0] + "_" for agent in AGENTS.values()]
+_USERS_OWN = ("XDG_", "HARNESS_", "GIT_", *_AGENTS_OWN)
 
 StepName = Literal["started", "shadow", "shadow_fire", "enforced", "stopped"]
 STEPS: tuple[StepName, ...] = get_args(StepName)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cli.output import complain
+from fleet_memory.agents.table import agent_titles
 from harness_policy.text import counted, printable, shell_word
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def print_first_config(result: "FirstConfig") -> None:
         print(f"Found transcripts in {printable(', '.join(result.sources))}.")
         print("Next: `harness ingest`, then `harness rules backtest`.")
     else:
-        print("Found no transcripts of Claude Code or Codex; name their folders under [sources].")
+        print(f"Found no transcripts of {agent_titles('or')}; name their folders under [sources].")
 
 
 def print_new_repo(result: "NewPolicyRepo", config_file: Path) -> None:

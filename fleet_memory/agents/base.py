@@ -1,12 +1,13 @@
-"""What both readers do alike: keep calls until they end, carry tokens, and notice silence."""
+"""What the agents' readers do alike: keep calls until they end, carry tokens, and notice silence."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
 from fleet_memory.agents.observation import BadLineError, Harvest, Observation, ask_the_same
-from fleet_memory.calls.call import Call
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
 from fleet_memory.calls.verdict import result_of
@@ -31,6 +32,17 @@ class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
     branch: str = ""
     claim: str = ""
     folder: str = ""
+
+
+class HookContext(msgspec.Struct, frozen=True, gc=False):
+    """Where a hooked call is about to run."""
+
+    session: str
+    cwd: str
+    project_folder: str
+    """Where the session began, if the agent tells its hook."""
+    branch: str | None
+    """None where it is not known."""
 
 
 class Waiting(msgspec.Struct, omit_defaults=True):
@@ -91,21 +103,47 @@ L = TypeVar("L")
 
 
 class BaseReader(ABC, Generic[S, L]):
-    """A `Reader` of lines of type L."""
+    """A `Reader` of an agent's transcript, with a state of type S and lines of type L."""
 
     adapter: ClassVar[str]
 
-    def __init__(self, places: Places, classifier: Classifier, state: S) -> None:
+    def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
         self._places = places
         self._classifier = classifier
-        self._state = state
+        self._path = path
+        fresh = self._fresh_state()
+        self._state: S = msgspec.msgpack.decode(state, type=type(fresh)) if state else fresh
         self._harvest = Harvest()
+
+    @staticmethod
+    @abstractmethod
+    def claims(line: bytes) -> bool:
+        """Whether the line shows that its file is this agent's."""
+
+    @abstractmethod
+    def _fresh_state(self) -> S: ...
+
+    @abstractmethod
+    def _classify_hooked(self, request: ToolCall, context: HookContext, now: int) -> tuple[Call, Origin]:
+        """By the same code that classifies the call when its line is read."""
 
     @abstractmethod
     def _decode(self, line: bytes) -> list[L]: ...
 
     @abstractmethod
     def _read(self, line: L) -> None: ...
+
+    def hooked_attempt(
+        self, call_id: str, request: ToolCall, context: HookContext, now: int
+    ) -> Observation | None:
+        """The attempt that the transcript will give for a call, if it is flagged. Feed no line afterwards."""
+        call, origin = self._classify_hooked(request, context, now)
+        if not is_flagged(call):
+            return None
+        # The lowest claim, so that the transcript's copy does not replace it.
+        waiting = Waiting(clipped(request.tool), call, msgspec.structs.replace(origin, claim=""), now)
+        self._attempt(call_id or f"{origin.session}:{now}", waiting)
+        return self._harvest.observations.pop()
 
     def feed(self, line: bytes) -> None:
         try:

@@ -1,31 +1,25 @@
 """Telling the agents' and Harness's formats apart, and opening a reader for one."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from aggregates.schema import KIND_OF_TYPE
-from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
-from fleet_memory.agents.codex.reader import CodexReader
+from fleet_memory.agents.base import BaseReader
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError, Reader
 from fleet_memory.agents.supervisor.readers import LedgerReader, TelemetryReader
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
 from fleet_memory.settings import SourceSettings
 from harness_policy.text import storable
 
-AGENTS = (ClaudeCodeReader.adapter, CodexReader.adapter)
 
-
-class _Signs(msgspec.Struct, rename="camel"):
+class _Signs(msgspec.Struct):
     type: str = ""
     at: msgspec.Raw = msgspec.Raw()
-    timestamp: str = ""
-    payload: msgspec.Raw = msgspec.Raw()
-    session_id: str = ""
-    leaf_uuid: str = ""
-    message_id: str = ""
 
 
 _SIGNS = LineDecoder(_Signs)
@@ -38,15 +32,12 @@ def adapter_of(line: bytes) -> str | None:
         for reader in (LedgerReader, TelemetryReader):
             if reader.claims(line):
                 return reader.adapter
+        if not signs.type or signs.type in KIND_OF_TYPE or signs.at:
+            return None
+        # The last is asked first, so that a new agent may be told from an earlier one that it resembles.
+        return next((name for name in reversed(AGENTS) if AGENTS[name].reader().claims(line)), None)
     except BadLineError:
         return None
-    if not signs.type or signs.type in KIND_OF_TYPE or signs.at:
-        return None
-    if signs.timestamp and signs.payload:
-        return CodexReader.adapter
-    if signs.session_id or signs.leaf_uuid or signs.message_id:
-        return ClaudeCodeReader.adapter
-    return None
 
 
 class Readers:
@@ -58,14 +49,14 @@ class Readers:
 
     def open(self, adapter: str, path: Path, state: bytes | None) -> Reader:
         """`state` comes from an earlier reader of the same file; without it, reading starts at the top."""
-        # A file's name may stand in for its session's, and need not be UTF-8.
-        path = Path(storable(str(path)))
-        if adapter == ClaudeCodeReader.adapter:
-            return ClaudeCodeReader(self._places, self._classifier, path, state)
-        if adapter == CodexReader.adapter:
-            return CodexReader(self._places, self._classifier, path, state)
+        if adapter in AGENTS:
+            return self.of_agent(adapter, path, state)
         if adapter == LedgerReader.adapter:
             return LedgerReader()
         if adapter == TelemetryReader.adapter:
             return TelemetryReader(self._places, self._classifier)
         raise ValueError(f'no reader for "{adapter}"')
+
+    def of_agent(self, name: str, path: Path, state: bytes | None) -> BaseReader[Any, Any]:
+        # A file's name may stand in for its session's, and need not be UTF-8.
+        return AGENTS[name].reader()(self._places, self._classifier, Path(storable(str(path))), state)

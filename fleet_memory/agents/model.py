@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from fleet_memory.agents.table import AGENTS
+
 _TAIL_BYTES = 8 * 2**20
 
 
@@ -18,10 +20,8 @@ def latest_model(transcript: Path) -> str:
         return ""
     for line in reversed(lines):
         with suppress(ValueError, RecursionError):
-            match b'"model"' in line and json.loads(line):
-                case {"type": "assistant", "message": {"model": str(model)}} | {
-                    "type": "turn_context",
-                    "payload": {"model": str(model)},
-                } if model != "<synthetic>":
+            record = b'"model"' in line and json.loads(line)
+            for agent in AGENTS.values():
+                if (model := agent.model_in(record)) is not None:
                     return model[:200]
     return ""

@@ -1,7 +1,7 @@
-"""What is kept of a tool call: never its command, content or output."""
+"""A tool call as it is asked for, and what is kept of it."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -11,7 +11,17 @@ _PRECEDENCE = ("verify", "edit", "exec", "search", "read", "other")
 PUBLISHING = frozenset({"commit", "push"})
 
 
+class ToolCall(msgspec.Struct, frozen=True, gc=False):
+    """What an agent asks a tool to do. Hooks and readers both build it, and the classifier takes it."""
+
+    tool: str
+    arguments: Mapping[str, object]
+    """A model's raw output, so the values may have any shape."""
+
+
 class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A classified tool call. It never holds the command, content or output."""
+
     action: str
     digest: str = ""
     paths: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""From a tool's name and input to a `Call`. Nothing here looks at the disk or the clock, so that a hook and a
+"""From a `ToolCall` to a `Call`. Nothing here looks at the disk or the clock, so that a hook and a
 transcript give the same call for the same input.
 """
 
@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from fleet_memory.calls.call import Call, digest_of, in_order, listed
+from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell.programs.checks import Checks
@@ -30,6 +30,8 @@ _LONGEST_CACHED = 2048
 
 
 class Classifier:
+    """Works out a call's action, paths, programs and flags. It remembers recent commands."""
+
     def __init__(self, settings: SourceSettings) -> None:
         self._checks = Checks(settings.verify_commands)
         self._cached = lru_cache(_CACHED_COMMANDS)(classify_script)
@@ -48,8 +50,9 @@ class Classifier:
         edited = listed(found for path in paths if path for found in touches.edit(path, place.cwd, text))
         return Call("edit", digest_of("edit", *(edited or paths), text), edited, (), in_order(touches.flags))
 
-    def tool(self, name: str, arguments: Mapping[str, object], place: Place, branch: str) -> Call:
-        """Any tool of any agent. Its arguments are a model's raw output, and may have any shape."""
+    def tool(self, request: ToolCall, place: Place, branch: str) -> Call:
+        """Any tool of any agent."""
+        name, arguments = request.tool, request.arguments
         if not isinstance(arguments, Mapping):
             arguments = {"input": arguments}
         if name in _SHELL_TOOLS:

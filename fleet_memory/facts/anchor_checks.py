@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.facts.anchor import Anchor, set_anchors
 from fleet_memory.facts.fact import STANDING
 from fleet_memory.facts.store import count_commits, end_fact, make_suspect
 from fleet_memory.graph.synced.records import Advance, Change, Hunk, Span, Step, dependency_name
 from fleet_memory.graph.synced.tables import (
-    AGENTS,
     agent_version,
     dependency_versions,
     merge_commits,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aggregates.journal import MAX_CLOCK_SKEW
+from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run
 
@@ -18,9 +19,11 @@ OnFolder = Callable[[str], None]
 """Hears of each folder just before it is listed."""
 
 _JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$", re.IGNORECASE)
-_SIDE_FILE = re.compile(r"(^|/)(history|session_index|subagents/.*/journal)\.jsonl$")
+_SIDE_NAMES = "|".join(name for agent in AGENTS.values() for name in agent.side_files)
+_SIDE_FILE = re.compile(rf"(^|/)({_SIDE_NAMES})\.jsonl$")
 _TRANSCRIPT_NAME = re.compile(r"(^|/)(agent-[^/]*|[^/]*[0-9a-f]{4}-[0-9a-f]{12})\.jsonl$")
-_TRANSCRIPT_FOLDERS = {"projects", "sessions", "archived_sessions"}
+_TRANSCRIPT_FOLDERS = {name for agent in AGENTS.values() for name in agent.transcript_folders}
+_AGENT_HOMES = {Path(agent.home).name for agent in AGENTS.values()}
 # What an agent's tools printed or installed may look like events, and is not.
 _NEVER_ENTERED = {"tool-results", "node_modules", ".git"}
 # Opening the store's file a second time would release this process's lock on it.
@@ -58,10 +61,8 @@ class Source:
 
 
 def standard_folders() -> list[Path]:
-    """Where Claude Code and Codex keep their transcripts."""
-    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
-    codex = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
-    return [claude / "projects", codex / "sessions", codex / "archived_sessions"]
+    """Where the agents keep their transcripts."""
+    return [agent.folder() / name for agent in AGENTS.values() for name in agent.transcript_folders]
 
 
 def find_sources(
@@ -123,7 +124,7 @@ def _walk(folder: str, real: str, seen: set[str], on_error: OnError, on_folder: 
 def _is_agent_home(folder: str, names: set[str]) -> bool:
     """Beside its transcripts, an agent's own folder holds plugins, caches and copies of edited files."""
     return not names.isdisjoint(_TRANSCRIPT_FOLDERS) and (
-        "history.jsonl" in names or Path(folder).name in (".claude", ".codex")
+        "history.jsonl" in names or Path(folder).name in _AGENT_HOMES
     )
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from aggregates.schema import KIND_OF_TYPE
 from fleet_memory.agents.formats import adapter_of
+from fleet_memory.agents.table import agent_titles
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import Chunk, Lines, Position, UnreadableError, open_lines
 from harness_policy.store.sql import Database, run
@@ -20,7 +21,7 @@ NATIVE = "native"
 
 UNKNOWN_FORMAT = (
     'is in no known format: expected JSON Lines, either events with "type" and "at" '
-    "or a Claude Code or Codex transcript, or Harness's ledger or telemetry"
+    f"or a {agent_titles('or')} transcript, or Harness's ledger or telemetry"
 )
 
 _LINES_TRIED = 1000

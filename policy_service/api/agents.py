@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.wrapper import Wrapped
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model, reason_of
@@ -19,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 class HookRequest(Model):
-    agent: Literal["claude-code", "codex"]
+    agent: Literal[*AGENTS]  # type: ignore[valid-type]
     input: str
     """What the agent gave the hook, as JSON text."""
     parent_pid: int = 0
@@ -79,11 +80,13 @@ class AgentService:
             raise RefusedError("the service is not running; start it with `harness serve`")
         report = read_hook_input(request.input)
         asker = Asker(report.session_id, request.harness, request.run)
-        visit = HookCall(service, request.agent, report, asker, request.project_folder)
+        agent = AGENTS[request.agent]
+        project = request.project_folder if agent.hook.project_variable else ""
+        call = HookCall(service, agent, report, asker, project)
         try:
-            hold = visit.check(request.parent_pid)
+            hold = call.check(request.parent_pid)
         except UnusableStoreError:
-            if stop := unrecorded_stop(service, request.agent, report, asker, request.project_folder):
+            if stop := unrecorded_stop(service, agent, report, asker, project):
                 return unrecorded_refusal(*stop)
             raise
         if hold:

@@ -9,6 +9,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
+from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import did_you_mean
 from harness_policy.models import Duration, Model
 from harness_policy.times import SECOND, parse_duration
@@ -208,20 +209,7 @@ _PLACEHOLDERS = ("model", "max_cost_usd", "mcp_config", "prompt")
 MCP_SERVER = "harness-policy"
 """The server's name in the MCP configuration that a firing gets."""
 
-# It has no built-in tools, so the MCP server's are all that it can use. The prompt is on standard input.
-_CLAUDE_CODE = (
-    *("claude", "-p"),
-    *("--model", "{model}"),
-    *("--max-budget-usd", "{max_cost_usd}"),
-    *("--mcp-config", "{mcp_config}", "--strict-mcp-config"),
-    *("--tools", ""),
-    # `-p` asks for no trust, and would run the hooks that a checkout's own settings name.
-    *("--setting-sources", "user"),
-    *("--allowedTools", f"mcp__{MCP_SERVER}"),
-    *("--permission-mode", "dontAsk"),
-    "--no-session-persistence",
-)
-_READING_TOOLS = "Read,Grep,Glob"
+_READY_MADE = {name: agent.one_shot for name, agent in AGENTS.items() if agent.one_shot}
 
 
 class OneShotConfig(Model):
@@ -240,16 +228,20 @@ class OneShotConfig(Model):
     @property
     def words(self) -> list[str]:
         """The command. In a checkout, the ready-made one may read files."""
-        if self.folder and self.command == _CLAUDE_CODE:
-            return [word or _READING_TOOLS for word in self.command]
+        for ready in _READY_MADE.values():
+            if self.command == ready.words(MCP_SERVER, reads_files=False):
+                return list(ready.words(MCP_SERVER, reads_files=bool(self.folder)))
         return list(self.command)
 
     @field_validator("command", mode="before")
     @classmethod
     def _may_be_ready_made(cls, command: object) -> object:
-        if isinstance(command, str) and command != "claude-code":
-            raise ValueError('write "claude-code", or a list: ["program", "argument", …]; no shell reads it')
-        return _CLAUDE_CODE if command == "claude-code" else command
+        if not isinstance(command, str):
+            return command
+        if command not in _READY_MADE:
+            names = ", ".join(f'"{name}"' for name in _READY_MADE)
+            raise ValueError(f'write {names}, or a list: ["program", "argument", …]; no shell reads it')
+        return _READY_MADE[command].words(MCP_SERVER, reads_files=False)
 
     @field_validator("command")
     @classmethod

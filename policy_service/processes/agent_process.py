@@ -5,12 +5,10 @@ from pathlib import PurePosixPath
 
 import psutil
 
-from policy_service.features.hooks.report import Agent
+from fleet_memory.agents.agent import Agent
+from fleet_memory.agents.table import AGENTS
 
-_PROGRAMS = {
-    "claude-code": re.compile(r"(^|/)(claude(\.exe)?|claude/versions/[^/]+|claude-code/cli\.m?js)$"),
-    "codex": re.compile(r"(^|/)codex(\.js|-(x86_64|aarch64)-[\w-]+)?$"),
-}
+_PROGRAMS = {name: re.compile(f"(^|/)({agent.program})$") for name, agent in AGENTS.items()}
 _SHELL = re.compile(r"(ba|da|z|k|fi)?sh")
 _RUNS_A_COMMAND = re.compile(r"-l?c")
 _INTERPRETER = re.compile(r"node(js)?|bun|deno|python[\d.]*|(ba|da|z|k)?sh", re.I)
@@ -22,13 +20,13 @@ def agent_process(agent: Agent, hook_parent: int) -> int | None:
         process: psutil.Process | None = psutil.Process(hook_parent) if hook_parent > 1 else None
         while process and _only_passes_on(process.cmdline()):
             process = process.parent()
-        return process.pid if process and any(map(_PROGRAMS[agent].search, _programs(process))) else None
+        return process.pid if process and any(map(_PROGRAMS[agent.name].search, _programs(process))) else None
     except psutil.Error:
         return None
 
 
 def program_of(process: psutil.Process) -> str | None:
-    """`claude-code` or `codex`, if the process is that agent's program."""
+    """The name of the agent whose program the process is."""
     try:
         programs = _programs(process)
     except psutil.Error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
 from aggregates.admission import admitting
-from fleet_memory.agents.formats import AGENTS
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.ingest.discover import ALL_TIME, HistoryUntil, Source, find_sources
 from fleet_memory.ingest.editions import apply_source_settings
 from fleet_memory.ingest.follow import (

@@ -75,7 +75,7 @@ def _is_of_harness(known: KnownHold, fields: Mapping[str, str], request: Mapping
     from fleet_memory.settings import SourceSettings
 
     places = Places(SourceSettings())
-    folder = (agent == "claude-code" and request["project_folder"]) or fields.get("cwd", "")
+    folder = request["project_folder"] or fields.get("cwd", "")
     if harness != f"{agent}/{places.locate(folder).project}":
         return is_member
     return not places.is_unrelated(folder, *known["project"])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import tomlkit
 
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.files import privately
@@ -54,7 +55,8 @@ disable = []
 # remote = "https://forge.example/acme/policy.git"
 # credential_file = "~/.config/harness-policy/ops.token"
 """
-_FOLLOW_EXAMPLE = '# follow = ["~/.claude/projects", "~/.codex/sessions"]'
+_USUAL_FOLDERS = ", ".join(f'"{agent.home}/{agent.transcript_folders[0]}"' for agent in AGENTS.values())
+_FOLLOW_EXAMPLE = f"# follow = [{_USUAL_FOLDERS}]"
 
 
 class FirstConfig(Model):

@@ -209,8 +209,12 @@ def test_it_imports_nothing_but_the_standard_library():
 
     assert imported(PROGRAM, "hook", "codex") - imported("-c", "pass") - sys.stdlib_module_names == {
         "cli",
+        "fleet_memory",
         "harness_policy",
     }
+    assert imported(PROGRAM, "hook", "codex").isdisjoint(
+        {"typing", "pathlib", "dataclasses"} - imported("-c", "pass")
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import msgspec
 
 from aggregates.journal import extent
 from aggregates.schema import ACTIONS, FLAGS, MAX_LIST_LENGTH, MAX_STRING_BYTES
-from fleet_memory.agents.formats import AGENTS, Readers
+from fleet_memory.agents.formats import Readers
 from fleet_memory.agents.observation import BadLineError, Harvest, Observation
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.calls.call import Call
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
@@ -57,8 +58,9 @@ def hook_input(data: bytes, scratch: Scratch) -> bool:
         report = read_hook_input(data)
     except RefusedError:
         return False
-    report.transcripts()
-    attempts = [attempt_of(_READERS, agent, report, Setting("/w/app"), _NOW) for agent in AGENTS]
+    for agent in AGENTS.values():
+        report.transcripts(agent)
+    attempts = [attempt_of(_READERS, agent, report, Setting("/w/app"), _NOW) for agent in AGENTS.values()]
     for attempt in filter(None, attempts):
         _check_limits(attempt)
     return any(attempts)

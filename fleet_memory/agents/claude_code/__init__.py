@@ -1,1 +1,74 @@
-"""The reader of Claude Code transcripts."""
+"""Claude Code. The hook loads this module, so import nothing more at its top."""
+
+from fleet_memory.agents.agent import Agent, HookDialect, OneShotCommand
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
+
+
+class _Hook(HookDialect):
+    project_variable = "CLAUDE_PROJECT_DIR"
+
+    def refusal(self, event: str, for_model: str, for_user: str, halts: bool) -> dict[str, object]:
+        answer = super().refusal(event, for_model, for_user, halts)
+        if answer and halts and event != "UserPromptSubmit":
+            answer |= {"continue": False, "stopReason": for_user}
+        return answer
+
+
+class _OneShot(OneShotCommand):
+    example_model = "sonnet"
+
+    def words(self, mcp_server: str, *, reads_files: bool) -> tuple[str, ...]:
+        return (
+            *("claude", "-p"),
+            *("--model", "{model}"),
+            *("--max-budget-usd", "{max_cost_usd}"),
+            *("--mcp-config", "{mcp_config}", "--strict-mcp-config"),
+            *("--tools", "Read,Grep,Glob" if reads_files else ""),
+            # `-p` asks for no trust, and would run the hooks that a checkout's own settings name.
+            *("--setting-sources", "user"),
+            *("--allowedTools", f"mcp__{mcp_server}"),
+            *("--permission-mode", "dontAsk"),
+            "--no-session-persistence",
+        )
+
+
+class ClaudeCode(Agent):
+    """Anthropic's coding agent."""
+
+    name = "claude-code"
+    title = "Claude Code"
+    home = "~/.claude"
+    home_variable = "CLAUDE_CONFIG_DIR"
+    transcript_folders = ("projects",)
+    settings_file = "settings.json"
+    side_files = ("history", "subagents/.*/journal")
+    program = r"claude(\.exe)?|claude/versions/[^/]+|claude-code/cli\.m?js"
+    after_install = "Restart Claude Code sessions that are open, to be sure that they use it."
+    hook = _Hook()
+    one_shot = _OneShot()
+
+    def reader(self) -> "type[ClaudeCodeReader]":
+        from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
+
+        return ClaudeCodeReader
+
+    def subagent_transcripts(self, transcript: "Path", subagent: str) -> "list[Path]":
+        top = transcript.with_suffix("") / "subagents"
+        return [folder / f"agent-{subagent}.jsonl" for folder in (top, *sorted(top.glob("workflows/*")))]
+
+    def model_in(self, line: object) -> str | None:
+        match line:
+            case {"type": "assistant", "message": {"model": str(model)}} if model != "<synthetic>":
+                return model
+        return None
+
+    def version_in(self, line: object) -> str | None:
+        match line:
+            case {"sessionId": _, "version": str(version)}:
+                return version
+        return None

@@ -84,6 +84,14 @@ class Line(Nested, rename="camel", gc=False):
     attachment: Attachment | None = None
 
 
+class Signs(Struct, rename="camel", gc=False):
+    """The keys by which a line is known for Claude Code's."""
+
+    session_id: str = ""
+    leaf_uuid: str = ""
+    message_id: str = ""
+
+
 _NEVER_RAN = re.compile(
     r"""(?:<tool_use_error>)?(?:Error:\ )?(?:
         The\ user\ doesn't\ want\ to | User\ rejected | Tool\ use\ (?:was\ )?rejected

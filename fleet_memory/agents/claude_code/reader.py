@@ -7,6 +7,7 @@ import msgspec
 
 from fleet_memory.agents.base import (
     BaseReader,
+    HookContext,
     Origin,
     Reply,
     State,
@@ -22,6 +23,7 @@ from fleet_memory.agents.claude_code.lines import (
     Line,
     Message,
     Nested,
+    Signs,
     in_background,
     is_typed,
     output_of,
@@ -29,11 +31,13 @@ from fleet_memory.agents.claude_code.lines import (
 )
 from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError, instance_of
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place, Places
 from fleet_memory.calls.verdict import summary_verdict
 
 _LINES = LineDecoder(Line)
+_SIGNS = LineDecoder(Signs)
 _WITHOUT_EVENTS = frozenset((
     "summary", "file-history-snapshot", "file-history-delta", "queue-operation", "pr-link",
     "permission-mode", "last-prompt", "mode", "ai-title", "custom-title", "bridge-session",
@@ -61,14 +65,30 @@ class _State(State):
 
 
 class ClaudeCodeReader(BaseReader[_State, Line]):
+    """Reads one Claude Code transcript."""
+
     adapter = "claude-code"
 
     def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
-        super().__init__(
-            places, classifier, msgspec.msgpack.decode(state, type=_State) if state else _State()
-        )
-        self._path = path
+        super().__init__(places, classifier, path, state)
         self._located: dict[tuple[str, str, str, str], tuple[Origin, Place]] = {}
+
+    @staticmethod
+    def claims(line: bytes) -> bool:
+        return _SIGNS.decode(line)[0] != Signs()
+
+    def _fresh_state(self) -> _State:
+        return _State()
+
+    def _classify_hooked(self, request: ToolCall, context: HookContext, now: int) -> tuple[Call, Origin]:
+        state = self._state
+        if first := context.project_folder or context.cwd:
+            state.start = state.start or _starting_folder(first, self._path)
+            state.cwd = context.cwd or first
+        if context.branch is not None:
+            state.branch = context.branch
+        origin, place = self._origin(context.session or state.session or self._path.stem, _OWN)
+        return self._classifier.tool(request, place, origin.branch), origin
 
     def _decode(self, line: bytes) -> list[Line]:
         return _LINES.decode(line)
@@ -109,6 +129,10 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             session, rank = line.forked_from.session_id or session, _COPY
         elif state.subagent:
             rank = max(rank, _SUBAGENT)
+        return self._origin(session, rank)
+
+    def _origin(self, session: str, rank: str) -> tuple[Origin, Place]:
+        state = self._state
         key = (session, state.cwd, state.branch, rank)
         found = self._located.get(key)
         if found is None:
@@ -184,7 +208,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         instance = instance_of(at, uuid, [block.name, block.input])
         if self._is_repeated_line(call_id, instance):
             return
-        call = self._classifier.tool(block.name, block.input, place, origin.branch)
+        call = self._classifier.tool(ToolCall(block.name, block.input), place, origin.branch)
         waiting = Waiting(
             clipped(block.name),
             call,

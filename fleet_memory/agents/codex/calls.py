@@ -30,16 +30,16 @@ from fleet_memory.agents.codex.lines import (
     texts_of,
 )
 from fleet_memory.agents.codex.requests import (
-    arguments_of,
+    Locate,
     classify,
     classify_typed,
     command_text,
     folder_of,
-    tool_of,
+    request_of,
     typed_text,
 )
 from fleet_memory.agents.observation import BadLineError, instance_of
-from fleet_memory.calls.call import Call
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
 
@@ -81,37 +81,45 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _read_call(self, payload: Payload, at: int) -> None:
         state = self._state
-        call_id, tool, arguments = clipped(payload.call_id or ""), tool_of(payload), arguments_of(payload)
+        call_id, request = clipped(payload.call_id or ""), request_of(payload)
+        tool, arguments = request.tool, request.arguments
         if not call_id:
             raise BadLineError("a tool call has no call_id")
         if tool == "wait":
             remember(state.polls, call_id, (self._script_in(str(arguments.get("cell_id"))), ""))
             return
-        locate = partial(self._locate, at=at, told=payload.git.branch if payload.git else None)
         if tool == "write_stdin":
-            process = clipped(str(arguments.get("session_id")))
-            starter = self._starter_of(process)
-            remember(state.polls, call_id, (starter, process))
-            if not (text := typed_text(arguments.get("chars"))):
+            process = _process_of(request)
+            remember(state.polls, call_id, (self._starter_of(process), process))
+            if not typed_text(arguments.get("chars")):
                 return
-            shell = state.jobs.get(starter) or Job(takes_commands=True)
-            call = classify_typed(self._classifier, text, *locate(shell.workdir), shell.takes_commands)
-            job, workdir = Job([Command()]), shell.workdir
         else:
             state.polls.pop(call_id, None)
-            call, job, workdir = classify(self._classifier, locate, tool, arguments)
+        call, job, origin = self._classify(request, partial(self._locate, at=at))
         instance = instance_of(at, f"{state.start} {state.turn_id}", [tool, arguments])
         if self._is_repeated_line(call_id, instance) and not state.jobs[call_id].returned:
             return
-        place, branch = locate(workdir)
-        origin = msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
         self._begin_call(call_id, Waiting(tool, call, origin, at, instance=instance))
-        state.jobs[call_id], job.workdir = job, workdir[:4096]
+        state.jobs[call_id] = job
         if tool == "spawn_agent":
             self._mark("subagent", call_id, at, origin, instance)
         if reply := state.early.pop(call_id, None):
             state.waiting[call_id].verdict = reply.verdict
             self._hear_return(call_id, Output("", reply.exit_code, denied=reply.denied), [], reply.at)
+
+    def _classify(self, request: ToolCall, locate: Locate) -> tuple[Call, Job, Origin]:
+        """For a hook's call as for a line's. What is typed depends on the process that it is typed into."""
+        state = self._state
+        if request.tool == "write_stdin":
+            shell = state.jobs.get(self._starter_of(_process_of(request))) or Job(takes_commands=True)
+            text = typed_text(request.arguments.get("chars"))
+            call = classify_typed(self._classifier, text, *locate(shell.workdir), shell.takes_commands)
+            job, workdir = Job([Command()]), shell.workdir
+        else:
+            call, job, workdir = classify(self._classifier, locate, request)
+        job.workdir = workdir[:4096]
+        place, branch = locate(workdir)
+        return call, job, msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
 
     def _starter_of(self, process: str) -> str:
         for call_id, job in reversed(self._state.jobs.items()):
@@ -251,3 +259,7 @@ class CallFollower(BaseReader[CodexState, Line]):
     def _forget(self, call_id: str) -> None:
         del self._state.jobs[call_id]
         super()._forget(call_id)
+
+
+def _process_of(request: ToolCall) -> str:
+    return clipped(str(request.arguments.get("session_id")))

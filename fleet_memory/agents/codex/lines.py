@@ -88,6 +88,13 @@ class Line(Struct, gc=False):
     payload: Payload | None = None
 
 
+class Signs(Struct, gc=False):
+    """The keys by which a line is known for Codex's."""
+
+    timestamp: str = ""
+    payload: msgspec.Raw = msgspec.Raw()
+
+
 _STATUS = re.compile(
     r"^(?:(?:Process exited with code|Exit code:) (?P<code>-?\d{1,10})"
     r"|Process running with session ID (?P<process>\d{1,18})"

@@ -1,20 +1,18 @@
 """Turns the lines of one Codex rollout into observations: its identity, turns and tokens."""
 
 import re
-from pathlib import Path
+from functools import partial
 
-import msgspec
-
-from fleet_memory.agents.base import Origin, Turn, branch_name, clipped, token_count
+from fleet_memory.agents.base import HookContext, Origin, Turn, branch_name, clipped, token_count
 from fleet_memory.agents.codex.calls import CallFollower, CodexState
-from fleet_memory.agents.codex.lines import Info, Line, Payload, Source, Subagent
+from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent
 from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError
-from fleet_memory.calls.classify import Classifier
-from fleet_memory.calls.places import Places
+from fleet_memory.calls.call import Call, ToolCall
 from harness_policy.times import SECOND
 
 _LINES = LineDecoder(Line)
+_SIGNS = LineDecoder(Signs)
 _TIME_ORDERED = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -33,14 +31,30 @@ _COPYING_PAUSE = 2 * SECOND
 
 
 class CodexReader(CallFollower):
+    """Reads one Codex rollout."""
+
     adapter = "codex"
 
-    def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
+    @staticmethod
+    def claims(line: bytes) -> bool:
+        signs = _SIGNS.decode(line)[0]
+        return bool(signs.timestamp and signs.payload)
+
+    def _fresh_state(self) -> CodexState:
         # The file's name ends in the thread's id, which serves until the file itself gives it.
-        fresh = CodexState(origin=Origin(session=path.name.partition(".")[0][-36:]))
-        super().__init__(
-            places, classifier, msgspec.msgpack.decode(state, type=CodexState) if state else fresh
-        )
+        return CodexState(origin=Origin(session=self._path.name.partition(".")[0][-36:]))
+
+    def _classify_hooked(self, request: ToolCall, context: HookContext, now: int) -> tuple[Call, Origin]:
+        state = self._state
+        session = clipped(context.session or state.origin.session)
+        if not state.identified:
+            state.start = context.cwd
+        # Where the hook names another session than its file does, the file knows better.
+        if not state.identified or session == state.origin.session:
+            self._set_origin(session, state.origin.branch)
+        state.cwd = context.cwd or state.cwd
+        call, _, origin = self._classify(request, partial(self._locate, at=now, told=context.branch))
+        return call, origin
 
     def _decode(self, line: bytes) -> list[Line]:
         return _LINES.decode(line)
@@ -91,12 +105,16 @@ class CodexReader(CallFollower):
         if meta.git and meta.git.branch:
             state.branch_named_at = at
         state.remote = (meta.git and meta.git.repository_url) or state.remote
+        self._set_origin(session, (meta.git and meta.git.branch) or state.origin.branch)
+
+    def _set_origin(self, session: str, branch: str) -> None:
+        state = self._state
         place = self._places.locate(state.start, state.remote, state.start)
         state.origin = Origin(
             session=session,
             project=clipped(place.project),
             repo=place.repo,
-            branch=branch_name((meta.git and meta.git.branch) or state.origin.branch),
+            branch=branch_name(branch),
             claim=f"{state.started:018}",
             folder=place.folder,
         )

@@ -15,7 +15,7 @@ from fleet_memory.agents.codex.lines import Payload
 from fleet_memory.agents.codex.script import scan
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError
-from fleet_memory.calls.call import Call
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 
@@ -31,7 +31,11 @@ _OPENS_SHELL = re.compile(
 _KEYS = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
-def tool_of(payload: Payload) -> str:
+def request_of(payload: Payload) -> ToolCall:
+    return ToolCall(_tool_of(payload), _arguments_of(payload))
+
+
+def _tool_of(payload: Payload) -> str:
     if payload.type == "local_shell_call":
         return "local_shell"
     if payload.namespace and payload.namespace.startswith("mcp__"):
@@ -39,7 +43,7 @@ def tool_of(payload: Payload) -> str:
     return clipped(payload.name)
 
 
-def arguments_of(payload: Payload) -> dict[str, Any]:
+def _arguments_of(payload: Payload) -> dict[str, Any]:
     if payload.action is not None:
         return {"command": payload.action.command, "workdir": payload.action.working_directory}
     if isinstance(payload.arguments, dict):
@@ -93,10 +97,9 @@ def classify_typed(classifier: Classifier, text: str, place: Place, branch: str,
     return structs.replace(call, zero_passes=False, nonzero_fails=False)
 
 
-def classify(
-    classifier: Classifier, locate: Locate, tool: str, arguments: dict[str, Any]
-) -> tuple[Call, Job, str]:
+def classify(classifier: Classifier, locate: Locate, request: ToolCall) -> tuple[Call, Job, str]:
     """The call, what to follow of it, and its working folder."""
+    tool, arguments = request.tool, request.arguments
     workdir, text = arguments.get("workdir"), arguments.get("input")
     workdir = workdir if isinstance(workdir, str) else ""
     if tool == "exec" and isinstance(text, str):
@@ -105,7 +108,7 @@ def classify(
     if tool == "apply_patch" and isinstance(text, str):
         return classifier.patch(text, place), Job(), workdir
     if tool not in _SHELL_TOOLS:
-        return classifier.tool(tool, arguments, place, branch), Job(), workdir
+        return classifier.tool(request, place, branch), Job(), workdir
     command = command_text(arguments.get("cmd") or arguments.get("command"))
     if command.startswith("apply_patch") and "*** Begin Patch" in command:
         return classifier.patch(command, place), Job(), workdir
@@ -138,5 +141,5 @@ def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tup
         # With no digest, polling again and again does not look like a loop.
         return Call(action="other", digest=""), job, workdir
     action = "exec" if script.computes else "edit" if "apply_patch" in script.tools else "other"
-    digest = classifier.tool("exec", {"input": source}, place, branch).digest
+    digest = classifier.tool(ToolCall("exec", {"input": source}), place, branch).digest
     return Call(action=action, digest=digest), job, workdir

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_memory.agents.agent import Agent
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.graph.synced.records import Advance, PullRequest
 from harness_policy.store.sql import Database, run
 
@@ -80,8 +82,6 @@ def reversals(db: Database, repo: str) -> list[Reversal]:
     return [Reversal(pull, by, at, holds(by, frozenset({by}))) for pull, by, at, _ in rows if pull]
 
 
-AGENTS = ("claude-code", "codex")
-
 _NEWEST_FILES = 20
 _HEAD_BYTES = 256 * 1024
 _VERSION = re.compile(r"[0-9][\w.+-]{0,63}")
@@ -94,7 +94,7 @@ def agent_version(db: Database, adapter: str) -> str:
         with suppress(OSError):
             file = Path(os.fsdecode(name))
             written.append((file.stat().st_mtime_ns, file))
-    versions = (_version_in(file) for _, file in sorted(written)[-_NEWEST_FILES:])
+    versions = (_version_in(AGENTS[adapter], file) for _, file in sorted(written)[-_NEWEST_FILES:])
     return max(versions, key=release, default="")
 
 
@@ -103,7 +103,7 @@ def release(version: str) -> list[int]:
     return [int(number) for number in re.findall("[0-9]+", re.split("[-+]", version)[0])]
 
 
-def _version_in(transcript: Path) -> str:
+def _version_in(agent: Agent, transcript: Path) -> str:
     try:
         with transcript.open("rb") as file:
             lines = file.read(_HEAD_BYTES).split(b"\n")
@@ -111,12 +111,9 @@ def _version_in(transcript: Path) -> str:
         return ""
     for line in lines:
         with suppress(ValueError, RecursionError):
-            match b'version"' in line and json.loads(line):
-                case {"sessionId": _, "version": str(version)} | {
-                    "type": "session_meta",
-                    "payload": {"cli_version": str(version)},
-                } if _VERSION.fullmatch(version):
-                    return version
+            version = agent.version_in(b'version"' in line and json.loads(line))
+            if version and _VERSION.fullmatch(version):
+                return version
     return ""
 
 

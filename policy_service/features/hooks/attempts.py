@@ -1,31 +1,25 @@
 """From a call that is about to run to its `attempt`.
 
-The call is written as the lines that its transcript will hold, and given to that transcript's own reader.
-So a hook and a transcript cannot come to classify differently.
+Its transcript's own reader classifies it, so a hook and a transcript cannot come to classify differently.
 """
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pygit2
 
 from aggregates.journal import MAX_CLOCK_SKEW
+from fleet_memory.agents.agent import Agent
+from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.formats import Readers
 from fleet_memory.agents.observation import Observation
+from fleet_memory.calls.call import ToolCall
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
 from fleet_memory.ingest.discover import file_source
 from fleet_memory.ingest.opening import load_cursors
 from harness_policy.store.sql import Database, run, scalar
-from harness_policy.times import to_datetime
-from policy_service.features.hooks.report import Agent, HookInput
-
-_CALL = "call-of-the-hook"
-"""Not the call's own id, which the reader may have met already."""
-
-_LAST_TURN = "ffffffff-ffff-7fff-ffff-ffffffffffff"
-"""Younger than any fork, so that the reader does not take the call for copied history."""
+from policy_service.features.hooks.report import HookInput
 
 
 class Setting(msgspec.Struct, frozen=True):
@@ -40,29 +34,23 @@ def attempt_of(
     readers: Readers, agent: Agent, report: HookInput, setting: Setting, now: int
 ) -> Observation | None:
     """None for a call without a flag."""
-    reader = readers.open(agent, Path(report.transcript_path), setting.reader_state)
-    timestamp = to_datetime(now).isoformat()
-    for line in (_codex_lines if agent == "codex" else _claude_code_lines)(report, setting):
-        reader.feed(msgspec.json.encode({"timestamp": timestamp, **line}))
-    for seen in reader.drain(now).observations:
-        if seen.id == f"attempt:{agent}:{_CALL}":
-            call = report.tool_use_id or f"{seen.session}:{now}"
-            # The lowest claim, so that the transcript's copy does not replace it.
-            return msgspec.structs.replace(seen, id=f"attempt:{agent}:{call}", claim="", instance="")
-    return None
+    reader = readers.of_agent(agent.name, Path(report.transcript_path), setting.reader_state)
+    request = ToolCall(*agent.hook.as_transcribed(report.tool_name, report.tool_input))
+    context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)
+    return reader.hooked_attempt(report.tool_use_id, request, context, now)
 
 
-def setting_of(db: Database, report: HookInput, project_folder: str) -> Setting:
+def setting_of(db: Database, agent: Agent, report: HookInput, project_folder: str) -> Setting:
     """With the branch that is checked out, and where the reading of the transcript stands."""
     state = None
-    for path in report.transcripts():
+    for path in report.transcripts(agent):
         key = file_source(str(path), str(path.resolve()), path.stat(), named=True).key
         if cursor := load_cursors(db, [key]).get(key):
             state = cursor.state or state
     return Setting(project_folder, _branch_at(report.cwd), state)
 
 
-def admit_attempt(db: Database, attempt: Observation) -> None:
+def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
     """Have the rules see a reported call, unless they have just seen it in its transcript.
 
     Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long for
@@ -77,7 +65,9 @@ def admit_attempt(db: Database, attempt: Observation) -> None:
         "programs": list(attempt.programs),
         "fresh": attempt.at_us - MAX_CLOCK_SKEW,
     }
-    alike = _ITS_SCRIPT if attempt.id.startswith(_COMMAND_OF_SCRIPT) else _ITS_LINE
+    script = agent.hook.script_tool(attempt.id.removeprefix(f"attempt:{agent.name}:"))
+    values["script"] = script
+    alike = _ITS_SCRIPT if script else _ITS_LINE
     for event_id, instance, was_judged_alike in run(db, _UNREPORTED.format(alike), values).fetchall():
         if not scalar(db, _WAS_LIVE, {"id": event_id}):
             admit_observations(db, [msgspec.structs.replace(attempt, id=event_id)], {})
@@ -118,40 +108,9 @@ _UNREPORTED = f"""
 _ITS_LINE = f"""{PLAIN_ID} = $id
     AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
 
-# Codex's transcript has one call for a whole script, whose commands reach the hook under ids of their own.
-_COMMAND_OF_SCRIPT = "attempt:codex:exec-"
-_ITS_SCRIPT = """tool = 'exec' AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
+# A transcript may have one call for a whole script, whose commands reach the hook under ids of their own.
+_ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
     AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
-
-
-def _claude_code_lines(report: HookInput, setting: Setting) -> list[dict[str, Any]]:
-    call = {"type": "tool_use", "id": _CALL, "name": report.tool_name, "input": report.tool_input}
-    return [
-        {"type": "summary", "cwd": setting.project_folder},
-        {
-            "type": "assistant",
-            "sessionId": report.session_id,
-            "cwd": report.cwd,
-            "gitBranch": setting.branch,
-            "message": {"content": [call]},
-        },
-    ]
-
-
-def _codex_lines(report: HookInput, setting: Setting) -> list[dict[str, Any]]:
-    name, arguments = report.tool_name, report.tool_input
-    if name == "Bash":
-        name = "exec_command"
-    elif name == "apply_patch":
-        arguments = {"input": arguments.get("command") or arguments.get("input")}
-    call: dict[str, Any] = {"type": "function_call", "call_id": _CALL, "name": name, "arguments": arguments}
-    call["git"] = {"branch": setting.branch}
-    return [
-        {"type": "session_meta", "payload": {"id": report.session_id, "cwd": report.cwd}},
-        {"type": "event_msg", "payload": {"type": "task_started", "turn_id": _LAST_TURN}},
-        {"type": "turn_context", "payload": {"cwd": report.cwd}},
-        {"type": "response_item", "payload": call},
-    ]
 
 
 def _branch_at(folder: str) -> str | None:

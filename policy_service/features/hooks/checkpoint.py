@@ -6,6 +6,7 @@ from threading import Thread
 from weakref import WeakKeyDictionary
 
 from aggregates.admission import admitting
+from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.formats import Readers
 from fleet_memory.calls.places import Places
 from fleet_memory.derive.ties import tie_session
@@ -16,7 +17,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_engine.live.holds import StandingHold, standing_holds
 from policy_service.features.hooks.attempts import Setting, admit_attempt, attempt_of, setting_of
-from policy_service.features.hooks.report import Agent, HookInput
+from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
 from policy_service.processes.agent_process import agent_process
 from policy_service.processes.registry import HookedSession, note_session, register_agent
@@ -44,9 +45,11 @@ _memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
 
 
 class HookCall:
+    """Handles one call of a hook: registers the session, journals a flagged call, and looks for a hold."""
+
     def __init__(self, service: Service, agent: Agent, report: HookInput, asker: Asker, project: str) -> None:
         self._service, self._agent, self._report, self._asker = service, agent, report, asker
-        self._project = project if agent == "claude-code" else ""
+        self._project = project
         # `[repos]` is applied on admission.
         self._settings = replace(service.config.source_settings, repo_aliases={})
 
@@ -82,7 +85,7 @@ class HookCall:
             return None
         self._catch_up()  # Only its transcript may show that the session was already running.
         places = Places(self._service.config.source_settings)
-        project = Project(self._agent, self._project or self._report.cwd, places)
+        project = Project(self._agent.name, self._project or self._report.cwd, places)
         now = self._service.clock()
         lead = max(self._service.desk.time() - now, 0)
         with self._service.reading() as db:
@@ -95,7 +98,7 @@ class HookCall:
             return
         try:
             if pid := agent_process(self._agent, hook_parent):
-                register_agent(self._service.home, pid, asker.run or self._agent)
+                register_agent(self._service.home, pid, asker.run or self._agent.name)
                 if asker.session:
                     path = self._report.transcript_path
                     own = path if path.startswith("/") and path.endswith(".jsonl") else ""
@@ -116,10 +119,10 @@ class HookCall:
         self._catch_up()
         with service.writing() as db:
             apply_source_settings(db, service.config.source_settings, Tally())
-            setting = setting_of(db, report, self._project)
+            setting = setting_of(db, agent, report, self._project)
             if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
                 with admitting(db):
-                    admit_attempt(db, attempt)
+                    admit_attempt(db, agent, attempt)
         service.keep_time()
         return True
 
@@ -132,7 +135,7 @@ class HookCall:
 
     def _catch_up(self) -> None:
         """A transcript that cannot be read is no reason to leave the call unchecked."""
-        for path in self._report.transcripts():
+        for path in self._report.transcripts(self._agent):
             try:
                 catch_up(self._service, path)
             except (RefusedError, OSError):

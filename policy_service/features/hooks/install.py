@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from fleet_memory.agents.agent import HOOK_EVENTS
+from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.files import read_text_file, replace_file
 from harness_policy.launcher import is_found_by_pythonpath
@@ -20,11 +22,6 @@ TIMEOUT_SECONDS = 15
 _PROGRAM = "harness-policy"
 _WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
 """Python imports a few modules before the launcher can take the user's folders off its path."""
-_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
-_SETTINGS = {
-    "claude-code": ("CLAUDE_CONFIG_DIR", "~/.claude", "settings.json"),
-    "codex": ("CODEX_HOME", "~/.codex", "hooks.json"),
-}
 _MAX_BYTES = 4 * 2**20
 
 
@@ -50,15 +47,14 @@ def uninstall_hook(agent: str) -> HookChange:
 
 
 def _change(agent: str, command: str | None) -> HookChange:
-    if agent not in _SETTINGS:
-        raise UsageError(f'"{agent}" is neither claude-code nor codex{did_you_mean(agent, _SETTINGS)}')
-    variable, folder, name = _SETTINGS[agent]
-    path = Path(os.environ.get(variable) or folder).expanduser().absolute() / name
+    if agent not in AGENTS:
+        raise UsageError(f'"{agent}" is neither {" nor ".join(AGENTS)}{did_you_mean(agent, AGENTS)}')
+    path = AGENTS[agent].folder().absolute() / AGENTS[agent].settings_file
     settings = _read(path)
     before = settings.get("hooks") or {}
     handler = command and {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
     hooks = dict(before)
-    for event in _EVENTS:
+    for event in HOOK_EVENTS:
         if groups := _merged(before.get(event) or [], agent, handler or None):
             hooks[event] = groups
         elif before.get(event):
@@ -72,7 +68,7 @@ def _change(agent: str, command: str | None) -> HookChange:
 
 
 def _merged(groups: list[Any], agent: str, handler: dict[str, Any] | None) -> list[Any]:
-    """Without our earlier handler. The new one takes its place, by which Codex knows trusted hooks."""
+    """Without our earlier handler. The new one takes its place, by which an agent knows trusted hooks."""
     wanted = [{"hooks": [handler]}] if handler else []
     merged = []
     for group in groups:
@@ -113,7 +109,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise RefusedError("it does not hold a JSON object")
         hooks = settings.get("hooks") or {}
         if not isinstance(hooks, dict) or not all(
-            isinstance(hooks.get(each) or [], list) for each in _EVENTS
+            isinstance(hooks.get(each) or [], list) for each in HOOK_EVENTS
         ):
             raise RefusedError('"hooks" must be an object with a list for each event')
     except json.JSONDecodeError as error:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from aggregates.admission import admitting
 from aggregates.journal import Span, rows_by_seq
+from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.formats import Readers
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.ties import tie_session
@@ -18,7 +19,7 @@ from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.rules.message import EVENT_FIELDS, fill_message
 from policy_service.features.hooks.attempts import attempt_of, setting_of
-from policy_service.features.hooks.report import Agent, HookInput
+from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker
 from policy_service.runtime.service import Service
 
@@ -34,7 +35,7 @@ def unrecorded_stop(
     settings = service.config.source_settings
     with scratch_store() as db:
         readers = Readers(replace(settings, repo_aliases={}))  # `[repos]` is applied on admission.
-        setting = setting_of(db, report, project if agent == "claude-code" else "")
+        setting = setting_of(db, agent, report, project)
         if not (attempt := attempt_of(readers, agent, report, setting, service.clock())):
             return None
         at = attempt.at_us

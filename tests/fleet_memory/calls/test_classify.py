@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregates.schema import ACTIONS, FLAGS, MAX_LIST_LENGTH, MAX_STRING_BYTES
-from fleet_memory.calls.call import Call, merge
+from fleet_memory.calls.call import Call, ToolCall, merge
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.settings import SourceSettings
@@ -20,7 +20,7 @@ PATCH = """*** Begin Patch
 
 
 def tool(name, place=SHOP, **arguments):
-    return CLASSIFIER.tool(name, arguments, place, "topic")
+    return CLASSIFIER.tool(ToolCall(name, arguments), place, "topic")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import string
 import msgspec
 import pytest
 
+from fleet_memory.calls.call import ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.settings import SourceSettings
@@ -86,7 +87,7 @@ def test_no_secret_is_kept(command):
 )
 def test_nor_by_other_tools(tool, key, form):
     for secret in TOKENS:
-        assert not leaked(CLASSIFIER.tool(tool, {key: form.replace("§", secret)}, SHOP, ""), secret)
+        assert not leaked(CLASSIFIER.tool(ToolCall(tool, {key: form.replace("§", secret)}), SHOP, ""), secret)
 
 
 @pytest.mark.parametrize(

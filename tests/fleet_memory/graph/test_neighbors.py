@@ -1,5 +1,6 @@
 import pytest
 
+from fleet_memory.calls.call import ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.graph.neighbors import neighborhood
@@ -16,7 +17,7 @@ from tests.support import START, write_rule
 
 def test_a_run_has_each_kind_of_edge_and_each_leads_back(home):
     skill = Classifier(SourceSettings()).tool(
-        "Skill", {"skill": "docs:review"}, Place("/r", "/r", "", ""), ""
+        ToolCall("Skill", {"skill": "docs:review"}), Place("/r", "/r", "", ""), ""
     )
     api = send(
         api_at(home),

@@ -1,0 +1,98 @@
+"""What the product needs to know of a coding agent.
+
+The hook loads this module, the table and each agent's `__init__.py` before every tool call. So they import
+nothing at their top but one another, not even `typing`, and an agent imports its reader only when asked.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
+
+    from fleet_memory.agents.base import BaseReader
+
+HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
+
+
+class HookDialect:
+    """How an agent's hook speaks. An agent overrides what it does otherwise."""
+
+    project_variable = ""
+    """The variable, if any, in which a hook gets the folder where the session began."""
+
+    def refusal(self, event: str, for_model: str, for_user: str, halts: bool) -> dict[str, object]:
+        """What to print, or nothing to refuse by exit code. `halts` asks to end the turn too, if it can."""
+        if event == "PreToolUse":
+            denial = {"permissionDecision": "deny", "permissionDecisionReason": for_model}
+            return {"hookSpecificOutput": {"hookEventName": event, **denial}}
+        if event == "UserPromptSubmit":
+            return {"decision": "block", "reason": for_user}
+        return self.warning(for_user) if event == "SessionStart" else {}
+
+    def briefing(self, event: str, text: str) -> dict[str, object]:
+        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
+
+    def warning(self, text: str) -> dict[str, object]:
+        return {"systemMessage": text}
+
+    def as_transcribed(self, tool: str, arguments: "dict[str, Any]") -> "tuple[str, dict[str, Any]]":
+        """A hooked call's tool and arguments, as the agent's transcript will give them."""
+        return tool, arguments
+
+    def script_tool(self, call_id: str) -> str:
+        """If a hooked call is a part of a script that the transcript shows as one call, that call's tool."""
+        return ""
+
+
+class OneShotCommand:
+    """A ready-made `command` for a one-shot, with its placeholders. The prompt is on standard input."""
+
+    example_model: str
+
+    def words(self, mcp_server: str, *, reads_files: bool) -> tuple[str, ...]:
+        """It may use the tools of that MCP server, and no others but those that read files."""
+        raise NotImplementedError
+
+
+class Agent:
+    """One coding agent: its names, its files, its process, and the way to its reader."""
+
+    name: str
+    """As commands take it, and events give it in `adapter`."""
+    title: str
+    """As people write it."""
+    home: str
+    home_variable: str
+    """Its own folder, and the variable that moves it."""
+    transcript_folders: tuple[str, ...]
+    settings_file: str
+    """Both lie in its own folder. The hook is installed in that file."""
+    side_files: tuple[str, ...] = ()
+    """Patterns for the `.jsonl` files, less that ending, that it keeps beside its transcripts."""
+    program: str
+    """A pattern for the end of the path of its executable or script."""
+    after_install: str
+    """What the user must do before the hook takes effect."""
+    hook = HookDialect()
+    one_shot: OneShotCommand | None = None
+
+    def reader(self) -> "type[BaseReader[Any, Any]]":
+        raise NotImplementedError
+
+    def folder(self) -> "Path":
+        import os
+        from pathlib import Path
+
+        return Path(os.environ.get(self.home_variable) or self.home).expanduser()
+
+    def subagent_transcripts(self, transcript: "Path", subagent: str) -> "list[Path]":
+        """Where the file of a session's subagent may lie, if a hook gives only the session's."""
+        return []
+
+    def model_in(self, line: object) -> str | None:
+        """The model that a decoded line of its transcript names. What a model says does not count."""
+        return None
+
+    def version_in(self, line: object) -> str | None:
+        """The version of its program that a decoded line of its transcript names."""
+        return None
