@@ -20,14 +20,8 @@ ID_HASH = "md5_number_lower(id)"
 _REPLACED_WITHIN = 20 * MAX_CLOCK_SKEW
 """How far back a fresh row's earlier edition is looked for."""
 
-_STORED_AS: dict[str, tuple[str, object]] = {
-    "string": ("VARCHAR", ""),
-    "int": ("BIGINT", 0),
-    "bool": ("BOOLEAN", False),
-    "list": ("VARCHAR[]", []),
-}
-_EMPTY = {name: _STORED_AS[field.type][1] for name, field in FIELDS.items()}
-_ROW_SHAPE = {name: _STORED_AS[field.type][0] for name, field in FIELDS.items()} | {
+_EMPTY = {name: field.empty for name, field in FIELDS.items()}
+_ROW_SHAPE = {name: field.sql_type for name, field in FIELDS.items()} | {
     "seq": "BIGINT",
     "time_us": "BIGINT",
     "at_us": "BIGINT",
@@ -187,9 +181,8 @@ def remove(db: Database, condition: str, values: Mapping[str, object] | None = N
     """Take rows out of the journal, keeping a copy where a live evaluation may have seen them."""
     values = {**(values or {}), "gone_at": last_seq(db) + 1}
     if scalar(db, "SELECT count(*) FROM rulesets"):
-        if not scalar(
-            db, f"INSERT INTO superseded SELECT *, $gone_at FROM journal WHERE {condition}", values
-        ):
+        copy = f"INSERT INTO superseded BY NAME SELECT *, $gone_at AS gone_at FROM journal WHERE {condition}"
+        if not scalar(db, copy, values):
             return
         take_seq(db)
     run(db, f"DELETE FROM journal WHERE {condition}", values)

@@ -76,7 +76,7 @@ def as_it_was(db: Database, seq: int) -> Iterator[None]:
     stored = f"{database_name(db)}.main"
     db.execute(f"""
         CREATE TEMP VIEW journal AS FROM {stored}.journal WHERE seq <= {seq}
-        UNION ALL
+        UNION ALL BY NAME
         SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}""")
     try:
         yield

@@ -9,14 +9,36 @@ FieldType = Literal["string", "int", "bool", "list"]
 MAX_STRING_BYTES = 1024
 MAX_LIST_LENGTH = 64
 
+_STORED_AS: dict[FieldType, tuple[str, object]] = {
+    "string": ("VARCHAR", ""),
+    "int": ("BIGINT", 0),
+    "bool": ("BOOLEAN", False),
+    "list": ("VARCHAR[]", []),
+}
+
 
 @dataclass(frozen=True)
 class Field:
+    """One field of an event, which is a column of the journal and a name that rules can read."""
+
     name: str
     type: FieldType
     doc: str
     values: tuple[str, ...] = ()
     """The values that the product's sources give, where those are a fixed set."""
+
+    @property
+    def sql_type(self) -> str:
+        return _STORED_AS[self.type][0]
+
+    @property
+    def empty(self) -> object:
+        """Its value in an event that does not set it."""
+        return _STORED_AS[self.type][1]
+
+    @property
+    def empty_sql(self) -> str:
+        return f"{self.empty!r}::{self.sql_type}"
 
 
 ACTIONS = ("search", "read", "edit", "exec", "verify", "other")
@@ -124,7 +146,14 @@ FIELDS = {
         Field("untrusted", "bool", "Whether the fact rests on an untrusted source."),
     )
 }
-"""Every field. Each is also a column of the journal, and is never null."""
+"""Every field. Each is also a column of the journal, and is never null.
+
+A new one needs its line here and in `TYPES`, a reader that fills it, and a migration that adds its column,
+with its empty value as the default, to `journal`, `superseded` and `held_events`. If transcripts give it,
+`Observation` and the table `observations` get it too.
+"""
+
+EMPTY_COLUMNS = {name: field.empty_sql for name, field in FIELDS.items()}
 
 ENTRY_KEYS = {"path": "paths", "program": "programs", "flag": "flags"}
 """Selector keys that match any entry of a list, with that list's field."""

@@ -1,6 +1,8 @@
 """Turning observations into the events of runs."""
 
 from aggregates.admission import last_seq, remove
+from aggregates.schema import FIELDS
+from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.reconcile import fingerprint, reconcile
 from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
 from fleet_memory.settings import IDLE_CLOSE
@@ -89,10 +91,10 @@ _OPENED_AND_CLOSED = f"""
         FROM session_runs WHERE unsupervised AND last_at + $idle <= $now
     ) ends JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
-_EVENTS = """
-    SELECT id, 'run_event' AS kind, type, at_us, harness, run, moments.adapter, moments."session",
-        unsupervised, repo, branch, tokens, tool, action, result, digest,
-        result = 'failed' AS is_error, paths, coalesce(paths[1], '') AS path, programs, flags, mark, ordinal
+_OBSERVED = ", ".join(f'moments."{name}"' for name in Observation.__struct_fields__ if name in FIELDS)
+_EVENTS = f"""
+    SELECT {_OBSERVED}, 'run_event' AS kind, at_us, harness, run, unsupervised,
+        result = 'failed' AS is_error, coalesce(paths[1], '') AS path, ordinal
     FROM moments
     JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
           FROM session_runs) USING (ordinal)

@@ -2,7 +2,7 @@
 
 import glob
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,8 +37,11 @@ def write_snapshot(db: Database, path: Path) -> int:
 
 
 @contextmanager
-def open_snapshot(path: Path) -> Iterator[Database]:
-    """A database whose `journal` reads the snapshot in place."""
+def open_snapshot(path: Path, empty_columns: Mapping[str, str]) -> Iterator[Database]:
+    """A database whose `journal` reads the snapshot in place.
+
+    `empty_columns` gives, as SQL, what each column reads as in a snapshot that is older than it.
+    """
     remedy = "make one with `harness journal export FILE.parquet`"
     if not path.is_file():
         raise RefusedError(f"the snapshot {path} does not exist; {remedy}")
@@ -54,7 +57,9 @@ def open_snapshot(path: Path) -> Iterator[Database]:
         if metadata[_FORMAT_KEY] > FORMAT_VERSION:
             raise RefusedError(f"the snapshot {path} is from a newer release; upgrade harness-policy")
         db.execute("SET GLOBAL parquet_metadata_cache = true")
-        db.read_parquet(pattern, hive_partitioning=False).create_view("journal")
+        rows = db.read_parquet(pattern, hive_partitioning=False)
+        newer = [f'{empty} AS "{name}"' for name, empty in empty_columns.items() if name not in rows.columns]
+        rows.project(", ".join(["*", *newer])).create_view("journal")
         db.execute("CREATE TABLE live_ticks (seq BIGINT, time_us BIGINT)")
         if last_tick := metadata.get(_TICK_KEY):
             db.execute("INSERT INTO live_ticks VALUES (0, ?)", [last_tick])

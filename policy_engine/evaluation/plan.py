@@ -1,6 +1,6 @@
 """A rule's expression, split into the SQL that picks candidate rows and the SQL that decides them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ from harness_policy.times import MINUTE
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
+from policy_engine.evaluation.bounds import bound_of, loosest
 from policy_engine.evaluation.thresholds import Variant
 
 _NEVER_FAIL = frozenset(
@@ -67,7 +68,7 @@ class Plan:
                 )
                 for call in program.aggregates
             ),
-            floors=tuple(filter(None, (_shared_floor(conjunct, variants) for conjunct in undecided))),
+            floors=tuple(_floors(undecided, variants)),
             values=values,
         )
 
@@ -111,22 +112,14 @@ def _is_plain(node: tree.Node) -> bool:
     )
 
 
-def _shared_floor(conjunct: tree.Node, variants: Sequence[Variant]) -> tuple[int, int] | None:
-    """The lowest floor that `conjunct` has in the rule or a variant."""
-    if not (floor := _floor(conjunct)) or floor[1] < _WORTH_RULING_OUT:
-        return None
-    lowest = min([floor, *filter(None, (_floor(variant.of(conjunct)) for variant in variants))])
-    return lowest if lowest[1] > 0 else None
-
-
-def _floor(conjunct: tree.Node) -> tuple[int, int] | None:
-    match conjunct:
-        case tree.Call(
-            function=">=" | ">",
-            arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(rows))),
-        ) if call.function != "sum" and all(map(_is_plain, tree.children(call))):
-            return call.index, rows
-    return None
+def _floors(conjuncts: Iterable[tree.Node], variants: Sequence[Variant]) -> Iterator[tuple[int, int]]:
+    for conjunct in conjuncts:
+        bound = bound_of(conjunct)
+        # An aggregate that may give an error has to be computed, since errors are counted.
+        if not bound or bound.least < _WORTH_RULING_OUT or not all(map(_is_plain, tree.children(bound.call))):
+            continue
+        if (rows := loosest(conjunct, variants)) > 0:
+            yield bound.call.index, rows
 
 
 def _all(conditions: Iterable[str]) -> str:

@@ -78,7 +78,8 @@ def place_hold(db: Database, standing: RunningRule, fire_id: str, seq: int, mess
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         [fire_id, *standing.version, standing.level, scope, harness, session, run_id, message, seq, now],
     )
-    run(db, "INSERT INTO held_events FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq", values)
+    unkept = "FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq"
+    run(db, f"INSERT INTO held_events BY NAME {unkept}", values)
 
 
 def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: int) -> None:

@@ -16,6 +16,7 @@ from harness_policy.store.sql import Database, run, scalar
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
+from policy_engine.evaluation.bounds import bound_of
 
 Row = Mapping[str, Any]
 Key = tuple[object, ...]
@@ -141,18 +142,13 @@ class Prefilter:
     def _compile(self, node: tree.Node) -> PartialValue:
         if node.type not in _EXACT_TYPES:
             return _unknown
+        if bound := bound_of(node):
+            return self._reaches(bound.call, bound.least)
         match node:
             case tree.Literal(value=value):
                 return lambda row: value
             case tree.Field(name=name):
                 return operator.itemgetter(name)
-            case tree.Aggregate(function="exists"):
-                return self._reaches(node, 1)
-            case tree.Call(
-                function=">=" | "==" | ">",
-                arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(bound))),
-            ):
-                return self._reaches(call, bound + (node.function == ">"))
             case tree.Call(function="&&" | "||"):
                 return _absorbing(node.function == "||", [*map(self._compile, node.arguments)])
             case tree.Call() if node.function in _FUNCTIONS:

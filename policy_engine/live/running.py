@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -86,40 +86,68 @@ def standings(db: Database, policy: Policy) -> list[RunningRule]:
 
 def _versions_of(
     db: Database, policy: Policy, entries: Sequence[Entry], known: dict[str, _Known]
-) -> Iterator[RunningRule]:
-    """Those of one name. Of two with the same hash, the later one counts."""
-
-    def standing_of(entry: Entry | None) -> RunningRule | None:
-        if entry is None or (rule := entry.file.rule) is None:
-            return None
-        period = 0 if entry.source in _SKIP_SHADOW else policy.shadow_period
-        left = max(period - (known[rule.hash].served if rule.hash in known else 0), 0)
-        level = effective_level(rule.name, rule.hash, rule.level, policy.enforce)
-        return RunningRule(rule, entry, "shadow" if left else "active", level, left)
-
+) -> list[RunningRule]:
+    """The versions of one name that run. Of two with the same hash, the later one counts."""
     listed = [each for each in known.values() if is_enforced(each.name, each.hash, policy.enforce)]
     if any(each.in_force and each.source in policy.unread for each in listed):
-        entries = [entry for entry in entries if entry.source != "starter"]  # It is still replaced.
-    own = list(filter(None, map(standing_of, entries)))
-    yield from own
-    active = [each for each in own if each.mode == "active"]
-    has_successor = any(is_enforced(*each.version, policy.enforce) for each in active)
-    waiting = {entry.source for entry in entries} - {each.entry.source for each in active} | policy.unread
-    for old in listed:
-        is_wanted = old.in_force or is_pinned(old.name, old.hash, policy.enforce)
-        is_over = has_successor or (old.source == "local" and not entries)  # The operator deleted it.
-        if (old.in_force and old.source in waiting) or (is_wanted and not is_over):
-            filed = next((each for each in own if each.rule.hash == old.hash), None)
-            if kept := filed or standing_of(_stored_entry(db, old)):
-                kept = replace(kept, kept=not filed)
-                kept = replace(kept, mode="active", shadow_left=0) if old.was_active else kept
-                active += [kept] * (kept.mode == "active")
-                yield kept
-    # A starter acts until its replacement does, and for as long as it alone is listed.
-    if entries and (starter := standing_of(entries[0].replaces)):
-        is_listed = any(is_enforced(*each.version, policy.enforce) for each in active)
-        if not active or (not is_listed and is_enforced(*starter.version, policy.enforce)):
-            yield starter
+        # The rule that replaced the starter is only out of reach, so the starter stays replaced.
+        entries = [entry for entry in entries if entry.source != "starter"]
+
+    in_files = [each for entry in entries if (each := _as_running(entry, policy, known))]
+    staying = [
+        each
+        for old in listed
+        if _stays(old, policy, entries, in_files) and (each := _carried_on(db, old, policy, in_files, known))
+    ]
+    versions = in_files + staying
+    starter = _as_running(entries[0].replaces, policy, known) if entries else None
+    return [*versions, starter] if starter and _starter_acts(starter, versions, policy) else versions
+
+
+def _as_running(entry: Entry | None, policy: Policy, known: dict[str, _Known]) -> RunningRule | None:
+    """The entry's rule with its mode and level, unless its file is faulty."""
+    if entry is None or (rule := entry.file.rule) is None:
+        return None
+    period = 0 if entry.source in _SKIP_SHADOW else policy.shadow_period
+    left = max(period - (known[rule.hash].served if rule.hash in known else 0), 0)
+    level = effective_level(rule.name, rule.hash, rule.level, policy.enforce)
+    return RunningRule(rule, entry, "shadow" if left else "active", level, left)
+
+
+def _stays(old: _Known, policy: Policy, entries: Sequence[Entry], in_files: Sequence[RunningRule]) -> bool:
+    """Whether a listed version that has run goes on running, whatever the files now hold."""
+    # Its source cannot be read, or has only a version that is faulty or still in shadow.
+    has_file = any(entry.source == old.source for entry in entries)
+    has_active = any(each.entry.source == old.source and each.mode == "active" for each in in_files)
+    if old.in_force and (old.source in policy.unread or (has_file and not has_active)):
+        return True
+    has_successor = _any_active_and_listed(in_files, policy)
+    operator_deleted_it = old.source == "local" and not entries
+    if has_successor or operator_deleted_it:
+        return False
+    return old.in_force or is_pinned(old.name, old.hash, policy.enforce)
+
+
+def _carried_on(
+    db: Database, old: _Known, policy: Policy, in_files: Sequence[RunningRule], known: dict[str, _Known]
+) -> RunningRule | None:
+    """From the files if they still have it, else from the store. Once active, it never returns to shadow."""
+    in_file = next((each for each in in_files if each.rule.hash == old.hash), None)
+    if not (found := in_file or _as_running(_stored_entry(db, old), policy, known)):
+        return None
+    found = replace(found, kept=in_file is None)
+    return replace(found, mode="active", shadow_left=0) if old.was_active else found
+
+
+def _starter_acts(starter: RunningRule, replacements: Sequence[RunningRule], policy: Policy) -> bool:
+    """A replaced starter acts until a replacement does, and for as long as it alone is listed."""
+    if not any(each.mode == "active" for each in replacements):
+        return True
+    return is_enforced(*starter.version, policy.enforce) and not _any_active_and_listed(replacements, policy)
+
+
+def _any_active_and_listed(versions: Iterable[RunningRule], policy: Policy) -> bool:
+    return any(each.mode == "active" and is_enforced(*each.version, policy.enforce) for each in versions)
 
 
 def _stored_entry(db: Database, version: _Known) -> Entry | None:

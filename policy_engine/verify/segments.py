@@ -14,7 +14,7 @@ from aggregates.journal import Span, cut
 from aggregates.windows import Window, selected_rows, with_aggregates
 from harness_policy.store.sql import Database, columns, database_name, run
 from harness_policy.times import NEVER
-from policy_engine.cel import tree
+from policy_engine.evaluation.bounds import counting_bounds
 from policy_engine.evaluation.plan import Plan, rows_of
 
 _STRETCHES = """
@@ -69,7 +69,8 @@ def surveying(db: Database) -> Iterator["ReplayPlanner"]:
     """Within this block, and on this cursor alone, `journal` holds every row that it ever held."""
     stored = f"{database_name(db)}.main"
     db.execute(f"""CREATE TEMP VIEW journal AS
-                   SELECT *, {NEVER} AS gone_at FROM {stored}.journal UNION ALL FROM {stored}.superseded""")
+                   SELECT *, {NEVER} AS gone_at FROM {stored}.journal
+                   UNION ALL BY NAME FROM {stored}.superseded""")
     db.execute(_STRETCHES)
     try:
         yield ReplayPlanner(db)
@@ -158,16 +159,6 @@ def _span_of(stretches: Sequence[Segment]) -> Span:
 
 def _floors(plan: Plan) -> Iterator[tuple[Window, int]]:
     """Aggregates that more rows never lower, each with a value below which the rule is not true."""
-    for conjunct in plan.program.conjuncts:
-        match conjunct:
-            case tree.Aggregate(function="exists") as call:
-                least = 1
-            case tree.Call(
-                function=">=" | "==" | ">",
-                arguments=(tree.Aggregate() as call, tree.Literal(type=tree.INT, value=int(bound))),
-            ) if call.function != "sum":
-                least = bound + (conjunct.function == ">")
-            case _:
-                continue
+    for call, least in counting_bounds(plan.program.conjuncts):
         function = "distinct" if call.function == "distinct" else "count"
         yield replace(plan.windows[call.index], function=function, reset=()), least

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from aggregates.schema import EMPTY_COLUMNS
 from harness_policy.errors import UsageError
 from harness_policy.store.database import LOCK_WAIT_SECONDS, open_store
 from harness_policy.store.snapshot import open_snapshot
@@ -44,7 +45,7 @@ class Workspace:
     def reading(self) -> AbstractContextManager[Database]:
         if self.service:
             return self.service.reading()
-        return open_snapshot(self.snapshot) if self.snapshot else self._opened(write=False)
+        return open_snapshot(self.snapshot, EMPTY_COLUMNS) if self.snapshot else self._opened(write=False)
 
     @contextmanager
     def reading_log(self) -> Iterator[Database]:

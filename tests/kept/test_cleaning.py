@@ -7,6 +7,7 @@ import duckdb
 import msgspec
 import pytest
 
+from aggregates.schema import EMPTY_COLUMNS
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.ingest import editions
 from harness_policy.store import migrations
@@ -176,7 +177,7 @@ def test_an_old_snapshot_reads_clean(home, clock, tmp_path):
     with duckdb.connect(Home.at(home).store, read_only=True) as db:
         db.execute(f"COPY journal TO '{file}' (KV_METADATA {{harness_policy_format: '1'}})")
         before = db.execute("FROM journal").fetchall()
-    with open_snapshot(file) as db:
+    with open_snapshot(file, EMPTY_COLUMNS) as db:
         after = db.execute("FROM journal").fetchall()
     assert secrets_in(str(before)) and not secrets_in(str(after))
     assert len(after) == len(before)
