@@ -30,13 +30,13 @@ from policy_service.features.doctor.start import check_start
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts.upkeep import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
-from policy_service.features.schedules.jobs import scheduled_jobs
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.rpc.server import serving
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.runtime.logs import RuleLog
 from policy_service.runtime.service import Service
+from policy_service.workflows.jobs import scheduled_jobs
 
 _log = logging.getLogger(__name__)
 

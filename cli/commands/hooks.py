@@ -76,8 +76,8 @@ def harness_notify(as_json: Json = False) -> None:
 
     Its other messages are ignored.
     """
-    from policy_service.features.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
     from policy_service.rpc.connect import connect
+    from policy_service.workflows.harness_notify import MAX_MESSAGE_BYTES, pass_on
 
     result = pass_on(connect(), sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1))
     if as_json:

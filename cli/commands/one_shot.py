@@ -42,16 +42,17 @@ def run(
     """
     from cli.reports.one_shots import print_firing
     from policy_service.api.one_shots import OneShotName
-    from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
+    from policy_service.features.schedules.one_shot import lock_by_hand
     from policy_service.rpc.connect import connect
+    from policy_service.workflows.jobs import run_one_shot
 
     api = connect()
     order = api.one_shots.order(OneShotName(name=name))
-    with turn_by_hand(api.workspace.home, name) as turn:
+    with lock_by_hand(api.workspace.home, name) as job_lock:
         if not as_json:
             complain("note", f"firing {name} with {order.model}; its output follows when it ends")
-        firing = turn.fire(partial(run_one_shot, order))
-        output = turn.record.output()
+        firing = job_lock.fire(partial(run_one_shot, order))
+        output = job_lock.record.output()
     if as_json:
         print_json(firing)
     else:

@@ -7,7 +7,7 @@ from cli.output import complain, report
 from cli.reports.layout import plain_table
 from harness_policy.text import printable
 from policy_service.features.schedules.records import Firing
-from policy_service.features.schedules.status import JobStatus
+from policy_service.features.schedules.scheduler import JobStatus
 
 
 def print_jobs(jobs: list[JobStatus]) -> None:

@@ -10,7 +10,7 @@ from harness_policy.models import Model
 from policy_service.api.operation import operation
 from policy_service.features.ask import Citation, citations_in, order_for
 from policy_service.features.schedules.one_shot import Order, order_of
-from policy_service.features.schedules.status import JobStatus, job_statuses
+from policy_service.features.schedules.scheduler import JobStatus, job_statuses
 from policy_service.runtime.workspace import Workspace
 
 MAX_ANSWER = 50_000

@@ -1,19 +1,17 @@
 """What `/metrics` serves. Labels hold rule names and fixed words only."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from harness_policy.store.sql import scalar
+from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
 from policy_engine.live.engine import Outcome
 from policy_engine.live.holds import standing_holds
-
-if TYPE_CHECKING:
-    from policy_service.runtime.service import Service
+from policy_service.runtime.writer import Writer
 
 _ACTIONS = """SELECT kind, count(*) FILTER (state = 'pending' AND attempts > 0) FROM actions GROUP BY kind"""
 
@@ -21,9 +19,9 @@ _ACTIONS = """SELECT kind, count(*) FILTER (state = 'pending' AND attempts > 0) 
 class Metrics(Collector):
     """A service has one, whose counters start with it."""
 
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, writer: Writer, reading: Callable[[], AbstractContextManager[Database]]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._service, self._registry = service, CollectorRegistry()
+        self._writer, self._reading, self._registry = writer, reading, CollectorRegistry()
         self._evaluations = Counter(
             "harness_policy_evaluations",
             "Live evaluations of a rule on a row or a tick.",
@@ -37,16 +35,15 @@ class Metrics(Collector):
             registry=self._registry,
         )
         self._registry.register(self)
-        service.desk.listeners.append(self._count)
+        writer.listeners.append(self._count)
 
     def text(self) -> str:
-        """In Prometheus's text format. It takes no turn at the desk, so it answers while that is stuck."""
+        """In Prometheus's text format. It does not wait for the writer, so it answers while that is stuck."""
         return generate_latest(self._registry).decode()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        desk = self._service.desk
-        running = desk.running
-        with self._service.reading() as db:
+        running = self._writer.running
+        with self._reading() as db:
             held = [hold.rule for hold in standing_holds(db, running)]
             rows = scalar(db, "SELECT count(*) FROM journal")
             failing = dict.fromkeys(("notify", "stop", "release"), 0) | dict(db.execute(_ACTIONS).fetchall())
@@ -55,12 +52,12 @@ class Metrics(Collector):
         yield _by("kind", "harness_policy_failing_actions", "Actions that await another attempt.", failing)
         yield GaugeMetricFamily("harness_policy_journal_rows", "Rows in the journal.", rows)
         yield GaugeMetricFamily(
-            "harness_policy_suspended_rules", "Rules whose query failed.", len(desk.suspended)
+            "harness_policy_suspended_rules", "Rules whose query failed.", len(self._writer.suspended)
         )
         yield GaugeMetricFamily(
             "harness_policy_evaluator_lag_seconds",
             "How far the evaluator is behind the clock.",
-            evaluator_lag(self._service) / SECOND,
+            self._writer.lag() / SECOND,
         )
 
     def _count(self, outcome: Outcome) -> None:
@@ -68,11 +65,6 @@ class Metrics(Collector):
             self._evaluations.labels(*labels).inc(number)
         for fire in outcome.fires:
             self._fires.labels(fire.rule, fire.mode, fire.level).inc()
-
-
-def evaluator_lag(service: "Service") -> int:
-    """The time since the latest turn began. An idle service takes one each second."""
-    return max(service.clock() - service.desk.moment.clock, 0)
 
 
 def _by(label: str, name: str, description: str, values: dict[str, int]) -> GaugeMetricFamily:

@@ -18,7 +18,6 @@ from harness_policy.times import SECOND
 from policy_engine.live.running import Policy
 from policy_service.config.home import Home
 from policy_service.runtime.intake import Intake
-from policy_service.runtime.metrics import Metrics
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.policy import load_policy
 from policy_service.runtime.retention import prune
@@ -36,6 +35,9 @@ class Service:
     """Tests drive one directly, with a clock of their own. Any thread may call its methods."""
 
     def __init__(self, home: Home, db: Database, clock: Callable[[], int]) -> None:
+        # Commands import this module too, and Prometheus is slow to load.
+        from policy_service.runtime.metrics import Metrics
+
         self.home, self.clock, self._db = home, clock, _sparing(db)
         self._intake_cursor = self._db.cursor()
         self._cursors: set[Database] = set()
@@ -48,7 +50,7 @@ class Service:
         with self.reading() as cursor:
             self.desk = Writer(cursor, load_policy(files), clock)
         self.intake = Intake(self._writing_for_intake)
-        self.metrics = Metrics(self)
+        self.metrics = Metrics(self.desk, self.reading)
         self.episode_provider: ExternalEpisodes | None = None
 
     def workspace(self) -> Workspace:

@@ -106,6 +106,10 @@ class Writer:
         """The journal time that a turn would have now."""
         return following(self.moment, self._clock()).time
 
+    def lag(self) -> int:
+        """The time since the latest write began. An idle service starts one each second."""
+        return max(self._clock() - self.moment.clock, 0)
+
     @contextmanager
     def turn(self, db: Database, urgent: bool = False) -> Iterator[Moment]:
         with self._queue.wait(urgent):

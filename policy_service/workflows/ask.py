@@ -9,10 +9,11 @@ from harness_policy.text import clipped, printable, storable
 from policy_service.api.groups import Api
 from policy_service.api.one_shots import MAX_ANSWER, CitingText, Question
 from policy_service.features.ask import Citation
-from policy_service.features.schedules.firing import Result, Turn
-from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
+from policy_service.features.schedules.firing import FiringResult, JobLock
+from policy_service.features.schedules.one_shot import lock_by_hand
 from policy_service.features.schedules.records import Firing
 from policy_service.rpc.connect import connect
+from policy_service.workflows.jobs import run_one_shot
 
 _LAST_LINES = 5
 
@@ -52,15 +53,19 @@ def ask(api: Api, question: str, cancel: Event | None = None) -> Answer:
     home, question = api.workspace.home, storable(question)
     order = api.one_shots.ask_order(Question(text=question))
 
-    def work(turn: Turn) -> Result | None:
-        run_one_shot(order, turn, cancel)
-        written = turn.record.written()
+    def work(job_lock: JobLock) -> FiringResult | None:
+        run_one_shot(order, job_lock, cancel)
+        written = job_lock.record.written()
         # Cancelled so early that the supervisor could not yet say so.
-        return Result("interrupted") if cancel and cancel.is_set() and written and not written.ended else None
+        return (
+            FiringResult("interrupted")
+            if cancel and cancel.is_set() and written and not written.ended
+            else None
+        )
 
-    with turn_by_hand(home, order.name) as turn:
-        firing = turn.fire(work)
-        stdout, stderr = turn.record.output()
+    with lock_by_hand(home, order.name) as job_lock:
+        firing = job_lock.fire(work)
+        stdout, stderr = job_lock.record.output()
     if firing.outcome != "success" or not (text := _shown(stdout)):
         raise UnansweredError(firing, f"{stdout.rstrip()}\n{stderr}")
     if truncated := len(text) > MAX_ANSWER:

@@ -26,14 +26,14 @@ from policy_service.api import events, one_shots, rules, runs
 from policy_service.config import access, settings
 from policy_service.config.tables import MOST_URLS
 from policy_service.features.ask import MAX_QUESTION
-from policy_service.features.hooks import harness_notify, install
+from policy_service.features.hooks import install
 from policy_service.features.proposals import checks
-from policy_service.features.schedules import supervisor
 from policy_service.processes import probe
 from policy_service.rpc.connect import connect
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
+from policy_service.workflows import harness_notify, supervisor
 from policy_service.workflows.forges import rest
 from policy_service.workflows.graph_sync import history
 from policy_service.workflows.weights import rankings

@@ -21,7 +21,6 @@ from policy_service.config.home import Home
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals.models import PrepareRequest
-from policy_service.features.schedules.jobs import scheduled_jobs
 from policy_service.features.schedules.records import Record
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.processes.run_files import Ending, Grant, RunFile, RunFiles
@@ -29,6 +28,7 @@ from policy_service.runtime.actions import Outbox
 from policy_service.runtime.policy import synced_repo
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.git import Clone
+from policy_service.workflows.jobs import scheduled_jobs
 from starter_pack import RULES_FOLDER
 from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.fleet_memory.supervisor.lines import ledger

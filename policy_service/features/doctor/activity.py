@@ -16,7 +16,6 @@ from policy_engine.live.running import RunningRule
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import Finding, warning
 from policy_service.features.fires import with_expiry
-from policy_service.runtime.metrics import evaluator_lag
 from policy_service.runtime.service import Service
 from policy_service.runtime.timeline import last_time
 
@@ -44,7 +43,7 @@ def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
             problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
             yield warning("service", problem, "start `harness serve`")
         return
-    if (lag := evaluator_lag(service)) > _MOST_LAG:
+    if (lag := service.desk.lag()) > _MOST_LAG:
         remedy = "read the service's log, and check the machine's load and free disk space"
         yield warning("lag", f"the evaluator is {lag // SECOND}s behind the clock", remedy)
     if service.needs_restart:

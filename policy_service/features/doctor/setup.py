@@ -14,7 +14,7 @@ from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import Finding, failure, warning
 from policy_service.features.schedules.records import FAILURES
-from policy_service.features.schedules.status import job_statuses
+from policy_service.features.schedules.scheduler import job_statuses
 from policy_service.runtime.notify import check_urls
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO

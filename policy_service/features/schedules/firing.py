@@ -17,18 +17,18 @@ from policy_service.processes.run_files import RunFiles, Trigger
 from policy_service.processes.tree import NO_GROUP, end_tree, running_pid
 
 
-class Result(NamedTuple):
+class FiringResult(NamedTuple):
     outcome: str
     detail: str = ""
     """It is shown to the operator and never logged."""
 
 
 @dataclass(frozen=True)
-class Turn:
+class JobLock:
     """The sole right to fire a job, until the `with` block ends."""
 
     record: Record
-    lock: BinaryIO
+    file: BinaryIO
     trigger: Trigger
     clock: Callable[[], int]
 
@@ -36,16 +36,16 @@ class Turn:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.lock.close()
+        self.file.close()
 
-    def fire(self, work: Callable[["Turn"], Result | None]) -> Firing:
+    def fire(self, work: Callable[["JobLock"], FiringResult | None]) -> Firing:
         """`work` gives None if a child process was to end the record."""
         self.clear_away()
         self.record.begin(self.trigger, self.clock())
         try:
             result = work(self)
         except (RefusedError, OSError) as error:
-            result = Result("failed", str(error))
+            result = FiringResult("failed", str(error))
         if result:
             self.record.end(self.clock(), *result)
         self.clear_away()
@@ -67,7 +67,7 @@ class Turn:
                 stdin=subprocess.PIPE,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[self.lock.fileno()],
+                pass_fds=[self.file.fileno()],
                 start_new_session=True,
                 umask=users_umask(),
             )

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from threading import Event
 
 from harness_policy.errors import RefusedError, did_you_mean
-from harness_policy.launcher import python_command
 from harness_policy.models import Model
 from harness_policy.text import clipped
 from harness_policy.times import SECOND, clock
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
-from policy_service.features.schedules.firing import Turn
+from policy_service.features.schedules.firing import JobLock
 from policy_service.features.schedules.records import Record
 from policy_service.processes.run_files import Role, Trigger
 
@@ -66,18 +64,11 @@ def order_of(config: Config, name: str) -> Order:
     )
 
 
-def run_one_shot(order: Order, turn: Turn, cancel: Event | None = None) -> None:
-    """The work for `Turn.fire`. The agent's answer is then in `turn.record.output()`."""
-    assignment = Assignment(order=order, home=turn.record.home, trigger=turn.trigger, lock=turn.lock.fileno())
-    command = python_command("policy_service.features.schedules.supervisor")
-    turn.run_child(command, assignment.model_dump_json().encode(), cancel)
-
-
 @contextmanager
-def turn_by_hand(home: Home, name: str) -> Iterator[Turn]:
+def lock_by_hand(home: Home, name: str) -> Iterator[JobLock]:
     record = Record(home, name)
     # Whoever asks whether it runs has the lock for an instant.
     if (lock := record.lock(patience=0.5)) is None:
         raise RefusedError(f"{name} is running, and firings never overlap; see `harness one-shot list`")
-    with Turn(record, lock, "manual", clock) as turn:
-        yield turn
+    with JobLock(record, lock, "manual", clock) as job_lock:
+        yield job_lock

@@ -1,26 +1,42 @@
-"""Firing the jobs that are due."""
+"""Firing the jobs that are due, and telling each job's next and latest firing."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
+from pathlib import Path
 from threading import Thread
 
 import msgspec
 
 from harness_policy.files import replace_file
-from harness_policy.times import HOUR
+from harness_policy.models import Model
+from harness_policy.times import HOUR, to_datetime
 from policy_service.config.crontab import Crontab
 from policy_service.config.home import Home
-from policy_service.features.schedules.firing import Turn
-from policy_service.features.schedules.jobs import ScheduledJob
-from policy_service.features.schedules.records import FAILURES, Record, schedules_folder
+from policy_service.config.settings import Config
+from policy_service.features.schedules.firing import FiringResult, JobLock
+from policy_service.features.schedules.records import FAILURES, Firing, Record, schedules_folder
 
 _log = logging.getLogger(__name__)
+
+MINE_JOB = "rules mine"
+SYNC_JOB = "graph sync"
 
 _MARKS = "marks.json"
 _CORRECTION = 3 * HOUR
 """A clock that goes back by less repeats no firing. One that goes back by more was wrong before."""
+
+
+@dataclass(frozen=True)
+class ScheduledJob:
+    name: str
+    """A built-in job is named after its command. The space in that keeps it apart from every one-shot."""
+    schedule: str | None
+    work: Callable[[JobLock], FiringResult | None]
+    """Runs in a thread of the service. For a child process, call `job_lock.run_child`."""
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -48,11 +64,11 @@ class Scheduler:
             is_due = job.name in self._marks and next_firing(self._marks[job.name]) <= now
             is_open = (firing := record.written()) and not firing.ended
             if (is_due or is_open) and (lock := record.lock()):
-                turn = Turn(record, lock, "schedule", self._clock)
+                job_lock = JobLock(record, lock, "schedule", self._clock)
                 if is_due:
                     # Kept first, since a firing that a crash repeated would be paid for twice.
                     self._keep(self._marks | {job.name: Mark(self._marks[job.name].schedule, now)})
-                threads.append(Thread(target=_take, args=(turn, job if is_due else None), daemon=True))
+                threads.append(Thread(target=_take, args=(job_lock, job if is_due else None), daemon=True))
                 threads[-1].start()
         return threads
 
@@ -62,6 +78,27 @@ class Scheduler:
             folder.mkdir(mode=0o700, exist_ok=True)
             replace_file(folder / _MARKS, msgspec.json.encode(marks))
             self._marks = marks
+
+
+class JobStatus(Model):
+    name: str
+    built_in: bool
+    schedule: str | None
+    next: datetime | None
+    due: bool
+    """Whether `next` has passed. It then fires once the service runs and the last firing is over."""
+    last: Firing | None
+    folder: Path
+    """It holds the latest firing's `stdout` and `stderr`."""
+
+
+def job_schedules(config: Config) -> dict[str, str | None]:
+    """Every job by name, with its schedule if it has one."""
+    schedules = {name: one_shot.schedule for name, one_shot in config.one_shot.items()}
+    schedules[MINE_JOB] = config.memory.mine_schedule
+    if config.graph.repo:
+        schedules[SYNC_JOB] = config.graph.sync_schedule
+    return schedules
 
 
 def read_marks(home: Home) -> dict[str, Mark]:
@@ -84,12 +121,31 @@ def next_firing(mark: Mark) -> int:
     return Crontab.parse(mark.schedule).next_after(mark.through_us)
 
 
-def _take(turn: Turn, job: ScheduledJob | None) -> None:
-    with turn:
+def _take(job_lock: JobLock, job: ScheduledJob | None) -> None:
+    with job_lock:
         if job is None:
-            turn.clear_away()
+            job_lock.clear_away()
             return
         _log.info("firing started", extra={"job": job.name})
-        firing = turn.fire(job.work)
+        firing = job_lock.fire(job.work)
     severity = logging.WARNING if firing.outcome in FAILURES else logging.INFO
     _log.log(severity, "firing ended", extra={"job": job.name, "outcome": firing.outcome})
+
+
+def job_statuses(home: Home, config: Config, now: int) -> list[JobStatus]:
+    marks, statuses = read_marks(home), []
+    for name, schedule in job_schedules(config).items():
+        record = Record(home, name)
+        at = next_firing(mark_of(marks, name, schedule, now)) if schedule else None
+        statuses.append(
+            JobStatus(
+                name=name,
+                built_in=name not in config.one_shot,
+                schedule=schedule,
+                next=None if at is None else to_datetime(at),
+                due=at is not None and at <= now,
+                last=record.latest(),
+                folder=record.folder,
+            )
+        )
+    return statuses

@@ -11,11 +11,12 @@ import pytest
 from policy_service.api.one_shots import OneShotName
 from policy_service.api.operation import DeniedError
 from policy_service.config.home import Home
-from policy_service.features.schedules.one_shot import run_one_shot, turn_by_hand
+from policy_service.features.schedules.one_shot import lock_by_hand
 from policy_service.features.schedules.records import Record
 from policy_service.processes.run_files import RunFiles, run_of_token
 from policy_service.processes.tree import identify
 from policy_service.rpc.connect import connect
+from policy_service.workflows.jobs import run_one_shot
 from tests.policy_service.features.schedules.one_shots import served_years_ago, table
 from tests.served import eventually
 from tests.support import write_rule
@@ -25,8 +26,8 @@ pytestmark = pytest.mark.system
 
 def fire(name):
     api = connect()
-    with turn_by_hand(api.workspace.home, name) as turn:
-        return turn.fire(partial(run_one_shot, api.one_shots.order(OneShotName(name=name))))
+    with lock_by_hand(api.workspace.home, name) as job_lock:
+        return job_lock.fire(partial(run_one_shot, api.one_shots.order(OneShotName(name=name))))
 
 
 def journalled(columns):

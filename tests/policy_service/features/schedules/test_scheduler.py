@@ -8,11 +8,10 @@ from harness_policy.times import DAY, HOUR, MINUTE
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.doctor.setup import check_schedules
-from policy_service.features.schedules.firing import Result
-from policy_service.features.schedules.jobs import ScheduledJob
-from policy_service.features.schedules.one_shot import turn_by_hand
+from policy_service.features.schedules.firing import FiringResult
+from policy_service.features.schedules.one_shot import lock_by_hand
 from policy_service.features.schedules.records import Record
-from policy_service.features.schedules.scheduler import Scheduler
+from policy_service.features.schedules.scheduler import ScheduledJob, Scheduler
 from tests.policy_service.runtime.running import Clock
 from tests.support import START
 
@@ -30,7 +29,7 @@ class Bench:
     def _work(self, turn):
         self.fired.append((self.clock.now - START) / HOUR)
         self.may_end.wait(60)
-        return Result("success")
+        return FiringResult("success")
 
     def restart(self):
         self.scheduler = Scheduler(self.home, self.clock, lambda: [self.job])
@@ -68,7 +67,7 @@ def test_a_firing_waits_for_the_one_before_also_across_a_restart(bench):
         bench.clock.now += DAY
         assert bench.scheduler.step() == []
         bench.restart()
-    with pytest.raises(RefusedError, match="never overlap"), turn_by_hand(bench.home, bench.job.name):
+    with pytest.raises(RefusedError, match="never overlap"), lock_by_hand(bench.home, bench.job.name):
         pass
     assert Record(bench.home, bench.job.name).latest().outcome == "running"
     bench.may_end.set()
@@ -78,7 +77,7 @@ def test_a_firing_waits_for_the_one_before_also_across_a_restart(bench):
 
 
 def test_a_firing_waits_for_one_by_hand(bench):
-    with turn_by_hand(bench.home, bench.job.name):
+    with lock_by_hand(bench.home, bench.job.name):
         bench.go_to(9 * HOUR)
     bench.go_to(10 * HOUR)
     assert bench.fired == [10]

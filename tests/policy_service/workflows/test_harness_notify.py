@@ -4,8 +4,8 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import format_time
-from policy_service.features.hooks.harness_notify import MAX_MESSAGE_BYTES, pass_on
 from policy_service.rpc.connect import connect
+from policy_service.workflows.harness_notify import MAX_MESSAGE_BYTES, pass_on
 from tests.policy_service.runtime.running import running
 from tests.support import START
 
