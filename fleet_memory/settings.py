@@ -14,6 +14,8 @@ ABANDONED = DAY
 
 @dataclass(frozen=True)
 class SourceSettings:
+    """The settings that decide which events a source gives."""
+
     verify_commands: tuple[str, ...] = ()
     """More commands that count as `verify`, each given by its leading words."""
     repo_aliases: Mapping[str, str] = field(default_factory=dict)

@@ -87,6 +87,8 @@ class Turn(msgspec.Struct, array_like=True):
 
 
 class State(msgspec.Struct):
+    """What a reader remembers between lines. It is stored with the file's cursor."""
+
     clock: int = 0
     started: int = 0
     """The file's first time. A copy never starts before its original."""

@@ -48,6 +48,8 @@ DAEMON_CAUSES = [
 
 
 class Failure(NamedTuple):
+    """Why a run failed, as a digest that like failures share."""
+
     digest: str
     was_refused: bool = False
     """A hold kept the run from starting, which Harness records as a failure."""

@@ -28,6 +28,8 @@ _SKILL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _CACHED_COMMANDS = 8192
 _LONGEST_CACHED = 2048
 
+_ENCODER = json.JSONEncoder(sort_keys=True, default=repr, check_circular=False)
+
 
 class Classifier:
     """Works out a call's action, paths, programs and flags. It remembers recent commands."""
@@ -107,6 +109,3 @@ def _canonical(value: object) -> str:
         return _ENCODER.encode(value)
     except (RecursionError, TypeError, ValueError):
         return ""
-
-
-_ENCODER = json.JSONEncoder(sort_keys=True, default=repr, check_circular=False)

@@ -18,6 +18,8 @@ _SCP_LIKE = re.compile(r"(?:[^/]*@)?([^/:@]{2,}):(?!//)([^@]+)")
 
 
 class Place(msgspec.Struct, frozen=True, cache_hash=True):
+    """A working folder, with the checkout and repository that it belongs to."""
+
     cwd: str
     root: str
     """The top folder of the repository or worktree; where there is none, of the project."""

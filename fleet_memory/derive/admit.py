@@ -17,6 +17,39 @@ _FEWEST_ROWS, _MOST_ROWS = 10_000, 20_000_000
 _MOST_ADDED = 20_000
 """Past this many new rows, it is quicker to start afresh."""
 
+_SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
+_SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
+_STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
+
+# The lowest wins. Every field takes part, so that the order of import decides only between two sessions
+# of which nothing tells the original: the one that has the call then keeps it.
+_EVIDENCE = "claim, result = 'unknown', file_born_us"
+_PRECEDENCE = f"""{_EVIDENCE}, "session", at_us, {columns(_SHAPE)}"""
+
+# Of two such sessions that arrive together, the original is taken to be the first with work of its own.
+_DROP_COPIES = f"""
+    DELETE FROM offered WHERE rowid IN (
+        WITH shared AS (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
+        SELECT offered.rowid FROM offered SEMI JOIN shared USING (id) LEFT JOIN (
+            SELECT "session", min(at_us) AS goes_on FROM offered ANTI JOIN shared USING (id) GROUP BY ALL
+        ) USING ("session")
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_EVIDENCE}), goes_on, ({_PRECEDENCE})) > 1)"""
+_AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
+
+# A checkout that has gone since an earlier reading leaves only a guess at the repo, and at its root.
+_KEEP_PLACES = """
+    UPDATE offered SET repo = known.repo_key, project = known.project, digest = known.digest,
+        folder = if(known.folder = '', offered.folder, known.folder),
+        paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
+                 FOR path IN offered.paths]
+    FROM (
+        SELECT DISTINCT ON (id) * FROM (
+            SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated
+            FROM observations JOIN contested USING (id) WHERE beaten)
+    ) known
+    WHERE known.id = offered.id AND offered.repo ^@ 'local/'
+        AND known.repo_key NOT IN ('', offered.repo) AND (outdated OR NOT known.repo_key ^@ 'local/')"""
+
 
 class IdBloomFilter:
     """A Bloom filter of the journal's `id_hash`, whose two halves each set a bit. It takes 6 bytes a row."""
@@ -63,7 +96,7 @@ class IdBloomFilter:
         return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]
 
 
-def record_parents(db: Database, parents: dict[str, str]) -> None:
+def _record_parents(db: Database, parents: dict[str, str]) -> None:
     """Store the links from session to parent, and mark the sessions that gain or lose events as stale.
 
     Of two parents for one session the lower counts, so that the order of import never decides.
@@ -105,40 +138,6 @@ def _roots(links: dict[str, str]) -> dict[str, str]:
         root = min(list(chain)[chain[session] :]) if session in chain else roots.get(session, session)
         roots.update(dict.fromkeys(chain, root))
     return roots
-
-
-_SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
-_SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
-_STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
-
-# The lowest wins. Every field takes part, so that the order of import decides only between two sessions
-# of which nothing tells the original: the one that has the call then keeps it.
-_EVIDENCE = "claim, result = 'unknown', file_born_us"
-_PRECEDENCE = f"""{_EVIDENCE}, "session", at_us, {columns(_SHAPE)}"""
-
-# Of two such sessions that arrive together, the original is taken to be the first with work of its own.
-_DROP_COPIES = f"""
-    DELETE FROM offered WHERE rowid IN (
-        WITH shared AS (SELECT id FROM offered GROUP BY id HAVING count(*) > 1)
-        SELECT offered.rowid FROM offered SEMI JOIN shared USING (id) LEFT JOIN (
-            SELECT "session", min(at_us) AS goes_on FROM offered ANTI JOIN shared USING (id) GROUP BY ALL
-        ) USING ("session")
-        QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_EVIDENCE}), goes_on, ({_PRECEDENCE})) > 1)"""
-_AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
-
-# A checkout that has gone since an earlier reading leaves only a guess at the repo, and at its root.
-_KEEP_PLACES = """
-    UPDATE offered SET repo = known.repo_key, project = known.project, digest = known.digest,
-        folder = if(known.folder = '', offered.folder, known.folder),
-        paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
-                 FOR path IN offered.paths]
-    FROM (
-        SELECT DISTINCT ON (id) * FROM (
-            SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated
-            FROM observations JOIN contested USING (id) WHERE beaten)
-    ) known
-    WHERE known.id = offered.id AND offered.repo ^@ 'local/'
-        AND known.repo_key NOT IN ('', offered.repo) AND (outdated OR NOT known.repo_key ^@ 'local/')"""
 
 
 def admit_native(db: Database, table: str) -> int:
@@ -213,7 +212,7 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     They reach the journal with the next `update_derived`. Give them as read without `[repos]`, which is
     applied here. They replace whatever an earlier edition of the readers made of the same calls.
     """
-    record_parents(db, parents)
+    _record_parents(db, parents)
     if not observations:
         return 0
     stage(db, "offered", observations, _SHAPE)

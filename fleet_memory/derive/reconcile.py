@@ -14,6 +14,8 @@ IS_DERIVED_ID = f"regexp_full_match(id, '{DERIVED_ID.pattern}')"
 
 _RESERVED_CLASS = "".join(f"\\x{{{ord(char):x}}}" for char in RESERVED)
 
+_NONE_DROPPED = "CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)"
+
 
 def fingerprint(*parts: str) -> str:
     """What follows `<type>:` in a derived id. Stores and exports hold these ids, so it can never change."""
@@ -39,9 +41,6 @@ def encoded(part: str) -> str:
     encode = f"lambda c: if(regexp_matches(c, {reserved}), url_encode(c), c)"
     chars = f"list_transform(string_split({part}, ''), {encode})"
     return f"if(regexp_matches({part}, {reserved}), array_to_string({chars}, ''), {part})"
-
-
-_NONE_DROPPED = "CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)"
 
 
 def reconcile(db: Database, origin: Origin, wanted: str, part: str, values: Mapping[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""Working off what is stale: sessions give runs, runs give edges and presences, presences give collisions.
+"""Deriving again what is stale: sessions give runs, runs give edges and presences, presences give collisions.
 
 Each transaction swaps its own notes for those of the next stage, so a later call finishes a killed one.
 Runs and collisions are worked out from a snapshot while live events go on, and only stored in a turn. What
@@ -24,7 +24,7 @@ _deriving = threading.Lock()
 
 _IS_DUE = "(due IS NULL OR due <= $now)"
 
-# Runs are taken in order of time, so that a batch reads one stretch of the journal.
+# Runs are taken in order of time, so that a batch reads one range of the journal.
 _NEXT_RUNS = """
     CREATE OR REPLACE TEMP TABLE due_runs AS
     SELECT run, notes, stale.since AS stale_since, least(stale.since, known.since) AS first,

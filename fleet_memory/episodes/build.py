@@ -48,8 +48,32 @@ _STORIES = f"""
     )
     FROM work JOIN ends USING (run) LEFT JOIN repeats USING (run, repo) ORDER BY closed, run, repo"""
 
+RUNS_A_STEP = 250
 
-def build_episodes(db: Database, runs: Sequence[str], first_seq: int, last_seq: int) -> list[Episode]:
+_SHAPE = {
+    "provider": "VARCHAR", "run": "VARCHAR", "last_seq": "BIGINT", "closed_us": "BIGINT", "id": "VARCHAR",
+    "repo": "VARCHAR", "outcome": "VARCHAR",
+}  # fmt: skip
+_CLOSES = "SELECT run, min(at_us) AS closed_us FROM journal WHERE type = 'closed' AND run <> '' GROUP BY run"
+_DUE = f"""
+    SELECT run, first_seq, last_seq, closed_us FROM ({_CLOSES}) JOIN (
+        SELECT run, min(seq) AS first_seq, max(seq) AS last_seq FROM journal
+        WHERE kind = 'run_event' GROUP BY run
+    ) USING (run) LEFT JOIN (
+        SELECT run, max(last_seq) AS told FROM episode_ledger WHERE provider = $provider GROUP BY run
+    ) USING (run)
+    WHERE closed_us >= $before AND last_seq > coalesce(told, 0)
+    ORDER BY closed_us DESC, run LIMIT $most"""
+# A run that has lost its close, other than to pruning, was renamed or has gone on.
+_STALE = f"""
+    SELECT DISTINCT run FROM episode_ledger WHERE provider = $provider AND (closed_us < $before
+        OR closed_us > (SELECT max(before_us) FROM pruning) + $skew
+            AND run NOT IN (SELECT run FROM ({_CLOSES})))
+    LIMIT $most"""
+_OF_RUNS = "FROM episode_ledger WHERE provider = $provider AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))"
+
+
+def _build_episodes(db: Database, runs: Sequence[str], first_seq: int, last_seq: int) -> list[Episode]:
     """Of those runs that have closed. The seqs enclose their events, so little of the journal is read."""
     found = run(db, _STORIES, {"runs": json.dumps(runs), "first_seq": first_seq, "last_seq": last_seq})
     names = [column[0] for column in found.description]
@@ -97,31 +121,6 @@ def minute_of(time: int) -> str:
     return format_time(time - time % MINUTE)
 
 
-RUNS_A_STEP = 250
-
-_SHAPE = {
-    "provider": "VARCHAR", "run": "VARCHAR", "last_seq": "BIGINT", "closed_us": "BIGINT", "id": "VARCHAR",
-    "repo": "VARCHAR", "outcome": "VARCHAR",
-}  # fmt: skip
-_CLOSES = "SELECT run, min(at_us) AS closed_us FROM journal WHERE type = 'closed' AND run <> '' GROUP BY run"
-_DUE = f"""
-    SELECT run, first_seq, last_seq, closed_us FROM ({_CLOSES}) JOIN (
-        SELECT run, min(seq) AS first_seq, max(seq) AS last_seq FROM journal
-        WHERE kind = 'run_event' GROUP BY run
-    ) USING (run) LEFT JOIN (
-        SELECT run, max(last_seq) AS told FROM episode_ledger WHERE provider = $provider GROUP BY run
-    ) USING (run)
-    WHERE closed_us >= $before AND last_seq > coalesce(told, 0)
-    ORDER BY closed_us DESC, run LIMIT $most"""
-# A run that has lost its close, other than to pruning, was renamed or has gone on.
-_STALE = f"""
-    SELECT DISTINCT run FROM episode_ledger WHERE provider = $provider AND (closed_us < $before
-        OR closed_us > (SELECT max(before_us) FROM pruning) + $skew
-            AND run NOT IN (SELECT run FROM ({_CLOSES})))
-    LIMIT $most"""
-_OF_RUNS = "FROM episode_ledger WHERE provider = $provider AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))"
-
-
 def hand_over(db: Database, provider: Provider, before: int) -> bool:
     """One step: record the latest runs that it lacks, forget what closed `before`. Whether more may be left.
 
@@ -134,7 +133,7 @@ def hand_over(db: Database, provider: Provider, before: int) -> bool:
     if not stale and not due:
         return False
     firsts, lasts = [each[0] for each in due.values()], [each[1] for each in due.values()]
-    episodes = build_episodes(db, list(due), min(firsts), max(lasts)) if due else []
+    episodes = _build_episodes(db, list(due), min(firsts), max(lasts)) if due else []
     values["runs"] = json.dumps([*stale, *due])
     earlier = {each for (each,) in run(db, f"SELECT id {_OF_RUNS} AND id <> ''", values).fetchall()}
     if gone := sorted(earlier - {episode.id for episode in episodes}):

@@ -13,6 +13,8 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, run, stage
 from harness_policy.times import to_micros
 
+_SHAPE = {"id": "VARCHAR", "repo": "VARCHAR", "closed_us": "BIGINT", "text": "VARCHAR", "folded": "VARCHAR"}
+
 
 class Episode(Model):
     """One closed run in one repo. It says nothing of the run's other repos."""
@@ -27,11 +29,11 @@ class Episode(Model):
 
 
 class ProviderDownError(RefusedError):
-    """Its message is the product's own, never the provider's."""
+    """A provider did not answer. The message is the product's own, never the provider's."""
 
 
 class Provider(Protocol):
-    """Any method may raise ProviderDownError. Repeating a call does no harm."""
+    """Keeps and searches episodes. Any method may raise ProviderDownError, and may be repeated."""
 
     name: str
     """A provider of another name starts with nothing, and is given every episode anew."""
@@ -45,11 +47,10 @@ class Provider(Protocol):
     def forget(self, ids: Sequence[str]) -> None: ...
 
 
-_SHAPE = {"id": "VARCHAR", "repo": "VARCHAR", "closed_us": "BIGINT", "text": "VARCHAR", "folded": "VARCHAR"}
-
-
 @dataclass
 class StoredEpisodes:
+    """The built-in provider, which keeps episodes in the store."""
+
     db: Database
     name: str = "built-in"
 

@@ -30,7 +30,7 @@ class _Answer(BaseModel):
 
 
 class ExternalEpisodes:
-    """Once it has died or hung, every call is refused at once, until `connect` has started it anew."""
+    """A provider that is an MCP server. Once it has died or hung, calls fail at once until `connect`."""
 
     def __init__(self, command: Sequence[str], clock: Callable[[], int]) -> None:
         self.command, self._clock = tuple(command), clock

@@ -44,6 +44,8 @@ _SIMILAR = f"""
 
 @dataclass(frozen=True)
 class Streak:
+    """A run's latest call, and how often in a row it was made."""
+
     name: str
     """The tool, or a shell call's program."""
     digest: str
@@ -55,6 +57,8 @@ class Streak:
 
 @dataclass(frozen=True)
 class SimilarRun:
+    """A closed run that repeated the same call, and how it ended."""
+
     run: str
     length: int
     outcome: str

@@ -30,6 +30,8 @@ History = list[tuple[str, Mapping[str, Change]]]
 
 @dataclass(frozen=True)
 class Trail:
+    """What a series of commits did to a span of lines."""
+
     span: Span
     """Where it is now; for changed lines, what stands in their place. A deleted file has no path."""
     commits: frozenset[str]
@@ -138,6 +140,8 @@ def _agent(db: Database, anchor: Anchor) -> Anchor:
 
 
 class FactOutcome(Model):
+    """What a check of its anchors did to a fact."""
+
     fact: str
     outcome: Literal["moved", "suspect", "ended"]
     detail: str

@@ -1,4 +1,4 @@
-"""What a fact is, and who speaks of it."""
+"""Facts, their statements, and the agents that record them."""
 
 import hashlib
 import unicodedata
@@ -45,6 +45,8 @@ class Witness:
 
 @dataclass(frozen=True)
 class Statement:
+    """What a fact says: a subject, a predicate and a value."""
+
     subject: str
     predicate: str
     value: str
@@ -110,7 +112,7 @@ FACT_COLUMNS = columns(each.name for each in fields(Fact))
 
 
 class NoSuchFactError(RefusedError):
-    """Also for a fact that the caller may not see, so that the answer gives nothing away."""
+    """No such fact, or one that the caller may not see: the answer gives nothing away."""
 
     def __init__(self, fact_id: str) -> None:
         super().__init__(f'there is no fact "{printable(clipped(fact_id, 60))}"')

@@ -1,4 +1,4 @@
-"""The way to the fleet, and what else the passing of time does to facts."""
+"""Promoting facts to the fleet's scope, and expiring them."""
 
 import json
 from collections.abc import Collection

@@ -35,14 +35,14 @@ from harness_policy.times import DAY, format_time
 
 MAX_FACTS_PER_RUN = 20
 MAX_VOTES_PER_RUN = 50
-TRUSTED_LIFE = 30 * DAY
-UNTRUSTED_LIFE = 7 * DAY
-RETRACTION_BLOCKS = 90 * DAY
+_TRUSTED_LIFE = 30 * DAY
+_UNTRUSTED_LIFE = 7 * DAY
+_RETRACTION_BLOCKS = 90 * DAY
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """All that an agent may be told of what it wrote."""
+    """The result of an agent's write: all that it may be told."""
 
     fact: str
     outcome: Literal["recorded", "voted", "unchanged"]
@@ -83,10 +83,10 @@ def record_fact(
         return _cast(book, witness, same[0], _vote(book, witness, same[0], repo, "support", "", doubt, True))
     if scalar(book.db, "SELECT count(*) FROM facts WHERE run = $run", vars(witness)) >= MAX_FACTS_PER_RUN:
         raise RefusedError(f"a run records {MAX_FACTS_PER_RUN} facts at most, and this one has")
-    fact = new_fact("asserted", statement, project_scope(repo), repo, book.now)
+    fact = _new_fact("asserted", statement, project_scope(repo), repo, book.now)
     fact.harness, fact.run, fact.model = witness.harness, witness.run, witness.model
     fact.distrust, fact.evidence = doubt, evidence
-    fact.expires_us = None if wanted else book.now + life_of(fact)
+    fact.expires_us = None if wanted else book.now + _life_of(fact)
     set_anchors(book.db, fact.id, [book.resolve(book.db, anchor) for anchor in wanted])
     insert(book.db, fact, witness)
     vote = _vote(book, witness, fact, repo, "support", "", doubt, True)
@@ -131,7 +131,7 @@ def assert_fact(book: FactStore, statement: Statement, scope: str = "", anchors:
     same = select_facts(
         book.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {STANDING}", values
     )
-    fact = same[0] if same else new_fact("operator", statement, scope, repo, book.now)
+    fact = same[0] if same else _new_fact("operator", statement, scope, repo, book.now)
     if fact.status == "suspect" and not resolved:
         resolved = [book.resolve(book.db, anchor) for anchor in unresolved_anchors(book.db, fact.id)]
     if resolved or fact.status == "suspect":
@@ -173,12 +173,12 @@ def require_run(witness: Witness) -> None:
         raise RefusedError("this caller cannot be tied to a run, so it can read but not write")
 
 
-def life_of(fact: Fact) -> int:
+def _life_of(fact: Fact) -> int:
     """How long an unanchored fact outlives its last counted support."""
-    return UNTRUSTED_LIFE if fact.distrust else TRUSTED_LIFE
+    return _UNTRUSTED_LIFE if fact.distrust else _TRUSTED_LIFE
 
 
-def new_fact(kind: Kind, statement: Statement, scope: str, repo: str, now: int) -> Fact:
+def _new_fact(kind: Kind, statement: Statement, scope: str, repo: str, now: int) -> Fact:
     # Random, so that no run can name a fact that it was not shown.
     name = f"fact-{secrets.token_hex(6)}"
     said = statement.subject, statement.predicate, statement.value
@@ -189,8 +189,8 @@ def _refuse_if_retracted(book: FactStore, statement: Statement) -> None:
     last = scalar(
         book.db, "SELECT max(retracted_us) FROM facts WHERE claim = $claim", {"claim": statement.claim}
     )
-    if last is not None and book.now < last + RETRACTION_BLOCKS:
-        until = format_time(last + RETRACTION_BLOCKS)[:10]
+    if last is not None and book.now < last + _RETRACTION_BLOCKS:
+        until = format_time(last + _RETRACTION_BLOCKS)[:10]
         raise RefusedError(
             f"the operator has retracted this fact; it cannot be recorded again before {until}"
         )
@@ -235,7 +235,7 @@ def _cast(book: FactStore, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
         raise RefusedError(f"a run casts {MAX_VOTES_PER_RUN} votes at most, and this one has")
     _store(book, vote)
     if vote.counted and vote.stance == "support" and fact.expires_us is not None:
-        fact.expires_us = book.now + life_of(fact)
+        fact.expires_us = book.now + _life_of(fact)
         save(book.db, fact)
     reason = "" if vote.counted else "exposed"
     announce(book.db, fact, "voted", book.now, by=witness, stance=vote.stance, repo=vote.repo, reason=reason)
@@ -259,12 +259,12 @@ def note_reverts(db: Database, repo: str, now: int) -> None:
 
 def _note(db: Database, kind: Kind, statement: Statement, repo: str, seen: int, now: int) -> None:
     """It lives as long as any trusted fact without anchors, counted from when it was `seen`."""
-    expires = min(seen, now) + TRUSTED_LIFE
+    expires = min(seen, now) + _TRUSTED_LIFE
     if expires <= now:
         return
-    values = {"claim": statement.claim, "kind": kind, "blocked": now - RETRACTION_BLOCKS}
+    values = {"claim": statement.claim, "kind": kind, "blocked": now - _RETRACTION_BLOCKS}
     known = f"claim = $claim AND (retracted_us > $blocked OR (kind = $kind AND {STANDING}))"
     if not select_facts(db, known, values):
-        fact = new_fact(kind, statement, project_scope(repo), repo, now)
+        fact = _new_fact(kind, statement, project_scope(repo), repo, now)
         fact.expires_us = expires
         insert(db, fact, None)

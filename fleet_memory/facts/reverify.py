@@ -1,4 +1,4 @@
-"""A consolidator's second look at suspect facts."""
+"""Renewing or ending suspect facts, which a consolidator does."""
 
 import json
 from collections.abc import Sequence

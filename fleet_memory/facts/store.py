@@ -9,9 +9,18 @@ from fleet_memory.facts.support import Promotion, VoteWeigher
 from fleet_memory.facts.weights import Weights
 from harness_policy.store.sql import Database, run, scalar
 
+_SUSPECT_BELOW = 0.3
+
+_CHANGING = (
+    "scope", "status", "reason", "until_us", "expires_us", "commits", "suspect_us", "pending_us", "told_us",
+    "paused_us", "promoted_us", "retracted_us",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class FactStore:
+    """The stored facts at one moment, with the settings that changes to them need."""
+
     db: Database
     now: int
     resolve: Resolver
@@ -20,14 +29,6 @@ class FactStore:
 
     def scales(self) -> VoteWeigher:
         return VoteWeigher(self.db, self.weights, self.promotion)
-
-
-SUSPECT_BELOW = 0.3
-
-_CHANGING = (
-    "scope", "status", "reason", "until_us", "expires_us", "commits", "suspect_us", "pending_us", "told_us",
-    "paused_us", "promoted_us", "retracted_us",
-)  # fmt: skip
 
 
 def make_suspect(db: Database, fact_id: str, reason: str, now: int, detail: str = "") -> bool:
@@ -55,7 +56,7 @@ def count_commits(db: Database, fact_id: str, commits: int, now: int) -> bool:
     fact = load_fact(db, fact_id)
     fact.commits += commits
     save(db, fact)
-    worn = CONFIDENCE_PER_COMMIT**fact.commits < SUSPECT_BELOW
+    worn = CONFIDENCE_PER_COMMIT**fact.commits < _SUSPECT_BELOW
     return worn and make_suspect(db, fact_id, "churn", now, f"{fact.commits} commits touched its anchors")
 
 

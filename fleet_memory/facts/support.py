@@ -51,6 +51,8 @@ class Vote:
 
 
 class FamilyTally(Model):
+    """The votes of one model family on a fact."""
+
     family: str
     """Empty for the models that the weights give no family. They share a cap, and count as no family."""
     upheld: int
@@ -63,6 +65,8 @@ class FamilyTally(Model):
 
 
 class Tally(Model):
+    """The votes on a fact, added up, and whether they suffice to promote it."""
+
     repos: int
     families: int
     runs: int

@@ -1,4 +1,4 @@
-"""Whether what a run says rests only on what the fleet itself did."""
+"""Whether to trust a run's statement: its evidence must be the fleet's own work."""
 
 import json
 from collections.abc import Sequence

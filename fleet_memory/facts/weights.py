@@ -21,12 +21,16 @@ _DECORATION = re.compile(r"\[.*\]$|[-@]20\d\d-?\d\d-?\d\d(?=$|\[)")
 
 
 class Benchmark(Model):
+    """A published ranking of models, and its scores."""
+
     source: str
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     scores: dict[str, Annotated[float, Field(strict=True, allow_inf_nan=False)]]
 
 
 class Weights(Model):
+    """The content of `weights/models.toml`."""
+
     benchmarks: dict[str, Benchmark] = {}
     families: dict[str, list[str]] = {}
     """For each family, patterns such as `claude-*`. The first family that matches has the model."""

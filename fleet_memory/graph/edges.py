@@ -22,6 +22,34 @@ EDGE_OF_CALL = """CASE WHEN type <> 'tool' OR result = 'denied' THEN NULL
 
 _RAN = "type = 'tool' AND result <> 'denied'"
 
+# At an instant with both an `edge_added` and an `edge_ended`, a queue stays as it was.
+_QUEUED = """
+    WITH signs AS (
+        SELECT "from", "to", repo, at_us, type = 'edge_added' AS adds, false AS carried FROM journal
+        WHERE edge = 'queued' AND type IN ('edge_added', 'edge_ended') AND "from" <> '' AND "to" <> ''
+        UNION ALL
+        SELECT "from", "to", repo, unnest([since_us, until_us]), unnest([true, false]), true
+        FROM carried_edges WHERE edge = 'queued'
+    ), turns AS (
+        SELECT "from", "to", at_us, max(repo) AS repo, bool_and(adds) AS adds, bool_and(carried) AS carried
+        FROM signs WHERE at_us IS NOT NULL GROUP BY "from", "to", at_us HAVING min(adds) = max(adds)
+    ), changes AS (
+        FROM turns QUALIFY adds <> lag(adds, 1, false) OVER (PARTITION BY "from", "to" ORDER BY at_us)
+    )
+    SELECT 'queued' AS edge, "from", "to", repo, '' AS run, at_us AS since_us,
+        lead(at_us) OVER (PARTITION BY "from", "to" ORDER BY at_us) AS until_us, carried
+    FROM changes QUALIFY adds"""
+
+_ROWS_A_TURN = 10_000
+
+_EXPIRED = {
+    "carried_edges": "coalesce(until_us, since_us) < $before",
+    "synced_edges": "coalesce(until_us, if(edge = 'depends_on', NULL, since_us)) < $before",
+}
+
+Repos = Collection[str] | None
+"""The repos that a caller may see; None for the operator, who sees all. What names no repo is in none."""
+
 
 @dataclass(frozen=True)
 class _Link:
@@ -58,26 +86,8 @@ _LINKS = (
 )
 _TOUCH = _Link("file", EDGE_OF_CALL, "unnest(paths)", file_node("repo", "name"), "repo <> '' AND paths <> []")
 
-# At an instant with both an `edge_added` and an `edge_ended`, a queue stays as it was.
-_QUEUED = """
-    WITH signs AS (
-        SELECT "from", "to", repo, at_us, type = 'edge_added' AS adds, false AS carried FROM journal
-        WHERE edge = 'queued' AND type IN ('edge_added', 'edge_ended') AND "from" <> '' AND "to" <> ''
-        UNION ALL
-        SELECT "from", "to", repo, unnest([since_us, until_us]), unnest([true, false]), true
-        FROM carried_edges WHERE edge = 'queued'
-    ), turns AS (
-        SELECT "from", "to", at_us, max(repo) AS repo, bool_and(adds) AS adds, bool_and(carried) AS carried
-        FROM signs WHERE at_us IS NOT NULL GROUP BY "from", "to", at_us HAVING min(adds) = max(adds)
-    ), changes AS (
-        FROM turns QUALIFY adds <> lag(adds, 1, false) OVER (PARTITION BY "from", "to" ORDER BY at_us)
-    )
-    SELECT 'queued' AS edge, "from", "to", repo, '' AS run, at_us AS since_us,
-        lead(at_us) OVER (PARTITION BY "from", "to" ORDER BY at_us) AS until_us, carried
-    FROM changes QUALIFY adds"""
 
-
-def journal_edges(*, afresh: bool, runs: str = "run <> ''", near: Node | None = None) -> str:
+def _journal_edges(*, afresh: bool, runs: str = "run <> ''", near: Node | None = None) -> str:
     """A query for the edges from the journal, past or present: the columns of `carried_edges`, and `carried`.
 
     An edge has a row for each repo in which it was seen. `runs` is a condition on `run`. With `near`, which
@@ -114,12 +124,12 @@ def journal_edges(*, afresh: bool, runs: str = "run <> ''", near: Node | None = 
 def graph_edges(*, afresh: bool = False, near: Node | None = None, visible: str = "true") -> str:
     """A query for the graph: `edge`, `from`, `to`, `run`, `since_us`, `until_us`, `detail`, `source_pruned`.
 
-    `visible` is a condition on `repo`. The rest is as for `journal_edges`.
+    `visible` is a condition on `repo`. The rest is as for `_journal_edges`.
     """
     return f"""
         SELECT edge, "from", "to", run, min(since_us) AS since_us, max(until_us) AS until_us, '' AS detail,
             bool_and(carried) AS source_pruned
-        FROM ({journal_edges(afresh=afresh, near=near)}) WHERE {visible}
+        FROM ({_journal_edges(afresh=afresh, near=near)}) WHERE {visible}
         GROUP BY edge, "from", "to", run, if(edge = 'queued', since_us, 0)
         UNION ALL
         SELECT edge, "from", "to", '', since_us, until_us, detail, false FROM synced_edges WHERE {visible}"""
@@ -155,20 +165,12 @@ def _stored_touches(condition: str) -> str:
         GROUP BY edge, "from", "to", repo, run"""
 
 
-_ROWS_A_TURN = 10_000
-
-_EXPIRED = {
-    "carried_edges": "coalesce(until_us, since_us) < $before",
-    "synced_edges": "coalesce(until_us, if(edge = 'depends_on', NULL, since_us)) < $before",
-}
-
-
 def gather_edges(db: Database, runs: str, before: int) -> None:
     """Find what pruning up to `before` could take from the runs of the query `runs`, and from the queues.
 
     This is the slow half, and needs no turn. It reads the calls, since a run may not be derived yet.
     """
-    edges = journal_edges(afresh=True, runs=f"run <> '' AND run IN ({runs})")
+    edges = _journal_edges(afresh=True, runs=f"run <> '' AND run IN ({runs})")
     run(
         db,
         f"CREATE OR REPLACE TEMP TABLE gathered AS FROM ({edges}) WHERE since_us < $latest",
@@ -194,10 +196,6 @@ def expire_edges(db: Database, before: int) -> None:
         while scalar(db, f"SELECT count(*) FROM ({chosen})", {"before": before}):
             with admitting(db):
                 run(db, f"DELETE FROM {table} WHERE rowid IN ({chosen})", {"before": before})
-
-
-Repos = Collection[str] | None
-"""The repos that a caller may see; None for the operator, who sees all. What names no repo is in none."""
 
 
 def within(repos: Repos) -> tuple[str, dict[str, object]]:

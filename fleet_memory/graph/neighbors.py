@@ -13,6 +13,8 @@ _MOST_NOTES = 20
 
 
 class Neighbor(Model):
+    """The node at the other end of an edge."""
+
     node: str
     since: datetime
     until: datetime | None
@@ -21,6 +23,8 @@ class Neighbor(Model):
 
 
 class EdgeGroup(Model):
+    """A page of a node's edges of one kind and direction."""
+
     edge: str
     direction: Literal["out", "in"]
     """`out` if the edges leave the node that was asked about."""
@@ -31,6 +35,8 @@ class EdgeGroup(Model):
 
 
 class Annotation(Model):
+    """A note that a rule's fire left on a node."""
+
     fire_id: str
     rule: str
     level: str
@@ -39,6 +45,8 @@ class Annotation(Model):
 
 
 class Neighborhood(Model):
+    """A node with its edges and annotations."""
+
     node: str
     groups: list[EdgeGroup]
     annotations: list[Annotation]

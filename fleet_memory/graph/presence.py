@@ -24,6 +24,8 @@ _OLDEST = f"SELECT coalesce(min(since), $now) FROM run_extents WHERE until >= $n
 
 
 class PresentFile(Model):
+    """A file that a run is working on."""
+
     path: str
     since: datetime
     until: datetime
@@ -47,6 +49,8 @@ class ActiveRun(Model):
 
 
 class Collision(Model):
+    """Runs that are present on one node at once."""
+
     node: str
     scope: Literal["file", "branch"]
     repo: str
@@ -56,6 +60,8 @@ class Collision(Model):
 
 
 class Presence(Model):
+    """The open runs, and their collisions."""
+
     at: datetime
     runs: list[ActiveRun]
     collisions: list[Collision]
@@ -151,6 +157,8 @@ def _collisions(stays: list[_Stay], runs: dict[str, ActiveRun]) -> list[Collisio
 
 
 class BoardCell(Model):
+    """What one harness is doing in one repo."""
+
     repo: str
     harness: str
     runs: list[str]
@@ -162,6 +170,8 @@ class BoardCell(Model):
 
 
 class Board(Model):
+    """The open runs, by repo and harness."""
+
     at: datetime
     repos: list[str]
     """The empty name stands for runs that have named no repo yet."""

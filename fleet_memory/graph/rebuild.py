@@ -25,6 +25,8 @@ _NODES = """
 
 
 class EdgeDifference(Model):
+    """An edge that only the stored graph has, or only the rebuilt one."""
+
     missing: bool
     """The sources give this edge and the store lacks it. Otherwise it is the other way round."""
     edge: str
@@ -35,6 +37,8 @@ class EdgeDifference(Model):
 
 
 class Rebuild(Model):
+    """The result of comparing the stored graph with a rebuilt one."""
+
     digest: str
     """Of the graph that the sources give."""
     ok: bool

@@ -1,4 +1,7 @@
-"""Finding the files to read. It opens none of them, so an ingest with nothing new costs a stat per file."""
+"""Finding the files to read, and noting which of their events are history.
+
+It opens no file, so an ingest with nothing new costs a stat per file.
+"""
 
 import os
 import re
@@ -29,9 +32,13 @@ _NEVER_ENTERED = {"tool-results", "node_modules", ".git"}
 # Opening the store's file a second time would release this process's lock on it.
 _STORE_SUFFIXES = (".duckdb", ".duckdb.wal")
 
+ALL_TIME = 2**62
+
 
 @dataclass(frozen=True)
 class Source:
+    """A file or pipe to read."""
+
     path: str
     """As the user would write it."""
     named: bool
@@ -136,8 +143,6 @@ def file_source(path: str, real: str, status: os.stat_result, *, named: bool) ->
 def _stamp(inode: int, size: int, modified: int) -> str:
     return f"{inode}:{size}:{modified}"
 
-
-ALL_TIME = 2**62
 
 HistoryUntil = Callable[[Source, bool], int]
 """Up to what time a file's events are history. The flag says that it is read from its top."""

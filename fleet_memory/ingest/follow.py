@@ -18,8 +18,13 @@ _COARSEST_TIME_NS = 50_000_000
 
 _Mark = tuple[int, int, int] | None
 
+_LATE_START = 30 * SECOND
+"""An agent makes its transcript a little after the first thing that it tells of."""
+
 
 class Watch:
+    """Polls a file or folder for changes."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.files: dict[str, Source] = {}
@@ -85,10 +90,6 @@ def _parsed(stamp: str) -> _Mark:
     return inode, size, modified
 
 
-_LATE_START = 30 * SECOND
-"""An agent makes its transcript a little after the first thing that it tells of."""
-
-
 @dataclass(frozen=True)
 class Progress:
     """How far a file has been read."""
@@ -101,6 +102,8 @@ class Progress:
 
 @dataclass(eq=False)
 class Waiting:
+    """A changed file that waits to be read."""
+
     source: Source
     history_until: int
     """This holds if it is read from its top."""
@@ -111,6 +114,8 @@ class Waiting:
 
 
 class FollowedSource:
+    """A followed path: which of its files wait to be read, and which could not be."""
+
     def __init__(self, path: str, since: int, now: int, progress: dict[bytes, Progress]) -> None:
         self.since = min(since, now)
         self.gave: int | None = None
@@ -206,6 +211,8 @@ class FollowedSource:
 
 @dataclass(frozen=True)
 class SourceActivity:
+    """What the store keeps about a followed path."""
+
     path: str
     since: int | None = None
     """When the service began to follow it. None if it has not."""

@@ -19,6 +19,8 @@ from harness_policy.store.sql import Database
 
 
 class Importer:
+    """Reads files, and hands each to the batch for its format."""
+
     def __init__(
         self,
         db: Database,

@@ -26,6 +26,8 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Position:
+    """A place in a file, with a fingerprint that shows whether the file is still the same."""
+
     offset: int = 0
     line: int = 1
     fingerprint: int = 0
@@ -39,6 +41,8 @@ class Position:
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some whole lines of a file."""
+
     data: bytes
     first_line: int
     end: Position

@@ -1,4 +1,4 @@
-"""Opening a file at its cursor, in the format that its content shows."""
+"""Telling a file's format, opening it at its cursor, and storing cursors."""
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -28,13 +28,15 @@ _LINES_TRIED = 1000
 _CHUNKS_TRIED = 3
 _ARRAY_START = re.compile(rb"\s*\[\s*\{")
 
+_KEYS = """SELECT from_base64(unnest(json_transform($keys, '["VARCHAR"]')))"""
+
 
 class _Head(msgspec.Struct):
     type: object = None
     at: object = None
 
 
-def sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
+def _sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
     """NATIVE, an adapter's name, or None for a file to pass over; and all of the file's chunks.
 
     Raises UnreadableError where passing the file over would lose what the user meant to import.
@@ -90,6 +92,8 @@ def _refuse_foreign(text: bytes, named: bool) -> None:
 
 @dataclass(frozen=True)
 class Cursor:
+    """How far a file has been read, and its reader's state there."""
+
     adapter: str
     position: Position
     state: bytes
@@ -100,6 +104,8 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Opened:
+    """An open file, at the place where reading goes on."""
+
     source: Source
     lines: Lines
     chunks: Iterable[Chunk]
@@ -118,7 +124,7 @@ def open_source(source: Source, cursor: Cursor | None) -> Iterator[Opened]:
                 yield Opened(source, lines, lines, cursor.adapter == NATIVE, cursor)
                 return
     with open_lines(source.path) as lines:
-        found, chunks = sniff(source, lines)
+        found, chunks = _sniff(source, lines)
         if found and found != NATIVE:
             yield Opened(source, lines, chunks, start=Cursor(found, Position(), b"", None, ""))
         else:
@@ -158,9 +164,6 @@ def save_cursors(db: Database, cursors: Mapping[bytes, Cursor]) -> None:
            FROM unnest(json_transform($rows, '[["VARCHAR"]]')) AS cursors (c)""",
         {"rows": _json(rows)},
     )
-
-
-_KEYS = """SELECT from_base64(unnest(json_transform($keys, '["VARCHAR"]')))"""
 
 
 def _json(values: object) -> str:

@@ -23,6 +23,8 @@ _NOTES = (".md", ".meta.json")
 
 @dataclass(frozen=True)
 class IngestOptions:
+    """The settings and the time of one ingest."""
+
     settings: SourceSettings
     now: int
     retention: int | None

@@ -10,6 +10,8 @@ MAX_NAMED_PROBLEMS = 10
 
 
 class Problem(NamedTuple):
+    """A line or file that could not be imported, and why."""
+
     file: str
     line: int
     """0 where the whole file is meant."""
@@ -18,6 +20,8 @@ class Problem(NamedTuple):
 
 @dataclass
 class Tally:
+    """The counts and problems of one ingest."""
+
     files_read: int = 0
     files_unchanged: int = 0
     files_passed_over: int = 0

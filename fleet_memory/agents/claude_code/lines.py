@@ -7,12 +7,35 @@ from msgspec import Struct
 
 from fleet_memory.agents.base import Reply
 
+_NEVER_RAN = re.compile(
+    r"""(?:<tool_use_error>)?(?:Error:\ )?(?:
+        The\ user\ doesn't\ want\ to | User\ rejected | Tool\ use\ (?:was\ )?rejected
+      | \[Request\ interrupted\ by\ user | Sibling\ tool\ call\ errored | Cancelled: | Blocked:
+      | InputValidationError | No\ such\ tool\ available
+      | Permission\ (?:to\ use|for\ this) | Claude\ requested\ permissions | This\ command\ requires\ approval
+      | This\ Bash\ command\ contains\ multiple\ operations
+      | (?:Hook\ )?PreToolUse: | (?:\S+\ operation\ b|B)locked\ by\ (?:\S+\ )?hook
+    )""",
+    re.VERBOSE,
+)
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
+_INTERRUPTED = "[Request interrupted by user"
+_IN_BACKGROUND = ("Command running in background", "Command was manually backgrounded")
+_NOT_TYPED = (
+    "<command-name", "<command-message", "<local-command-", "<task-notification", "<bash-input",
+    "<bash-stdout", "<bash-stderr", "<ide", "<system-reminder", _INTERRUPTED,
+)  # fmt: skip
+
 
 class Text(Struct, gc=False):
+    """A part of a tool result's content."""
+
     text: str = ""
 
 
 class Block(Struct, gc=False):
+    """A block of a message: text, a tool call or a tool result."""
+
     type: str = ""
     text: str = ""
     id: str = ""
@@ -24,12 +47,16 @@ class Block(Struct, gc=False):
 
 
 class Usage(Struct, gc=False):
+    """The tokens of one model call."""
+
     input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     output_tokens: int | None = None
 
 
 class Message(Struct, gc=False):
+    """The `message` of a `user` or `assistant` line."""
+
     id: str = ""
     content: str | list[Block] = ""
     stop_reason: str | None = None
@@ -54,22 +81,30 @@ class Nested(Struct, rename="camel", gc=False):
 
 
 class Progress(Struct, gc=False):
+    """The `data` of a `progress` line."""
+
     type: str = ""
     message: Nested | str | None = None
 
 
 class Source(Struct, rename="camel", gc=False):
+    """Where a line came from: who wrote it, or the session that it was copied from."""
+
     kind: str = ""
     session_id: str = ""
     message_uuid: str = ""
 
 
 class Attachment(Struct, rename="camel", gc=False):
+    """What an `attachment` line carries."""
+
     type: str = ""
     command_mode: str = ""
 
 
 class Line(Nested, rename="camel", gc=False):
+    """One line of a transcript."""
+
     subtype: str = ""
     session_id: str = ""
     cwd: str = ""
@@ -90,26 +125,6 @@ class Signs(Struct, rename="camel", gc=False):
     session_id: str = ""
     leaf_uuid: str = ""
     message_id: str = ""
-
-
-_NEVER_RAN = re.compile(
-    r"""(?:<tool_use_error>)?(?:Error:\ )?(?:
-        The\ user\ doesn't\ want\ to | User\ rejected | Tool\ use\ (?:was\ )?rejected
-      | \[Request\ interrupted\ by\ user | Sibling\ tool\ call\ errored | Cancelled: | Blocked:
-      | InputValidationError | No\ such\ tool\ available
-      | Permission\ (?:to\ use|for\ this) | Claude\ requested\ permissions | This\ command\ requires\ approval
-      | This\ Bash\ command\ contains\ multiple\ operations
-      | (?:Hook\ )?PreToolUse: | (?:\S+\ operation\ b|B)locked\ by\ (?:\S+\ )?hook
-    )""",
-    re.VERBOSE,
-)
-_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
-_INTERRUPTED = "[Request interrupted by user"
-_IN_BACKGROUND = ("Command running in background", "Command was manually backgrounded")
-_NOT_TYPED = (
-    "<command-name", "<command-message", "<local-command-", "<task-notification", "<bash-input",
-    "<bash-stdout", "<bash-stderr", "<ide", "<system-reminder", _INTERRUPTED,
-)  # fmt: skip
 
 
 def in_background(call: Block) -> bool:

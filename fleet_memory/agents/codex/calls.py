@@ -45,6 +45,8 @@ from fleet_memory.calls.verdict import summary_verdict
 
 
 class CodexState(State):
+    """What the reader of a rollout remembers between lines."""
+
     identified: bool = False
     paginated: bool = False
     origin: Origin = Origin()
@@ -66,6 +68,8 @@ class CodexState(State):
 
 
 class CallFollower(BaseReader[CodexState, Line]):
+    """Follows a rollout's tool calls through their outputs, polls and reports."""
+
     def _locate(self, workdir: str, at: int, told: str | None = None) -> tuple[Place, str]:
         """With the branch at that time, which only a hook tells.
 

@@ -10,6 +10,8 @@ from fleet_memory.calls.call import Call, merge
 
 
 class Command(Struct, omit_defaults=True, gc=False):
+    """One shell command of a call, and how it ended."""
+
     key: int = 0
     """Recognises the command in a later report without keeping its text; 0 when the text is unknown."""
     verifies: bool = False

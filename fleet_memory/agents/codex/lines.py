@@ -7,36 +7,71 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+_STATUS = re.compile(
+    r"^(?:(?:Process exited with code|Exit code:) (?P<code>-?\d{1,10})"
+    r"|Process running with session ID (?P<process>\d{1,18})"
+    r"|Script running with cell ID (?P<cell>\S{1,40})"
+    r"|Script (?P<script>completed|failed|terminated))\b",
+    re.MULTILINE,
+)
+_NEVER_RAN = re.compile(
+    r"(?:exec command |patch |exec |command )?rejected\b|failed to parse function arguments|unsupported "
+    r"|(?:Wall time: [^\n]*\n)?aborted(?: by user|$)"
+    r"|user (?:rejected|cancelled)|approval policy is|(?:Command|Tool call) blocked by"
+    r"|(?:exec_command failed|execution error).*(?:Rejected\(|rejected by|CreateProcess)",
+    re.DOTALL,
+)
+_SANDBOX_CODE = re.compile(r"exit[ _]code: (-?\d{1,10})")
+_FAILED = (
+    "apply_patch verification failed", "failed in sandbox", "execution error", "error:",
+    "exec_command failed", "command timed out",
+)  # fmt: skip
+_MAX_DEPTH = 4
+
 
 class Git(Struct, gc=False):
+    """The checkout in which a session began."""
+
     branch: str | None = None
     repository_url: str | None = None
 
 
 class Spawn(Struct, gc=False):
+    """Names the thread that started a subagent."""
+
     parent_thread_id: str = ""
 
 
 class Subagent(Struct, gc=False):
+    """How a subagent was started."""
+
     thread_spawn: Spawn | None = None
 
 
 class Source(Struct, gc=False):
+    """What started a session."""
+
     subagent: Subagent | str | None = None
 
 
 class Usage(Struct, gc=False):
+    """Token counts."""
+
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
 
 
 class Info(Struct, gc=False):
+    """The counts of a `token_count` event."""
+
     total_token_usage: Usage | None = None
     last_token_usage: Usage | None = None
 
 
 class Text(Struct, gc=False):
+    """A part of a tool's output."""
+
     text: str = ""
 
 
@@ -63,6 +98,8 @@ class Report(Struct, gc=False):
 
 
 class Payload(Report, gc=False):
+    """The `payload` of a line of any type."""
+
     session_id: str | None = None
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
@@ -83,6 +120,8 @@ class Payload(Report, gc=False):
 
 
 class Line(Struct, gc=False):
+    """One line of a rollout."""
+
     timestamp: str = ""
     type: str = ""
     payload: Payload | None = None
@@ -95,29 +134,9 @@ class Signs(Struct, gc=False):
     payload: msgspec.Raw = msgspec.Raw()
 
 
-_STATUS = re.compile(
-    r"^(?:(?:Process exited with code|Exit code:) (?P<code>-?\d{1,10})"
-    r"|Process running with session ID (?P<process>\d{1,18})"
-    r"|Script running with cell ID (?P<cell>\S{1,40})"
-    r"|Script (?P<script>completed|failed|terminated))\b",
-    re.MULTILINE,
-)
-_NEVER_RAN = re.compile(
-    r"(?:exec command |patch |exec |command )?rejected\b|failed to parse function arguments|unsupported "
-    r"|(?:Wall time: [^\n]*\n)?aborted(?: by user|$)"
-    r"|user (?:rejected|cancelled)|approval policy is|(?:Command|Tool call) blocked by"
-    r"|(?:exec_command failed|execution error).*(?:Rejected\(|rejected by|CreateProcess)",
-    re.DOTALL,
-)
-_SANDBOX_CODE = re.compile(r"exit[ _]code: (-?\d{1,10})")
-_FAILED = (
-    "apply_patch verification failed", "failed in sandbox", "execution error", "error:",
-    "exec_command failed", "command timed out",
-)  # fmt: skip
-_MAX_DEPTH = 4
-
-
 class Output(msgspec.Struct, gc=False):
+    """A tool's output, with what its header says."""
+
     text: str = ""
     exit_code: int | None = None
     process: str = ""

@@ -17,6 +17,8 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
 
 @dataclass
 class Script:
+    """The tool calls found in one script."""
+
     tools: list[str] = field(default_factory=list)
     commands: list[tuple[str, str]] = field(default_factory=list)
     """Each command that is written out, with its working folder or ""."""

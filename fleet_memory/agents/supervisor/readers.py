@@ -14,8 +14,19 @@ from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.files import Touches
 from fleet_memory.calls.places import Place, Places
 
+_TYPES = ("opened", "updated", "closed", "decided")
+_LARGEST = 2**53
+
+_SCHEMA = "harness.telemetry/v1"
+# A command of 96 characters may have been cut short.
+_WHOLE_COMMAND = re.compile(r"(.{1,92}) -> \d+ targets, \d+ outside", re.DOTALL)
+
+_TELEMETRY_LINES = LineDecoder(dict[str, Any])
+
 
 class StatelessReader:
+    """A `Reader` that remembers nothing between lines."""
+
     def __init__(self) -> None:
         self._harvest = Harvest()
 
@@ -32,10 +43,6 @@ class StatelessReader:
     def _skip(self, line_type: str) -> None:
         name = clipped(line_type) or "(no type)"
         self._harvest.skipped[name] = self._harvest.skipped.get(name, 0) + 1
-
-
-_TYPES = ("opened", "updated", "closed", "decided")
-_LARGEST = 2**53
 
 
 class _Tokens(msgspec.Struct):
@@ -72,6 +79,8 @@ _LINES = LineDecoder(_Line)
 
 
 class LedgerReader(StatelessReader):
+    """Reads Harness's run ledger."""
+
     adapter = "harness-ledger"
 
     @staticmethod
@@ -120,20 +129,16 @@ def _whole(number: float | None, least: int = 0) -> int | None:
     return round(number) if number is not None and least <= number < _LARGEST else None
 
 
-_SCHEMA = "harness.telemetry/v1"
-# A command of 96 characters may have been cut short.
-_WHOLE_COMMAND = re.compile(r"(.{1,92}) -> \d+ targets, \d+ outside", re.DOTALL)
-
-
 class _Schema(msgspec.Struct):
     schema: str = ""
 
 
 _SCHEMAS = LineDecoder(_Schema)
-_TELEMETRY_LINES = LineDecoder(dict[str, Any])
 
 
 class TelemetryReader(StatelessReader):
+    """Reads Harness's telemetry, which reports its agents' calls."""
+
     adapter = "harness-telemetry"
 
     def __init__(self, places: Places, classifier: Classifier) -> None:

@@ -24,9 +24,20 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _LONGEST_VALUE = 512
 _MAX_VARIABLES = 64
 
+_COUNT = re.compile(r"[0-9]{1,9}")
+_LONGEST_PIPELINE = 16
+
+_DECLARATIONS = names("export local declare readonly")
+_NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")
+_MAX_MODE_CHANGES = 8
+_INNER_SCRIPT_DEPTH = 4
+"""A script inside a script is parsed anew, so it counts as several levels of nesting."""
+
 
 @dataclass(slots=True)
 class Scope:
+    """A shell's state at one step: its folder, variables and options."""
+
     folder: str
     variables: dict[str, str] = field(default_factory=dict)
     exported: frozenset[str] = frozenset()
@@ -70,10 +81,6 @@ class Scope:
                 self.errexit = on if "e" in word else self.errexit
             elif word in ("errexit", "pipefail"):
                 setattr(self, word, on)
-
-
-_COUNT = re.compile(r"[0-9]{1,9}")
-_LONGEST_PIPELINE = 16
 
 
 def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
@@ -125,13 +132,6 @@ def _pipeline_after(steps: list[Step], index: int) -> list[Step]:
     while steps[end].then == "|" and end + 1 < len(steps) and end - index < _LONGEST_PIPELINE:
         end += 1
     return steps[index + 1 : end + 1]
-
-
-_DECLARATIONS = names("export local declare readonly")
-_NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")
-_MAX_MODE_CHANGES = 8
-_INNER_SCRIPT_DEPTH = 4
-"""A script inside a script is parsed anew, so it counts as several levels of nesting."""
 
 
 def classify_script(script: str, folder: str, place: Place, branch: str, checks: Checks) -> Call:

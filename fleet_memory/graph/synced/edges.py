@@ -19,6 +19,8 @@ _NEWS = DAY
 
 
 class Edge(NamedTuple):
+    """An edge that follows from the synced tables."""
+
     kind: str
     source: str
     target: str
@@ -28,6 +30,8 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Times:
+    """The time of a sync, and the limits that retention sets it."""
+
     now: int
     edges_from: int
     """An older edge is past its retention, and is not added again."""

@@ -6,12 +6,16 @@ from harness_policy.models import Model
 
 
 class Span(Model):
+    """A range of lines in a file."""
+
     path: str
     first: int
     last: int
 
 
 class Cursor(Model):
+    """How far a repo has been synced."""
+
     commit: str = ""
     """Empty before the first sync."""
     pulls_us: int = 0
@@ -20,12 +24,16 @@ class Cursor(Model):
 
 
 class File(Model):
+    """A file on the default branch."""
+
     path: str
     blob: str
     lines: int
 
 
 class Manifest(Model):
+    """A file that declares dependencies."""
+
     path: str
     versions: dict[str, str]
     """By `<ecosystem>/<module>`."""
@@ -40,7 +48,7 @@ class Hunk(Model):
 
 
 class Change(Model):
-    """Of a file that was there before."""
+    """What a commit did to a file that was there before."""
 
     path: str
     new_path: str
@@ -66,6 +74,8 @@ class Relocation(Model):
 
 
 class Revert(Model):
+    """A commit that reverts another."""
+
     commit: str
     target: str
     landed: str
@@ -92,12 +102,16 @@ class Advance(Model):
 
 
 class Review(Model):
+    """A review of a pull request."""
+
     reviewer: str
     state: str
     at_us: int
 
 
 class PullRequest(Model):
+    """A pull request, as its forge reports it."""
+
     number: int
     branch: str
     created_us: int
@@ -109,6 +123,8 @@ class PullRequest(Model):
 
 
 class RepoUpdate(Model):
+    """What is new in one repo since its cursor."""
+
     repo: str
     branch: str
     previous: str

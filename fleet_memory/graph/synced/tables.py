@@ -1,4 +1,4 @@
-"""The tables that `harness graph sync` fills. Write only inside `admitting`."""
+"""The tables that `harness graph sync` fills, and agents' versions. Write only inside `admitting`."""
 
 import json
 import os
@@ -14,9 +14,15 @@ from fleet_memory.agents.table import AGENTS
 from fleet_memory.graph.synced.records import Advance, PullRequest
 from harness_policy.store.sql import Database, run
 
+_NEWEST_FILES = 20
+_HEAD_BYTES = 256 * 1024
+_VERSION = re.compile(r"[0-9][\w.+-]{0,63}")
+
 
 @dataclass(frozen=True)
 class SyncedRepo:
+    """A repo's default branch, and how far it has been synced."""
+
     branch: str
     commit: str
     pulls_us: int
@@ -24,6 +30,8 @@ class SyncedRepo:
 
 @dataclass(frozen=True)
 class Reversal:
+    """The revert of a pull request."""
+
     pull: int
     commit: str
     at_us: int
@@ -80,11 +88,6 @@ def reversals(db: Database, repo: str) -> list[Reversal]:
         return not any(holds(each, seen | {each}) for each in reverted_by[commit] - seen)
 
     return [Reversal(pull, by, at, holds(by, frozenset({by}))) for pull, by, at, _ in rows if pull]
-
-
-_NEWEST_FILES = 20
-_HEAD_BYTES = 256 * 1024
-_VERSION = re.compile(r"[0-9][\w.+-]{0,63}")
 
 
 def agent_version(db: Database, adapter: str) -> str:

@@ -15,6 +15,8 @@ _ON_BRANCH = "kind = 'run_event' AND run <> '' AND repo = $repo AND branch = $br
 
 
 class ChangedFile(Model):
+    """A file that runs edited on the branch."""
+
     path: str
     edits: int
     last_run: str
@@ -31,7 +33,7 @@ class RepoChange(Model):
 
 
 class BranchStory(Model):
-    """The lists hold at most 50 entries each. With no green run they cover the whole journal."""
+    """What changed on a branch since its last green run, or ever, with at most 50 entries in a list."""
 
     repo: str
     branch: str

@@ -18,6 +18,8 @@ class Check(Model):
 
 
 class RunBrief(Model):
+    """How a run began and ended."""
+
     run: str
     harness: str
     started: datetime

@@ -28,12 +28,16 @@ class Streak(Model):
 
 
 class Step(Model):
+    """One call of a run, and its result."""
+
     at: datetime
     what: str
     result: str
 
 
 class RuleFires(Model):
+    """The fires of one rule on a run."""
+
     rule: str
     action: str
     """`shadow`, or what was done."""
@@ -44,7 +48,7 @@ class RuleFires(Model):
 
 
 class RunStory(Model):
-    """Each mapping gives the commonest first."""
+    """What a run did, and what fired on it. Each mapping gives the commonest first."""
 
     brief: RunBrief
     trigger: str
@@ -169,9 +173,9 @@ def _longest_streak(db: Database) -> Streak | None:
     rows = db.execute(f"""
         SELECT min(concat_ws(' ', what, nullif(path, ''))), count(*) FROM (
             SELECT *, row_number() OVER (ORDER BY at_us, id)
-                - row_number() OVER (PARTITION BY digest ORDER BY at_us, id) AS stretch
+                - row_number() OVER (PARTITION BY digest ORDER BY at_us, id) AS island
             FROM {_CALLS}
-        ) WHERE digest <> '' GROUP BY digest, stretch HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT 1""")
+        ) WHERE digest <> '' GROUP BY digest, island HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT 1""")
     return next((Streak(what=what, calls=calls) for what, calls in rows.fetchall()), None)
 
 

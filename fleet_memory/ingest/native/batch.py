@@ -23,8 +23,16 @@ _BATCH_LINES = 480_000
 _BATCH_BYTES = 128 * 2**20
 _EVENTS = "(SELECT * EXCLUDE (file, line, anonymous) FROM native_events)"
 
+# Identical lines have one time, so they stand close together.
+_LATEST_ANONYMOUS = """SELECT to_json(coalesce(list(id), [])) FROM (
+    SELECT id FROM (SELECT id, rowid AS place FROM native_anonymous ORDER BY place DESC LIMIT 1000)
+    ORDER BY place)"""
+_HISTORY = 'SELECT "session", at_us FROM native_events WHERE at_us <= $until'
+
 
 class NativeBatch:
+    """Native lines that wait to be admitted together."""
+
     def __init__(self, db: Database, tally: Tally, now: int) -> None:
         self._db = db
         self._tally = tally
@@ -135,13 +143,6 @@ class NativeBatch:
             events, file, line, complaint = odd
             tally.odd_events += events
             tally.first_oddity = tally.first_oddity or Problem(self._files[file], line, complaint)
-
-
-# Identical lines have one time, so they stand close together.
-_LATEST_ANONYMOUS = """SELECT to_json(coalesce(list(id), [])) FROM (
-    SELECT id FROM (SELECT id, rowid AS place FROM native_anonymous ORDER BY place DESC LIMIT 1000)
-    ORDER BY place)"""
-_HISTORY = 'SELECT "session", at_us FROM native_events WHERE at_us <= $until'
 
 
 def follow_events(db: Database, opened: Opened, tally: Tally, now: int, history_until: int) -> None:

@@ -40,8 +40,11 @@ _FOUND = {
 }
 _KEYS_OF_TYPE = {name: {"at", *fields_of_type(name)} for name in KIND_OF_TYPE}
 
+_OPEN_SETS = ("mark", "outcome", "edge", "status", "previous_status", "flags")
+_NOT_IN_REPO = r"^(/|~/|\.\.?/|[A-Za-z]:[\\/])"
 
-def type_errors(shape: Shape) -> Iterator[tuple[str, str]]:
+
+def _type_errors(shape: Shape) -> Iterator[tuple[str, str]]:
     """Each event type for which `shape` has a value of the wrong JSON type, with the message."""
     wrong = {
         key: f'"{key}" must be {_EXPECTED[FIELDS[key].type]}, not {_describe(found)}'
@@ -59,10 +62,6 @@ def unknown_keys(shape: Shape, event_type: str) -> list[str]:
 
 def _describe(structure: str) -> str:
     return _FOUND.get(structure, "a list of other values" if structure.startswith("[") else "an object")
-
-
-_OPEN_SETS = ("mark", "outcome", "edge", "status", "previous_status", "flags")
-_NOT_IN_REPO = r"^(/|~/|\.\.?/|[A-Za-z]:[\\/])"
 
 
 def find_oddities(db: Database, fields: list[str]) -> tuple[int, int, int, str] | None:
@@ -104,6 +103,8 @@ def _complaint(name: str, value: str) -> str:
 
 @dataclass(frozen=True)
 class Checked:
+    """What the check of some native lines found."""
+
     rejected: int
     problems: list[tuple[int, int, str]]
     """The file, line and cause of rejected lines, in order."""
@@ -169,7 +170,7 @@ class NativeLines:
                 SELECT shape, json_transform(shape, '"MAP(VARCHAR, JSON)"')
                 FROM (SELECT DISTINCT shape FROM native_shaped WHERE starts_with(shape, '{'))""").fetchall()
         )
-        errors = [(text, *error) for text, shape in known.items() for error in type_errors(shape)]
+        errors = [(text, *error) for text, shape in known.items() for error in _type_errors(shape)]
         run(
             self._db,
             """CREATE OR REPLACE TEMP TABLE native_type_errors AS

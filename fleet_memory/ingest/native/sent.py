@@ -47,7 +47,7 @@ _decode = json.JSONDecoder(object_pairs_hook=tuple).decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def plain_event(line: str, latest: int) -> Event | None:
+def _plain_event(line: str, latest: int) -> Event | None:
     """What the SQL check makes of the line, or None if in doubt. A line without an id stays without."""
     if len(line) > _LONGEST_LINE or not line.startswith("{") or _CONTROL_ESCAPE.search(line):
         return None
@@ -65,7 +65,7 @@ def plain_event(line: str, latest: int) -> Event | None:
     return _normalised(given, at_us)
 
 
-def content_id(event: Event) -> str:
+def _content_id(event: Event) -> str:
     """The id of an event that has none, as `queries.checked_lines` derives it."""
     parts = [f"{name}={_encode(value)}" for name, value in sorted(event.items()) if name != "at_us"]
     content = ",".join([str(event["at_us"]), *parts])
@@ -114,11 +114,11 @@ def read_sent(
     latest, lines = now + MAX_CLOCK_SKEW, text.removeprefix("\ufeff").split("\n")
     events: dict[int, Event] = {}
     for index, line in enumerate(lines):
-        if event := plain_event(line, latest):
+        if event := _plain_event(line, latest):
             events[index + 1], lines[index] = event, ""
     anonymous = {number for number, event in events.items() if "id" not in event}
     for number in anonymous:
-        events[number]["id"] = content_id(events[number])
+        events[number]["id"] = _content_id(events[number])
     problems: dict[int, str] = {}
     if any(line.strip(" \t\r") for line in lines):
         names = ("at_us", *FIELDS)

@@ -21,6 +21,8 @@ _BATCH_OBSERVATIONS = 20_000
 
 
 class TranscriptBatch:
+    """Readings of transcripts that wait to be admitted together."""
+
     def __init__(self, db: Database, tally: Tally, now: int, repo_aliases: Mapping[str, str]) -> None:
         self._aliases = repo_aliases
         self._db = db

@@ -23,7 +23,7 @@ _TOO_LONG = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB, the limit for 
 
 @dataclass
 class Reading:
-    """What a stretch of a transcript held, and the cursor that stands after it."""
+    """What a part of a transcript held, and the cursor that stands after it."""
 
     source: Source
     harvest: Harvest

@@ -31,6 +31,14 @@ from harness_policy.launcher import python_command
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
+Job = tuple[Source, Cursor | None]
+
+_WORKERS = min(os.cpu_count() or 1, 8)
+_WORTHWHILE_BYTES = 48 * 2**20
+_PARCEL_BYTES = 4 * 2**20
+# A worker hands over a whole file's readings at once, so a larger file is left to the caller.
+_LARGEST_FILE_BYTES = 256 * 2**20
+
 
 class ProcessLostError(Exception):
     """The process ended without answering."""
@@ -88,17 +96,10 @@ if __name__ == "__main__":
     _serve()
 
 
-Job = tuple[Source, Cursor | None]
-
-_WORKERS = min(os.cpu_count() or 1, 8)
-_WORTHWHILE_BYTES = 48 * 2**20
-_PARCEL_BYTES = 4 * 2**20
-# A worker hands over a whole file's readings at once, so a larger file is left to the caller.
-_LARGEST_FILE_BYTES = 256 * 2**20
-
-
 @dataclass
 class Outcome:
+    """What a worker read from one transcript."""
+
     readings: list[Reading]
     unfinished_line: int | None
 

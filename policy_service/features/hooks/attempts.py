@@ -21,6 +21,36 @@ from fleet_memory.ingest.opening import load_cursors
 from harness_policy.store.sql import Database, run, scalar
 from policy_service.features.hooks.report import HookInput
 
+# An imported event may have the id too, and would stand in for the attempt.
+_NAMESAKES = f"""
+    SELECT (SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call))
+        + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
+
+_WAS_LIVE = """
+    SELECT count(*) FROM (FROM journal UNION ALL BY NAME FROM superseded)
+    WHERE live AND id_hash = md5_number_lower($id) AND id = $id"""
+
+# The latest attempt of the session's transcripts that no hook has reported, and whose call has no result.
+# Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
+_UNREPORTED = f"""
+    WITH own AS (
+        FROM observations
+        WHERE "session" IN (SELECT $session UNION SELECT "session" FROM subagents WHERE root = $session)
+    )
+    SELECT id, instance,
+        list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)
+    FROM own
+    WHERE type = 'attempt' AND NOT {IS_HOOKED} AND {{}}
+        AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND result <> 'unknown')
+    ORDER BY at_us DESC LIMIT 1"""
+
+_ITS_LINE = f"""{PLAIN_ID} = $id
+    AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
+
+# A transcript may have one call for a whole script, whose commands reach the hook under ids of their own.
+_ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
+    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
+
 
 class Setting(msgspec.Struct, frozen=True):
     """What is known of the session beside the hook's input."""
@@ -53,8 +83,8 @@ def setting_of(db: Database, agent: Agent, report: HookInput, project_folder: st
 def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
     """Have the rules see a reported call, unless they have just seen it in its transcript.
 
-    Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long for
-    its turn, or its transcript was read from the top. It then takes the place of that row.
+    Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long to
+    run, or its transcript was read from the top. It then takes the place of that row.
     """
     values = {
         "id": attempt.id,
@@ -80,37 +110,6 @@ def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
         seed = f"{attempt.session} {attempt.at_us} {namesakes}"
         attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
     admit_observations(db, [attempt], {})
-
-
-# An imported event may have the id too, and would stand in for the attempt.
-_NAMESAKES = f"""
-    SELECT (SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call))
-        + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
-
-_WAS_LIVE = """
-    SELECT count(*) FROM (FROM journal UNION ALL BY NAME FROM superseded)
-    WHERE live AND id_hash = md5_number_lower($id) AND id = $id"""
-
-# The latest attempt of the session's transcripts that no hook has reported, and whose call has no result.
-# Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
-_UNREPORTED = f"""
-    WITH own AS (
-        FROM observations
-        WHERE "session" IN (SELECT $session UNION SELECT "session" FROM subagents WHERE root = $session)
-    )
-    SELECT id, instance,
-        list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)
-    FROM own
-    WHERE type = 'attempt' AND NOT {IS_HOOKED} AND {{}}
-        AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND result <> 'unknown')
-    ORDER BY at_us DESC LIMIT 1"""
-
-_ITS_LINE = f"""{PLAIN_ID} = $id
-    AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
-
-# A transcript may have one call for a whole script, whose commands reach the hook under ids of their own.
-_ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
-    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
 
 
 def _branch_at(folder: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Keeping the file that `hooks.last_holds` reads equal to the holds that stand."""
+"""Keeping the file that `runtime.last_holds` reads equal to the holds that stand."""
 
 import json
 import threading
@@ -55,7 +55,7 @@ def note_holds_changed(workspace: Workspace) -> None:
 
 
 def _describe(db: Database, holds: list[StandingHold], now: int, before: bytes) -> Iterator[KnownHold]:
-    """It runs in the writer's turn, so only a hold that the file `before` lacks costs queries of its own."""
+    """It runs under the write lock, so only a hold that the file `before` lacks costs queries of its own."""
     projects = {}
     with suppress(ValueError):
         projects = {each["hold"]["fire_id"]: each["project"] for each in json.loads(before)["holds"]}

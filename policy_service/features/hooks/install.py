@@ -26,6 +26,8 @@ _MAX_BYTES = 4 * 2**20
 
 
 class HookChange(Model):
+    """What an install or uninstall did to an agent's settings."""
+
     agent: str
     file: str
     changed: bool

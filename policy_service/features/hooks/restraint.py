@@ -1,4 +1,4 @@
-"""Which standing hold, if any, applies to a session."""
+"""Which hold, if any, applies to a session."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from policy_engine.live.holds import StandingHold
 
 @dataclass(frozen=True)
 class Asker:
+    """The session whose hook asks."""
+
     session: str
     harness: str
     run: str
@@ -20,7 +22,7 @@ class Asker:
 
 @dataclass(frozen=True)
 class Project:
-    """Where a session works, if nothing else is known of it."""
+    """The project that a session works in, which names its harness if no supervisor does."""
 
     agent: str
     folder: str
@@ -80,7 +82,7 @@ def hold_on(
 
 
 def _is_of_another_project(db: Database, hold: StandingHold, session: str, project: Project) -> bool:
-    folder = _whereabouts(db, session)[0] or project.folder
+    folder = _folder_and_repos(db, session)[0] or project.folder
     return project.places.is_unrelated(folder, *held_project(db, hold))
 
 
@@ -88,10 +90,10 @@ def held_project(db: Database, hold: StandingHold) -> tuple[str, list[str]]:
     """The folder and repositories behind an unsupervised harness, whose name other projects may share."""
     unsupervised = """SELECT count(*) FROM (FROM held_events UNION ALL BY NAME FROM journal)
                       WHERE unsupervised AND run = $run"""
-    return _whereabouts(db, hold.session) if scalar(db, unsupervised, {"run": hold.run}) else ("", [])
+    return _folder_and_repos(db, hold.session) if scalar(db, unsupervised, {"run": hold.run}) else ("", [])
 
 
-def _whereabouts(db: Database, session: str) -> tuple[str, list[str]]:
+def _folder_and_repos(db: Database, session: str) -> tuple[str, list[str]]:
     """The folder of the project in which the session began, and the repositories that it worked in."""
     query = """SELECT arg_min(folder, at_us) FILTER (folder <> ''), list(DISTINCT repo) FILTER (repo <> '')
                FROM observations WHERE "session" = $session"""

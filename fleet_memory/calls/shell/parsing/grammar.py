@@ -18,6 +18,28 @@ _MAX_REPAIRS = 3
 _COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*[\n;&|])")
 _OPEN_REDIRECTION = re.compile(rb"[<>][ \t]*+\n")
 
+_START = re.compile(
+    r"""(?<!<)<<(?P<tabs>-?)[ \t]*(?P<escape>\\?)(?P<quote>['"]?)(?P<name>[\w.-]{1,64})(?P=quote)"""
+)
+_LINE_END = re.compile(r"(?<!\\)\n")
+_MAX_HEREDOCS = 64
+
+_QUOTED = r"""'[ -&(-~]*+'|"[ !#%-\[\]-_a-~]*+\""""  # Printable ASCII; in double quotes no $, ` or backslash.
+_KEYWORDS = (
+    "if|then|elif|else|fi|case|esac|for|select|while|until|in|do|done|function|time|coproc"
+    "|declare|typeset|export|readonly|local|unset|unsetenv"
+)
+# The parser has its own reading of a word that starts with `=`, and of `-` before a redirection.
+_COMMAND = re.compile(
+    rf"""(?!(?:{_KEYWORDS})\b)
+    (?P<words> [A-Za-z./][\w./-]*+ (?:\ ++(?!=|(?:-\ +)?2>)(?:[\w./:,=*+@-]++|{_QUOTED})++)*+ )
+    (?:\ ++2>(?:&1|/dev/null))?
+    \ *+(?: (?P<then>&&|\|\||\||;)\ *+(?!\Z) | \Z )""",
+    re.X | re.A,
+)
+_WORD = re.compile(rf"""(?:[^ '"]++|{_QUOTED})++""")
+_IN_QUOTES = re.compile(_QUOTED)
+
 
 def tree_of(script: str) -> Node:
     # A line that starts with a backslash would be joined to the line before.
@@ -76,13 +98,6 @@ def _commands() -> Query:
     return Query(_language(), "[(command) (file_redirect)] @command")
 
 
-_START = re.compile(
-    r"""(?<!<)<<(?P<tabs>-?)[ \t]*(?P<escape>\\?)(?P<quote>['"]?)(?P<name>[\w.-]{1,64})(?P=quote)"""
-)
-_LINE_END = re.compile(r"(?<!\\)\n")
-_MAX_HEREDOCS = 64
-
-
 def without_heredocs(script: str) -> tuple[str, dict[str, str]]:
     """The script with `<$NAME` for each here-document, and their bodies by `$NAME`.
 
@@ -112,23 +127,6 @@ def without_heredocs(script: str) -> tuple[str, dict[str, str]]:
 
 def _last_line(name: str, tabs: bool) -> re.Pattern[str]:
     return re.compile((r"\n\t*" if tabs else r"\n") + re.escape(name) + r"\r?$", re.M)
-
-
-_QUOTED = r"""'[ -&(-~]*+'|"[ !#%-\[\]-_a-~]*+\""""  # Printable ASCII; in double quotes no $, ` or backslash.
-_KEYWORDS = (
-    "if|then|elif|else|fi|case|esac|for|select|while|until|in|do|done|function|time|coproc"
-    "|declare|typeset|export|readonly|local|unset|unsetenv"
-)
-# The parser has its own reading of a word that starts with `=`, and of `-` before a redirection.
-_COMMAND = re.compile(
-    rf"""(?!(?:{_KEYWORDS})\b)
-    (?P<words> [A-Za-z./][\w./-]*+ (?:\ ++(?!=|(?:-\ +)?2>)(?:[\w./:,=*+@-]++|{_QUOTED})++)*+ )
-    (?:\ ++2>(?:&1|/dev/null))?
-    \ *+(?: (?P<then>&&|\|\||\||;)\ *+(?!\Z) | \Z )""",
-    re.X | re.A,
-)
-_WORD = re.compile(rf"""(?:[^ '"]++|{_QUOTED})++""")
-_IN_QUOTES = re.compile(_QUOTED)
 
 
 def plain_commands(script: str) -> list[tuple[list[str], str]] | None:

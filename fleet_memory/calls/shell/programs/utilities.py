@@ -60,6 +60,8 @@ _FILE_TAKERS = names(
 
 
 class Use(NamedTuple):
+    """What one command of a utility does, and to which files."""
+
     action: str
     """Empty for a command that only serves others."""
     files: list[str]

@@ -280,6 +280,8 @@ _AnnotationFields: TypeAlias = Literal["fire_id", "rule", "level", "at", "messag
 
 class Annotation(Message[_AnnotationFields]):
     """
+    A note that a rule's fire left on a node.
+
     ```proto
     message harness_policy.v1.Annotation
     ```
@@ -758,6 +760,8 @@ _BoardFields: TypeAlias = Literal["at", "repos", "harnesses", "cells", "collisio
 
 class Board(Message[_BoardFields]):
     """
+    The open runs, by repo and harness.
+
     ```proto
     message harness_policy.v1.Board
     ```
@@ -810,6 +814,8 @@ _BoardCellFields: TypeAlias = Literal["repo", "harness", "runs", "branch", "file
 
 class BoardCell(Message[_BoardCellFields]):
     """
+    What one harness is doing in one repo.
+
     ```proto
     message harness_policy.v1.BoardCell
     ```
@@ -874,7 +880,7 @@ _BranchStoryFields: TypeAlias = Literal["repo", "branch", "green", "green_at", "
 
 class BranchStory(Message[_BranchStoryFields]):
     """
-    The lists hold at most 50 entries each. With no green run they cover the whole journal.
+    What changed on a branch since its last green run, or ever, with at most 50 entries in a list.
 
     ```proto
     message harness_policy.v1.BranchStory
@@ -1360,6 +1366,8 @@ _ChangedFileFields: TypeAlias = Literal["path", "edits", "last_run"]
 
 class ChangedFile(Message[_ChangedFileFields]):
     """
+    A file that runs edited on the branch.
+
     ```proto
     message harness_policy.v1.ChangedFile
     ```
@@ -1784,6 +1792,8 @@ _CollisionFields: TypeAlias = Literal["node", "scope", "repo", "name", "runs"]
 
 class Collision(Message[_CollisionFields]):
     """
+    Runs that are present on one node at once.
+
     ```proto
     message harness_policy.v1.Collision
     ```
@@ -2028,6 +2038,8 @@ _CursorFields: TypeAlias = Literal["commit", "pulls_us", "spans"]
 
 class Cursor(Message[_CursorFields]):
     """
+    How far a repo has been synced.
+
     ```proto
     message harness_policy.v1.Cursor
     ```
@@ -2286,6 +2298,8 @@ _EdgeDifferenceFields: TypeAlias = Literal["missing", "edge", "from_node", "to_n
 
 class EdgeDifference(Message[_EdgeDifferenceFields]):
     """
+    An edge that only the stored graph has, or only the rebuilt one.
+
     ```proto
     message harness_policy.v1.EdgeDifference
     ```
@@ -2344,6 +2358,8 @@ _EdgeGroupFields: TypeAlias = Literal["edge", "direction", "total", "neighbors",
 
 class EdgeGroup(Message[_EdgeGroupFields]):
     """
+    A page of a node's edges of one kind and direction.
+
     ```proto
     message harness_policy.v1.EdgeGroup
     ```
@@ -3384,6 +3400,8 @@ _FactOutcomeFields: TypeAlias = Literal["fact", "outcome", "detail"]
 
 class FactOutcome(Message[_FactOutcomeFields]):
     """
+    What a check of its anchors did to a fact.
+
     ```proto
     message harness_policy.v1.FactOutcome
     ```
@@ -3652,6 +3670,8 @@ _FamilyTallyFields: TypeAlias = Literal["family", "upheld", "retracted", "record
 
 class FamilyTally(Message[_FamilyTallyFields]):
     """
+    The votes of one model family on a fact.
+
     ```proto
     message harness_policy.v1.FamilyTally
     ```
@@ -3716,6 +3736,8 @@ _FileFields: TypeAlias = Literal["path", "blob", "lines"]
 
 class File(Message[_FileFields]):
     """
+    A file on the default branch.
+
     ```proto
     message harness_policy.v1.File
     ```
@@ -5532,6 +5554,8 @@ _ManifestFields: TypeAlias = Literal["path", "versions"]
 
 class Manifest(Message[_ManifestFields]):
     """
+    A file that declares dependencies.
+
     ```proto
     message harness_policy.v1.Manifest
     ```
@@ -5906,6 +5930,8 @@ _NeighborFields: TypeAlias = Literal["node", "since", "until", "detail", "source
 
 class Neighbor(Message[_NeighborFields]):
     """
+    The node at the other end of an edge.
+
     ```proto
     message harness_policy.v1.Neighbor
     ```
@@ -5958,6 +5984,8 @@ _NeighborhoodFields: TypeAlias = Literal["node", "groups", "annotations", "annot
 
 class Neighborhood(Message[_NeighborhoodFields]):
     """
+    A node with its edges and annotations.
+
     ```proto
     message harness_policy.v1.Neighborhood
     ```
@@ -6646,6 +6674,8 @@ _PresenceFields: TypeAlias = Literal["at", "runs", "collisions"]
 
 class Presence(Message[_PresenceFields]):
     """
+    The open runs, and their collisions.
+
     ```proto
     message harness_policy.v1.Presence
     ```
@@ -6686,6 +6716,8 @@ _PresentFileFields: TypeAlias = Literal["path", "since", "until", "colliding"]
 
 class PresentFile(Message[_PresentFileFields]):
     """
+    A file that a run is working on.
+
     ```proto
     message harness_policy.v1.PresentFile
     ```
@@ -7094,6 +7126,8 @@ _PullRequestFields: TypeAlias = Literal["number", "branch", "created_us", "updat
 
 class PullRequest(Message[_PullRequestFields]):
     """
+    A pull request, as its forge reports it.
+
     ```proto
     message harness_policy.v1.PullRequest
     ```
@@ -7226,6 +7260,8 @@ _RebuildFields: TypeAlias = Literal["digest", "ok", "nodes", "edges", "source_pr
 
 class Rebuild(Message[_RebuildFields]):
     """
+    The result of comparing the stored graph with a rebuilt one.
+
     ```proto
     message harness_policy.v1.Rebuild
     ```
@@ -7524,6 +7560,8 @@ _RepoUpdateFields: TypeAlias = Literal["repo", "branch", "previous", "advance", 
 
 class RepoUpdate(Message[_RepoUpdateFields]):
     """
+    What is new in one repo since its cursor.
+
     ```proto
     message harness_policy.v1.RepoUpdate
     ```
@@ -7644,6 +7682,8 @@ _RevertFields: TypeAlias = Literal["commit", "target", "landed", "at_us"]
 
 class Revert(Message[_RevertFields]):
     """
+    A commit that reverts another.
+
     ```proto
     message harness_policy.v1.Revert
     ```
@@ -8448,6 +8488,8 @@ _RuleFiresFields: TypeAlias = Literal["rule", "action", "fires", "fire_id", "mes
 
 class RuleFires(Message[_RuleFiresFields]):
     """
+    The fires of one rule on a run.
+
     ```proto
     message harness_policy.v1.RuleFires
     ```
@@ -8780,6 +8822,8 @@ _RunBriefFields: TypeAlias = Literal["run", "harness", "started", "last_event", 
 
 class RunBrief(Message[_RunBriefFields]):
     """
+    How a run began and ended.
+
     ```proto
     message harness_policy.v1.RunBrief
     ```
@@ -8954,7 +8998,7 @@ _RunStoryFields: TypeAlias = Literal["brief", "trigger", "places", "tokens", "co
 
 class RunStory(Message[_RunStoryFields]):
     """
-    Each mapping gives the commonest first.
+    What a run did, and what fired on it. Each mapping gives the commonest first.
 
     ```proto
     message harness_policy.v1.RunStory
@@ -9640,6 +9684,8 @@ _SpanFields: TypeAlias = Literal["path", "first", "last"]
 
 class Span(Message[_SpanFields]):
     """
+    A range of lines in a file.
+
     ```proto
     message harness_policy.v1.Span
     ```
@@ -9768,6 +9814,8 @@ _StepFields: TypeAlias = Literal["at", "what", "result"]
 
 class Step(Message[_StepFields]):
     """
+    One call of a run, and its result.
+
     ```proto
     message harness_policy.v1.Step
     ```
@@ -10044,7 +10092,7 @@ _SyncedChangeFields: TypeAlias = Literal["path", "new_path", "hunks", "opaque"]
 
 class SyncedChange(Message[_SyncedChangeFields]):
     """
-    Of a file that was there before.
+    What a commit did to a file that was there before.
 
     ```proto
     message harness_policy.v1.SyncedChange
@@ -10092,6 +10140,8 @@ _SyncedReviewFields: TypeAlias = Literal["reviewer", "state", "at_us"]
 
 class SyncedReview(Message[_SyncedReviewFields]):
     """
+    A review of a pull request.
+
     ```proto
     message harness_policy.v1.SyncedReview
     ```
@@ -10168,6 +10218,8 @@ _TallyFields: TypeAlias = Literal["repos", "families", "runs", "score", "by_fami
 
 class Tally(Message[_TallyFields]):
     """
+    The votes on a fact, added up, and whether they suffice to promote it.
+
     ```proto
     message harness_policy.v1.Tally
     ```
