@@ -36,6 +36,7 @@ from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.runtime.logs import RuleLog
 from policy_service.runtime.service import Service
+from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.jobs import scheduled_jobs
 
 _log = logging.getLogger(__name__)
@@ -59,17 +60,17 @@ class Job:
 def jobs_of(service: Service) -> list[Job]:
     outbox = Outbox(service)
     followers = Followers(service)
-    keeper = EpisodeJob(service)
+    episodes = EpisodeJob(service)
     facts = FactUpkeep(service)
 
     def note_new_holds(outcome: Outcome) -> None:
         if any(fire.action.holds for fire in outcome.fires):
-            note_holds_changed(service.workspace())
+            note_holds_changed(Workspace.of(service))
 
-    service.desk.listeners.append(note_new_holds)
-    note_holds_changed(service.workspace())
+    service.writer.listeners.append(note_new_holds)
+    note_holds_changed(Workspace.of(service))
     return [
-        Job("time", service.keep_time, 1.0),
+        Job("time", service.tick_and_derive, 1.0),
         Job("followers", followers.read_recent, 0.4, followers.more_recent),
         Job("backlog", followers.read_backlog, 0.4, followers.more_backlog),
         Job("recovery", service.recover, 0.5),
@@ -79,9 +80,9 @@ def jobs_of(service: Service) -> list[Job]:
         Job("facts", facts.settle, 30.0),
         Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
-        Job("episodes", keeper.step, 15.0, keeper.more, rest_seconds=2.0),
-        Job("holds", lambda: write_holds_file(service.workspace()), 1.0),
-        Job("runs", RunService(service.workspace()).settle, 2.0),
+        Job("episodes", episodes.step, 15.0, episodes.more, rest_seconds=2.0),
+        Job("holds", lambda: write_holds_file(Workspace.of(service)), 1.0),
+        Job("runs", RunService(Workspace.of(service)).settle, 2.0),
     ]
 
 
@@ -128,7 +129,7 @@ def _repeat(job: Job, stopping: Event) -> None:
 
 
 _SWITCH_SECONDS = 0.0005
-"""A turn gives up Python's lock at each query, and waits this long for a backtest to hand it back."""
+"""A write gives up Python's lock at each query, and waits this long for a backtest to hand it back."""
 
 _OPEN_FILES = 4096
 """Each call is a socket. macOS starts a process with room for 256, which the network alone may fill."""
@@ -157,7 +158,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         working([schedules_of(service)]),  # Last, since a firing calls the socket.
     ):
         gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
-        rules = len(service.desk.running)
+        rules = len(service.writer.running)
         _log.info("service started", extra={"rules": rules})
         follows, findings = list(service.config.sources.follow), _findings(service)
         on_ready(
@@ -171,7 +172,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
 def _reload(service: Service) -> None:
     """A signal has no answer, so what `harness reload` would print goes to the log."""
     try:
-        result = AdminService(service.workspace()).reload()
+        result = AdminService(Workspace.of(service)).reload()
     except RefusedError as error:
         _log.error("reload refused", extra={"cause": str(error)})
         return
@@ -185,7 +186,7 @@ def _findings(service: Service) -> list[Finding]:
     retention = service.config.memory.rules.journal_retention
     with service.reading() as db:
         return [
-            *check_start(service.workspace(), service.desk.policy),
+            *check_start(Workspace.of(service), service.writer.policy),
             *check_retention(db, retention, service.clock(), "in 10 minutes"),
         ]
 

@@ -17,7 +17,7 @@ from harness_policy.launcher import python_command
 from harness_policy.nodes import file_node, run_node
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from policy_service.features.proposals.models import ProposalDraft
 from policy_service.rpc.connect import connect
 from policy_service.runtime.workspace import Workspace
@@ -126,7 +126,7 @@ def _record_facts(workspace: Workspace, fleet: LiveFleet) -> None:
     agreed = Statement.of("tool:pytest", "flaky", "Tests that bind a fixed port fail when run in parallel.")
     disputed = Statement.of(file_node(REPO, FILE), "fails_when", "A discount is rounded before tax is added.")
     first, second, *_ = witnesses
-    with open_book(workspace) as book:
+    with open_facts(workspace) as book:
         for witness in witnesses:
             record_fact(book, witness, agreed, evidence=[run_node(witness.run)])
         fact = record_fact(book, first, disputed, evidence=[run_node(first.run)]).fact

@@ -13,7 +13,7 @@ from harness_policy.store.backup import write_backup
 from harness_policy.text import storable
 from policy_service.api.operation import operation
 from policy_service.features.doctor.finding import Finding
-from policy_service.runtime.policy import load_policy, policy_repos
+from policy_service.runtime.rule_sources import load_policy, policy_repos
 from policy_service.runtime.workspace import Workspace
 
 
@@ -120,9 +120,9 @@ class AdminService:
                 policy = service.reload()
             except RefusedError as error:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
-            note_holds_changed(service.workspace())
+            note_holds_changed(Workspace.of(service))
         else:
-            policy = load_policy(self.workspace)
+            policy = load_policy(self.workspace.home, self.workspace.config)
         # A workspace keeps the configuration that it first read.
         findings = list(check_start(replace(self.workspace), policy))
         return Reload(
@@ -155,7 +155,9 @@ class AdminService:
     def evidence_of_run(self, request: RunEvidenceRequest) -> RunEvidence:
         from backtest.evidence.run_evidence import run_evidence
 
-        commits = sorted(repo.commit for repo in policy_repos(self.workspace) if repo.commit)
+        commits = sorted(
+            repo.commit for repo in policy_repos(self.workspace.home, self.workspace.config) if repo.commit
+        )
         with self.workspace.reading_log() as db:
             packet = run_evidence(
                 db,

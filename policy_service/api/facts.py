@@ -25,7 +25,7 @@ from harness_policy.models import Model
 from harness_policy.nodes import parse_node
 from harness_policy.store.sql import scalar
 from policy_service.api.operation import operation
-from policy_service.features.facts.upkeep import open_book, pinned_weights
+from policy_service.features.facts.upkeep import open_facts, pinned_weights
 from policy_service.features.facts.views import (
     FactDetail,
     FactView,
@@ -122,33 +122,33 @@ class FactService:
     @operation("FactService", "ListContradictions", "read", open_to_agents=False)
     def contradictions(self) -> Contradictions:
         """Standing facts that a run has voted against, the latest vote first. This tells of nothing."""
-        with self._book() as book:
-            facts = select_facts(book.db, f"{STANDING} AND {_CONTRADICTED}")
-            votes = votes_of(book, facts)
+        with self._fact_store() as store:
+            facts = select_facts(store.db, f"{STANDING} AND {_CONTRADICTED}")
+            votes = votes_of(store, facts)
             found = [
                 Contradiction(
                     fact=view, votes=[vote for vote in votes[view.id] if vote.stance == "contradict"]
                 )
-                for view in views_of(book, facts)
+                for view in views_of(store, facts)
             ]
         return Contradictions(contradictions=sorted(found, key=lambda each: each.votes[-1].at, reverse=True))
 
     @operation("FactService", "GetFact", "read", open_to_agents=False)
     def show(self, request: FactId) -> FactDetail:
-        with self._book() as book:
-            fact = self._shown(book, request.id)
-            votes = votes_of(book, [fact])[fact.id]
-            return FactDetail(fact=views_of(book, [fact])[0], votes=votes, changes=changes_of(book, fact))
+        with self._fact_store() as store:
+            fact = self._shown(store, request.id)
+            votes = votes_of(store, [fact])[fact.id]
+            return FactDetail(fact=views_of(store, [fact])[0], votes=votes, changes=changes_of(store, fact))
 
     @operation("FactService", "ExplainFact", "read", open_to_agents=False)
     def why(self, request: FactId) -> Reckoning:
         pinned = pinned_weights(self.workspace)
-        with self._book() as book:
-            fact, bar = self._shown(book, request.id), book.promotion
+        with self._fact_store() as store:
+            fact, bar = self._shown(store, request.id), store.promotion
             return Reckoning(
-                fact=views_of(book, [fact])[0],
-                votes=votes_of(book, [fact])[fact.id],
-                tally=book.scales().tally(votes_on(book.db, [fact.id])[fact.id]),
+                fact=views_of(store, [fact])[0],
+                votes=votes_of(store, [fact])[fact.id],
+                tally=store.scales().tally(votes_on(store.db, [fact.id])[fact.id]),
                 needs=Thresholds(
                     repos=bar.min_repos,
                     families=bar.min_families,
@@ -163,47 +163,49 @@ class FactService:
     @operation("FactService", "MarkFactsTold", "control")
     def told(self, request: FactIds) -> Facts:
         """The operator can see these now, so the veto windows of those that are pending start."""
-        with self._book() as book:
-            promotion.tell(book, request.ids)
+        with self._fact_store() as store:
+            promotion.tell(store, request.ids)
             where = "id IN (SELECT unnest($ids::JSON::VARCHAR[])) ORDER BY since_us, id"
-            facts = select_facts(book.db, where, {"ids": json.dumps(request.ids)})
-            return Facts(facts=views_of(book, facts), omitted=0)
+            facts = select_facts(store.db, where, {"ids": json.dumps(request.ids)})
+            return Facts(facts=views_of(store, facts), omitted=0)
 
     @operation("FactService", "AssertFact", "control")
     def assert_fact(self, request: Assertion) -> FactView:
         statement = Statement.of(request.subject, request.predicate, request.value)
-        with self._book() as book:
-            return views_of(book, [recording.assert_fact(book, statement, request.scope, request.anchors)])[0]
+        with self._fact_store() as store:
+            return views_of(store, [recording.assert_fact(store, statement, request.scope, request.anchors)])[
+                0
+            ]
 
     @operation("FactService", "RetractFact", "control")
     def retract(self, request: Retraction) -> FactView:
-        with self._book() as book:
-            return views_of(book, [recording.retract(book, request.id, request.reason)])[0]
+        with self._fact_store() as store:
+            return views_of(store, [recording.retract(store, request.id, request.reason)])[0]
 
     @operation("FactService", "PromoteFact", "control")
     def promote(self, request: FactId) -> FactView:
-        with self._book() as book:
-            return views_of(book, [promotion.promote(book, request.id)])[0]
+        with self._fact_store() as store:
+            return views_of(store, [promotion.promote(store, request.id)])[0]
 
     @contextmanager
-    def _book(self) -> Iterator[FactStore]:
-        with open_book(self.workspace) as book:
-            promotion.reconsider_all(book)
-            yield book
+    def _fact_store(self) -> Iterator[FactStore]:
+        with open_facts(self.workspace) as store:
+            promotion.reconsider_all(store)
+            yield store
 
     def _page(self, page: Page, where: str, order: str, values: Mapping[str, object]) -> Facts:
         where_first = f"{where} ORDER BY {order}, id LIMIT {page.limit}"
-        with self._book() as book:
+        with self._fact_store() as store:
             if page.tell and self._is_operator:
-                promotion.tell(book, [fact.id for fact in select_facts(book.db, where_first, values)])
-            facts = select_facts(book.db, where_first, values)
-            total = scalar(book.db, f"SELECT count(*) FROM facts WHERE {where}", values)
-            return Facts(facts=views_of(book, facts), omitted=total - len(facts))
+                promotion.tell(store, [fact.id for fact in select_facts(store.db, where_first, values)])
+            facts = select_facts(store.db, where_first, values)
+            total = scalar(store.db, f"SELECT count(*) FROM facts WHERE {where}", values)
+            return Facts(facts=views_of(store, facts), omitted=total - len(facts))
 
-    def _shown(self, book: FactStore, fact_id: str) -> Fact:
+    def _shown(self, store: FactStore, fact_id: str) -> Fact:
         if self._is_operator:
-            promotion.tell(book, [load_fact(book.db, fact_id).id])
-        return load_fact(book.db, fact_id)
+            promotion.tell(store, [load_fact(store.db, fact_id).id])
+        return load_fact(store.db, fact_id)
 
     @property
     def _is_operator(self) -> bool:

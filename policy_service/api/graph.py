@@ -134,7 +134,7 @@ class GraphService:
         settings = workspace.config.source_settings
         with workspace.writing() as db:
             if service := workspace.service:
-                return rebuild_graph(db, service.keep_time, deriving=True)
+                return rebuild_graph(db, service.tick_and_derive, deriving=True)
             return rebuild_graph(db, lambda: update_derived(db, settings, workspace.now()), deriving=False)
 
     @operation("GraphService", "GetSyncCursor", "control")

@@ -27,7 +27,8 @@ from policy_service.features.catalog import (
 from policy_service.features.explain import ExplainRequest, explain, only_entry
 from policy_service.features.shadow import ShadowRequest, shadow_of
 from policy_service.runtime.period import USUAL_SINCE, stored_span
-from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules, policy_repos
+from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
+from policy_service.runtime.rule_sources import policy_repos
 from policy_service.runtime.workspace import Workspace
 
 
@@ -119,7 +120,10 @@ class RuleService:
         ]
         catalog += [each.entry for each in gone]
         rules = [RuleSummary.of(entry, situation) for entry in catalog]
-        idle = [*idle_repos(policy_repos(self.workspace)), *idle_entries(catalog, situation.config)]
+        idle = [
+            *idle_repos(policy_repos(self.workspace.home, self.workspace.config)),
+            *idle_entries(catalog, situation.config),
+        ]
         return RuleList(rules=sorted(rules, key=lambda each: each.rule), warnings=[*still_run, *idle])
 
     @operation("RuleService", "ShowRule", "read")

@@ -48,8 +48,8 @@ class Situation:
         return cls(
             workspace.config.memory.rules,
             running_rules(workspace, db),
-            dict(workspace.service.desk.suspended) if workspace.service else {},
-            workspace.service.desk.served_until if workspace.service else workspace.now(),
+            dict(workspace.service.writer.suspended) if workspace.service else {},
+            workspace.service.writer.served_until if workspace.service else workspace.now(),
             dict(db.execute("SELECT rule, max(time_us) FROM fires GROUP BY rule").fetchall()),
         )
 

@@ -25,7 +25,7 @@ def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Sha
         running_rules(workspace, db),
         stored_span(db, USUAL_SINCE, None, now),
         now=now,
-        noted_at=min(now, workspace.service.desk.served_until) if workspace.service else now,
+        noted_at=min(now, workspace.service.writer.served_until) if workspace.service else now,
         most_per_day=request.max_fires_per_day,
         labeller=load_labeller(workspace.home.state_folder) if request.public else None,
     )

@@ -17,7 +17,7 @@ from policy_engine.rules.rule import parse_fire_id
 from policy_service.runtime import notify
 from policy_service.runtime.notify import deliver
 from policy_service.runtime.service import Service
-from policy_service.runtime.stops import BY_COMMAND, TARGET_GONE, Result, release, stop
+from policy_service.runtime.stops import BY_COMMAND, TARGET_GONE, ActionResult, release, stop
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ STALE_AFTER = HOUR
 """A release is never stale: the harness stays off until it is done. Nor is a summary."""
 
 _NOTICES = ("notify", "summary")
-_GATHERED = Result("gathered")
+_GATHERED = ActionResult("gathered")
 
 _MOST_AT_ONCE = 32
 """Of each kind, so that notifications never take a stop's place."""
@@ -60,9 +60,9 @@ class Outbox:
         self.wake = Event()
         self._service = service
         self._begun: set[_Action] = set()
-        self._results: dict[_Action, Result] = {}
+        self._results: dict[_Action, ActionResult] = {}
         self._reached: dict[tuple[str, str], set[object]] = {}
-        service.desk.listeners.append(self._hear)
+        service.writer.listeners.append(self._hear)
 
     @property
     def busy(self) -> bool:
@@ -81,7 +81,7 @@ class Outbox:
             self.wake.set()
 
     def _sum_up(self) -> None:
-        now = self._service.desk.time()
+        now = self._service.writer.time()
         with self._service.reading() as db:
             rules = notify.rules_to_sum_up(db, now)
         for rule in rules:
@@ -89,7 +89,7 @@ class Outbox:
                 notify.queue_summary(db, rule, now)
 
     def _begin_due(self) -> None:
-        service, now = self._service, self._service.desk.time()
+        service, now = self._service, self._service.writer.time()
         begun = {action[:2] for action in self._begun}
         with service.reading() as db:
             rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
@@ -106,20 +106,20 @@ class Outbox:
                     Thread(target=self._attempt, args=(action, fires[action.fire_id]), daemon=True).start()
         self._record(foregone)
 
-    def _foregone(self, action: _Action, now: int) -> Result | None:
+    def _foregone(self, action: _Action, now: int) -> ActionResult | None:
         """The result of an action that needs no attempt."""
         notify = self._service.config.notify
         if action.kind in _NOTICES and not (notify.command or notify.urls):
-            return Result("done", "nobody to notify")
+            return ActionResult("done", "nobody to notify")
         if (
             action.kind in ("notify", "stop")
             and action.detail != BY_COMMAND
             and now > action.created_us + STALE_AFTER
         ):
-            return Result("dropped", "; ".join(filter(None, ["stale", action.detail])))
+            return ActionResult("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None
 
-    def _gathered(self, db: Database, due: list[_Action]) -> dict[_Action, Result]:
+    def _gathered(self, db: Database, due: list[_Action]) -> dict[_Action, ActionResult]:
         fresh = [action for action in due if action.kind == "notify" and not action.attempts]
         begun = [(action.fire_id, action.created_us) for action in self._begun if action.kind == "notify"]
         past = notify.past_the_rate(db, {action.fire_id: action.created_us for action in fresh}, begun)
@@ -129,7 +129,7 @@ class Outbox:
         """A harness's stops and releases go one at a time, and a release waits for its other holds."""
         held = set()
         if any(action.kind == "release" for action in due):
-            holds = standing_holds(db, self._service.desk.running)
+            holds = standing_holds(db, self._service.writer.running)
             held = {hold.harness for hold in holds if hold.scope == "harness"}
         counts = Counter(action.kind for action in self._begun)
         taken = {action.harness for action in self._begun if action.kind not in _NOTICES}
@@ -155,20 +155,20 @@ class Outbox:
                 why = deliver(
                     self._service.config, fire, self._reached.setdefault(action[:2], set()), summary
                 )
-                result = Result("pending", why) if why else Result("done")
+                result = ActionResult("pending", why) if why else ActionResult("done")
             else:
                 result = (stop if action.kind == "stop" else release)(self._service, fire)
         except Exception as error:
-            result = Result("pending", type(error).__name__)  # its message may quote an agent's text
+            result = ActionResult("pending", type(error).__name__)  # its message may quote an agent's text
         if result.state == "pending" and action.attempts >= len(PAUSES):
-            result = Result("failed", result.detail)
+            result = ActionResult("failed", result.detail)
         self._results[action] = result
         self.wake.set()
 
-    def _record(self, results: dict[_Action, Result]) -> None:
+    def _record(self, results: dict[_Action, ActionResult]) -> None:
         if not results:
             return
-        now = self._service.desk.time()
+        now = self._service.writer.time()
         changes = [
             {"fire_id": action.fire_id, "kind": action.kind, **result._asdict()}
             | {"due_us": now + PAUSES[action.attempts] if result.state == "pending" else 0}

@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 _SHORT_BYTES = 2**20
 _STEP_BYTES = 8 * 2**20
 _STEP_FILES = 200
-"""What one step reads is derived in one turn at the desk, so these bound how long live events wait."""
+"""What one step reads is derived in one write transaction, so these bound how long live events wait."""
 
 
 class Followers:
@@ -132,7 +132,7 @@ class Followers:
             with self._lock:
                 self._in_hand -= {each.source.key for files in taken.values() for each in files}
         if taken:
-            self._service.keep_time()
+            self._service.tick_and_derive()
 
     def _take(self, *, short: bool) -> dict[FollowedSource, list[Waiting]]:
         offered = [
@@ -176,7 +176,7 @@ def catch_up(service: Service, path: Path) -> None:
             return until or (ALL_TIME if from_top else 0)
 
         _import(service, [source], history_until)
-    service.keep_time()
+    service.tick_and_derive()
 
 
 def source_activity(workspace: Workspace) -> list[SourceActivity]:

@@ -1,4 +1,4 @@
-"""Admitting sent events. Senders that arrive while a turn is under way share the next one."""
+"""Admitting sent events. Senders that arrive while a write is under way share the next one."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ from policy_service.runtime.writer import despite_failing_rules
 _Sent = tuple[Sequence[Event], Future[int]]
 
 _CROWDED_SECONDS = 0.05
-"""From the start of a shared turn to that of the next. A turn costs about the same for one event as for ten,
+"""From the start of a shared write to that of the next. One costs about the same for one event as for ten,
 so without a pause a steady stream would keep a whole core busy. A lone sender never waits."""
 
 
@@ -26,7 +26,7 @@ class Intake:
             self._sieve = IdBloomFilter(db)
         self._lock = threading.Lock()
         self._waiting: list[_Sent] = []
-        """The first of them asks for the next turn, and does the work for all."""
+        """The first of them asks for the next write, and does the work for all."""
         self._next_turn = 0.0
 
     def admit(self, events: Sequence[Event]) -> int:
@@ -52,7 +52,7 @@ class Intake:
                 each.set_result(count)
 
     def _commit(self, group: list[_Sent]) -> list[int]:
-        """Fill an empty `group` with all who wait when the turn comes, and admit their events."""
+        """Fill an empty `group` with all who wait when the write comes, and admit their events."""
         with self._writing() as db, admitting(db, urgent=True):
             if not group:
                 group += self._take_waiting()

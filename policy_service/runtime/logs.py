@@ -81,7 +81,7 @@ class RuleLog:
             # From the rules' arming, which ends the holds of those withdrawn while no service ran.
             self._since: int = scalar(db, "SELECT max(time_us) FROM rulesets")
         self._logged: set[str] = set()
-        service.desk.listeners.append(self._log_fires)
+        service.writer.listeners.append(self._log_fires)
 
     def log_ended_holds(self) -> None:
         query = """SELECT fire_id, ended_us, rule, hash, end_reason FROM holds

@@ -1,19 +1,15 @@
 """Which rules a request is about, and which run, whether the service is up or down."""
 
-from typing import TYPE_CHECKING
-
 from backtest.testing.files import MAX_TEST_BYTES, RuleAndTests
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from policy_engine.live.holds import StandingHold
-from policy_engine.live.running import Policy, RunningRule, standings
+from policy_engine.live.running import RunningRule, standings
 from policy_engine.rules.catalog import Entry, load_catalog, load_together
-from policy_engine.rules.source import RepoRules, RuleText
+from policy_engine.rules.source import RuleText
+from policy_service.runtime.rule_sources import load_policy, policy_repos, synced_repo
 from policy_service.runtime.workspace import Workspace
-
-if TYPE_CHECKING:
-    from policy_engine.rules.repo import SyncedRepo
 
 
 class RuleChoice(Model):
@@ -41,41 +37,26 @@ def chosen_rules(workspace: Workspace, choice: RuleChoice) -> list[Entry]:
 def loaded_rules(workspace: Workspace) -> list[Entry]:
     """Every rule of every source, in name order."""
     disable = workspace.config.memory.rules.disable
-    return load_catalog(workspace.home.rules_folder, disable, policy_repos(workspace))
-
-
-def policy_repos(workspace: Workspace) -> list[RepoRules]:
-    """Each configured policy repo, with its synced commit."""
-    return [synced_repo(workspace, name).load() for name in workspace.config.policy_repo]
+    return load_catalog(workspace.home.rules_folder, disable, policy_repos(workspace.home, workspace.config))
 
 
 def with_tests(workspace: Workspace, entry: Entry) -> RuleAndTests:
     """The tests of a policy repo's rule come from the same commit as the rule."""
     if entry.commit is None:
         return RuleAndTests.of(entry.file.origin)
-    tests = synced_repo(workspace, entry.source).tests_at(entry.commit, entry.file.name, MAX_TEST_BYTES)
+    tests = synced_repo(workspace.home, workspace.config, entry.source).tests_at(
+        entry.commit, entry.file.name, MAX_TEST_BYTES
+    )
     return RuleAndTests(rule=entry.file.origin, tests=tests)
-
-
-def synced_repo(workspace: Workspace, name: str) -> "SyncedRepo":
-    # Importing pygit2 takes 0.1 s, which only those who have a policy repo pay.
-    from policy_engine.rules.repo import SyncedRepo
-
-    config = workspace.config.policy_repo[name]
-    return SyncedRepo(name, workspace.home.clone_folder(name), config.remote, config.branch)
-
-
-def load_policy(workspace: Workspace) -> Policy:
-    rules = workspace.config.memory.rules
-    repos = policy_repos(workspace)
-    entries = load_catalog(workspace.home.rules_folder, rules.disable, repos)
-    unread = frozenset(repo.name for repo in repos if repo.commit is None)
-    return Policy(tuple(entries), rules.enforce, rules.shadow_period, unread, rules.disable)
 
 
 def running_rules(workspace: Workspace, db: Database) -> list[RunningRule]:
     """What the service runs now, or would run if it started."""
-    return workspace.service.desk.running if workspace.service else standings(db, load_policy(workspace))
+    return (
+        workspace.service.writer.running
+        if workspace.service
+        else standings(db, load_policy(workspace.home, workspace.config))
+    )
 
 
 def harness_holds(holds: list[StandingHold], harness: str) -> list[StandingHold]:

@@ -50,9 +50,9 @@ _FORGET = (
 
 
 def prune(db: Database, before: int) -> int:
-    """Delete what is from before that time, in short turns. Returns how many journal rows that was."""
+    """Delete what is from before that time, in short writes. Returns how many journal rows that was."""
     values, pruned = {"before": before, "grace": _GRACE}, 0
-    # Choosing rows takes no turn. A seq is never given twice, so the choice cannot come to mean others.
+    # Choosing rows needs no write. A seq is never given twice, so the choice cannot come to mean others.
     while scalar(db, _DOOMED, values):
         gather_edges(db, "SELECT run FROM doomed", before)
         with admitting(db):

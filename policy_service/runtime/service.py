@@ -1,4 +1,4 @@
-"""What a running service is, apart from its sockets and threads: a store, a desk and a configuration."""
+"""What a running service is, apart from its sockets and threads: a store, a writer and a configuration."""
 
 import logging
 import threading
@@ -17,11 +17,11 @@ from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
 from policy_engine.live.running import Policy
 from policy_service.config.home import Home
+from policy_service.config.settings import load_config
 from policy_service.runtime.intake import Intake
 from policy_service.runtime.notify import check_urls
-from policy_service.runtime.policy import load_policy
 from policy_service.runtime.retention import prune
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.rule_sources import load_policy
 from policy_service.runtime.writer import Writer, despite_failing_rules
 
 _log = logging.getLogger(__name__)
@@ -42,19 +42,15 @@ class Service:
         self._intake_cursor = self._db.cursor()
         self._cursors: set[Database] = set()
         self._reopened, self._reloading = ExitStack(), threading.Lock()
-        files = Workspace(home)
-        self.config = files.config
+        self.config = load_config(home.config_file)
         """The last good one."""
         self._first_config = self.config
         check_urls(self.config)
         with self.reading() as cursor:
-            self.desk = Writer(cursor, load_policy(files), clock)
+            self.writer = Writer(cursor, load_policy(home, self.config), clock)
         self.intake = Intake(self._writing_for_intake)
-        self.metrics = Metrics(self.desk, self.reading)
+        self.metrics = Metrics(self.writer, self.reading)
         self.episode_provider: ExternalEpisodes | None = None
-
-    def workspace(self) -> Workspace:
-        return Workspace(self.home, now=self.clock, service=self)
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
@@ -64,8 +60,8 @@ class Service:
 
     @contextmanager
     def _writing_for_intake(self) -> Iterator[Database]:
-        """As `writing`, but each turn gets the same cursor, and so its prepared statements."""
-        with self._using(lambda: nullcontext(self._intake_cursor)) as db, watched_by(self.desk):
+        """As `writing`, but each write gets the same cursor, and so its prepared statements."""
+        with self._using(lambda: nullcontext(self._intake_cursor)) as db, watched_by(self.writer):
             yield db
 
     @contextmanager
@@ -79,20 +75,20 @@ class Service:
 
     @contextmanager
     def writing(self) -> Iterator[Database]:
-        """A cursor whose `admitting` blocks take their turn at the desk. Write only inside those."""
-        with self.reading() as db, watched_by(self.desk):
+        """A cursor whose `admitting` blocks wait for the writer. Write only inside those."""
+        with self.reading() as db, watched_by(self.writer):
             yield db
 
     def reload(self) -> Policy:
         """Read the configuration and the rules again. If that is refused, nothing changes."""
         with self._reloading:
-            files = Workspace(self.home)
-            policy = load_policy(files)
-            check_urls(files.config)
+            config = load_config(self.home.config_file)
+            policy = load_policy(self.home, config)
+            check_urls(config)
             with self.reading() as db:
-                self.desk.reload(db, policy)
-            self.config = files.config
-        _log.info("reloaded", extra={"rules": len(self.desk.running)})
+                self.writer.reload(db, policy)
+            self.config = config
+        _log.info("reloaded", extra={"rules": len(self.writer.running)})
         return policy
 
     @property
@@ -102,11 +98,11 @@ class Service:
         )
         return first != latest
 
-    def keep_time(self) -> None:
+    def tick_and_derive(self) -> None:
         """Pass the ticks that are due, and derive what follows from new rows and from silence."""
         with self.writing() as db:
-            self.desk.catch_up(db)
-            settings, until = self.config.source_settings, self.desk.moment.clock - _STRAGGLERS
+            self.writer.catch_up(db)
+            settings, until = self.config.source_settings, self.writer.moment.clock - _STRAGGLERS
             despite_failing_rules(lambda: update_derived(db, settings, until))
 
     def prune(self) -> int:
@@ -125,7 +121,7 @@ class Service:
             with self._db.cursor() as cursor:
                 cursor.execute("SELECT 1")
         except (duckdb.FatalException, duckdb.ConnectionException):
-            with self.desk.paused():
+            with self.writer.paused():
                 self._disconnect()
                 self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
                 self._intake_cursor = self._db.cursor()
@@ -135,7 +131,7 @@ class Service:
         """Keep the shadow time served, end the queries that still run, and let go of the store."""
         try:
             with self.reading() as db:
-                self.desk.close(db)
+                self.writer.close(db)
         finally:
             self._disconnect()
             if self.episode_provider:

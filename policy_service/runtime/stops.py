@@ -26,50 +26,50 @@ _LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = 
                  ORDER BY opened_us DESC LIMIT 1"""
 
 
-class Result(NamedTuple):
+class ActionResult(NamedTuple):
     state: Literal["done", "dropped", "failed", "pending", "gathered"]
     """`pending` asks for another attempt; a `gathered` notification waits for its summary."""
     detail: str = ""
 
 
-TARGET_GONE = Result("dropped", "the run had ended")
+TARGET_GONE = ActionResult("dropped", "the run had ended")
 
 
-def stop(service: Service, fire: LiveFire) -> Result:
+def stop(service: Service, fire: LiveFire) -> ActionResult:
     files = RunFiles(service.home)
     with service.reading() as db:
-        if fire.id not in {hold.fire_id for hold in standing_holds(db, service.desk.running)}:
-            return Result("dropped", "the hold ended first")
+        if fire.id not in {hold.fire_id for hold in standing_holds(db, service.writer.running)}:
+            return ActionResult("dropped", "the hold ended first")
         if file := files.find(fire.run):
             return _stop_exec(files, file, fire.rule)
         if not fire.run or _has_closed(db, fire.run):
-            return Result("done", BY_COMMAND) if _was_commanded(db, fire) else TARGET_GONE
+            return ActionResult("done", BY_COMMAND) if _was_commanded(db, fire) else TARGET_GONE
         if not known_to_ledger(db, fire.harness):
-            return Result("done", "left to the agent's hook")
+            return ActionResult("done", "left to the agent's hook")
         if db.execute(_LATEST_RUN, [fire.harness]).fetchall() != [(fire.run, True)]:
             return TARGET_GONE
     if not (command := service.config.supervisor.stop_command):
-        return Result("failed", "no supervisor.stop_command is set")
+        return ActionResult("failed", "no supervisor.stop_command is set")
     with service.writing() as db, admitting(db):
         # Noted first: after a crash, the next attempt finds the run closed, and must know that we did that.
         query = "UPDATE actions SET detail = ? WHERE fire_id = ? AND kind = 'stop' AND state = 'pending'"
         if not db.execute(query, [BY_COMMAND, fire.id]).fetchall()[0][0]:
-            return Result("dropped", "the hold ended first")
-    return _run("stop_command", command, fire) or Result("done", BY_COMMAND)
+            return ActionResult("dropped", "the hold ended first")
+    return _run("stop_command", command, fire) or ActionResult("done", BY_COMMAND)
 
 
-def release(service: Service, fire: LiveFire) -> Result:
+def release(service: Service, fire: LiveFire) -> ActionResult:
     with service.reading() as db:
         if not _was_commanded(db, fire):
-            return Result("done", "nothing to start")
-        if harness_holds(standing_holds(db, service.desk.running), fire.harness):
-            return Result("pending", "another hold stands")
+            return ActionResult("done", "nothing to start")
+        if harness_holds(standing_holds(db, service.writer.running), fire.harness):
+            return ActionResult("pending", "another hold stands")
     if not (command := service.config.supervisor.start_command):
-        return Result("done", "no supervisor.start_command is set")
-    return _run("start_command", command, fire) or Result("done", "started by start_command")
+        return ActionResult("done", "no supervisor.start_command is set")
+    return _run("start_command", command, fire) or ActionResult("done", "started by start_command")
 
 
-def _stop_exec(files: RunFiles, file: RunFile, rule: str) -> Result:
+def _stop_exec(files: RunFiles, file: RunFile, rule: str) -> ActionResult:
     if not file.is_running:
         return TARGET_GONE
     files.ask_to_stop(file.run, rule)
@@ -79,7 +79,7 @@ def _stop_exec(files: RunFiles, file: RunFile, rule: str) -> Result:
         elif leader := running_pid(file.leader or ""):
             orphan = psutil.Process(leader)
             end_tree(leader, lambda: [orphan])
-    return Result("done", "stopped under harness exec")
+    return ActionResult("done", "stopped under harness exec")
 
 
 def _has_closed(db: Database, run: str) -> bool:
@@ -94,10 +94,12 @@ def _was_commanded(db: Database, fire: LiveFire) -> bool:
     return bool(scalar(db, query, values))
 
 
-def _run(key: str, command: tuple[str, ...], fire: LiveFire) -> Result | None:
+def _run(key: str, command: tuple[str, ...], fire: LiveFire) -> ActionResult | None:
     """None if it succeeded."""
     if fire.harness.startswith("-") or not fire.harness.isprintable():
-        return Result("failed", f"{key} was not run, as the harness's name could be taken for an option")
+        return ActionResult(
+            "failed", f"{key} was not run, as the harness's name could be taken for an option"
+        )
     words = [fire.harness if word == HARNESS_WORD else word for word in command]
     why = run_command(words, {"HARNESS_POLICY_FIRE_ID": fire.id}, _COMMAND_SECONDS)
-    return Result("pending", f"{key} {why}") if why else None
+    return ActionResult("pending", f"{key} {why}") if why else None

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from aggregates.schema import EMPTY_COLUMNS
 from harness_policy.errors import UsageError
@@ -34,13 +34,18 @@ class Workspace:
     lock_wait: float = LOCK_WAIT_SECONDS
     """How long to wait for a store that another command has open."""
 
+    @classmethod
+    def of(cls, service: "Service") -> Self:
+        """For work inside the service."""
+        return cls(service.home, now=service.clock, service=service)
+
     @cached_property
     def config(self) -> Config:
         return self.service.config if self.service else load_config(self.home.config_file)
 
     def journal_time(self) -> int:
         """What fires, holds and ticks are dated by. It is ahead of `now` after the clock was set back."""
-        return self.service.desk.time() if self.service else self.now()
+        return self.service.writer.time() if self.service else self.now()
 
     def reading(self) -> AbstractContextManager[Database]:
         if self.service:

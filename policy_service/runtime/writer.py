@@ -26,7 +26,7 @@ class _Ticket:
     may_be_passed_until: float
 
 
-class TurnQueue:
+class WriteQueue:
     """A fair lock, except that an urgent caller passes the others, unless they have waited for long."""
 
     def __init__(self, seconds: Callable[[], float] = time.monotonic) -> None:
@@ -64,14 +64,14 @@ _Result = TypeVar("_Result")
 
 
 def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
-    """A rule whose query fails spoils the turn, and is suspended. `work` is then done again without it."""
+    """A rule whose query fails spoils the write, and is suspended. `work` is then done again without it."""
     while True:
         with suppress(RuleFailedError):
             return work()
 
 
 class Writer:
-    """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two turns."""
+    """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two writes."""
 
     def __init__(self, db: Database, policy: Policy, clock: Callable[[], int]) -> None:
         self.listeners: list[Callable[[Outcome], None]] = []
@@ -82,11 +82,11 @@ class Writer:
 
         One that may restrain is tried again at the next tick, and any other at the next reload.
         """
-        self.policy, self._clock, self._queue = policy, clock, TurnQueue()
+        self.policy, self._clock, self._queue = policy, clock, WriteQueue()
         started = clock()
         stopped = last_time(db) or started
         self.moment = Moment(stopped, stopped, stopped)
-        """That of the latest turn."""
+        """That of the latest write."""
         self.moment = self._move_to(db, started)
         self._next_tick = next_tick(self.now)
         self.served_until = self.now
@@ -99,11 +99,11 @@ class Writer:
 
     @property
     def now(self) -> int:
-        """The journal time of the latest turn. It never steps back past a live row or a fire."""
+        """The journal time of the latest write. It never steps back past a live row or a fire."""
         return self.moment.time
 
     def time(self) -> int:
-        """The journal time that a turn would have now."""
+        """The journal time that a write would have now."""
         return following(self.moment, self._clock()).time
 
     def lag(self) -> int:
@@ -149,7 +149,7 @@ class Writer:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """No turn is taken during the block, and nothing that was known of the store is relied on after."""
+        """Nothing is written during the block, and nothing that was known of the store is relied on after."""
         with self._queue.wait():
             self._engine = None
             yield
@@ -163,7 +163,7 @@ class Writer:
             self._next_tick = max(self._next_tick, scalar(db, _AFTER_LAST_TICK))
         before, self.moment = self.now, self._move_to(db, self._clock())
         if self.now < before:
-            self._engine = None  # Its ceilings were counted for later times.
+            self._engine = None  # Its upper bounds were counted for later times.
         if not 0 <= self.now - before <= MAX_CLOCK_SKEW:
             # The machine slept, or the clock jumped. Minutes in which the service did not run are history.
             self.served_until += self.now - before

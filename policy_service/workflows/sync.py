@@ -9,7 +9,8 @@ from policy_engine.rules.source import RepoRules
 from policy_service.features.facts.upkeep import pinned_weights
 from policy_service.processes.probe import service_answers
 from policy_service.rpc.connect import connect
-from policy_service.runtime.policy import loaded_rules, synced_repo
+from policy_service.runtime.policy import loaded_rules
+from policy_service.runtime.rule_sources import synced_repo
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.credentials import forge_token
 
@@ -71,7 +72,7 @@ def _names(workspace: Workspace, name: str | None) -> list[str]:
 
 
 def _sync_one(workspace: Workspace, name: str) -> RepoSync:
-    before = synced_repo(workspace, name).load()
+    before = synced_repo(workspace.home, workspace.config, name).load()
     try:
         after = _fast_forward(workspace, before)
     except (RefusedError, OSError) as error:
@@ -96,7 +97,10 @@ def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
 
     if before.fault:
         raise RefusedError(before.fault)
-    config, synced = workspace.config.policy_repo[before.name], synced_repo(workspace, before.name)
+    config, synced = (
+        workspace.config.policy_repo[before.name],
+        synced_repo(workspace.home, workspace.config, before.name),
+    )
     # Only HTTP uses the token, so a machine that reads by SSH or a path needs no such file.
     token = forge_token(config) if config.address.scheme in ("https", "http") else None
     clone = Clone(synced.folder, config, token)

@@ -25,7 +25,7 @@ from policy_service.features.schedules.records import Record
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.processes.run_files import Ending, Grant, RunFile, RunFiles
 from policy_service.runtime.actions import Outbox
-from policy_service.runtime.policy import synced_repo
+from policy_service.runtime.rule_sources import synced_repo
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.git import Clone
 from policy_service.workflows.jobs import scheduled_jobs
@@ -99,7 +99,7 @@ def _configure(home):
     workspace = Workspace(home)
     clone = Clone(home.clone_folder("ops"), workspace.config.policy_repo["ops"], None)
     files = {"rules/failing.toml": rule_text("event.is_error", "failing", level="stop")}
-    synced_repo(workspace, "ops").accept(clone.commit(files, [], "Add a rule"))
+    synced_repo(workspace.home, workspace.config, "ops").accept(clone.commit(files, [], "Add a rule"))
 
 
 def _earlier_sessions(folder):

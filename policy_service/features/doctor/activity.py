@@ -43,7 +43,7 @@ def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
             problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
             yield warning("service", problem, "start `harness serve`")
         return
-    if (lag := service.desk.lag()) > _MOST_LAG:
+    if (lag := service.writer.lag()) > _MOST_LAG:
         remedy = "read the service's log, and check the machine's load and free disk space"
         yield warning("lag", f"the evaluator is {lag // SECOND}s behind the clock", remedy)
     if service.needs_restart:

@@ -7,7 +7,7 @@ from policy_engine.live.running import standings
 from policy_service.features.doctor import activity, rules, setup
 from policy_service.features.doctor.finding import Finding, failure
 from policy_service.runtime.followers import source_activity
-from policy_service.runtime.policy import load_policy, policy_repos
+from policy_service.runtime.rule_sources import load_policy, policy_repos
 from policy_service.runtime.workspace import Workspace
 
 
@@ -15,19 +15,19 @@ def check_installation(workspace: Workspace) -> Iterator[Finding]:
     home, service = workspace.home, workspace.service
     files = Workspace(home)
     try:
-        policy = load_policy(files)
+        policy = load_policy(files.home, files.config)
     except RefusedError as error:
         meanwhile = ", then run `harness reload`; the service keeps its last good one" if service else ""
         yield failure("configuration", str(error), f"mend the configuration{meanwhile}")
         if not service:
             return
         files = workspace
-        policy = service.desk.policy
+        policy = service.writer.policy
     config = files.config
     yield from activity.check_service(service, config)
     yield from setup.check_setup(config, home.config_file)
     yield from setup.check_schedules(home, config, workspace.now(), is_served=bool(service))
-    yield from rules.check_repos(policy_repos(files))
+    yield from rules.check_repos(policy_repos(files.home, files.config))
     try:
         with workspace.reading() as db:
             running = standings(db, policy)
@@ -38,7 +38,7 @@ def check_installation(workspace: Workspace) -> Iterator[Finding]:
             yield from rules.check_bare_names(db, policy)
             if service:
                 yield from rules.check_loaded(service, db, config, policy)
-            yield from activity.check_holds(db, service.desk.running if service else running)
+            yield from activity.check_holds(db, service.writer.running if service else running)
             kept = (service.config if service else config).memory.rules.journal_retention
             when = "within 10 minutes" if service else "once the service runs"
             yield from activity.check_retention(db, kept, workspace.now(), when)

@@ -134,8 +134,8 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
 
 def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[Finding]:
     """`config` and `policy` are what the files say now."""
-    suspended = dict(service.desk.suspended)
-    for each in service.desk.running:
+    suspended = dict(service.writer.suspended)
+    for each in service.writer.running:
         if cause := suspended.get(each.version):
             name, again = each.rule.name, "each minute" if each.restrains else "at `harness reload`"
             remedy = f"try it with `harness rules backtest {name}`; the service tries it again {again}"
@@ -146,7 +146,7 @@ def check_loaded(service: Service, db: Database, config: Config, policy: Policy)
     def texts(running: Sequence[RunningRule]) -> set[tuple[str, str]]:
         return {(each.rule.name, each.entry.file.origin.text) for each in running}
 
-    changed = sorted({name for name, _ in texts(standings(db, policy)) ^ texts(service.desk.running)})
+    changed = sorted({name for name, _ in texts(standings(db, policy)) ^ texts(service.writer.running)})
     what = ["policy.toml"] * (config != service.config) + [f"the rule {name}" for name in changed]
     if what:
         problem = f"changed on disk since the service read it: {', '.join(what)}"

@@ -16,7 +16,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.text import clipped, counted, printable
 from harness_policy.times import MINUTE, format_duration
 from policy_service.runtime.notify import send_digest
-from policy_service.runtime.policy import synced_repo
+from policy_service.runtime.rule_sources import synced_repo
 from policy_service.runtime.service import Service
 from policy_service.runtime.workspace import Workspace
 
@@ -30,19 +30,19 @@ class PinnedWeights:
 
 
 @contextmanager
-def open_book(workspace: Workspace) -> Iterator[FactStore]:
+def open_facts(workspace: Workspace) -> Iterator[FactStore]:
     """One transaction, in which what time has brought is settled first."""
     weights, promotion = pinned_weights(workspace).weights, workspace.config.memory.promotion
     with workspace.writing() as db, admitting(db):
-        book = FactStore(db, workspace.now(), resolve_anchor, weights, promotion)
-        settle(book)
-        yield book
+        store = FactStore(db, workspace.now(), resolve_anchor, weights, promotion)
+        settle(store)
+        yield store
 
 
 def pinned_weights(workspace: Workspace) -> PinnedWeights:
     """From the first policy repo that has the file."""
     for name in workspace.config.policy_repo:
-        if file := synced_repo(workspace, name).file(WEIGHTS_PATH, MAX_WEIGHTS_BYTES):
+        if file := synced_repo(workspace.home, workspace.config, name).file(WEIGHTS_PATH, MAX_WEIGHTS_BYTES):
             if file.fault:
                 return PinnedWeights(source=file.path, fault=f"{file.path}: {file.fault}")
             return _parsed(file.text, file.path)
@@ -72,8 +72,8 @@ class FactUpkeep:
 
     def settle(self) -> None:
         """Follow the time, the weights and the thresholds."""
-        with open_book(self._service.workspace()) as book:
-            reconsider_all(book)
+        with open_facts(Workspace.of(self._service)) as store:
+            reconsider_all(store)
 
     def send_digest(self) -> None:
         """Name the pending facts that the operator has not seen. Only a delivery starts their windows."""
@@ -92,8 +92,8 @@ class FactUpkeep:
         message = f"{counted(len(named), 'fact')} may reach the whole fleet in {window} unless retracted: "
         failures = send_digest(config, message + "; ".join(map(_named, named)), now)
         if None in failures.values():
-            with open_book(service.workspace()) as book:
-                tell(book, [fact.id for fact in named])
+            with open_facts(Workspace.of(service)) as store:
+                tell(store, [fact.id for fact in named])
         for destination, why in failures.items():
             if why:
                 _log.warning("digest not delivered", extra={"cause": f"{destination} {why}"})

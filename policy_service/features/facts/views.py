@@ -99,9 +99,9 @@ class Reckoning(Model):
     weights_fault: str
 
 
-def views_of(book: FactStore, facts: Sequence[Fact]) -> list[FactView]:
+def views_of(store: FactStore, facts: Sequence[Fact]) -> list[FactView]:
     ids = [fact.id for fact in facts]
-    anchors, votes = anchors_of(book.db, ids), votes_on(book.db, ids)
+    anchors, votes = anchors_of(store.db, ids), votes_on(store.db, ids)
     copied = FactView.model_fields.keys() & Fact.__annotations__.keys()
     return [
         FactView(
@@ -115,14 +115,14 @@ def views_of(book: FactStore, facts: Sequence[Fact]) -> list[FactView]:
             expires_at=_moment(fact.expires_us if fact.stands else None),
             supporting=sum(vote.stance == "support" for vote in votes[fact.id]),
             contradicting=sum(vote.stance == "contradict" for vote in votes[fact.id]),
-            veto=_veto(book, fact),
+            veto=_veto(store, fact),
         )
         for fact in facts
     ]
 
 
-def votes_of(book: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView]]:
-    scales, weights = book.scales(), book.weights
+def votes_of(store: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView]]:
+    scales, weights = store.scales(), store.weights
     return {
         fact: [
             VoteView(
@@ -141,12 +141,12 @@ def votes_of(book: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView]
             )
             for vote in votes
         ]
-        for fact, votes in votes_on(book.db, [fact.id for fact in facts]).items()
+        for fact, votes in votes_on(store.db, [fact.id for fact in facts]).items()
     }
 
 
-def changes_of(book: FactStore, fact: Fact) -> list[Change]:
-    rows = book.db.execute(
+def changes_of(store: FactStore, fact: Fact) -> list[Change]:
+    rows = store.db.execute(
         """SELECT concat_ws(':', 'fact', fact, "number"), make_timestamptz(at_us), "type", status, scope,
                reason, detail, stance, run
            FROM fact_changes WHERE fact = ? ORDER BY "number" """,
@@ -155,13 +155,13 @@ def changes_of(book: FactStore, fact: Fact) -> list[Change]:
     return [Change(**dict(zip(Change.model_fields, row, strict=True))) for row in rows]
 
 
-def _veto(book: FactStore, fact: Fact) -> Veto | None:
+def _veto(store: FactStore, fact: Fact) -> Veto | None:
     if fact.pending_us is None or not fact.stands:
         return None
-    left = book.promotion.veto_window
+    left = store.promotion.veto_window
     if fact.told_us is not None and not fact.distrust:
-        left -= (fact.suspect_us or book.now) - fact.told_us - fact.paused_us
-    ends = veto_ends(fact, book.promotion)
+        left -= (fact.suspect_us or store.now) - fact.told_us - fact.paused_us
+    ends = veto_ends(fact, store.promotion)
     return Veto(
         state="operator_only"
         if fact.distrust

@@ -24,6 +24,7 @@ from policy_service.processes.registry import HookedSession, note_session, regis
 from policy_service.runtime.followers import catch_up
 from policy_service.runtime.policy import running_rules
 from policy_service.runtime.service import Service
+from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class HookCall:
 
     def _holds(self) -> list[StandingHold]:
         with self._service.reading() as db:
-            return standing_holds(db, running_rules(self._service.workspace(), db))
+            return standing_holds(db, running_rules(Workspace.of(self._service), db))
 
     def _stop(self) -> StandingHold | None:
         if not (holds := self._holds()):
@@ -87,7 +88,7 @@ class HookCall:
         places = Places(self._service.config.source_settings)
         project = Project(self._agent.name, self._project or self._report.cwd, places)
         now = self._service.clock()
-        lead = max(self._service.desk.time() - now, 0)
+        lead = max(self._service.writer.time() - now, 0)
         with self._service.reading() as db:
             return hold_on(db, self._holds(), self._asker, project, now, lead)
 
@@ -123,7 +124,7 @@ class HookCall:
             if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
                 with admitting(db):
                     admit_attempt(db, agent, attempt)
-        service.keep_time()
+        service.tick_and_derive()
         return True
 
     def _record_refused(self, hook_parent: int) -> None:

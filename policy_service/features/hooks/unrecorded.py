@@ -28,7 +28,7 @@ def unrecorded_stop(
     service: Service, agent: Agent, report: HookInput, asker: Asker, project: str
 ) -> tuple[str, str] | None:
     """The rule in force that stops this call, and its message. No fire is logged, and no hold placed."""
-    stops = [each.rule for each in service.desk.running if each.restrains and each.level.stops]
+    stops = [each.rule for each in service.writer.running if each.restrains and each.level.stops]
     rules = [rule for rule in stops if rule.on == "run_event" and not rule.program.aggregates]
     if not rules or report.hook_event_name != "PreToolUse":
         return None

@@ -28,6 +28,7 @@ from policy_service.rpc.errors import to_wire
 from policy_service.rpc.schema.convert import from_message, method_of, to_message
 from policy_service.rpc.schema.procedures import Empty, Procedure
 from policy_service.runtime.service import Service
+from policy_service.runtime.workspace import Workspace
 
 MAX_CALLS = 512
 MAX_HEAVY_RUNNING = 2
@@ -215,7 +216,7 @@ class ProcedureApp(ConnectASGIApplication[None]):
         def answer(value: object, droppable: bool = False) -> None:
             answers.put(to_message(value, procedure.response, self._method.output), droppable=droppable)
 
-        api = Api(replace(self._live.workspace(), caller=caller))
+        api = Api(replace(Workspace.of(self._live), caller=caller))
         arguments = [] if procedure.request.model is Empty else [self._request(sent)]
         options = {"on_progress": partial(answer, droppable=True)} if procedure.progress else {}
         result = getattr(getattr(api, procedure.group), procedure.method)(*arguments, **options)

@@ -29,7 +29,7 @@ _ENVELOPE_BYTES = 5
 _END_OF_STREAM = b"\x02"
 
 
-class Gate:
+class RequestFilter:
     """An ASGI application."""
 
     def __init__(self, service: Service, calls: Calls, identify: Callable[[dict[str, Any]], Caller]) -> None:

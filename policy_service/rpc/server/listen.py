@@ -17,7 +17,7 @@ from policy_service.config.tables import ServerConfig
 from policy_service.processes.probe import service_answers
 from policy_service.rpc.server.callers import Bearers, PeerProtocol, peer
 from policy_service.rpc.server.calls import Calls
-from policy_service.rpc.server.gate import Gate
+from policy_service.rpc.server.gate import RequestFilter
 from policy_service.runtime.service import Service
 
 MAX_SOCKET_PATH_BYTES = 103
@@ -36,10 +36,13 @@ def serving(service: Service) -> Iterator[tuple[str, int] | None]:
     with ExitStack() as stack:
         stack.callback(calls.finish, _GRACE_SECONDS)
         servers = [
-            (_server(Gate(service, calls, peer), http=PeerProtocol), stack.enter_context(_unix(service.home)))
+            (
+                _server(RequestFilter(service, calls, peer), http=PeerProtocol),
+                stack.enter_context(_unix(service.home)),
+            )
         ]
         if settings.listen:
-            server = _tcp_server(Gate(service, calls, Bearers(service)), settings)
+            server = _tcp_server(RequestFilter(service, calls, Bearers(service)), settings)
             listener = stack.enter_context(_tcp(settings))
             servers.append((server, listener))
             address = listener.getsockname()[:2]
@@ -57,7 +60,7 @@ def serving(service: Service) -> Iterator[tuple[str, int] | None]:
             thread.join()
 
 
-def _server(gate: Gate, **options: Any) -> uvicorn.Server:
+def _server(gate: RequestFilter, **options: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         gate,
         interface="asgi3",
@@ -97,7 +100,7 @@ class _ImpatientProtocol(H11Protocol):
         self.loop.call_later(MAX_IDLE_SECONDS, give_up)
 
 
-def _tcp_server(gate: Gate, settings: ServerConfig) -> uvicorn.Server:
+def _tcp_server(gate: RequestFilter, settings: ServerConfig) -> uvicorn.Server:
     tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
     try:
         # uvicorn refuses the connection that reaches its limit.

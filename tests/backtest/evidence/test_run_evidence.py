@@ -9,7 +9,7 @@ from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import record_fact
 from harness_policy.times import SECOND
 from policy_service.api.admin import RunEvidenceRequest, VerifyRequest
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from tests.fleet_memory.graph.fleet import REPO, api_at, edit, send, verify
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, write_rule
@@ -37,7 +37,7 @@ def test_fires_are_measured_and_facts_are_claims(home):
     (home / "policy.toml").write_text("[memory.rules]\nshadow_period = '0s'")
     with running(home, Clock(START + 9 * SECOND)) as live:
         send(live.api, verify(1), verify(2, "g#1"))
-        with open_book(live.api.workspace) as book:
+        with open_facts(live.api.workspace) as book:
             record_fact(book, Witness("h#1", (REPO,)), Statement.of("tool:pytest", "flaky", "on Mondays"))
         packet, quiet = json.loads(evidence(live.api).text), evidence(live.api, "g")
     validate(packet, schema_of("run-evidence-v1.json"))

@@ -9,7 +9,7 @@ from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.recall import recall
 from fleet_memory.facts.recording import vote_fact
 from harness_policy.errors import RefusedError, UsageError
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, repo
 from tests.policy_service.workflows.remotes import Checkout, configure, sync_only, workspace
 
@@ -53,7 +53,7 @@ def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
     origin.commit({"weights/models.toml": WEIGHTS})
     configure(home, team=origin.path)
     sync_only(home)
-    with open_book(workspace(home)) as book:
+    with open_facts(workspace(home)) as book:
         fact = corroborate(book, Statement.of("tool:pytest", "slow", "\x1b[2J[bold]\nslow"))
         recall(book, shown := agent(4))
         vote_fact(book, shown, fact, "contradict", "\x1b[2Jfast")

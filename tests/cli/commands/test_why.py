@@ -53,7 +53,7 @@ def test_a_stopped_runs_story(home):
             edit(6, "h#7", branch="fix"),
             act(60, "h#7", "closed", branch="fix", tokens=1200, cost_cents=45, **failure),
         )
-        live.service.keep_time()
+        live.service.tick_and_derive()
         story = live.api.why.run(WhyRequest(name="h"))
         assert story == live.api.why.run(WhyRequest(name="run:h#7"))
     assert "\n".join(story_lines(story)) == STORY

@@ -9,7 +9,7 @@ from harness_policy.times import DAY, clock, format_time
 from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.api.groups import Api
 from policy_service.api.proposals import ProposalFilter
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from tests.cli.console.scene import ANSWER, HOSTILE, PENDING, REPO
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, say
 from tests.policy_service.features.proposals.drafts import draft
@@ -65,7 +65,7 @@ def _set_up(folder):
     api.events.ingest(IngestRequest(paths=[str(write_events(folder / "past.jsonl", past))]))
     stored = api.proposals.store(draft("rare", evidence=["old#1"]))
     assert api.proposals.listing(ProposalFilter()).proposals, stored
-    with open_book(workspace(folder)) as book:
+    with open_facts(workspace(folder)) as book:
         for number in range(PENDING):
             corroborate(book, Statement.of("tool:pytest", "slow", f"Suite {number} takes minutes"))
         say(book, agent(4), Statement.of("tool:git", "flaky", HOSTILE))

@@ -83,7 +83,7 @@ def test_active_fires_are_notes_and_a_confined_caller_sees_only_its_repos(home):
     with running(home) as live:
         live.send(action="edit", repo=REPO, paths=["a.py"])
         live.send(action="edit", repo="x/y/secret", paths=["b.py"], programs=["secret-tool"])
-        live.service.keep_time()
+        live.service.tick_and_derive()
 
         def seen(node, repos=None):
             with live.service.reading() as db:

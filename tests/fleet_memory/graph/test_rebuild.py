@@ -56,7 +56,7 @@ def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
     later = 50 * DAY // SECOND
     with running(home, Clock(START + later * SECOND)) as live:
         send(live.api, *EVENTS, edit(later - 9, "g#1", "new.py"))
-        live.service.keep_time()
+        live.service.tick_and_derive()
         before = live.api.graph.check()
         live.service.prune()
 
@@ -69,7 +69,7 @@ def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
         assert around(live.api, f"file:{REPO}:app.py") == {
             "edited": [("run:g#1", 4, later - 2), ("run:h#1", 1, 3)]
         }
-        live.service.keep_time()
+        live.service.tick_and_derive()
         live.clock.now += 140 * DAY
         live.believe_the_clock()
         live.service.prune()

@@ -142,7 +142,7 @@ def test_holds_lag_and_failing_actions_are_reported_while_they_last(home):
             drain(outbox)
         assert "failed for good" in live.api.admin.doctor().findings[-1].problem
         live.clock.now += DAY
-        live.service.keep_time()
+        live.service.tick_and_derive()
         assert found(live.api) == [("warning", "hold")]
     assert ("warning", "hold") in found(connect())
 
@@ -154,7 +154,7 @@ def test_a_source_is_reported_when_missing_silent_for_a_day_or_unreadable(home, 
         followers = Followers(live.service)
 
         def problems():
-            live.service.keep_time()
+            live.service.tick_and_derive()
             for step in (followers.read_recent, followers.read_backlog, followers.read_recent):
                 step()
             return "\n".join(each.problem for each in live.api.admin.doctor().findings)

@@ -14,7 +14,7 @@ from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.access import Caller
 from policy_service.config.home import Home
-from policy_service.features.facts.upkeep import DIGEST_PAUSE, FactUpkeep, open_book
+from policy_service.features.facts.upkeep import DIGEST_PAUSE, FactUpkeep, open_facts
 from policy_service.features.fires import FiresRequest
 from policy_service.processes.registry import register_agent
 from policy_service.runtime.workspace import Workspace
@@ -35,7 +35,7 @@ def origin(home, tmp_path):
 
 
 def pending_fact(workspace):
-    with open_book(workspace) as book:
+    with open_facts(workspace) as book:
         return corroborate(book)
 
 
@@ -83,7 +83,7 @@ def test_only_a_delivered_digest_starts_the_window(home, origin, tmp_path):
     with (home / "policy.toml").open("a") as config:
         config.write(f"\n[notify]\ncommand = {json.dumps(command)}\n")
     with running(home) as live:
-        upkeep, fact = FactUpkeep(live.service), pending_fact(live.service.workspace())
+        upkeep, fact = FactUpkeep(live.service), pending_fact(Workspace.of(live.service))
         upkeep.send_digest()
         assert live.rows("SELECT told_us FROM facts") == [(None,)]
         inbox.parent.mkdir()
@@ -107,9 +107,9 @@ def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
         write_rule(home / "rules", 'event.type == "status_changed"', "changed", **keys),
     ]
     with running(home) as live:
-        api, fact = live.api, pending_fact(live.service.workspace())
+        api, fact = live.api, pending_fact(Workspace.of(live.service))
         live.wait(MINUTE)
-        with open_book(live.service.workspace()) as book:
+        with open_facts(Workspace.of(live.service)) as book:
             vote_fact(book, agent(4), fact, "contradict", "fast here")
         (contradiction,) = api.facts.contradictions().contradictions
         assert [vote.reason for vote in contradiction.votes] == ["fast here"]

@@ -15,10 +15,11 @@ from policy_service.api.groups import group_class
 from policy_service.api.operation import DeniedError
 from policy_service.config.settings import load_config
 from policy_service.features.episodes import EpisodeJob
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from policy_service.features.schedules.one_shot import order_of
 from policy_service.processes.registry import register_agent
 from policy_service.rpc.server import serving
+from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.mcp.callers import api_of, program
 from tests.policy_service.features.schedules.one_shots import table
 from tests.policy_service.features.schedules.test_one_shot import fire
@@ -80,7 +81,7 @@ def test_an_agents_process_gets_facts_by_no_other_way_and_cannot_retract(live, t
 def test_a_consolidator_judges_five_suspect_facts_oldest_first(live):
     author = agent(live, "h#1")
     facts = [author.records(f"case {number}") for number in range(6)]
-    with open_book(live.service.workspace()) as book:
+    with open_facts(Workspace.of(live.service)) as book:
         for number, fact in enumerate(facts):
             make_suspect(book.db, fact, "anchor_changed", book.now + number)
     assert "reverify_fact" not in {
@@ -117,7 +118,7 @@ def test_a_fired_consolidator_ends_a_suspect_fact_of_its_folders_repo(home, tmp_
     (home / "policy.toml").write_text(f'[memory]\nconsolidators = ["tidy"]\n{settings}')
     with running(home) as live, serving(live.service):
         facts = [agent(live, f"h#{n}", repo).records(repo) for n, repo in enumerate(["local/app", SECRET])]
-        with open_book(live.service.workspace()) as book:
+        with open_facts(Workspace.of(live.service)) as book:
             for fact in facts:
                 make_suspect(book.db, fact, "anchor_changed", book.now)
         assert "is no folder; correct one_shot.tidy.folder" in fire("tidy").detail
@@ -141,7 +142,7 @@ def test_no_tool_serves_text_outside_the_wrapper(live):
         asker = agent(live, f"h#{number}").does(edit(text), *calls)
         asker.records(text, evidence=[text])
         live.clock.now += 20 * SECOND
-        live.service.keep_time()
+        live.service.tick_and_derive()
         EpisodeJob(live.service).step()
         for tool, arguments in [
             ("recall", {}),

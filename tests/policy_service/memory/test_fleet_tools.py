@@ -51,7 +51,7 @@ def test_presence_and_the_graph_show_only_the_callers_repos(live):
     for run, repo, path in [("x#1", APP, "src/a.py"), ("y#1", APP, "b.py"), ("z#1", SECRET, "src/a.py")]:
         editing(live, run, repo, path)
     live.clock.now += 20 * SECOND
-    live.service.keep_time()
+    live.service.tick_and_derive()
     file = f"file:{APP}:src/a.py"
     assert ids(me.ask("who_else_is_here")) == [file, "run:x#1", "run:y#1"]
     assert ids(me.ask("who_else_is_here", path="./src/")) == [file, "run:x#1"]
@@ -101,7 +101,7 @@ def test_a_briefing_is_opted_into_capped_and_exposes_only_what_it_shows(home):
         for number in range(6):
             author.records(f"{number}" + "界" * 270)
         live.clock.now += 20 * SECOND
-        live.service.keep_time()
+        live.service.tick_and_derive()
         EpisodeJob(live.service).step()
         assert live.api.agents.brief(BriefingRequest(token=author.token)).text == ""
         text = live.api.agents.brief(BriefingRequest(token=agent(live, "me#3").token)).text

@@ -24,6 +24,7 @@ from policy_service.config.access import Caller
 from policy_service.rpc.connect import connect
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
 from policy_service.rpc.server import listen, serving
+from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.policy_service.runtime.enforcing import enforce
 from tests.policy_service.runtime.running import START, Running, running
@@ -100,7 +101,7 @@ def test_only_a_control_token_clears_a_hold(site):
 
 @pytest.mark.parametrize("pid", [0, 2**22 + 1], ids=["in another namespace", "gone"])
 def test_a_process_that_cannot_be_seen_clears_no_hold(site, pid):
-    api = Api(replace(site.live.service.workspace(), caller=Caller(pid=pid)))
+    api = Api(replace(Workspace.of(site.live.service), caller=Caller(pid=pid)))
     with pytest.raises(DeniedError, match="cannot see the calling process"):
         api.live.clear(ClearRequest(name="h"))
     assert "h" in held(api)

@@ -9,6 +9,7 @@ from policy_service.api.events import IngestRequest
 from policy_service.api.groups import Api
 from policy_service.config.home import Home
 from policy_service.runtime.service import Service
+from policy_service.runtime.workspace import Workspace
 from tests.support import START, event, write_events
 
 
@@ -27,7 +28,7 @@ class Running:
 
     @property
     def api(self):
-        return Api(self.service.workspace())
+        return Api(Workspace.of(self.service))
 
     def send(self, event_type="tool", **fields):
         """One native event of this moment, a second after the last."""
@@ -41,7 +42,7 @@ class Running:
         end = self.clock.now + duration
         while self.clock.now < end:
             self.clock.now = min(end, self.clock.now + 4 * MINUTE)
-            self.service.keep_time()
+            self.service.tick_and_derive()
 
     def believe_the_clock(self):
         """Let a jump count towards retentions, as a week of service would."""
@@ -62,4 +63,4 @@ def running(folder, clock=None):
         service = Service(home, db, clock)
         yield Running(service, clock)
         with service.reading() as cursor:
-            service.desk.close(cursor)
+            service.writer.close(cursor)

@@ -34,7 +34,7 @@ def follow_and_import(transcripts, folder, lines_a_poll):
             live.step()
         live.clock.now += HOUR
         live.step()
-        live.service.keep_time()
+        live.service.tick_and_derive()
         with live.service.reading() as db:
             replay, graph = verify(db), check_graph(db, deriving=False)
         followed, were_live = live.rows(_EVENTS), live.tools()

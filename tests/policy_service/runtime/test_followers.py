@@ -5,6 +5,7 @@ import pytest
 from harness_policy.times import MINUTE, SECOND, format_time, to_datetime
 from policy_service.runtime import followers
 from policy_service.runtime.followers import catch_up, source_activity
+from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.fleet_memory.supervisor.lines import at, ledger, telemetry
 from tests.policy_service.runtime.enforcing import enforce
@@ -60,7 +61,7 @@ def test_what_was_there_is_history_however_fresh_and_what_is_appended_is_live(ho
         live.followers.read_recent()
         assert live.rows("SELECT tool FROM journal WHERE live") == [("bad",)]
         assert len(live.rows("FROM holds")) == 1
-        assert source_activity(live.service.workspace())[0].faults == ()
+        assert source_activity(Workspace.of(live.service))[0].faults == ()
 
 
 def test_a_new_file_is_live_but_one_that_is_copied_in_is_not(home, logs):
@@ -142,12 +143,12 @@ def test_faults_are_told_and_stop_nothing(home, logs, tmp_path):
         add(logs / "wide.jsonl", native(START).decode().encode("utf-16"))
         live.step()
         live.step()
-        there, missing = source_activity(live.service.workspace())
+        there, missing = source_activity(Workspace.of(live.service))
         assert live.tools() == [True]
         (logs / "wide.jsonl").write_bytes(native(START))
         live.step()
         live.step()
-        assert source_activity(live.service.workspace())[0].faults == there.faults[:1]
+        assert source_activity(Workspace.of(live.service))[0].faults == there.faults[:1]
     assert (there.gave, there.files, missing.gave) == (START, 2, None)
     assert [fault.split(": ")[0] for fault in there.faults] == [f"{path}:3", f"{logs}/wide.jsonl"]
     assert missing.faults == (f"cannot read {tmp_path}/typo: No such file or directory",)

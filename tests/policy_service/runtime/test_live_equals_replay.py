@@ -35,7 +35,7 @@ class Crash(Exception):
 
 
 class Fleet:
-    """Drives a desk, and keeps its own account of what should have fired."""
+    """Drives a writer, and keeps its own account of what should have fired."""
 
     def __init__(self, db, random):
         self.db, self.random, self.now = db, random, START + 10 * MINUTE + 7 * SECOND
@@ -104,7 +104,7 @@ class Fleet:
 
     def _start(self):
         self.next_tick = -(-self.now // MINUTE) * MINUTE
-        self.desk = Writer(self.db, self.policy, lambda: self.now)
+        self.writer = Writer(self.db, self.policy, lambda: self.now)
 
     def _journal(self):
         names = ["seq", "live", *FIELDS]
@@ -142,7 +142,7 @@ class Fleet:
             for _, version, _, _ in self.rules:
                 self.served[version] = self.served.get(version, 0) + step
             self._arm()
-            self.desk.catch_up(self.db)
+            self.writer.catch_up(self.db)
 
     def _append(self, fresh_only):
         ages = [0, SECOND, MAX_CLOCK_SKEW, -MINUTE] + [MAX_CLOCK_SKEW + 1, 6 * MINUTE] * (not fresh_only)
@@ -155,7 +155,7 @@ class Fleet:
         return {each["id"] for each in rows if each["at_us"] >= self.now - MAX_CLOCK_SKEW}
 
     def send(self):
-        with watched_by(self.desk), admitting(self.db):
+        with watched_by(self.writer), admitting(self.db):
             fresh = self._append(fresh_only=self.random.random() < 0.6)
         history = self._journal()
         for event in history:
@@ -164,26 +164,26 @@ class Fleet:
                 self._expect(history, event, self.now, event["seq"])
 
     def fail_to_commit(self):
-        with suppress(Crash), watched_by(self.desk), admitting(self.db):
+        with suppress(Crash), watched_by(self.writer), admitting(self.db):
             self._append(fresh_only=True)
             raise Crash
 
     def derive_again(self):
-        with watched_by(self.desk), admitting(self.db):
+        with watched_by(self.writer), admitting(self.db):
             remove(self.db, f"seq % 7 = {self.random.randrange(7)}")
 
     def clear(self):
-        with watched_by(self.desk), admitting(self.db):
+        with watched_by(self.writer), admitting(self.db):
             standing = self.db.execute("SELECT fire_id FROM holds WHERE ended_us IS NULL").fetchall()
             end_holds(self.db, [fire for (fire,) in standing], "cleared", self.now)
         self.held.clear()
 
     def reload(self):
         self._choose_policy()
-        self.desk.reload(self.db, self.policy)
+        self.writer.reload(self.db, self.policy)
 
     def restart(self):
-        self.desk.close(self.db)
+        self.writer.close(self.db)
         self.now += self.random.choice([0, 90 * SECOND])
         with admitting(self.db):
             self._append(fresh_only=True)

@@ -35,5 +35,5 @@ def test_metrics_follow_the_service_and_name_nothing_of_the_fleet(home):
         assert found["evaluator_lag_seconds",] == 2 * MINUTE / SECOND
         assert "private" not in metrics.text()
         assert "_created" not in metrics.text()
-        live.service.keep_time()
+        live.service.tick_and_derive()
         assert samples(metrics)["evaluator_lag_seconds",] == 0

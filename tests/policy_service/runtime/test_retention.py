@@ -44,7 +44,7 @@ def test_a_run_goes_as_a_whole_and_one_that_went_on_gets_a_day_more(home, monkey
         kept = [row for row in before if row[1] != "h#old" and row[2] > START - KEPT - DAY]
 
         assert live.service.prune() == len(before) - len(kept) > len(old)
-        live.service.keep_time()
+        live.service.tick_and_derive()
 
         assert live.rows("SELECT seq, run, time_us FROM journal ORDER BY seq") == kept
         assert live.rows("SELECT run FROM run_extents ORDER BY run") == [("h#endless",), ("h#on",)]
@@ -96,7 +96,7 @@ def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home
 
 def stock(live):
     """After the jobs that delete: how many events, edges and episodes there are."""
-    live.service.keep_time()
+    live.service.tick_and_derive()
     live.service.prune()
     EpisodeJob(live.service).step()
     counts = live.rows("SELECT count(*), (SELECT count(*) FROM episodes) FROM journal")[0]

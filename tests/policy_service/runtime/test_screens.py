@@ -28,7 +28,7 @@ class Streak:
     def __init__(self, db):
         file = load_rule(RuleText(path="r.toml", text=rule_text(THIRD_RED)))
         self.db, self.sent, self.now = db, 0, NOW
-        self.desk = Writer(db, Policy((Entry("local", file, False),), (), 0), lambda: self.now)
+        self.writer = Writer(db, Policy((Entry("local", file, False),), (), 0), lambda: self.now)
 
     def add(self, letters, at=NOW, appending=append):
         rows = [
@@ -36,7 +36,7 @@ class Streak:
             for number, letter in enumerate(letters, self.sent + 1)
         ]
         self.sent += len(rows)
-        with watched_by(self.desk), admitting(self.db):
+        with watched_by(self.writer), admitting(self.db):
             appending(self.db, rows_query(), "native", {"rows": json.dumps(rows)})
 
     def fired(self):
@@ -57,7 +57,7 @@ def test_a_reset_that_is_derived_away_gives_the_streak_back(db):
     streak = Streak(db)
     streak.add("rrg")
     streak.add("r")
-    with watched_by(streak.desk), admitting(db):
+    with watched_by(streak.writer), admitting(db):
         remove(db, "result = 'ok'")
     streak.add("r")
     assert streak.fired() == [5]
@@ -68,7 +68,7 @@ def test_a_late_reset_spares_the_rows_after_its_time(db):
     streak.add("rr")
     streak.add("g", NOW - MINUTE, append_history)
     streak.add("g", NOW - 2 * MINUTE, append_history)
-    streak.desk.catch_up(db)
+    streak.writer.catch_up(db)
     streak.add("r")
     assert streak.fired() == [5]
 
@@ -81,8 +81,8 @@ def test_a_rule_whose_ceiling_cannot_be_counted_again_is_suspended(db, monkeypat
     monkeypatch.setattr(UpperBound, "count", exhausted)
     streak.now += 2 * MINUTE
     for _ in range(2):
-        streak.desk.catch_up(db)
-    assert [name for name, _ in streak.desk.suspended] == ["r"]
+        streak.writer.catch_up(db)
+    assert [name for name, _ in streak.writer.suspended] == ["r"]
 
 
 def test_a_ceiling_falls_after_a_reset_but_keeps_rows_dated_ahead_of_it(db):

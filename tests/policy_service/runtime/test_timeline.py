@@ -65,7 +65,7 @@ def test_a_hooked_call_is_judged_after_one_start_with_the_clock_ahead(home, is_b
         before = ticks(live)
         live.wait(3 * MINUTE)
         assert ticks(live) == before + 3
-        assert (live.service.desk.now == live.clock.now) != is_busy
+        assert (live.service.writer.now == live.clock.now) != is_busy
         assert_replays(live)
 
 
@@ -121,7 +121,7 @@ def test_windows_cooldowns_and_holds_run_on_after_a_step_back(home):
         live.send(harness="a", run="a#1", tool="bad")
         live.send(run="b#1", tool="x")
         live.clock.now -= DAY
-        live.service.keep_time()
+        live.service.tick_and_derive()
         live.wait(2 * MINUTE)
         assert held(live) == ["a"]
         live.wait(3 * MINUTE)
@@ -144,7 +144,7 @@ def test_a_jump_ahead_leaves_a_hold_the_time_that_it_had_left(home, restarts, se
         live.clock.now += YEAR
         if restarts:
             live = stack.enter_context(running(home, live.clock))
-        live.service.keep_time()
+        live.service.tick_and_derive()
         live.wait(2 * MINUTE - served + 50 * SECOND)
         assert held(live) == ["a"]
         live.wait(80 * SECOND)  # A gap is rounded up to whole minutes.
@@ -181,7 +181,7 @@ def test_a_late_event_is_counted_while_the_journal_is_ahead(home):
     with running(home) as live:
         live.send(run="a#1")
         live.clock.now -= DAY
-        live.service.keep_time()
+        live.service.tick_and_derive()
         live.wait(8 * MINUTE)
         line = {"type": "tool", "at": format_time(live.clock.now - 6 * MINUTE), "run": "a#1", "tool": "x"}
         live.api.events.send(SendRequest(lines=json.dumps(line)))
@@ -195,8 +195,8 @@ def test_time_that_the_service_does_not_run_makes_up_for_the_lead(home):
         live.send(run="a#1")
         for step, lead in [(-3 * HOUR, 3 * HOUR), (SECOND, 3 * HOUR), (2 * HOUR, HOUR), (2 * HOUR, 0)]:
             live.clock.now += step
-            live.service.keep_time()
-            assert live.service.desk.now - live.clock.now == lead
+            live.service.tick_and_derive()
+            assert live.service.writer.now - live.clock.now == lead
 
 
 def test_a_notification_is_tried_again_on_time_after_a_step_back(home):
@@ -206,7 +206,7 @@ def test_a_notification_is_tried_again_on_time_after_a_step_back(home):
         live.send(harness="a", run="a#1", tool="bad")
         drain(outbox)
         live.clock.now -= DAY
-        live.service.keep_time()
+        live.service.tick_and_derive()
         live.wait(PAUSES[0])
         drain(outbox)
         assert len(told()) == 2
@@ -217,7 +217,7 @@ def test_a_shadow_clock_counts_no_step(home):
         live.send(run="a#1")
         for step in (BACK, YEAR, -YEAR):
             live.clock.now += step
-            live.service.keep_time()
+            live.service.tick_and_derive()
             live.wait(2 * MINUTE)
     with running(home, live.clock) as live:
         assert live.rows("SELECT DISTINCT served_us FROM rule_versions") == [(6 * MINUTE + SECOND,)]

@@ -2,7 +2,7 @@ from threading import Thread
 
 import pytest
 
-from policy_service.runtime.writer import PATIENCE_SECONDS, TurnQueue
+from policy_service.runtime.writer import PATIENCE_SECONDS, WriteQueue
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,7 @@ from policy_service.runtime.writer import PATIENCE_SECONDS, TurnQueue
 )
 def test_urgent_callers_keep_their_order_and_starve_nobody(waited, order):
     now, served, threads = [0], [], []
-    queue = TurnQueue(lambda: now[0])
+    queue = WriteQueue(lambda: now[0])
 
     def take_turn(name):
         with queue.wait(urgent=name != "upkeep"):

@@ -6,7 +6,8 @@ from harness_policy.errors import RefusedError
 from policy_engine.rules import repo
 from policy_service.api.groups import Api
 from policy_service.features.catalog import idle_repos
-from policy_service.runtime.policy import RuleChoice, loaded_rules, policy_repos, with_tests
+from policy_service.runtime.policy import RuleChoice, loaded_rules, with_tests
+from policy_service.runtime.rule_sources import policy_repos
 from policy_service.workflows.git import Clone
 from policy_service.workflows.sync import sync
 from tests.docs.examples import run
@@ -33,7 +34,7 @@ def entries(home, name):
 
 
 def warnings(home):
-    return "\n".join(idle_repos(policy_repos(workspace(home))))
+    return "\n".join(idle_repos(policy_repos(home, workspace(home).config)))
 
 
 def test_a_sync_reports_what_it_brought(origin, home):
@@ -48,7 +49,7 @@ def test_a_sync_reports_what_it_brought(origin, home):
     assert (result.state, result.previous, result.commit) == ("updated", first, last)
     assert (result.added, result.changed, result.removed) == (["bad", "new"], ["edited"], ["dropped"])
     assert [check.path for check in result.faulty] == ["ops:rules/bad.toml"]
-    assert [repo.commit for repo in policy_repos(workspace(home))] == [last]
+    assert [repo.commit for repo in policy_repos(home, workspace(home).config)] == [last]
     assert (sync_only(home).state, warnings(home)) == ("unchanged", "")
 
 

@@ -12,7 +12,7 @@ from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from policy_service.features.calling import CallingAgent
 from policy_service.features.episodes import recalled_episodes
-from policy_service.features.facts.upkeep import open_book
+from policy_service.features.facts.upkeep import open_facts
 from policy_service.features.mcp.tool import NO_REPO
 from policy_service.runtime.workspace import Workspace
 
@@ -81,9 +81,9 @@ def witness_of(workspace: Workspace, agent: CallingAgent) -> Witness:
 
 def recall(workspace: Workspace, agent: CallingAgent, asked: RecallQuery) -> Wrapped:
     witness = witness_of(workspace, agent)
-    with open_book(workspace) as book:
+    with open_facts(workspace) as store:
         facts, more = serving.recall(
-            book, witness, query=asked.query, subject=asked.subject, limit=_MOST_FACTS
+            store, witness, query=asked.query, subject=asked.subject, limit=_MOST_FACTS
         )
     episodes: list[Item] = []
     degraded = [] if agent.repos else [NO_REPO]
@@ -97,17 +97,19 @@ def record_fact(workspace: Workspace, agent: CallingAgent, found: Finding) -> Wr
         Statement.of(found.subject, found.predicate, found.value),
         witness_of(workspace, agent),
     )
-    with open_book(workspace) as book:
+    with open_facts(workspace) as store:
         receipt = recording.record_fact(
-            book, witness, statement, anchors=found.anchors, evidence=found.evidence, repo=found.repo
+            store, witness, statement, anchors=found.anchors, evidence=found.evidence, repo=found.repo
         )
     return _acknowledged(receipt)
 
 
 def vote_fact(workspace: Workspace, agent: CallingAgent, ballot: Ballot) -> Wrapped:
     witness = witness_of(workspace, agent)
-    with open_book(workspace) as book:
-        receipt = recording.vote_fact(book, witness, ballot.id, ballot.stance, ballot.reason, ballot.evidence)
+    with open_facts(workspace) as store:
+        receipt = recording.vote_fact(
+            store, witness, ballot.id, ballot.stance, ballot.reason, ballot.evidence
+        )
     return _acknowledged(receipt)
 
 
@@ -116,15 +118,15 @@ def reverify_fact(workspace: Workspace, agent: CallingAgent, asked: Reverificati
     if bool(asked.id) != bool(asked.verdict):
         raise UsageError("give both id and verdict, or neither")
     witness, done = witness_of(workspace, agent), []
-    with open_book(workspace) as book:
+    with open_facts(workspace) as store:
         if asked.id:
             status = (
-                reverify.renew_suspect(book, witness, asked.id, asked.reason, asked.anchors)
+                reverify.renew_suspect(store, witness, asked.id, asked.reason, asked.anchors)
                 if asked.verdict == "renew"
-                else reverify.end_suspect(book, witness, asked.id, asked.reason)
+                else reverify.end_suspect(store, witness, asked.id, asked.reason)
             )
             done.append(Item(id=asked.id, kind="receipt", status=status))
-        left = serving.serve(book, witness, reverify.suspect_queue(book, witness))
+        left = serving.serve(store, witness, reverify.suspect_queue(store, witness))
     return wrap([*done, *left], degraded=[] if agent.repos else [NO_REPO])
 
 

@@ -52,7 +52,7 @@ def test_a_stopped_session_gets_no_call_or_prompt_until_it_is_cleared(home, agen
         assert ask(tool_call(agent, "echo 'git push --force'", call="echo")) == ""
         # By now the session's run has closed for idleness, which must not make the stop a late one.
         live.clock.now += 3 * HOUR
-        live.service.keep_time()
+        live.service.tick_and_derive()
 
         assert ask(tool_call(agent, FORCE_PUSH)) == RULE
         assert [ask(tool_call(agent, "ls", call="c2")), ask(prompt(agent))] == [RULE, RULE]
@@ -77,7 +77,7 @@ def test_a_rule_whose_query_fails_lets_no_call_past_the_others(home, monkeypatch
     monkeypatch.setattr(Engine, "_fires", failing)
     with running(home) as live:
         assert asking(live, "codex")(tool_call("codex", FORCE_PUSH)) == RULE
-        assert [name for name, _ in live.service.desk.suspended] == ["r"]
+        assert [name for name, _ in live.service.writer.suspended] == ["r"]
         assert_replays(live)
 
 

@@ -10,6 +10,7 @@ from policy_service.config.access import Caller
 from policy_service.config.home import Home
 from policy_service.processes.run_files import Grant, RunFile, RunFiles, issue_token
 from policy_service.processes.tree import identify
+from policy_service.runtime.workspace import Workspace
 from tests.policy_service.agents.processes import started
 from tests.support import event, write_events
 
@@ -57,7 +58,7 @@ def token_for(home, *roles):
 
 
 def api_of(live, pid):
-    return Api(replace(live.service.workspace(), caller=Caller(pid=pid)))
+    return Api(replace(Workspace.of(live.service), caller=Caller(pid=pid)))
 
 
 @contextmanager

@@ -111,7 +111,7 @@ def test_a_plain_session_is_known_by_its_transcript_or_else_its_hook(live, tmp_p
         assert (hooked.known_by, hooked.run, hooked.model) == ("hook", run_of("cleared"), "model-2")
 
         live.clock.now += DAY
-        live.service.keep_time()
+        live.service.tick_and_derive()
         assert (who(live, child).session, who(live, child).run) == ("cleared", "")
 
 

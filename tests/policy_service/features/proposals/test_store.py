@@ -11,6 +11,7 @@ from policy_service.config.access import Caller
 from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals import intake
 from policy_service.features.proposals.models import ProposalDraft
+from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.proposals.drafts import draft
 from tests.policy_service.runtime.running import running
 
@@ -32,7 +33,7 @@ def live(home):
 
 
 def store_of(live, **caller):
-    return Api(replace(live.service.workspace(), caller=Caller(**caller) if caller else None)).proposals
+    return Api(replace(Workspace.of(live.service), caller=Caller(**caller) if caller else None)).proposals
 
 
 def reasons(answer):

@@ -1,0 +1,33 @@
+"""Loading the rules of every source that the configuration names."""
+
+from typing import TYPE_CHECKING
+
+from policy_engine.live.running import Policy
+from policy_engine.rules.catalog import load_catalog
+from policy_engine.rules.source import RepoRules
+from policy_service.config.home import Home
+from policy_service.config.settings import Config
+
+if TYPE_CHECKING:
+    from policy_engine.rules.repo import SyncedRepo
+
+
+def policy_repos(home: Home, config: Config) -> list[RepoRules]:
+    """Each configured policy repo, with its synced commit."""
+    return [synced_repo(home, config, name).load() for name in config.policy_repo]
+
+
+def synced_repo(home: Home, config: Config, name: str) -> "SyncedRepo":
+    # Importing pygit2 takes 0.1 s, which only those who have a policy repo pay.
+    from policy_engine.rules.repo import SyncedRepo
+
+    repo = config.policy_repo[name]
+    return SyncedRepo(name, home.clone_folder(name), repo.remote, repo.branch)
+
+
+def load_policy(home: Home, config: Config) -> Policy:
+    rules = config.memory.rules
+    repos = policy_repos(home, config)
+    entries = load_catalog(home.rules_folder, rules.disable, repos)
+    unread = frozenset(repo.name for repo in repos if repo.commit is None)
+    return Policy(tuple(entries), rules.enforce, rules.shadow_period, unread, rules.disable)
