@@ -1,18 +1,24 @@
-"""Changing the journal. While the service runs, every change waits its turn, and fresh rows are live."""
+"""Changing the journal.
+
+On a plain cursor, whatever is appended is history. On a `LiveCursor`, which the service hands out, each
+change waits for the service's writer, and fresh rows go to the rules in the transaction that stores them.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import md5
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from duckdb import DuckDBPyConnection
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
 from harness_policy.store.sql import Database, insert_few, run, scalar, transaction
 
 Origin = Literal["native", "transcript", "derived"]
+_Result = TypeVar("_Result")
 
 ID_HASH = "md5_number_lower(id)"
 """The SQL for a row's `id_hash`."""
@@ -44,46 +50,65 @@ class Moment(NamedTuple):
         return self.time - self.clock
 
 
-class Watcher(Protocol):
-    """The running service, as admission sees it."""
+class LiveWriter(Protocol):
+    """What admission needs of the service's writer, `policy_service.runtime.writer.Writer`."""
 
-    def turn(self, db: Database, urgent: bool = False) -> AbstractContextManager[Moment]:
+    def write_transaction(self, db: Database, urgent: bool = False) -> AbstractContextManager[Moment]:
         """A transaction on `db` with no other writer. It gives the moment of its live rows."""
 
     def evaluate(self, db: Database, after_seq: int) -> None:
-        """The rows after `after_seq` are live, and have just been appended in this turn."""
+        """The rows after `after_seq` are live, and have just been appended in this transaction."""
 
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-_moment: ContextVar[Moment] = ContextVar("moment")
+class LiveCursor:
+    """A cursor that carries the service's writer to whatever appends through it."""
+
+    moment: Moment
+    """That of its open write transaction. It has none outside `admitting`."""
+
+    def __init__(self, cursor: DuckDBPyConnection, writer: LiveWriter) -> None:
+        self.writer = writer
+        self.execute, self.cursor = cursor.execute, cursor.cursor
+        self.begin, self.commit, self.rollback = cursor.begin, cursor.commit, cursor.rollback
 
 
-@contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
-    """Within this block, this thread's changes go past `watcher`."""
-    token = _watcher.set(watcher)
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
+class SpoiltWriteError(Exception):
+    """A rule's query failed, and took the transaction with it. The rule is suspended, so a retry is safe."""
 
 
 @contextmanager
 def admitting(db: Database, urgent: bool = False) -> Iterator[None]:
     """A transaction that may change the store. Keep it short: live events wait for it.
 
-    An `urgent` one goes ahead of those that wait.
+    An `urgent` one goes ahead of those that wait. If it appends, use `admit`, or run it under
+    `despite_failing_rules`, as every operation of the API is.
     """
-    if (watcher := _watcher.get()) is None:
+    if not isinstance(db, LiveCursor):
         with transaction(db):
             yield
         return
-    with watcher.turn(db, urgent) as moment:
-        token = _moment.set(moment)
+    with db.writer.write_transaction(db, urgent) as db.moment:
         try:
             yield
         finally:
-            _moment.reset(token)
+            del db.moment
+
+
+def admit(db: Database, work: Callable[[], _Result]) -> _Result:
+    """Do `work` inside `admitting`, and again if a failing rule undid it. It must change only the store."""
+
+    def attempt() -> _Result:
+        with admitting(db):
+            return work()
+
+    return despite_failing_rules(attempt)
+
+
+def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
+    """Repeat `work` until no rule spoils it. That ends, since each such rule is suspended."""
+    while True:
+        with suppress(SpoiltWriteError):
+            return work()
 
 
 def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object] | None = None) -> int:
@@ -93,9 +118,9 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     instant. Its ids must be new. A graph event's `paths` holds its `path`, so that selectors read one
     column for every kind.
     """
-    if (watcher := _watcher.get()) is None:
+    if not isinstance(db, LiveCursor):
         return append_history(db, rows, origin, values)
-    moment = _moment.get()
+    moment = db.moment
     now = moment.clock
     # A row that replaces another was admitted before, and must not fire a second time. The exception is an
     # attempt that came in as history while its call was still waiting to run, and that a hook now reports.
@@ -129,22 +154,22 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     if fresh:
         before = last_seq(db)
         _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, moment.time, live=True)
-        watcher.evaluate(db, before)
+        db.writer.evaluate(db, before)
     return int(total)
 
 
 def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Origin) -> int:
     """As `append`, for events in memory, which may leave out empty fields. Gives the last seq before them."""
     before = last_seq(db)
-    if (watcher := _watcher.get()) and _are_plainly_fresh(db, events):
-        live = _EMPTY | {"time_us": _moment.get().time, "live": True, "origin": origin}
+    if isinstance(db, LiveCursor) and _are_plainly_fresh(db, events):
+        live = _EMPTY | {"time_us": db.moment.time, "live": True, "origin": origin}
         rows = [
             {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
             for seq, event in enumerate(sorted(events, key=itemgetter("at_us")), before + 1)
         ]
         insert_few(db, "journal", _ROW_SHAPE, rows)
         db.execute(f"UPDATE admission SET last_seq = {before + len(rows)}")
-        watcher.evaluate(db, before)
+        db.writer.evaluate(db, before)
         return before
     names = sorted({name for event in events for name in event} - {"at_us"})
     shape = {name: _ROW_SHAPE[name] for name in names} | {"at_us": "BIGINT", "ordinal": "BIGINT"}
@@ -155,9 +180,9 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
     return before
 
 
-def _are_plainly_fresh(db: Database, events: Sequence[Mapping[str, Any]]) -> bool:
+def _are_plainly_fresh(db: LiveCursor, events: Sequence[Mapping[str, Any]]) -> bool:
     """True of most sent events, which spares them the table in which `append` sorts live from history."""
-    now = _moment.get().clock
+    now = db.moment.clock
     if not events or min(event["at_us"] for event in events) < now - MAX_CLOCK_SKEW:
         return False
     hashes = ", ".join(str(id_hash(event["id"])) for event in events)

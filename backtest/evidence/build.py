@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from aggregates.journal import Span, cut
-from aggregates.schema import FIELDS
+from aggregates.schema import ENTRY_KEYS, FIELDS
 from backtest.evidence.packet import (
     Artifact,
     BacktestMeasurement,
@@ -39,6 +39,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, columns, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, to_datetime, to_micros
+from policy_engine.cel.tree import fields_read
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 
@@ -115,12 +116,24 @@ def reach_of(rule: Rule, span: Span) -> Span:
     return Span(span.since - longest + 1, span.until)
 
 
-def digest_span(db: Database, span: Span) -> JournalSpan:
+def newer_fields(rule: Rule) -> tuple[str, ...]:
+    """The fields beyond `SHARED` and `OWN` that the rule reads, which its digest adds to `OWN`.
+
+    Those two never change, so a packet keeps its digest when the schema gains a field, filled or not.
+    """
+    program = rule.program
+    keys = [key for call in program.aggregates for key in (call.field, *dict(call.selector + call.reset))]
+    read = fields_read(program.root) | {ENTRY_KEYS.get(key, key) for key in keys if key}
+    return tuple(sorted((read & FIELDS.keys()) - {*SHARED, *OWN}))
+
+
+def digest_span(db: Database, span: Span, rule: Rule | None = None) -> JournalSpan:
+    own = OWN + newer_fields(rule) if rule else OWN
     query = f"""
         SELECT sum(rows), sha256(array_to_string(list_sort(list(hash)), '')) FROM (
             SELECT time_us // {DAY} AS day, count(*) AS rows, sha256(concat(
                 {_encoded(SHARED)},
-                array_to_string(list_sort(list(concat(time_us, ',', {_encoded(OWN)}))), '')
+                array_to_string(list_sort(list(concat(time_us, ',', {_encoded(own)}))), '')
             )) AS hash
             FROM journal WHERE time_us >= $since AND time_us < $before GROUP BY day, {columns(SHARED)}
         ) GROUP BY day ORDER BY day"""
@@ -209,7 +222,9 @@ def rule_evidence(
         measurements=measurements,
         checks=judge(measurements),
         artifacts=artifacts,
-        journal=digest_span(db, reach_of(rule, Span(to_micros(backtest.since), to_micros(backtest.until)))),
+        journal=digest_span(
+            db, reach_of(rule, Span(to_micros(backtest.since), to_micros(backtest.until))), rule
+        ),
         seal="0" * 64,
     )
     packet.seal = seal_of(packet.model_dump(mode="json"))

@@ -31,7 +31,7 @@ def reproduce(
     db: Database, packet: RulePacket, file: RuleFile, listed: Sequence[FireRecord], labeller: Labeller | None
 ) -> Replay:
     """`labeller` is this machine's, which need not be the one that made the packet."""
-    if obstacle := obstacle_to_replay(packet.journal, digest_span(db, span_of(packet.journal))):
+    if obstacle := obstacle_to_replay(packet.journal, digest_span(db, span_of(packet.journal), file.rule)):
         return Replay(status="not_replayed", reason=obstacle)
     recorded = packet.measurements[2]
     enforce = [file.name] if recorded.enforced else []

@@ -49,9 +49,6 @@ def counted_at_each(
     ]
 
 
-_EMPTY = {"string": "", "int": 0, "bool": False, "list": []}
-
-
 @dataclass(frozen=True)
 class Evidence:
     row: Row
@@ -122,7 +119,7 @@ def _conditions(program: Program, evaluation: Evaluation, row: Row, time: int) -
 def _reads(node: tree.Node, event: Mapping[str, Any], time: int) -> dict[str, Any]:
     match node:
         case tree.Field():
-            return {f"event.{node.name}": event.get(node.name, _EMPTY[FIELDS[node.name].type])}
+            return {f"event.{node.name}": event.get(node.name, FIELDS[node.name].empty)}
         case tree.Now():
             return {"now": format_time(time)}
         case tree.Aggregate():

@@ -8,7 +8,7 @@ arrives meanwhile leaves notes of its own, as if it had come just afterwards.
 import threading
 from collections.abc import Callable, Mapping
 
-from aggregates.admission import admitting
+from aggregates.admission import admit, admitting
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
 from fleet_memory.derive.ledger import write_closes
@@ -78,11 +78,13 @@ def _update_runs(db: Database, values: Mapping[str, int]) -> bool:
             run(db, _NEXT_RUNS, values)
             store_edges, store_presences = derive_runs(db, values["window"])
             left = scalar(db, _RUNS_LEFT)
-        with admitting(db):
-            store_edges()
-        with admitting(db):
+
+        def finish() -> None:
             store_presences()
             db.execute(_RUNS_DONE)
+
+        admit(db, store_edges)
+        admit(db, finish)
     return bool(left)
 
 
@@ -94,17 +96,20 @@ def _update_nodes(db: Database, values: Mapping[str, int]) -> bool:
         with transaction(db):
             run(db, _NEXT_NODES, values)
             store = derive_collisions(db, values["window"], values["now"])
-        with admitting(db):
-            store()
+        admit(db, store)
     return True
 
 
 def _work_off(db: Database, notes: str, values: Mapping[str, object], step: Callable[[], None]) -> None:
     """Repeat `step` until it leaves no notes. Those that live events add later wait for the next call."""
     count = f"SELECT count(*) FROM {notes}"
+
+    def step_and_count() -> int:
+        if scalar(db, count, values):  # another thread may have written first
+            step()
+        return int(scalar(db, count, values))
+
     remaining = scalar(db, count, values)
     while remaining:
-        with _deriving, admitting(db):
-            if scalar(db, count, values):  # another thread may have had its turn first
-                step()
-            remaining = scalar(db, count, values)
+        with _deriving:
+            remaining = admit(db, step_and_count)

@@ -10,6 +10,7 @@ from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 
 import duckdb
+from duckdb import DuckDBPyConnection
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import creating_privately, make_private
@@ -72,7 +73,9 @@ def is_store_fault(error: Exception) -> bool:
 
 
 @contextmanager
-def open_store(path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECONDS) -> Iterator[Database]:
+def open_store(
+    path: Path, *, write: bool, wait_seconds: float = LOCK_WAIT_SECONDS
+) -> Iterator[DuckDBPyConnection]:
     """The store at `path`, migrated to the current format. To a reader, a missing store is an empty one."""
     if not write and not path.exists():
         with scratch_store() as db:
@@ -110,7 +113,7 @@ def reporting_faults(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def scratch_store() -> Iterator[Database]:
+def scratch_store() -> Iterator[DuckDBPyConnection]:
     """An empty store in memory."""
     with blank_database() as db:
         migrate(db)
@@ -118,7 +121,7 @@ def scratch_store() -> Iterator[Database]:
 
 
 @contextmanager
-def blank_database() -> Iterator[Database]:
+def blank_database() -> Iterator[DuckDBPyConnection]:
     """A database in memory with no tables, which spills to a temporary folder, not the current one."""
     with ExitStack() as stack:
         spill = ""
@@ -139,7 +142,7 @@ def _create(path: Path) -> None:
             os.link(draft, path)
 
 
-def _connect(path: Path, write: bool, wait_seconds: float) -> Database:
+def _connect(path: Path, write: bool, wait_seconds: float) -> DuckDBPyConnection:
     deadline = time.monotonic() + wait_seconds
     while True:
         try:
@@ -157,7 +160,7 @@ def _connect(path: Path, write: bool, wait_seconds: float) -> Database:
             raise UnusableStoreError(path, error) from error
 
 
-def _configured(db: Database) -> Database:
+def _configured(db: DuckDBPyConnection) -> DuckDBPyConnection:
     db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return db
 

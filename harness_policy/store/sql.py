@@ -4,19 +4,28 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import msgspec
 from duckdb import DuckDBPyConnection
 
-Database = DuckDBPyConnection
+
+class Database(Protocol):
+    """A DuckDB connection or cursor, as far as the product uses one."""
+
+    def execute(self, query: str, parameters: object = None) -> DuckDBPyConnection: ...
+    def begin(self) -> object: ...
+    def commit(self) -> object: ...
+    def rollback(self) -> object: ...
+    def cursor(self) -> DuckDBPyConnection: ...
+
 
 _PARAMETER = re.compile(r"\$([a-z]\w*)")
 _prepared: WeakKeyDictionary[Database, set[str]] = WeakKeyDictionary()
 
 
-def run(db: Database, query: str, values: Mapping[str, object] | None = None) -> Database:
+def run(db: Database, query: str, values: Mapping[str, object] | None = None) -> DuckDBPyConnection:
     """Execute `query`, binding those of `values` that it names as `$name`."""
     return db.execute(query, {name: values[name] for name in _PARAMETER.findall(query)} if values else None)
 

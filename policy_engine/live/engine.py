@@ -12,7 +12,7 @@ from operator import itemgetter
 
 import duckdb
 
-from aggregates.admission import last_seq, take_seq
+from aggregates.admission import SpoiltWriteError, last_seq, take_seq
 from aggregates.journal import Span, rows_by_seq
 from aggregates.windows import MOST_SUBJECTS
 from harness_policy.store.database import is_store_fault
@@ -33,7 +33,7 @@ _MOST_SCREENED = 2000
 _TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
-class RuleFailedError(Exception):
+class RuleFailedError(SpoiltWriteError):
     """A rule's query raised, which has spoilt the transaction."""
 
     def __init__(self, standing: RunningRule, cause: Exception) -> None:
@@ -214,8 +214,8 @@ class Engine:
 
 def _rows(db: Database, source: str) -> list[Row]:
     """It stops at one more than are ever screened."""
-    fetched = db.execute(f"FROM {source} LIMIT {_MOST_SCREENED + 1}").fetchall()
-    names = [name for name, *_ in db.description]
+    found = db.execute(f"FROM {source} LIMIT {_MOST_SCREENED + 1}")
+    names, fetched = [name for name, *_ in found.description], found.fetchall()
     return sorted((dict(zip(names, row, strict=True)) for row in fetched), key=itemgetter("seq"))
 
 

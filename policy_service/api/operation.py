@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Literal, TypeVar, cast
 
+from aggregates.admission import despite_failing_rules
 from harness_policy.errors import RefusedError
 from policy_service.config.access import Caller, Tier
 from policy_service.runtime.workspace import Workspace
@@ -69,7 +70,8 @@ def operation(
                 _authorize(marked, group.workspace)
             outer = _nested.set(True)
             try:
-                return method(group, *arguments, **options)
+                # What a failing rule undoes is an operation's only write, or follows idempotent ones.
+                return despite_failing_rules(lambda: method(group, *arguments, **options))
             finally:
                 _nested.reset(outer)
 

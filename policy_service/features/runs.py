@@ -11,8 +11,6 @@ from policy_service.processes.run_files import Ending, RunFile, RunFiles
 from policy_service.runtime.policy import harness_holds, running_rules
 from policy_service.runtime.workspace import Workspace
 
-_SQL_TYPES = {"string": "VARCHAR", "int": "BIGINT"}
-
 
 def _events_of(file: RunFile, files: RunFiles, now: int) -> list[dict[str, object]]:
     """The start is there for a run that could not journal it in time."""
@@ -45,7 +43,7 @@ def run_event(event_type: str, harness: str, run: str, at: int, trigger: str = "
 def admit_run_events(db: Database, events: list[dict[str, object]]) -> None:
     blank = msgspec.structs.asdict(Ending(0, ""))
     rows = [blank | event | {"ordinal": ordinal} for ordinal, event in enumerate(events)]
-    shape = {name: _SQL_TYPES[FIELDS[name].type] if name in FIELDS else "BIGINT" for name in rows[0]}
+    shape = {name: FIELDS[name].sql_type if name in FIELDS else "BIGINT" for name in rows[0]}
     stage(db, "exec_events", rows, shape)
     admit_native(db, "exec_events")
 

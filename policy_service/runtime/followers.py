@@ -29,7 +29,6 @@ from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_service.runtime.service import Service
 from policy_service.runtime.workspace import Workspace
-from policy_service.runtime.writer import despite_failing_rules
 
 _log = logging.getLogger(__name__)
 
@@ -187,13 +186,9 @@ def source_activity(workspace: Workspace) -> list[SourceActivity]:
 
 
 def _import(service: Service, sources: list[Source], history_until: HistoryUntil) -> Tally:
-    def read() -> Tally:
-        tally, settings = Tally(), service.config.source_settings
-        with service.writing() as db:
-            Importer(db, settings, service.clock(), tally, lambda _: None, history_until).read(sources)
-        return tally
-
-    tally = despite_failing_rules(read)
+    tally, settings = Tally(), service.config.source_settings
+    with service.writing() as db:
+        Importer(db, settings, service.clock(), tally, lambda _: None, history_until).read(sources)
     for file, line, _ in tally.problems:  # The cause may quote an agent.
         _log.warning("a source has a fault", extra={"file": file, "line": line})
     return tally

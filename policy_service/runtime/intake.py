@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 
-from aggregates.admission import admitting
+from aggregates.admission import admitting, despite_failing_rules
 from fleet_memory.derive.admit import IdBloomFilter
 from fleet_memory.ingest.native.sent import Event, admit_sent
 from harness_policy.store.sql import Database
-from policy_service.runtime.writer import despite_failing_rules
 
 _Sent = tuple[Sequence[Event], Future[int]]
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 import duckdb
+from duckdb import DuckDBPyConnection
 
-from aggregates.admission import watched_by
+from aggregates.admission import LiveCursor
 from aggregates.journal import kept_from
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
@@ -22,7 +23,7 @@ from policy_service.runtime.intake import Intake
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.retention import prune
 from policy_service.runtime.rule_sources import load_policy
-from policy_service.runtime.writer import Writer, despite_failing_rules
+from policy_service.runtime.writer import Writer
 
 _log = logging.getLogger(__name__)
 
@@ -34,13 +35,12 @@ _STRAGGLERS = 10 * SECOND
 class Service:
     """Tests drive one directly, with a clock of their own. Any thread may call its methods."""
 
-    def __init__(self, home: Home, db: Database, clock: Callable[[], int]) -> None:
+    def __init__(self, home: Home, db: DuckDBPyConnection, clock: Callable[[], int]) -> None:
         # Commands import this module too, and Prometheus is slow to load.
         from policy_service.runtime.metrics import Metrics
 
         self.home, self.clock, self._db = home, clock, _sparing(db)
-        self._intake_cursor = self._db.cursor()
-        self._cursors: set[Database] = set()
+        self._cursors: set[DuckDBPyConnection] = set()
         self._reopened, self._reloading = ExitStack(), threading.Lock()
         self.config = load_config(home.config_file)
         """The last good one."""
@@ -48,6 +48,7 @@ class Service:
         check_urls(self.config)
         with self.reading() as cursor:
             self.writer = Writer(cursor, load_policy(home, self.config), clock)
+        self._open_intake_cursor()
         self.intake = Intake(self._writing_for_intake)
         self.metrics = Metrics(self.writer, self.reading)
         self.episode_provider: ExternalEpisodes | None = None
@@ -61,11 +62,13 @@ class Service:
     @contextmanager
     def _writing_for_intake(self) -> Iterator[Database]:
         """As `writing`, but each write gets the same cursor, and so its prepared statements."""
-        with self._using(lambda: nullcontext(self._intake_cursor)) as db, watched_by(self.writer):
-            yield db
+        with self._using(lambda: nullcontext(self._intake_cursor)):
+            yield self._intake_writer
 
     @contextmanager
-    def _using(self, opening: Callable[[], AbstractContextManager[Database]]) -> Iterator[Database]:
+    def _using(
+        self, opening: Callable[[], AbstractContextManager[DuckDBPyConnection]]
+    ) -> Iterator[DuckDBPyConnection]:
         with reporting_faults(self.home.store), opening() as cursor:
             self._cursors.add(cursor)
             try:
@@ -76,8 +79,8 @@ class Service:
     @contextmanager
     def writing(self) -> Iterator[Database]:
         """A cursor whose `admitting` blocks wait for the writer. Write only inside those."""
-        with self.reading() as db, watched_by(self.writer):
-            yield db
+        with self._using(self._db.cursor) as cursor:
+            yield LiveCursor(cursor, self.writer)
 
     def reload(self) -> Policy:
         """Read the configuration and the rules again. If that is refused, nothing changes."""
@@ -103,7 +106,7 @@ class Service:
         with self.writing() as db:
             self.writer.catch_up(db)
             settings, until = self.config.source_settings, self.writer.moment.clock - _STRAGGLERS
-            despite_failing_rules(lambda: update_derived(db, settings, until))
+            update_derived(db, settings, until)
 
     def prune(self) -> int:
         """Delete what is past a retention that the operator has set. Gives how many journal rows went."""
@@ -124,7 +127,7 @@ class Service:
             with self.writer.paused():
                 self._disconnect()
                 self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
-                self._intake_cursor = self._db.cursor()
+                self._open_intake_cursor()
             _log.warning("store opened again")
 
     def close(self) -> None:
@@ -137,6 +140,10 @@ class Service:
             if self.episode_provider:
                 self.episode_provider.close()
 
+    def _open_intake_cursor(self) -> None:
+        self._intake_cursor = self._db.cursor()
+        self._intake_writer = LiveCursor(self._intake_cursor, self.writer)
+
     def _disconnect(self) -> None:
         for cursor in self._cursors.copy():
             with suppress(duckdb.ConnectionException):
@@ -145,7 +152,7 @@ class Service:
         self._reopened.close()
 
 
-def _sparing(db: Database) -> Database:
+def _sparing(db: DuckDBPyConnection) -> DuckDBPyConnection:
     """A query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
     db.execute(f"SET GLOBAL threads = {max(scalar(db, _THREADS) - 1, 1)}")
     return db

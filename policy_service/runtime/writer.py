@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
-from aggregates.admission import Moment
+from aggregates.admission import Moment, despite_failing_rules
 from aggregates.journal import MAX_CLOCK_SKEW
 from harness_policy.store.sql import Database, scalar, transaction
 from harness_policy.times import HOUR, MINUTE
@@ -60,18 +59,11 @@ _log = logging.getLogger(__name__)
 _AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
 
 
-_Result = TypeVar("_Result")
-
-
-def despite_failing_rules(work: Callable[[], _Result]) -> _Result:
-    """A rule whose query fails spoils the write, and is suspended. `work` is then done again without it."""
-    while True:
-        with suppress(RuleFailedError):
-            return work()
-
-
 class Writer:
-    """An `aggregates.admission.Watcher`. Rules change, and ticks pass, only between two writes."""
+    """Runs write transactions one at a time, and has the rules evaluate the live rows that each appends.
+
+    Rules change, and ticks pass, only between two transactions.
+    """
 
     def __init__(self, db: Database, policy: Policy, clock: Callable[[], int]) -> None:
         self.listeners: list[Callable[[Outcome], None]] = []
@@ -111,7 +103,7 @@ class Writer:
         return max(self._clock() - self.moment.clock, 0)
 
     @contextmanager
-    def turn(self, db: Database, urgent: bool = False) -> Iterator[Moment]:
+    def write_transaction(self, db: Database, urgent: bool = False) -> Iterator[Moment]:
         with self._queue.wait(urgent):
             self._catch_up(db)
             with self._transaction(db):
@@ -124,7 +116,7 @@ class Writer:
 
     def catch_up(self, db: Database) -> None:
         """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""
-        with suppress(RuleFailedError), self.turn(db):  # The rule is then suspended.
+        with suppress(RuleFailedError), self.write_transaction(db):  # The rule is then suspended.
             assert self._engine
             self._engine.tighten(db, self.now)
 

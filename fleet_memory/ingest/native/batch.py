@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from aggregates.admission import admitting
+from aggregates.admission import admit, admitting
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.derive.admit import admit_native
 from fleet_memory.ingest.discover import note_backlog
@@ -77,9 +77,12 @@ class NativeBatch:
         self._number_identical_lines()
         self._drop_repeated_ids()
         self._count(checked)
-        with admitting(db):
+
+        def store() -> int:
             first()
-            self._tally.admitted += admit_native(db, _EVENTS)
+            return admit_native(db, _EVENTS)
+
+        tally.admitted += admit(db, store)
         db.execute("DROP VIEW native_events; DROP TABLE native_checked")
 
     def _decoded(self, chunk: Chunk) -> str:

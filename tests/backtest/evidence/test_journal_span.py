@@ -1,8 +1,9 @@
 from collections import defaultdict
 from hashlib import sha256
 
+import pytest
+
 from aggregates.journal import Span
-from aggregates.schema import FIELDS
 from backtest.evidence import build
 from backtest.evidence.build import OWN, SHARED, digest_span, reach_of
 from harness_policy.times import DAY, HOUR
@@ -48,9 +49,23 @@ def test_the_digest_follows_a_recipe_that_needs_no_duckdb_however_it_is_sliced(d
     assert digest_span(db, WIDE) == whole
 
 
-def test_it_covers_every_field_that_a_rule_can_read():
-    """A new field needs a new version of the packet, with a recipe that covers it."""
-    assert sorted((*SHARED, *OWN)) == sorted(FIELDS)
+@pytest.mark.parametrize(
+    "when",
+    [
+        'event.branch == "a"',
+        'count({"branch": "a"}, duration("1h")) > 1',
+        'count_since({"run": event.run}, {"branch": "a"}, duration("1h")) > 1',
+        'distinct("branch", {"run": event.run}, duration("1h")) > 1',
+    ],
+)
+def test_a_newer_field_counts_only_for_a_rule_that_reads_it(db, monkeypatch, when):
+    monkeypatch.setattr(build, "SHARED", tuple(name for name in SHARED if name != "branch"))
+    store_rows(db, [row(START)])
+    older, newer = make_rule("event.is_error"), make_rule(when)
+    before = digest_span(db, WIDE), digest_span(db, WIDE, newer)
+    db.execute("UPDATE journal SET branch = 'filled'")
+    assert digest_span(db, WIDE, older) == before[0]
+    assert digest_span(db, WIDE, newer) != before[1]
 
 
 def test_it_covers_the_rows_that_a_window_can_hold_and_no_others(db):

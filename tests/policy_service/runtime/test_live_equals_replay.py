@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from aggregates.admission import admitting, append, remove, watched_by
+from aggregates.admission import LiveCursor, admitting, append, remove
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS
 from harness_policy.times import MINUTE, SECOND, to_micros
@@ -144,19 +144,19 @@ class Fleet:
             self._arm()
             self.writer.catch_up(self.db)
 
-    def _append(self, fresh_only):
+    def _append(self, db, fresh_only):
         ages = [0, SECOND, MAX_CLOCK_SKEW, -MINUTE] + [MAX_CLOCK_SKEW + 1, 6 * MINUTE] * (not fresh_only)
         rows = [
             each
             | {"at_us": self.now - self.random.choice(ages), "id": f"e{next(self.ids)}", "ordinal": index}
             for index, each in enumerate(random_rows(self.random, self.random.choice([1, 1, 3, 8])))
         ]
-        append(self.db, rows_query(), "native", {"rows": json.dumps(rows)})
+        append(db, rows_query(), "native", {"rows": json.dumps(rows)})
         return {each["id"] for each in rows if each["at_us"] >= self.now - MAX_CLOCK_SKEW}
 
     def send(self):
-        with watched_by(self.writer), admitting(self.db):
-            fresh = self._append(fresh_only=self.random.random() < 0.6)
+        with admitting(db := LiveCursor(self.db, self.writer)):
+            fresh = self._append(db, fresh_only=self.random.random() < 0.6)
         history = self._journal()
         for event in history:
             if event["id"] in fresh:
@@ -164,18 +164,18 @@ class Fleet:
                 self._expect(history, event, self.now, event["seq"])
 
     def fail_to_commit(self):
-        with suppress(Crash), watched_by(self.writer), admitting(self.db):
-            self._append(fresh_only=True)
+        with suppress(Crash), admitting(db := LiveCursor(self.db, self.writer)):
+            self._append(db, fresh_only=True)
             raise Crash
 
     def derive_again(self):
-        with watched_by(self.writer), admitting(self.db):
-            remove(self.db, f"seq % 7 = {self.random.randrange(7)}")
+        with admitting(db := LiveCursor(self.db, self.writer)):
+            remove(db, f"seq % 7 = {self.random.randrange(7)}")
 
     def clear(self):
-        with watched_by(self.writer), admitting(self.db):
+        with admitting(db := LiveCursor(self.db, self.writer)):
             standing = self.db.execute("SELECT fire_id FROM holds WHERE ended_us IS NULL").fetchall()
-            end_holds(self.db, [fire for (fire,) in standing], "cleared", self.now)
+            end_holds(db, [fire for (fire,) in standing], "cleared", self.now)
         self.held.clear()
 
     def reload(self):
@@ -186,7 +186,7 @@ class Fleet:
         self.writer.close(self.db)
         self.now += self.random.choice([0, 90 * SECOND])
         with admitting(self.db):
-            self._append(fresh_only=True)
+            self._append(self.db, fresh_only=True)
         if self.random.random() < 0.5:
             self._choose_policy()
         self._start()

@@ -5,7 +5,7 @@ import json
 import duckdb
 import pytest
 
-from aggregates.admission import admitting, append, append_history, remove, watched_by
+from aggregates.admission import LiveCursor, admitting, append, append_history, remove
 from harness_policy.times import MINUTE, SECOND
 from policy_engine.live.fire_log import logged_fires
 from policy_engine.live.prefilter import UpperBound
@@ -36,8 +36,8 @@ class Streak:
             for number, letter in enumerate(letters, self.sent + 1)
         ]
         self.sent += len(rows)
-        with watched_by(self.writer), admitting(self.db):
-            appending(self.db, rows_query(), "native", {"rows": json.dumps(rows)})
+        with admitting(db := LiveCursor(self.db, self.writer)):
+            appending(db, rows_query(), "native", {"rows": json.dumps(rows)})
 
     def fired(self):
         return [int(fire.event_id) for fire in logged_fires(self.db)]
@@ -57,8 +57,8 @@ def test_a_reset_that_is_derived_away_gives_the_streak_back(db):
     streak = Streak(db)
     streak.add("rrg")
     streak.add("r")
-    with watched_by(streak.writer), admitting(db):
-        remove(db, "result = 'ok'")
+    with admitting(cursor := LiveCursor(db, streak.writer)):
+        remove(cursor, "result = 'ok'")
     streak.add("r")
     assert streak.fired() == [5]
 
