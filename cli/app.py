@@ -5,34 +5,18 @@ from typing import Annotated
 import typer
 
 from cli.commands import (
-    ask,
+    admin,
+    agents,
     authoring,
-    completion,
-    console,
     demo,
-    doctor,
     events,
-    evidence,
-    exec,
-    explain,
     facts,
     graph,
-    graph_sync,
-    hooks,
     ingest,
+    investigate,
     live,
-    mcp,
-    mine,
-    one_shot,
-    policy,
     proposals,
-    propose,
-    review,
     rules,
-    serve,
-    shadow,
-    weights,
-    why,
 )
 from cli.help import PlainHelp, Sectioned
 
@@ -71,20 +55,14 @@ rule_commands = typer.Typer(
 )
 rule_commands.add_typer(rules.app)
 rule_commands.add_typer(authoring.app)
-rule_commands.add_typer(explain.app)
 rule_commands.add_typer(live.app)
-rule_commands.add_typer(shadow.app)
-rule_commands.add_typer(review.app)
-rule_commands.add_typer(mine.app)
-rule_commands.add_typer(propose.app)
 rule_commands.add_typer(proposals.app)
 
 graph_commands = typer.Typer(help="See who is where, and what is linked to what.", no_args_is_help=True)
 graph_commands.add_typer(graph.app)
-graph_commands.add_typer(graph_sync.app)
 
 memory_commands = typer.Typer(help="Maintain the weights of votes on facts.", no_args_is_help=True)
-memory_commands.add_typer(weights.app, name="weights")
+memory_commands.add_typer(facts.weights_app, name="weights")
 
 app = typer.Typer(
     help=_INTRODUCTION,
@@ -97,23 +75,16 @@ app = typer.Typer(
 )
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
-app.add_typer(serve.app)
-app.add_typer(console.app)
-app.add_typer(doctor.app)
-app.add_typer(exec.app)
-app.add_typer(hooks.app)
-app.add_typer(mcp.app)
-app.add_typer(one_shot.app, name="one-shot")
-app.add_typer(policy.app)
+app.add_typer(admin.app)
+app.add_typer(investigate.app)
+app.add_typer(agents.app)
+app.add_typer(agents.one_shot_app, name="one-shot")
 app.add_typer(events.app)
-app.add_typer(why.app)
-app.add_typer(ask.app)
 app.add_typer(graph_commands, name="graph")
 app.add_typer(facts.app, name="facts")
 app.add_typer(memory_commands, name="memory")
-app.add_typer(evidence.app, name="evidence")
+app.add_typer(events.evidence_app, name="evidence")
 app.add_typer(demo.app)
-app.add_typer(completion.app)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,12 +1,18 @@
 """Options that mean the same in every command."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
 
 import typer
 
 from cli.completion import policy_repo_names
 from harness_policy.errors import UsageError
+
+if TYPE_CHECKING:
+    from policy_service.api.groups import Api
 
 _Format = TypeVar("_Format", bound=str)
 
@@ -36,16 +42,59 @@ Snapshot = Annotated[
     Path | None,
     typer.Option("--journal", metavar="FILE", help="Read this Parquet snapshot in place of the store."),
 ]
-Server = Annotated[
-    str | None,
-    typer.Option("--server", metavar="URL", help="Ask the service at this address, not this machine's."),
-]
-TokenFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--token-file", metavar="FILE", help="Read the token for --server here, not in HARNESS_POLICY_TOKEN."
-    ),
-]
+
+
+class Server(NamedTuple):
+    """The service that a command asks. As a command's parameter `server`, each field is an option."""
+
+    url: Annotated[
+        str | None,
+        typer.Option("--server", metavar="URL", help="Ask the service at this address, not this machine's."),
+    ] = None
+    token_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--token-file",
+            metavar="FILE",
+            help="Read the token for --server here, not in HARNESS_POLICY_TOKEN.",
+        ),
+    ] = None
+
+    def connect(self, snapshot: Path | None = None) -> "Api":
+        from policy_service.rpc.connect import connect
+
+        return connect(snapshot=snapshot, server=self.url, token_file=self.token_file)
+
+
+LOCAL = Server()
+
+
+class CommandGroup(typer.Typer):
+    """Commands that may take a `server`. Typer has no options that come as a set."""
+
+    def command(self, *arguments: Any, **settings: Any) -> Callable[[Any], Any]:
+        register = super().command(*arguments, **settings)
+        return lambda command: register(_with_server_options(command))
+
+
+def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
+    if command.__annotations__.get("server") is not Server:
+        return command
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        server = Server(*(given.pop(name) for name in Server._fields))
+        command(**given, server=server)
+
+    fields = signature(Server).parameters.values()
+    parameters = [
+        each
+        for own in signature(command).parameters.values()
+        for each in (fields if own.name == "server" else [own])
+    ]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def chosen_format(given: _Format | None, as_json: bool) -> _Format | Literal["json"] | None:

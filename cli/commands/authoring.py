@@ -1,18 +1,26 @@
-"""`harness rules new` and `harness rules test`."""
+"""`harness rules new`, `test` and `review`."""
 
 import os
+import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from cli.completion import rule_names
-from cli.options import Json, Snapshot
-from cli.output import print_json
+from cli.failures import reporting_failures
+from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, Since, Snapshot, Until, chosen_format
+from cli.output import complain, print_json
 from cli.rule_arguments import folder_for_new_rules, names_and_files
 from harness_policy.errors import RefusedError, UsageError
 
-app = typer.Typer()
+if TYPE_CHECKING:
+    from backtest.review.results import Review
+    from policy_service.workflows.review.job import CommentPlace
+
+app = CommandGroup()
+_Format = Literal["table", "json", "markdown"]
 
 
 @app.command()
@@ -112,3 +120,116 @@ def _write(path: Path, text: str, mode: str) -> None:
             file.write(text)
     except OSError as error:
         raise RefusedError(f"cannot write {path}: {error.strerror}") from None
+
+
+@app.command()
+def review(
+    base: Annotated[
+        str, typer.Option(metavar="REF", help="The branch or commit that the change will be merged into.")
+    ],
+    snapshot: Annotated[
+        Path | None,
+        typer.Option("--journal", metavar="FILE", help="The Parquet snapshot to backtest the change on."),
+    ] = None,
+    server: Server = LOCAL,
+    since: Since = "30d",
+    until: Until = None,
+    max_fires_per_day: FiresPerDay = None,
+    allow_unverified: Annotated[
+        bool, typer.Option("--allow-unverified", help="Pass a changed rule that has no tests or no replay.")
+    ] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Show the fleet's repos, branches and paths.")
+    ] = False,
+    report: Annotated[_Format | None, typer.Option("--format", help="markdown is the comment.")] = None,
+    as_json: Json = False,
+    comment: Annotated[
+        bool,
+        typer.Option(
+            "--comment", help="Keep one comment on the pull request up to date. Actions needs no more."
+        ),
+    ] = False,
+    forge: Annotated[
+        Literal["github", "gitea"] | None, typer.Option(help="For --comment: the kind of forge.")
+    ] = None,
+    api_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="For --comment: the root of its API.")
+    ] = None,
+    repo: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="For --comment: the policy repo.")
+    ] = None,
+    pull: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, help="For --comment: the pull request.")
+    ] = None,
+    forge_token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For --comment: a file with its token.")
+    ] = None,
+) -> None:
+    """Check a change to a policy repo, here or in CI.
+
+    It lints and tests every rule, and backtests what changed since the base.
+    """
+    from cli.reports.review import starting_no_command
+    from policy_service.api.authoring import ReviewRequest
+    from policy_service.workflows.review.checkout import read_change
+    from policy_service.workflows.review.job import CommentPlace, running_forge
+
+    if not comment and any((forge, api_url, repo, pull, forge_token_file)):
+        raise UsageError("--forge, --api-url, --repo, --pull and --forge-token-file go with --comment")
+    in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
+    with starting_no_command(report == "json") if in_job else nullcontext():
+        place = None
+        if comment:
+            place = CommentPlace.find(
+                os.environ, kind=forge, api_url=api_url, repo=repo, number=pull, token_file=forge_token_file
+            )
+        api = server.connect(snapshot)
+        result = api.authoring.review(
+            ReviewRequest(
+                change=read_change(Path.cwd(), base, api.workspace.home),
+                with_history=snapshot is not None or server.url is not None,
+                since=since,
+                until=until,
+                max_fires_per_day=max_fires_per_day,
+                public=not private,
+                allow_unverified=allow_unverified,
+            )
+        )
+        _print(result, report)
+    with reporting_failures():
+        if in_job:
+            _tell_job(result)
+        if place:
+            _comment(result, place)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _print(result: "Review", report: _Format | None) -> None:
+    from backtest.reports.review import render_review
+    from cli.reports.review import print_review
+
+    if report == "markdown":
+        print(render_review(result), end="")
+    else:
+        (print_json if report == "json" else print_review)(result)
+
+
+def _tell_job(result: "Review") -> None:
+    """A runner reads commands from standard error too, which leaves standard output to the report."""
+    from backtest.reports.review import render_review
+    from cli.reports.review import annotations
+    from policy_service.workflows.review.job import add_to_summary
+
+    for line in annotations(result.findings):
+        print(line, file=sys.stderr)
+    add_to_summary(os.environ, render_review(result))
+
+
+def _comment(result: "Review", place: "CommentPlace") -> None:
+    from backtest.reports.review import render_review
+
+    if url := place.keep(render_review(result)):
+        complain("comment", url)
+    else:
+        complain("warning", "no comment was written, since a fork's or Dependabot's token is read-only")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.options import Json
+from cli.options import CommandGroup, Json
 from cli.output import complain, console, print_json
 from fleet_memory.agents.table import agent_titles
 from harness_policy.errors import RefusedError, UsageError
@@ -17,7 +17,7 @@ from harness_policy.text import counted
 if TYPE_CHECKING:
     from cli.demo.backtest import Demo
 
-app = typer.Typer()
+app = CommandGroup()
 
 _NEXT_STEPS = f"""
 Now try it on your own history. Neither changes your agents or transcripts:

@@ -1,20 +1,28 @@
-"""`harness events` and `harness journal`."""
+"""`harness events`, `journal` and `evidence`."""
 
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from aggregates.schema import ACTIONS, FLAGS, KIND_OF_TYPE, RESULTS
-from cli.options import Json, Server, Since, Snapshot, TokenFile, Until
-from cli.output import print_json
+from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until
+from cli.output import complain, print_json
 from harness_policy.text import counted, printable
 
-app = typer.Typer()
-journal = typer.Typer(help="Export the journal, or back up the store.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from backtest.evidence.packet import Check
+    from backtest.evidence.verify import Verification
+
+app = CommandGroup()
+journal = CommandGroup(help="Export the journal, or back up the store.", no_args_is_help=True)
 app.add_typer(journal, name="journal")
+
+evidence_app = CommandGroup(
+    help="Make and check sealed evidence about a run or a rule.", no_args_is_help=True
+)
 
 
 @app.command()
@@ -42,20 +50,18 @@ def events(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
     snapshot: Snapshot = None,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """List the journal's events, oldest first."""
-    from cli.reports.events import event_line
+    from cli.reports.layout import event_line
     from policy_service.api.events import EventsRequest
-    from policy_service.rpc.connect import connect
 
     request = EventsRequest(
         since=since, until=until, type=event_type, run=run, action=action, result=result, flag=flag
     )
     render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
     listed = 0
-    for page in connect(snapshot=snapshot, server=server, token_file=token_file).events.listing(request):
+    for page in server.connect(snapshot).events.listing(request):
         print("\n".join(map(render, page.events)))
         listed += len(page.events)
     if not listed and not as_json:
@@ -102,3 +108,67 @@ def backup(
         print_json(result)
     else:
         print(f"Backed up the store, with {counted(result.rows, 'row')}, to {printable(str(file))}")
+
+
+@evidence_app.command()
+def verify(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A packet-*.json file.")],
+    snapshot: Snapshot = None,
+    as_json: Json = False,
+) -> None:
+    """Check a packet's seal and artifacts.
+
+    It also replays the packet's backtest, if the journal has that span.
+    """
+    from policy_service.api.admin import VerifyRequest
+    from policy_service.rpc.connect import connect
+
+    result = connect(snapshot=snapshot).admin.verify_evidence(VerifyRequest(path=file.absolute()))
+    if as_json:
+        print_json(result)
+    elif result.problem:
+        complain("error", result.problem)
+    else:
+        print("\n".join(map(printable, _lines(result))))
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+@evidence_app.command()
+def run(
+    name: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a harness for its latest run.")],
+    folder: Annotated[
+        Path,
+        typer.Option("--dir", metavar="DIR", help="Write the packet here."),
+    ] = Path(),
+    as_json: Annotated[bool, typer.Option("--json", help="Print the packet, and write no file.")] = False,
+    server: Server = LOCAL,
+) -> None:
+    """Write the packet of a run.
+
+    Its verify calls and fires are measurements, and its facts are claims.
+    """
+    from getpass import getuser
+
+    from policy_service.api.admin import RunEvidenceRequest
+
+    request = RunEvidenceRequest(run=name, actor=getuser())
+    result = server.connect().admin.evidence_of_run(request)
+    if as_json:
+        print(result.text, end="")
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    (path := folder / result.file_name).write_bytes(result.text.encode())
+    print("\n".join(map(printable, [f"Wrote {path} for {result.run}.", *map(_check_line, result.checks)])))
+
+
+def _check_line(check: "Check") -> str:
+    return f"  {check.name:<10}{check.status:<12}{check.reason}"
+
+
+def _lines(result: "Verification") -> list[str]:
+    return [
+        f"The packet of {result.rule or result.run} is intact. Checked: {', '.join(result.passed)}.",
+        *map(_check_line, result.checks),
+        f"{result.replay.status.replace('_', ' ').capitalize()}: {result.replay.reason}.",
+    ]

@@ -1,23 +1,22 @@
-"""`harness facts`."""
+"""`harness facts` and `harness memory weights`."""
 
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from cli.options import Json, Server, TokenFile
+from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server
 from cli.output import complain, print_json
 from harness_policy.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
-    from policy_service.api.facts import Facts, FactService
+    from policy_service.api.facts import Facts
     from policy_service.features.facts.views import FactView
 
-app = typer.Typer(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
+app = CommandGroup(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
 
 FactId = Annotated[str, typer.Argument(metavar="ID", help="The fact, as `harness facts list` names it.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="List at most this many.")]
+weights_app = CommandGroup(help="What each model's support for a fact weighs.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -32,8 +31,7 @@ def list_facts(
     contradicted: Annotated[bool, typer.Option("--contradicted", help="Only those voted against.")] = False,
     limit: Limit = 100,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """List facts, newest first.
 
@@ -56,14 +54,12 @@ def list_facts(
         contradicted=contradicted,
         limit=limit,
     )
-    found = _facts(server, token_file).listing(request)
+    found = server.connect().facts.listing(request)
     _print_list(found) if as_json else print_facts(found)
 
 
 @app.command()
-def pending(
-    limit: Limit = 100, as_json: Json = False, server: Server = None, token_file: TokenFile = None
-) -> None:
+def pending(limit: Limit = 100, as_json: Json = False, server: Server = LOCAL) -> None:
     """List the facts on their way to the whole fleet.
 
     This starts their veto windows.
@@ -71,26 +67,26 @@ def pending(
     from cli.reports.facts import print_pending
     from policy_service.api.facts import Page
 
-    found = _facts(server, token_file).pending(Page(limit=limit))
+    found = server.connect().facts.pending(Page(limit=limit))
     _print_list(found) if as_json else print_pending(found)
 
 
 @app.command()
-def show(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+def show(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     """Show a fact with its anchors, evidence and history."""
     from cli.reports.facts import print_detail
     from policy_service.api.facts import FactId
 
-    (print_json if as_json else print_detail)(_facts(server, token_file).show(FactId(id=fact)))
+    (print_json if as_json else print_detail)(server.connect().facts.show(FactId(id=fact)))
 
 
 @app.command()
-def why(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+def why(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     """Show the arithmetic of a fact's confidence and of its promotion."""
     from cli.reports.facts import print_reckoning
     from policy_service.api.facts import FactId
 
-    (print_json if as_json else print_reckoning)(_facts(server, token_file).why(FactId(id=fact)))
+    (print_json if as_json else print_reckoning)(server.connect().facts.why(FactId(id=fact)))
 
 
 @app.command("assert")
@@ -110,14 +106,13 @@ def assert_fact(
         ),
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Record a fact of your own. Asserting a suspect one again renews it."""
     from policy_service.api.facts import Assertion
 
     request = Assertion(subject=subject, predicate=predicate, value=value, scope=scope, anchors=anchor or [])
-    _print_outcome(_facts(server, token_file).assert_fact(request), as_json)
+    _print_outcome(server.connect().facts.assert_fact(request), as_json)
 
 
 @app.command()
@@ -125,27 +120,20 @@ def retract(
     fact: FactId,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the fact's history.")] = "",
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Withdraw a wrong fact. Nobody can record it again for 90 days."""
     from policy_service.api.facts import Retraction
 
-    _print_outcome(_facts(server, token_file).retract(Retraction(id=fact, reason=reason)), as_json)
+    _print_outcome(server.connect().facts.retract(Retraction(id=fact, reason=reason)), as_json)
 
 
 @app.command()
-def promote(fact: FactId, as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+def promote(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     """Give a fact to the whole fleet now, whatever its votes and its source."""
     from policy_service.api.facts import FactId
 
-    _print_outcome(_facts(server, token_file).promote(FactId(id=fact)), as_json)
-
-
-def _facts(server: str | None, token_file: "Path | None") -> "FactService":
-    from policy_service.rpc.connect import connect
-
-    return connect(server=server, token_file=token_file).facts
+    _print_outcome(server.connect().facts.promote(FactId(id=fact)), as_json)
 
 
 def _print_list(found: "Facts") -> None:
@@ -158,3 +146,30 @@ def _print_outcome(fact: "FactView", as_json: bool) -> None:
     from cli.reports.facts import print_outcome
 
     (print_json if as_json else print_outcome)(fact)
+
+
+@weights_app.command()
+def refresh(
+    swe_bench: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="SWE-bench's leaderboards.json.")
+    ] = None,
+    aider_polyglot: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="Aider's polyglot_leaderboard.yml.")
+    ] = None,
+    policy_repo: PolicyRepo = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and open nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Propose public rankings as weights.
+
+    It opens a pull request in the policy repo, and applies nothing.
+    """
+    from cli.reports.facts import print_refresh
+    from policy_service.rpc.connect import connect
+    from policy_service.workflows.weights.refresh import refresh_weights
+
+    given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}
+    if not (sources := {name: source for name, source in given.items() if source}):
+        raise UsageError("give a ranking's URL or file with --swe-bench, --aider-polyglot or both")
+    result = refresh_weights(connect(), sources, policy_repo, dry_run=dry_run)
+    (print_json if as_json else print_refresh)(result)

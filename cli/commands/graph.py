@@ -1,13 +1,15 @@
-"""`harness graph who`, `neighbors` and `rebuild`."""
+"""`harness graph`."""
 
+import time
 from typing import Annotated
 
 import typer
 
-from cli.options import Json, Server, TokenFile
-from cli.output import print_json
+from cli.completion import graph_repo_names
+from cli.options import LOCAL, CommandGroup, Json, Server
+from cli.output import complain, print_json
 
-app = typer.Typer()
+app = CommandGroup()
 
 
 @app.command()
@@ -19,19 +21,17 @@ def who(
         str | None, typer.Option("--repo", metavar="REPO", help="Only this repo; PATH starts at its root.")
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Show the open runs, their files and their collisions."""
     from cli.reports.graph import print_presence
     from policy_service.api.graph import WhoRequest
-    from policy_service.rpc.connect import connect
     from policy_service.workflows.repo_path import locate_path
 
     if path and not repo:
         repo, path = locate_path(path)
     request = WhoRequest(path=path or "", repos=[repo] if repo else [])
-    result = connect(server=server, token_file=token_file).graph.who(request)
+    result = server.connect().graph.who(request)
     if as_json:
         print_json(result)
     else:
@@ -49,8 +49,7 @@ def neighbors(
         int, typer.Option(metavar="N", min=0, max=10**9, help="Skip the newest N of each.")
     ] = 0,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """List a node's edges, and the notes that rules left on it.
 
@@ -58,10 +57,9 @@ def neighbors(
     """
     from cli.reports.graph import print_neighborhood
     from policy_service.api.graph import NeighborsRequest
-    from policy_service.rpc.connect import connect
 
     request = NeighborsRequest(node=node, edge=edge, offset=offset, limit=limit)
-    result = connect(server=server, token_file=token_file).graph.neighbors(request)
+    result = server.connect().graph.neighbors(request)
     if as_json:
         print_json(result)
     else:
@@ -74,17 +72,15 @@ def rebuild(
         bool, typer.Option("--check", help="Change nothing; exit 1 if the stored graph differs.")
     ] = False,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Work the graph out again from its sources.
 
     It repairs what differs, and prints the graph's digest.
     """
     from cli.reports.graph import print_rebuild
-    from policy_service.rpc.connect import connect
 
-    graph = connect(server=server, token_file=token_file).graph
+    graph = server.connect().graph
     result = graph.check() if check else graph.rebuild()
     if as_json:
         print_json(result)
@@ -92,3 +88,34 @@ def rebuild(
         print_rebuild(result, check)
     if not result.ok:
         raise typer.Exit(1)
+
+
+@app.command()
+def sync(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NAME]",
+            help="Which [graph.repo.NAME]; by default, each one.",
+            autocompletion=graph_repo_names,
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read commits, pull requests and dependencies.
+
+    It reads the repos under [graph.repo], and checks the anchors of facts.
+    """
+    from cli.reports.graph import print_graph_sync
+    from policy_service.rpc.connect import connect
+    from policy_service.workflows.graph_sync.run import sync_graph
+
+    result = sync_graph(connect(), name, sleep=_wait_aloud)
+    (print_json if as_json else print_graph_sync)(result)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _wait_aloud(seconds: float) -> None:
+    complain("note", f"the forge is busy or limiting requests; trying again in {seconds:.0f}s")
+    time.sleep(seconds)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.options import Json, Server, TokenFile
+from cli.options import LOCAL, CommandGroup, Json, Server
 from cli.output import complain, print_json
 from fleet_memory.agents.table import agent_titles
 from harness_policy.text import counted, printable
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from policy_service.api.events import IngestProgress
     from policy_service.features.ingest import IngestContents, IngestProblem, IngestResult
 
-app = typer.Typer()
+app = CommandGroup()
 
 _NAMES_SHOWN = 5
 _MONTH = timedelta(days=30)
@@ -40,14 +40,12 @@ def ingest(
         ),
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     from policy_service.api.events import IngestRequest
-    from policy_service.rpc.connect import connect
 
-    api = connect(server=server, token_file=token_file)
-    if server is None:
+    api = server.connect()
+    if server.url is None:
         with _progress_bar() as on_progress:
             result = api.events.ingest(IngestRequest(paths=paths or []), on_progress)
     else:

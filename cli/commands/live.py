@@ -1,15 +1,19 @@
-"""`harness rules fires`, `verdict`, `holds`, `clear` and `verify`."""
+"""`harness rules fires`, `verdict`, `holds`, `clear`, `verify` and `shadow`."""
 
+import os
+import sys
+from contextlib import nullcontext
 from typing import Annotated, Literal
 
 import typer
 
 from cli.completion import rule_names
-from cli.options import Json, Server, TokenFile
+from cli.failures import reporting_failures
+from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, chosen_format
 from cli.output import print_json
 from harness_policy.text import printable
 
-app = typer.Typer()
+app = CommandGroup()
 
 _LATEST_FIRES = 20
 
@@ -31,18 +35,16 @@ def fires(
         typer.Option(metavar="N", min=1, max=10**9, help="Only the latest N; by default 20, or all in JSON."),
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """List the fires that the service logged, oldest first."""
     from cli.reports.live import print_fires
     from policy_service.features.fires import FiresRequest
-    from policy_service.rpc.connect import connect
 
     request = FiresRequest(
         rule=rule, mode=mode, since=since, until=until, limit=limit or (None if as_json else _LATEST_FIRES)
     )
-    result = connect(server=server, token_file=token_file).live.fires(request)
+    result = server.connect().live.fires(request)
     if as_json:
         print_json(result.fires)
     elif result.fires:
@@ -60,18 +62,16 @@ def verdict(
     fire_id: Annotated[str, typer.Argument(metavar="FIRE_ID", help="An id from `harness rules fires`.")],
     judged: Annotated[Literal["useful", "noise"], typer.Argument(metavar="VERDICT", help="useful or noise.")],
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Judge a logged fire as useful or noise.
 
     `harness rules shadow` counts the verdicts.
     """
     from policy_service.api.live import VerdictRequest
-    from policy_service.rpc.connect import connect
 
     request = VerdictRequest(fire_id=fire_id, verdict=judged)
-    result = connect(server=server, token_file=token_file).live.verdict(request)
+    result = server.connect().live.verdict(request)
     if as_json:
         print_json(result)
     else:
@@ -79,12 +79,11 @@ def verdict(
 
 
 @app.command()
-def holds(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+def holds(as_json: Json = False, server: Server = LOCAL) -> None:
     """List the standing holds, and when each will end."""
     from cli.reports.live import print_holds
-    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).live.holds()
+    result = server.connect().live.holds()
     if as_json:
         print_json(result.holds)
     elif result.holds:
@@ -100,28 +99,68 @@ def clear(
         str | None, typer.Option(metavar="NAME", help="Only this rule's hold.", autocompletion=rule_names)
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """End the holds on a harness or a session."""
     from cli.reports.live import print_cleared
     from policy_service.api.live import ClearRequest
-    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).live.clear(ClearRequest(name=name, rule=rule))
+    result = server.connect().live.clear(ClearRequest(name=name, rule=rule))
     (print_json if as_json else print_cleared)(result)
 
 
 @app.command()
-def verify(as_json: Json = False, server: Server = None, token_file: TokenFile = None) -> None:
+def verify(as_json: Json = False, server: Server = LOCAL) -> None:
     """Check that a replay gives exactly the logged fires.
 
     It replays all that the service evaluated, and exits 1 on any difference.
     """
     from cli.reports.live import print_verification
-    from policy_service.rpc.connect import connect
 
-    result = connect(server=server, token_file=token_file).live.verify()
+    result = server.connect().live.verify()
     (print_json if as_json else print_verification)(result)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+@app.command()
+def shadow(
+    max_fires_per_day: FiresPerDay = None,
+    private: Annotated[
+        bool, typer.Option("--private", help="Show the fleet's names also in Markdown, CI or with --server.")
+    ] = False,
+    report: Annotated[
+        Literal["table", "json", "markdown"] | None,
+        typer.Option("--format", help="markdown is the job summary."),
+    ] = None,
+    as_json: Json = False,
+    server: Server = LOCAL,
+) -> None:
+    """Report on the rules in shadow.
+
+    It gives their fires, their verdicts, and their rate beside their backtest's.
+    """
+    from backtest.reports.review import excess, render_shadow
+    from cli.reports.review import annotation, print_shadow, starting_no_command
+    from policy_service.features.shadow import ShadowRequest
+    from policy_service.workflows.review.job import add_to_summary, running_forge
+
+    in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
+    for_others = in_job or server.url is not None or report == "markdown"
+    request = ShadowRequest(max_fires_per_day=max_fires_per_day, public=for_others and not private)
+    with starting_no_command(report == "json") if in_job else nullcontext():
+        result = server.connect().rules.shadow(request)
+        if report == "markdown":
+            print(render_shadow(result), end="")
+        else:
+            (print_json if report == "json" else print_shadow)(result)
+    if in_job:
+        for rule in result.rules:
+            if rule.over_limit:
+                print(
+                    annotation("error", {"title": "shadow"}, f"{rule.rule} {excess(rule)}"), file=sys.stderr
+                )
+        with reporting_failures():
+            add_to_summary(os.environ, render_shadow(result))
     if not result.ok:
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""`harness rules lint` and `harness rules backtest`."""
+"""`harness rules lint`, `backtest`, `explain`, `list` and `show`."""
 
 import os
 import sys
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cli.completion import rule_names
-from cli.options import Json, Server, Since, Snapshot, TokenFile, Until, chosen_format
+from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until, chosen_format
 from cli.output import complain, print_json
-from cli.rule_arguments import every_loaded_rule, is_path, rule_choice
+from cli.rule_arguments import drafts, every_loaded_rule, is_path, rule_choice
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.text import printable
 
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from policy_engine.rules.source import RuleText
     from policy_service.api.rules import BacktestRequest
 
-app = typer.Typer()
+app = CommandGroup()
+_RULES = "[NAME|FILE|FOLDER]..."
+_LATEST_ROWS = 5
 
 
 class Format(StrEnum):
@@ -39,7 +41,6 @@ _FORMAT_OF_SUFFIX = {
     ".html": Format.html,
     ".htm": Format.html,
 }
-_RULES = "[NAME|FILE|FOLDER]..."
 
 
 @app.command()
@@ -72,32 +73,32 @@ def backtest(
     ] = None,
     as_json: Json = False,
     snapshot: Snapshot = None,
-    server: Server = None,
-    token_file: TokenFile = None,
+    server: Server = LOCAL,
 ) -> None:
     """Show what each rule would have caught in your history.
 
     Nothing is stored or acted on.
     """
-    from cli.reports.commands import Commands
-    from cli.reports.lint import problem_lines
+    from cli.reports.backtest import Commands
+    from cli.reports.rules import problem_lines
     from policy_service.api.rules import BacktestRequest
-    from policy_service.rpc.connect import connect
 
     report = _format(report, as_json, output)
     choice = rule_choice(rules) if rules else every_loaded_rule()
     request = BacktestRequest(names=choice.names, files=choice.files, since=since, until=until, sweep=sweep)
     if against is not None:
         request.baselines = _baseline(request, against)
-    api = connect(snapshot=snapshot, server=server, token_file=token_file)
-    commands = Commands.after(request, snapshot, server, token_file)
+    api = server.connect(snapshot)
+    commands = Commands.after(request, snapshot, server.url, server.token_file)
     if output:
         files = [file for file in (*request.files, *request.baselines.values()) if not isinstance(file, str)]
         _check_output(output, [snapshot, api.workspace.home.store, *(Path(file.path) for file in files)])
     if report is Format.html:
-        from cli.reports.html import html_report
+        from backtest.reports.html import render_html
 
-        page, result = html_report(api, request, commands)
+        explained = api.rules.report(request)
+        result = explained.backtest
+        page = render_html(result, explained.explanations, commands.explain)
     else:
         result = api.rules.backtest(request)
     for warning in api.rules.cautions(request).warnings:
@@ -184,7 +185,7 @@ def lint(
 
     It checks syntax, types, limits, and conditions that can never hold.
     """
-    from cli.reports.lint import print_lint
+    from cli.reports.rules import print_lint
     from policy_service.rpc.connect import connect
 
     service, choice = connect().rules, rule_choice(rules)
@@ -194,3 +195,77 @@ def lint(
     (print_json if as_json else print_lint)(result)
     if not result.ok:
         raise typer.Exit(1)
+
+
+@app.command()
+def explain(
+    fire_id: Annotated[
+        str | None, typer.Argument(metavar="[FIRE_ID]", help="A fire's id, from `rules fires` or a backtest.")
+    ] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="The rule to explain.", autocompletion=rule_names)
+    ] = None,
+    event: Annotated[
+        str | None, typer.Option(metavar="ID", help="An id from `harness events`, or tick:<time>.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="30d|TIME|all", help="Work out cooldowns as a backtest with this --since does."),
+    ] = None,
+    until: Until = None,
+    every_row: Annotated[
+        bool, typer.Option("--all", help="List all counted rows, up to 10,000 for each aggregate.")
+    ] = False,
+    as_json: Json = False,
+    snapshot: Snapshot = None,
+    server: Server = LOCAL,
+) -> None:
+    """Show why a rule fired at an event, or why it did not."""
+    from cli.reports.explain import print_explanation
+    from policy_service.features.explain import MAX_LISTED_ROWS, ExplainRequest
+
+    request = ExplainRequest(
+        fire_id=fire_id,
+        rule=None if rule is None else rule_choice([rule]),
+        drafts=drafts(),
+        event_id=event,
+        since=since,
+        until=until,
+        most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
+    )
+    result = server.connect(snapshot).rules.explain(request)
+    if rule is None and result.source == "file":
+        complain("note", f"using ./rules/{result.rule}.toml")
+    if as_json:
+        print_json(result)
+    else:
+        print_explanation(result, every_row)
+
+
+@app.command("list")
+def list_rules(as_json: Json = False, server: Server = LOCAL) -> None:
+    """List the loaded rules, and what each may do."""
+    from cli.reports.rules import print_rules
+
+    result = server.connect().rules.list_rules()
+    if as_json:
+        print_json(result.rules)
+    else:
+        print_rules(result.rules)
+    for warning in result.warnings:
+        complain("warning", warning)
+
+
+@app.command()
+def show(
+    rule: Annotated[
+        str, typer.Argument(metavar="NAME|FILE", help="A rule's name or file.", autocompletion=rule_names)
+    ],
+    as_json: Json = False,
+    server: Server = LOCAL,
+) -> None:
+    """Show one rule in full, with the enforce entry that pins it."""
+    from cli.reports.rules import print_rule
+
+    result = server.connect().rules.show_rule(rule_choice([rule]))
+    (print_json if as_json else print_rule)(result)

@@ -19,7 +19,7 @@ from cli.console.dialogs import Confirmation, Help, Question
 from cli.console.layout import detail_of, plain
 from cli.console.link import Link
 from cli.console.listing import Listing
-from cli.console.pages.screens import GO_TO, first_pages
+from cli.console.pages.screens import GO_TO, first_pages, page_at
 from cli.console.place import Place
 from cli.console.sheet import Action, Change, Hop, Page, Prompt, Row, Table
 from harness_policy.errors import RefusedError
@@ -137,7 +137,7 @@ class Console(App[None]):
             case Hop():
                 if action.in_place:
                     self.trail.pop()
-                self._open(action.page)
+                self._open(page_at(action.page))
             case Prompt():
                 self.push_screen(Question(action), self._open)
             case Change(question=""):

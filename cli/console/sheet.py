@@ -38,10 +38,19 @@ class Page(ABC):
 
 
 @dataclass(frozen=True)
+class NodeLink:
+    """The address of a node's page. `screens.page_at` follows it, so pages can link in circles."""
+
+    node: str
+    files: bool = False
+    """Whether it leads to the files of a run."""
+
+
+@dataclass(frozen=True)
 class Hop:
     key: str
     label: str
-    page: Page
+    page: Page | NodeLink
     in_place: bool = False
     """Whether it replaces the page in the breadcrumb, as the next part of a list does."""
 

@@ -1,15 +1,20 @@
-"""Facts in the terminal."""
+"""Facts, and a refresh of the votes' weights, in the terminal."""
+
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from backtest.wording import moment
-from cli.output import report
+from cli.output import complain, report
 from cli.reports.layout import labelled, plain_table
 from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
 from harness_policy.text import counted, printable
 from harness_policy.times import MINUTE, SECOND, format_duration
 from policy_service.api.facts import Facts
 from policy_service.features.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
+
+if TYPE_CHECKING:
+    from policy_service.workflows.weights.refresh import Refresh
 
 _MARGIN = 12
 _STANCES = {"support": "for", "contradict": "against"}
@@ -162,3 +167,22 @@ def _weighing(vote: VoteView) -> str:
     if vote.untrusted_because:
         return f"0: {vote.untrusted_because}"
     return f"{vote.start_weight:.2f} x {vote.record:.2f} = {vote.weight:.2f}"
+
+
+def print_refresh(result: "Refresh") -> None:
+    for warning in result.warnings:
+        complain("warning", warning)
+    if result.changes:
+        width = max(len(name) for name in ("Model", *(each.model for each in result.changes)))
+        print(f"{'Model':<{width}}  Starting weight")
+        for each in result.changes:
+            print(f"{printable(each.model):<{width}}  {each.before:.2f} -> {each.after:.2f}")
+        print()
+    endings = {
+        "unchanged": f"The policy repo {result.policy_repo} already has these scores.",
+        "dry_run": "Nothing was pushed or opened.",
+        "opened": f"Opened {result.url}; it applies once it is merged and `harness policy sync` has run.",
+        "already_open": f"Already proposed in {result.url}",
+        "declined": f"These scores were declined in {result.url}; reopen that to take them after all.",
+    }
+    print(printable(endings[result.state]))

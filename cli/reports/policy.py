@@ -41,7 +41,7 @@ Made a policy repo in {printable(result.path)}, with {counted(len(result.files),
 
 
 def print_sync(result: "Sync") -> None:
-    from cli.reports.lint import problem_lines
+    from cli.reports.rules import problem_lines
 
     for repo in result.repos:
         commit = (repo.commit or "")[:_SHORT_COMMIT]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from backtest.testing.case_text import inline_table
 from backtest.testing.results import Captured, Mismatch, Reading, RuleResult, SuiteReport
-from cli.reports.lint import problem_lines
+from cli.reports.rules import problem_lines
 from harness_policy.text import clipped, counted, printable, shell_word
 from policy_engine.rules.load import RuleCheck
 from policy_service.api.authoring import NewRule

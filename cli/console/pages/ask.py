@@ -5,8 +5,21 @@ from threading import Event
 
 from rich.text import Text
 
-from cli.console.pages import facts, graph
-from cli.console.sheet import Block, Column, Hop, Page, Printed, Prompt, Prose, Row, Sheet, Table, empty
+from cli.console.pages import facts
+from cli.console.sheet import (
+    Block,
+    Column,
+    Hop,
+    NodeLink,
+    Page,
+    Printed,
+    Prompt,
+    Prose,
+    Row,
+    Sheet,
+    Table,
+    empty,
+)
 from cli.output import report
 from policy_service.api.groups import Api
 from policy_service.features.ask import Citation
@@ -88,7 +101,7 @@ def _print_text(answer: Answer) -> None:
 
 def _citation_row(citation: Citation) -> Row:
     summary = citation.summary or _VERDICTS.get(citation.status, "")
-    page = facts.Fact(citation.id) if citation.kind == "fact" else graph.Node(citation.id)
+    page = facts.Fact(citation.id) if citation.kind == "fact" else NodeLink(citation.id)
     hops = [Hop("enter", "hop", page)] if citation.status == "resolved" else []
     return Row(
         citation.id, [(citation.status, _STYLES[citation.status]), citation.id, (summary, "dim")], hops

@@ -2,9 +2,8 @@
 
 from itertools import groupby
 
-from cli.console.pages import graph
 from cli.console.pages.cells import ago
-from cli.console.sheet import Column, Hop, Page, Row, Sheet, Table, empty
+from cli.console.sheet import Column, Hop, NodeLink, Page, Row, Sheet, Table, empty
 from fleet_memory.graph.presence import BoardCell, Collision
 from harness_policy.nodes import file_node, node_id, run_node
 from harness_policy.text import counted
@@ -39,7 +38,7 @@ def _collision_row(collision: Collision) -> Row:
     return Row(
         collision.node,
         [("!", "bold red"), (name, "bold red"), ", ".join(collision.runs)],
-        [Hop("enter", collision.scope, graph.Node(collision.node))],
+        [Hop("enter", collision.scope, NodeLink(collision.node))],
     )
 
 
@@ -47,12 +46,12 @@ def _cell_row(cell: BoardCell) -> Row:
     run = run_node(cell.runs[-1])
     alone = len(cell.runs) == 1 or not cell.harness
     hops = [
-        Hop("enter", "run", graph.Node(run))
+        Hop("enter", "run", NodeLink(run))
         if alone
-        else Hop("enter", "harness", graph.Node(node_id("harness", cell.harness)))
+        else Hop("enter", "harness", NodeLink(node_id("harness", cell.harness)))
     ]
     if cell.file and cell.repo:
-        hops.append(Hop("f", "file", graph.Node(file_node(cell.repo, cell.file))))
+        hops.append(Hop("f", "file", NodeLink(file_node(cell.repo, cell.file))))
     name = (cell.harness or cell.runs[-1]) + ("" if alone else f" ({len(cell.runs)} runs)")
     return Row(
         cell.harness,

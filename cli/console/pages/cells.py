@@ -1,13 +1,21 @@
-"""Cells and keys that several pages share."""
+"""Cells, rows and keys that several pages share."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from backtest.wording import moment
-from cli.console.sheet import Cell, Hop, Page
+from cli.console.sheet import (
+    Action,
+    Cell,
+    Column,
+    Hop,
+    NodeLink,
+    Page,
+    Row,
+)
 from cli.reports.layout import LEVEL_STYLES
 from harness_policy.errors import UsageError
-from harness_policy.nodes import parse_node
+from harness_policy.nodes import parse_node, run_node
 
 PAGE = 100
 """Rows in one part of a long list."""
@@ -21,6 +29,7 @@ STYLES: dict[str, str] = {
 
 _UNITS = ((2 * 86_400, 86_400, "d"), (3600, 3600, "h"), (60, 60, "m"))
 _SPARKS = "·▁▂▃▄▅▆▇█"
+LINK_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="right")]
 
 
 def word(name: str | None) -> Cell:
@@ -68,3 +77,15 @@ def page_keys(offset: int, total: int, at: Callable[[int], Page]) -> list[Hop]:
         ("right_square_bracket", "older", offset + PAGE),
     )
     return [Hop(key, label, at(to), in_place=True) for key, label, to in turns if 0 <= to < max(total, 1)]
+
+
+def link_row(node: str, remark: str = "", when: Cell = "", key: str = "") -> Row:
+    kind = node.partition(":")[0].replace("_", " ")
+    cells: list[Cell] = [(kind, "dim"), short_name(node), (remark, "dim"), when]
+    return Row(key or node, cells, [Hop("enter", "hop", NodeLink(node))])
+
+
+def run_hops(run: str) -> list[Action]:
+    if not run:
+        return []
+    return [Hop("r", "run", NodeLink(run_node(run))), Hop("f", "files", NodeLink(run_node(run), files=True))]

@@ -6,9 +6,33 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import get_args
 
-from cli.console.pages import graph
-from cli.console.pages.cells import PAGE, STYLES, ago, page_keys, page_note, short_name, span, utc, word
-from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table, empty
+from cli.console.pages.cells import (
+    LINK_COLUMNS,
+    PAGE,
+    STYLES,
+    ago,
+    link_row,
+    page_keys,
+    page_note,
+    short_name,
+    span,
+    utc,
+    word,
+)
+from cli.console.sheet import (
+    Action,
+    Cell,
+    Change,
+    Column,
+    Hop,
+    NodeLink,
+    Page,
+    Printed,
+    Row,
+    Sheet,
+    Table,
+    empty,
+)
 from cli.output import report
 from cli.reports.facts import print_head, print_reckoning, veto_text
 from fleet_memory.facts.fact import FLEET, Status
@@ -64,14 +88,14 @@ class Fact(Page):
     def load(self, api: Api) -> Sheet:
         detail = api.facts.show(FactId(id=self.id))
         fact = detail.fact
-        links = [graph.link_row(fact.subject, "its subject", key="subject")]
+        links = [link_row(fact.subject, "its subject", key="subject")]
         if source := fact.run and run_node(fact.run):
             remark = "recorded it" + ", and is evidence" * (source in fact.evidence)
-            links.append(graph.link_row(source, remark, key="source"))
+            links.append(link_row(source, remark, key="source"))
         links += [_evidence_row(each) for each in dict.fromkeys(fact.evidence) if each != source]
         links += [Row(each, [("anchor", "dim"), each, "", ""]) for each in dict.fromkeys(fact.anchors)]
         blocks = [
-            Table("Rests on", graph.LINK_COLUMNS, links),
+            Table("Rests on", LINK_COLUMNS, links),
             Table(
                 "Votes", [Column(), _NAME, _TEXT, _RIGHT, _TEXT], [_vote_row(each) for each in detail.votes]
             ),
@@ -181,7 +205,7 @@ def _evidence_row(cited: str) -> Row:
             cited, [("fact", "dim"), cited, ("evidence", "dim"), ""], [Hop("enter", "open", Fact(cited))]
         )
     with suppress(UsageError):
-        return graph.link_row(parse_node(cited).id, "evidence", key=cited)
+        return link_row(parse_node(cited).id, "evidence", key=cited)
     return Row(cited, [("evidence", "dim"), cited, "", ""])
 
 
@@ -199,4 +223,4 @@ def _event_row(change: views.Change) -> Row:
 
 
 def _run_hop(run: str) -> list[Action]:
-    return [Hop("enter", "run", graph.Node(run_node(run)))] if run else []
+    return [Hop("enter", "run", NodeLink(run_node(run)))] if run else []

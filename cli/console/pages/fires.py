@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from backtest.results import Fire
-from cli.console.pages import graph
-from cli.console.pages.cells import ago, short_name, utc, word
+from cli.console.pages.cells import LINK_COLUMNS, ago, link_row, run_hops, short_name, utc, word
 from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
@@ -44,7 +43,7 @@ class Explained(Page):
             *([node_id("harness", harness)] if harness else []),
             *([event["subject"]] if event.get("subject") else []),
         ]
-        links = Table("Go to", graph.LINK_COLUMNS, [graph.link_row(node) for node in dict.fromkeys(nodes)])
+        links = Table("Go to", LINK_COLUMNS, [link_row(node) for node in dict.fromkeys(nodes)])
         verdicts = verdict_keys(self.fire_id) if why.action else []
         return Sheet([Printed(partial(print_explanation, why, True)), links], [*run_hops(run), *verdicts])
 
@@ -64,12 +63,6 @@ def fire_table(
 
 def fire_hops(fire_id: str, run: str, since: str | None = None) -> list[Action]:
     return [Hop("enter", "why", Explained(fire_id, since)), *run_hops(run)]
-
-
-def run_hops(run: str) -> list[Action]:
-    if not run:
-        return []
-    return [Hop("r", "run", graph.Node(run_node(run))), Hop("f", "files", graph.Files(run_node(run)))]
 
 
 def verdict_keys(fire_id: str) -> list[Action]:

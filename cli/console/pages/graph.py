@@ -4,7 +4,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cli.console.pages import facts, fires
-from cli.console.pages.cells import PAGE, ago, page_keys, page_note, short_name, word
+from cli.console.pages.cells import (
+    LINK_COLUMNS,
+    PAGE,
+    ago,
+    link_row,
+    page_keys,
+    page_note,
+    run_hops,
+    short_name,
+    word,
+)
 from cli.console.sheet import Action, Block, Cell, Column, Hop, Page, Prose, Row, Sheet, Table, empty
 from cli.reports.graph import ending
 from cli.reports.why import story_lines
@@ -14,8 +24,6 @@ from policy_service.api.facts import FactFilter
 from policy_service.api.graph import Landmark, NeighborsRequest
 from policy_service.api.groups import Api
 from policy_service.api.why import WhyRequest
-
-LINK_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="right")]
 
 _OF_EACH_KIND = 5
 _FIRST_EDGES = ("spawned", "in_repo", "on_branch", "edited")
@@ -133,13 +141,7 @@ class Story(Page):
 
     def load(self, api: Api) -> Sheet:
         story = api.why.run(WhyRequest(name=self.name))
-        return Sheet([Prose("\n".join(story_lines(story)))], fires.run_hops(story.brief.run))
-
-
-def link_row(node: str, remark: str = "", when: Cell = "", key: str = "") -> Row:
-    kind = node.partition(":")[0].replace("_", " ")
-    cells: list[Cell] = [(kind, "dim"), short_name(node), (remark, "dim"), when]
-    return Row(key or node, cells, [Hop("enter", "hop", Node(node))])
+        return Sheet([Prose("\n".join(story_lines(story)))], run_hops(story.brief.run))
 
 
 def _node_row(node: str, remark: str = "", when: Cell = "", key: str = "") -> Row:

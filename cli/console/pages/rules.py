@@ -8,8 +8,8 @@ from backtest.results import Backtest
 from cli.console.pages import fires
 from cli.console.pages.cells import PAGE, ago, page_keys, page_note, sparkline, word
 from cli.console.sheet import Block, Change, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
-from cli.reports.catalog import print_rule
 from cli.reports.proposals import print_proposal
+from cli.reports.rules import print_rule
 from policy_service.api.groups import Api
 from policy_service.api.proposals import ProposalName
 from policy_service.api.rules import BacktestRequest

@@ -1,13 +1,19 @@
 """The six screens, and the way to anything that has an id."""
 
 from cli.console.pages import ask, board, facts, feed, fires, graph, rules
-from cli.console.sheet import Page, Prompt
+from cli.console.sheet import NodeLink, Page, Prompt
 from harness_policy.nodes import parse_node
 from policy_engine.rules.rule import as_fire_id
 
 
 def first_pages() -> list[Page]:
     return [feed.Feed(), board.Board(), rules.Rules(), graph.Start(), facts.Timeline(), ask.Questions()]
+
+
+def page_at(target: Page | NodeLink) -> Page:
+    if isinstance(target, Page):
+        return target
+    return graph.Files(target.node) if target.files else graph.Node(target.node)
 
 
 def _page_of(typed: str) -> Page:

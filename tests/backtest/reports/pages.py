@@ -1,7 +1,8 @@
 """Reports for tests to read."""
 
-from cli.reports.commands import Commands
 from cli.reports.html import html_report
+
+from cli.reports.backtest import Commands
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home

@@ -11,7 +11,7 @@ NAMES = re.compile("|".join(name.partition("-")[0] for name in AGENTS), re.IGNOR
 # These stay right as they are when an agent is added.
 MAY_NAME_ONE = {
     "aggregates/schema.py": "an example of a field's value",
-    "cli/commands/exec.py": "an example of a command",
+    "cli/commands/agents.py": "an example of a command",
     "cli/demo/synthetic/fleet.py": "made-up history",
     "cli/demo/synthetic/runs.py": "made-up history",
     "fleet_memory/calls/files.py": "a file of secrets, whichever agent reads it",

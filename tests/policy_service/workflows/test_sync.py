@@ -34,7 +34,7 @@ def entries(home, name):
 
 
 def warnings(home):
-    return "\n".join(idle_repos(policy_repos(home, workspace(home).config)))
+    return "\n".join(idle_repos(policy_repos(workspace(home).home, workspace(home).config)))
 
 
 def test_a_sync_reports_what_it_brought(origin, home):
@@ -49,7 +49,7 @@ def test_a_sync_reports_what_it_brought(origin, home):
     assert (result.state, result.previous, result.commit) == ("updated", first, last)
     assert (result.added, result.changed, result.removed) == (["bad", "new"], ["edited"], ["dropped"])
     assert [check.path for check in result.faulty] == ["ops:rules/bad.toml"]
-    assert [repo.commit for repo in policy_repos(home, workspace(home).config)] == [last]
+    assert [repo.commit for repo in policy_repos(workspace(home).home, workspace(home).config)] == [last]
     assert (sync_only(home).state, warnings(home)) == ("unchanged", "")
 
 

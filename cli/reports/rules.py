@@ -1,16 +1,35 @@
-"""The loaded rules in the terminal."""
+"""The loaded rules in the terminal, and the problems in their files as a compiler prints them."""
+
+from collections.abc import Iterable
+from textwrap import indent
 
 from backtest.wording import minute, moment
 from cli.output import report
 from cli.reports.explain import mode_text
 from cli.reports.layout import labelled, plain_table
-from cli.reports.lint import problem_lines
-from harness_policy.text import printable
-from policy_engine.rules.load import RuleCheck
+from harness_policy.text import counted, printable
+from policy_engine.rules.load import Lint, RuleCheck
 from policy_service.features.catalog import RuleDetail, RuleSummary, Version
 
 _SHORT_HASH = 8
 _MARGIN = 13
+
+
+def problem_lines(checks: Iterable[RuleCheck]) -> Iterable[str]:
+    for check in checks:
+        for problem in (*check.errors, *check.warnings):
+            label = "warning" if problem.reason == "lint" else f"error ({problem.reason})"
+            yield printable(f"{check.path}:{problem.line}:{problem.column}: {label}: {problem.message}")
+            if problem.excerpt:
+                yield indent(problem.excerpt, "    ")
+
+
+def print_lint(result: Lint) -> None:
+    for line in problem_lines(result.rules):
+        print(line)
+    faulty = sum(not check.ok for check in result.rules)
+    warnings = sum(len(check.warnings) for check in result.rules)
+    print(f"{counted(len(result.rules), 'rule')}: {faulty:,} with errors, {counted(warnings, 'warning')}")
 
 
 def print_rules(rules: list[RuleSummary]) -> None:
