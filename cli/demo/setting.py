@@ -126,9 +126,9 @@ def _record_facts(workspace: Workspace, fleet: LiveFleet) -> None:
     agreed = Statement.of("tool:pytest", "flaky", "Tests that bind a fixed port fail when run in parallel.")
     disputed = Statement.of(file_node(REPO, FILE), "fails_when", "A discount is rounded before tax is added.")
     first, second, *_ = witnesses
-    with open_facts(workspace) as book:
+    with open_facts(workspace) as store:
         for witness in witnesses:
-            record_fact(book, witness, agreed, evidence=[run_node(witness.run)])
-        fact = record_fact(book, first, disputed, evidence=[run_node(first.run)]).fact
-        vote_fact(book, second, fact, "contradict", "It passes either way.", [run_node(second.run)])
-        assert_fact(book, Statement.of(f"repo:{REPO}", "convention", "Money is kept in whole cents."))
+            record_fact(store, witness, agreed, evidence=[run_node(witness.run)])
+        fact = record_fact(store, first, disputed, evidence=[run_node(first.run)]).fact
+        vote_fact(store, second, fact, "contradict", "It passes either way.", [run_node(second.run)])
+        assert_fact(store, Statement.of(f"repo:{REPO}", "convention", "Money is kept in whole cents."))

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from fleet_memory.agents.observation import BadLineError, Harvest, Observation, ask_the_same
+from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch, ask_the_same
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
@@ -115,7 +115,7 @@ class BaseReader(ABC, Generic[S, L]):
         self._path = path
         fresh = self._fresh_state()
         self._state: S = msgspec.msgpack.decode(state, type=type(fresh)) if state else fresh
-        self._harvest = Harvest()
+        self._read_batch = ReadBatch()
 
     @staticmethod
     @abstractmethod
@@ -145,7 +145,7 @@ class BaseReader(ABC, Generic[S, L]):
         # The lowest claim, so that the transcript's copy does not replace it.
         waiting = Waiting(clipped(request.tool), call, msgspec.structs.replace(origin, claim=""), now)
         self._attempt(call_id or f"{origin.session}:{now}", waiting)
-        return self._harvest.observations.pop()
+        return self._read_batch.observations.pop()
 
     def feed(self, line: bytes) -> None:
         try:
@@ -154,12 +154,12 @@ class BaseReader(ABC, Generic[S, L]):
         except RecursionError:
             raise BadLineError("nested too deeply") from None
 
-    def drain(self, now: int) -> Harvest:
+    def drain(self, now: int) -> ReadBatch:
         deadline = self.deadline()
         if deadline is not None and now >= deadline:
             self._fall_silent()
-        harvest, self._harvest = self._harvest, Harvest()
-        return harvest
+        read_batch, self._read_batch = self._read_batch, ReadBatch()
+        return read_batch
 
     def deadline(self) -> int | None:
         state = self._state
@@ -192,7 +192,7 @@ class BaseReader(ABC, Generic[S, L]):
 
     def _skip(self, line_type: str) -> None:
         name = clipped(line_type) or "(no type)"
-        self._harvest.skipped[name] = self._harvest.skipped.get(name, 0) + 1
+        self._read_batch.skipped[name] = self._read_batch.skipped.get(name, 0) + 1
 
     def _is_repeated_line(self, call_id: str, instance: str) -> bool:
         """Whether a line only repeats a call that still waits for its first answer."""
@@ -266,7 +266,7 @@ class BaseReader(ABC, Generic[S, L]):
     def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> None:
         if not at:
             raise BadLineError("a message has no valid timestamp")
-        self._harvest.observations.append(
+        self._read_batch.observations.append(
             Observation(
                 id=f"{self.adapter}:{mark}:{clipped(key)}",
                 type="mark",
@@ -286,7 +286,7 @@ class BaseReader(ABC, Generic[S, L]):
 
     def _emit_call(self, event_id: str, event_type: str, waiting: Waiting, result: str, tokens: int) -> None:
         origin, call = waiting.origin, waiting.call
-        self._harvest.observations.append(
+        self._read_batch.observations.append(
             Observation(
                 id=event_id,
                 type=event_type,

@@ -15,7 +15,7 @@ class Observation(msgspec.Struct, gc=False):
     at_us: int
     adapter: str
     session: str
-    """The session as far as this file knows it; `Harvest.parents` may lead further up."""
+    """The session as far as this file knows it; `ReadBatch.parents` may lead further up."""
     project: str
     """The name of the project's folder, which names an unsupervised harness. From telemetry, the harness."""
     claim: str = ""
@@ -81,7 +81,7 @@ class LedgerLine(msgspec.Struct, gc=False):
 
 
 @dataclass
-class Harvest:
+class ReadBatch:
     """What a reader has learnt since it was last drained."""
 
     observations: list[Observation] = field(default_factory=list)
@@ -104,7 +104,7 @@ class Reader(Protocol):
     def feed(self, line: bytes) -> None:
         """Take one whole, non-blank line. After a BadLineError the reader can go on."""
 
-    def drain(self, now: int) -> Harvest:
+    def drain(self, now: int) -> ReadBatch:
         """Hand over what is complete. A call still unanswered after IDLE_CLOSE of silence ends as unknown.
 
         If its result comes after all, the call is observed again under the same id.

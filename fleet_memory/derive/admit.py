@@ -154,11 +154,11 @@ def admit_native(db: Database, table: str) -> int:
 
 
 def admit_events(
-    db: Database, events: Sequence[Mapping[str, Any]], sieve: IdBloomFilter | None = None
+    db: Database, events: Sequence[Mapping[str, Any]], id_filter: IdBloomFilter | None = None
 ) -> list[str]:
     """As `admit_native`, for a few events in memory that leave out their empty fields. Gives the new ids."""
     ids, taken = [event["id"] for event in events], set()
-    if sieve is None or sieve.may_hold(db, ids):
+    if id_filter is None or id_filter.may_hold(db, ids):
         offered = "(SELECT unnest($ids::JSON::VARCHAR[]) AS id)"
         values = {"ids": msgspec.json.encode(ids).decode()}
         taken = {each for (each,) in run(db, _taken_ids(db, offered, values), values).fetchall()}

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.facts.anchor import Anchor, set_anchors
-from fleet_memory.facts.fact import STANDING
+from fleet_memory.facts.fact import NOT_ENDED
 from fleet_memory.facts.store import count_commits, end_fact, make_suspect
-from fleet_memory.graph.synced.records import Advance, Change, Hunk, Span, Step, dependency_name
+from fleet_memory.graph.synced.records import Advance, Change, Hunk, LineSpan, SyncedStep, dependency_name
 from fleet_memory.graph.synced.tables import (
     agent_version,
     dependency_versions,
@@ -32,7 +32,7 @@ History = list[tuple[str, Mapping[str, Change]]]
 class Trail:
     """What a series of commits did to a span of lines."""
 
-    span: Span
+    span: LineSpan
     """Where it is now; for changed lines, what stands in their place. A deleted file has no path."""
     commits: frozenset[str]
     """Those that touched the file."""
@@ -40,11 +40,11 @@ class Trail:
     """The first commit that changed the lines themselves, or ""."""
 
 
-def history_of(steps: Sequence[Step]) -> History:
+def history_of(steps: Sequence[SyncedStep]) -> History:
     return [(step.commit, {change.path: change for change in step.changes}) for step in steps]
 
 
-def follow(span: Span, history: History) -> Trail:
+def follow(span: LineSpan, history: History) -> Trail:
     path, first, last, commits, changed_by = span.path, span.first, span.last, set(), ""
     for commit, changes in history:
         if change := changes.get(path):
@@ -54,7 +54,7 @@ def follow(span: Span, history: History) -> Trail:
                 changed_by = changed_by or commit
             first, last = _moved(first, change.hunks, to_end=False), _moved(last, change.hunks, to_end=True)
             last = max(first, last)
-    return Trail(Span(path=path, first=first, last=last), frozenset(commits), changed_by)
+    return Trail(LineSpan(path=path, first=first, last=last), frozenset(commits), changed_by)
 
 
 def _cuts(hunk: Hunk, first: int, last: int) -> bool:
@@ -147,7 +147,7 @@ class FactOutcome(Model):
     detail: str
 
 
-class _Finding(NamedTuple):
+class _AnchorCheck(NamedTuple):
     anchor: Anchor
     """As it is to be kept."""
     changed: str = ""
@@ -155,16 +155,16 @@ class _Finding(NamedTuple):
     commits: frozenset[str] = frozenset()
 
 
-def anchored_spans(db: Database, repo: str) -> list[Span]:
-    anchors = (anchor for each in _standing(db, "repo = ?", repo).values() for anchor in each)
+def anchored_spans(db: Database, repo: str) -> list[LineSpan]:
+    anchors = (anchor for each in _anchors_by_fact(db, "repo = ?", repo).values() for anchor in each)
     places = {(each.name, each.first_line, each.last_line) for each in anchors if each.kind == "span"}
-    return [Span(path=path, first=first, last=last) for path, first, last in sorted(places)]
+    return [LineSpan(path=path, first=first, last=last) for path, first, last in sorted(places)]
 
 
 def end_reverted(db: Database, repo: str, now: int) -> list[FactOutcome]:
     reverted = {str(each.pull): each.commit for each in reversals(db, repo) if each.holds}
     outcomes = []
-    for fact, anchors in _standing(db, "repo = ? AND kind = 'pull_request'", repo).items():
+    for fact, anchors in _anchors_by_fact(db, "repo = ? AND kind = 'pull_request'", repo).items():
         for anchor in anchors:
             if anchor.kind == "pull_request" and anchor.name in reverted:
                 detail = f"pull request {anchor.name} was reverted by {reverted[anchor.name][:12]}"
@@ -176,7 +176,7 @@ def end_reverted(db: Database, repo: str, now: int) -> list[FactOutcome]:
 def follow_advance(db: Database, repo: str, advance: Advance, now: int) -> list[FactOutcome]:
     """A suspect fact's anchors are followed too, so that it can be renewed where they now are."""
     branch, outcomes = _Branch(db, repo, advance), []
-    for fact, anchors in _standing(db, "repo = ?", repo).items():
+    for fact, anchors in _anchors_by_fact(db, "repo = ?", repo).items():
         findings = [branch.check(anchor) for anchor in anchors]
         kept = [finding.anchor for finding in findings]
         if kept != anchors:
@@ -197,7 +197,7 @@ def follow_advance(db: Database, repo: str, advance: Advance, now: int) -> list[
 
 
 def check_agents(db: Database, now: int) -> list[FactOutcome]:
-    anchored = _standing(db, "kind = ?", "agent")
+    anchored = _anchors_by_fact(db, "kind = ?", "agent")
     agents = [(fact, each) for fact, anchors in anchored.items() for each in anchors if each.kind == "agent"]
     running = {name: agent_version(db, name) for name in {anchor.name for _, anchor in agents}}
     outcomes = []
@@ -216,43 +216,43 @@ class _Branch:
         self._affected = {*advance.removed, *(file.path for file in advance.files)}
         self._affected.update(path for _, changes in self._history for path in changes)
 
-    def check(self, anchor: Anchor) -> _Finding:
+    def check(self, anchor: Anchor) -> _AnchorCheck:
         if anchor.kind == "dependency" and (version := self._versions.get(anchor.name)) != anchor.version:
-            return _Finding(anchor, f"{anchor} is now {version}" if version else f"{anchor} was removed")
+            return _AnchorCheck(anchor, f"{anchor} is now {version}" if version else f"{anchor} was removed")
         if anchor.kind == "pull_request" and self._merged.get(int(anchor.name)) in self._advance.dropped:
-            return _Finding(anchor, f"a force push took pull request {anchor.name} off the branch")
+            return _AnchorCheck(anchor, f"a force push took pull request {anchor.name} off the branch")
         if anchor.kind in ("file", "span") and (self._advance.whole or anchor.name in self._affected):
             return self._in_file(anchor)
-        return _Finding(anchor)
+        return _AnchorCheck(anchor)
 
-    def _in_file(self, anchor: Anchor) -> _Finding:
-        was = Span(path=anchor.name, first=anchor.first_line, last=anchor.last_line)
+    def _in_file(self, anchor: Anchor) -> _AnchorCheck:
+        was = LineSpan(path=anchor.name, first=anchor.first_line, last=anchor.last_line)
         trail = follow(was, self._history)
         path = trail.span.path or anchor.name  # it may have been deleted and brought back
         if (file := synced_file(self._db, anchor.repo, path)) is None:
-            return _Finding(anchor, f"{anchor.name} was deleted", trail.commits)
+            return _AnchorCheck(anchor, f"{anchor.name} was deleted", trail.commits)
         blob, lines = file
         kept = replace(anchor, name=path, version=blob, commit=self._advance.commit)
         if blob == anchor.version:
-            return _Finding(kept, "", trail.commits)
+            return _AnchorCheck(kept, "", trail.commits)
         changed = f"{anchor} changed" + (f" in {trail.changed_by[:12]}" if trail.changed_by else "")
         if anchor.kind == "file" or not trail.commits:
-            return _Finding(kept, f"{anchor} changed", trail.commits)
+            return _AnchorCheck(kept, f"{anchor} changed", trail.commits)
         first, last = (max(1, min(line, lines)) for line in (trail.span.first, trail.span.last))
         found = next((each.first for each in self._advance.relocations if each.span == was), 0)
         if found:
             first, last = found, found + was.last - was.first
         is_whole = found or not trail.changed_by
-        return _Finding(
+        return _AnchorCheck(
             replace(kept, first_line=first, last_line=last), "" if is_whole else changed, trail.commits
         )
 
 
-def _standing(db: Database, condition: str, value: str) -> dict[str, list[Anchor]]:
-    """All the anchors of each standing fact that has one which meets `condition`."""
+def _anchors_by_fact(db: Database, condition: str, value: str) -> dict[str, list[Anchor]]:
+    """All the anchors of each fact, unless ended, that has one which meets `condition`."""
     rows = db.execute(
         f"""SELECT * EXCLUDE ("position") FROM fact_anchors
-            WHERE fact IN (SELECT id FROM facts WHERE {STANDING})
+            WHERE fact IN (SELECT id FROM facts WHERE {NOT_ENDED})
                 AND fact IN (SELECT fact FROM fact_anchors WHERE {condition})
             ORDER BY fact, "position" """,
         [value],

@@ -25,7 +25,7 @@ MAX_VALUE = 280
 MAX_SUBJECT_BYTES = 1024
 CONFIDENCE_PER_COMMIT = 0.9
 
-STANDING = "status IN ('live', 'suspect', 'pending_promotion')"
+NOT_ENDED = "status IN ('live', 'suspect', 'pending_promotion')"
 """SQL for a fact that has neither ended nor been retracted."""
 
 

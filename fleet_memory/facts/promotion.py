@@ -3,14 +3,14 @@
 import json
 from collections.abc import Collection
 
-from fleet_memory.facts.fact import FLEET, STANDING, Fact, load_fact, select_facts
+from fleet_memory.facts.fact import FLEET, NOT_ENDED, Fact, load_fact, select_facts
 from fleet_memory.facts.store import FactStore, change_status
 from fleet_memory.facts.support import Promotion, Vote, VoteWeigher, votes_on
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import run
 
 _VETO_OVER = "status = 'pending_promotion' AND distrust = '' AND told_us + paused_us + $window <= $now"
-_DUE = f"({STANDING} AND expires_us <= $now) OR ({_VETO_OVER})"
+_DUE = f"({NOT_ENDED} AND expires_us <= $now) OR ({_VETO_OVER})"
 
 
 def veto_ends(fact: Fact, promotion: Promotion) -> int | None:
@@ -20,73 +20,73 @@ def veto_ends(fact: Fact, promotion: Promotion) -> int | None:
     return fact.told_us + fact.paused_us + promotion.veto_window
 
 
-def settle(book: FactStore) -> None:
+def settle(store: FactStore) -> None:
     """Promote and end what is due, as if each had happened on time."""
-    values = {"now": book.now, "window": book.promotion.veto_window}
-    for fact in select_facts(book.db, f"{_DUE} ORDER BY since_us, id", values):
-        ends = veto_ends(fact, book.promotion)
-        if ends is not None and ends <= book.now and (fact.expires_us is None or ends < fact.expires_us):
-            reconsider(book, fact)
+    values = {"now": store.now, "window": store.promotion.veto_window}
+    for fact in select_facts(store.db, f"{_DUE} ORDER BY since_us, id", values):
+        ends = veto_ends(fact, store.promotion)
+        if ends is not None and ends <= store.now and (fact.expires_us is None or ends < fact.expires_us):
+            reconsider(store, fact)
             if fact.status == "pending_promotion":
-                _promote(book, fact, "promoted", ends)
-        if fact.expires_us is not None and fact.expires_us <= book.now:
+                _promote(store, fact, "promoted", ends)
+        if fact.expires_us is not None and fact.expires_us <= store.now:
             fact.until_us = fact.expires_us
-            change_status(book.db, fact, "ended", "expired", book.now)
+            change_status(store.db, fact, "ended", "expired", store.now)
 
 
-def reconsider(book: FactStore, fact: Fact) -> None:
+def reconsider(store: FactStore, fact: Fact) -> None:
     """Make the fact pending, or no longer so, as its votes now stand."""
-    _follow_votes(book, fact, book.scales(), votes_on(book.db, [fact.id])[fact.id])
+    _follow_votes(store, fact, store.weigher(), votes_on(store.db, [fact.id])[fact.id])
 
 
-def reconsider_all(book: FactStore) -> None:
+def reconsider_all(store: FactStore) -> None:
     """The weights, a family's record or the thresholds may have changed."""
     facts = select_facts(
-        book.db,
+        store.db,
         """status = 'pending_promotion' OR (status = 'live' AND scope <> 'fleet' AND id IN (
                SELECT fact FROM fact_votes WHERE counted AND distrust = '' AND stance = 'support'
                GROUP BY fact HAVING count(*) >= $runs AND count(DISTINCT repo) >= $repos))
            ORDER BY since_us, id""",
-        {"runs": book.promotion.min_runs, "repos": book.promotion.min_repos},
+        {"runs": store.promotion.min_runs, "repos": store.promotion.min_repos},
     )
     if facts:
-        scales, votes = book.scales(), votes_on(book.db, [fact.id for fact in facts])
+        weigher, votes = store.weigher(), votes_on(store.db, [fact.id for fact in facts])
         for fact in facts:
-            _follow_votes(book, fact, scales, votes[fact.id])
+            _follow_votes(store, fact, weigher, votes[fact.id])
 
 
-def tell(book: FactStore, facts: Collection[str]) -> None:
+def tell(store: FactStore, facts: Collection[str]) -> None:
     """The operator has seen these facts: start the veto window of those that are pending."""
     run(
-        book.db,
+        store.db,
         """UPDATE facts SET told_us = $now WHERE status = 'pending_promotion' AND told_us IS NULL
            AND id IN (SELECT unnest($facts::JSON::VARCHAR[]))""",
-        {"now": book.now, "facts": json.dumps(list(facts))},
+        {"now": store.now, "facts": json.dumps(list(facts))},
     )
 
 
-def promote(book: FactStore, fact_id: str) -> Fact:
+def promote(store: FactStore, fact_id: str) -> Fact:
     """On the operator's word, whatever the votes."""
-    fact = load_fact(book.db, fact_id)
+    fact = load_fact(store.db, fact_id)
     if fact.status not in ("live", "pending_promotion"):
         raise RefusedError(f"{fact.id} is {fact.status}; only a live or pending fact can be promoted")
     if fact.scope != FLEET:
-        _promote(book, fact, "promoted_by_operator", book.now)
+        _promote(store, fact, "promoted_by_operator", store.now)
     return fact
 
 
-def _promote(book: FactStore, fact: Fact, reason: str, at: int) -> None:
+def _promote(store: FactStore, fact: Fact, reason: str, at: int) -> None:
     fact.scope, fact.promoted_us, fact.pending_us = FLEET, at, None
-    change_status(book.db, fact, "live", reason, book.now)
+    change_status(store.db, fact, "live", reason, store.now)
 
 
-def _follow_votes(book: FactStore, fact: Fact, scales: VoteWeigher, votes: list[Vote]) -> None:
+def _follow_votes(store: FactStore, fact: Fact, weigher: VoteWeigher, votes: list[Vote]) -> None:
     if fact.scope == FLEET or fact.status not in ("live", "pending_promotion"):
         return
-    qualifies = scales.tally(votes).qualifies
+    qualifies = weigher.tally(votes).qualifies
     if qualifies != (fact.status == "pending_promotion"):
-        fact.pending_us, fact.told_us, fact.paused_us = book.now if qualifies else None, None, 0
+        fact.pending_us, fact.told_us, fact.paused_us = store.now if qualifies else None, None, 0
         if qualifies:
-            change_status(book.db, fact, "pending_promotion", "corroborated", book.now)
+            change_status(store.db, fact, "pending_promotion", "corroborated", store.now)
         else:
-            change_status(book.db, fact, "live", "support_lost", book.now)
+            change_status(store.db, fact, "live", "support_lost", store.now)

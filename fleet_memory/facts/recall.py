@@ -7,7 +7,7 @@ from fleet_memory.facts.anchor import Anchor, anchors_of
 from fleet_memory.facts.fact import (
     CONFIDENCE_PER_COMMIT,
     FACT_COLUMNS,
-    STANDING,
+    NOT_ENDED,
     Fact,
     NoSuchFactError,
     Witness,
@@ -32,22 +32,22 @@ _TEXT = """lower(concat_ws(' ', id, subject, predicate, "value"))"""
 
 
 def recall(
-    book: FactStore, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
+    store: FactStore, witness: Witness, *, query: str = "", subject: str = "", limit: int = MAX_RECALLED
 ) -> tuple[list[Item], int]:
     """The best facts that hold any word of `query`, and how many more there are."""
     words = search_terms(normalised(checked_text("query", query, 2000)))
-    conditions = [STANDING, VISIBLE, "coalesce(expires_us > $now, true)"]
+    conditions = [NOT_ENDED, VISIBLE, "coalesce(expires_us > $now, true)"]
     if subject:
         subject = parse_node(checked_text("subject", subject, 1024)).id
         conditions.append("subject = $subject")
     if not witness.run and not witness.session:
         # Nothing could record that it has seen what it might later vote on.
         conditions.append("(scope = 'fleet' OR kind <> 'asserted')")
-    values = {"repos": json.dumps(witness.repos), "now": book.now, "subject": subject}
+    values = {"repos": json.dumps(witness.repos), "now": store.now, "subject": subject}
     values |= {f"word{place}": word for place, word in enumerate(words)}
     found = " + ".join(f"contains(text, $word{place})::INT" for place in range(len(words))) or "1"
     rows = run(
-        book.db,
+        store.db,
         f"""WITH matching AS (
                 SELECT id, {found} AS found, {_CONFIDENCE} AS confidence, distrust = '' AS trusted, since_us
                 FROM (SELECT *, {_TEXT} AS text FROM facts WHERE {" AND ".join(conditions)})
@@ -60,22 +60,22 @@ def recall(
         values,
     ).fetchall()
     facts = [Fact(*row[1:]) for row in rows[:limit]]
-    return serve(book, witness, facts), rows[0][0] - len(facts) if rows else 0
+    return serve(store, witness, facts), rows[0][0] - len(facts) if rows else 0
 
 
-def serve(book: FactStore, witness: Witness, facts: Sequence[Fact]) -> list[Item]:
+def serve(store: FactStore, witness: Witness, facts: Sequence[Fact]) -> list[Item]:
     """Record that the caller has seen `facts`, and give them as it may see them. Commit before answering."""
     if not facts:
         return []
     if witness.run or witness.session:
         run(
-            book.db,
+            store.db,
             """INSERT INTO fact_exposures SELECT claim, $run, $session, $now FROM (
                    SELECT unnest($claims::JSON::VARCHAR[]) AS claim
                    EXCEPT SELECT claim FROM fact_exposures WHERE run = $run AND "session" = $session)""",
-            {**vars(witness), "now": book.now, "claims": json.dumps([fact.claim for fact in facts])},
+            {**vars(witness), "now": store.now, "claims": json.dumps([fact.claim for fact in facts])},
         )
-    anchors = anchors_of(book.db, [fact.id for fact in facts])
+    anchors = anchors_of(store.db, [fact.id for fact in facts])
     return [_item(fact, anchors[fact.id], witness) for fact in facts]
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anchors
 from fleet_memory.facts.fact import (
     FLEET,
-    STANDING,
+    NOT_ENDED,
     Fact,
     Kind,
     Stance,
@@ -53,7 +53,7 @@ class Receipt:
 
 
 def record_fact(
-    book: FactStore,
+    store: FactStore,
     witness: Witness,
     statement: Statement,
     *,
@@ -70,33 +70,35 @@ def record_fact(
             where = f'"{printable(clipped(each, 200))}"' if each else "any repo yet"
             raise RefusedError(f"this run has not worked in {where}, so it can record nothing there")
     wanted, evidence = parse_anchors(anchors, repo), checked_evidence(evidence)
-    _refuse_if_retracted(book, statement)
-    doubt = distrust(book, witness, evidence)
+    _refuse_if_retracted(store, statement)
+    doubt = distrust(store, witness, evidence)
     same = select_facts(
-        book.db,
-        f"claim = $claim AND {STANDING} AND (kind = 'asserted' OR {VISIBLE}) ORDER BY kind <> 'asserted'",
+        store.db,
+        f"claim = $claim AND {NOT_ENDED} AND (kind = 'asserted' OR {VISIBLE}) ORDER BY kind <> 'asserted'",
         {"claim": statement.claim, "repos": json.dumps([repo])},
     )
     if same and same[0].kind != "asserted":
         return Receipt(same[0].id, "unchanged", False, doubt)
     if same:
-        return _cast(book, witness, same[0], _vote(book, witness, same[0], repo, "support", "", doubt, True))
-    if scalar(book.db, "SELECT count(*) FROM facts WHERE run = $run", vars(witness)) >= MAX_FACTS_PER_RUN:
+        return _cast(
+            store, witness, same[0], _vote(store, witness, same[0], repo, "support", "", doubt, True)
+        )
+    if scalar(store.db, "SELECT count(*) FROM facts WHERE run = $run", vars(witness)) >= MAX_FACTS_PER_RUN:
         raise RefusedError(f"a run records {MAX_FACTS_PER_RUN} facts at most, and this one has")
-    fact = _new_fact("asserted", statement, project_scope(repo), repo, book.now)
+    fact = _new_fact("asserted", statement, project_scope(repo), repo, store.now)
     fact.harness, fact.run, fact.model = witness.harness, witness.run, witness.model
     fact.distrust, fact.evidence = doubt, evidence
-    fact.expires_us = None if wanted else book.now + _life_of(fact)
-    set_anchors(book.db, fact.id, [book.resolve(book.db, anchor) for anchor in wanted])
-    insert(book.db, fact, witness)
-    vote = _vote(book, witness, fact, repo, "support", "", doubt, True)
-    _store(book, vote)
-    reconsider(book, fact)
+    fact.expires_us = None if wanted else store.now + _life_of(fact)
+    set_anchors(store.db, fact.id, [store.resolve(store.db, anchor) for anchor in wanted])
+    insert(store.db, fact, witness)
+    vote = _vote(store, witness, fact, repo, "support", "", doubt, True)
+    _store(store, vote)
+    reconsider(store, fact)
     return Receipt(fact.id, "recorded", vote.counted, doubt)
 
 
 def vote_fact(
-    book: FactStore,
+    store: FactStore,
     witness: Witness,
     fact_id: str,
     stance: Stance,
@@ -105,17 +107,17 @@ def vote_fact(
 ) -> Receipt:
     require_run(witness)
     reason, evidence = checked_text("reason", reason), checked_evidence(evidence)
-    fact = visible_fact(book.db, witness, fact_id)
+    fact = visible_fact(store.db, witness, fact_id)
     if fact.kind != "asserted":
         raise RefusedError(f"{fact.id} is of the kind {fact.kind}; only an asserted fact takes votes")
     if not fact.stands:
         raise RefusedError(f"{fact.id} is {fact.status}, and takes no more votes")
     repo = fact.repo if fact.repo in witness.repos else next(iter(witness.repos), "")
-    doubt = distrust(book, witness, evidence)
-    return _cast(book, witness, fact, _vote(book, witness, fact, repo, stance, reason, doubt, False))
+    doubt = distrust(store, witness, evidence)
+    return _cast(store, witness, fact, _vote(store, witness, fact, repo, stance, reason, doubt, False))
 
 
-def assert_fact(book: FactStore, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
+def assert_fact(store: FactStore, statement: Statement, scope: str = "", anchors: Sequence[str] = ()) -> Fact:
     """The operator's fact, by default for its subject's repo. Asserting it again renews it."""
     named = parse_node(statement.subject).repo
     if not scope and not named:
@@ -125,38 +127,40 @@ def assert_fact(book: FactStore, statement: Statement, scope: str = "", anchors:
     wanted = parse_anchors(anchors, repo)
     if not repo and any(anchor.kind != "agent" for anchor in wanted):
         raise UsageError("that anchor needs a repo; give a subject in one, or the scope project:<repo>")
-    _refuse_if_retracted(book, statement)
-    resolved = [book.resolve(book.db, anchor) for anchor in wanted]
+    _refuse_if_retracted(store, statement)
+    resolved = [store.resolve(store.db, anchor) for anchor in wanted]
     values = {"claim": statement.claim, "scope": scope}
     same = select_facts(
-        book.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {STANDING}", values
+        store.db, f"claim = $claim AND scope = $scope AND kind = 'operator' AND {NOT_ENDED}", values
     )
-    fact = same[0] if same else _new_fact("operator", statement, scope, repo, book.now)
+    fact = same[0] if same else _new_fact("operator", statement, scope, repo, store.now)
     if fact.status == "suspect" and not resolved:
-        resolved = [book.resolve(book.db, anchor) for anchor in unresolved_anchors(book.db, fact.id)]
+        resolved = [store.resolve(store.db, anchor) for anchor in unresolved_anchors(store.db, fact.id)]
     if resolved or fact.status == "suspect":
-        set_anchors(book.db, fact.id, resolved)
+        set_anchors(store.db, fact.id, resolved)
         fact.commits, fact.suspect_us = 0, None
     if not same:
-        insert(book.db, fact, None)
+        insert(store.db, fact, None)
     elif fact.status == "suspect":
-        change_status(book.db, fact, "live", "renewed", book.now)
+        change_status(store.db, fact, "live", "renewed", store.now)
     else:
-        save(book.db, fact)
+        save(store.db, fact)
     return fact
 
 
-def retract(book: FactStore, fact_id: str, reason: str = "") -> Fact:
+def retract(store: FactStore, fact_id: str, reason: str = "") -> Fact:
     """The operator's word that the fact was wrong, even if it has ended since."""
     reason = checked_text("reason", reason)
-    fact = load_fact(book.db, fact_id)
+    fact = load_fact(store.db, fact_id)
     if fact.status != "retracted":
-        fact.until_us, fact.retracted_us = fact.until_us or book.now, book.now
-        change_status(book.db, fact, "retracted", "retracted", book.now, detail=reason)
+        fact.until_us, fact.retracted_us = fact.until_us or store.now, store.now
+        change_status(store.db, fact, "retracted", "retracted", store.now, detail=reason)
         # An agent's copy would go on being served, and could still reach the fleet.
-        for copy in select_facts(book.db, f"claim = $claim AND kind = 'asserted' AND {STANDING}", vars(fact)):
-            retract(book, copy.id, reason)
-        reconsider_all(book)
+        for copy in select_facts(
+            store.db, f"claim = $claim AND kind = 'asserted' AND {NOT_ENDED}", vars(fact)
+        ):
+            retract(store, copy.id, reason)
+        reconsider_all(store)
     return fact
 
 
@@ -185,11 +189,11 @@ def _new_fact(kind: Kind, statement: Statement, scope: str, repo: str, now: int)
     return Fact(name, kind, *said, statement.claim, scope, repo, now)
 
 
-def _refuse_if_retracted(book: FactStore, statement: Statement) -> None:
+def _refuse_if_retracted(store: FactStore, statement: Statement) -> None:
     last = scalar(
-        book.db, "SELECT max(retracted_us) FROM facts WHERE claim = $claim", {"claim": statement.claim}
+        store.db, "SELECT max(retracted_us) FROM facts WHERE claim = $claim", {"claim": statement.claim}
     )
-    if last is not None and book.now < last + _RETRACTION_BLOCKS:
+    if last is not None and store.now < last + _RETRACTION_BLOCKS:
         until = format_time(last + _RETRACTION_BLOCKS)[:10]
         raise RefusedError(
             f"the operator has retracted this fact; it cannot be recorded again before {until}"
@@ -197,7 +201,7 @@ def _refuse_if_retracted(book: FactStore, statement: Statement) -> None:
 
 
 def _vote(
-    book: FactStore,
+    store: FactStore,
     witness: Witness,
     fact: Fact,
     repo: str,
@@ -207,21 +211,21 @@ def _vote(
     stated: bool,
 ) -> Vote:
     shown = scalar(
-        book.db,
+        store.db,
         """SELECT count(*) FROM fact_exposures
            WHERE claim = $claim AND (run = $run OR ("session" = $session AND $session <> ''))""",
         {**vars(witness), "claim": fact.claim},
     )
     who = witness.run, witness.harness, repo, witness.model
-    return Vote(fact.id, *who, stance, reason, stated, not shown, doubt, book.now)
+    return Vote(fact.id, *who, stance, reason, stated, not shown, doubt, store.now)
 
 
-def _store(book: FactStore, vote: Vote) -> None:
-    book.db.execute("INSERT INTO fact_votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(vote))
+def _store(store: FactStore, vote: Vote) -> None:
+    store.db.execute("INSERT INTO fact_votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(vote))
 
 
-def _cast(book: FactStore, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
-    earlier = book.db.execute(
+def _cast(store: FactStore, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
+    earlier = store.db.execute(
         """SELECT fact, stance, counted, v.distrust, facts.run = v.run
            FROM fact_votes v JOIN facts ON id = fact WHERE v.run = ?""",
         [witness.run],
@@ -233,13 +237,15 @@ def _cast(book: FactStore, witness: Witness, fact: Fact, vote: Vote) -> Receipt:
             raise RefusedError(f"this run has voted to {stance} {fact.id}, and a run has one vote")
     if sum(not its_own for *_, its_own in earlier) >= MAX_VOTES_PER_RUN:
         raise RefusedError(f"a run casts {MAX_VOTES_PER_RUN} votes at most, and this one has")
-    _store(book, vote)
+    _store(store, vote)
     if vote.counted and vote.stance == "support" and fact.expires_us is not None:
-        fact.expires_us = book.now + _life_of(fact)
-        save(book.db, fact)
+        fact.expires_us = store.now + _life_of(fact)
+        save(store.db, fact)
     reason = "" if vote.counted else "exposed"
-    announce(book.db, fact, "voted", book.now, by=witness, stance=vote.stance, repo=vote.repo, reason=reason)
-    reconsider(book, fact)
+    announce(
+        store.db, fact, "voted", store.now, by=witness, stance=vote.stance, repo=vote.repo, reason=reason
+    )
+    reconsider(store, fact)
     return Receipt(fact.id, "voted", vote.counted, vote.distrust)
 
 
@@ -252,7 +258,7 @@ def note_reverts(db: Database, repo: str, now: int) -> None:
             statement = Statement.of(node_id("pull_request", repo, each.pull), "deprecated", value)
             holding.add(statement.claim)
             _note(db, "synced", statement, repo, each.at_us, now)
-    for fact in select_facts(db, f"kind = 'synced' AND repo = $repo AND {STANDING}", {"repo": repo}):
+    for fact in select_facts(db, f"kind = 'synced' AND repo = $repo AND {NOT_ENDED}", {"repo": repo}):
         if fact.claim not in holding:
             end_fact(db, fact.id, "reverted", now, "the revert no longer stands")
 
@@ -263,7 +269,7 @@ def _note(db: Database, kind: Kind, statement: Statement, repo: str, seen: int, 
     if expires <= now:
         return
     values = {"claim": statement.claim, "kind": kind, "blocked": now - _RETRACTION_BLOCKS}
-    known = f"claim = $claim AND (retracted_us > $blocked OR (kind = $kind AND {STANDING}))"
+    known = f"claim = $claim AND (retracted_us > $blocked OR (kind = $kind AND {NOT_ENDED}))"
     if not select_facts(db, known, values):
         fact = _new_fact(kind, statement, project_scope(repo), repo, now)
         fact.expires_us = expires

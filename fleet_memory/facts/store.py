@@ -27,7 +27,7 @@ class FactStore:
     weights: Weights
     promotion: Promotion
 
-    def scales(self) -> VoteWeigher:
+    def weigher(self) -> VoteWeigher:
         return VoteWeigher(self.db, self.weights, self.promotion)
 
 

@@ -64,7 +64,7 @@ class FamilyTally(Model):
     """Supporting minus contradicting weight, each capped."""
 
 
-class Tally(Model):
+class VoteTally(Model):
     """The votes on a fact, added up, and whether they suffice to promote it."""
 
     repos: int
@@ -97,7 +97,7 @@ class VoteWeigher:
             return 0
         return self._weights.start(vote.model) * self.record(self._weights.family(vote.model))
 
-    def tally(self, votes: Collection[Vote]) -> Tally:
+    def tally(self, votes: Collection[Vote]) -> VoteTally:
         bar = self._promotion
         weighing = [(self._weights.family(vote.model), vote) for vote in votes if vote.weighs]
         by_family = [
@@ -109,7 +109,7 @@ class VoteWeigher:
         families = len({family for family, _ in support} - {NO_FAMILY})
         score = round(sum(each.net for each in by_family), 9)
         enough = repos >= bar.min_repos and families >= bar.min_families and len(support) >= bar.min_runs
-        return Tally(
+        return VoteTally(
             repos=repos,
             families=families,
             runs=len(support),

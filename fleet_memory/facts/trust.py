@@ -53,41 +53,41 @@ def checked_evidence(evidence: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(checked_text("evidence", each, 1024) for each in evidence))
 
 
-def distrust(book: FactStore, witness: Witness, evidence: Sequence[str]) -> str:
+def distrust(store: FactStore, witness: Witness, evidence: Sequence[str]) -> str:
     """Why the statement is untrusted, or "" if it is trusted."""
     if witness.consolidator:
         return "its run is a consolidator"
-    if call := _outside_read(book, witness):
+    if call := _outside_read(store, witness):
         return f"its run had read the web, an issue or a review ({clipped(call, 120)})"
     if not evidence:
         return "it cites no evidence"
     for cited in evidence:
-        if not _is_sound(book, witness, cited):
+        if not _is_sound(store, witness, cited):
             return f"{clipped(cited, 120)} is no synced file, run, edit or verify event, or trusted fact"
     return ""
 
 
-def _outside_read(book: FactStore, witness: Witness) -> str | None:
+def _outside_read(store: FactStore, witness: Witness) -> str | None:
     """A tool or program with which the run has read what a stranger may have written."""
     values = {**vars(witness), "tools": _OUTSIDE_TOOLS, "programs": _OUTSIDE_PROGRAMS}
-    found: str | None = scalar(book.db, _OUTSIDE_READ, values)
+    found: str | None = scalar(store.db, _OUTSIDE_READ, values)
     return found
 
 
-def _is_sound(book: FactStore, witness: Witness, cited: str) -> bool:
+def _is_sound(store: FactStore, witness: Witness, cited: str) -> bool:
     """What lies in a repo where the caller has not worked is as good as unknown."""
     try:
         if cited.startswith("fact-"):
-            fact = visible_fact(book.db, witness, cited)
+            fact = visible_fact(store.db, witness, cited)
             return fact.stands and not fact.distrust
         if cited.startswith("run:"):
-            return _is_run(book, witness, parse_node(cited))
-        if _in_journal(book, witness, "id_hash = md5_number_lower($key) AND id = $key AND " + _WORK, cited):
+            return _is_run(store, witness, parse_node(cited))
+        if _in_journal(store, witness, "id_hash = md5_number_lower($key) AND id = $key AND " + _WORK, cited):
             return True
         anchor = _file(cited, witness)
         if anchor.kind not in ("file", "span") or anchor.repo not in witness.repos:
             return False
-        book.resolve(book.db, anchor)
+        store.resolve(store.db, anchor)
     except RefusedError:
         return False
     return True
@@ -101,12 +101,12 @@ def _file(cited: str, witness: Witness) -> Anchor:
     return parse_anchor(cited, witness.repos[0] if witness.repos else "")
 
 
-def _is_run(book: FactStore, witness: Witness, node: Node) -> bool:
+def _is_run(store: FactStore, witness: Witness, node: Node) -> bool:
     name = "#".join(node.parts)
-    return name == witness.run or _in_journal(book, witness, "run = $key AND kind = 'run_event'", name)
+    return name == witness.run or _in_journal(store, witness, "run = $key AND kind = 'run_event'", name)
 
 
-def _in_journal(book: FactStore, witness: Witness, condition: str, key: str) -> bool:
+def _in_journal(store: FactStore, witness: Witness, condition: str, key: str) -> bool:
     query = f"""SELECT EXISTS (FROM journal WHERE {condition}
                 AND list_contains($repos::JSON::VARCHAR[], repo))"""
-    return bool(scalar(book.db, query, {"key": key, "repos": json.dumps(witness.repos)}))
+    return bool(scalar(store.db, query, {"key": key, "repos": json.dumps(witness.repos)}))

@@ -8,7 +8,7 @@ from aggregates.admission import admitting
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.derive.admit import map_repos
 from fleet_memory.ingest.discover import Source, file_source
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.store.sql import Database, run, scalar
 
@@ -22,7 +22,7 @@ an id, must also delete the old observations in a migration: a new reading repla
 _OUTDATE = "UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'"
 
 
-def apply_source_settings(db: Database, settings: SourceSettings, tally: Tally) -> None:
+def apply_source_settings(db: Database, settings: SourceSettings, tally: IngestTally) -> None:
     """Apply a changed `[repos]`, and mark all transcripts as outdated if they now read otherwise."""
     readers = json.dumps([READERS_VERSION, sorted(set(settings.verify_commands))])
     aliases = {
@@ -41,7 +41,7 @@ def apply_source_settings(db: Database, settings: SourceSettings, tally: Tally) 
             db.execute(_OUTDATE)
 
 
-def recover_pruned(db: Database, oldest_kept: int, tally: Tally) -> None:
+def recover_pruned(db: Database, oldest_kept: int, tally: IngestTally) -> None:
     """Mark all transcripts as outdated if the retention now reaches back into what was pruned."""
     pruned_before = scalar(db, "SELECT unread_before_us FROM pruning")
     if pruned_before > max(oldest_kept, 0):
@@ -62,7 +62,7 @@ def forget_gone_files(db: Database, before: int) -> None:
             db.execute("DELETE FROM transcript_cursors WHERE file IN (SELECT unnest(?))", [gone])
 
 
-def outdated_sources(db: Database, found: list[Source], tally: Tally) -> list[Source]:
+def outdated_sources(db: Database, found: list[Source], tally: IngestTally) -> list[Source]:
     """The transcripts to read again that are not among those `found`."""
     keys = {key for (key,) in db.execute("SELECT file FROM transcript_cursors WHERE outdated").fetchall()}
     others = [_still_there(key) for key in sorted(keys - {source.key for source in found})]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fleet_memory.ingest.discover import ALL_TIME, Source, find_sources
 from fleet_memory.ingest.opening import load_cursors
-from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
+from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, IngestTally, Problem
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run
 from harness_policy.times import DAY, MINUTE, SECOND
@@ -157,7 +157,9 @@ class FollowedSource:
         waiting = self.waiting.get(source.path)
         return waiting.history_until if waiting else self._absent_until
 
-    def settle(self, read: list[Waiting], progress: dict[bytes, Progress], tally: Tally, now: int) -> None:
+    def settle(
+        self, read: list[Waiting], progress: dict[bytes, Progress], tally: IngestTally, now: int
+    ) -> None:
         """Note a finished reading. A file that changed during it still waits."""
         for each in read:
             path, done = each.source.path, progress.get(each.source.key, Progress())

@@ -10,7 +10,7 @@ from fleet_memory.ingest.discover import HistoryUntil, Source
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.native.batch import NativeBatch, follow_events
 from fleet_memory.ingest.opening import NATIVE, UNKNOWN_FORMAT, Cursor, load_cursors, open_source
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.ingest.transcripts.batch import TranscriptBatch
 from fleet_memory.ingest.transcripts.reading import Reading, read_transcript
 from fleet_memory.ingest.transcripts.workers import read_ahead
@@ -26,7 +26,7 @@ class Importer:
         db: Database,
         settings: SourceSettings,
         now: int,
-        tally: Tally,
+        tally: IngestTally,
         on_bytes: Callable[[int], None],
         history_until: HistoryUntil | None = None,
     ) -> None:

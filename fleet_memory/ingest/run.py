@@ -12,7 +12,7 @@ from fleet_memory.ingest.editions import (
     outdated_sources,
     recover_pruned,
 )
-from fleet_memory.ingest.tally import Stage, Tally
+from fleet_memory.ingest.tally import IngestTally, Stage
 from fleet_memory.settings import SourceSettings
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import NEVER
@@ -32,9 +32,9 @@ class IngestOptions:
     """Hears the stage, the bytes done and the bytes to do."""
 
 
-def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
+def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> IngestTally:
     """Import what is new at `paths` as history. If it is cut short, the next ingest completes the work."""
-    tally = Tally()
+    tally = IngestTally()
     sources = find_sources(
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     )
@@ -55,7 +55,7 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Tally:
     return tally
 
 
-def _import(db: Database, changed: list[Source], options: IngestOptions, tally: Tally) -> None:
+def _import(db: Database, changed: list[Source], options: IngestOptions, tally: IngestTally) -> None:
     # The readers and their parsers take longer to import than an ingest with nothing new takes to run.
     from fleet_memory.ingest.importer import Importer
 
@@ -70,7 +70,7 @@ def _import(db: Database, changed: list[Source], options: IngestOptions, tally: 
     tally.past_retention = min(_count_expired(db, options) - expired_before, tally.admitted)
 
 
-def _changed(db: Database, sources: list[Source], now: int, tally: Tally) -> list[Source]:
+def _changed(db: Database, sources: list[Source], now: int, tally: IngestTally) -> list[Source]:
     """The files that may hold something new, or whose open calls have waited long enough."""
     settled = run(
         db,

@@ -19,7 +19,7 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class Tally:
+class IngestTally:
     """The counts and problems of one ingest."""
 
     files_read: int = 0

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fleet_memory.facts import promotion, recording
 from fleet_memory.facts.fact import (
-    STANDING,
+    NOT_ENDED,
     Fact,
     Statement,
     Status,
@@ -108,7 +108,7 @@ class FactService:
         }
         conditions = [f"{name} = ${name}" for name in ("subject", "predicate", "scope") if values[name]]
         conditions.append(
-            "list_contains($statuses::JSON::VARCHAR[], status)" if request.statuses else STANDING
+            "list_contains($statuses::JSON::VARCHAR[], status)" if request.statuses else NOT_ENDED
         )
         if request.contradicted:
             conditions.append(_CONTRADICTED)
@@ -117,13 +117,13 @@ class FactService:
     @operation("FactService", "ListPendingFacts", "read", open_to_agents=False)
     def pending(self, request: Page) -> Facts:
         """Oldest first, with those that are suspect for the moment."""
-        return self._page(request, f"pending_us IS NOT NULL AND {STANDING}", "pending_us", {})
+        return self._page(request, f"pending_us IS NOT NULL AND {NOT_ENDED}", "pending_us", {})
 
     @operation("FactService", "ListContradictions", "read", open_to_agents=False)
     def contradictions(self) -> Contradictions:
         """Standing facts that a run has voted against, the latest vote first. This tells of nothing."""
         with self._fact_store() as store:
-            facts = select_facts(store.db, f"{STANDING} AND {_CONTRADICTED}")
+            facts = select_facts(store.db, f"{NOT_ENDED} AND {_CONTRADICTED}")
             votes = votes_of(store, facts)
             found = [
                 Contradiction(
@@ -148,7 +148,7 @@ class FactService:
             return Reckoning(
                 fact=views_of(store, [fact])[0],
                 votes=votes_of(store, [fact])[fact.id],
-                tally=store.scales().tally(votes_on(store.db, [fact.id])[fact.id]),
+                tally=store.weigher().tally(votes_on(store.db, [fact.id])[fact.id]),
                 needs=Thresholds(
                     repos=bar.min_repos,
                     families=bar.min_families,

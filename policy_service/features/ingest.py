@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-from fleet_memory.ingest.tally import Problem, Tally
+from fleet_memory.ingest.tally import IngestTally, Problem
 from harness_policy.models import Model
 from harness_policy.times import to_datetime
 from policy_service.runtime.workspace import Workspace
@@ -80,7 +80,7 @@ class IngestResult(IngestCounts):
         return IngestCounts(admitted=self.admitted, duplicates=self.duplicates, rejected=self.rejected)
 
 
-def result_of(tally: Tally, looked_in: list[str]) -> IngestResult:
+def result_of(tally: IngestTally, looked_in: list[str]) -> IngestResult:
     waiting = "the last line is half written; it waits for the next ingest"
     return IngestResult(
         admitted=tally.admitted,
@@ -115,7 +115,7 @@ def _problem(problem: Problem) -> IngestProblem:
     return IngestProblem(file=shown_path(problem.file), line=problem.line or None, cause=problem.cause)
 
 
-def _contents(tally: Tally) -> IngestContents | None:
+def _contents(tally: IngestTally) -> IngestContents | None:
     if tally.span is None:
         return None
     return IngestContents(

@@ -24,7 +24,7 @@ from fleet_memory.ingest.follow import (
 from fleet_memory.ingest.importer import Importer
 from fleet_memory.ingest.lines import UnreadableError
 from fleet_memory.ingest.opening import open_source
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_service.runtime.service import Service
@@ -95,7 +95,7 @@ class Followers:
         if settings == self._tuned or not self._service.config.sources.follow:
             return
         with self._service.writing() as db:
-            apply_source_settings(db, settings, Tally())
+            apply_source_settings(db, settings, IngestTally())
             with self._lock:
                 progress = all_progress(db)
                 for followed in self._sources.values():
@@ -165,7 +165,7 @@ def catch_up(service: Service, path: Path) -> None:
         raise RefusedError(f"{path} is no file")
     (source,) = find_sources([str(path)], lambda _: None)
     with service.writing() as db:
-        apply_source_settings(db, service.config.source_settings, Tally())
+        apply_source_settings(db, service.config.source_settings, IngestTally())
         done = progress_of(db, [source.key]).get(source.key, Progress())
     if done.stamp != source.stamp and (done.offset or _is_transcript(source)):
         followers = _followers.get(service)
@@ -185,8 +185,8 @@ def source_activity(workspace: Workspace) -> list[SourceActivity]:
     return [saved.get(str(path), SourceActivity(str(path))) for path in workspace.config.sources.follow]
 
 
-def _import(service: Service, sources: list[Source], history_until: HistoryUntil) -> Tally:
-    tally, settings = Tally(), service.config.source_settings
+def _import(service: Service, sources: list[Source], history_until: HistoryUntil) -> IngestTally:
+    tally, settings = IngestTally(), service.config.source_settings
     with service.writing() as db:
         Importer(db, settings, service.clock(), tally, lambda _: None, history_until).read(sources)
     for file, line, _ in tally.problems:  # The cause may quote an agent.

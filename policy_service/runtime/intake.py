@@ -22,7 +22,7 @@ class Intake:
     def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
         self._writing = writing
         with writing() as db:
-            self._sieve = IdBloomFilter(db)
+            self._id_filter = IdBloomFilter(db)
         self._lock = threading.Lock()
         self._waiting: list[_Sent] = []
         """The first of them asks for the next write, and does the work for all."""
@@ -55,7 +55,7 @@ class Intake:
         with self._writing() as db, admitting(db, urgent=True):
             if not group:
                 group += self._take_waiting()
-            return admit_sent(db, [events for events, _ in group], self._sieve)
+            return admit_sent(db, [events for events, _ in group], self._id_filter)
 
     def _take_waiting(self) -> list[_Sent]:
         with self._lock:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fleet_memory.ingest.discover import Source, find_sources
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.opening import UNKNOWN_FORMAT, open_source
-from fleet_memory.ingest.tally import Problem, Tally
+from fleet_memory.ingest.tally import IngestTally, Problem
 from harness_policy.errors import RefusedError, UsageError
 from policy_service.api.events import MAX_SENT_LINES, SendRequest
 from policy_service.api.groups import Api
@@ -20,7 +20,7 @@ def send_files(api: Api, paths: Sequence[str]) -> IngestResult:
     """A transcript holds prompts and code, so none leaves this machine."""
     if not paths:
         raise UsageError("name the files of native events to send to --server, or - for standard input")
-    tally = Tally()
+    tally = IngestTally()
     for source in find_sources(
         paths, lambda error: tally.refuse_file(error.filename, f"cannot be read: {error.strerror}")
     ):
@@ -31,7 +31,7 @@ def send_files(api: Api, paths: Sequence[str]) -> IngestResult:
     return result_of(tally, list(paths))
 
 
-def _send_file(api: Api, source: Source, tally: Tally) -> None:
+def _send_file(api: Api, source: Source, tally: IngestTally) -> None:
     with open_source(source, None) as opened:
         if opened.native:
             for chunk in opened.chunks:
@@ -47,7 +47,7 @@ def _send_file(api: Api, source: Source, tally: Tally) -> None:
             tally.reject_line(source.label, line, "the input ends in the middle of this line; send it again")
 
 
-def _requests(chunk: Chunk, source: Source, tally: Tally) -> Iterator[tuple[int, list[str]]]:
+def _requests(chunk: Chunk, source: Source, tally: IngestTally) -> Iterator[tuple[int, list[str]]]:
     """Each has the number of its first line. A line that cannot be sent is left blank."""
     if chunk.too_long:
         tally.reject_line(source.label, chunk.first_line, _TOO_LONG)
@@ -69,7 +69,7 @@ def _requests(chunk: Chunk, source: Source, tally: Tally) -> Iterator[tuple[int,
     yield first, lines
 
 
-def _send(api: Api, source: Source, first: int, lines: list[str], tally: Tally) -> None:
+def _send(api: Api, source: Source, first: int, lines: list[str], tally: IngestTally) -> None:
     try:
         answer = api.events.send(SendRequest(lines="\n".join(lines)))
     except RefusedError as error:

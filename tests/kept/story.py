@@ -9,7 +9,7 @@ from fleet_memory.facts.store import make_suspect
 from fleet_memory.graph.synced import records
 from fleet_memory.ingest.discover import find_sources
 from fleet_memory.ingest.importer import Importer
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from harness_policy.times import DAY, MINUTE, SECOND, to_datetime
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
@@ -256,7 +256,9 @@ def _unfinished_work(live, user):
     )
     with service.writing() as db:
         sources = list(find_sources([str(user / "ledger.jsonl")], print))
-        Importer(db, service.config.source_settings, live.clock.now, Tally(), lambda _: None).read(sources)
+        Importer(db, service.config.source_settings, live.clock.now, IngestTally(), lambda _: None).read(
+            sources
+        )
         with admitting(db):
             tie_session(db, "earlier", "last", "last#1", live.clock.now)
     ending = Ending(live.clock.now, "success")

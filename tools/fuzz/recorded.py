@@ -10,14 +10,14 @@ import msgspec
 from aggregates.journal import extent
 from aggregates.schema import ACTIONS, FLAGS, MAX_LIST_LENGTH, MAX_STRING_BYTES
 from fleet_memory.agents.formats import Readers
-from fleet_memory.agents.observation import BadLineError, Harvest, Observation
+from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.calls.call import Call
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.ingest.native.sent import read_sent
 from fleet_memory.ingest.run import IngestOptions, ingest
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import scratch_store
@@ -76,7 +76,7 @@ def harness_file(adapter: str, data: bytes, scratch: Scratch) -> bool:
     for line in filter(bytes.strip, BytesIO(data)):
         with suppress(BadLineError):
             reader.feed(line)
-            assert reader.drain(0) != Harvest()
+            assert reader.drain(0) != ReadBatch()
         reader.drain(0)
     return imported(data, scratch)
 
@@ -99,7 +99,7 @@ def _decoded(line: bytes) -> str:
     return ""
 
 
-def _import(data: bytes, scratch: Scratch) -> tuple[Tally, set[str]]:
+def _import(data: bytes, scratch: Scratch) -> tuple[IngestTally, set[str]]:
     """Into an empty store, which can be read afterwards. Also gives the ids of the native rows."""
     options = IngestOptions(_SETTINGS, _NOW, 36_500 * DAY, lambda *_: None)
     with scratch_store() as db:

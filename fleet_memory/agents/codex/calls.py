@@ -19,10 +19,10 @@ from fleet_memory.agents.base import (
 )
 from fleet_memory.agents.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.agents.codex.lines import (
+    EndReport,
     Line,
     Output,
     Payload,
-    Report,
     ends_in_refusal,
     inner_outputs,
     read_output,
@@ -196,7 +196,7 @@ class CallFollower(BaseReader[CodexState, Line]):
                 command.hear(output)
         self._settle(call_id, output.text, at)
 
-    def _read_report(self, call_id: str, report: Report, at: int) -> None:
+    def _read_report(self, call_id: str, report: EndReport, at: int) -> None:
         """A report repeats a call, or tells of something that a script did. It is never an event itself."""
         state = self._state
         text = command_text(report.command)
@@ -224,7 +224,7 @@ class CallFollower(BaseReader[CodexState, Line]):
         others = (call_id for call_id, job in scripts if not job.returned and (job.computes or not command))
         return next(holders, "") or next(others, "")
 
-    def _command_in(self, call_id: str, text: str, report: Report) -> Command:
+    def _command_in(self, call_id: str, text: str, report: EndReport) -> Command:
         job, waiting = self._state.jobs[call_id], self._state.waiting[call_id]
         command = job.unreported(key_of(text))
         if command is None:

@@ -82,7 +82,7 @@ class Action(Struct, gc=False):
     working_directory: str | None = None
 
 
-class Report(Struct, gc=False):
+class EndReport(Struct, gc=False):
     """How a command, a patch or an MCP call ended: an `…_end` event, or a paginated file's item."""
 
     type: str = ""
@@ -97,7 +97,7 @@ class Report(Struct, gc=False):
     result: Any = None
 
 
-class Payload(Report, gc=False):
+class Payload(EndReport, gc=False):
     """The `payload` of a line of any type."""
 
     session_id: str | None = None
@@ -109,7 +109,7 @@ class Payload(Report, gc=False):
     turn_id: str | None = None
     error: Any = None
     info: Info | None = None
-    item: Report | None = None
+    item: EndReport | None = None
     call_id: str | None = None
     name: str = ""
     namespace: str | None = None
@@ -198,7 +198,7 @@ def _results(value: Any, depth: int) -> Iterator[Output]:
             yield from _results(part, depth - 1)
 
 
-def reported_code(report: Report) -> int | None:
+def reported_code(report: EndReport) -> int | None:
     """The exit code of a command, or 0 or 1 for a patch or an MCP call."""
     if report.exit_code is not None:
         return _integer(report.exit_code)

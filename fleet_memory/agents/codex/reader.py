@@ -64,7 +64,7 @@ class CodexReader(CallFollower):
         before = state.clock
         # Before copied lines are left out, since a fork remembers them.
         if payload is not None and (payload.item or payload).type in _WEB_SEARCHES:
-            self._harvest.web_sessions.add(state.origin.session)
+            self._read_batch.web_sessions.add(state.origin.session)
         at = self._advance(read_time(line.timestamp))
         if payload is None:
             if line.type in ("session_meta", "response_item", "event_msg"):
@@ -96,7 +96,7 @@ class CodexReader(CallFollower):
                 state.subagent = True
                 parent = clipped(_parent_of(meta, meta.source.subagent))
                 if parent not in ("", session):
-                    self._harvest.parents[session] = parent
+                    self._read_batch.parents[session] = parent
         elif session != state.origin.session:
             # Early versions do not name a fork's parent, but copy this line of it too.
             state.copying |= state.turn is None and not state.marks

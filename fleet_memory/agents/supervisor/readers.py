@@ -8,7 +8,7 @@ import msgspec
 from aggregates.schema import ACTIONS, MARKS, MAX_LIST_LENGTH
 from fleet_memory.agents.base import clipped
 from fleet_memory.agents.decoding import LineDecoder, read_time
-from fleet_memory.agents.observation import BadLineError, Harvest, LedgerLine, Observation
+from fleet_memory.agents.observation import BadLineError, LedgerLine, Observation, ReadBatch
 from fleet_memory.calls.call import listed
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.files import Touches
@@ -28,11 +28,11 @@ class StatelessReader:
     """A `Reader` that remembers nothing between lines."""
 
     def __init__(self) -> None:
-        self._harvest = Harvest()
+        self._read_batch = ReadBatch()
 
-    def drain(self, now: int) -> Harvest:
-        harvest, self._harvest = self._harvest, Harvest()
-        return harvest
+    def drain(self, now: int) -> ReadBatch:
+        read_batch, self._read_batch = self._read_batch, ReadBatch()
+        return read_batch
 
     def deadline(self) -> int | None:
         return None
@@ -42,7 +42,7 @@ class StatelessReader:
 
     def _skip(self, line_type: str) -> None:
         name = clipped(line_type) or "(no type)"
-        self._harvest.skipped[name] = self._harvest.skipped.get(name, 0) + 1
+        self._read_batch.skipped[name] = self._read_batch.skipped.get(name, 0) + 1
 
 
 class _Tokens(msgspec.Struct):
@@ -93,7 +93,7 @@ class LedgerReader(StatelessReader):
             if record.v > 1:
                 raise BadLineError("the ledger's version is not 1; upgrade harness-policy")
             if record.type in _TYPES:
-                self._harvest.ledger.append(_checked(record))
+                self._read_batch.ledger.append(_checked(record))
             else:
                 self._skip(record.type)
 
@@ -165,7 +165,7 @@ class TelemetryReader(StatelessReader):
                 self._describe_call(seen, record, texts, place)
             else:
                 seen.mark = mark
-            self._harvest.observations.append(seen)
+            self._read_batch.observations.append(seen)
 
     def _describe_call(
         self, seen: Observation, record: dict[str, Any], texts: dict[str, str], place: Place

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, Step, parse
+from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, ShellStep, parse
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
 from fleet_memory.calls.shell.programs.git import branch_after, git_flags
 from fleet_memory.calls.shell.programs.options import names, split_options
@@ -52,7 +52,7 @@ class Scope:
         inherited = {name: value for name, value in self.variables.items() if name in self.exported}
         return inherited | dict(word.partition("=")[::2] for word in assignments)
 
-    def assign(self, step: Step) -> None:
+    def assign(self, step: ShellStep) -> None:
         for assignment in step.assignments:
             name, _, value = self.expand(assignment).partition("=")
             if name in self.variables or len(self.variables) < _MAX_VARIABLES:
@@ -83,7 +83,7 @@ class Scope:
                 setattr(self, word, on)
 
 
-def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
+def deciding(steps: list[ShellStep], *, errexit: bool, pipefail: bool) -> list[bool]:
     """For each step, whether its failure makes the list of `steps` fail."""
     decides = [False] * len(steps)
     # Both describe the pipeline after the step in hand: whether it decides, and whether `&&` before it would.
@@ -104,12 +104,12 @@ def deciding(steps: list[Step], *, errexit: bool, pipefail: bool) -> list[bool]:
     return decides
 
 
-def _gives_up(step: Step) -> bool:
+def _gives_up(step: ShellStep) -> bool:
     words = step.body[-1].words if step.body and step.group == "braces" else step.words
     return words[:1] == ["exit"] and words[1:] != ["0"] and (len(words) > 1 or not step.body)
 
 
-def echoes_status(steps: list[Step], index: int) -> bool:
+def echoes_status(steps: list[ShellStep], index: int) -> bool:
     """Whether the next command prints this one's exit status: `make test; echo "exit: $?"`."""
     rest = _pipeline_after(steps, index)
     end = index + len(rest)
@@ -118,7 +118,7 @@ def echoes_status(steps: list[Step], index: int) -> bool:
     return ("${PIPESTATUS[0]}" if rest else "$?") in " ".join(steps[end + 1].words)
 
 
-def line_limit(steps: list[Step], index: int) -> int:
+def line_limit(steps: list[ShellStep], index: int) -> int:
     """How many lines a `head` lets through of this step's output, or 0 without one."""
     for step in _pipeline_after(steps, index):
         if step.words[:1] == ["head"]:
@@ -127,7 +127,7 @@ def line_limit(steps: list[Step], index: int) -> int:
     return 0
 
 
-def _pipeline_after(steps: list[Step], index: int) -> list[Step]:
+def _pipeline_after(steps: list[ShellStep], index: int) -> list[ShellStep]:
     end = index
     while steps[end].then == "|" and end + 1 < len(steps) and end - index < _LONGEST_PIPELINE:
         end += 1
@@ -209,7 +209,7 @@ class _Run:
             return "exec"
         return "search" if "search" in actions else "read" if "read" in actions else "exec"
 
-    def follow(self, steps: list[Step], scope: Scope, decides: bool, depth: int) -> None:
+    def follow(self, steps: list[ShellStep], scope: Scope, decides: bool, depth: int) -> None:
         """`decides` says whether a failure of these steps becomes the script's exit status."""
         modes, changes, piped = None, 0, None
         for index, step in enumerate(steps):
@@ -234,7 +234,9 @@ class _Run:
                 self._hidden_checks += index > 0 and steps[index - 1].then == "||"  # It may never have run.
             piped = step if step.then == "|" else None
 
-    def _command(self, step: Step, piped: Step | None, scope: Scope, decides: bool, depth: int) -> None:
+    def _command(
+        self, step: ShellStep, piped: ShellStep | None, scope: Scope, decides: bool, depth: int
+    ) -> None:
         words = [scope.expand(word) if "$" in word else word for word in step.words]
         invocation = unwrap(words, step.assignments, is_sure=not step.may_be_text)
         self._programs += invocation.programs
@@ -261,7 +263,7 @@ class _Run:
             and depth < MAX_DEPTH
             and (words := run_by_find(invocation.arguments))
         ):
-            self._command(Step(words), None, scope.subshell(), False, depth)
+            self._command(ShellStep(words), None, scope.subshell(), False, depth)
 
     def _verify(self, invocation: Invocation, folder: str, decides: bool) -> None:
         self._actions.add("exec")  # What the call is if a commit or a push came first.
@@ -291,7 +293,9 @@ class _Run:
         elif deletes_recursively(program, arguments):
             self._touches.flags.add("recursive-delete")
 
-    def _use(self, invocation: Invocation, step: Step, piped: Step | None, scope: Scope, folder: str) -> str:
+    def _use(
+        self, invocation: Invocation, step: ShellStep, piped: ShellStep | None, scope: Scope, folder: str
+    ) -> str:
         """Notes the files that a command reads and edits, and returns its action."""
         program, arguments = invocation.program, invocation.arguments
         if program in ("apply_patch", "applypatch"):

@@ -5,7 +5,7 @@ import re
 from harness_policy.models import Model
 
 
-class Span(Model):
+class LineSpan(Model):
     """A range of lines in a file."""
 
     path: str
@@ -19,7 +19,7 @@ class Cursor(Model):
     commit: str = ""
     """Empty before the first sync."""
     pulls_us: int = 0
-    spans: list[Span] = []
+    spans: list[LineSpan] = []
     """The lines at `commit` that facts are anchored to."""
 
 
@@ -59,7 +59,7 @@ class Change(Model):
     """Its content changed, and cannot be compared by line."""
 
 
-class Step(Model):
+class SyncedStep(Model):
     """One commit along the default branch. A merge is one, and so is a rewrite of the history."""
 
     commit: str
@@ -69,7 +69,7 @@ class Step(Model):
 class Relocation(Model):
     """The text of an anchored span stands exactly once in its file, both before and now."""
 
-    span: Span
+    span: LineSpan
     first: int
 
 
@@ -94,7 +94,7 @@ class Advance(Model):
     removed: list[str] = []
     manifests: list[Manifest] = []
     """Those among `files` that could be read. The others keep their dependencies."""
-    steps: list[Step] = []
+    steps: list[SyncedStep] = []
     relocations: list[Relocation] = []
     reverts: list[Revert] = []
     dropped: list[str] = []

@@ -27,7 +27,7 @@ class Streak(Model):
     calls: int
 
 
-class Step(Model):
+class RunStep(Model):
     """One call of a run, and its result."""
 
     at: datetime
@@ -76,7 +76,7 @@ class RunStory(Model):
     """If not, no fire could have been logged."""
     held_by: list[str]
     """The rules whose holds stand now on its harness or its session."""
-    last_steps: list[Step]
+    last_steps: list[RunStep]
     earlier: list[RunBrief]
     """Of the same harness, newest first."""
 
@@ -200,10 +200,10 @@ def _fired(db: Database, values: dict[str, object]) -> list[RuleFires]:
     return [RuleFires(**dict(zip(RuleFires.model_fields, row, strict=True))) for row in rows]
 
 
-def _last_steps(db: Database) -> list[Step]:
+def _last_steps(db: Database) -> list[RunStep]:
     rows = db.execute(f"""
         SELECT at_us, CASE type WHEN 'mark' THEN mark WHEN 'loop_stopped' THEN 'stopped as a loop'
             ELSE concat_ws(' ', nullif(what, ''), nullif(path, '')) END, result
         FROM told WHERE type IN ('tool', 'loop_stopped') OR mark <> '' ORDER BY at_us DESC, type, id DESC
         LIMIT {_LAST_STEPS}""").fetchall()
-    return [Step(at=to_datetime(at), what=what, result=result) for at, what, result in reversed(rows)]
+    return [RunStep(at=to_datetime(at), what=what, result=result) for at, what, result in reversed(rows)]

@@ -15,7 +15,7 @@ from fleet_memory.ingest.lines import Chunk, Position
 from fleet_memory.ingest.native import check, queries
 from fleet_memory.ingest.native.check import Checked, NativeLines, find_oddities
 from fleet_memory.ingest.opening import NATIVE, Cursor, Opened, save_cursors
-from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Problem, Tally
+from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, IngestTally, Problem
 from harness_policy.store.sql import Database, run, scalar
 
 # Each admission scans the journal's ids, so batches are as large as the memory limit comfortably allows.
@@ -33,7 +33,7 @@ _HISTORY = 'SELECT "session", at_us FROM native_events WHERE at_us <= $until'
 class NativeBatch:
     """Native lines that wait to be admitted together."""
 
-    def __init__(self, db: Database, tally: Tally, now: int) -> None:
+    def __init__(self, db: Database, tally: IngestTally, now: int) -> None:
         self._db = db
         self._tally = tally
         self._now = now
@@ -148,7 +148,7 @@ class NativeBatch:
             tally.first_oddity = tally.first_oddity or Problem(self._files[file], line, complaint)
 
 
-def follow_events(db: Database, opened: Opened, tally: Tally, now: int, history_until: int) -> None:
+def follow_events(db: Database, opened: Opened, tally: IngestTally, now: int, history_until: int) -> None:
     """The cursor's state is the ids of the latest lines that gave none, so that their copies stay apart."""
     source, batch = opened.source, NativeBatch(db, tally, now)
     cursor = opened.start or Cursor(NATIVE, Position(), b"[]", None, "")

@@ -140,13 +140,13 @@ def read_sent(
 
 
 def admit_sent(
-    db: Database, batches: Sequence[Sequence[Event]], sieve: IdBloomFilter | None = None
+    db: Database, batches: Sequence[Sequence[Event]], id_filter: IdBloomFilter | None = None
 ) -> list[int]:
     """Admit the batches as one, inside `admitting`. Gives how many events of each were new."""
     firsts: dict[str, tuple[int, Event]] = {}
     for sender, batch in enumerate(batches):
         for event in batch:
             firsts.setdefault(event["id"], (sender, event))
-    admitted = admit_events(db, [event for _, event in firsts.values()], sieve)
+    admitted = admit_events(db, [event for _, event in firsts.values()], id_filter)
     new = Counter(firsts[each][0] for each in admitted)
     return [new[sender] for sender in range(len(batches))]

@@ -11,7 +11,7 @@ from fleet_memory.derive.ledger import admit_ledger
 from fleet_memory.derive.namesakes import PLAIN_ID
 from fleet_memory.ingest.discover import Source, note_backlog
 from fleet_memory.ingest.opening import Cursor, save_cursors
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.ingest.transcripts.reading import Reading
 from harness_policy.store.sql import Database, scalar, stage
 from harness_policy.times import format_time
@@ -23,7 +23,7 @@ _BATCH_OBSERVATIONS = 20_000
 class TranscriptBatch:
     """Readings of transcripts that wait to be admitted together."""
 
-    def __init__(self, db: Database, tally: Tally, now: int, repo_aliases: Mapping[str, str]) -> None:
+    def __init__(self, db: Database, tally: IngestTally, now: int, repo_aliases: Mapping[str, str]) -> None:
         self._aliases = repo_aliases
         self._db = db
         self._tally = tally
@@ -43,22 +43,22 @@ class TranscriptBatch:
 
     def add(self, reading: Reading, history_until: int) -> None:
         """Take a reading, admitting if that fills the batch."""
-        source, harvest = reading.source, reading.harvest
+        source, read_batch = reading.source, reading.read_batch
         for line, cause in reading.bad_lines:
             self._tally.reject_line(source.label, line, cause)
-        self._tally.unknown_line_types.update(harvest.skipped)
-        for seen in harvest.observations:
+        self._tally.unknown_line_types.update(read_batch.skipped)
+        for seen in read_batch.observations:
             if self._is_due(source, seen.at_us):
                 self._observations.append(seen)
                 if self._now - MAX_CLOCK_SKEW <= seen.at_us <= history_until:
                     self._backlog.append((seen.session, seen.at_us))
-        for entry in harvest.ledger:
+        for entry in read_batch.ledger:
             if self._is_due(source, max(entry.times())):
                 self._ledger.append(entry)
                 if self._now - MAX_CLOCK_SKEW <= max(entry.times()) and entry.at_us <= history_until:
                     self._backlog += [(entry.run, at) for at in entry.times()]
-        self._parents |= harvest.parents
-        self._web_sessions |= harvest.web_sessions
+        self._parents |= read_batch.parents
+        self._web_sessions |= read_batch.web_sessions
         if source.key and source.key not in self._premature:
             self._cursors[source.key] = reading.cursor
         if len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS:

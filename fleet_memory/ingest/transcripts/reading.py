@@ -10,7 +10,7 @@ from io import BytesIO
 from pathlib import Path
 
 from fleet_memory.agents.formats import Readers
-from fleet_memory.agents.observation import BadLineError, Harvest, Reader
+from fleet_memory.agents.observation import BadLineError, ReadBatch, Reader
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Position
 from fleet_memory.ingest.opening import Cursor, Opened
@@ -26,7 +26,7 @@ class Reading:
     """What a part of a transcript held, and the cursor that stands after it."""
 
     source: Source
-    harvest: Harvest
+    read_batch: ReadBatch
     cursor: Cursor
     bad_lines: list[tuple[int, str]]
     from_top: bool
@@ -42,11 +42,11 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
     handed_over, born = start.position.offset, _born(source.path)
 
     def reading(position: Position, clock: int, stamp: str) -> Reading:
-        harvest = reader.drain(clock)
-        for seen in harvest.observations:
+        read_batch = reader.drain(clock)
+        for seen in read_batch.observations:
             seen.file_born_us = born
         cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
-        return Reading(source, harvest, cursor, bad_lines, not start.position.offset)
+        return Reading(source, read_batch, cursor, bad_lines, not start.position.offset)
 
     for chunk in opened.chunks:
         bad_lines += _feed(reader, chunk)

@@ -97,22 +97,24 @@ if __name__ == "__main__":
 
 
 @dataclass
-class Outcome:
+class WorkerResult:
     """What a worker read from one transcript."""
 
     readings: list[Reading]
     unfinished_line: int | None
 
 
-def read_ahead(jobs: list[Job], settings: SourceSettings, now: int) -> Generator[Outcome | None, None, None]:
+def read_ahead(
+    jobs: list[Job], settings: SourceSettings, now: int
+) -> Generator[WorkerResult | None, None, None]:
     """For each job in turn, what its transcript holds; or None, which leaves that file to the caller."""
     sizes = [_weight(job) for job in jobs]
     if _WORKERS < 2 or sum(sizes) - max(sizes, default=0) < _WORTHWHILE_BYTES:
         yield from [None] * len(jobs)
         return
-    idle: SimpleQueue[Process[list[Job], list[Outcome | None]]] = SimpleQueue()
+    idle: SimpleQueue[Process[list[Job], list[WorkerResult | None]]] = SimpleQueue()
 
-    def read(parcel: list[Job]) -> list[Outcome | None]:
+    def read(parcel: list[Job]) -> list[WorkerResult | None]:
         worker = idle.get()
         try:
             return worker.ask(parcel)
@@ -168,13 +170,13 @@ class _ParcelReader:
         """Made in the worker, since its caches cannot be pickled."""
         return Readers(self.settings)
 
-    def __call__(self, parcel: list[Job]) -> list[Outcome | None]:
+    def __call__(self, parcel: list[Job]) -> list[WorkerResult | None]:
         return [self._read(job) if _weight(job) else None for job in parcel]
 
-    def _read(self, job: Job) -> Outcome | None:
+    def _read(self, job: Job) -> WorkerResult | None:
         # The caller meets the same error when it tries the file, and reports it.
         with suppress(UnreadableError), open_source(*job) as opened:
             if opened.start and not opened.native:
                 readings = list(read_transcript(opened, self._readers, self.now))
-                return Outcome(readings, opened.lines.unfinished_line)
+                return WorkerResult(readings, opened.lines.unfinished_line)
         return None

@@ -8,7 +8,7 @@ from fleet_memory.facts.anchor import anchors_of
 from fleet_memory.facts.fact import Fact, Kind, Stance, Status
 from fleet_memory.facts.promotion import veto_ends
 from fleet_memory.facts.store import FactStore
-from fleet_memory.facts.support import Tally, votes_on
+from fleet_memory.facts.support import VoteTally, votes_on
 from harness_policy.models import Model
 from harness_policy.times import SECOND, to_datetime
 
@@ -93,7 +93,7 @@ class Thresholds(Model):
 class Reckoning(Model):
     fact: FactView
     votes: list[VoteView]
-    tally: Tally
+    tally: VoteTally
     needs: Thresholds
     weights_source: str
     weights_fault: str
@@ -122,7 +122,7 @@ def views_of(store: FactStore, facts: Sequence[Fact]) -> list[FactView]:
 
 
 def votes_of(store: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView]]:
-    scales, weights = store.scales(), store.weights
+    weigher, weights = store.weigher(), store.weights
     return {
         fact: [
             VoteView(
@@ -136,8 +136,8 @@ def votes_of(store: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView
                 counted=vote.counted,
                 untrusted_because=vote.distrust,
                 start_weight=weights.start(vote.model),
-                record=scales.record(weights.family(vote.model)),
-                weight=scales.weight(vote),
+                record=weigher.record(weights.family(vote.model)),
+                weight=weigher.weight(vote),
             )
             for vote in votes
         ]

@@ -11,7 +11,7 @@ from fleet_memory.agents.formats import Readers
 from fleet_memory.calls.places import Places
 from fleet_memory.derive.ties import tie_session
 from fleet_memory.ingest.editions import apply_source_settings
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
@@ -119,7 +119,7 @@ class HookCall:
             return False
         self._catch_up()
         with service.writing() as db:
-            apply_source_settings(db, service.config.source_settings, Tally())
+            apply_source_settings(db, service.config.source_settings, IngestTally())
             setting = setting_of(db, agent, report, self._project)
             if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
                 with admitting(db):

@@ -13,7 +13,7 @@ from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.ties import tie_session
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.editions import apply_source_settings
-from fleet_memory.ingest.tally import Tally
+from fleet_memory.ingest.tally import IngestTally
 from harness_policy.store.database import scratch_store
 from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
@@ -39,7 +39,7 @@ def unrecorded_stop(
         if not (attempt := attempt_of(readers, agent, report, setting, service.clock())):
             return None
         at = attempt.at_us
-        apply_source_settings(db, settings, Tally())
+        apply_source_settings(db, settings, IngestTally())
         with admitting(db):
             if asker.session and asker.harness and asker.run:
                 tie_session(db, asker.session, asker.harness, asker.run, at)

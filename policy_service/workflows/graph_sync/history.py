@@ -15,11 +15,11 @@ from fleet_memory.graph.synced.records import (
     Cursor,
     File,
     Hunk,
+    LineSpan,
     Manifest,
     Relocation,
     Revert,
-    Span,
-    Step,
+    SyncedStep,
 )
 from harness_policy.text import clipped
 from harness_policy.times import SECOND
@@ -114,7 +114,7 @@ def read_advance(repository: Repository, tip: Commit, cursor: Cursor, warnings: 
         advance.dropped = [str(commit.id) for commit in _only_in(repository, old, tip)]
         along = [tip] if advance.dropped else list(_only_in(repository, tip, old, first_parents=True))
         advance.steps = [
-            Step(commit=str(after.id), changes=list(changes(repository, before, after)))
+            SyncedStep(commit=str(after.id), changes=list(changes(repository, before, after)))
             for before, after in pairwise([old, *reversed(along[:MAX_STEPS])])
         ]
         advance.relocations = list(_relocations(repository, old, written, advance.steps, cursor.spans))
@@ -166,7 +166,11 @@ def _landings(repository: Repository, tip: Commit) -> dict[Oid, Oid]:
 
 
 def _relocations(
-    repository: Repository, old: Commit, written: dict[str, Oid], steps: Sequence[Step], spans: Sequence[Span]
+    repository: Repository,
+    old: Commit,
+    written: dict[str, Oid],
+    steps: Sequence[SyncedStep],
+    spans: Sequence[LineSpan],
 ) -> Iterator[Relocation]:
     """A diff shows lines that were cut and pasted as deleted, so those are looked for by their text."""
     history = history_of(steps)

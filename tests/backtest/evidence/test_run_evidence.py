@@ -37,8 +37,8 @@ def test_fires_are_measured_and_facts_are_claims(home):
     (home / "policy.toml").write_text("[memory.rules]\nshadow_period = '0s'")
     with running(home, Clock(START + 9 * SECOND)) as live:
         send(live.api, verify(1), verify(2, "g#1"))
-        with open_facts(live.api.workspace) as book:
-            record_fact(book, Witness("h#1", (REPO,)), Statement.of("tool:pytest", "flaky", "on Mondays"))
+        with open_facts(live.api.workspace) as store:
+            record_fact(store, Witness("h#1", (REPO,)), Statement.of("tool:pytest", "flaky", "on Mondays"))
         packet, quiet = json.loads(evidence(live.api).text), evidence(live.api, "g")
     validate(packet, schema_of("run-evidence-v1.json"))
     assert [check["status"] for check in packet["checks"]] == ["passed", "failed"]

@@ -53,11 +53,11 @@ def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
     origin.commit({"weights/models.toml": WEIGHTS})
     configure(home, team=origin.path)
     sync_only(home)
-    with open_facts(workspace(home)) as book:
-        fact = corroborate(book, Statement.of("tool:pytest", "slow", "\x1b[2J[bold]\nslow"))
-        recall(book, shown := agent(4))
-        vote_fact(book, shown, fact, "contradict", "\x1b[2Jfast")
-        vote_fact(book, replace(shown, run="h#5"), fact, "contradict")
+    with open_facts(workspace(home)) as store:
+        fact = corroborate(store, Statement.of("tool:pytest", "slow", "\x1b[2J[bold]\nslow"))
+        recall(store, shown := agent(4))
+        vote_fact(store, shown, fact, "contradict", "\x1b[2Jfast")
+        vote_fact(store, replace(shown, run="h#5"), fact, "contradict")
 
     printed = facts("pending"), facts("why", fact), facts("show", fact), facts("list", "--contradicted")
     assert all("\x1b" not in each and r"\x1b[2J[bold]\nslow" in each for each in printed)

@@ -65,8 +65,8 @@ def _set_up(folder):
     api.events.ingest(IngestRequest(paths=[str(write_events(folder / "past.jsonl", past))]))
     stored = api.proposals.store(draft("rare", evidence=["old#1"]))
     assert api.proposals.listing(ProposalFilter()).proposals, stored
-    with open_facts(workspace(folder)) as book:
+    with open_facts(workspace(folder)) as store:
         for number in range(PENDING):
-            corroborate(book, Statement.of("tool:pytest", "slow", f"Suite {number} takes minutes"))
-        say(book, agent(4), Statement.of("tool:git", "flaky", HOSTILE))
-        say(book, agent(5), Statement.of("tool:make", "requires", "A full moon"))
+            corroborate(store, Statement.of("tool:pytest", "slow", f"Suite {number} takes minutes"))
+        say(store, agent(4), Statement.of("tool:git", "flaky", HOSTILE))
+        say(store, agent(5), Statement.of("tool:make", "requires", "A full moon"))

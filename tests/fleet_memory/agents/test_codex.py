@@ -232,9 +232,9 @@ def test_a_fork_gives_only_its_own_work(subagent):
         assert found == [("codex:own", 0), ("", 4)]
     else:
         assert found == [("user-message", 0), ("codex:own", 0), ("turn-end", 4)]
-    harvest = read_lines("codex", fork.lines())
-    assert harvest.parents == ({fork.session: parent.session} if subagent else {})
-    assert {each.session for each in harvest.observations} == {fork.session}
+    read_batch = read_lines("codex", fork.lines())
+    assert read_batch.parents == ({fork.session: parent.session} if subagent else {})
+    assert {each.session for each in read_batch.observations} == {fork.session}
 
 
 def test_a_fork_without_turn_ids_starts_after_a_pause():

@@ -42,7 +42,7 @@ def files(samples, folder, readers):
 
 
 def events_in(files):
-    return winners(each for _, _, harvest in files for each in harvest.observations)
+    return winners(each for _, _, read_batch in files for each in read_batch.observations)
 
 
 def records_in(lines):
@@ -69,7 +69,7 @@ def usage_by_record(records):
 
 def test_every_call_is_one_event_and_every_line_type_is_known(folder, files):
     assert sum(each.type == "tool" for each in events_in(files)) == CALLS[folder]
-    assert [harvest.skipped for _, _, harvest in files if harvest.skipped] == []
+    assert [read_batch.skipped for _, _, read_batch in files if read_batch.skipped] == []
 
 
 def test_tokens_match_an_independent_count(files):
@@ -81,12 +81,12 @@ def test_tokens_match_an_independent_count(files):
 
 
 def test_resuming_at_every_line_changes_nothing(files, readers):
-    for path, lines, harvest in files:
-        assert read_resuming(adapter_of(lines[0]), lines, path, readers) == harvest.observations, path
+    for path, lines, read_batch in files:
+        assert read_resuming(adapter_of(lines[0]), lines, path, readers) == read_batch.observations, path
 
 
 def test_no_event_comes_twice_or_in_a_burst(files):
-    everything = [each for _, _, harvest in files for each in harvest.observations]
+    everything = [each for _, _, read_batch in files for each in read_batch.observations]
     known = {each.id for each in everything if each.result != "unknown"}
     replaced = sum(each.result == "unknown" and each.id in known for each in everything)
     assert len(everything) - replaced == len(events_in(files))

@@ -32,15 +32,15 @@ def agent(number, name="a", model="ant-2", **keys):
     return Witness(f"h#{number}", (repo(name),), harness="h", model=model, **keys)
 
 
-def say(book, witness, statement=SLOW, **keys):
+def say(store, witness, statement=SLOW, **keys):
     """Trusted, unless `keys` says otherwise."""
-    return record_fact(book, witness, statement, **{"evidence": [f"run:{witness.run}"]} | keys)
+    return record_fact(store, witness, statement, **{"evidence": [f"run:{witness.run}"]} | keys)
 
 
-def corroborate(book, statement=SLOW, **first):
-    say(book, agent(1), statement, **first)
-    say(book, agent(2, "b", "bee-2"), statement)
-    return say(book, agent(3, "b"), statement).fact
+def corroborate(store, statement=SLOW, **first):
+    say(store, agent(1), statement, **first)
+    say(store, agent(2, "b", "bee-2"), statement)
+    return say(store, agent(3, "b"), statement).fact
 
 
 def _resolve(db, anchor):
@@ -51,18 +51,18 @@ def _resolve(db, anchor):
 
 @dataclass
 class Fleet:
-    book: FactStore
+    store: FactStore
 
     @classmethod
     def of(cls, db):
         return cls(FactStore(db, START, _resolve, parse_weights(WEIGHTS, "weights"), Promotion()))
 
     def wait(self, duration):
-        self.book = replace(self.book, now=self.book.now + duration)
-        settle(self.book)
+        self.store = replace(self.store, now=self.store.now + duration)
+        settle(self.store)
 
     def fact(self, fact_id):
-        return load_fact(self.book.db, fact_id)
+        return load_fact(self.store.db, fact_id)
 
     def state(self, fact_id):
         fact = self.fact(fact_id)
@@ -70,4 +70,4 @@ class Fleet:
 
     def events(self, names="type, status, reason"):
         query = f"SELECT {names} FROM journal WHERE kind = 'fact_event' ORDER BY seq"
-        return self.book.db.execute(query).fetchall()
+        return self.store.db.execute(query).fetchall()

@@ -17,9 +17,9 @@ def raw(request, tmp_path_factory):
     """A plain connection to a file with one fact of an agent and one of the operator."""
     folder = tmp_path_factory.mktemp("facts")
     with open_store(folder / "store", write=True) as db:
-        book = Fleet.of(db).book
-        say(book, agent(1))
-        assert_fact(book, Statement.of("tool:git", "convention", "Rebase"), "fleet")
+        store = Fleet.of(db).store
+        say(store, agent(1))
+        assert_fact(store, Statement.of("tool:git", "convention", "Rebase"), "fleet")
         if request.param == "backup":
             write_backup(db, folder / "backup")
     with duckdb.connect(folder / request.param) as db:

@@ -18,7 +18,7 @@ CONSOLIDATOR = agent(50, consolidator=True)
 
 
 def tally(fleet, fact):
-    return fleet.book.scales().tally(votes_on(fleet.book.db, [fact])[fact])
+    return fleet.store.weigher().tally(votes_on(fleet.store.db, [fact])[fact])
 
 
 @pytest.mark.parametrize(
@@ -36,38 +36,38 @@ def tally(fleet, fact):
     ],
 )
 def test_each_threshold_must_be_met(fleet, runs, bar, state):
-    book = replace(fleet.book, promotion=Promotion(**bar))
+    store = replace(fleet.store, promotion=Promotion(**bar))
     for number, each in enumerate(runs.split()):
-        fact = say(book, agent(number, *each.split(":"))).fact
+        fact = say(store, agent(number, *each.split(":"))).fact
     assert fleet.state(fact) == state
 
 
 def test_a_run_that_was_shown_the_fact_does_not_count_nor_does_its_resumed_session(fleet):
-    fact = say(fleet.book, agent(1)).fact
-    say(fleet.book, agent(2, "b", "bee-2"))
-    recall(fleet.book, agent(3, session="s"))
-    assert not say(fleet.book, agent(3)).counted
-    assert not vote_fact(fleet.book, agent(4, session="s"), fact, "support", evidence=["run:h#4"]).counted
+    fact = say(fleet.store, agent(1)).fact
+    say(fleet.store, agent(2, "b", "bee-2"))
+    recall(fleet.store, agent(3, session="s"))
+    assert not say(fleet.store, agent(3)).counted
+    assert not vote_fact(fleet.store, agent(4, session="s"), fact, "support", evidence=["run:h#4"]).counted
     assert fleet.state(fact) == LIVE
-    assert say(fleet.book, agent(5, session="other")).counted
+    assert say(fleet.store, agent(5, session="other")).counted
     assert fleet.state(fact) == PENDING
 
 
 def test_an_ended_fact_cannot_be_echoed_by_a_run_that_saw_it(fleet):
-    fact = say(fleet.book, agent(1)).fact
-    recall(fleet.book, agent(2))
-    assert end_fact(fleet.book.db, fact, "reverted", fleet.book.now)
-    again = say(fleet.book, agent(2))
+    fact = say(fleet.store, agent(1)).fact
+    recall(fleet.store, agent(2))
+    assert end_fact(fleet.store.db, fact, "reverted", fleet.store.now)
+    again = say(fleet.store, agent(2))
     assert (again.outcome, again.counted) == ("recorded", False)
 
 
 def test_the_window_starts_only_when_the_operator_is_told(fleet):
-    fact = corroborate(fleet.book)
+    fact = corroborate(fleet.store)
     fleet.wait(73 * HOUR)
     assert fleet.state(fact) == PENDING
-    tell(fleet.book, [fact])
+    tell(fleet.store, [fact])
     fleet.wait(72 * HOUR - 1)
-    tell(fleet.book, [fact])
+    tell(fleet.store, [fact])
     assert fleet.state(fact) == PENDING
     fleet.wait(1)
     assert fleet.state(fact) == PROMOTED
@@ -81,15 +81,15 @@ def test_the_window_starts_only_when_the_operator_is_told(fleet):
 
 
 def test_the_window_pauses_while_the_fact_is_suspect(fleet):
-    fact = corroborate(fleet.book, anchors=["a.py:1-2"])
-    tell(fleet.book, [fact])
+    fact = corroborate(fleet.store, anchors=["a.py:1-2"])
+    tell(fleet.store, [fact])
     fleet.wait(70 * HOUR)
-    assert make_suspect(fleet.book.db, fact, "anchor_changed", fleet.book.now)
+    assert make_suspect(fleet.store.db, fact, "anchor_changed", fleet.store.now)
     fleet.wait(10 * DAY)
-    assert not make_suspect(fleet.book.db, fact, "anchor_changed", fleet.book.now)
+    assert not make_suspect(fleet.store.db, fact, "anchor_changed", fleet.store.now)
     with pytest.raises(RefusedError, match="is suspect"):
-        promote(fleet.book, fact)
-    assert renew_suspect(fleet.book, CONSOLIDATOR, fact) == "pending_promotion"
+        promote(fleet.store, fact)
+    assert renew_suspect(fleet.store, CONSOLIDATOR, fact) == "pending_promotion"
     fleet.wait(2 * HOUR - 1)
     assert fleet.state(fact) == PENDING
     fleet.wait(1)
@@ -97,69 +97,69 @@ def test_the_window_pauses_while_the_fact_is_suspect(fleet):
 
 
 def test_a_contradiction_takes_it_back_and_the_operator_must_be_told_anew(fleet):
-    fact = corroborate(fleet.book)
-    tell(fleet.book, [fact])
-    vote_fact(fleet.book, agent(4, model="other"), fact, "contradict", evidence=["run:h#4"])
+    fact = corroborate(fleet.store)
+    tell(fleet.store, [fact])
+    vote_fact(fleet.store, agent(4, model="other"), fact, "contradict", evidence=["run:h#4"])
     assert (tally(fleet, fact).score, fleet.state(fact)) == (1.75, PENDING)
-    vote_fact(fleet.book, agent(5, model="bee-1"), fact, "contradict", evidence=["run:h#5"])
+    vote_fact(fleet.store, agent(5, model="bee-1"), fact, "contradict", evidence=["run:h#5"])
     assert (tally(fleet, fact).score, fleet.state(fact)) == (1.25, LIVE)
-    reconsider_all(replace(fleet.book, promotion=Promotion(min_score=1.0)))
+    reconsider_all(replace(fleet.store, promotion=Promotion(min_score=1.0)))
     fleet.wait(4 * DAY)
     assert fleet.state(fact) == PENDING
 
 
 def test_only_the_operator_promotes_an_untrusted_fact(fleet):
-    fact = corroborate(fleet.book, evidence=[])
+    fact = corroborate(fleet.store, evidence=[])
     assert fleet.state(fact) == LIVE
-    say(fleet.book, agent(4))
-    tell(fleet.book, [fact])
+    say(fleet.store, agent(4))
+    tell(fleet.store, [fact])
     fleet.wait(6 * DAY)
     assert fleet.state(fact) == PENDING
-    promote(fleet.book, fact)
+    promote(fleet.store, fact)
     assert fleet.state(fact) == PROMOTED
 
 
 def test_a_long_wait_settles_in_the_order_in_which_things_fell_due(fleet):
-    early, late = corroborate(fleet.book), corroborate(fleet.book, Statement.of("tool:x", "slow", "late"))
-    tell(fleet.book, [early])
-    fleet.book = replace(fleet.book, now=fleet.book.now + 29 * DAY)
-    tell(fleet.book, [late])
+    early, late = corroborate(fleet.store), corroborate(fleet.store, Statement.of("tool:x", "slow", "late"))
+    tell(fleet.store, [early])
+    fleet.store = replace(fleet.store, now=fleet.store.now + 29 * DAY)
+    tell(fleet.store, [late])
     fleet.wait(60 * DAY)
     assert (fleet.state(early), fleet.state(late)) == (("ended", "fleet"), ("ended", "project"))
     assert fleet.fact(late).until_us == fleet.fact(late).since_us + 30 * DAY
 
 
 def test_a_familys_record_follows_promotions_and_retractions(fleet):
-    fact = corroborate(fleet.book)
-    promote(fleet.book, fact)
-    assert fleet.book.scales().record("ant") == pytest.approx(5 / 6 / 0.8)
-    retract(fleet.book, fact)
-    retract(fleet.book, fact)
-    scales = fleet.book.scales()
-    assert [scales.record(each) for each in ("ant", "bee", "")] == pytest.approx([4 / 6 / 0.8] * 2 + [1])
+    fact = corroborate(fleet.store)
+    promote(fleet.store, fact)
+    assert fleet.store.weigher().record("ant") == pytest.approx(5 / 6 / 0.8)
+    retract(fleet.store, fact)
+    retract(fleet.store, fact)
+    weigher = fleet.store.weigher()
+    assert [weigher.record(each) for each in ("ant", "bee", "")] == pytest.approx([4 / 6 / 0.8] * 2 + [1])
 
 
 def test_twelve_commits_make_a_fact_suspect_and_time_does_not(fleet):
-    fact = say(fleet.book, agent(1), anchors=["a.py"]).fact
+    fact = say(fleet.store, agent(1), anchors=["a.py"]).fact
     fleet.wait(1000 * DAY)
-    assert not count_commits(fleet.book.db, fact, 11, fleet.book.now)
-    assert count_commits(fleet.book.db, fact, 1, fleet.book.now)
-    (item,), _ = recall(fleet.book, agent(2))
+    assert not count_commits(fleet.store.db, fact, 11, fleet.store.now)
+    assert count_commits(fleet.store.db, fact, 1, fleet.store.now)
+    (item,), _ = recall(fleet.store, agent(2))
     assert (item.status, item.confidence) == ("suspect", round(0.9**12 / 2, 3))
-    renew_suspect(fleet.book, CONSOLIDATOR, fact, anchors=["b.py:3"])
-    (item,), _ = recall(fleet.book, agent(2))
+    renew_suspect(fleet.store, CONSOLIDATOR, fact, anchors=["b.py:3"])
+    (item,), _ = recall(fleet.store, agent(2))
     assert (item.status, item.confidence, item.anchors) == ("live", 1, ["b.py:3-3"])
 
 
 def test_a_consolidator_takes_the_five_oldest(fleet):
-    facts = [say(fleet.book, agent(1), Statement.of("tool:x", "slow", str(n))).fact for n in range(6)]
+    facts = [say(fleet.store, agent(1), Statement.of("tool:x", "slow", str(n))).fact for n in range(6)]
     for age, fact in enumerate(facts):
-        make_suspect(fleet.book.db, fact, "anchor_changed", fleet.book.now - age)
+        make_suspect(fleet.store.db, fact, "anchor_changed", fleet.store.now - age)
     with pytest.raises(RefusedError, match="consolidators"):
-        end_suspect(fleet.book, agent(2), facts[5])
-    assert suspect_queue(fleet.book, agent(3, "b", consolidator=True)) == []
+        end_suspect(fleet.store, agent(2), facts[5])
+    assert suspect_queue(fleet.store, agent(3, "b", consolidator=True)) == []
     with pytest.raises(RefusedError, match=f"next are {facts[5]}"):
-        end_suspect(fleet.book, CONSOLIDATOR, facts[0])
-    assert {end_suspect(fleet.book, CONSOLIDATOR, fact) for fact in facts[1:]} == {"ended"}
+        end_suspect(fleet.store, CONSOLIDATOR, facts[0])
+    assert {end_suspect(fleet.store, CONSOLIDATOR, fact) for fact in facts[1:]} == {"ended"}
     with pytest.raises(RefusedError, match="none is left"):
-        end_suspect(fleet.book, CONSOLIDATOR, facts[0])
+        end_suspect(fleet.store, CONSOLIDATOR, facts[0])

@@ -10,11 +10,11 @@ from tests.support import START, row, store_rows
 def test_all_the_evidence_must_be_the_fleets_own(fleet):
     events = {"e": ("edit", "a"), "v": ("verify", "a"), "r": ("read", "a"), "far": ("edit", "b")}
     rows = [row(START, id=key, action=did, repo=repo(at), run=f"{at}#1") for key, (did, at) in events.items()]
-    store_rows(fleet.book.db, rows)
-    good = say(fleet.book, agent(1)).fact
-    bad = say(fleet.book, agent(1), Statement.of("tool:x", "slow", "x"), evidence=[]).fact
+    store_rows(fleet.store.db, rows)
+    good = say(fleet.store, agent(1)).fact
+    bad = say(fleet.store, agent(1), Statement.of("tool:x", "slow", "x"), evidence=[]).fact
     sound = ["e", "v", "run:a#1", "run:h#2", good, f"file:{repo('a')}:a.py", "a.py:3-4"]
-    assert distrust(fleet.book, agent(2), sound) == ""
+    assert distrust(fleet.store, agent(2), sound) == ""
     for cited in (
         "r",
         "far",
@@ -26,9 +26,9 @@ def test_all_the_evidence_must_be_the_fleets_own(fleet):
         f"file:{repo('b')}:a.py",
         "",
     ):
-        assert "is no synced file" in distrust(fleet.book, agent(2), ["e", cited]), cited
-    assert "no evidence" in distrust(fleet.book, agent(2), [])
-    assert "consolidator" in distrust(fleet.book, agent(2, consolidator=True), sound)
+        assert "is no synced file" in distrust(fleet.store, agent(2), ["e", cited]), cited
+    assert "no evidence" in distrust(fleet.store, agent(2), [])
+    assert "consolidator" in distrust(fleet.store, agent(2, consolidator=True), sound)
 
 
 def test_a_run_that_has_read_outside_text_is_untrusted(db, tmp_path):
@@ -62,6 +62,6 @@ def test_a_run_that_has_read_outside_text_is_untrusted(db, tmp_path):
     sessions |= {parent.session: True, paginated.session: True}
     ingest(db, [str(tmp_path)], IngestOptions(SourceSettings(), START * 2, START * 2, lambda *_: None))
 
-    book = Fleet.of(db).book
-    found = {name: "had read" in distrust(book, agent(1, session=name), ["run:h#1"]) for name in sessions}
+    store = Fleet.of(db).store
+    found = {name: "had read" in distrust(store, agent(1, session=name), ["run:h#1"]) for name in sessions}
     assert found == sessions

@@ -35,8 +35,8 @@ def origin(home, tmp_path):
 
 
 def pending_fact(workspace):
-    with open_facts(workspace) as book:
-        return corroborate(book)
+    with open_facts(workspace) as store:
+        return corroborate(store)
 
 
 def test_without_a_service_a_listing_starts_the_window_and_the_next_call_settles_it(home, origin):
@@ -109,8 +109,8 @@ def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
     with running(home) as live:
         api, fact = live.api, pending_fact(Workspace.of(live.service))
         live.wait(MINUTE)
-        with open_facts(Workspace.of(live.service)) as book:
-            vote_fact(book, agent(4), fact, "contradict", "fast here")
+        with open_facts(Workspace.of(live.service)) as store:
+            vote_fact(store, agent(4), fact, "contradict", "fast here")
         (contradiction,) = api.facts.contradictions().contradictions
         assert [vote.reason for vote in contradiction.votes] == ["fast here"]
         api.facts.pending(Page())

@@ -81,9 +81,9 @@ def test_an_agents_process_gets_facts_by_no_other_way_and_cannot_retract(live, t
 def test_a_consolidator_judges_five_suspect_facts_oldest_first(live):
     author = agent(live, "h#1")
     facts = [author.records(f"case {number}") for number in range(6)]
-    with open_facts(Workspace.of(live.service)) as book:
+    with open_facts(Workspace.of(live.service)) as store:
         for number, fact in enumerate(facts):
-            make_suspect(book.db, fact, "anchor_changed", book.now + number)
+            make_suspect(store.db, fact, "anchor_changed", store.now + number)
     assert "reverify_fact" not in {
         each.name for each in live.api.agents.list_tools(Credentials(token=author.token)).tools
     }
@@ -118,9 +118,9 @@ def test_a_fired_consolidator_ends_a_suspect_fact_of_its_folders_repo(home, tmp_
     (home / "policy.toml").write_text(f'[memory]\nconsolidators = ["tidy"]\n{settings}')
     with running(home) as live, serving(live.service):
         facts = [agent(live, f"h#{n}", repo).records(repo) for n, repo in enumerate(["local/app", SECRET])]
-        with open_facts(Workspace.of(live.service)) as book:
+        with open_facts(Workspace.of(live.service)) as store:
             for fact in facts:
-                make_suspect(book.db, fact, "anchor_changed", book.now)
+                make_suspect(store.db, fact, "anchor_changed", store.now)
         assert "is no folder; correct one_shot.tidy.folder" in fire("tidy").detail
         (tmp_path / "app").mkdir()
         assert fire("tidy").outcome == "success"

@@ -53,7 +53,7 @@ _QUOTED_ESCAPE = re.compile(r'\\(?:\n|([$`"\\]))')
 
 
 @dataclass(slots=True)
-class Step:
+class ShellStep:
     """A simple command, or a group of steps."""
 
     words: list[str] = field(default_factory=list)
@@ -63,10 +63,10 @@ class Step:
     """Files that its standard output goes to."""
     inputs: tuple[str, ...] = ()
     stdin: str = ""
-    substitutions: tuple[list["Step"], ...] = ()
+    substitutions: tuple[list["ShellStep"], ...] = ()
     group: str = ""
     """`subshell`, `braces` or `control` (a loop, a branch or a function), if it has a body."""
-    body: list["Step"] | None = None
+    body: list["ShellStep"] | None = None
     negated: bool = False
     then: str = ";"
     """The operator after it."""
@@ -74,7 +74,7 @@ class Step:
     """Its author may have meant no command: it stands in backticks in a message, or after a stray quote."""
 
 
-def parse(script: str, depth: int = 0) -> list[Step]:
+def parse(script: str, depth: int = 0) -> list[ShellStep]:
     """What lies below MAX_DEPTH, or past the limits of size, is left out."""
     is_huge = len(script) > _MAX_WITH_HEREDOCS
     script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
@@ -85,14 +85,14 @@ def parse(script: str, depth: int = 0) -> list[Step]:
     if is_cut := is_huge or len(head) < len(script):
         head += _UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
-        steps = [Step(words, then=then) for words, then in commands]
+        steps = [ShellStep(words, then=then) for words, then in commands]
     else:
         steps = _parsed(head, depth)
     if is_cut:
         # Half a command may mean something else than the whole: `--force` of `--force-with-lease`.
         if steps and _UNREAD in "".join(steps[-1].words):
             steps.pop()
-        steps.append(Step([_UNREAD]))
+        steps.append(ShellStep([_UNREAD]))
     if bodies:
         _restore_heredocs(steps, bodies)
     return steps
@@ -107,9 +107,9 @@ def _masked(lexeme: re.Match[str]) -> str:
     return text.translate(_MASK) if is_literal else text
 
 
-def _parsed(script: str, depth: int) -> list[Step]:
+def _parsed(script: str, depth: int) -> list[ShellStep]:
     """The parser reads on past a fault in search of its end, so what follows the line is parsed anew."""
-    steps: list[Step] = []
+    steps: list[ShellStep] = []
     in_quote = False
     for tries in range(_MAX_FAULTS, -1, -1):
         root = tree_of(script)
@@ -143,7 +143,7 @@ def _end_of_command(script: str, line: int) -> tuple[int, bool]:
     return end, any(mark[0] != "\n" for mark in marks)
 
 
-def _doubted(steps: list[Step], *, wholly: bool, lone: bool) -> list[Step]:
+def _doubted(steps: list[ShellStep], *, wholly: bool, lone: bool) -> list[ShellStep]:
     """Marks all steps as possible text, or those that are a `lone` word."""
     for step in steps if wholly or lone else ():
         step.may_be_text = step.may_be_text or wholly or len(step.words) == 1
@@ -152,7 +152,7 @@ def _doubted(steps: list[Step], *, wholly: bool, lone: bool) -> list[Step]:
     return steps
 
 
-def _restore_heredocs(steps: list[Step], bodies: dict[str, str]) -> None:
+def _restore_heredocs(steps: list[ShellStep], bodies: dict[str, str]) -> None:
     for step in steps:
         if step.inputs and step.inputs[-1] in bodies:
             step.stdin, step.inputs = bodies[step.inputs[-1]], ()
@@ -160,8 +160,8 @@ def _restore_heredocs(steps: list[Step], bodies: dict[str, str]) -> None:
             _restore_heredocs(inner, bodies)
 
 
-def _steps(parent: Node, depth: int) -> list[Step]:
-    steps: list[Step] = []
+def _steps(parent: Node, depth: int) -> list[ShellStep]:
+    steps: list[ShellStep] = []
     pending = parent.children[::-1] if depth < MAX_DEPTH else []
     negated = False
     while pending:
@@ -175,7 +175,7 @@ def _steps(parent: Node, depth: int) -> list[Step]:
                 steps[-1].then = _OPERATORS[kind]
         elif kind.endswith("_redirect"):
             if not steps:
-                steps.append(Step())
+                steps.append(ShellStep())
             pending += _redirect(node, steps[-1], depth)[::-1]
         elif step := _step(node, kind, depth):
             step.negated, negated = negated, False
@@ -183,14 +183,14 @@ def _steps(parent: Node, depth: int) -> list[Step]:
     return steps
 
 
-def _step(node: Node, kind: str, depth: int) -> Step | None:
+def _step(node: Node, kind: str, depth: int) -> ShellStep | None:
     if kind in ("command", "declaration_command"):
         return _command(node, depth)
     if kind in _GROUPS:
-        return Step(group=_GROUPS[kind], body=_steps(node, depth + 1))
+        return ShellStep(group=_GROUPS[kind], body=_steps(node, depth + 1))
     if not node.is_named or kind == "comment":
         return None
-    step = Step(["test"] if kind == "test_command" else [])
+    step = ShellStep(["test"] if kind == "test_command" else [])
     if kind == "variable_assignment":
         step.assignments = (_word(node, step, depth),)
     else:
@@ -198,8 +198,8 @@ def _step(node: Node, kind: str, depth: int) -> Step | None:
     return step
 
 
-def _command(node: Node, depth: int) -> Step:
-    step = Step()
+def _command(node: Node, depth: int) -> ShellStep:
+    step = ShellStep()
     words = step.words
     for child in node.children:
         kind = child.type
@@ -214,7 +214,7 @@ def _command(node: Node, depth: int) -> Step:
     return step
 
 
-def _redirect(node: Node, step: Step, depth: int) -> list[Node]:
+def _redirect(node: Node, step: ShellStep, depth: int) -> list[Node]:
     """Returns what the grammar files under a here-document although it belongs to the list around it."""
     if node.type == "heredoc_redirect":
         rest = []
@@ -248,7 +248,7 @@ def _text(node: Node) -> str:
     return text if text.isascii() else text.translate(_UNMASK)
 
 
-def _word(node: Node, step: Step, depth: int) -> str:
+def _word(node: Node, step: ShellStep, depth: int) -> str:
     text = _text(node)
     if "'" not in text and '"' not in text and "(" not in text and "`" not in text:
         return _ESCAPE.sub(r"\1", text) if "\\" in text else text
@@ -266,7 +266,7 @@ def _word(node: Node, step: Step, depth: int) -> str:
     return _ESCAPE.sub(r"\1", text) if kind == "word" else text
 
 
-def _find_substitutions(top: Node, step: Step, depth: int) -> None:
+def _find_substitutions(top: Node, step: ShellStep, depth: int) -> None:
     found = []
     pending = [top]
     while pending:

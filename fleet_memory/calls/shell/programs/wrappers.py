@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleet_memory.calls.shell.parsing.syntax import Step
+from fleet_memory.calls.shell.parsing.syntax import ShellStep
 from fleet_memory.calls.shell.programs.options import names, split_command, split_options
 from harness_policy.credentials import (
     has_known_extension,
@@ -217,7 +217,7 @@ def _wrapped(
     return [], False
 
 
-def inner_script(invocation: Invocation, step: Step) -> str | None:
+def inner_script(invocation: Invocation, step: ShellStep) -> str | None:
     """The script that `bash -c`, `bash <<EOF` or `eval` runs."""
     if invocation.program == "eval":
         return " ".join(invocation.arguments)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from aggregates.schema import MAX_STRING_BYTES
-from fleet_memory.facts.fact import STANDING, Fact, normalised, select_facts
+from fleet_memory.facts.fact import NOT_ENDED, Fact, normalised, select_facts
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.wrapper import MAX_ITEMS, Item, Wrapped, search_terms, wrap
 from harness_policy.models import Model
@@ -100,7 +100,7 @@ def list_facts(workspace: Workspace, _: CallingAgent, query: FactsQuery) -> Wrap
     }
     where = f"{_HAS_WORDS} AND $subject IN ('', subject)"
     if not query.past:
-        where += f" AND {STANDING} AND coalesce(expires_us > $now, true)"
+        where += f" AND {NOT_ENDED} AND coalesce(expires_us > $now, true)"
     with workspace.reading() as db:
         total = scalar(db, f"SELECT count(*) FROM facts WHERE {where}", values)
         page = f"{where} ORDER BY since_us DESC, id LIMIT {MAX_ITEMS} OFFSET {query.skip}"
