@@ -32,6 +32,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Window:
+    """An aggregate call in SQL terms: what it computes, over which rows, and how far back."""
+
     function: str
     field: str | None
     selector: tuple[Term, ...]
@@ -72,7 +74,7 @@ def may_reach(window: Window, rows: int, span: Span) -> str:
     return f"EXISTS (SELECT 1 FROM ({busy}) WHERE {same_key})" if computed else "true"
 
 
-def ceilings_query(window: Window, now: int) -> str:
+def upper_bounds_query(window: Window, now: int) -> str:
     """A query for each combination of the computed keys, with a value that `window` stays at or below from
     `now` on, as long as no row is added."""
     computed = [term.key for term in window.selector if not term.is_literal]

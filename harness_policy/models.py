@@ -10,6 +10,8 @@ from harness_policy.times import parse_duration
 
 
 class Model(BaseModel):
+    """The base of every checked record. It refuses unknown keys."""
+
     # A command uses few of the models that it imports, so none is built before its first use.
     model_config = ConfigDict(extra="forbid", defer_build=True)
 

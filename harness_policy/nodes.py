@@ -40,6 +40,8 @@ _LAST_PART = {
 
 @dataclass(frozen=True)
 class Node:
+    """The name of a node of the fleet's graph, split into its kind and its parts."""
+
     kind: str
     parts: tuple[str, ...]
     """Of the key, decoded: for a file, the repo and the path."""

@@ -40,6 +40,8 @@ _HINTS: tuple[tuple[str | tuple[str, ...], str, str], ...] = (
 
 
 class TomlError(ValueError):
+    """A text is not valid TOML."""
+
     def __init__(self, message: str, offset: int) -> None:
         super().__init__(message)
         self.offset = offset

@@ -43,11 +43,11 @@ _RESTORE = "and restore a backup by copying it to the store's place; without one
 
 
 class BusyStoreError(RefusedError):
-    """Another command has it open, so nothing was done."""
+    """Another command has the store open, so nothing was done."""
 
 
 class UnusableStoreError(RefusedError):
-    """The request was sound, and may be tried again."""
+    """The store's file or disk has failed. The request was sound, and may be tried again."""
 
     def __init__(self, path: Path, cause: Exception) -> None:
         said = str(cause).partition("\n")[0]

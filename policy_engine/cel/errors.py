@@ -10,7 +10,7 @@ Reason = Literal["compile", "cost_estimate"]
 
 
 class CelError(Exception):
-    """`start` and `end` are character offsets in the expression."""
+    """An expression does not load. `start` and `end` are character offsets in it."""
 
     def __init__(self, reason: Reason, message: str, start: int, end: int) -> None:
         super().__init__(message)
@@ -29,7 +29,9 @@ class Finding:
     end: int
 
 
-class Span(Protocol):
+class Located(Protocol):
+    """Anything with a start and an end in the expression's text."""
+
     @property
     def start(self) -> int: ...
 
@@ -45,6 +47,8 @@ class _Wording(Enum):
 
 
 class Fault(_Wording):
+    """The message of each error that keeps an expression from loading."""
+
     TOO_LONG = "expected at most {limit} characters, found {found}; split the rule in two"
     TOO_DEEP = "the expression is nested more than {limit} levels deep; flatten it or split the rule"
     TOO_INTRICATE = "too many macros and operations that can fail are nested in one another; flatten them"
@@ -100,12 +104,14 @@ class Fault(_Wording):
     COST = "expected a cost of at most {limit}, found {found}; a macro costs its body times its list's length"
     VALUE_SIZE = "this value could grow to {found} bytes, and the limit is {limit}"
 
-    def at(self, span: Span, /, **details: object) -> CelError:
+    def at(self, span: Located, /, **details: object) -> CelError:
         reason: Reason = "cost_estimate" if self in (Fault.COST, Fault.VALUE_SIZE) else "compile"
         return CelError(reason, self._text({"hint": "", **details}), span.start, span.end)
 
 
 class Doubt(_Wording):
+    """The message of each warning about an expression that loads."""
+
     UNKNOWN_VALUE = '"{found}" is not a known value of {field}{hint}'
     NEVER_SET = 'an event of type {types} never sets "{field}", so it is always {empty}'
     CONTRADICTION = "this can never hold together with the earlier condition on {field}"
@@ -116,7 +122,7 @@ class Doubt(_Wording):
     TOOL_CASE = 'tool names are compared letter for letter, and Claude Code spells "{found}" as "{spelling}"'
     ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see flags'
 
-    def at(self, span: Span, /, **details: object) -> Finding:
+    def at(self, span: Located, /, **details: object) -> Finding:
         return Finding(self._text(details), span.start, span.end)
 
 

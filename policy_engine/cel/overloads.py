@@ -39,6 +39,8 @@ _DECIMAL = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity
 
 @dataclass(frozen=True)
 class Overload:
+    """One signature of a function: its result type, its SQL, and how it can fail."""
+
     result: Type
     sql: str
     """With `{0}` and `{1}` for the operands."""

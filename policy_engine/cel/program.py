@@ -16,6 +16,8 @@ from policy_engine.cel.tree import Aggregate, Node, operands, walk
 
 @dataclass(frozen=True)
 class Program:
+    """A checked expression, with what was worked out from it."""
+
     source: str
     kind: Kind
     root: Node

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Type:
+    """A CEL type. A list's or a map's has those of its entries as parameters."""
+
     name: str
     parameters: tuple["Type", ...] = ()
     """A list's entry type; a map's key and value types."""
@@ -39,7 +41,7 @@ def map_of(key: Type, value: Type) -> Type:
 
 @dataclass(frozen=True)
 class Node:
-    """`source[start:end]` is the node's text. Nodes that differ only in position are equal."""
+    """A part of a typed expression, at `source[start:end]`. Nodes that differ only in position are equal."""
 
     start: int = field(compare=False)
     end: int = field(compare=False)
@@ -62,7 +64,7 @@ class Field(Node):
 
 @dataclass(frozen=True)
 class Now(Node):
-    pass
+    """`now`: the journal time of the evaluated event."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,10 @@ Selector = tuple[tuple[str, Node], ...]
 
 @dataclass(frozen=True)
 class Aggregate(Node):
-    """Selectors are sorted by key, and have a literal `kind`. `window` is in microseconds."""
+    """A call such as `count`, whose `window` is in microseconds.
+
+    Its selectors are sorted by key, and have a literal `kind`.
+    """
 
     index: int
     function: str

@@ -22,12 +22,14 @@ from policy_engine.rules.rule import Rule
 
 _TICKS_PER_QUERY = 1_000_000
 
-Stretch = tuple[int, int]
+TickRange = tuple[int, int]
 """A first and a last tick."""
 
 
 @dataclass
 class Hold:
+    """The progress of one hold towards its end, tick by tick."""
+
     seq: int
     """Of the firing event."""
     next_tick: int
@@ -40,11 +42,11 @@ class Hold:
     def of_fire(cls, time: int, seq: int) -> "Hold":
         return cls(seq, next_tick(time), next_tick(time))
 
-    def advance(self, standing: Sequence[Stretch], last_tick: int, cooldown: int) -> None:
-        """Pass the ticks up to `last_tick`, given the sorted stretches in which the rule was not false."""
+    def advance(self, not_false: Sequence[TickRange], last_tick: int, cooldown: int) -> None:
+        """Pass the ticks up to `last_tick`, given the sorted ranges in which the rule was not false."""
         wait = next_tick(cooldown)
-        for index in range(bisect_left(standing, self.next_tick, key=itemgetter(1)), len(standing)):
-            first, last = standing[index]
+        for index in range(bisect_left(not_false, self.next_tick, key=itemgetter(1)), len(not_false)):
+            first, last = not_false[index]
             if first > min(last_tick, self.quiet_from + wait):
                 break
             self.quiet_from = min(last, last_tick) + MINUTE
@@ -73,9 +75,9 @@ def advance_holds(
             wanted = sorted(
                 (twin_of[hold.seq], hold.next_tick, min(hold.next_tick + ahead, final)) for hold in waiting
             )
-            standing = _standing(db, plan, events, fields, _merged(wanted))
+            not_false = _not_false(db, plan, events, fields, _merged(wanted))
             for hold in waiting:
-                hold.advance(standing[twin_of[hold.seq]], min(hold.next_tick + ahead, final), rule.cooldown)
+                hold.advance(not_false[twin_of[hold.seq]], min(hold.next_tick + ahead, final), rule.cooldown)
             ahead *= 4
 
 
@@ -109,20 +111,20 @@ def _batches(wanted: list[list[int]]) -> Iterator[list[list[int]]]:
         yield batch
 
 
-def _standing(
+def _not_false(
     db: Database, plan: Plan, events: str, fields: list[str], wanted: list[list[int]]
-) -> dict[int, list[Stretch]]:
-    """For each event, the stretches among the wanted ticks in which the rule is true or an error."""
+) -> dict[int, list[TickRange]]:
+    """For each event, the ranges among the wanted ticks in which the rule is true or an error."""
     subjects = f"""
         SELECT row_number() OVER () AS subject_id, {AFTER_EVENTS} AS seq, * FROM (
             SELECT {columns(["fired", *fields])}, unnest(generate_series(ask[2], ask[3], {MINUTE})) AS time_us
             FROM (SELECT unnest($wanted::JSON::BIGINT[][]) AS ask)
             JOIN (SELECT seq AS fired, * FROM {events}) ON fired = ask[1]
         )"""
-    standing: dict[int, list[Stretch]] = defaultdict(list)
+    not_false: dict[int, list[TickRange]] = defaultdict(list)
     for batch in _batches(wanted):
         span = Span(batch[0][1], max(last for _, _, last in batch))
-        stretches = run(
+        ranges = run(
             db,
             f"""SELECT fired, min(time_us), max(time_us) FROM (
                     SELECT fired, time_us,
@@ -132,6 +134,6 @@ def _standing(
                 ) GROUP BY fired, part ORDER BY ALL""",
             {**plan.values, "wanted": json.dumps(batch)},
         ).fetchall()
-        for seq, first, last in stretches:
-            standing[seq].append((first, last))
-    return standing
+        for seq, first, last in ranges:
+            not_false[seq].append((first, last))
+    return not_false

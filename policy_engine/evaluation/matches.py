@@ -72,6 +72,8 @@ Match = tuple[int, int, *tuple[Any, ...]]
 
 @dataclass
 class Matches:
+    """The rows at which a rule is true, by cooldown key, and those at which it gave an error."""
+
     by_key: dict[str, list[Match]] = field(default_factory=lambda: defaultdict(list))
     """In journal order."""
     errors: int = 0

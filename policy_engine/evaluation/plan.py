@@ -24,6 +24,8 @@ _WORTH_RULING_OUT = 5
 
 @dataclass(frozen=True)
 class Plan:
+    """The SQL that evaluates one rule, with the values that it binds."""
+
     program: Program
     guard: str
     """SQL that is false for rows that cannot match whatever their aggregates are."""

@@ -10,6 +10,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 @dataclass(frozen=True)
 class Threshold:
+    """A number in a rule that an aggregate is compared with."""
+
     comparison: tree.Call
     literal: tree.Literal
     value: int | float

@@ -27,8 +27,8 @@ from policy_engine.live.prefilter import Prefilter, Row
 from policy_engine.live.running import RunningRule, note_error
 from policy_engine.rules.message import EVENT_FIELDS
 
-_MOST_SCREENED = 2000
-"""Past this many new rows, a query for each rule is quicker than its screen."""
+_MOST_PREFILTERED = 2000
+"""Past this many new rows, a query for each rule is quicker than its prefilter."""
 
 _TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
@@ -36,73 +36,77 @@ _TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 class RuleFailedError(SpoiltWriteError):
     """A rule's query raised, which has spoilt the transaction."""
 
-    def __init__(self, standing: RunningRule, cause: Exception) -> None:
-        super().__init__(f"evaluating {standing.rule.name} failed: {type(cause).__name__}")
-        self.version = standing.version
+    def __init__(self, running: RunningRule, cause: Exception) -> None:
+        super().__init__(f"evaluating {running.rule.name} failed: {type(cause).__name__}")
+        self.version = running.version
 
 
 @contextmanager
-def _blaming(standing: RunningRule) -> Iterator[None]:
+def _blaming(running: RunningRule) -> Iterator[None]:
     """An error in the block is the rule's, unless the disk fails or the store is damaged."""
     try:
         yield
     except duckdb.Error as error:
         if is_store_fault(error):
             raise
-        raise RuleFailedError(standing, error) from error
+        raise RuleFailedError(running, error) from error
 
 
 @dataclass
 class Outcome:
+    """The fires and counts that one evaluation of rows, or of a tick, gave."""
+
     fires: list[LiveFire] = field(default_factory=list)
     results: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Evaluations by rule and result: `fired`, `cooldown`, `no_match` or `error`."""
 
 
-class _Armed:
-    def __init__(self, db: Database, standing: RunningRule, now: int) -> None:
-        rule = standing.rule
-        self.standing = standing
+class _RuleState:
+    def __init__(self, db: Database, running: RunningRule, now: int) -> None:
+        rule = running.rule
+        self.running = running
         self.plan = Plan.of(rule.program)
-        self.screen = Prefilter(rule.program)
-        self.scope = cooldown_scope(rule.target, standing.level) if standing.restrains else rule.target
-        self.last_fires = {} if standing.restrains else last_fires(db, standing.version, now - rule.cooldown)
+        self.prefilter = Prefilter(rule.program)
+        self.scope = cooldown_scope(rule.target, running.level) if running.restrains else rule.target
+        self.last_fires = {} if running.restrains else last_fires(db, running.version, now - rule.cooldown)
         self._key_fields = key_fields(self.scope, rule.on)
         self.recount(db, now)
 
     def read_cooldowns(self, db: Database, now: int) -> None:
         """Those of a rule that may restrain end with their holds, which the operator clears at any time."""
-        if self.standing.restrains:
+        if self.running.restrains:
             self.last_fires = held_fires(
-                db, self.standing.version, self.scope, now - self.standing.rule.cooldown
+                db, self.running.version, self.scope, now - self.running.rule.cooldown
             )
 
     def recount(self, db: Database, now: int) -> None:
-        with _blaming(self.standing):
-            for ceiling in self.screen.ceilings:
-                ceiling.count(db, now)
+        with _blaming(self.running):
+            for bound in self.prefilter.upper_bounds:
+                bound.count(db, now)
 
     def is_cooling(self, row: Row, now: int) -> bool:
-        rule = self.standing.rule
+        rule = self.running.rule
         last = self.last_fires.get(target_key(self.scope, {name: row[name] for name in self._key_fields}))
         return last is not None and now < last + rule.cooldown
 
 
 class Engine:
+    """Evaluates the running rules at each live row and tick, and logs their fires."""
+
     def __init__(
-        self, db: Database, running: Iterable[RunningRule], now: int, previous: "Engine | None" = None
+        self, db: Database, rules: Iterable[RunningRule], now: int, previous: "Engine | None" = None
     ) -> None:
-        """`previous` spares the work of arming the rules that it has too."""
-        kept = {armed.standing.version: armed for armed in previous._armed} if previous else {}
+        """`previous` spares the work of preparing the rules that it has too."""
+        kept = {state.running.version: state for state in previous._states} if previous else {}
         if previous:
             previous._take_in(db, now)
-        self._armed: list[_Armed] = []
-        for standing in running:
-            armed = kept.get(standing.version)
-            if not armed or armed.standing.restrains != standing.restrains:
-                armed = _Armed(db, standing, now)
-            armed.standing = standing
-            self._armed.append(armed)
+        self._states: list[_RuleState] = []
+        for running in rules:
+            state = kept.get(running.version)
+            if not state or state.running.restrains != running.restrains:
+                state = _RuleState(db, running, now)
+            state.running = running
+            self._states.append(state)
         self._seen_seq = last_seq(db)
 
     def evaluate_rows(self, db: Database, after_seq: int, now: int) -> Outcome:
@@ -112,21 +116,21 @@ class Engine:
             rows = [row for row in rows if row["seq"] > after_seq]
         kinds = Counter(row["kind"] for row in rows) if rows is not None else _kinds_after(db, after_seq)
         outcome, found, few = Outcome(), [], kinds.total() <= MOST_SUBJECTS
-        for armed in self._armed:
-            if evaluated := kinds[armed.standing.rule.on]:
+        for state in self._states:
+            if evaluated := kinds[state.running.rule.on]:
                 results = Counter[str]()
                 if rows is None:
-                    armed.read_cooldowns(db, now)
-                if rows is None or self._may_fire(db, armed, rows, now, results):
+                    state.read_cooldowns(db, now)
+                if rows is None or self._may_fire(db, state, rows, now, results):
                     results.clear()
-                    found += [(armed, *fire) for fire in self._fires(db, armed, after_seq, now, few, results)]
+                    found += [(state, *fire) for fire in self._fires(db, state, after_seq, now, few, results)]
                 results["no_match"] = evaluated - results.total()
-                outcome.results.update({(armed.standing.rule.name, name): n for name, n in results.items()})
+                outcome.results.update({(state.running.rule.name, name): n for name, n in results.items()})
         events = {row["seq"]: row for row in rows or ()}
         if rows is None and found:
             events = {**rows_by_seq(db, {match[1] for _, match, _ in found}, ("id", *EVENT_FIELDS))}
         firings = [
-            Firing(armed.standing, match[1], events[match[1]], key, match[2:]) for armed, match, key in found
+            Firing(state.running, match[1], events[match[1]], key, match[2:]) for state, match, key in found
         ]
         outcome.fires = log_fires(db, sorted(firings, key=lambda firing: firing.seq), now)
         return outcome
@@ -135,86 +139,88 @@ class Engine:
         seq, outcome, firings = take_seq(db), Outcome(), []
         db.execute("INSERT INTO live_ticks VALUES (?, ?)", [seq, tick])
         event = _TICK | {"id": f"tick:{format_time(tick)}"}
-        for armed in self._armed:
-            standing = armed.standing
-            if standing.rule.on == "tick":
+        for state in self._states:
+            running = state.running
+            if running.rule.on == "tick":
                 results = Counter[str]()
-                armed.read_cooldowns(db, tick)
-                fires = self._fires(db, armed, 0, tick, True, results)
-                firings += [Firing(standing, seq, event, key, match[2:]) for match, key in fires]
-                outcome.results[standing.rule.name, next(iter(+results), "no_match")] += 1
-            if standing.restrains:
-                with _blaming(standing):
-                    pass_tick(db, standing, tick)
-            expired = tick - standing.rule.cooldown
-            armed.last_fires = {key: time for key, time in armed.last_fires.items() if time > expired}
+                state.read_cooldowns(db, tick)
+                fires = self._fires(db, state, 0, tick, True, results)
+                firings += [Firing(running, seq, event, key, match[2:]) for match, key in fires]
+                outcome.results[running.rule.name, next(iter(+results), "no_match")] += 1
+            if running.restrains:
+                with _blaming(running):
+                    pass_tick(db, running, tick)
+            expired = tick - running.rule.cooldown
+            state.last_fires = {key: time for key, time in state.last_fires.items() if time > expired}
         outcome.fires = log_fires(db, firings, tick)
         return outcome
 
     def tighten(self, db: Database, now: int) -> None:
-        """Count the loosest ceiling again. Call this now and then, or ever more rows pass the screens."""
+        """Count the oldest upper bound again. Call this now and then, or the prefilters let ever more by."""
         loose = [
-            (ceiling, armed.standing)
-            for armed in self._armed
-            for ceiling in armed.screen.ceilings
-            if ceiling.counted_at < now - MINUTE
+            (bound, state.running)
+            for state in self._states
+            for bound in state.prefilter.upper_bounds
+            if bound.counted_at < now - MINUTE
         ]
         if loose:
-            oldest, standing = min(loose, key=lambda each: each[0].counted_at)
+            oldest, running = min(loose, key=lambda each: each[0].counted_at)
             self._take_in(db, now)
-            with _blaming(standing):
+            with _blaming(running):
                 oldest.count(db, now)
 
     def _take_in(self, db: Database, now: int) -> list[Row] | None:
-        """Bring the ceilings up to date. Gives the rows that were new to them, unless those were many."""
+        """Bring the upper bounds up to date. Gives the rows that were new to them, unless those were many."""
         seen, self._seen_seq = self._seen_seq, last_seq(db)
-        if self._seen_seq - seen > _MOST_SCREENED:
-            for armed in self._armed:
-                armed.recount(db, now)
+        if self._seen_seq - seen > _MOST_PREFILTERED:
+            for state in self._states:
+                state.recount(db, now)
             return None
         rows = _rows(db, f"journal WHERE seq > {seen}")
         # A removal takes a seq, so there was none if the new rows have them all.
         gone = _rows(db, f"superseded WHERE gone_at > {seen}") if len(rows) < self._seen_seq - seen else []
-        for armed in self._armed:
-            for ceiling in armed.screen.ceilings:
-                if len(gone) > _MOST_SCREENED or any(map(ceiling.rests_on, gone)):
-                    with _blaming(armed.standing):
-                        ceiling.count(db, now)
+        for state in self._states:
+            for bound in state.prefilter.upper_bounds:
+                if len(gone) > _MOST_PREFILTERED or any(map(bound.rests_on, gone)):
+                    with _blaming(state.running):
+                        bound.count(db, now)
                 else:
-                    ceiling.add(rows)
+                    bound.add(rows)
         return rows
 
     def _may_fire(
-        self, db: Database, armed: _Armed, rows: Sequence[Row], now: int, results: Counter[str]
+        self, db: Database, state: _RuleState, rows: Sequence[Row], now: int, results: Counter[str]
     ) -> bool:
-        passing = [row for row in rows if row["kind"] == armed.standing.rule.on and armed.screen.passes(row)]
+        passing = [
+            row for row in rows if row["kind"] == state.running.rule.on and state.prefilter.passes(row)
+        ]
         if not passing:
             return False
-        armed.read_cooldowns(db, now)
+        state.read_cooldowns(db, now)
         results["cooldown"] = len(passing)
-        return not all(armed.is_cooling(row, now) for row in passing)
+        return not all(state.is_cooling(row, now) for row in passing)
 
     def _fires(
-        self, db: Database, armed: _Armed, after_seq: int, now: int, few: bool, results: Counter[str]
+        self, db: Database, state: _RuleState, after_seq: int, now: int, few: bool, results: Counter[str]
     ) -> list[tuple[Match, str]]:
-        rule = armed.standing.rule
-        with _blaming(armed.standing):
-            found = find_matches(db, armed.plan, armed.scope, Span(now, now), few)
+        rule = state.running.rule
+        with _blaming(state.running):
+            found = find_matches(db, state.plan, state.scope, Span(now, now), few)
         if found.first_error:
             seq = found.first_error[1]
             event_id = (
                 f"tick:{format_time(now)}" if rule.on == "tick" else rows_by_seq(db, [seq], ["id"])[seq]["id"]
             )
-            note_error(db, armed.standing.version, event_id, now)
-        tally = Tally(rule.cooldown, scope=armed.scope, last_fires=armed.last_fires)
+            note_error(db, state.running.version, event_id, now)
+        tally = Tally(rule.cooldown, scope=state.scope, last_fires=state.last_fires)
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
         return tally.fires
 
 
 def _rows(db: Database, source: str) -> list[Row]:
-    """It stops at one more than are ever screened."""
-    found = db.execute(f"FROM {source} LIMIT {_MOST_SCREENED + 1}")
+    """It stops at one more than are ever prefiltered."""
+    found = db.execute(f"FROM {source} LIMIT {_MOST_PREFILTERED + 1}")
     names, fetched = [name for name, *_ in found.description], found.fetchall()
     return sorted((dict(zip(names, row, strict=True)) for row in fetched), key=itemgetter("seq"))
 

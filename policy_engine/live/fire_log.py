@@ -42,7 +42,9 @@ class LiveFire(Model):
 
 
 class Firing(NamedTuple):
-    standing: RunningRule
+    """A match that is about to be logged as a fire."""
+
+    running: RunningRule
     seq: int
     event: Mapping[str, Any]
     key: str
@@ -76,7 +78,7 @@ def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFir
         )
     for firing, fire in zip(firings, fires, strict=True):
         if fire.action.holds:
-            place_hold(db, firing.standing, fire.id, fire.seq, fire.message, now)
+            place_hold(db, firing.running, fire.id, fire.seq, fire.message, now)
     return fires
 
 
@@ -130,9 +132,9 @@ def held_fires(db: Database, version: tuple[str, str], scope: Scope, after: int)
 
 
 def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
-    standing, event = firing.standing, firing.event
-    rule = standing.rule
-    action = Action(standing.level) if standing.mode == "active" and firing.key else Action.NONE
+    running, event = firing.running, firing.event
+    rule = running.rule
+    action = Action(running.level) if running.mode == "active" and firing.key else Action.NONE
     # A call that is about to be made shows that its run goes on, whatever a supervisor has said.
     if action.stops and event["type"] != "attempt" and event["run"] and has_ended(db, event["run"], now):
         action = Action.TARGET_GONE
@@ -144,12 +146,12 @@ def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
         seq=firing.seq,
         event_id=event["id"],
         target=firing.key,
-        mode=standing.mode,
+        mode=running.mode,
         declared_level=rule.level,
-        level=standing.level,
+        level=running.level,
         action=action,
         aggregates=list(firing.aggregates),
-        message=fill_message(rule.message, rule.name, standing.level, now, event, firing.aggregates),
+        message=fill_message(rule.message, rule.name, running.level, now, event, firing.aggregates),
         **{name: event[name] for name in _PLACE_FIELDS},
     )
 

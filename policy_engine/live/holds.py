@@ -53,15 +53,15 @@ def standing_holds(db: Database, running: Iterable[RunningRule]) -> list[Standin
     return [hold for hold in holds if (hold.rule, hold.hash) in entitled]
 
 
-def place_hold(db: Database, standing: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:
+def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:
     """The only function that makes a hold."""
-    if not standing.restrains:
-        raise ValueError(f"{standing.rule.name} has no authority to hold")
+    if not running.restrains:
+        raise ValueError(f"{running.rule.name} has no authority to hold")
     values = {"seq": seq, "recent": now - DAY}
     harness, session, run_id, unsupervised = run(
         db, "SELECT harness, session, run, unsupervised FROM journal WHERE seq = $seq", values
     ).fetchall()[0]
-    if standing.rule.on != "run_event" and run_id:
+    if running.rule.on != "run_event" and run_id:
         # Only run events say whether their run is supervised.
         unsupervised, known_session = run(
             db,
@@ -70,13 +70,13 @@ def place_hold(db: Database, standing: RunningRule, fire_id: str, seq: int, mess
             {**values, "run": run_id},
         ).fetchall()[0]
         session = session or known_session or run_id
-    only_session = standing.rule.target == "run" and (unsupervised or not harness)
+    only_session = running.rule.target == "run" and (unsupervised or not harness)
     scope = "session" if only_session else "harness"
     db.execute(
         """INSERT INTO holds
            (fire_id, rule, hash, level, scope, harness, "session", run, message, seq, since_us)
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        [fire_id, *standing.version, standing.level, scope, harness, session, run_id, message, seq, now],
+        [fire_id, *running.version, running.level, scope, harness, session, run_id, message, seq, now],
     )
     unkept = "FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq"
     run(db, f"INSERT INTO held_events BY NAME {unkept}", values)
@@ -108,18 +108,18 @@ def end_withdrawn_holds(db: Database, running: Iterable[RunningRule], now: int) 
     end_holds(db, [fire for fire, *version in holds if tuple(version) not in entitled], "rule_withdrawn", now)
 
 
-def pass_tick(db: Database, standing: RunningRule, tick: int) -> None:
+def pass_tick(db: Database, running: RunningRule, tick: int) -> None:
     """Evaluate the rule's holds at a live tick, and end those whose evidence has aged out."""
-    values = {"rule": standing.rule.name, "hash": standing.rule.hash, "tick": tick}
+    values = {"rule": running.rule.name, "hash": running.rule.hash, "tick": tick}
     # After a gap in the service's time, a hold's `false_since_us` lies ahead, and it waits for that.
     own = "rule = $rule AND hash = $hash AND ended_us IS NULL AND coalesce(false_since_us, 0) <= $tick"
-    if not standing.rule.program.aggregates:
+    if not running.rule.program.aggregates:
         return
     rows = run(db, f"SELECT fire_id, seq, coalesce(false_since_us, $tick) FROM holds WHERE {own}", values)
     holds = {fire: Hold(seq, tick, quiet_from) for fire, seq, quiet_from in rows.fetchall()}
     if not holds:
         return
-    advance_holds(db, standing.rule, list(holds.values()), [Span(tick, tick)], events="held_events")
+    advance_holds(db, running.rule, list(holds.values()), [Span(tick, tick)], events="held_events")
     run(
         db,
         f"""UPDATE holds SET false_since_us =

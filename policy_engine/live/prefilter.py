@@ -1,6 +1,6 @@
 """An optimisation: ruling out, without a query, live rows at which a rule is certainly false.
 
-A query costs milliseconds, and a fleet sends hundreds of rows a second past dozens of rules. A screen
+A query costs milliseconds, and a fleet sends hundreds of rows a second past dozens of rules. A prefilter
 never finds a match: whatever it cannot rule out goes to the one evaluator.
 """
 
@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any
 
 from aggregates.schema import ENTRY_KEYS
-from aggregates.windows import Term, Window, ceilings_query
+from aggregates.windows import Term, Window, upper_bounds_query
 from harness_policy.store.sql import Database, run, scalar
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
@@ -38,7 +38,7 @@ class UpperBound:
         self._added: defaultdict[Key, set[object]] = defaultdict(set)
         """For `distinct`, the values that have raised a total since the last count."""
         self._wiped: dict[Key, int] = {}
-        """What the latest rows' resets took away. It stays in the totals while those rows are screened."""
+        """What the latest rows' resets took away. It stays in the totals while those rows are filtered."""
         self._latest = 0
         """No row in the totals has a later time. History can be dated ahead of the clock."""
         self.counted_at = 0
@@ -54,7 +54,7 @@ class UpperBound:
             tuple(Term(key, lower(node, values), isinstance(node, tree.Literal)) for key, node in each)
             for each in (self._selector.terms, self._reset.terms if self._reset else ())
         )
-        query = ceilings_query(Window(call.function, call.field, selector, reset, call.window), now)
+        query = upper_bounds_query(Window(call.function, call.field, selector, reset, call.window), now)
         self._totals = Counter({tuple(key): total or 0 for *key, total in run(db, query, values).fetchall()})
         if reset:
             self._latest = scalar(db, f"SELECT coalesce(max(time_us), 0) FROM journal WHERE time_us > {now}")
@@ -131,13 +131,15 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 
 
 class Prefilter:
+    """Says in Python, for one rule, whether a row can match at all."""
+
     def __init__(self, program: Program) -> None:
-        self.ceilings: list[UpperBound] = []
+        self.upper_bounds: list[UpperBound] = []
         """The caller keeps these up to date with every row of the journal."""
-        self._guess = _unknown if program.kind == "tick" else self._compile(program.root)
+        self._value = _unknown if program.kind == "tick" else self._compile(program.root)
 
     def passes(self, row: Row) -> bool:
-        return self._guess(row) is not False
+        return self._value(row) is not False
 
     def _compile(self, node: tree.Node) -> PartialValue:
         if node.type not in _EXACT_TYPES:
@@ -158,8 +160,8 @@ class Prefilter:
     def _reaches(self, call: tree.Aggregate, least: int) -> PartialValue:
         if not UpperBound.suits(call):
             return _unknown
-        self.ceilings.append(ceiling := UpperBound(call))
-        return lambda row: False if ceiling.at(row) < least else None
+        self.upper_bounds.append(upper := UpperBound(call))
+        return lambda row: False if upper.at(row) < least else None
 
 
 def _unknown(row: Row) -> None:
@@ -167,7 +169,7 @@ def _unknown(row: Row) -> None:
 
 
 def _absorbing(decisive: bool, operands: list[PartialValue]) -> PartialValue:
-    def guess(row: Row) -> bool | None:
+    def partial_value(row: Row) -> bool | None:
         result: bool | None = not decisive
         for operand in operands:
             if (value := operand(row)) == decisive:
@@ -176,12 +178,12 @@ def _absorbing(decisive: bool, operands: list[PartialValue]) -> PartialValue:
                 result = None
         return result
 
-    return guess
+    return partial_value
 
 
 def _strict(function: Callable[..., object], arguments: list[PartialValue]) -> PartialValue:
-    def guess(row: Row) -> object:
+    def partial_value(row: Row) -> object:
         values = [argument(row) for argument in arguments]
         return None if None in values else function(*values)
 
-    return guess
+    return partial_value

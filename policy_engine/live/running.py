@@ -33,6 +33,8 @@ class Policy:
 
 @dataclass(frozen=True)
 class RunningRule:
+    """A rule version that the service evaluates, with its mode and its effective level."""
+
     rule: Rule
     entry: Entry
     mode: Mode
@@ -61,7 +63,7 @@ class _Known(NamedTuple):
     served: int
     was_active: bool
     in_force: bool
-    """Whether it was active when the rules were last armed."""
+    """Whether it was active when the rules were last recorded."""
 
 
 _KNOWN = """SELECT rule, hash, source, if(has_served, $period, served_us), active_seq IS NOT NULL,

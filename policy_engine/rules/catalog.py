@@ -12,6 +12,8 @@ from starter_pack import RULES_FOLDER
 
 @dataclass(frozen=True)
 class Entry:
+    """A rule file in the catalog, with where it came from."""
+
     source: str
     """`starter`, `local` or the name of a policy repo; `file` for a rule that is not loaded."""
     file: RuleFile
@@ -28,7 +30,7 @@ def load_catalog(
 ) -> list[Entry]:
     """Every rule, in name order.
 
-    A local or policy rule replaces the starter of its name; `live.standing` says when the starter acts all
+    A local or policy rule replaces the starter of its name; `live.running` says when the starter acts all
     the same. Two other sources that have one name are both loaded, so that neither can switch the other off.
     Where they have the same version, the first is taken.
     """

@@ -49,7 +49,7 @@ class Problem(Model):
 
 @dataclass(frozen=True)
 class RuleFile:
-    """`rule` is None exactly when there are errors."""
+    """What loading one file gave. `rule` is None exactly when there are errors."""
 
     origin: RuleText
     rule: Rule | None = None

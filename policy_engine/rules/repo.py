@@ -60,6 +60,8 @@ _SYNCED = "refs/synced/"
 
 @dataclass(frozen=True)
 class SyncedRepo:
+    """The local copy of a policy repo, which `harness sync` keeps."""
+
     name: str
     folder: Path
     remote: str

@@ -17,6 +17,8 @@ Target = Literal["run", "harness", "node", "fleet"]
 
 @dataclass(frozen=True)
 class Rule:
+    """A checked rule: when it fires, on what, and at which declared level."""
+
     name: str
     description: str
     program: Program
@@ -49,6 +51,8 @@ _FORM = re.compile(f"({RULE_NAME})@([0-9a-f]{{{_HASH_DIGITS}}})/(.+)", re.DOTALL
 
 
 class FireRef(NamedTuple):
+    """The three parts of a fire's id."""
+
     rule: str
     hash_prefix: str
     event_id: str

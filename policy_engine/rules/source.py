@@ -61,6 +61,8 @@ def read_rules(path: Path) -> list[RuleText]:
 
 @dataclass(frozen=True)
 class RepoRules:
+    """The rule texts of one policy repo at one commit, or why they cannot be read."""
+
     name: str
     commit: str | None = None
     """What the last sync brought. None before the first, and after a change of remote or branch."""

@@ -19,7 +19,7 @@ from policy_engine.levels import HOLDING_ACTIONS, effective_level
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
-from policy_engine.verify.segments import Batch, ReplayPlanner, surveying
+from policy_engine.verify.segments import Batch, ReplayPlanner, planning
 
 _READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
 _LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
@@ -91,9 +91,9 @@ class _Version:
                 key = target_key(self._scope, {"harness": harness, "run": run})
                 self._held[key] = time, self._hold_ends.get(seq, NEVER)
 
-    def batches(self, survey: ReplayPlanner) -> list[Batch]:
-        running_in = [each for each in survey.stretches if each.ruleset in self._in_force]
-        return survey.batches(self._plan, [each for each in running_in if each.until >= self.since])
+    def batches(self, planner: ReplayPlanner) -> list[Batch]:
+        running_in = [each for each in planner.segments if each.ruleset in self._in_force]
+        return planner.batches(self._plan, [each for each in running_in if each.until >= self.since])
 
     def replay(
         self, db: Database, batch: Batch, slices: Sequence[Span], ticks: Mapping[int, int]
@@ -105,9 +105,9 @@ class _Version:
             for match, key in sorted((each, key) for key, matches in found for each in matches):
                 time = match[0]
                 seq = ticks.get(time, 0) if rule.on == "tick" else match[1]
-                if time < self.since or not (stretch := batch.stretch_of(seq)):
+                if time < self.since or not (segment := batch.segment_of(seq)):
                     continue
-                mode, level, holds_carry_cooldowns = self._in_force[stretch.ruleset]
+                mode, level, holds_carry_cooldowns = self._in_force[segment.ruleset]
                 target = target_of(self._scope, key)
                 holds = bool(key) and mode == "active" and level.holds
                 last = self._last_fires.get(target, -NEVER)
@@ -132,8 +132,8 @@ def verify(db: Database) -> Verification:
 def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Verification:
     """`cleaned_before` gives, for rule versions, a time before which secrets were taken out of events."""
     versions, unverified = _versions(db, cleaned_before)
-    with surveying(db) as survey:
-        work = [(batch, version) for version in versions.values() for batch in version.batches(survey)]
+    with planning(db) as planner:
+        work = [(batch, version) for version in versions.values() for batch in version.batches(planner)]
     ticks = dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
     skipped = {(each.rule, each.hash) for each in unverified if each.until is None}
     logged: list[_Fired] = []
@@ -145,11 +145,11 @@ def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Veri
     for seq, due in groupby(sorted(work, key=lambda each: each[0].seq), key=lambda each: each[0].seq):
         with as_it_was(db, seq):
             for batch, due_version in due:
-                replayed += due_version.replay(db, batch, survey.within(batch.span), ticks)
+                replayed += due_version.replay(db, batch, planner.within(batch.span), ticks)
     differences = [*_only_in("log", logged, replayed), *_only_in("replay", replayed, logged)]
     return Verification(
         ok=not differences,
-        rows=sum(stretch.rows for stretch in survey.stretches),
+        rows=sum(segment.rows for segment in planner.segments),
         ticks=len(ticks),
         fires=len(set(logged) & set(replayed)),
         differences=sorted(differences, key=lambda each: (each.seq, each.rule)),

@@ -1,8 +1,8 @@
 """Which queries a replay of the live rows needs.
 
-Between two imports, removals or changes of rules lies a *stretch*, whose live rows and ticks each saw one
-journal, up to themselves. A query for each rule and stretch would be exact and slow. So a rule leaves out
-the rows at which it cannot be true, and takes in one query the stretches that no change sets apart for it.
+Between two imports, removals or changes of rules lies a *segment*, whose live rows and ticks each saw one
+journal, up to themselves. A query for each rule and segment would be exact and slow. So a rule leaves out
+the rows at which it cannot be true, and takes in one query the segments that no change sets apart for it.
 """
 
 from bisect import bisect_right
@@ -17,8 +17,8 @@ from harness_policy.times import NEVER
 from policy_engine.evaluation.bounds import counting_bounds
 from policy_engine.evaluation.plan import Plan, rows_of
 
-_STRETCHES = """
-    CREATE TEMP TABLE stretches AS
+_SEGMENTS = """
+    CREATE TEMP TABLE segments AS
     WITH steps AS (
         SELECT seq, time_us, live, kind FROM journal WHERE seq > (SELECT min(seq) FROM rulesets)
         UNION ALL SELECT seq, time_us, true, 'tick' FROM live_ticks
@@ -37,6 +37,8 @@ _STRETCHES = """
 
 @dataclass(frozen=True)
 class Segment:
+    """Live rows and ticks, from the seq `first` to `last`, with no other change of the store between."""
+
     first: int
     last: int
     since: int
@@ -48,41 +50,43 @@ class Segment:
 
 @dataclass
 class Batch:
-    """For one rule, the journal as it was at `seq` gives the live rows of `stretches` what they saw."""
+    """For one rule, the journal as it was at `seq` gives the live rows of `segments` what they saw."""
 
-    stretches: list[Segment]
+    segments: list[Segment]
     span: Span
     gone_at: int
     """When the first of the rows that may match was removed."""
 
     @property
     def seq(self) -> int:
-        return self.stretches[-1].last
+        return self.segments[-1].last
 
-    def stretch_of(self, seq: int) -> Segment | None:
-        stretch = self.stretches[bisect_right(self.stretches, seq, key=lambda each: each.first) - 1]
-        return stretch if stretch.first <= seq <= stretch.last else None
+    def segment_of(self, seq: int) -> Segment | None:
+        segment = self.segments[bisect_right(self.segments, seq, key=lambda each: each.first) - 1]
+        return segment if segment.first <= seq <= segment.last else None
 
 
 @contextmanager
-def surveying(db: Database) -> Iterator["ReplayPlanner"]:
+def planning(db: Database) -> Iterator["ReplayPlanner"]:
     """Within this block, and on this cursor alone, `journal` holds every row that it ever held."""
     stored = f"{database_name(db)}.main"
     db.execute(f"""CREATE TEMP VIEW journal AS
                    SELECT *, {NEVER} AS gone_at FROM {stored}.journal
                    UNION ALL BY NAME FROM {stored}.superseded""")
-    db.execute(_STRETCHES)
+    db.execute(_SEGMENTS)
     try:
         yield ReplayPlanner(db)
     finally:
-        db.execute("DROP VIEW temp.main.journal; DROP TABLE temp.main.stretches")
+        db.execute("DROP VIEW temp.main.journal; DROP TABLE temp.main.segments")
 
 
 class ReplayPlanner:
+    """Cuts the live history into segments, and groups them into the queries that each rule needs."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.stretches = [Segment(*row) for row in db.execute("FROM stretches ORDER BY first").fetchall()]
-        self.slices = cut(db, _span_of(self.stretches)) if self.stretches else []
+        self.segments = [Segment(*row) for row in db.execute("FROM segments ORDER BY first").fetchall()]
+        self.slices = cut(db, _span_of(self.segments)) if self.segments else []
 
     def within(self, span: Span) -> list[Span]:
         """`span`, in slices that fit in memory."""
@@ -90,28 +94,28 @@ class ReplayPlanner:
         return [part for part in parts if part.since <= part.until]
 
     def batches(self, plan: Plan, running_in: Sequence[Segment]) -> list[Batch]:
-        """In order. They cover every live row and tick of those stretches at which the rule may be true."""
+        """In order. They cover every live row and tick of those segments at which the rule may be true."""
         if not running_in or not (suspects := self._suspects(plan, _span_of(running_in))):
             return []
         changes = self._changes(plan, _span_of(running_in))
         reach = max((window.length for window in plan.windows), default=0)
         wanted, batches, latest_changed = {each.first for each in running_in}, list[Batch](), -NEVER
-        for stretch in self.stretches:
-            latest_changed = max(latest_changed, changes.get(stretch.first, -NEVER))
-            if stretch.first not in wanted or stretch.first not in suspects:
+        for segment in self.segments:
+            latest_changed = max(latest_changed, changes.get(segment.first, -NEVER))
+            if segment.first not in wanted or segment.first not in suspects:
                 continue
-            span, gone_at = suspects[stretch.first]
+            span, gone_at = suspects[segment.first]
             last = batches[-1] if batches else None
-            if last and latest_changed <= last.span.since - reach and stretch.last < last.gone_at:
-                last.stretches.append(stretch)
+            if last and latest_changed <= last.span.since - reach and segment.last < last.gone_at:
+                last.segments.append(segment)
                 last.span, last.gone_at = Span(last.span.since, span.until), min(last.gone_at, gone_at)
             else:
-                batches.append(Batch([stretch], span, gone_at))
+                batches.append(Batch([segment], span, gone_at))
                 latest_changed = -NEVER
         return batches
 
     def _suspects(self, plan: Plan, span: Span) -> dict[int, tuple[Span, int]]:
-        """By stretch, the span of the rows at which the rule may be true, and their first removal.
+        """By segment, the span of the rows at which the rule may be true, and their first removal.
 
         Counts are taken over every row that ever was, so none is lower than the one that was seen.
         """
@@ -130,14 +134,14 @@ class ReplayPlanner:
                 SELECT first, min(time_us), max(time_us), min(gone_at) FROM (
                     SELECT {"admitted" if admitted else "e"}.seq, time_us, gone_at
                     FROM ({counted}) e {admitted} WHERE {enough}
-                ) ASOF JOIN stretches ON seq >= first GROUP BY first"""
+                ) ASOF JOIN segments ON seq >= first GROUP BY first"""
             for first, since, until, gone_at in run(self._db, query, plan.values).fetchall():
                 earlier, earlier_gone = found.get(first, (Span(since, until), gone_at))
                 found[first] = Span(earlier.since, until), min(gone_at, earlier_gone)
         return found
 
     def _changes(self, plan: Plan, span: Span) -> dict[int, int]:
-        """By stretch, the time of the newest row that the rule reads and that came or went just before it."""
+        """By segment, the time of the newest row that the rule reads and that came or went just before it."""
         read = " UNION ALL ".join(
             selected_rows(selector, {"live": "live", "gone_at": "gone_at"}, window.length, span)
             for window in plan.windows
@@ -149,12 +153,12 @@ class ReplayPlanner:
             SELECT first, max(time_us) FROM (
                 SELECT time_us, unnest([if(live, {NEVER}, seq), gone_at]) AS changed FROM ({read})
                 WHERE NOT live OR gone_at < {NEVER}
-            ) ASOF JOIN stretches ON changed < first GROUP BY first"""
+            ) ASOF JOIN segments ON changed < first GROUP BY first"""
         return dict(run(self._db, query, plan.values).fetchall())
 
 
-def _span_of(stretches: Sequence[Segment]) -> Span:
-    return Span(min(each.since for each in stretches), max(each.until for each in stretches))
+def _span_of(segments: Sequence[Segment]) -> Span:
+    return Span(min(each.since for each in segments), max(each.until for each in segments))
 
 
 def _floors(plan: Plan) -> Iterator[tuple[Window, int]]:

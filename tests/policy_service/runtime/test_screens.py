@@ -73,7 +73,7 @@ def test_a_late_reset_spares_the_rows_after_its_time(db):
     assert streak.fired() == [5]
 
 
-def test_a_rule_whose_ceiling_cannot_be_counted_again_is_suspended(db, monkeypatch):
+def test_a_rule_whose_upper_bound_cannot_be_counted_again_is_suspended(db, monkeypatch):
     def exhausted(*_):
         raise duckdb.OutOfMemoryException
 
@@ -85,7 +85,7 @@ def test_a_rule_whose_ceiling_cannot_be_counted_again_is_suspended(db, monkeypat
     assert [name for name, _ in streak.writer.suspended] == ["r"]
 
 
-def test_a_ceiling_falls_after_a_reset_but_keeps_rows_dated_ahead_of_it(db):
+def test_an_upper_bound_falls_after_a_reset_but_keeps_rows_dated_ahead_of_it(db):
     def call(letter, at, run):
         return row(at, run=run, result=_RESULTS[letter]) | {"time_us": at, "live": True}
 

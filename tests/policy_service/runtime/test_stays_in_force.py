@@ -255,9 +255,9 @@ def test_a_rule_whose_query_fails_keeps_its_holds_and_is_tried_again(guard, monk
     guard.draft(version("push"))
     assert guard.refuses("push", "held")
 
-    def fail_once(engine, db, armed, *rest):
+    def fail_once(engine, db, state, *rest):
         monkeypatch.undo()
-        raise RuleFailedError(armed.standing, MemoryError())
+        raise RuleFailedError(state.running, MemoryError())
 
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(Engine, "_fires", fail_once)

@@ -69,10 +69,10 @@ def test_a_rule_whose_query_fails_lets_no_call_past_the_others(home, monkeypatch
     configure(home, RULE)
     fires_of = Engine._fires
 
-    def failing(engine, db, armed, *rest):
-        if armed.standing.rule.name == "r":
-            raise RuleFailedError(armed.standing, MemoryError())
-        return fires_of(engine, db, armed, *rest)
+    def failing(engine, db, state, *rest):
+        if state.running.rule.name == "r":
+            raise RuleFailedError(state.running, MemoryError())
+        return fires_of(engine, db, state, *rest)
 
     monkeypatch.setattr(Engine, "_fires", failing)
     with running(home) as live:
