@@ -213,6 +213,33 @@ def remove(db: Database, condition: str, values: Mapping[str, object] | None = N
     run(db, f"DELETE FROM journal WHERE {condition}", values)
 
 
+def clear_scratch_journal(db: Database) -> None:
+    """For a database that holds no history, such as the one in which rules' tests run."""
+    db.execute("DELETE FROM journal")
+
+
+def append_tick(db: Database, time: int) -> int:
+    """Note a live tick, and give its seq."""
+    seq = take_seq(db)
+    db.execute("INSERT INTO live_ticks VALUES (?, ?)", [seq, time])
+    return seq
+
+
+def rewind_ticks(db: Database, to: int) -> None:
+    db.execute("DELETE FROM live_ticks WHERE time_us >= ?", [to])
+
+
+def note_backlog(db: Database, instants: str, now: int, values: Mapping[str, object] | None = None) -> None:
+    """Rows at these `instants`, which give `session` and `at_us`, are history however fresh.
+
+    Call this inside `admitting`, before they are appended. Derived rows have the session and the time of
+    their cause, so this covers them too.
+    """
+    values = {**(values or {}), "fresh": now - MAX_CLOCK_SKEW}
+    run(db, "DELETE FROM backlog WHERE at_us < $fresh", values)
+    run(db, f"INSERT INTO backlog SELECT DISTINCT * FROM ({instants}) WHERE at_us >= $fresh", values)
+
+
 def last_seq(db: Database) -> int:
     return int(scalar(db, "SELECT last_seq FROM admission"))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,8 @@ from harness_policy.times import DAY, MINUTE, format_time
 MAX_CLOCK_SKEW = 5 * MINUTE
 """An event dated further ahead than this is refused."""
 
-PROBATION = 7 * DAY
-"""How long the service must run after a gap in time before the gap counts towards a retention."""
+LIVE_TICKS = "(SELECT seq, time_us FROM live_ticks)"
+"""The ticks that the service has evaluated, for a query to join."""
 
 
 @dataclass(frozen=True)
@@ -33,25 +33,32 @@ def extent(db: Database) -> Span | None:
     return None if oldest is None else Span(oldest, newest)
 
 
-def kept_from(db: Database, retention: int | None, now: int) -> int:
-    """The time before which a retention lets things be deleted; 0 without one.
+def live_ticks(db: Database) -> dict[int, int]:
+    """From the time of each to its seq."""
+    return dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
 
-    The clock may be ahead, so the time is taken from where the service was a week's running ago.
-    """
-    if retention is None:
-        return 0
-    wanted = PROBATION // MINUTE
-    ticks, oldest = db.execute(
-        f"SELECT count(*), min(time_us) FROM (FROM live_ticks ORDER BY time_us DESC LIMIT {wanted})"
-    ).fetchall()[0]
-    if ticks < wanted:
-        oldest = scalar(
-            db,
-            f"""SELECT least({now}, (SELECT min(time_us) FROM rulesets), coalesce(first_import_us, (
-                    SELECT max(time_us) FROM journal WHERE seq < (SELECT min(seq) FROM rulesets))))
-                FROM pruning""",
-        )
-    return max(min(now, int(oldest + ticks * MINUTE)) - retention, 0)
+
+def last_tick(db: Database) -> int:
+    """The time of the newest live tick, or 0."""
+    return int(scalar(db, "SELECT coalesce(max(time_us), 0) FROM live_ticks"))
+
+
+def last_live_time(db: Database) -> int:
+    """The time of the newest live row, removed or not, or 0."""
+    newest = "(SELECT max(time_us) FROM {} WHERE live)"
+    return int(scalar(db, f"SELECT greatest({newest.format('journal')}, {newest.format('superseded')}, 0)"))
+
+
+def removed_since(seq: int) -> str:
+    """The rows that were removed after `seq`, for a query to select from."""
+    return f"(FROM superseded WHERE gone_at > {seq:d})"
+
+
+def was_live(db: Database, event_id: str) -> bool:
+    """Whether the rules have seen this event, removed since or not."""
+    query = """SELECT count(*) FROM (FROM journal UNION ALL BY NAME FROM superseded)
+               WHERE live AND id_hash = md5_number_lower($id) AND id = $id"""
+    return bool(scalar(db, query, {"id": event_id}))
 
 
 def count_rows(db: Database, span: Span) -> int:
@@ -69,15 +76,24 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
     return {seq: dict(zip(names, values, strict=True)) for seq, *values in rows}
 
 
-@contextmanager
-def as_it_was(db: Database, seq: int) -> Iterator[None]:
+def as_it_was(db: Database, seq: int) -> AbstractContextManager[None]:
     """Within this block, and on this cursor alone, `journal` holds what it held once `seq` was admitted."""
-    # A temporary view comes first in the search path.
     stored = f"{database_name(db)}.main"
-    db.execute(f"""
-        CREATE TEMP VIEW journal AS FROM {stored}.journal WHERE seq <= {seq}
-        UNION ALL BY NAME
-        SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}""")
+    removed = f"SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}"
+    return _journal_as(db, f"FROM {stored}.journal WHERE seq <= {seq} UNION ALL {removed}")
+
+
+def with_removed_rows(db: Database, never: int) -> AbstractContextManager[None]:
+    """Likewise, every row that it ever held. `gone_at` is the seq of a row's removal, or `never`."""
+    stored = f"{database_name(db)}.main"
+    return _journal_as(
+        db, f"SELECT *, {never} AS gone_at FROM {stored}.journal UNION ALL FROM {stored}.superseded"
+    )
+
+
+@contextmanager
+def _journal_as(db: Database, rows: str) -> Iterator[None]:
+    db.execute(f"CREATE TEMP VIEW journal AS {rows}")  # A temporary view comes first in the search path.
     try:
         yield
     finally:

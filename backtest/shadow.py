@@ -11,11 +11,11 @@ from backtest.privacy.redact import redact
 from backtest.results import Backtest, Fire, RuleBacktest
 from backtest.run import run_backtest
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, scalar
+from harness_policy.store.sql import Database
 from harness_policy.times import DAY, HOUR, SECOND, to_datetime
 from policy_engine.levels import Level
 from policy_engine.live.fire_log import FireVerdict, JudgedFire, count_verdicts, judged_fires
-from policy_engine.live.running import RunningRule
+from policy_engine.live.running import RunningRule, stored_versions
 
 MAX_LISTED_FIRES = 20
 _SHORTEST_FOR_A_RATE = HOUR
@@ -79,10 +79,9 @@ def report_shadow(
         backtest = run_backtest(db, [each.entry for each in waiting], span, ())
         for each, replayed in zip(waiting, backtest.rules, strict=True):
             values = {"rule": each.rule.name, "hash": each.rule.hash}
-            version = "rule = $rule AND hash = $hash"
-            in_shadow = f"{version} AND mode = 'shadow'"
+            in_shadow = "rule = $rule AND hash = $hash AND mode = 'shadow'"
             latest = judged_fires(db, in_shadow, values, MAX_LISTED_FIRES)
-            served = scalar(db, f"SELECT max(served_us) FROM rule_versions WHERE {version}", values) or 0
+            served = max((stored.served for stored in stored_versions(db, each.version)), default=0)
             served += now - noted_at
             verdicts = count_verdicts(db, in_shadow, values)
             fires = verdicts.total()

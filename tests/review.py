@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from aggregates.journal import last_tick
 from harness_policy.store.database import scratch_store
 from harness_policy.store.snapshot import write_snapshot
 from harness_policy.times import DAY, HOUR
@@ -29,7 +30,7 @@ def snapshot_bytes():
     ]
     with scratch_store() as db, TemporaryDirectory() as folder:
         store_rows(db, rows)
-        write_snapshot(db, Path(folder, "journal.parquet"))
+        write_snapshot(db, Path(folder, "journal.parquet"), last_tick(db))
         return Path(folder, "journal.parquet").read_bytes()
 
 

@@ -15,10 +15,12 @@ from backtest.evidence.packet import (
     seal_of,
 )
 from backtest.evidence.reproduce import Replay, obstacle_to_replay, span_of
+from fleet_memory.facts.fact import asserted_by
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.text import counted
 from harness_policy.times import to_datetime
 from policy_engine.levels import Action
+from policy_engine.live.fire_log import fields_of_fires
 
 _MOST_LISTED = 200
 """Of calls, and of fires. With ids of the longest kind, a packet still stays under the size that is read."""
@@ -34,13 +36,7 @@ def run_evidence(
     extent = "SELECT min(time_us), max(time_us) FROM journal WHERE kind = 'run_event' AND run = ?"
     span = Span(*db.execute(extent, [name]).fetchall()[0])
     values = {"run": name, **vars(span)}
-    claims = db.execute(
-        """SELECT id, subject, predicate, "value" FROM facts
-           WHERE kind = 'asserted'
-               AND (run = $1 OR id IN (SELECT fact FROM fact_votes WHERE run = $1 AND stated))
-           ORDER BY since_us, id""",
-        [name],
-    ).fetchall()
+    claims = asserted_by(db, name)
     measurements = _measure_verifies(db, values), _measure_fires(db, values)
     packet = RunPacket(
         schema_version="run-evidence/v1",
@@ -50,8 +46,10 @@ def run_evidence(
         config_hash=config_hash,
         label_key=None,
         claims=[
-            FactClaim(kind="fact", fact=fact, subject=subject, predicate=predicate, text=text)
-            for fact, subject, predicate, text in claims
+            FactClaim(
+                kind="fact", fact=fact.id, subject=fact.subject, predicate=fact.predicate, text=fact.value
+            )
+            for fact in claims
         ],
         measurements=measurements,
         checks=judge_run(*measurements),
@@ -133,13 +131,8 @@ def _measure_verifies(db: Database, values: dict[str, object]) -> VerifyMeasurem
 def _measure_fires(db: Database, values: dict[str, object]) -> FiresMeasurement:
     query = f"SELECT count(*), count(*) FILTER (live) {_EVENTS} AND origin <> 'derived'"
     events, live = run(db, query, values).fetchall()[0]
-    query = (
-        "SELECT id, time_us, rule, hash, mode, action FROM fires WHERE run = $run ORDER BY seq, rule, hash"
-    )
-    fires = [
-        RunFire(id=fire, at=to_datetime(time), rule=rule, hash=version, mode=mode, action=action)
-        for fire, time, rule, version, mode, action in run(db, query, values).fetchall()
-    ]
+    logged = fields_of_fires(db, "run = $run", values)
+    fires = [RunFire(**{name: fields[name] for name in RunFire.model_fields}) for fields in logged]
     return FiresMeasurement(
         name="fires",
         events=events,

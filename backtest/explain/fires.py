@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 
 from aggregates.journal import Span, as_it_was, cut
+from aggregates.pruning import pruning
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import level_reason, mode_of
 from backtest.explain.evidence import Evidence, gather
@@ -15,6 +16,7 @@ from harness_policy.times import format_duration, to_micros
 from policy_engine.evaluation.matches import key_fields, target_key
 from policy_engine.levels import effective_level
 from policy_engine.live.fire_log import LiveFire
+from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
@@ -89,15 +91,14 @@ def key_of(rule: Rule, evidence: Evidence) -> str:
     return target_key(rule.target, fields)
 
 
-_ENFORCED = "SELECT arg_max(enforce, seq) FROM rulesets WHERE seq < $seq"
-_TEXT = "SELECT any_value(text) FROM rule_versions WHERE rule = $rule AND hash = $hash"
 _ONLY_THE_LOG = "`harness rules fires --json` has what was logged"
 
 
 def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_rows: int) -> Explanation:
     values, time = fire.model_dump(), to_micros(fire.at)
+    text = next((each.text for each in stored_versions(db, (fire.rule, fire.hash))), "")
     entry = _loaded_version(fire, catalog) or Entry(
-        "history", load_rule(RuleText(path=f"{fire.rule}.toml", text=scalar(db, _TEXT, values) or "")), False
+        "history", load_rule(RuleText(path=f"{fire.rule}.toml", text=text)), False
     )
     if not (rule := entry.file.rule):
         raise RefusedError(f'that version of "{fire.rule}" no longer loads; {_ONLY_THE_LOG}')
@@ -107,7 +108,7 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
         place = time, AFTER_EVENTS if rule.on == "tick" else fire.seq
         (evidence,) = gather(db, rule.program, [place], most_rows)
     as_found = Fire(**fire.model_dump(include=set(Fire.model_fields)))
-    explained = as_fire(entry, rule, scalar(db, _ENFORCED, values) or (), evidence, as_found)
+    explained = as_fire(entry, rule, enforce_list_at(db, fire.seq), evidence, as_found)
     explained.summary = "Fired live: the rule matched, and no cooldown was running."
     if not fire.target:
         explained.summary = f"Fired live, but the event has no {rule.target} to act on."
@@ -117,7 +118,7 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
     if entry.source == "history":
         explained.notes.append("The rule has changed or gone since. This is the version that fired.")
     reach = max((call.window for call in rule.program.aggregates), default=0)
-    if time - reach < scalar(db, "SELECT before_us FROM pruning"):
+    if time - reach < pruning(db).before:
         explained.notes.append(f"Part of its windows has been pruned, so values may differ; {_ONLY_THE_LOG}.")
     elif not evidence.matched or [each.value for each in evidence.aggregates] != fire.aggregates:
         explained.notes.append("These values are not the logged ones; run `harness rules verify`.")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aggregates.admission import append_history, last_seq
+from aggregates.admission import append_history, clear_scratch_journal, last_seq
 from aggregates.journal import Span, rows_by_seq
 from aggregates.schema import KIND_OF_TYPE
 from aggregates.windows import AFTER_EVENTS
@@ -64,7 +64,7 @@ class Stage:
                     entries[start + at, first_seq + len(rows)] = position
                     rows.append((ordinal, start + at, len(rows) - first_row + 1))
             timelines.append(Timeline(case, Span(start, start + case.length), entries))
-        self.db.execute("DELETE FROM journal")
+        clear_scratch_journal(self.db)
         append_history(
             self.db,
             """SELECT test_events.* EXCLUDE (ordinal, anonymous, id), placed[2] AS at_us, n AS ordinal,

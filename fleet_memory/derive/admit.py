@@ -1,7 +1,8 @@
 """Admitting source events, with a durable note of what they make stale. Call these inside a transaction."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -273,3 +274,20 @@ def map_repos(db: Database, aliases: Mapping[str, str]) -> int:
     moved = scalar(db, "UPDATE observations SET repo = wanted FROM moved WHERE observations.id = moved.id")
     db.execute("DROP TABLE new_aliases; DROP TABLE moved")
     return int(moved)
+
+
+def begin_edition(db: Database, readers: str) -> None:
+    """What is read from now on replaces what earlier readers gave."""
+    db.execute("UPDATE reading SET readers = ?, edition = edition + 1", [readers])
+
+
+def note_web_sessions(db: Database, sessions: Collection[str]) -> None:
+    """These have searched the web."""
+    query = "INSERT INTO web_sessions SELECT unnest(?::JSON::VARCHAR[]) EXCEPT FROM web_sessions"
+    db.execute(query, [json.dumps(list(sessions))])
+
+
+def mark_stale(db: Database, condition: str) -> None:
+    """Have the runs of the journal rows that meet the SQL `condition` derived again."""
+    db.execute(f"""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
+                   WHERE {condition} GROUP BY run""")

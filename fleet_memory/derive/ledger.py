@@ -80,6 +80,9 @@ _CLOSED = f"""
         WHERE origin = 'transcript' AND tokens > 0 GROUP BY run
     ) USING (run) WHERE closed_us IS NOT NULL"""
 
+_LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = ? AND opened_us IS NOT NULL
+                 ORDER BY opened_us DESC LIMIT 1"""
+
 
 def admit_ledger(db: Database, lines: Sequence[LedgerLine]) -> int:
     """Store the lines, and return how many of them were new starts or ends. Call it inside `admitting`.
@@ -126,3 +129,8 @@ def _write(db: Database, wanted: str, event_type: str, runs: str) -> None:
 
 def known_to_ledger(db: Database, harness: str) -> bool:
     return bool(scalar(db, "SELECT count(*) FROM ledger_runs WHERE harness = $name", {"name": harness}))
+
+
+def is_current_run(db: Database, harness: str, run_id: str) -> bool:
+    """Whether it is the harness's latest, and still open."""
+    return db.execute(_LATEST_RUN, [harness]).fetchall() == [(run_id, True)]

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from aggregates.admission import admit, admitting
+from fleet_memory.derive.admit import mark_stale
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
 from fleet_memory.derive.ledger import write_closes
@@ -58,8 +59,7 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
     if scalar(db, "SELECT presence_window <> $window FROM derivation", values):
         with _deriving, admitting(db):
             run(db, "UPDATE derivation SET presence_window = $window", values)
-            db.execute("""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
-                          SEMI JOIN run_extents USING (run) WHERE kind = 'run_event' GROUP BY run""")
+            mark_stale(db, "kind = 'run_event' AND run IN (SELECT run FROM run_extents)")
 
     _work_off(db, f"stale_sessions WHERE {_IS_DUE}", values, lambda: attribute_sessions(db, now))
     _work_off(db, "stale_closes", values, lambda: write_closes(db))

@@ -8,6 +8,7 @@ from typing import Any
 
 from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.pruning import pruning
 from fleet_memory.episodes.episode import Episode, Provider
 from fleet_memory.graph.why.runs import WHAT
 from fleet_memory.wrapper import Item
@@ -67,7 +68,7 @@ _DUE = f"""
 # A run that has lost its close, other than to pruning, was renamed or has gone on.
 _STALE = f"""
     SELECT DISTINCT run FROM episode_ledger WHERE provider = $provider AND (closed_us < $before
-        OR closed_us > (SELECT max(before_us) FROM pruning) + $skew
+        OR closed_us > $whole_from
             AND run NOT IN (SELECT run FROM ({_CLOSES})))
     LIMIT $most"""
 _OF_RUNS = "FROM episode_ledger WHERE provider = $provider AND run IN (SELECT unnest($runs::JSON::VARCHAR[]))"
@@ -126,8 +127,8 @@ def hand_over(db: Database, provider: Provider, before: int) -> bool:
 
     The ledger is written last, so a step that is cut short is only done again.
     """
-    values: dict[str, object] = {"provider": provider.name, "before": before, "skew": MAX_CLOCK_SKEW}
-    values["most"] = RUNS_A_STEP
+    values: dict[str, object] = {"provider": provider.name, "before": before, "most": RUNS_A_STEP}
+    values["whole_from"] = pruning(db).before + MAX_CLOCK_SKEW
     stale = [name for (name,) in run(db, _STALE, values).fetchall()]
     due = {name: rest for name, *rest in run(db, _DUE, values).fetchall()}
     if not stale and not due:

@@ -19,6 +19,7 @@ from fleet_memory.graph.synced.tables import (
     synced_file,
     synced_repo,
 )
+from fleet_memory.ingest.editions import transcripts_read_by
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -130,7 +131,7 @@ def _pull(db: Database, anchor: Anchor, _: str) -> Anchor:
 def _agent(db: Database, anchor: Anchor) -> Anchor:
     if anchor.name not in AGENTS:
         raise RefusedError(f"versions are known only for {' and '.join(AGENTS)}")
-    running = agent_version(db, anchor.name)
+    running = agent_version(anchor.name, transcripts_read_by(db, anchor.name))
     version = anchor.version or running
     if not release(version):
         raise RefusedError(f"its version is not known; write agent:{anchor.name}@VERSION")
@@ -199,7 +200,10 @@ def follow_advance(db: Database, repo: str, advance: Advance, now: int) -> list[
 def check_agents(db: Database, now: int) -> list[FactOutcome]:
     anchored = _anchors_by_fact(db, "kind = ?", "agent")
     agents = [(fact, each) for fact, anchors in anchored.items() for each in anchors if each.kind == "agent"]
-    running = {name: agent_version(db, name) for name in {anchor.name for _, anchor in agents}}
+    running = {
+        name: agent_version(name, transcripts_read_by(db, name))
+        for name in {anchor.name for _, anchor in agents}
+    }
     outcomes = []
     for fact, anchor in agents:
         detail = f"{anchor} is now {running[anchor.name]}"

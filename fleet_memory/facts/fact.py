@@ -4,11 +4,12 @@ import hashlib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from typing import Literal, Self, get_args
 
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.nodes import parse_node
-from harness_policy.store.sql import Database, columns, run
+from harness_policy.store.sql import Database, columns, run, scalar
 from harness_policy.text import clipped, printable
 
 Kind = Literal["observed", "synced", "asserted", "operator"]
@@ -27,6 +28,9 @@ CONFIDENCE_PER_COMMIT = 0.9
 
 NOT_ENDED = "status IN ('live', 'suspect', 'pending_promotion')"
 """SQL for a fact that has neither ended nor been retracted."""
+
+CONTRADICTED = "id IN (SELECT fact FROM fact_votes WHERE stance = 'contradict')"
+"""A condition on a fact."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,24 @@ def select_facts(db: Database, where: str, values: Mapping[str, object] | None =
     """`where` may go on with ORDER BY and LIMIT."""
     rows = run(db, f"SELECT {FACT_COLUMNS} FROM facts WHERE {where}", values).fetchall()
     return [Fact(*row) for row in rows]
+
+
+def count_facts(db: Database, where: str, values: Mapping[str, object]) -> int:
+    return int(scalar(db, f"SELECT count(*) FROM facts WHERE {where}", values))
+
+
+def asserted_by(db: Database, run_id: str) -> list[Fact]:
+    """The facts that a run has stated, first or again. Oldest first."""
+    stated = "run = $run OR id IN (SELECT fact FROM fact_votes WHERE run = $run AND stated)"
+    return select_facts(db, f"kind = 'asserted' AND ({stated}) ORDER BY since_us, id", {"run": run_id})
+
+
+def fact_changes(db: Database, fact_id: str) -> list[tuple[str, datetime, str, str, str, str, str, str, str]]:
+    """Each with the id of its event first. Oldest first."""
+    query = """SELECT concat_ws(':', 'fact', fact, "number"), make_timestamptz(at_us), "type", status, scope,
+                   reason, detail, stance, run
+               FROM fact_changes WHERE fact = ? ORDER BY "number" """
+    return db.execute(query, [fact_id]).fetchall()
 
 
 def load_fact(db: Database, fact_id: str) -> Fact:

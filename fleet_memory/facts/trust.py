@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from fleet_memory.derive.lookups import used_by
 from fleet_memory.facts.anchor import Anchor, parse_anchor
 from fleet_memory.facts.fact import Witness, checked_text
 from fleet_memory.facts.recall import visible_fact
@@ -24,27 +25,6 @@ _OUTSIDE_TOOLS = (
     "web|fetch|brows|navigate|scrape|crawl|http|issue|review[^a-z]|reviews?$|comment|pull_?request|merge_?request"
     "|ticket|github|gitlab|gitea|jira|linear|playwright|puppeteer|chrome|tavily|brave|context7|(^|_)exa_"
 )
-# What a subagent reads reaches its parent, and a resumed session remembers. The journal lags `observations`.
-_OUTSIDE_READ = """
-    WITH own AS (
-        SELECT DISTINCT "session", type, tool, programs, result FROM journal
-        WHERE kind = 'run_event' AND (run = $run OR "session" = nullif($session, ''))
-    ), roots AS (
-        SELECT "session" FROM own UNION SELECT $session
-    ), sessions AS (
-        FROM roots UNION SELECT "session" FROM subagents WHERE root IN (FROM roots)
-    ), calls AS (
-        SELECT tool, programs FROM (
-            FROM own UNION ALL
-            SELECT "session", type, tool, programs, result FROM observations
-            SEMI JOIN sessions USING ("session")
-        ) WHERE type = 'tool' AND result <> 'denied'
-    )
-    SELECT min(what) FROM (
-        SELECT tool AS what FROM calls WHERE regexp_matches(lower(tool), $tools)
-        UNION ALL SELECT what FROM (SELECT unnest(programs) AS what FROM calls)
-            WHERE regexp_full_match(what, $programs)
-        UNION ALL SELECT 'web search' FROM web_sessions SEMI JOIN sessions USING ("session"))"""
 
 
 def checked_evidence(evidence: Sequence[str]) -> list[str]:
@@ -69,9 +49,7 @@ def distrust(store: FactStore, witness: Witness, evidence: Sequence[str]) -> str
 
 def _outside_read(store: FactStore, witness: Witness) -> str | None:
     """A tool or program with which the run has read what a stranger may have written."""
-    values = {**vars(witness), "tools": _OUTSIDE_TOOLS, "programs": _OUTSIDE_PROGRAMS}
-    found: str | None = scalar(store.db, _OUTSIDE_READ, values)
-    return found
+    return used_by(store.db, witness.run, witness.session, _OUTSIDE_TOOLS, _OUTSIDE_PROGRAMS)
 
 
 def _is_sound(store: FactStore, witness: Witness, cited: str) -> bool:

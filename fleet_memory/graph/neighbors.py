@@ -1,5 +1,6 @@
 """One node: its edges by kind, a page at a time, and the notes that rules left on it."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -10,6 +11,9 @@ from harness_policy.store.sql import Database, run
 from harness_policy.times import to_datetime
 
 _MOST_NOTES = 20
+
+FiresOn = Callable[[Database, Node, Repos, int], Sequence[tuple[str, str, str, int, str, int]]]
+"""Gives the latest fires on a node: each one's id, rule, level, time and message, and their total."""
 
 
 class Neighbor(Model):
@@ -55,7 +59,14 @@ class Neighborhood(Model):
 
 
 def neighborhood(
-    db: Database, node: Node, *, edge: str | None = None, offset: int = 0, limit: int, repos: Repos = None
+    db: Database,
+    node: Node,
+    fires_on: FiresOn,
+    *,
+    edge: str | None = None,
+    offset: int = 0,
+    limit: int,
+    repos: Repos = None,
 ) -> Neighborhood:
     """`offset` and `limit` apply to each group. A node outside `repos` looks like one that does not exist."""
     visible, values = within(repos)
@@ -81,13 +92,7 @@ def neighborhood(
         )
         for kind, direction, total, found in rows
     ]
-    notes = run(
-        db,
-        f"""SELECT id, rule, level, time_us, message, count(*) OVER () FROM fires
-            WHERE action <> 'none' AND {visible} AND ({_aimed_at(node)})
-            ORDER BY seq DESC, rule LIMIT {_MOST_NOTES}""",
-        values,
-    ).fetchall()
+    notes = fires_on(db, node, repos, _MOST_NOTES)
     return Neighborhood(
         node=node.id,
         groups=groups,
@@ -97,12 +102,6 @@ def neighborhood(
         ],
         annotation_total=notes[0][-1] if notes else 0,
     )
-
-
-def _aimed_at(node: Node) -> str:
-    """A fire's target is a node's id, or the plain name of its event's run or harness."""
-    by_name = f" OR target = $name AND target = {node.kind}" if node.kind in ("run", "harness") else ""
-    return "target = $node" + by_name
 
 
 def _neighbor(node: str, since: int, until: int | None, detail: str, source_pruned: bool) -> Neighbor:

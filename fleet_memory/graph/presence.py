@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Literal
 
+from fleet_memory.derive.lookups import presences_at, start_of_runs_at
 from fleet_memory.graph.edges import Repos, within
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
 from harness_policy.models import Model
@@ -19,8 +20,6 @@ _OPEN_RUNS = f"""
     FROM journal WHERE kind = 'run_event' AND run <> '' AND at_us BETWEEN $now - {ABANDONED} AND $now
         AND run NOT IN (SELECT run FROM journal WHERE type = 'closed' AND at_us BETWEEN $oldest AND $now)
     GROUP BY run HAVING max(at_us) > $now - if(bool_or(unsupervised), {IDLE_CLOSE}, {ABANDONED})"""
-
-_OLDEST = f"SELECT coalesce(min(since), $now) FROM run_extents WHERE until >= $now - {ABANDONED}"
 
 
 class PresentFile(Model):
@@ -83,7 +82,7 @@ def who_is_here(db: Database, now: int, *, repos: Repos = None, path: str = "") 
     """With a `path`, only the runs that are present on that file, or on one under that folder."""
     visible, values = within(repos)
     values["now"] = now
-    values["oldest"] = min(run(db, _OLDEST, values).fetchall()[0][0], now - ABANDONED)
+    values["oldest"] = start_of_runs_at(db, now - ABANDONED)
     open_runs = {}
     for name, harness, session, unsupervised, last, repo, branch in run(db, _OPEN_RUNS, values).fetchall():
         open_runs[name] = ActiveRun(
@@ -95,12 +94,7 @@ def who_is_here(db: Database, now: int, *, repos: Repos = None, path: str = "") 
             branch=branch[1] if branch and branch[0] == repo else "",
             last_event=to_datetime(last),
         )
-    rows = run(
-        db,
-        f"""SELECT node, run, since, until, run_since, repo, branch, path FROM presences
-            WHERE since <= $now AND until > $now AND {visible} ORDER BY until DESC, node, run""",
-        values,
-    ).fetchall()
+    rows = presences_at(db, now, visible, values)
     stays = [
         stay
         for stay in (_Stay(*row) for row in rows)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from datetime import datetime
 
 from aggregates.admission import admitting
+from fleet_memory.derive.admit import mark_stale
+from fleet_memory.derive.lookups import STALE_RUNS
 from fleet_memory.graph.edges import graph_edges
 from harness_policy.models import Model
 from harness_policy.store.sql import Database, scalar, transaction
@@ -61,7 +63,7 @@ def check_graph(db: Database, *, deriving: bool) -> Rebuild:
             SELECT {_COMPARED}, bool_and(sourced) AS missing FROM (
                 SELECT {_COMPARED}, true AS sourced FROM rebuilt
                 UNION ALL SELECT {_COMPARED}, false FROM ({graph_edges()})
-            ) WHERE NOT ({deriving} AND run IN (SELECT run FROM stale_runs))
+            ) WHERE NOT ({deriving} AND run IN ({STALE_RUNS}))
             GROUP BY {_COMPARED} HAVING min(sourced) = max(sourced)""")
     named = db.execute(f"FROM differing ORDER BY ALL LIMIT {_MOST_NAMED}").fetchall()
     result = Rebuild(
@@ -94,8 +96,7 @@ def rebuild_graph(db: Database, derive: Callable[[], None], *, deriving: bool) -
     if found.ok:
         return found
     with admitting(db):
-        db.execute("""INSERT INTO stale_runs SELECT run, min(at_us), max(at_us), count(*) FROM journal
-                       WHERE run IN (SELECT run FROM differing) GROUP BY run""")
+        mark_stale(db, "run IN (SELECT run FROM differing)")
     derive()
     return check_graph(db, deriving=deriving).model_copy(
         update={"differing": found.differing, "differences": found.differences}

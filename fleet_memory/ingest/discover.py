@@ -6,14 +6,12 @@ It opens no file, so an ingest with nothing new costs a stat per file.
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError
-from harness_policy.store.sql import Database, run
 
 STDIN = "-"
 
@@ -146,18 +144,3 @@ def _stamp(inode: int, size: int, modified: int) -> str:
 
 HistoryUntil = Callable[[Source, bool], int]
 """Up to what time a file's events are history. The flag says that it is read from its top."""
-
-
-def note_backlog(db: Database, instants: str, now: int, values: Mapping[str, object] | None = None) -> None:
-    """`instants` gives `session` and `at_us`. Call this inside `admitting`, before their rows are appended.
-
-    Derived rows have the session and the time of their cause, so this covers them too.
-    """
-    values = {**(values or {}), "fresh": now - MAX_CLOCK_SKEW}
-    run(db, "DELETE FROM backlog WHERE at_us < $fresh", values)
-    run(
-        db,
-        f"""INSERT INTO backlog SELECT DISTINCT unnest(["session", coalesce(root, "session")]), at_us
-            FROM ({instants}) LEFT JOIN subagents USING ("session") WHERE at_us >= $fresh""",
-        values,
-    )

@@ -5,12 +5,14 @@ import os
 from pathlib import Path
 
 from aggregates.admission import admitting
+from aggregates.pruning import note_reading_again, pruning
 from aggregates.schema import MAX_STRING_BYTES
-from fleet_memory.derive.admit import map_repos
+from fleet_memory.derive.admit import begin_edition, map_repos
+from fleet_memory.derive.lookups import repo_aliases, stored_readers
 from fleet_memory.ingest.discover import Source, file_source
 from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
-from harness_policy.store.sql import Database, run, scalar
+from harness_policy.store.sql import Database, run
 
 READERS_VERSION = 2
 """Raise this when the readers or the classifier give other events for the same lines.
@@ -29,25 +31,25 @@ def apply_source_settings(db: Database, settings: SourceSettings, tally: IngestT
         key: repo.encode()[:MAX_STRING_BYTES].decode(errors="ignore")
         for key, repo in settings.repo_aliases.items()
     }
-    stored_aliases = dict(db.execute("FROM repo_aliases").fetchall())
-    outdated = scalar(db, "SELECT readers FROM reading") != readers
+    stored_aliases = repo_aliases(db)
+    outdated = stored_readers(db) != readers
     if not outdated and aliases == stored_aliases:
         return
     with admitting(db):
         if aliases != stored_aliases:
             tally.remapped = map_repos(db, aliases)
         if outdated:
-            run(db, "UPDATE reading SET readers = $readers, edition = edition + 1", {"readers": readers})
+            begin_edition(db, readers)
             db.execute(_OUTDATE)
 
 
 def recover_pruned(db: Database, oldest_kept: int, tally: IngestTally) -> None:
     """Mark all transcripts as outdated if the retention now reaches back into what was pruned."""
-    pruned_before = scalar(db, "SELECT unread_before_us FROM pruning")
+    pruned_before = pruning(db).unread_before
     if pruned_before > max(oldest_kept, 0):
         tally.recovering = True
         with admitting(db):
-            db.execute("UPDATE pruning SET unread_before_us = 0")
+            note_reading_again(db)
             db.execute(_OUTDATE)
     elif pruned_before:
         tally.pruned_before = pruned_before
@@ -84,3 +86,13 @@ def _still_there(key: bytes) -> Source | None:
         except OSError:
             continue
     return None
+
+
+def transcripts_read_by(db: Database, adapter: str) -> list[Path]:
+    rows = db.execute("SELECT file FROM transcript_cursors WHERE adapter = ?", [adapter]).fetchall()
+    return [Path(os.fsdecode(file)) for (file,) in rows]
+
+
+def transcript_of(db: Database, session: str) -> Path | None:
+    query = "SELECT file FROM transcript_cursors WHERE ends_with(file::VARCHAR, ? || '.jsonl') LIMIT 1"
+    return next((Path(os.fsdecode(file)) for (file,) in db.execute(query, [session]).fetchall()), None)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from aggregates.admission import admitting
+from aggregates.pruning import note_first_import
+from fleet_memory.derive.lookups import unmapped_local_repos
 from fleet_memory.derive.update import update_derived
 from fleet_memory.ingest.discover import Source, find_sources
 from fleet_memory.ingest.editions import (
@@ -40,9 +41,7 @@ def ingest(db: Database, paths: Sequence[str], options: IngestOptions) -> Ingest
     )
     apply_source_settings(db, options.settings, tally)
     recover_pruned(db, _oldest_kept(options), tally)
-    if scalar(db, "SELECT first_import_us IS NULL FROM pruning"):
-        with admitting(db):
-            db.execute("UPDATE pruning SET first_import_us = ?", [options.now])
+    note_first_import(db, options.now)
     sources += outdated_sources(db, sources, tally)
     if changed := _changed(db, sources, options.now, tally):
         _import(db, changed, options, tally)
@@ -101,8 +100,7 @@ def _oldest_kept(options: IngestOptions) -> int:
 
 def likely_twins(db: Database) -> dict[str, list[str]]:
     """From each `local/<name>` that `[repos]` does not map, to the remote keys that end in that name."""
-    found = db.execute("SELECT DISTINCT repo FROM observations WHERE repo = repo_key AND repo ^@ 'local/'")
-    local = sorted(key for (key,) in found.fetchall())
+    local = unmapped_local_repos(db)
     if not local:
         return {}
     remote: dict[str, list[str]] = {}

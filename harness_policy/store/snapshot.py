@@ -10,7 +10,7 @@ import duckdb
 
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import blank_database
-from harness_policy.store.migrations import FORMAT_VERSION
+from harness_policy.store.migrations import FORMAT_VERSION, complete_snapshot
 from harness_policy.store.migrations.cleaning import clean_snapshot
 from harness_policy.store.sql import Database, run, scalar
 
@@ -19,9 +19,8 @@ _TICK_KEY = "harness_policy_last_tick"
 """The time of the store's newest live tick, or 0. A default span may end there."""
 
 
-def write_snapshot(db: Database, path: Path) -> int:
+def write_snapshot(db: Database, path: Path, last_tick: int) -> int:
     """Replace `path` whole or not at all, and return the number of rows. Only its owner can read it."""
-    last_tick = scalar(db, "SELECT coalesce(max(time_us), 0) FROM live_ticks")
     metadata = f"{_FORMAT_KEY}: '{FORMAT_VERSION}', {_TICK_KEY}: '{last_tick}'"
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".snapshot-") as folder:
         draft = Path(folder) / "journal.parquet"
@@ -60,9 +59,7 @@ def open_snapshot(path: Path, empty_columns: Mapping[str, str]) -> Iterator[Data
         rows = db.read_parquet(pattern, hive_partitioning=False)
         newer = [f'{empty} AS "{name}"' for name, empty in empty_columns.items() if name not in rows.columns]
         rows.project(", ".join(["*", *newer])).create_view("journal")
-        db.execute("CREATE TABLE live_ticks (seq BIGINT, time_us BIGINT)")
-        if last_tick := metadata.get(_TICK_KEY):
-            db.execute("INSERT INTO live_ticks VALUES (0, ?)", [last_tick])
+        complete_snapshot(db, metadata.get(_TICK_KEY))
         try:
             if metadata[_FORMAT_KEY] == 1:
                 clean_snapshot(db)

@@ -12,8 +12,8 @@ from operator import itemgetter
 
 import duckdb
 
-from aggregates.admission import SpoiltWriteError, last_seq, take_seq
-from aggregates.journal import Span, rows_by_seq
+from aggregates.admission import SpoiltWriteError, append_tick, last_seq
+from aggregates.journal import Span, removed_since, rows_by_seq
 from aggregates.windows import MOST_SUBJECTS
 from harness_policy.store.database import is_store_fault
 from harness_policy.store.sql import Database, run
@@ -136,8 +136,7 @@ class Engine:
         return outcome
 
     def evaluate_tick(self, db: Database, tick: int) -> Outcome:
-        seq, outcome, firings = take_seq(db), Outcome(), []
-        db.execute("INSERT INTO live_ticks VALUES (?, ?)", [seq, tick])
+        seq, outcome, firings = append_tick(db, tick), Outcome(), []
         event = _TICK | {"id": f"tick:{format_time(tick)}"}
         for state in self._states:
             running = state.running
@@ -178,7 +177,7 @@ class Engine:
             return None
         rows = _rows(db, f"journal WHERE seq > {seen}")
         # A removal takes a seq, so there was none if the new rows have them all.
-        gone = _rows(db, f"superseded WHERE gone_at > {seen}") if len(rows) < self._seen_seq - seen else []
+        gone = _rows(db, removed_since(seen)) if len(rows) < self._seen_seq - seen else []
         for state in self._states:
             for bound in state.prefilter.upper_bounds:
                 if len(gone) > _MOST_PREFILTERED or any(map(bound.rests_on, gone)):

@@ -2,15 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, columns, run
-from harness_policy.times import to_datetime
+from harness_policy.nodes import Node
+from harness_policy.store.sql import Database, columns, run, scalar
+from harness_policy.times import DAY, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
-from policy_engine.levels import Action, Level
+from policy_engine.levels import HOLDING_ACTIONS, Action, Level
 from policy_engine.live.holds import has_ended, place_hold
 from policy_engine.live.running import Mode, RunningRule
 from policy_engine.rules.message import fill_message
@@ -18,6 +19,9 @@ from policy_engine.rules.rule import fire_id
 
 _ROWS_AT_ONCE = 10_000
 _PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
+
+UNJUDGED = "id NOT IN (SELECT fire_id FROM verdicts)"
+"""A condition on a fire."""
 
 
 class LiveFire(Model):
@@ -184,3 +188,80 @@ def count_verdicts(db: Database, condition: str, values: Mapping[str, object]) -
 def record_verdict(db: Database, fire_id: str, verdict: FireVerdict, now: int) -> None:
     db.execute("DELETE FROM verdicts WHERE fire_id = ?", [fire_id])
     db.execute("INSERT INTO verdicts VALUES (?, ?, ?)", [fire_id, verdict, now])
+
+
+def count_fires(db: Database, condition: str, values: Mapping[str, object]) -> int:
+    return int(scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values))
+
+
+def fires_with_ids(db: Database, ids: Collection[str]) -> list[LiveFire]:
+    return logged_fires(db, "id IN (SELECT unnest($ids::JSON::VARCHAR[]))", {"ids": json.dumps(list(ids))})
+
+
+def last_fire_times(db: Database) -> dict[str, int]:
+    """By rule."""
+    return dict(db.execute("SELECT rule, max(time_us) FROM fires GROUP BY rule").fetchall())
+
+
+def fires_by_day(db: Database, since: int) -> dict[str, dict[int, int]]:
+    """By rule, in order, and by the day's number since the epoch."""
+    query = f"SELECT rule, histogram(time_us // {DAY}) FROM fires WHERE time_us >= ? GROUP BY 1 ORDER BY 1"
+    return dict(db.execute(query, [since]).fetchall())
+
+
+class FireGroup(NamedTuple):
+    """A rule's fires with one action, or in `shadow`, and the latest one's id and message."""
+
+    rule: str
+    action: str
+    fires: int
+    fire_id: str
+    message: str
+
+
+def fires_of_run(db: Database, run_id: str) -> list[FireGroup]:
+    """What did most comes first."""
+    query = """
+        SELECT rule, if(mode = 'shadow', mode, action) AS done, count(*),
+            arg_max(id, seq), arg_max(message, seq)
+        FROM fires WHERE run = ? GROUP BY rule, done
+        ORDER BY list_position(['stop', 'target_gone', 'hold', 'notify', 'annotate'], done),
+            max(seq) DESC, rule"""
+    return [FireGroup(*row) for row in db.execute(query, [run_id]).fetchall()]
+
+
+def fires_on(
+    db: Database, node: Node, repos: Collection[str] | None, latest: int
+) -> list[tuple[str, str, str, int, str, int]]:
+    """The id, rule, level, time and message of the latest fires that acted on a node, each with their total.
+
+    A fire's target is a node's id, or the plain name of its event's run or harness.
+    """
+    by_name = f" OR target = $name AND target = {node.kind}" if node.kind in ("run", "harness") else ""
+    visible = "true" if repos is None else "repo <> '' AND list_contains($repos::JSON::VARCHAR[], repo)"
+    return run(
+        db,
+        f"""SELECT id, rule, level, time_us, message, count(*) OVER () FROM fires
+            WHERE action <> 'none' AND {visible} AND (target = $node{by_name})
+            ORDER BY seq DESC, rule LIMIT {latest:d}""",
+        {"node": node.id, "name": "#".join(node.parts), "repos": json.dumps(list(repos or ()))},
+    ).fetchall()
+
+
+def fires_before(
+    db: Database, version: tuple[str, str], time: int
+) -> list[tuple[int, int, str, str, str, bool]]:
+    """The time, seq, harness, run and target of each, and whether it placed a hold. Oldest first."""
+    query = f"""SELECT time_us, seq, harness, run, target, "action" IN {HOLDING_ACTIONS}
+               FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
+    return db.execute(query, [*version, time]).fetchall()
+
+
+def fire_decisions(db: Database) -> list[tuple[int, str, str, int, str, Mode, Level, str]]:
+    """What a replay must give again, of every fire."""
+    query = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
+    return db.execute(query).fetchall()
+
+
+def note_target_gone(db: Database, fire_id: str) -> None:
+    db.execute("""UPDATE fires SET "action" = 'target_gone' WHERE id = ?""", [fire_id])

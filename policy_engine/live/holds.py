@@ -37,12 +37,17 @@ class StandingHold(Model):
 def standing_holds(db: Database, running: Iterable[RunningRule]) -> list[StandingHold]:
     """Oldest first. A hold whose rule has lost its authority is over, even before the service notes that."""
     entitled = {each.version for each in running if each.restrains}
+    return [hold for hold in open_holds(db) if (hold.rule, hold.hash) in entitled]
+
+
+def open_holds(db: Database) -> list[StandingHold]:
+    """Those that the store has not noted as ended, oldest first."""
     names = list(StandingHold.model_fields)[:-2]
     rows = db.execute(
         f"""SELECT since_us, false_since_us, {", ".join(f'"{name}"' for name in names)}
             FROM holds WHERE ended_us IS NULL ORDER BY seq, rule"""
     ).fetchall()
-    holds = [
+    return [
         StandingHold(
             since=to_datetime(since),
             false_since=None if false_since is None else to_datetime(false_since),
@@ -50,7 +55,39 @@ def standing_holds(db: Database, running: Iterable[RunningRule]) -> list[Standin
         )
         for since, false_since, *rest in rows
     ]
-    return [hold for hold in holds if (hold.rule, hold.hash) in entitled]
+
+
+def count_open_holds(db: Database, harness: str | None = None) -> int:
+    own = "" if harness is None else "AND harness = $harness"
+    return int(scalar(db, f"SELECT count(*) FROM holds WHERE ended_us IS NULL {own}", {"harness": harness}))
+
+
+def late_stops(db: Database) -> set[str]:
+    """The fire ids of the open holds whose stop came after its run had ended."""
+    query = """SELECT id FROM fires
+               WHERE action = 'target_gone' AND id IN (SELECT fire_id FROM holds WHERE ended_us IS NULL)"""
+    return {fire for (fire,) in db.execute(query).fetchall()}
+
+
+def ended_holds(db: Database, since: int) -> list[tuple[str, int, str, str, EndReason]]:
+    """The fire id, end, rule, hash and reason of each, in the order in which they ended."""
+    query = "SELECT fire_id, ended_us, rule, hash, end_reason FROM holds WHERE ended_us >= ?"
+    return db.execute(f"{query} ORDER BY ended_us, seq", [since]).fetchall()
+
+
+def hold_ends(db: Database, version: tuple[str, str], never: int) -> dict[int, int]:
+    """From the seq of each firing event to the last seq of its hold, which is `never` while it is open."""
+    query = (
+        "SELECT seq, coalesce(ended_seq, if(ended_us IS NULL, ?, 0)) FROM holds WHERE rule = ? AND hash = ?"
+    )
+    return dict(db.execute(query, [never, *version]).fetchall())
+
+
+def was_unsupervised(db: Database, run_id: str) -> bool:
+    """Of a held run, whose events may have been pruned."""
+    query = """SELECT count(*) FROM (FROM held_events UNION ALL BY NAME FROM journal)
+               WHERE unsupervised AND run = $run"""
+    return bool(scalar(db, query, {"run": run_id}))
 
 
 def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:

@@ -18,6 +18,16 @@ Mode = Literal["shadow", "active"]
 
 _SKIP_SHADOW = ("starter", "local")
 
+RULESETS = "(SELECT seq, time_us FROM rulesets)"
+"""Each change of the rules in force, for a query to join."""
+_FIRST_UNDER_ENTRY = """
+    SELECT used.hash FROM (SELECT seq, unnest(rules) AS used FROM rulesets)
+    WHERE used.rule = $name AND used.mode = 'active'
+      AND seq > (SELECT coalesce(max(seq), -1) FROM rulesets WHERE NOT list_contains(enforce, $name))
+    ORDER BY seq LIMIT 1"""
+_IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
+               FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -222,3 +232,38 @@ def add_service_time(db: Database, running: Iterable[RunningRule], elapsed: int,
             "versions": json.dumps(["@".join(each.version) for each in running]),
         },
     )
+
+
+class StoredVersion(NamedTuple):
+    """A rule version that the service has run: its text, when it first ran, and for how long."""
+
+    rule: str
+    hash: str
+    text: str
+    first_run: int
+    served: int
+
+
+def stored_versions(db: Database, only: tuple[str, str] | None = None) -> list[StoredVersion]:
+    chosen = "WHERE rule = ? AND hash = ?" if only else ""
+    query = f"SELECT rule, hash, text, first_run_us, served_us FROM rule_versions {chosen} ORDER BY ALL"
+    return [StoredVersion(*row) for row in db.execute(query, only).fetchall()]
+
+
+def rulesets_with(db: Database, version: tuple[str, str]) -> list[tuple[int, Mode, list[str], bool]]:
+    """The seq of each, the version's mode, the enforce list, and whether holds carried cooldowns then."""
+    return db.execute(_IN_FORCE, version).fetchall()
+
+
+def enforce_list_at(db: Database, seq: int) -> Sequence[str]:
+    return scalar(db, "SELECT arg_max(enforce, seq) FROM rulesets WHERE seq < $seq", {"seq": seq}) or ()
+
+
+def last_armed(db: Database) -> int:
+    """When the rules in force last changed."""
+    return int(scalar(db, "SELECT coalesce(max(time_us), 0) FROM rulesets"))
+
+
+def first_enforced_by_name(db: Database, name: str) -> str | None:
+    """The hash of the first version that was active since the enforce list has had this bare name."""
+    return next((found for (found,) in run(db, _FIRST_UNDER_ENTRY, {"name": name}).fetchall()), None)

@@ -8,27 +8,24 @@ from datetime import datetime
 from itertools import groupby
 from typing import Literal
 
-from aggregates.journal import Span, as_it_was
+from aggregates.journal import Span, as_it_was, live_ticks
+from aggregates.pruning import pruning
 from harness_policy.models import Model
 from harness_policy.store.migrations.cleaning import last_cleaned
-from harness_policy.store.sql import Database, scalar
+from harness_policy.store.sql import Database
 from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
 from policy_engine.evaluation.plan import Plan
-from policy_engine.levels import HOLDING_ACTIONS, effective_level
+from policy_engine.levels import effective_level
+from policy_engine.live.fire_log import fire_decisions, fires_before
+from policy_engine.live.holds import hold_ends
+from policy_engine.live.running import rulesets_with, stored_versions
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 from policy_engine.verify.segments import Batch, ReplayPlanner, planning
 
 _READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
-_LOGGED = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
-_IN_FORCE = """SELECT seq, own.mode, enforce, holds_carry_cooldowns
-               FROM (SELECT *, unnest(rules) AS own FROM rulesets) WHERE own.rule = ? AND own.hash = ?"""
-_HOLD_ENDS = f"""SELECT seq, coalesce(ended_seq, if(ended_us IS NULL, {NEVER}, 0)) FROM holds
-                 WHERE rule = ? AND hash = ?"""
-_EARLIER_FIRES = f"""SELECT time_us, seq, harness, run, target, "action" IN {HOLDING_ACTIONS}
-                    FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
 
 
 class Difference(Model):
@@ -73,19 +70,17 @@ class _Version:
         self.since = pruned_before and pruned_before + max(
             (call.window for call in rule.program.aggregates), default=0
         )
-        version = [rule.name, rule.hash]
+        version = rule.name, rule.hash
         self._in_force = {
             seq: (mode, effective_level(rule.name, rule.hash, rule.level, enforce), holds_carry_cooldowns)
-            for seq, mode, enforce, holds_carry_cooldowns in db.execute(_IN_FORCE, version).fetchall()
+            for seq, mode, enforce, holds_carry_cooldowns in rulesets_with(db, version)
         }
         self._scope = cooldown_scope(rule.target, rule.level)
-        self._hold_ends: dict[int, int] = dict(db.execute(_HOLD_ENDS, version).fetchall())
+        self._hold_ends = hold_ends(db, version, NEVER)
         self._last_fires: dict[str, int] = {}
         self._held: dict[str, tuple[int, int]] = {}
         """By key, the time of the latest fire that placed a hold, and that hold's last seq."""
-        for time, seq, harness, run, target, held in db.execute(
-            _EARLIER_FIRES, [*version, self.since]
-        ).fetchall():
+        for time, seq, harness, run, target, held in fires_before(db, version, self.since):
             self._last_fires[target] = time
             if held:
                 key = target_key(self._scope, {"harness": harness, "run": run})
@@ -134,10 +129,10 @@ def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Veri
     versions, unverified = _versions(db, cleaned_before)
     with planning(db) as planner:
         work = [(batch, version) for version in versions.values() for batch in version.batches(planner)]
-    ticks = dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
+    ticks = live_ticks(db)
     skipped = {(each.rule, each.hash) for each in unverified if each.until is None}
     logged: list[_Fired] = []
-    for seq, name, rule_hash, time, key, mode, level, aggregates in db.execute(_LOGGED).fetchall():
+    for seq, name, rule_hash, time, key, mode, level, aggregates in fire_decisions(db):
         version = versions.get((name, rule_hash))
         if (name, rule_hash) not in skipped and time >= (version.since if version else 0):
             logged.append((seq, name, rule_hash, time, key, mode, level, tuple(json.loads(aggregates))))
@@ -160,10 +155,9 @@ def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Veri
 def _versions(
     db: Database, cleaned_before: Mapping[tuple[str, str], int]
 ) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
-    pruned_before = scalar(db, "SELECT before_us FROM pruning")
+    pruned_before = pruning(db).before
     versions, unverified = {}, []
-    stored = db.execute("SELECT rule, hash, text, first_run_us FROM rule_versions ORDER BY ALL").fetchall()
-    for name, rule_hash, text, first_run in stored:
+    for name, rule_hash, text, first_run, _ in stored_versions(db):
         rule = load_rule(RuleText(path=f"{name}.toml", text=text)).rule
         if rule is None or rule.hash != rule_hash:
             unverified.append(Unverified(rule=name, hash=rule_hash, until=None, reason="it no longer loads"))

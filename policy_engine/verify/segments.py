@@ -10,20 +10,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from aggregates.journal import Span, cut
+from aggregates.journal import LIVE_TICKS, Span, cut, with_removed_rows
 from aggregates.windows import Window, selected_rows, with_aggregates
-from harness_policy.store.sql import Database, columns, database_name, run
+from harness_policy.store.sql import Database, columns, run
 from harness_policy.times import NEVER
 from policy_engine.evaluation.bounds import counting_bounds
 from policy_engine.evaluation.plan import Plan, rows_of
+from policy_engine.live.running import RULESETS
 
-_SEGMENTS = """
+_SEGMENTS = f"""
     CREATE TEMP TABLE segments AS
     WITH steps AS (
-        SELECT seq, time_us, live, kind FROM journal WHERE seq > (SELECT min(seq) FROM rulesets)
-        UNION ALL SELECT seq, time_us, true, 'tick' FROM live_ticks
-        UNION ALL SELECT DISTINCT gone_at, NULL, false, NULL FROM superseded
-        UNION ALL SELECT seq, NULL, false, NULL FROM rulesets
+        SELECT seq, time_us, live, kind FROM journal WHERE seq > (SELECT min(seq) FROM {RULESETS})
+        UNION ALL SELECT seq, time_us, true, 'tick' FROM {LIVE_TICKS}
+        UNION ALL SELECT DISTINCT gone_at, NULL, false, NULL FROM journal WHERE gone_at < {NEVER}
+        UNION ALL SELECT seq, NULL, false, NULL FROM {RULESETS}
     ),
     found AS (
         SELECT min(seq) AS first, max(seq) AS last, min(time_us) AS since, max(time_us) AS until,
@@ -32,7 +33,7 @@ _SEGMENTS = """
               FROM steps)
         WHERE live GROUP BY breaks
     )
-    SELECT found.*, rulesets.seq AS ruleset FROM found ASOF JOIN rulesets ON first > rulesets.seq"""
+    SELECT found.*, armed.seq AS ruleset FROM found ASOF JOIN {RULESETS} armed ON first > armed.seq"""
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,12 @@ class Batch:
 @contextmanager
 def planning(db: Database) -> Iterator["ReplayPlanner"]:
     """Within this block, and on this cursor alone, `journal` holds every row that it ever held."""
-    stored = f"{database_name(db)}.main"
-    db.execute(f"""CREATE TEMP VIEW journal AS
-                   SELECT *, {NEVER} AS gone_at FROM {stored}.journal
-                   UNION ALL BY NAME FROM {stored}.superseded""")
-    db.execute(_SEGMENTS)
-    try:
-        yield ReplayPlanner(db)
-    finally:
-        db.execute("DROP VIEW temp.main.journal; DROP TABLE temp.main.segments")
+    with with_removed_rows(db, NEVER):
+        db.execute(_SEGMENTS)
+        try:
+            yield ReplayPlanner(db)
+        finally:
+            db.execute("DROP TABLE temp.main.segments")
 
 
 class ReplayPlanner:
@@ -122,7 +120,7 @@ class ReplayPlanner:
         kind, floors = plan.program.kind, list(_floors(plan))
         enough = " AND ".join(f"a{index} >= {least}" for index, (_, least) in enumerate(floors)) or "true"
         picked = columns(sorted({"time_us", "seq", *plan.reads}))
-        own, admitted = (f"{NEVER} AS gone_at", "true"), "JOIN live_ticks admitted USING (time_us)"
+        own, admitted = (f"{NEVER} AS gone_at", "true"), f"JOIN {LIVE_TICKS} admitted USING (time_us)"
         if kind != "tick":
             own, admitted = ("gone_at", "live"), ""
         found: dict[int, tuple[Span, int]] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from aggregates.journal import native_events
+from aggregates.journal import last_tick, native_events
 from aggregates.schema import ENTRY_KEYS, FIELDS
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Stage
@@ -160,7 +160,7 @@ class EventService:
         if not request.path.parent.is_dir():
             raise RefusedError(f"the folder {request.path.parent} does not exist; create it first")
         with self.workspace.reading() as db:
-            return Export(path=request.path, rows=write_snapshot(db, request.path))
+            return Export(path=request.path, rows=write_snapshot(db, request.path, last_tick(db)))
 
 
 def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:

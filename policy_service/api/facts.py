@@ -10,12 +10,14 @@ from pydantic import Field
 
 from fleet_memory.facts import promotion, recording
 from fleet_memory.facts.fact import (
+    CONTRADICTED,
     NOT_ENDED,
     Fact,
     Statement,
     Status,
     checked_predicate,
     checked_text,
+    count_facts,
     load_fact,
     select_facts,
 )
@@ -23,7 +25,6 @@ from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import votes_on
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
-from harness_policy.store.sql import scalar
 from policy_service.api.operation import operation
 from policy_service.features.facts.upkeep import open_facts, pinned_weights
 from policy_service.features.facts.views import (
@@ -37,8 +38,6 @@ from policy_service.features.facts.views import (
     votes_of,
 )
 from policy_service.runtime.workspace import Workspace
-
-_CONTRADICTED = "id IN (SELECT fact FROM fact_votes WHERE stance = 'contradict')"
 
 
 class Page(Model):
@@ -111,7 +110,7 @@ class FactService:
             "list_contains($statuses::JSON::VARCHAR[], status)" if request.statuses else NOT_ENDED
         )
         if request.contradicted:
-            conditions.append(_CONTRADICTED)
+            conditions.append(CONTRADICTED)
         return self._page(request, " AND ".join(conditions), "since_us DESC", values)
 
     @operation("FactService", "ListPendingFacts", "read", open_to_agents=False)
@@ -123,7 +122,7 @@ class FactService:
     def contradictions(self) -> Contradictions:
         """Standing facts that a run has voted against, the latest vote first. This tells of nothing."""
         with self._fact_store() as store:
-            facts = select_facts(store.db, f"{NOT_ENDED} AND {_CONTRADICTED}")
+            facts = select_facts(store.db, f"{NOT_ENDED} AND {CONTRADICTED}")
             votes = votes_of(store, facts)
             found = [
                 Contradiction(
@@ -199,7 +198,7 @@ class FactService:
             if page.tell and self._is_operator:
                 promotion.tell(store, [fact.id for fact in select_facts(store.db, where_first, values)])
             facts = select_facts(store.db, where_first, values)
-            total = scalar(store.db, f"SELECT count(*) FROM facts WHERE {where}", values)
+            total = count_facts(store.db, where, values)
             return Facts(facts=views_of(store, facts), omitted=total - len(facts))
 
     def _shown(self, store: FactStore, fact_id: str) -> Fact:

@@ -8,7 +8,6 @@ from typing import Annotated
 from pydantic import Field
 
 from aggregates.admission import admitting
-from aggregates.journal import kept_from
 from aggregates.schema import EDGES
 from fleet_memory.facts import anchor_checks
 from fleet_memory.facts.anchor_checks import FactOutcome
@@ -23,6 +22,8 @@ from harness_policy.models import Model
 from harness_policy.nodes import parse_node
 from harness_policy.text import clipped, storable
 from harness_policy.times import to_datetime
+from policy_engine.live.clock import kept_from
+from policy_engine.live.fire_log import fires_on
 from policy_service.api.operation import operation
 from policy_service.features.ingest import catch_up
 from policy_service.runtime.workspace import Workspace
@@ -103,7 +104,9 @@ class GraphService:
             hint = did_you_mean(request.edge, EDGES) or f"; choose from {', '.join(EDGES)}"
             raise UsageError(f'"{clipped(request.edge, 60)}" is no kind of edge{hint}')
         with self.workspace.reading_log() as db:
-            return neighborhood(db, node, edge=request.edge, offset=request.offset, limit=request.limit)
+            return neighborhood(
+                db, node, fires_on, edge=request.edge, offset=request.offset, limit=request.limit
+            )
 
     @operation("GraphService", "ListLandmarks", "read")
     def landmarks(self) -> Landmarks:

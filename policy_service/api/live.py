@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from aggregates.admission import admitting
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
-from harness_policy.store.sql import run
 from harness_policy.text import clipped, storable
 from harness_policy.times import DAY
-from policy_engine.live.fire_log import FireVerdict, JudgedFire, judged_fires, record_verdict
+from policy_engine.live.fire_log import (
+    UNJUDGED,
+    FireVerdict,
+    JudgedFire,
+    count_fires,
+    fires_by_day,
+    judged_fires,
+    record_verdict,
+)
 from policy_engine.live.holds import end_holds, expected_ends, standing_holds
 from policy_engine.rules.rule import as_fire_id
 from policy_engine.verify.replay import Verification, verify
@@ -27,9 +34,6 @@ from policy_service.runtime.workspace import Workspace
 
 _LATEST_OF_A_RULE = 3
 _DAYS = 14
-
-_UNJUDGED = """fires ANTI JOIN verdicts ON id = fire_id
-    WHERE mode = 'shadow' AND rule = $rule AND hash = $hash"""
 
 
 class HoldList(Model):
@@ -138,9 +142,9 @@ class LiveService:
             versions = (each.version for each in running_rules(self.workspace, db) if each.mode == "shadow")
             for rule, rule_hash in sorted(versions):
                 values = {"rule": rule, "hash": rule_hash}
-                if count := run(db, f"SELECT count(*) FROM {_UNJUDGED}", values).fetchall()[0][0]:
-                    latest = f"id IN (SELECT id FROM {_UNJUDGED} ORDER BY seq DESC LIMIT {_LATEST_OF_A_RULE})"
-                    fires = judged_fires(db, latest, values)
+                unjudged = f"mode = 'shadow' AND rule = $rule AND hash = $hash AND {UNJUDGED}"
+                if count := count_fires(db, unjudged, values):
+                    fires = judged_fires(db, unjudged, values, _LATEST_OF_A_RULE)
                     found.append(ShadowFires(rule=rule, unjudged=count, latest=fires[::-1]))
         return ShadowFeed(rules=found)
 
@@ -148,10 +152,8 @@ class LiveService:
     def fire_days(self) -> FireDays:
         """The logged fires of the last two weeks."""
         first = self.workspace.now() // DAY - _DAYS + 1
-        query = f"""SELECT rule, histogram(time_us // {DAY}) FROM fires WHERE time_us >= $since
-                    GROUP BY rule ORDER BY rule"""
         with self.workspace.reading_log() as db:
-            rows = run(db, query, {"since": first * DAY}).fetchall()
+            rows = fires_by_day(db, first * DAY).items()
         days = range(first, first + _DAYS)
         return FireDays(
             days=_DAYS,

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fleet_memory.agents.table import AGENTS
-from fleet_memory.facts.fact import select_facts
+from fleet_memory.facts.fact import count_facts, select_facts
 from fleet_memory.graph.neighbors import neighborhood
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.nodes import NODE_KINDS, parse_node
-from harness_policy.store.sql import Database, scalar
+from harness_policy.store.sql import Database
 from harness_policy.text import counted
+from policy_engine.live.fire_log import fires_on
 from policy_service.config.settings import Config
 from policy_service.features.schedules.one_shot import Order, order_of
 
@@ -133,8 +134,8 @@ def _node(db: Database, written: str) -> _Found | None:
         node = parse_node(written)
     except UsageError:
         return None
-    around = neighborhood(db, node, limit=1)
-    facts = scalar(db, "SELECT count(*) FROM facts WHERE subject = $node", {"node": node.id})
+    around = neighborhood(db, node, fires_on, limit=1)
+    facts = count_facts(db, "subject = $node", {"node": node.id})
     totals = {
         "edge": sum(each.total for each in around.groups),
         "fire": around.annotation_total,

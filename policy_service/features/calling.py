@@ -10,6 +10,8 @@ import psutil
 
 from fleet_memory.agents.model import latest_model
 from fleet_memory.calls.places import Places
+from fleet_memory.derive.lookups import sessions_since
+from fleet_memory.ingest.editions import transcript_of
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -20,9 +22,6 @@ from policy_service.processes.run_files import Role, RunFile, RunFiles, run_of_t
 from policy_service.processes.tree import identify, running_pid
 from policy_service.runtime.workspace import Workspace
 
-_SESSIONS_SINCE = """
-    SELECT DISTINCT coalesce(root, "session") FROM observations LEFT JOIN subagents USING ("session")
-    WHERE adapter = ? AND project = ? AND at_us >= ?"""
 _LATEST_RUN = """
     SELECT run, any_value(harness), bool_or(type = 'closed') FROM journal
     WHERE kind = 'run_event' AND run = (
@@ -34,7 +33,6 @@ _REPOS = """
 _LATEST_SESSION = """
     SELECT "session" FROM journal WHERE kind = 'run_event' AND run = ? AND "session" <> run
     ORDER BY time_us DESC, seq DESC LIMIT 1"""
-_TRANSCRIPT = "SELECT file FROM transcript_cursors WHERE ends_with(file::VARCHAR, ? || '.jsonl') LIMIT 1"
 
 
 class CallingAgent(Model):
@@ -120,10 +118,10 @@ def _of_session(workspace: Workspace, process: psutil.Process, program: str) -> 
     with workspace.reading() as db:
         if not hooked:
             started = int(process.create_time() * SECOND)
-            active = db.execute(_SESSIONS_SINCE, [program, place.project, started]).fetchall()
+            active = sessions_since(db, program, place.project, started)
             if len(active) != 1:
                 return _completed(db, agent, "")
-            agent.known_by, agent.session = "transcript", active[0][0]
+            agent.known_by, agent.session = "transcript", active[0]
         for run, harness, closed in db.execute(_LATEST_RUN, [agent.session]).fetchall():
             agent.run, agent.harness = "" if closed else run, harness
         return _completed(db, agent, agent.session)
@@ -133,7 +131,6 @@ def _completed(db: Database, agent: CallingAgent, own_session: str) -> CallingAg
     """With its model, and the repos of its run and of `own_session`."""
     worked = (repo for (repo,) in db.execute(_REPOS, [agent.run, own_session]).fetchall())
     agent.repos = sorted({*agent.repos, *worked} - {""})
-    if agent.session and not agent.model:
-        for (file,) in db.execute(_TRANSCRIPT, [agent.session]).fetchall():
-            agent.model = latest_model(Path(os.fsdecode(file)))
+    if agent.session and not agent.model and (file := transcript_of(db, agent.session)):
+        agent.model = latest_model(file)
     return agent

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from threading import Event
 from typing import TYPE_CHECKING
 
-from aggregates.journal import kept_from
+from aggregates.admission import last_seq
 from fleet_memory.episodes.build import hand_over, recall_episodes
 from fleet_memory.episodes.episode import ProviderDownError, StoredEpisodes
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.wrapper import Item
-from harness_policy.store.sql import scalar
 from harness_policy.times import HOUR, SECOND
+from policy_engine.live.clock import kept_from
 from policy_service.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class EpisodeJob:
             external.connect()
         now = service.clock()
         with service.writing() as db:
-            state = (config, scalar(db, "SELECT last_seq FROM admission"), now // HOUR)
+            state = (config, last_seq(db), now // HOUR)
             if state == self._done:
                 return
             if hand_over(db, external or StoredEpisodes(db), kept_from(db, config.retention, now)):

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, run, scalar
+from harness_policy.store.sql import Database
 from harness_policy.text import clipped, shell_word
 from harness_policy.times import to_datetime
-from policy_engine.live.fire_log import JudgedFire, judged_fires
-from policy_engine.live.holds import StandingHold
-from policy_engine.live.running import Mode
+from policy_engine.live.fire_log import JudgedFire, count_fires, judged_fires
+from policy_engine.live.holds import StandingHold, open_holds
+from policy_engine.live.running import Mode, stored_versions
 from policy_service.runtime.period import logged_bounds
 from policy_service.runtime.policy import loaded_rules
 from policy_service.runtime.workspace import Workspace
@@ -73,15 +73,13 @@ def with_expiry(hold: StandingHold, ends: int | None) -> HoldOutlook:
 
 def holds_named(db: Database, name: str) -> list[ClearedHold]:
     """Also those of a rule that is not running now, which would otherwise come back with it."""
-    query = (
-        "SELECT fire_id, rule, scope, harness, session, run FROM holds WHERE ended_us IS NULL ORDER BY seq"
-    )
     found, known = [], set[str]()
-    for fire_id, rule, scope, harness, session, run_id in run(db, query).fetchall():
+    for hold in open_holds(db):
+        scope, harness, session, run_id = hold.scope, hold.harness, hold.session, hold.run
         held = _held(scope, harness, session, run_id)
         known.add(held)
         if name and name in ((harness,) if scope == "harness" else (harness, session, run_id)):
-            found.append(ClearedHold(fire_id=fire_id, rule=rule, scope=scope, held=held))
+            found.append(ClearedHold(fire_id=hold.fire_id, rule=hold.rule, scope=scope, held=held))
         elif harness:
             known.add(harness)
     if not found:
@@ -103,12 +101,12 @@ def read_fire_log(workspace: Workspace, request: FiresRequest) -> FireList:
         if request.rule is not None:
             _check_rule(workspace, db, request.rule)
         values = request.model_dump() | {"since": since, "until": until}
-        total = scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values)
+        total = count_fires(db, condition, values)
         return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
 
 
 def _check_rule(workspace: Workspace, db: Database, name: str) -> None:
-    known = {rule for (rule,) in db.execute("SELECT rule FROM rule_versions").fetchall()}
+    known = {version.rule for version in stored_versions(db)}
     if name not in known:
         known |= {entry.file.name for entry in loaded_rules(workspace)}
     if name not in known:

@@ -6,7 +6,7 @@ from aggregates.admission import admitting
 from aggregates.schema import FIELDS
 from fleet_memory.derive.admit import admit_native
 from harness_policy.store.sql import Database, stage
-from policy_engine.live.holds import StandingHold, standing_holds
+from policy_engine.live.holds import StandingHold, count_open_holds, standing_holds
 from policy_service.processes.run_files import Ending, RunFile, RunFiles
 from policy_service.runtime.policy import harness_holds, running_rules
 from policy_service.runtime.workspace import Workspace
@@ -49,8 +49,7 @@ def admit_run_events(db: Database, events: list[dict[str, object]]) -> None:
 
 
 def holds_on(workspace: Workspace, db: Database, harness: str) -> list[StandingHold]:
-    query = "SELECT 1 FROM holds WHERE ended_us IS NULL AND harness = ? LIMIT 1"
-    if not db.execute(query, [harness]).fetchall():
+    if not count_open_holds(db, harness):
         return []  # with the service down, this spares loading the rules
     return harness_holds(standing_holds(db, running_rules(workspace, db)), harness)
 

@@ -3,18 +3,23 @@
 import logging
 from collections import Counter
 from threading import Event, Thread
-from typing import NamedTuple
-
-import msgspec
 
 from aggregates.admission import admitting
-from harness_policy.store.sql import Database, stage
+from harness_policy.store.sql import Database
 from harness_policy.times import HOUR, MINUTE, SECOND
+from policy_engine.live.actions import (
+    QueuedAction,
+    due_actions,
+    past_the_rate,
+    queue_summary,
+    record_attempts,
+    rules_to_sum_up,
+    summary_under,
+)
 from policy_engine.live.engine import Outcome
-from policy_engine.live.fire_log import LiveFire, logged_fires
+from policy_engine.live.fire_log import LiveFire, fires_with_ids, note_target_gone
 from policy_engine.live.holds import standing_holds
 from policy_engine.rules.rule import parse_fire_id
-from policy_service.runtime import notify
 from policy_service.runtime.notify import deliver
 from policy_service.runtime.service import Service
 from policy_service.runtime.stops import BY_COMMAND, TARGET_GONE, ActionResult, release, stop
@@ -36,22 +41,6 @@ _MOST_AT_ONCE = 32
 _MOST_NOTICES_A_STEP = 2000
 """Each attempt that ends brings a step, so no step may read the whole of a long queue."""
 
-_DUE = """SELECT fire_id, kind, created_us, attempts, detail, harness
-          FROM actions JOIN fires ON id = fire_id
-          WHERE state = 'pending' AND due_us <= ?
-          QUALIFY kind <> 'notify' OR row_number() OVER (PARTITION BY kind ORDER BY created_us, seq) <= ?
-          ORDER BY kind = 'notify', created_us, seq"""
-_CHANGE = dict.fromkeys(("fire_id", "kind", "state", "detail"), "VARCHAR") | {"due_us": "BIGINT"}
-
-
-class _Action(NamedTuple):
-    fire_id: str
-    kind: str
-    created_us: int
-    attempts: int
-    detail: str
-    harness: str
-
 
 class Outbox:
     """An action is recorded after it is done, so a crash in between repeats it, with the same fire id."""
@@ -59,8 +48,8 @@ class Outbox:
     def __init__(self, service: Service) -> None:
         self.wake = Event()
         self._service = service
-        self._begun: set[_Action] = set()
-        self._results: dict[_Action, ActionResult] = {}
+        self._begun: set[QueuedAction] = set()
+        self._results: dict[QueuedAction, ActionResult] = {}
         self._reached: dict[tuple[str, str], set[object]] = {}
         service.writer.listeners.append(self._hear)
 
@@ -83,30 +72,27 @@ class Outbox:
     def _sum_up(self) -> None:
         now = self._service.writer.time()
         with self._service.reading() as db:
-            rules = notify.rules_to_sum_up(db, now)
+            rules = rules_to_sum_up(db, now)
         for rule in rules:
             with self._service.writing() as db, admitting(db):
-                notify.queue_summary(db, rule, now)
+                queue_summary(db, rule, now)
 
     def _begin_due(self) -> None:
         service, now = self._service, self._service.writer.time()
         begun = {action[:2] for action in self._begun}
         with service.reading() as db:
-            rows = db.execute(_DUE, [now, _MOST_NOTICES_A_STEP]).fetchall()
-            due = [_Action(*row) for row in rows if row[:2] not in begun]
+            due = [action for action in due_actions(db, now, _MOST_NOTICES_A_STEP) if action[:2] not in begun]
             foregone = {action: result for action in due if (result := self._foregone(action, now))}
             foregone |= self._gathered(db, [action for action in due if action not in foregone])
             chosen = self._choose(db, [action for action in due if action not in foregone])
             if chosen:
-                ids = {"ids": msgspec.json.encode([action.fire_id for action in chosen]).decode()}
-                found = logged_fires(db, "id IN (SELECT unnest($ids::JSON::VARCHAR[]))", ids)
-                fires = {fire.id: fire for fire in found}
+                fires = {fire.id: fire for fire in fires_with_ids(db, [each.fire_id for each in chosen])}
                 for action in chosen:
                     self._begun.add(action)
                     Thread(target=self._attempt, args=(action, fires[action.fire_id]), daemon=True).start()
         self._record(foregone)
 
-    def _foregone(self, action: _Action, now: int) -> ActionResult | None:
+    def _foregone(self, action: QueuedAction, now: int) -> ActionResult | None:
         """The result of an action that needs no attempt."""
         notify = self._service.config.notify
         if action.kind in _NOTICES and not (notify.command or notify.urls):
@@ -119,13 +105,13 @@ class Outbox:
             return ActionResult("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None
 
-    def _gathered(self, db: Database, due: list[_Action]) -> dict[_Action, ActionResult]:
+    def _gathered(self, db: Database, due: list[QueuedAction]) -> dict[QueuedAction, ActionResult]:
         fresh = [action for action in due if action.kind == "notify" and not action.attempts]
         begun = [(action.fire_id, action.created_us) for action in self._begun if action.kind == "notify"]
-        past = notify.past_the_rate(db, {action.fire_id: action.created_us for action in fresh}, begun)
+        past = past_the_rate(db, {action.fire_id: action.created_us for action in fresh}, begun)
         return {action: _GATHERED for action in fresh if action.fire_id in past}
 
-    def _choose(self, db: Database, due: list[_Action]) -> list[_Action]:
+    def _choose(self, db: Database, due: list[QueuedAction]) -> list[QueuedAction]:
         """A harness's stops and releases go one at a time, and a release waits for its other holds."""
         held = set()
         if any(action.kind == "release" for action in due):
@@ -145,13 +131,13 @@ class Outbox:
             chosen.append(action)
         return chosen
 
-    def _attempt(self, action: _Action, fire: LiveFire) -> None:
+    def _attempt(self, action: QueuedAction, fire: LiveFire) -> None:
         try:
             if action.kind in _NOTICES:
                 summary = None
                 if action.kind == "summary":
                     with self._service.reading() as db:
-                        summary = notify.summary_under(db, fire.id)
+                        summary = summary_under(db, fire.id)
                 why = deliver(
                     self._service.config, fire, self._reached.setdefault(action[:2], set()), summary
                 )
@@ -165,26 +151,19 @@ class Outbox:
         self._results[action] = result
         self.wake.set()
 
-    def _record(self, results: dict[_Action, ActionResult]) -> None:
+    def _record(self, results: dict[QueuedAction, ActionResult]) -> None:
         if not results:
             return
         now = self._service.writer.time()
-        changes = [
-            {"fire_id": action.fire_id, "kind": action.kind, **result._asdict()}
-            | {"due_us": now + PAUSES[action.attempts] if result.state == "pending" else 0}
+        attempts = [
+            (action, *result, now + PAUSES[action.attempts] if result.state == "pending" else 0)
             for action, result in results.items()
         ]
         with self._service.writing() as db, admitting(db):
-            stage(db, "changes", changes, _CHANGE)
-            # The end of a hold drops its stop. If that was done meanwhile, the release must know.
-            db.execute("""
-                UPDATE actions SET state = changes.state, detail = changes.detail, due_us = changes.due_us,
-                    attempts = attempts + 1
-                FROM changes WHERE (actions.fire_id, actions.kind) = (changes.fire_id, changes.kind)
-                    AND (actions.state = 'pending' OR changes.state = 'done')""")
+            record_attempts(db, attempts)
             for action, result in results.items():
                 if result == TARGET_GONE:
-                    db.execute("""UPDATE fires SET "action" = 'target_gone' WHERE id = ?""", [action.fire_id])
+                    note_target_gone(db, action.fire_id)
         for action, result in results.items():
             self._begun.discard(action)
             self._results.pop(action, None)

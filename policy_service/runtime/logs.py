@@ -12,8 +12,9 @@ import threading
 import traceback
 from typing import TYPE_CHECKING
 
-from harness_policy.store.sql import run, scalar
 from harness_policy.times import SECOND, format_time
+from policy_engine.live.holds import ended_holds
+from policy_engine.live.running import last_armed
 
 if TYPE_CHECKING:
     from policy_engine.live.engine import Outcome
@@ -79,15 +80,13 @@ class RuleLog:
         self._service = service
         with service.reading() as db:
             # From the rules' arming, which ends the holds of those withdrawn while no service ran.
-            self._since: int = scalar(db, "SELECT max(time_us) FROM rulesets")
+            self._since: int = last_armed(db)
         self._logged: set[str] = set()
         service.writer.listeners.append(self._log_fires)
 
     def log_ended_holds(self) -> None:
-        query = """SELECT fire_id, ended_us, rule, hash, end_reason FROM holds
-                   WHERE ended_us >= $since ORDER BY ended_us, seq"""
         with self._service.reading() as db:
-            ended = run(db, query, {"since": self._since}).fetchall()
+            ended = ended_holds(db, self._since)
         for fire, _, rule, rule_hash, reason in ended:
             if fire not in self._logged:
                 _log.info("hold ended", extra={"rule": rule, "hash": rule_hash, "reason": reason})

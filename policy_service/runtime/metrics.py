@@ -9,11 +9,10 @@ from prometheus_client.registry import Collector
 
 from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
+from policy_engine.live.actions import count_retrying
 from policy_engine.live.engine import Outcome
 from policy_engine.live.holds import standing_holds
 from policy_service.runtime.writer import Writer
-
-_ACTIONS = """SELECT kind, count(*) FILTER (state = 'pending' AND attempts > 0) FROM actions GROUP BY kind"""
 
 
 class Metrics(Collector):
@@ -46,7 +45,7 @@ class Metrics(Collector):
         with self._reading() as db:
             held = [hold.rule for hold in standing_holds(db, running)]
             rows = scalar(db, "SELECT count(*) FROM journal")
-            failing = dict.fromkeys(("notify", "stop", "release"), 0) | dict(db.execute(_ACTIONS).fetchall())
+            failing = dict.fromkeys(("notify", "stop", "release"), 0) | count_retrying(db)
         holds = {each.rule.name: held.count(each.rule.name) for each in running if each.restrains}
         yield _by("rule", "harness_policy_holds", "Standing holds.", holds)
         yield _by("kind", "harness_policy_failing_actions", "Actions that await another attempt.", failing)

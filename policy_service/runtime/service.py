@@ -9,13 +9,13 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from aggregates.admission import LiveCursor
-from aggregates.journal import kept_from
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.edges import expire_edges
 from harness_policy.store.database import open_store, reporting_faults
 from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
+from policy_engine.live.clock import kept_from
 from policy_engine.live.running import Policy
 from policy_service.config.home import Home
 from policy_service.config.settings import load_config

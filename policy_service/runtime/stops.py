@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 import psutil
 
 from aggregates.admission import admitting
-from fleet_memory.derive.ledger import known_to_ledger
+from fleet_memory.derive.ledger import is_current_run, known_to_ledger
 from harness_policy.store.sql import Database, scalar
+from policy_engine.live.actions import note_pending_stop, stop_detail
 from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import standing_holds
 from policy_service.config.tables import HARNESS_WORD
@@ -21,9 +22,6 @@ from policy_service.runtime.service import Service
 BY_COMMAND = "stopped by stop_command"
 
 _COMMAND_SECONDS = 60
-
-_LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = ? AND opened_us IS NOT NULL
-                 ORDER BY opened_us DESC LIMIT 1"""
 
 
 class ActionResult(NamedTuple):
@@ -46,14 +44,13 @@ def stop(service: Service, fire: LiveFire) -> ActionResult:
             return ActionResult("done", BY_COMMAND) if _was_commanded(db, fire) else TARGET_GONE
         if not known_to_ledger(db, fire.harness):
             return ActionResult("done", "left to the agent's hook")
-        if db.execute(_LATEST_RUN, [fire.harness]).fetchall() != [(fire.run, True)]:
+        if not is_current_run(db, fire.harness, fire.run):
             return TARGET_GONE
     if not (command := service.config.supervisor.stop_command):
         return ActionResult("failed", "no supervisor.stop_command is set")
     with service.writing() as db, admitting(db):
         # Noted first: after a crash, the next attempt finds the run closed, and must know that we did that.
-        query = "UPDATE actions SET detail = ? WHERE fire_id = ? AND kind = 'stop' AND state = 'pending'"
-        if not db.execute(query, [BY_COMMAND, fire.id]).fetchall()[0][0]:
+        if not note_pending_stop(db, fire.id, BY_COMMAND):
             return ActionResult("dropped", "the hold ended first")
     return _run("stop_command", command, fire) or ActionResult("done", BY_COMMAND)
 
@@ -88,10 +85,8 @@ def _has_closed(db: Database, run: str) -> bool:
 
 def _was_commanded(db: Database, fire: LiveFire) -> bool:
     """A command that had to be killed may have done its work first."""
-    query = """SELECT count(*) FROM actions WHERE fire_id = $fire AND kind = 'stop'
-               AND (detail = $detail OR starts_with(detail, $killed))"""
-    values = {"fire": fire.id, "detail": BY_COMMAND, "killed": f"stop_command {KILLED}"}
-    return bool(scalar(db, query, values))
+    detail = stop_detail(db, fire.id)
+    return detail == BY_COMMAND or detail.startswith(f"stop_command {KILLED}")
 
 
 def _run(key: str, command: tuple[str, ...], fire: LiveFire) -> ActionResult | None:

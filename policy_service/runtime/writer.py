@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from aggregates.admission import Moment, despite_failing_rules
-from aggregates.journal import MAX_CLOCK_SKEW
-from harness_policy.store.sql import Database, scalar, transaction
+from aggregates.journal import MAX_CLOCK_SKEW, last_tick
+from harness_policy.store.sql import Database, transaction
 from harness_policy.times import HOUR, MINUTE
 from policy_engine.evaluation.plan import next_tick
+from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
 from policy_engine.live.holds import end_withdrawn_holds
 from policy_engine.live.running import Policy, RunningRule, add_service_time, record_ruleset, standings
-from policy_service.runtime.timeline import following, last_time, put_off_holds, quiet_times, undo_jump
 
 PATIENCE_SECONDS = 0.5
 
@@ -55,8 +55,6 @@ class WriteQueue:
 
 
 _log = logging.getLogger(__name__)
-
-_AFTER_LAST_TICK = f"SELECT coalesce(max(time_us) + {MINUTE}, 0) FROM live_ticks"
 
 
 class Writer:
@@ -152,7 +150,7 @@ class Writer:
     def _pass_time(self, db: Database) -> None:
         if not self._engine:
             # A commit that reported a failure may have reached the disk all the same.
-            self._next_tick = max(self._next_tick, scalar(db, _AFTER_LAST_TICK))
+            self._next_tick = max(self._next_tick, last + MINUTE if (last := last_tick(db)) else 0)
         before, self.moment = self.now, self._move_to(db, self._clock())
         if self.now < before:
             self._engine = None  # Its upper bounds were counted for later times.

@@ -20,6 +20,7 @@ from harness_policy.store import database
 from harness_policy.times import SECOND
 from policy_engine.cel.checker import aggregate_calls, cost
 from policy_engine.cel.parser import grammar
+from policy_engine.live.actions import MOST_AN_HOUR
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
 from policy_service.api import events, one_shots, rules, runs
@@ -96,7 +97,7 @@ CONSTANTS = {
     "The socket's path": [listen.MAX_SOCKET_PATH_BYTES],
     "A token file": [access._MAX_FILE_BYTES],
     "Notifications, stops or releases under way": [actions._MOST_AT_ONCE],
-    "Notifications of one rule": [notify.MOST_AN_HOUR],
+    "Notifications of one rule": [MOST_AN_HOUR],
     "A stop or release command": [stops._COMMAND_SECONDS],
     "A notification's `message` or `cause`": [notify._LONGEST_TEXT],
     "DuckDB's memory": [int(database.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],

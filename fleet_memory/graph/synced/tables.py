@@ -1,7 +1,6 @@
 """The tables that `harness graph sync` fills, and agents' versions. Write only inside `admitting`."""
 
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -90,12 +89,11 @@ def reversals(db: Database, repo: str) -> list[Reversal]:
     return [Reversal(pull, by, at, holds(by, frozenset({by}))) for pull, by, at, _ in rows if pull]
 
 
-def agent_version(db: Database, adapter: str) -> str:
-    """The highest among its newest transcripts, since old sessions run on after an upgrade. Else ""."""
+def agent_version(adapter: str, transcripts: Sequence[Path]) -> str:
+    """The highest in an agent's newest transcripts, since old sessions run on after an upgrade. Else ""."""
     written = []
-    for (name,) in db.execute("SELECT file FROM transcript_cursors WHERE adapter = ?", [adapter]).fetchall():
+    for file in transcripts:
         with suppress(OSError):
-            file = Path(os.fsdecode(name))
             written.append((file.stat().st_mtime_ns, file))
     versions = (_version_in(AGENTS[adapter], file) for _, file in sorted(written)[-_NEWEST_FILES:])
     return max(versions, key=release, default="")

@@ -1,6 +1,8 @@
 """One run: what it did, what fired, and how it and the runs before it ended."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from typing import Literal, Protocol
 
 from fleet_memory.graph.edges import EDGE_OF_CALL
 from fleet_memory.graph.why.runs import WHAT, RunBrief, run_briefs
@@ -15,9 +17,6 @@ _EARLIER_RUNS = 5
 _MOST_LISTED = 50
 _LAST_STEPS = 5
 _CALLS = "(FROM told WHERE type = 'tool')"
-_HELD_BY = """
-    SELECT DISTINCT rule FROM holds WHERE ended_us IS NULL AND if(scope = 'harness', harness = $harness,
-        run = $run OR "session" IN (SELECT "session" FROM told WHERE "session" <> '')) ORDER BY rule"""
 
 
 class Streak(Model):
@@ -81,6 +80,16 @@ class RunStory(Model):
     """Of the same harness, newest first."""
 
 
+class HeldTarget(Protocol):
+    """What a story needs to know of a hold."""
+
+    rule: str
+    scope: Literal["harness", "session"]
+    harness: str
+    session: str
+    run: str
+
+
 def find_run(db: Database, name: str) -> str:
     """The run of that name, or the latest run of the harness of that name. A node id does too."""
     names = [name]
@@ -111,7 +120,7 @@ def find_run(db: Database, name: str) -> str:
     )
 
 
-def story_of(db: Database, name: str) -> RunStory:
+def story_of(db: Database, name: str, fired: list[RuleFires], holds: Iterable[HeldTarget]) -> RunStory:
     """`name` is a run that the journal has."""
     values: dict[str, object] = {"run": name}
     [brief] = run_briefs(db, "run = $run", values)
@@ -126,11 +135,11 @@ def story_of(db: Database, name: str) -> RunStory:
             FROM journal WHERE kind = 'run_event' AND run = $run""",
         values,
     )
-    trigger, tokens, cost, failed, edits_since, loop_stops, live = run(
+    trigger, tokens, cost, failed, edits_since, loop_stops, live, sessions = run(
         db,
         """SELECT max("trigger"), sum(tokens), sum(cost_cents), count(*) FILTER (result = 'failed'),
                count(*) FILTER (touch = 'edited' AND at_us > $checked AND list_contains(flags, 'code-edit')),
-               count(*) FILTER (type = 'loop_stopped'), bool_or(live) FROM told""",
+               count(*) FILTER (type = 'loop_stopped'), bool_or(live), list(DISTINCT "session") FROM told""",
         values,
     ).fetchall()[0]
     edited = "SELECT unnest(paths) FROM told WHERE touch = 'edited'"
@@ -139,6 +148,12 @@ def story_of(db: Database, name: str) -> RunStory:
         WHERE kind = 'run_event' AND harness = $harness AND '' NOT IN (run, harness)
         GROUP BY run HAVING (min(at_us), run) < ($started, $run)
         ORDER BY min(at_us) DESC, run DESC LIMIT {_EARLIER_RUNS})"""
+
+    def is_held(hold: HeldTarget) -> bool:
+        if hold.scope == "harness":
+            return hold.harness == brief.harness
+        return hold.run == name or (hold.session != "" and hold.session in sessions)
+
     return RunStory(
         brief=brief,
         trigger=trigger,
@@ -156,9 +171,9 @@ def story_of(db: Database, name: str) -> RunStory:
         longest_streak=_longest_streak(db),
         loop_stops=loop_stops,
         collisions=_collisions(db, values),
-        fired=_fired(db, values),
+        fired=fired,
         evaluated_live=live,
-        held_by=[rule for (rule,) in run(db, _HELD_BY, values).fetchall()],
+        held_by=sorted({hold.rule for hold in holds if is_held(hold)}),
         last_steps=_last_steps(db),
         earlier=run_briefs(db, earlier, values),
     )
@@ -186,18 +201,6 @@ def _collisions(db: Database, values: dict[str, object]) -> dict[str, list[str]]
             AND list_contains(runs, $run)
         GROUP BY 1 ORDER BY min(at_us), 1 LIMIT {_MOST_LISTED}"""
     return dict(run(db, query, values).fetchall())
-
-
-def _fired(db: Database, values: dict[str, object]) -> list[RuleFires]:
-    """What did most comes first."""
-    query = """
-        SELECT rule, if(mode = 'shadow', mode, action) AS done, count(*),
-            arg_max(id, seq), arg_max(message, seq)
-        FROM fires WHERE run = $run GROUP BY rule, done
-        ORDER BY list_position(['stop', 'target_gone', 'hold', 'notify', 'annotate'], done),
-            max(seq) DESC, rule"""
-    rows = run(db, query, values).fetchall()
-    return [RuleFires(**dict(zip(RuleFires.model_fields, row, strict=True))) for row in rows]
 
 
 def _last_steps(db: Database) -> list[RunStep]:

@@ -7,10 +7,10 @@ from functools import partial
 
 import msgspec
 
-from aggregates.admission import admit, admitting
+from aggregates.admission import admit, admitting, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.derive.admit import admit_native
-from fleet_memory.ingest.discover import note_backlog
+from fleet_memory.derive.lookups import with_root_sessions
 from fleet_memory.ingest.lines import Chunk, Position
 from fleet_memory.ingest.native import check, queries
 from fleet_memory.ingest.native.check import Checked, NativeLines, find_oddities
@@ -155,7 +155,7 @@ def follow_events(db: Database, opened: Opened, tally: IngestTally, now: int, hi
 
     def note(position: Position) -> None:
         nonlocal cursor
-        note_backlog(db, _HISTORY, now, {"until": history_until})
+        note_backlog(db, with_root_sessions(_HISTORY), now, {"until": history_until})
         cursor = Cursor(NATIVE, position, scalar(db, _LATEST_ANONYMOUS).encode(), None, "")
         save_cursors(db, {source.key: cursor})
 

@@ -1,19 +1,18 @@
 """Admitting readings a batch at a time, each batch together with its cursors."""
 
-import json
 from collections.abc import Mapping
 
-from aggregates.admission import admitting
+from aggregates.admission import admitting, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.observation import LedgerLine, Observation
-from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.admit import admit_observations, note_web_sessions
 from fleet_memory.derive.ledger import admit_ledger
-from fleet_memory.derive.namesakes import PLAIN_ID
-from fleet_memory.ingest.discover import Source, note_backlog
+from fleet_memory.derive.lookups import count_unknown_verifies, with_root_sessions
+from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.opening import Cursor, save_cursors
 from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.ingest.transcripts.reading import Reading
-from harness_policy.store.sql import Database, scalar, stage
+from harness_policy.store.sql import Database, stage
 from harness_policy.times import format_time
 
 _BATCH_OBSERVATIONS = 20_000
@@ -79,14 +78,11 @@ class TranscriptBatch:
             if self._backlog:
                 instants = [{"session": session, "at_us": at} for session, at in self._backlog]
                 stage(self._db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
-                note_backlog(self._db, "FROM instants", self._now)
+                note_backlog(self._db, with_root_sessions("FROM instants"), self._now)
             if self._ledger:
                 self._tally.admitted += admit_ledger(self._db, self._ledger)
             if self._web_sessions:
-                self._db.execute(
-                    "INSERT INTO web_sessions SELECT unnest(?::JSON::VARCHAR[]) EXCEPT FROM web_sessions",
-                    [json.dumps(list(self._web_sessions))],
-                )
+                note_web_sessions(self._db, self._web_sessions)
             save_cursors(self._db, self._cursors)
         self._count()
         self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
@@ -96,13 +92,7 @@ class TranscriptBatch:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""
         self.admit()
         if self._once_unknown:
-            self._tally.unknown_verifies += scalar(
-                self._db,
-                f"""SELECT count(*) FROM observations
-                   WHERE result = 'unknown' AND action = 'verify'
-                       AND {PLAIN_ID} IN (SELECT unnest($ids::JSON::VARCHAR[]))""",
-                {"ids": json.dumps(list(self._once_unknown))},
-            )
+            self._tally.unknown_verifies += count_unknown_verifies(self._db, self._once_unknown)
 
     def _count(self) -> None:
         """An event counts once, though a fork or a late result repeats it. A subagent is no session."""

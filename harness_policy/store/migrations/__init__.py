@@ -25,3 +25,10 @@ def migrate(db: Database) -> None:
             for script in sorted((Path(__file__).parent / f"v{version}").glob("*.sql")):
                 db.execute(script.read_text(encoding="utf-8"))
             run(db, "INSERT INTO store_format VALUES ($version)", {"version": version})
+
+
+def complete_snapshot(db: Database, last_tick: int | None) -> None:
+    """Give an opened snapshot the one table that readers of the journal need beside it."""
+    db.execute("CREATE TABLE live_ticks (seq BIGINT, time_us BIGINT)")
+    if last_tick:
+        db.execute("INSERT INTO live_ticks VALUES (0, ?)", [last_tick])

@@ -5,29 +5,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from aggregates.journal import kept_from
+from aggregates.pruning import pruning
 from backtest import wording
 from fleet_memory.ingest.follow import SourceActivity
-from harness_policy.store.sql import Database, run, scalar
+from harness_policy.store.sql import Database, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, MINUTE, SECOND, format_duration, to_datetime
+from policy_engine.live.actions import failing_actions
+from policy_engine.live.clock import kept_from, last_time
 from policy_engine.live.holds import standing_holds
 from policy_engine.live.running import RunningRule
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import Finding, warning
 from policy_service.features.fires import with_expiry
 from policy_service.runtime.service import Service
-from policy_service.runtime.timeline import last_time
 
 _MOST_LAG = 10 * SECOND
 _MOST_HOLDS = 20
 
-_FAILING = """
-    SELECT kind, state = 'pending', count(*), arg_max(detail, created_us), arg_max(harness, created_us)
-    FROM actions JOIN fires ON id = fire_id
-    WHERE state = 'pending' AND attempts > 0
-       OR created_us > $recent AND (state = 'failed' OR state = 'dropped' AND detail LIKE 'stale%')
-    GROUP BY ALL ORDER BY ALL"""
 
 _ACTIONS = {
     "summary": ("summary notification", "mend [notify], then try it with `harness doctor --notify`"),
@@ -87,7 +82,7 @@ def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[Findin
 
 
 def check_actions(db: Database, now: int) -> Iterator[Finding]:
-    for kind, is_pending, number, detail, harness in run(db, _FAILING, {"recent": now - DAY}).fetchall():
+    for kind, is_pending, number, detail, harness in failing_actions(db, now - DAY):
         noun, remedy = _ACTIONS[kind]
         fate = "failed and will be tried again" if is_pending else "failed for good within the last day"
         problem = f"{counted(number, noun)} {fate}; the latest: {detail}"
@@ -128,7 +123,7 @@ def check_retention(db: Database, retention: int | None, now: int, when: str) ->
     events, oldest = expiring(db, retention, now)
     if oldest >= kept_from(db, retention, now):
         when = "once the service has run for a week"
-    if events and (oldest < now - retention - _ROUTINE or not scalar(db, "SELECT before_us FROM pruning")):
+    if events and (oldest < now - retention - _ROUTINE or not pruning(db).before):
         yield warning(
             "retention",
             f"{counted(events, 'event')} older than journal_retention ({format_duration(retention)}) "

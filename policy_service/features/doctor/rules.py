@@ -4,23 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from backtest.explain.authority import enforced_name, mode_of, pinning_entry
-from harness_policy.store.sql import Database, run
+from harness_policy.store.sql import Database
 from harness_policy.text import shell_word
 from harness_policy.times import DAY, format_time
 from policy_engine.levels import is_enforced
-from policy_engine.live.running import Policy, RunningRule, latest_errors, standings
+from policy_engine.live.running import Policy, RunningRule, first_enforced_by_name, latest_errors, standings
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.source import RepoRules
 from policy_service.config.settings import Config, RulesConfig
 from policy_service.features.catalog import idle_entries, idle_repos
 from policy_service.features.doctor.finding import Finding, failure, warning
 from policy_service.runtime.service import Service
-
-_FIRST_UNDER_ENTRY = """
-    SELECT used.hash FROM (SELECT seq, unnest(rules) AS used FROM rulesets)
-    WHERE used.rule = $name AND used.mode = 'active'
-      AND seq > (SELECT coalesce(max(seq), -1) FROM rulesets WHERE NOT list_contains(enforce, $name))
-    ORDER BY seq LIMIT 1"""
 
 
 def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Finding]:
@@ -121,12 +115,12 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
     for entry in policy.entries:
         rule = entry.file.rule
         if rule and not entry.silenced and rule.name in policy.enforce and rule.level.needs_listing:
-            first = run(db, _FIRST_UNDER_ENTRY, {"name": rule.name}).fetchall()
-            if first and first[0][0] != rule.hash:
+            first = first_enforced_by_name(db, rule.name)
+            if first and first != rule.hash:
                 yield warning(
                     "changed_rule",
                     f"{rule.name} is enforced by its bare name, and has changed since it first ran so: "
-                    f"from {first[0][0][:8]} to {rule.hash[:8]}",
+                    f"from {first[:8]} to {rule.hash[:8]}",
                     f"read it with `harness rules show {rule.name}`, then pin it: in the enforce list, "
                     f'replace "{rule.name}" with "{pinning_entry(rule)}"',
                 )

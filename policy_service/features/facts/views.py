@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet_memory.facts.anchor import anchors_of
-from fleet_memory.facts.fact import Fact, Kind, Stance, Status
+from fleet_memory.facts.fact import Fact, Kind, Stance, Status, fact_changes
 from fleet_memory.facts.promotion import veto_ends
 from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import VoteTally, votes_on
@@ -146,12 +146,7 @@ def votes_of(store: FactStore, facts: Sequence[Fact]) -> dict[str, list[VoteView
 
 
 def changes_of(store: FactStore, fact: Fact) -> list[Change]:
-    rows = store.db.execute(
-        """SELECT concat_ws(':', 'fact', fact, "number"), make_timestamptz(at_us), "type", status, scope,
-               reason, detail, stance, run
-           FROM fact_changes WHERE fact = ? ORDER BY "number" """,
-        [fact.id],
-    ).fetchall()
+    rows = fact_changes(store.db, fact.id)
     return [Change(**dict(zip(Change.model_fields, row, strict=True))) for row in rows]
 
 

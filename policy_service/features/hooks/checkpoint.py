@@ -9,6 +9,7 @@ from aggregates.admission import admitting
 from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.formats import Readers
 from fleet_memory.calls.places import Places
+from fleet_memory.derive.hooked import admit_attempt
 from fleet_memory.derive.ties import tie_session
 from fleet_memory.ingest.editions import apply_source_settings
 from fleet_memory.ingest.tally import IngestTally
@@ -16,7 +17,7 @@ from fleet_memory.settings import SourceSettings
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.features.hooks.attempts import Setting, admit_attempt, attempt_of, setting_of
+from policy_service.features.hooks.attempts import Setting, attempt_of, setting_of
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
 from policy_service.processes.agent_process import agent_process

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from fleet_memory.derive.lookups import subagents_of
 from harness_policy.errors import RefusedError
 from harness_policy.files import replace_file
-from harness_policy.store.sql import Database, run, scalar, transaction
+from harness_policy.store.sql import Database, run, transaction
 from harness_policy.times import DAY, to_micros
-from policy_engine.live.holds import StandingHold, standing_holds
+from policy_engine.live.holds import StandingHold, count_open_holds, late_stops, standing_holds
 from policy_service.features.hooks.answers import refusal
 from policy_service.features.hooks.restraint import held_project
 from policy_service.runtime.last_holds import FILE_NAME, KnownHold
@@ -20,13 +21,9 @@ from policy_service.runtime.workspace import Workspace
 _lock = threading.Lock()
 """So that an older state never overwrites a newer one."""
 
-_HELD = "FROM holds WHERE ended_us IS NULL"
-_CAME_LATE = f"SELECT id FROM fires WHERE action = 'target_gone' AND id IN (SELECT fire_id {_HELD})"
-_SUBAGENTS = f"""SELECT root, list("session") FROM subagents
-                 WHERE root IN (SELECT "session" {_HELD}) GROUP BY root"""
-_RUNS = f"""SELECT harness, run, list(DISTINCT "session"), min(at_us), bool_or(type = 'closed') FROM journal
+_RUNS = """SELECT harness, run, list(DISTINCT "session"), min(at_us), bool_or(type = 'closed') FROM journal
             WHERE time_us > $recent AND kind = 'run_event'
-                AND harness IN (SELECT harness {_HELD} AND scope = 'harness')
+                AND harness IN (SELECT unnest($harnesses::JSON::VARCHAR[]))
             GROUP BY harness, run"""
 
 
@@ -36,7 +33,7 @@ def write_holds_file(workspace: Workspace) -> None:
     with _lock:
         before = path.read_bytes() if path.exists() else b""
         with workspace.reading() as db, transaction(db):
-            stands = scalar(db, f"SELECT count(*) {_HELD}")
+            stands = count_open_holds(db)
             holds = standing_holds(db, running_rules(workspace, db)) if stands else []
             described = list(_describe(db, holds, workspace.now(), before)) if holds else []
         if not described:
@@ -59,9 +56,10 @@ def _describe(db: Database, holds: list[StandingHold], now: int, before: bytes) 
     projects = {}
     with suppress(ValueError):
         projects = {each["hold"]["fire_id"]: each["project"] for each in json.loads(before)["holds"]}
-    came_late = {fire for (fire,) in run(db, _CAME_LATE).fetchall()}
-    subagents, runs = dict(run(db, _SUBAGENTS).fetchall()), defaultdict(list)
-    for harness, *rest in run(db, _RUNS, {"recent": now - DAY}).fetchall():
+    came_late = late_stops(db)
+    subagents, runs = subagents_of(db, [hold.session for hold in holds]), defaultdict(list)
+    harnesses = json.dumps([hold.harness for hold in holds if hold.scope == "harness"])
+    for harness, *rest in run(db, _RUNS, {"recent": now - DAY, "harnesses": harnesses}).fetchall():
         runs[harness].append(rest)
     for hold in holds:
         members, under_way = set(), set()

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.base import clipped
 from fleet_memory.calls.places import Places
+from fleet_memory.derive.lookups import root_session, session_project
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import DAY, to_micros
-from policy_engine.live.holds import StandingHold
+from policy_engine.live.holds import StandingHold, late_stops, was_unsupervised
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,13 @@ def stop_on(db: Database, holds: list[StandingHold], asker: Asker, now: int) -> 
     stops = [hold for hold in holds if hold.level.stops]
     if not stops:
         return None
-    session = _root(db, asker.session)
+    session = root_session(db, asker.session)
     supervised = any(hold.scope == "harness" for hold in stops)
     run_id = _current_run(db, asker, session, now).id if supervised else asker.run
-    came_late = "SELECT count(*) FROM fires WHERE id = $fire AND action = 'target_gone'"
     for hold in stops:
         matched = (session and hold.session == session) or (run_id and hold.run == run_id)
         is_in_run = asker.run and hold.run == asker.run  # Then it goes on, whatever its supervisor has said.
-        if is_in_run or (matched and not scalar(db, came_late, {"fire": hold.fire_id})):
+        if is_in_run or (matched and hold.fire_id not in late_stops(db)):
             return hold
     return None
 
@@ -65,7 +65,7 @@ def hold_on(
     """
     if stop := stop_on(db, holds, asker, now):
         return stop
-    session = _root(db, asker.session)
+    session = root_session(db, asker.session)
     current = _current_run(db, asker, session, now)
     harnesses = {asker.harness, current.harness or project.harness} - {""}
     for hold in holds:
@@ -82,28 +82,13 @@ def hold_on(
 
 
 def _is_of_another_project(db: Database, hold: StandingHold, session: str, project: Project) -> bool:
-    folder = _folder_and_repos(db, session)[0] or project.folder
+    folder = session_project(db, session)[0] or project.folder
     return project.places.is_unrelated(folder, *held_project(db, hold))
 
 
 def held_project(db: Database, hold: StandingHold) -> tuple[str, list[str]]:
     """The folder and repositories behind an unsupervised harness, whose name other projects may share."""
-    unsupervised = """SELECT count(*) FROM (FROM held_events UNION ALL BY NAME FROM journal)
-                      WHERE unsupervised AND run = $run"""
-    return _folder_and_repos(db, hold.session) if scalar(db, unsupervised, {"run": hold.run}) else ("", [])
-
-
-def _folder_and_repos(db: Database, session: str) -> tuple[str, list[str]]:
-    """The folder of the project in which the session began, and the repositories that it worked in."""
-    query = """SELECT arg_min(folder, at_us) FILTER (folder <> ''), list(DISTINCT repo) FILTER (repo <> '')
-               FROM observations WHERE "session" = $session"""
-    folder, repos = run(db, query, {"session": session}).fetchall()[0]
-    return folder or "", repos or []
-
-
-def _root(db: Database, session: str) -> str:
-    query = """SELECT coalesce(min(root), $session) FROM subagents WHERE "session" = $session"""
-    return str(scalar(db, query, {"session": session}))
+    return session_project(db, hold.session) if was_unsupervised(db, hold.run) else ("", [])
 
 
 def _current_run(db: Database, asker: Asker, session: str, now: int) -> _Run:

@@ -10,6 +10,7 @@ from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped
 from harness_policy.toml import TomlError, parse_toml
 from policy_engine.levels import RULE_NAME, Level
+from policy_engine.live.fire_log import fires_with_ids
 from policy_engine.rules.load import Problem, RuleFile, load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import MAX_RULE_BYTES, RuleText
@@ -30,8 +31,7 @@ _MOST_SHOWN = 5
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 _KNOWN_IDS = """
     SELECT id FROM journal WHERE id IN (SELECT unnest($ids))
-    UNION SELECT run FROM journal WHERE run IN (SELECT unnest($ids)) AND run <> ''
-    UNION SELECT id FROM fires WHERE id IN (SELECT unnest($ids))"""
+    UNION SELECT run FROM journal WHERE run IN (SELECT unnest($ids)) AND run <> ''"""
 
 
 def load_draft(draft: ProposalDraft) -> tuple[RuleFile, list[ProposalRefusal]]:
@@ -63,6 +63,7 @@ def of_evidence(db: Database, evidence: Sequence[str]) -> Iterator[ProposalRefus
         return
     ids = [each for each in evidence if not _NOT_TEXT.search(each)]
     known = {each for (each,) in run(db, _KNOWN_IDS, {"ids": ids}).fetchall()} if ids else set()
+    known |= {fire.id for fire in fires_with_ids(db, ids)}
     if unknown := [each for each in dict.fromkeys(evidence) if each not in known]:
         shown = ", ".join(ascii(clipped(each, 100)) for each in unknown[:_MOST_SHOWN])
         more = f" and {len(unknown) - _MOST_SHOWN} more" if len(unknown) > _MOST_SHOWN else ""

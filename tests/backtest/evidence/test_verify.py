@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import pytest
 
+from aggregates.journal import last_tick
 from backtest.evidence.packet import seal_of, spelt
 from backtest.evidence.verify import check_seal, parse_packet, verify_packet
 from backtest.privacy.labels import Labeller
@@ -167,7 +168,7 @@ def test_a_public_packet_is_compared_as_far_as_the_key_allows(fleet, tmp_path):
 
 
 def test_the_command(packet, fleet, inside, tmp_path, home):
-    write_snapshot(fleet, tmp_path / "j.parquet")
+    write_snapshot(fleet, tmp_path / "j.parquet", last_tick(fleet))
     assert inside("evidence", "verify", packet, "--journal", tmp_path / "j.parquet").stdout == (
         "The packet of r is intact. Checked: schema, seal, artifacts, contents.\n"
         "  lint      passed      The rule loads, with 0 warnings.\n"

@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from aggregates.journal import last_tick
 from cli.app import app
 from harness_policy.store.database import open_store
 from harness_policy.store.snapshot import write_snapshot
@@ -64,7 +65,7 @@ def history(home, monkeypatch):
     rows.append(row(START + 8 * MINUTE, run="h#1", tool="Bash", tokens=1, paths=["\x1b[2J[red]\n"]))
     with open_store(home / "journal.duckdb", write=True) as db:
         store_rows(db, rows)
-        write_snapshot(db, home / "copy.parquet")
+        write_snapshot(db, home / "copy.parquet", last_tick(db))
     write_rule(home / "rules", WHEN, level="hold")
 
 

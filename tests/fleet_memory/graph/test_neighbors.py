@@ -7,6 +7,7 @@ from fleet_memory.graph.neighbors import neighborhood
 from fleet_memory.settings import SourceSettings
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node
+from policy_engine.live.fire_log import fires_on
 from policy_service.api.graph import NeighborsRequest
 from policy_service.features.fires import FiresRequest
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send, verify
@@ -87,7 +88,7 @@ def test_active_fires_are_notes_and_a_confined_caller_sees_only_its_repos(home):
 
         def seen(node, repos=None):
             with live.service.reading() as db:
-                found = neighborhood(db, parse_node(node), limit=9, repos=repos)
+                found = neighborhood(db, parse_node(node), fires_on, limit=9, repos=repos)
             return [each.node for group in found.groups for each in group.neighbors], [
                 note.rule for note in found.annotations
             ]

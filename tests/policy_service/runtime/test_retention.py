@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from aggregates import journal as journal_module
 from aggregates.admission import admitting
 from fleet_memory.derive.ties import tie_session
 from fleet_memory.ingest import editions
@@ -136,7 +135,7 @@ def test_pruned_history_comes_back_when_the_retention_is_removed(home, tmp_path)
 
 @pytest.mark.parametrize("has_served", [False, True])
 def test_a_clock_ahead_erases_nothing_until_the_service_has_long_run_by_it(home, monkeypatch, has_served):
-    monkeypatch.setattr(journal_module, "PROBATION", 5 * MINUTE)
+    monkeypatch.setattr("policy_engine.live.clock.PROBATION", 5 * MINUTE)
     with running(home) as live:
         ingest(live, closed_run(40 * DAY))
         live.wait(6 * MINUTE * has_served)

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from aggregates.schema import MAX_STRING_BYTES
-from fleet_memory.facts.fact import NOT_ENDED, Fact, normalised, select_facts
+from fleet_memory.facts.fact import NOT_ENDED, Fact, count_facts, normalised, select_facts
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.wrapper import MAX_ITEMS, Item, Wrapped, search_terms, wrap
 from harness_policy.models import Model
 from harness_policy.nodes import branch_node, file_node, parse_node, run_node
-from harness_policy.store.sql import scalar
 from policy_engine.live.fire_log import JudgedFire
 from policy_service.features.calling import CallingAgent
 from policy_service.features.fires import FiresRequest, read_fire_log
@@ -102,7 +101,7 @@ def list_facts(workspace: Workspace, _: CallingAgent, query: FactsQuery) -> Wrap
     if not query.past:
         where += f" AND {NOT_ENDED} AND coalesce(expires_us > $now, true)"
     with workspace.reading() as db:
-        total = scalar(db, f"SELECT count(*) FROM facts WHERE {where}", values)
+        total = count_facts(db, where, values)
         page = f"{where} ORDER BY since_us DESC, id LIMIT {MAX_ITEMS} OFFSET {query.skip}"
         return wrap(map(_fact, select_facts(db, page, values)), total=total - query.skip)
 

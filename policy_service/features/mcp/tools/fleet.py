@@ -20,6 +20,7 @@ from harness_policy.models import Model
 from harness_policy.nodes import parse_node, run_node
 from harness_policy.text import counted
 from harness_policy.times import SECOND, format_time, to_micros
+from policy_engine.live.fire_log import fires_on
 from policy_service.features.calling import CallingAgent
 from policy_service.features.ingest import catch_up
 from policy_service.features.mcp.tool import NO_REPO
@@ -122,7 +123,7 @@ def graph_neighbors(workspace: Workspace, agent: CallingAgent, query: NeighborsQ
     node, limit = parse_node(query.node or run_node(agent.run)), _OF_ONE_KIND if query.edge else _OF_EACH_KIND
     with workspace.reading() as db:
         near = neighborhood(
-            db, node, edge=query.edge or None, offset=query.skip, limit=limit, repos=agent.sees
+            db, node, fires_on, edge=query.edge or None, offset=query.skip, limit=limit, repos=agent.sees
         )
     total = sum(max(0, group.total - query.skip) for group in near.groups) + len(near.annotations)
     return wrap(_neighbors(near), total=total, degraded=[NO_REPO] if agent.sees == [] else [])

@@ -1,0 +1,68 @@
+"""Admitting a call that a hook reports, which its transcript may have given already."""
+
+import msgspec
+
+from aggregates.journal import MAX_CLOCK_SKEW, was_live
+from fleet_memory.agents.agent import Agent
+from fleet_memory.agents.observation import Observation
+from fleet_memory.derive.admit import admit_observations
+from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
+from harness_policy.store.sql import Database, run, scalar
+
+# An imported event may have the id too, and would stand in for the attempt.
+_NAMESAKES = f"""
+    SELECT (SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call))
+        + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
+
+# The latest attempt of the session's transcripts that no hook has reported, and whose call has no result.
+# Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
+_UNREPORTED = f"""
+    WITH own AS (
+        FROM observations
+        WHERE "session" IN (SELECT $session UNION SELECT "session" FROM subagents WHERE root = $session)
+    )
+    SELECT id, instance,
+        list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)
+    FROM own
+    WHERE type = 'attempt' AND NOT {IS_HOOKED} AND {{}}
+        AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND result <> 'unknown')
+    ORDER BY at_us DESC LIMIT 1"""
+
+_ITS_LINE = f"""{PLAIN_ID} = $id
+    AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
+
+# A transcript may have one call for a whole script, whose commands reach the hook under ids of their own.
+_ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
+    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
+
+
+def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
+    """Have the rules see a reported call, unless they have just seen it in its transcript.
+
+    Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long to
+    run, or its transcript was read from the top. It then takes the place of that row.
+    """
+    values = {
+        "id": attempt.id,
+        "call": attempt.id.removeprefix("attempt:"),
+        "session": attempt.session,
+        "digest": attempt.digest,
+        "flags": list(attempt.flags),
+        "programs": list(attempt.programs),
+        "fresh": attempt.at_us - MAX_CLOCK_SKEW,
+    }
+    script = agent.hook.script_tool(attempt.id.removeprefix(f"attempt:{agent.name}:"))
+    values["script"] = script
+    alike = _ITS_SCRIPT if script else _ITS_LINE
+    for event_id, instance, was_judged_alike in run(db, _UNREPORTED.format(alike), values).fetchall():
+        if not was_live(db, event_id):
+            admit_observations(db, [msgspec.structs.replace(attempt, id=event_id)], {})
+        elif not was_judged_alike:
+            continue
+        noted = "UPDATE observations SET claim = '', instance = $instance WHERE id = $id"
+        run(db, noted, {"id": event_id, "instance": instance})
+        return
+    if namesakes := scalar(db, _NAMESAKES, values):
+        seed = f"{attempt.session} {attempt.at_us} {namesakes}"
+        attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
+    admit_observations(db, [attempt], {})
