@@ -19,6 +19,9 @@ _File = TypeVar("_File")
 
 _HERE = Path("rules")
 _RULE_KEY = re.compile(r"""^[ \t]*["']?(on|when)["']?[ \t]*=""", re.MULTILINE)
+_OTHER_LINE = re.compile(
+    r"""^[ \t]*+(?!#|$|["']?(name|description|level|target|cooldown|message)["']?[ \t]*=)""", re.MULTILINE
+)
 
 
 def drafts() -> "list[RuleText]":
@@ -26,7 +29,9 @@ def drafts() -> "list[RuleText]":
     from policy_engine.rules.source import read_folder
 
     files = [] if _HERE.resolve() == _loaded_folder().resolve() else read_folder(_HERE)
-    return files if any(file.fault or _RULE_KEY.search(file.text) for file in files) else []
+    # A file with nothing foreign in it is a rule that has only been begun.
+    ours = (file.fault or _RULE_KEY.search(file.text) or not _OTHER_LINE.search(file.text) for file in files)
+    return files if any(ours) else []
 
 
 def folder_for_new_rules() -> str | None:

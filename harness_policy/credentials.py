@@ -23,6 +23,8 @@ _LOGIN = re.compile(r"(?:^|/)[^/:@\s]*+:[^/@\s]++@|:/[^/:@\s]*+:[^@\s]{1,200}@")
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]++)=[^=]")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _ENCODED = re.compile(r"[A-Za-z0-9+/_-]{20,}={0,2}")
+_BASE64_END = re.compile(r"(?<![A-Za-z0-9+])(?=([A-Za-z0-9+/]{38,128})={0,2}$)")
+_READABLE = re.compile(r"(?<![^/])[A-Z\d]+(?![^/])|[A-Z]?(?=[a-z]*[aeiouy])[a-z]{3,}|/")
 _HEX = re.compile(r"[0-9a-f-]+|[0-9A-F-]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]{7}|q[^u]\w*q[^u]", re.I)
@@ -47,7 +49,7 @@ def looks_like_credential(word: str) -> bool:
         return True
     if len(word) < 16:
         return False
-    if _TOKEN.search(word):
+    if _TOKEN.search(word) or any(map(_is_key, _BASE64_END.findall(word[-256:]))):
         return True
     if _HEX.fullmatch(word):
         return not word.replace("-", "").isdigit()
@@ -79,6 +81,13 @@ def names_credential(name: str) -> bool:
         and not name.startswith("--no-")
         and bool(_NAME.search(_HUMP.sub("_", name[-64:]).lower()))
     )
+
+
+def _is_key(text: str) -> bool:
+    """Whether text that slashes may cut up is base64, as AWS's keys are. Names of folders mostly read."""
+    capitals, readable = sum(map(str.isupper, text)), sum(map(len, _READABLE.findall(text)))
+    is_mixed = capitals * 10 > len(text) and sum(map(str.islower, text)) * 8 > len(text)
+    return is_mixed and (readable * 2 < len(text) or _is_random(text))
 
 
 def _is_random(text: str) -> bool:

@@ -52,7 +52,10 @@ class Level(_Word):
 
     def effect(self, target: str) -> str:
         """What a fire does, to follow the words "A fire"."""
-        return _MEANINGS[self].effect.format(target=target)
+        effect = _MEANINGS[self].effect.format(target=target)
+        if self.holds and target == "run":
+            return f"{effect}; in an unsupervised session it holds only that session"
+        return effect
 
     def __lt__(self, other: str) -> bool:
         return _RANKS[self] < _RANKS[other]

@@ -1,6 +1,7 @@
 """The fire log, the holds and a verification in the terminal."""
 
 import json
+from collections import Counter
 
 from backtest.wording import moment
 from cli.output import report
@@ -54,10 +55,12 @@ def print_holds(holds: list[HoldOutlook]) -> None:
 
 
 def print_cleared(result: Cleared) -> None:
-    for hold in result.cleared:
-        print(printable(f"Cleared the hold of {hold.rule} on the {hold.scope} {hold.held}."))
-    for hold in result.remaining:
-        print(printable(f"The {hold.scope} {hold.held} is still held by {hold.rule}."))
+    cleared = Counter((hold.rule, hold.scope, hold.held) for hold in result.cleared)
+    for (rule, scope, held), number in cleared.items():
+        holds = "the hold" if number == 1 else counted(number, "hold")
+        print(printable(f"Cleared {holds} of {rule} on the {scope} {held}."))
+    for rule, scope, held in dict.fromkeys((hold.rule, hold.scope, hold.held) for hold in result.remaining):
+        print(printable(f"The {scope} {held} is still held by {rule}."))
 
 
 def print_verification(result: Verification) -> None:

@@ -102,3 +102,14 @@ def test_lint_knows_a_test_file():
     Path("t.toml").write_text('[[case]]\nname = "a"')
     said, _ = rules("lint", "t.toml", code=1).stdout.splitlines()
     assert "this is a test file" in said
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff# to do\r\n", 'description = "No rm"\nlevel = "stop"\n'])
+def test_a_draft_that_is_only_begun_fails_lint(text):
+    Path("rules").mkdir()
+    Path("rules/no-rm.toml").write_text(text)
+    assert "rules/no-rm.toml" in rules("lint", code=1).output
+
+
+def test_a_backtest_says_when_only_the_session_is_held():
+    assert "only that session" in " ".join(rules("backtest", "destructive-command").stdout.split())

@@ -163,3 +163,12 @@ def test_a_logged_fire_is_explained_as_it_was_after_its_rule_has_changed(store, 
     printed = run("rules", "explain", fire["id"])[1]
     assert "hold: a hold was placed" in printed and "This is the version that fired" in printed
     assert "2026-03-02 00:00" in run("rules", "list")[1]
+
+
+def test_two_holds_of_one_rule_on_a_harness_are_told_once(home):
+    write_rule(home / "rules", 'event.tool == "bad"', level="hold", target="run")
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['r']")
+    with running(home) as live:
+        for name in ("h#1", "h#2"):
+            live.send(harness="h", run=name, tool="bad")
+    assert run("rules", "clear", "h") == (0, "Cleared 2 holds of r on the harness h.\n")

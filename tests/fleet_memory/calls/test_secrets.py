@@ -10,6 +10,7 @@ from fleet_memory.calls.call import ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.settings import SourceSettings
+from harness_policy.credentials import is_path
 
 SHOP = Place("/home/ann/shop", "/home/ann/shop", "forge.example/acme/shop", "shop")
 CLASSIFIER = Classifier(SourceSettings())
@@ -35,6 +36,10 @@ TOKENS = [
         drawn("0123456789abcdef", 40),
         drawn(BASE62, 13) + "/" + drawn(BASE62 + "+", 26),
     )
+] + [
+    "wJalrXUtnFEMI/K7MDENG/bPxRfiCYSECsEXAMPLEKEY",
+    "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+    "je7MtGbClwBF/2Zp9Utk/h3yCo8nvbEXAMPLEKEY",
 ]
 PASSWORDS = ["Hunter2.abc", "Tr0ub4dor", "hunter22", "p@ssw0rd", "Summer2024"]
 PLAIN = ["swordfish", "correct-horse", "open.sesam", "Swordfish", "blue_whale"]
@@ -154,3 +159,16 @@ def test_nor_does_it_turn_text_into_commands():
 def test_brackets_in_quoted_code_hide_no_later_command(quote):
     call = shell(f"python -c {quote}{'f({1});' * 900}{quote}; cat 'app/(shop)/a.ts'; git push -f")
     assert (call.flags, call.paths) == (("push", "force-push"), ("app/(shop)/a.ts",))
+
+
+def test_a_key_with_slashes_is_no_path_and_names_with_capitals_are():
+    """The migration asks this of stored paths, in which a key follows the folder of its command."""
+    keys = [f"{drawn(BASE62, 13)}/{drawn(BASE62, 7)}/{drawn(BASE62, 18)}" for _ in range(500)] + TOKENS[-3:]
+    assert [key for key in keys if is_path(key) or is_path(f"my_app/src/{key}")] == []
+    names = [
+        "Sources/API/SDK/iOS/UIKit/NSURLSession/README",
+        "src/main/java/com/acme/HTTPClientURLParser",
+        "Drivers/STM32F4xx/CMSIS/Device/ST/Include/LICENSE",
+        "docs/RFC/HTTP2/TLS13/ALPN/NOTES/CHANGELOG/old",
+    ]
+    assert list(filter(is_path, names)) == names
