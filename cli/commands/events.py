@@ -53,7 +53,7 @@ def events(
     server: Server = LOCAL,
 ) -> None:
     """List the journal's events, oldest first."""
-    from cli.reports.layout import event_line
+    from cli.reports.events import event_line
     from policy_service.api.events import EventsRequest
 
     request = EventsRequest(

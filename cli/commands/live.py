@@ -149,7 +149,7 @@ def shadow(
     for_others = in_job or server.url is not None or report == "markdown"
     request = ShadowRequest(max_fires_per_day=max_fires_per_day, public=for_others and not private)
     with starting_no_command(report == "json") if in_job else nullcontext():
-        result = server.connect().rules.shadow(request)
+        result = server.connect().authoring.shadow(request)
         if report == "markdown":
             print(render_shadow(result), end="")
         else:

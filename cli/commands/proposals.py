@@ -12,7 +12,7 @@ from harness_policy.errors import UsageError
 from harness_policy.text import clipped, printable
 
 if TYPE_CHECKING:
-    from policy_service.workflows.propose.results import Outcome
+    from policy_service.workflows.propose.results import ProposalOutcome
 
 app = CommandGroup()
 
@@ -95,7 +95,7 @@ def _wait_aloud(seconds: float) -> None:
     time.sleep(seconds)
 
 
-def _print_outcome(outcome: "Outcome", dry_run: bool) -> None:
+def _print_outcome(outcome: "ProposalOutcome", dry_run: bool) -> None:
     state = "unchanged" if outcome.unchanged else outcome.state
     would = "would be " if dry_run and outcome.body is not None else ""
     lines = [f"{outcome.rule}: {would}{state} {outcome.url or ''}".rstrip()]

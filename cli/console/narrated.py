@@ -10,7 +10,7 @@ from textual.widgets import Static
 from cli.console.app import Console
 from cli.console.pages.screens import first_pages
 from cli.console.place import Place
-from cli.demo.live import STEPS, LiveDemo, Step, StepName
+from cli.demo.live import STEPS, DemoStep, LiveDemo, StepName
 from harness_policy.errors import RefusedError
 from policy_service.rpc.connect import connect
 
@@ -25,7 +25,7 @@ _YOUR_TURN = " Your turn: on the hold, enter says why and c clears it. 1 to 6 ch
 
 
 class Told(Message):
-    def __init__(self, news: Step | RefusedError) -> None:
+    def __init__(self, news: DemoStep | RefusedError) -> None:
         super().__init__()
         self.news = news
 
@@ -78,7 +78,7 @@ class NarratedConsole(Console):
             self.post_message(Told(error))
 
 
-def _caption(step: Step) -> Text:
+def _caption(step: DemoStep) -> Text:
     number = STEPS.index(step.name) + 1
     return Text.assemble(
         (f"Demo {number}/{len(STEPS)}  ", "bold"), step.text, _YOUR_TURN * (number == len(STEPS))

@@ -26,7 +26,7 @@ StepName = Literal["started", "shadow", "shadow_fire", "enforced", "stopped"]
 STEPS: tuple[StepName, ...] = get_args(StepName)
 
 
-class Step(Model):
+class DemoStep(Model):
     name: StepName
     text: str
     pid: int
@@ -39,10 +39,10 @@ class LiveDemo:
     _told: IO[str]
     _log: Path
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[DemoStep]:
         """Each as it happens. The service answers from the first on, and still does after the last."""
         for line in self._told:
-            yield (step := Step.model_validate_json(line))
+            yield (step := DemoStep.model_validate_json(line))
             if step.name == STEPS[-1]:
                 return
         cause = ["it was ended"]

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import psutil
 
-from cli.demo.live import Step, StepName, end_runs
+from cli.demo.live import DemoStep, StepName, end_runs
 from cli.demo.setting import FAILURES, RULE, STUCK, enforce_rule
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
@@ -25,12 +25,12 @@ _READING_SECONDS = 10
 _PATIENCE_SECONDS = 60
 
 
-def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: float) -> Iterator[Step]:
+def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: float) -> Iterator[DemoStep]:
     """`start_agent` gives the `harness exec` of a new run of the stuck agent."""
     api = connect(home=home)
 
-    def step(name: StepName, text: str) -> Step:
-        return Step(name=name, text=text, pid=pid)
+    def step(name: StepName, text: str) -> DemoStep:
+        return DemoStep(name=name, text=text, pid=pid)
 
     def has_fired(mode: str) -> bool:
         return any(

@@ -11,7 +11,8 @@ from aggregates.schema import ENTRY_KEYS
 from backtest.explain.results import AggregateReading, Condition, Explanation, Row
 from backtest.wording import moment
 from cli.output import report
-from cli.reports.layout import MARGIN, event_details, labelled
+from cli.reports.events import event_details
+from cli.reports.layout import MARGIN, labelled
 from harness_policy.text import counted
 from harness_policy.times import format_duration, format_time, to_micros
 

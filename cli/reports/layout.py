@@ -1,8 +1,6 @@
-"""Labelled text, tables and an event's line, as every report lays them out."""
+"""Labelled text and tables, as every report lays them out."""
 
-from collections.abc import Mapping
 from textwrap import wrap
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -15,10 +13,6 @@ LEVEL_STYLES = {Level.NOTIFY: "cyan", Level.HOLD: "yellow", Level.STOP: "red"}
 MARGIN = 10
 _GLUE = "\0"
 """Stands for a space at which a line should not break. `printable` leaves no such character."""
-_DETAILS = (
-    "tool", "action", "result", "mark", "trigger", "outcome", "reason", "edge", "scope", "predicate",
-    "status", "stance", "subject",
-)  # fmt: skip
 
 
 def labelled(out: Console, label: str | Text, *parts: str, margin: int = MARGIN, style: str = "") -> None:
@@ -43,21 +37,3 @@ def plain_table(*headings: str) -> Table:
     for heading in headings:
         table.add_column(heading, overflow="fold")
     return table
-
-
-def event_line(event: Mapping[str, Any]) -> str:
-    who = event.get("run") or event.get("harness") or "-"
-    at = event["at"][:19].replace("T", " ")
-    return printable(f"{at} UTC  {who}  {event['type']}  {event_details(event)}  id={event['id']}")
-
-
-def event_details(event: Mapping[str, Any]) -> str:
-    """What tells this event from others of its type."""
-    words = [event[name] for name in _DETAILS if name in event]
-    if "programs" in event:
-        words.append(f"({', '.join(event['programs'])})")
-    if "path" in event:
-        more = len(event.get("paths", ())) - 1
-        words.append(event["path"] + (f" +{more}" if more > 0 else ""))
-    words += [f"[{', '.join(event[name])}]" for name in ("flags", "runs") if name in event]
-    return " ".join(words)

@@ -14,7 +14,6 @@ from backtest.review.results import Review, ReviewFinding, Severity
 from backtest.shadow import Shadow, ShadowRule
 from backtest.wording import minute, moment, rate
 from cli.output import report
-from cli.reports.backtest import print_backtest
 from cli.reports.layout import labelled, plain_table
 from harness_policy.errors import RefusedError
 from harness_policy.text import printable
@@ -64,6 +63,8 @@ def _print_rule(out: Console, rule: ShadowRule) -> None:
 
 def print_review(review: Review) -> None:
     """The verdict comes last, where a job's log is read from."""
+    from cli.reports.backtest import print_backtest
+
     for lead, result in (("", review.backtest), (f"{REMOVED_NOTE}\n", review.removed)):
         if result and (result.rows or any(rule.fires for rule in result.rules)):
             print(lead, end="")

@@ -5,8 +5,6 @@ from textwrap import indent
 
 from backtest.wording import minute, moment
 from cli.output import report
-from cli.reports.explain import mode_text
-from cli.reports.layout import labelled, plain_table
 from harness_policy.text import counted, printable
 from policy_engine.rules.load import Lint, RuleCheck
 from policy_service.features.catalog import RuleDetail, RuleSummary, Version
@@ -33,6 +31,8 @@ def print_lint(result: Lint) -> None:
 
 
 def print_rules(rules: list[RuleSummary]) -> None:
+    from cli.reports.layout import labelled, plain_table
+
     table = plain_table("Rule")
     for heading in ("Source", "Hash", "Mode", "Declared", "Effective"):
         table.add_column(heading, no_wrap=True)
@@ -57,6 +57,8 @@ def print_rules(rules: list[RuleSummary]) -> None:
 
 
 def _why_not_active(rule: RuleSummary) -> str:
+    from cli.reports.explain import mode_text
+
     state = "in shadow" if rule.mode == "shadow" else mode_text(rule.mode, None)
     return f"{rule.rule} is {state}{f' ({rule.reason})' if rule.reason else ''}: {rule.detail}"
 
@@ -68,6 +70,9 @@ def _cells(version: RuleSummary | Version) -> list[str]:
 
 
 def print_rule(rule: RuleDetail) -> None:
+    from cli.reports.explain import mode_text
+    from cli.reports.layout import labelled
+
     facts = [
         ("Rule", rule.rule),
         ("Description", rule.description),

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtest.review.results import RepoChange, Review, successions
-from backtest.testing.case_text import example_texts
+from backtest.shadow import Shadow
 from backtest.testing.files import RuleAndTests, rule_file_in, tests_file_of
 from backtest.testing.results import Captured, SuiteReport
-from backtest.testing.run import run_tests
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.text import clipped
@@ -23,6 +22,7 @@ from policy_service.features.authoring import (
     copied_texts,
     rules_and_tests,
 )
+from policy_service.features.shadow import ShadowRequest, shadow_of
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
@@ -65,6 +65,8 @@ class AuthoringService:
 
     @operation("RuleService", "NewRule", "read", offline=True)
     def new(self, request: NewRuleRequest) -> NewRule:
+        from backtest.testing.case_text import example_texts
+
         name = request.name
         if not re.fullmatch(RULE_NAME, name):
             raise UsageError(
@@ -86,6 +88,8 @@ class AuthoringService:
 
     @operation("RuleService", "RunTests", "read", heavy=True, offline=True)
     def test(self, request: RunTestsRequest) -> SuiteReport:
+        from backtest.testing.run import run_tests
+
         return run_tests(rules_and_tests(self.workspace, request))
 
     @operation("RuleService", "Capture", "read", heavy=True)
@@ -99,7 +103,6 @@ class AuthoringService:
         from backtest.review.privacy_check import check_privacy, make_public
         from backtest.review.replay_check import check_backtest, replay_change
         from backtest.review.rule_checks import check_lint, check_tests
-        from policy_service.features.shadow import ShadowRequest, shadow_of
 
         change, state = request.change, self.workspace.home.state_folder
         changed = successions(change.base_rules, change.rules)
@@ -141,3 +144,8 @@ class AuthoringService:
             if db and request.public:
                 make_public(db, review, change.base_rules, load_labeller(state))
         return review
+
+    @operation("RuleService", "Shadow", "read", heavy=True)
+    def shadow(self, request: ShadowRequest) -> Shadow:
+        with self.workspace.reading_log() as db:
+            return shadow_of(self.workspace, db, request)

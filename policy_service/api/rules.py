@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from backtest.explain.results import Explanation
 from backtest.results import Backtest
 from backtest.run import run_backtest
-from backtest.shadow import Shadow
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -25,7 +24,6 @@ from policy_service.features.catalog import (
     idle_repos,
 )
 from policy_service.features.explain import ExplainRequest, explain, only_entry
-from policy_service.features.shadow import ShadowRequest, shadow_of
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
 from policy_service.runtime.rule_sources import policy_repos
@@ -98,11 +96,6 @@ class RuleService:
                 fires = [fire for rule, fire in listed if rule is replayed]
                 explanations += explain_fires(db, entry, fires, enforce, MAX_COUNTED_ROWS)
         return Report(backtest=result, explanations=explanations)
-
-    @operation("RuleService", "Shadow", "read", heavy=True)
-    def shadow(self, request: ShadowRequest) -> Shadow:
-        with self.workspace.reading_log() as db:
-            return shadow_of(self.workspace, db, request)
 
     @operation("RuleService", "Explain", "read", heavy=True)
     def explain(self, request: ExplainRequest) -> Explanation:

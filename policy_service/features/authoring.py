@@ -4,8 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from backtest.explain.results import Explanation
-from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture, surroundings_of
-from backtest.testing.case_text import renamed
 from backtest.testing.files import RuleAndTests, stray_tests, tests_file_of
 from backtest.testing.results import Captured
 from harness_policy.errors import RefusedError, UsageError
@@ -14,7 +12,6 @@ from harness_policy.times import format_time, to_micros
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import FireRef, Rule, as_fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.features.explain import ExplainRequest, explain
 from policy_service.runtime.policy import RuleChoice, chosen_rules, with_tests
 from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
@@ -44,6 +41,9 @@ def _loaded(origin: RuleText) -> Rule:
 
 
 def capture_case(workspace: Workspace, request: CaptureRequest) -> Captured:
+    from backtest.testing.capture import MAX_CAPTURED_EVENTS, capture, surroundings_of
+    from policy_service.features.explain import ExplainRequest, explain
+
     fire = as_fire_id(request.event)
     pair = _only_pair(workspace, request, fire)
     rule, choice = _loaded(pair.rule), RuleChoice(files=[pair.rule])
@@ -110,6 +110,8 @@ def _only_pair(workspace: Workspace, request: RunTestsRequest, fire: FireRef | N
 
 
 def copied_texts(workspace: Workspace, original: str | RuleAndTests, name: str) -> tuple[str, str | None]:
+    from backtest.testing.case_text import renamed
+
     (pair,) = (
         rules_and_tests(workspace, RunTestsRequest(names=[original]))
         if isinstance(original, str)

@@ -15,7 +15,6 @@ from harness_policy.models import Model
 from harness_policy.store.database import NO_ROOM
 from harness_policy.times import clock
 from policy_engine.live.holds import StandingHold
-from policy_service.api.agents import BriefingRequest
 from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
 from policy_service.config.home import Home
 from policy_service.processes.child import Child, Exit
@@ -185,6 +184,8 @@ def _open(home: Home, file: RunFile, complain: Complain) -> tuple[Gate, bool]:
 
 
 def _briefing(home: Home, token: str, complain: Complain) -> str:
+    from policy_service.api.agents import BriefingRequest
+
     try:
         return connect(home=home).agents.brief(BriefingRequest(token=token)).text
     except (RefusedError, OSError) as error:

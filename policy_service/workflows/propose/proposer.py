@@ -22,7 +22,7 @@ from policy_service.workflows.git import Clone
 from policy_service.workflows.propose.clone import ProposalClone
 from policy_service.workflows.propose.history import WEEK, History, proposer_name
 from policy_service.workflows.propose.publication import Publication
-from policy_service.workflows.propose.results import Outcome, Proposal, Proposed, settle
+from policy_service.workflows.propose.results import Proposal, ProposalOutcome, Proposed, settle
 from policy_service.workflows.propose.routing import check_reviewers, route
 
 _MOST_COMMITS = 1000
@@ -83,7 +83,7 @@ class Proposer:
             outcome = self._ruled_out(file.rule) or self._offer(proposal, file.rule)
         else:
             said = "\n".join(f"{file.origin.path}:{error.line}: {error.message}" for error in file.errors)
-            outcome = Outcome(rule=file.name, state="invalid", detail=said)
+            outcome = ProposalOutcome(rule=file.name, state="invalid", detail=said)
         self._result.outcomes.append(outcome)
         if proposal.stored_id is None:
             return
@@ -93,23 +93,25 @@ class Proposer:
         if not self._dry_run and len(self._result.errors) == errors_before:
             settle(self._api, proposal.stored_id, outcome)
 
-    def _ruled_out(self, rule: Rule) -> Outcome | None:
+    def _ruled_out(self, rule: Rule) -> ProposalOutcome | None:
         if twin := self._merged.get(rule.expression_hash):
             said = f"rules/{twin.name}.toml on {self._config.branch} has the same expression"
             if differences := _differences(twin, rule):
                 said += f"; to change {differences}, edit that file in the policy repo by hand"
-            return Outcome(rule=rule.name, state="duplicate", detail=said)
+            return ProposalOutcome(rule=rule.name, state="duplicate", detail=said)
         if self._forge and (pull := self._history.rejection_of(rule.expression_hash)):
             said = "a pull request with the same expression was closed without a merge"
             comment = self._forge.last_review_comment(pull.number)
-            return Outcome(rule=rule.name, state="suppressed", url=pull.url, detail=said, comment=comment)
+            return ProposalOutcome(
+                rule=rule.name, state="suppressed", url=pull.url, detail=said, comment=comment
+            )
         twins = [name for name, expression in self._in_review.items() if expression == rule.expression_hash]
         if twins and rule.name not in twins:
             said = f"the proposal of {twins[0]} has the same expression"
-            return Outcome(rule=rule.name, state="duplicate", detail=said)
+            return ProposalOutcome(rule=rule.name, state="duplicate", detail=said)
         return None
 
-    def _offer(self, proposal: Proposal, rule: Rule) -> Outcome:
+    def _offer(self, proposal: Proposal, rule: Rule) -> ProposalOutcome:
         pull = self._history.open_for(rule.name)
         branch = pull.branch if pull else self._config.branch_prefix + rule.name
         tip = self._clone.tip(branch)
@@ -118,12 +120,12 @@ class Proposer:
         is_limited = not pull and proposal.stored_id is not None
         # A stored one was checked when it came in, and dozens may wait: none is replayed for nothing.
         if is_limited and len(self._mined) >= self._config.max_proposals_per_week:
-            return Outcome(rule=rule.name, state="waiting", detail=self._why_waiting())
+            return ProposalOutcome(rule=rule.name, state="waiting", detail=self._why_waiting())
         prepared = self._prepare(proposal, rule, tip if pull else None)
         if prepared.problems:
-            return Outcome(rule=rule.name, state="invalid", detail="\n".join(prepared.problems))
+            return ProposalOutcome(rule=rule.name, state="invalid", detail="\n".join(prepared.problems))
 
-        outcome = Outcome(
+        outcome = ProposalOutcome(
             rule=rule.name, state="updated" if pull else "opened", url=pull.url if pull else None
         )
         if self._forge:

@@ -19,7 +19,7 @@ class Proposal(Model):
     """Set if it comes from the proposal store."""
 
 
-class Outcome(Model):
+class ProposalOutcome(Model):
     rule: str
     state: State
     """In a dry run, what would happen."""
@@ -34,7 +34,7 @@ class Outcome(Model):
 
 
 class Proposed(Model):
-    outcomes: list[Outcome] = []
+    outcomes: list[ProposalOutcome] = []
     """In the order given. A rule whose pull request could not be made has only an error."""
     warnings: list[str] = []
     errors: list[str] = []
@@ -67,7 +67,7 @@ def stored_proposal(api: Api, name: str) -> Proposal:
     )
 
 
-def settle(api: Api, stored_id: int, outcome: Outcome) -> None:
+def settle(api: Api, stored_id: int, outcome: ProposalOutcome) -> None:
     """One that is invalid goes on waiting, since a change of settings may mend it."""
     if ending := _ENDINGS.get(outcome.state):
         api.proposals.settle(Settlement(id=stored_id, ending=ending, url=outcome.url))

@@ -16,7 +16,7 @@ from policy_service.rpc.connect import connect
 from policy_service.rpc.server import serving
 from policy_service.runtime.actions import Outbox
 from tests.docs import examples
-from tests.policy_service.agents.processes import all_end, started
+from tests.policy_service.processes.spawning import all_end, started
 from tests.policy_service.runtime.enforcing import drain, enforce
 from tests.policy_service.runtime.running import Clock, running
 from tests.served import eventually

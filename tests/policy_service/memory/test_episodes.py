@@ -15,9 +15,9 @@ from policy_service.api.groups import Api
 from policy_service.features.episodes import EpisodeJob
 from policy_service.rpc.server import serving
 from policy_service.runtime.workspace import Workspace
-from tests.policy_service.agents.processes import all_end
 from tests.policy_service.features.mcp.callers import HOSTILE
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids
+from tests.policy_service.processes.spawning import all_end
 from tests.policy_service.runtime.running import running
 
 pytestmark = pytest.mark.system

@@ -13,7 +13,7 @@ import pytest
 
 from policy_service.config.home import Home
 from policy_service.processes.registry import agent_above, register_agent
-from tests.policy_service.agents.processes import all_end, started
+from tests.policy_service.processes.spawning import all_end, started
 from tests.served import eventually
 
 # A Child takes over its process's signals, so it gets one of its own.

@@ -11,7 +11,7 @@ from policy_service.config.settings import load_config
 from policy_service.processes.run_files import RunFile, RunFiles
 from policy_service.processes.tree import identify
 from policy_service.runtime.actions import PAUSES, Outbox
-from tests.policy_service.agents.processes import all_end, started
+from tests.policy_service.processes.spawning import all_end, started
 from tests.policy_service.runtime.enforcing import actions, drain, enforce
 from tests.policy_service.runtime.running import running
 from tests.served import eventually

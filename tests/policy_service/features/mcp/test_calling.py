@@ -10,9 +10,9 @@ from policy_service.features.calling import CallingAgent
 from policy_service.processes.run_files import Ending, Grant, RunFiles
 from policy_service.runtime.followers import catch_up
 from tests.fleet_memory.agents import builders
-from tests.policy_service.agents.processes import started
 from tests.policy_service.features.hooks.calls import session_start
 from tests.policy_service.features.mcp.callers import api_of, open_run, program
+from tests.policy_service.processes.spawning import started
 from tests.policy_service.runtime.running import Clock, running
 
 

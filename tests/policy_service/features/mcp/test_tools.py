@@ -14,8 +14,8 @@ from policy_service.api.proposals import ProposalFilter, ProposalName
 from policy_service.features.mcp.registry import TOOLS
 from policy_service.features.mcp.tool import Tool
 from policy_service.features.proposals.models import ProposalDraft
-from tests.policy_service.agents.processes import started
 from tests.policy_service.features.mcp.callers import HOSTILE, RULE, api_of, ingest_fleet, open_run, token_for
+from tests.policy_service.processes.spawning import started
 from tests.policy_service.runtime.running import running
 from tests.support import make_rule, rule_text
 

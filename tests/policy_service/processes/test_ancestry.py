@@ -8,7 +8,7 @@ import pytest
 from policy_service.config.home import Home
 from policy_service.processes.registry import agent_above, register_agent
 from policy_service.processes.tree import identify
-from tests.policy_service.agents.processes import started
+from tests.policy_service.processes.spawning import started
 from tests.served import eventually
 
 SLEEPER = "sh -c 'echo $$; exec sleep 300'"
