@@ -14,6 +14,8 @@ from harness_policy.times import SECOND, to_micros
 
 @dataclass(frozen=True)
 class RunEnds:
+    """How the runs of a span ended, and when each closed."""
+
     of_span: Outcomes
     closes: dict[str, tuple[int, str]]
     """The time and outcome of each asked-for run that has closed."""

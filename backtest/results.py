@@ -20,6 +20,8 @@ class HoldSpan(Model):
 
 
 class Fire(Model):
+    """A fire that a replay found."""
+
     id: str
     at: datetime
     seq: int
@@ -39,6 +41,8 @@ class Fire(Model):
 
 
 class ErrorExample(Model):
+    """The first event at which a rule gave an error, and why."""
+
     event_id: str
     at: datetime
     expression: str
@@ -66,6 +70,8 @@ class Baseline(Model):
 
 
 class SweepPoint(Model):
+    """One value of a threshold, and the fires that it would give."""
+
     value: int | float
     fires: int
     targets: int
@@ -101,6 +107,8 @@ class FiredOutcomes(Outcomes):
 
 
 class RuleBacktest(Model):
+    """What one rule would have done over the span."""
+
     rule: str
     description: str
     source: str
@@ -135,6 +143,8 @@ class RuleBacktest(Model):
 
 
 class Backtest(Model):
+    """What some rules would have done over a span of the journal."""
+
     since: datetime
     until: datetime
     rows: int

@@ -22,6 +22,8 @@ _SHORTEST_FOR_A_RATE = HOUR
 
 
 class ShadowFire(Model):
+    """A fire that was logged in shadow, with the operator's verdict."""
+
     id: str
     at: datetime
     target: str
@@ -30,6 +32,8 @@ class ShadowFire(Model):
 
 
 class ShadowRule(Model):
+    """A rule in shadow: its live fires beside those of its backtest."""
+
     rule: str
     source: str
     hash: str
@@ -53,6 +57,8 @@ class ShadowRule(Model):
 
 
 class Shadow(Model):
+    """The report on all rules in shadow."""
+
     ok: bool
     """No rule is over the limit."""
     public: bool

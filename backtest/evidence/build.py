@@ -163,7 +163,9 @@ def _encoded(names: tuple[str, ...]) -> str:
     return ", ".join(forms[FIELDS[name].type].format(f'"{name}"') for name in names)
 
 
-class Evidence(Model):
+class PacketFiles(Model):
+    """A rule's packet, and the files that hold it and its artifacts."""
+
     packet: RulePacket
     packet_path: str
     files: dict[str, str]
@@ -181,7 +183,7 @@ def rule_evidence(
     config_hash: str,
     rationale: str = "",
     labeller: Labeller | None = None,
-) -> Evidence:
+) -> PacketFiles:
     """`backtest` holds this rule, was made from `db`, and is not redacted. A `labeller` makes it public.
 
     The rule and its tests are copied as they are: before publishing, ask `names_of_fleet_in` about them.
@@ -231,7 +233,7 @@ def rule_evidence(
     folder = f"evidence/{rule.name}"
     path = f"{folder}/packet-{packet.seal[:16]}.json"
     files = {f"{folder}/{artifact.path}": contents[artifact.role] for artifact in artifacts}
-    return Evidence(
+    return PacketFiles(
         packet=packet, packet_path=path, files={path: spelt(packet.model_dump(mode="json"))} | files
     )
 

@@ -19,6 +19,8 @@ from policy_engine.rules.load import RuleFile
 
 
 class Replay(Model):
+    """Whether a packet's measurement came out the same again."""
+
     status: Literal["reproduced", "differs", "not_replayed"]
     reason: str
 

@@ -121,7 +121,9 @@ def _fault(error: ValidationError) -> str:
 Step = Literal["schema", "seal", "artifacts", "contents"]
 
 
-class Verification(Model):
+class PacketVerification(Model):
+    """What checking a packet found."""
+
     ok: bool = False
     """Every step passed, and no replay differed. It says nothing of the statuses in `checks`."""
     passed: list[Step] = []
@@ -136,7 +138,7 @@ class Verification(Model):
 
 def verify_packet(
     path: Path, journal: Callable[[], AbstractContextManager[Database]], labeller: Labeller | None
-) -> Verification:
+) -> PacketVerification:
     """The journal is opened only for a packet that is sound."""
     passed: list[Step] = []
     try:
@@ -155,13 +157,13 @@ def verify_packet(
         passed.append("contents")
     except RefusedError as error:
         skipped = Replay(status="not_replayed", reason="the packet is not sound")
-        return Verification(passed=passed, problem=str(error), replay=skipped)
+        return PacketVerification(passed=passed, problem=str(error), replay=skipped)
     with journal() as db:
         if isinstance(packet, RulePacket):
             replay, rule, run = reproduce(db, packet, file, fires, labeller), file.name, None
         else:
             replay, rule, run = remeasure(db, packet), None, packet.subject.run
-    return Verification(
+    return PacketVerification(
         ok=replay.status != "differs", passed=passed, replay=replay, rule=rule, run=run, checks=packet.checks
     )
 

@@ -51,6 +51,8 @@ def counted_at_each(
 
 @dataclass(frozen=True)
 class Evidence:
+    """What a rule saw at one row."""
+
     row: Row
     matched: bool | None
     conditions: list[Condition]

@@ -34,6 +34,8 @@ for a policy repo's rule where the shadow clocks are not at hand, as with a snap
 
 
 class Row(Model):
+    """A journal row, as an explanation shows it."""
+
     seq: int
     """0 for a tick."""
     at: datetime
@@ -43,6 +45,8 @@ class Row(Model):
 
 
 class Failure(Model):
+    """An expression that gave an error, and why."""
+
     expression: str
     """The innermost part that gave the error."""
     cause: str
@@ -62,6 +66,8 @@ class Condition(Model):
 
 
 class AggregateReading(Model):
+    """The value of one aggregate call, and the rows behind it."""
+
     call: str
     function: str
     field: str | None
@@ -83,6 +89,8 @@ class AggregateReading(Model):
 
 
 class Cooldown(Model):
+    """A rule's cooldown, and the fire that started it if one is running."""
+
     length: str
     until: datetime | None = None
     """When the target may fire again: after this fire, or after `started_by`."""
@@ -93,6 +101,8 @@ class Cooldown(Model):
 
 
 class Explanation(Model):
+    """Why a rule did or did not fire at one event."""
+
     rule: str
     description: str
     source: str

@@ -11,6 +11,8 @@ BAD_OUTCOMES = ("failed", "timed_out", "budget_exceeded")
 
 @dataclass(frozen=True)
 class Ending:
+    """A way in which a run can end badly."""
+
     name: str
     phrase: str
     """Completes "Runs often …"."""
@@ -30,7 +32,9 @@ ENDINGS = (
 
 
 @dataclass(frozen=True)
-class Run:
+class RunEndings:
+    """A run, with the bad endings that it could have had and those that it had."""
+
     name: str
     start: int
     rows: int
@@ -66,7 +70,7 @@ _TURNS = f"""
     ) WHERE type = 'tool' AND next <> 'tool' GROUP BY run"""
 
 
-def read_runs(db: Database, span: Span) -> list[Run]:
+def read_runs(db: Database, span: Span) -> list[RunEndings]:
     """The runs that began in `span`, in that order."""
     collided = dict(run(db, _COLLISIONS, vars(span)).fetchall())
     turns: dict[str, tuple[int, int | None]] = defaultdict(lambda: (0, None))
@@ -82,5 +86,7 @@ def read_runs(db: Database, span: Span) -> list[Run]:
             closed, outcome = close
             if outcome in BAD_OUTCOMES:
                 ended |= {outcome: closed, "any_bad_close": closed}
-        runs.append(Run(name, start, rows, chances, {key: at for key, at in ended.items() if at is not None}))
+        runs.append(
+            RunEndings(name, start, rows, chances, {key: at for key, at in ended.items() if at is not None})
+        )
     return runs

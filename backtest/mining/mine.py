@@ -7,7 +7,7 @@ from functools import cache
 
 from aggregates.journal import Span, cut
 from backtest.mining import shapes
-from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, Run, read_runs
+from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, RunEndings, read_runs
 from backtest.mining.peaks import LEAST_HITS
 from backtest.mining.score import FirstFires, Score, first_fires, score
 from backtest.mining.search import Pick, Search
@@ -49,6 +49,8 @@ class MinedRule(Model):
 
 
 class Dropped(Model):
+    """A sign that the search found but does not offer as a rule, and why."""
+
     sign: str
     ending: str
     reason: str
@@ -57,6 +59,8 @@ class Dropped(Model):
 
 
 class EndingCount(Model):
+    """How many of the earlier and of the later runs had an ending."""
+
     ending: str
     earlier: int
     later: int
@@ -64,6 +68,8 @@ class EndingCount(Model):
 
 
 class Mined(Model):
+    """All that mining found."""
+
     earlier_runs: int
     later_runs: int
     split: datetime | None
@@ -129,7 +135,7 @@ def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
     return result
 
 
-def _count_endings(earlier: Sequence[Run], later: Sequence[Run]) -> list[EndingCount]:
+def _count_endings(earlier: Sequence[RunEndings], later: Sequence[RunEndings]) -> list[EndingCount]:
     counts = {
         ending.name: [sum(ending.name in each.ended for each in part) for part in (earlier, later)]
         for ending in ENDINGS
@@ -143,7 +149,7 @@ def _count_endings(earlier: Sequence[Run], later: Sequence[Run]) -> list[EndingC
 
 
 def _candidates(
-    search: Search, earlier: Sequence[Run], taken: set[str], fires_of: Callable[[Rule], FirstFires]
+    search: Search, earlier: Sequence[RunEndings], taken: set[str], fires_of: Callable[[Rule], FirstFires]
 ) -> list[_Candidate]:
     found: list[_Candidate] = []
     while len(found) < _MOST_CANDIDATES and (pick := search.pick()):
@@ -165,7 +171,10 @@ def _candidates(
 
 
 def _caught_by(
-    candidate: _Candidate, runs: Sequence[Run], loaded: Sequence[Rule], fires_of: Callable[[Rule], FirstFires]
+    candidate: _Candidate,
+    runs: Sequence[RunEndings],
+    loaded: Sequence[Rule],
+    fires_of: Callable[[Rule], FirstFires],
 ) -> str | None:
     """A loaded rule that warns of nearly the same runs in time, and is nearly as precise."""
     ending = candidate.pick.ending.name

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from random import Random
 
 from aggregates.schema import ENTRY_KEYS
-from backtest.mining.endings import BAD_OUTCOMES, Run
+from backtest.mining.endings import BAD_OUTCOMES, RunEndings
 from backtest.mining.shapes import MEASURES, WINDOWS, Measure, Terms
 from harness_policy.store.sql import Database, run
 from harness_policy.times import SECOND
@@ -112,7 +112,9 @@ _ENTRIES = """
     FROM choices JOIN selectors USING (type, key, value, action, result)"""
 
 
-def measure_peaks(db: Database, runs: Sequence[Run], endings: Sequence[str], until: int) -> list[Terms]:
+def measure_peaks(
+    db: Database, runs: Sequence[RunEndings], endings: Sequence[str], until: int
+) -> list[Terms]:
     """Fill `sample`, `totals` and `peaks`, and return the selectors. Ending `i` has the bit `1 << i`."""
     values = {
         "runs": json.dumps(_sample(runs, endings)),
@@ -136,7 +138,7 @@ def measure_peaks(db: Database, runs: Sequence[Run], endings: Sequence[str], unt
     return [*selectors, *((("type", "closed"), ("outcome", outcome)) for outcome in BAD_OUTCOMES)]
 
 
-def _sample(runs: Sequence[Run], endings: Sequence[str]) -> list[dict[str, object]]:
+def _sample(runs: Sequence[RunEndings], endings: Sequence[str]) -> list[dict[str, object]]:
     """A run's weight is the number of runs that it stands for. Rare endings are kept whole."""
     counts: Counter[str] = Counter()
     rows: Counter[str] = Counter()

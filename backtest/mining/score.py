@@ -7,7 +7,7 @@ from math import exp, lgamma, log
 from statistics import fmean, median
 
 from aggregates.journal import Span, rows_by_seq
-from backtest.mining.endings import Run
+from backtest.mining.endings import RunEndings
 from backtest.mining.peaks import LEAST_HITS, LEAST_LEAD, LEAST_RECALL
 from harness_policy.store.sql import Database
 from policy_engine.evaluation.replay import replay
@@ -31,6 +31,8 @@ def first_fires(db: Database, rule: Rule, slices: Sequence[Span]) -> FirstFires:
 
 @dataclass(frozen=True)
 class Score:
+    """How well a rule's fires foretell an ending."""
+
     bad: int
     fired: int
     leads: dict[str, int]
@@ -65,7 +67,7 @@ class Score:
         )
 
 
-def score(fires: FirstFires, runs: Sequence[Run], ending: str) -> Score:
+def score(fires: FirstFires, runs: Sequence[RunEndings], ending: str) -> Score:
     """Only runs of which it is known whether they had the ending count."""
     known = [each for each in runs if ending in each.chances]
     fired = [each for each in known if each.name in fires]

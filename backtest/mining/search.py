@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from backtest.mining.endings import Ending, Run
+from backtest.mining.endings import Ending, RunEndings
 from backtest.mining.peaks import LEAST_HITS, LEAST_RECALL, measure_peaks
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
 from harness_policy.store.sql import Database, run, scalar
@@ -54,6 +54,8 @@ _BEST = f"""
 
 @dataclass(frozen=True)
 class Pick:
+    """A shape that the search offers as an early sign of an ending."""
+
     ending: Ending
     shape: Shape
     gain: float
@@ -63,7 +65,9 @@ class Pick:
 class Search:
     """Its tables live on the cursor `db`. Answer each pick with `explain` or `reject`."""
 
-    def __init__(self, db: Database, runs: Sequence[Run], endings: Sequence[Ending], until: int) -> None:
+    def __init__(
+        self, db: Database, runs: Sequence[RunEndings], endings: Sequence[Ending], until: int
+    ) -> None:
         self._db, self._endings = db, endings
         self._numbers = {each.name: number for number, each in enumerate(runs)}
         self._selectors = measure_peaks(db, runs, [ending.name for ending in endings], until)

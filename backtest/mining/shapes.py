@@ -20,6 +20,8 @@ failed or denied calls. closes: bad closes, which are counted when the harness's
 
 @dataclass(frozen=True)
 class Measure:
+    """The aggregate that a mined rule compares with its threshold."""
+
     function: Literal["count", "distinct", "sum", "count_since"]
     breadth: Breadth
     keys: tuple[str, ...] = ("run",)
@@ -54,6 +56,8 @@ MEASURES = (
 
 @dataclass(frozen=True)
 class Shape:
+    """A possible rule: which events it selects, what it measures, and its threshold."""
+
     selector: Terms
     """Starts with `type`."""
     measure: Measure

@@ -20,6 +20,8 @@ _MAX_KEY_BYTES = 4096
 
 @dataclass(frozen=True)
 class Labeller:
+    """Gives each name a stable label, keyed by a secret."""
+
     secret: bytes = field(repr=False)
 
     def label(self, sort: str, name: str, digits: int = 8) -> str:

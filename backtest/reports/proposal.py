@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from backtest import wording
-from backtest.evidence.build import Evidence
+from backtest.evidence.build import PacketFiles
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.times import format_duration
@@ -18,7 +18,7 @@ MAX_BODY_CHARACTERS = 59_000
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class MergeSettings:
     """What decides how the rule acts once merged, beside its own text."""
 
     is_new: bool
@@ -31,13 +31,13 @@ class Surroundings:
     has_local_twin: bool
 
 
-def proposal_title(rule: RuleBacktest, surroundings: Surroundings) -> str:
+def proposal_title(rule: RuleBacktest, surroundings: MergeSettings) -> str:
     if not surroundings.is_new:
         return f"Change rule {rule.rule}"
     return f"Replace starter rule {rule.rule}" if rule.against else f"Add rule {rule.rule}"
 
 
-def proposal_body(result: Backtest, evidence: Evidence, surroundings: Surroundings) -> str:
+def proposal_body(result: Backtest, evidence: PacketFiles, surroundings: MergeSettings) -> str:
     """`result` is of one rule. For a public repo it must be redacted, and `evidence` made with a labeller."""
     (rule,) = result.rules
     return render_within(
@@ -52,11 +52,11 @@ def proposal_body(result: Backtest, evidence: Evidence, surroundings: Surroundin
     )
 
 
-def _keeps_its_hash(rule: RuleBacktest, surroundings: Surroundings) -> bool:
+def _keeps_its_hash(rule: RuleBacktest, surroundings: MergeSettings) -> bool:
     return not surroundings.is_new and rule.against is not None and rule.against.hash == rule.hash
 
 
-def _shadow(rule: RuleBacktest, surroundings: Surroundings) -> str:
+def _shadow(rule: RuleBacktest, surroundings: MergeSettings) -> str:
     if _keeps_its_hash(rule, surroundings):
         return "Its hash does not change, so no new shadow begins."
     if not surroundings.shadow_period:
@@ -67,7 +67,7 @@ def _shadow(rule: RuleBacktest, surroundings: Surroundings) -> str:
     )
 
 
-def _alerts(rule: RuleBacktest, surroundings: Surroundings) -> list[str]:
+def _alerts(rule: RuleBacktest, surroundings: MergeSettings) -> list[str]:
     """In Markdown."""
     alerts = [_of_enforcement(rule, surroundings)]
     if surroundings.mined:
@@ -87,7 +87,7 @@ def _alerts(rule: RuleBacktest, surroundings: Surroundings) -> list[str]:
     return [alert for alert in alerts if alert]
 
 
-def _of_enforcement(rule: RuleBacktest, surroundings: Surroundings) -> str:
+def _of_enforcement(rule: RuleBacktest, surroundings: MergeSettings) -> str:
     entries = filter(None, map(ENFORCE_ENTRY.fullmatch, surroundings.enforce))
     if not any(entry["name"] == rule.rule for entry in entries):
         return ""

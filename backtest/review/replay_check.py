@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from aggregates.journal import Span
 from backtest import wording
 from backtest.results import Backtest
-from backtest.review.results import ChangedRule, ReviewFinding, Severity, Succession
+from backtest.review.results import ChangedRule, ReviewFinding, RuleChange, Severity
 from backtest.review.rule_checks import Checked, concluded, unverified
 from backtest.run import run_backtest
 from harness_policy.store.sql import Database
@@ -13,7 +13,7 @@ from harness_policy.text import counted
 
 
 def replay_change(
-    db: Database, span: Span, changes: Sequence[Succession], enforce: Collection[str]
+    db: Database, span: Span, changes: Sequence[RuleChange], enforce: Collection[str]
 ) -> tuple[Backtest | None, Backtest | None]:
     """The backtests of the arriving rules and of the removed ones. Each change's summary gets its counts."""
     arriving = [each.after for each in changes if each.after and each.after.file.rule]

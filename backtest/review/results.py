@@ -19,6 +19,8 @@ Severity = Literal["error", "warning"]
 
 
 class ReviewFinding(Model):
+    """One thing that a check found, and where."""
+
     severity: Severity
     """An error fails its check."""
     check: CheckName
@@ -31,7 +33,9 @@ class ReviewFinding(Model):
     """Lines to show under the message, in a fixed-width font."""
 
 
-class Check(Model):
+class ReviewCheck(Model):
+    """The result of one of a review's checks."""
+
     name: CheckName
     status: Status
     """`skipped` where the change gave it nothing to do."""
@@ -39,6 +43,8 @@ class Check(Model):
 
 
 class ChangedRule(Model):
+    """A rule that the change touches, and what that does to its fires."""
+
     rule: str
     path: str
     change: Change
@@ -52,12 +58,14 @@ class ChangedRule(Model):
 
 
 class Review(Model):
+    """All that the review of a change found."""
+
     ok: bool
     """No check failed. Some may be unverified."""
     base: str
     """The commit that the checkout was compared with."""
     public: bool
-    checks: list[Check]
+    checks: list[ReviewCheck]
     findings: list[ReviewFinding]
     """Errors first."""
     changes: list[ChangedRule]
@@ -70,6 +78,8 @@ class Review(Model):
 
 
 class PacketText(Model):
+    """An evidence packet and its artifacts, as the change has them."""
+
     path: str
     is_new: bool
     text: str = ""
@@ -80,6 +90,8 @@ class PacketText(Model):
 
 
 class EvidenceChange(Model):
+    """What a change does to the repo's evidence."""
+
     packets: list[PacketText] = []
     """All that are there after the change."""
     altered: list[str] = []
@@ -98,13 +110,15 @@ class RepoChange(Model):
 
 
 @dataclass(frozen=True)
-class Succession:
+class RuleChange:
+    """A changed rule, before and after."""
+
     summary: ChangedRule
     before: Entry | None
     after: Entry | None
 
 
-def successions(base: Iterable[RuleText], head: Iterable[RuleText]) -> list[Succession]:
+def successions(base: Iterable[RuleText], head: Iterable[RuleText]) -> list[RuleChange]:
     """In name order. Where a side lacks the file, the starter rule of its name is in force."""
     old, new, starters = (
         {text.stem: text for text in texts} for texts in (base, head, read_folder(RULES_FOLDER))
@@ -119,7 +133,7 @@ def successions(base: Iterable[RuleText], head: Iterable[RuleText]) -> list[Succ
             summary.starter = "replaced" if change == "added" else "restored"
         before = _entry("base", old.get(name)) or _entry("starter", starters.get(name))
         after = _entry("file", new.get(name)) or _entry("starter", starters.get(name))
-        found.append(Succession(summary, before, after))
+        found.append(RuleChange(summary, before, after))
     return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from backtest.review.results import Check, CheckName, ReviewFinding, Status
+from backtest.review.results import CheckName, ReviewCheck, ReviewFinding, Status
 from backtest.testing.case_text import inline_table
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
@@ -11,12 +11,12 @@ from harness_policy.text import clipped, counted
 from policy_engine.rules.load import Problem, load_rule
 from policy_engine.rules.source import RuleText
 
-Checked = tuple[Check, list[ReviewFinding]]
+Checked = tuple[ReviewCheck, list[ReviewFinding]]
 
 
 def concluded(name: CheckName, otherwise: Status, summary: str, findings: list[ReviewFinding]) -> Checked:
     failed = any(finding.severity == "error" for finding in findings)
-    return Check(name=name, status="failed" if failed else otherwise, summary=summary), findings
+    return ReviewCheck(name=name, status="failed" if failed else otherwise, summary=summary), findings
 
 
 def unverified(check: CheckName, path: str, message: str, is_allowed: bool) -> ReviewFinding:

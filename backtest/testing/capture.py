@@ -14,8 +14,8 @@ from backtest.explain.results import Explanation, Place, Row
 from backtest.testing.aliases import SORTS, fields_named, named_values, values_of, with_aliases
 from backtest.testing.case_text import Timed, case_text, folded
 from backtest.testing.cases import read_suite
-from backtest.testing.play import Played, Stage, key_at, play
-from backtest.testing.results import Captured, Reading
+from backtest.testing.play import Played, ScratchJournal, key_at, play
+from backtest.testing.results import Captured, PartValue
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import scratch_store
 from harness_policy.store.sql import Database
@@ -30,7 +30,9 @@ _WINDOW_WITHOUT_AGGREGATES = 30 * MINUTE
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class CapturedHistory:
+    """The history around an event that its test case must repeat."""
+
     window: str
     rows: list[Row]
     """The latest of the run's events in the window."""
@@ -38,7 +40,7 @@ class Surroundings:
     """How many more the window holds."""
 
 
-def surroundings_of(db: Database, rule: Rule, subject: Row) -> Surroundings | None:
+def surroundings_of(db: Database, rule: Rule, subject: Row) -> CapturedHistory | None:
     """Over the rule's longest window. None for an event without a run."""
     if "run" not in subject.event:
         return None
@@ -47,10 +49,10 @@ def surroundings_of(db: Database, rule: Rule, subject: Row) -> Surroundings | No
     place = (to_micros(subject.at), subject.seq)
     (evidence,) = gather(db, compile_expression(of_run, rule.on), [place], MAX_SURROUNDING_EVENTS)
     (reading,) = evidence.aggregates
-    return Surroundings(format_duration(longest), reading.rows, reading.total_rows - len(reading.rows))
+    return CapturedHistory(format_duration(longest), reading.rows, reading.total_rows - len(reading.rows))
 
 
-def other_rows(found: Surroundings, needed: Sequence[Row], reads: Collection[str]) -> list[Row]:
+def other_rows(found: CapturedHistory, needed: Sequence[Row], reads: Collection[str]) -> list[Row]:
     """Those not yet in the case. They lose what only makes like events differ, unless the rule reads it."""
     taken = {row.seq for row in needed}
     others = [row for row in found.rows if row.seq not in taken]
@@ -88,7 +90,7 @@ def capture(
     rule: Rule,
     subject: Explanation,
     explain: Callable[[str], Explanation],
-    around: Surroundings | None,
+    around: CapturedHistory | None,
     tests: RuleText,
 ) -> Captured:
     """What to append to `tests`. `explain` explains another event of the same replay, by its id."""
@@ -107,7 +109,7 @@ def capture(
         addition=_addition(tests, rule, name, case_text(name, trial.start, timeline, left_out)),
         events=len(needed) + taken,
         verdict=subject.verdict,
-        aggregates=[Reading(expression=each.call, value=each.value) for each in subject.aggregates],
+        aggregates=[PartValue(expression=each.call, value=each.value) for each in subject.aggregates],
         left_out=left_out,
         kept=kept,
         notes=[
@@ -122,7 +124,7 @@ def _name(row: Row) -> str:
     return f"captured {row.event['type']} event {mark}"
 
 
-def _left_out(around: Surroundings | None, dropped: int) -> str:
+def _left_out(around: CapturedHistory | None, dropped: int) -> str:
     if around is None:
         return "Left out: every event that the rule did not count."
     parts = [f"uncounted events of other runs or kinds, or over {around.window} old"]
@@ -281,7 +283,7 @@ def _play(
 ) -> tuple[Played, bool]:
     """Play the case from its text, as `rules test` will. Also whether its last entry has history's values."""
     suite = read_suite(RuleText(path="", text=case_text("trial", start, timeline)), rule.on)
-    stage = Stage(db, [suite])
+    stage = ScratchJournal(db, [suite])
     if suite.problems:
         raise RefusedError(f"this event cannot be written as a case: {suite.problems[0].message}")
     played = next(play(stage, rule, suite.cases))

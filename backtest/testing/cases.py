@@ -36,6 +36,8 @@ _Tokens = Iterator[re.Match[str]]
 
 
 class Positions:
+    """Finds where each key and value is in a test file's text."""
+
     def __init__(self, text: str) -> None:
         """`text` must be valid TOML."""
         self._offsets: dict[KeyPath, int] = {(): 0}
@@ -106,7 +108,7 @@ MAX_PROBLEMS = 10
 _SAME_THING = {"result": "is_error", "is_error": "result", "path": "paths", "paths": "path"}
 
 
-class Entry(Model):
+class CaseEntry(Model):
     """One item of `events`. Its other keys are the event's fields."""
 
     model_config = ConfigDict(extra="allow")
@@ -129,10 +131,12 @@ class Entry(Model):
 
 
 class Case(Model):
+    """One test case: a timeline of events."""
+
     name: str
     start: datetime = DEFAULT_START
     defaults: dict[str, Any] = {}
-    events: list[Entry]
+    events: list[CaseEntry]
 
     @field_validator("start", mode="before")
     @classmethod
@@ -147,7 +151,7 @@ class Case(Model):
     def length(self) -> int:
         return max(entry.last for entry in self.events)
 
-    def fields_of(self, entry: Entry) -> dict[str, Any]:
+    def fields_of(self, entry: CaseEntry) -> dict[str, Any]:
         """The entry's own fields, over those defaults that its type has."""
         own = entry.own_fields
         event_type = str(own.get("type", self.defaults.get("type")))
@@ -159,7 +163,7 @@ class Case(Model):
         }
         return inherited | own
 
-    def is_tick(self, entry: Entry) -> bool:
+    def is_tick(self, entry: CaseEntry) -> bool:
         return bool(entry.own_fields.get("type", self.defaults.get("type")) == "tick")
 
 
@@ -223,7 +227,7 @@ def read_suite(origin: RuleText, kind: Kind) -> Suite:
 def _reworded(keys: list[str], said: str, fault: Mapping[str, Any]) -> str:
     if fault["loc"] == ("case",):
         return "start each case with [[case]], in double brackets"
-    if fault["type"] == "extra_forbidden" and (keys[-1] in FIELDS or keys[-1] in Entry.model_fields):
+    if fault["type"] == "extra_forbidden" and (keys[-1] in FIELDS or keys[-1] in CaseEntry.model_fields):
         return f'"{keys[-1]}" belongs in an entry of "events"'
     return said.replace(f'"{".".join(keys)}"', f'"{keys[-1]}"').replace("under [case]", "under [[case]]")
 
@@ -246,7 +250,7 @@ def _case_faults(case: Case, kind: Kind) -> Iterator[tuple[KeyPath, str]]:
         return
     types = {str(case.fields_of(entry).get("type")) for entry in case.events}
     for key in case.defaults:
-        if key in Entry.model_fields:
+        if key in CaseEntry.model_fields:
             yield ("defaults", key), f'"{key}" cannot have a default; give it in each event'
         elif said := _unknown(key, types):
             yield ("defaults", key), said
@@ -256,7 +260,7 @@ def _case_faults(case: Case, kind: Kind) -> Iterator[tuple[KeyPath, str]]:
             yield ("events", number, key), said
 
 
-def _entry_faults(case: Case, entry: Entry, kind: Kind, ids: set[str]) -> Iterator[tuple[str, str]]:
+def _entry_faults(case: Case, entry: CaseEntry, kind: Kind, ids: set[str]) -> Iterator[tuple[str, str]]:
     fields = case.fields_of(entry)
     for key in entry.own_fields:
         if said := _unknown(key, {str(fields.get("type"))}):
@@ -279,7 +283,7 @@ def _entry_faults(case: Case, entry: Entry, kind: Kind, ids: set[str]) -> Iterat
 def _unknown(key: str, types: set[str]) -> str:
     """What is wrong with `key` for events of these types, if anything. Ingest names a wrong type."""
     if key not in FIELDS:
-        hint = did_you_mean(key, [*Entry.model_fields, *FIELDS])
+        hint = did_you_mean(key, [*CaseEntry.model_fields, *FIELDS])
         return f'unknown key "{key}"{hint or "; give the fields of an event, and at, fires, repeat or every"}'
     if types <= KIND_OF_TYPE.keys() and not any(key in fields_of_type(each) for each in types):
         owners = ", ".join(each for each in KIND_OF_TYPE if key in fields_of_type(each))

@@ -12,6 +12,8 @@ MAX_TEST_BYTES = 2**20
 
 
 class RuleAndTests(Model):
+    """The texts of a rule file and of its test file."""
+
     rule: RuleText
     tests: RuleText | None = None
 

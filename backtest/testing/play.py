@@ -10,8 +10,8 @@ from aggregates.schema import KIND_OF_TYPE
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
 from backtest.explain.results import Place, Verdict
-from backtest.testing.cases import Case, Entry, Suite
-from backtest.testing.results import Mismatch, Reading
+from backtest.testing.cases import Case, CaseEntry, Suite
+from backtest.testing.results import Mismatch, PartValue
 from fleet_memory.ingest.native.check import NativeLines
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY, format_duration, format_time, to_micros
@@ -22,7 +22,7 @@ from policy_engine.rules.rule import Rule
 
 
 @dataclass(frozen=True)
-class Timeline:
+class PlacedCase:
     """A case, as it lies in the journal."""
 
     case: Case
@@ -31,7 +31,9 @@ class Timeline:
     """For each event and listed tick, its position in the case's `events`."""
 
 
-class Stage:
+class ScratchJournal:
+    """A scratch journal on which test cases are laid out."""
+
     def __init__(self, db: Database, suites: Sequence[Suite]) -> None:
         """Check and normalise every event as ingest does, adding each fault to its suite's problems.
 
@@ -50,7 +52,7 @@ class Stage:
             suite, path, *_ = events[ordinal]
             suite.complain(path, problem)
 
-    def lay_out(self, starts: Sequence[tuple[Case, int]]) -> list[Timeline]:
+    def lay_out(self, starts: Sequence[tuple[Case, int]]) -> list[PlacedCase]:
         """Empty the journal, and put each case into it at its time. Cases must come in order, and apart."""
         timelines, rows = [], list[tuple[int, int, int]]()
         first_seq = last_seq(self.db) + 1
@@ -63,7 +65,7 @@ class Stage:
                 else:
                     entries[start + at, first_seq + len(rows)] = position
                     rows.append((ordinal, start + at, len(rows) - first_row + 1))
-            timelines.append(Timeline(case, Span(start, start + case.length), entries))
+            timelines.append(PlacedCase(case, Span(start, start + case.length), entries))
         clear_scratch_journal(self.db)
         append_history(
             self.db,
@@ -87,7 +89,7 @@ class Stage:
         return [(line, cause) for _, line, cause in problems]
 
 
-def _line(case: Case, entry: Entry) -> str:
+def _line(case: Case, entry: CaseEntry) -> str:
     native = case.fields_of(entry) | {"at": format_time(to_micros(case.start) + entry.at)}
     return json.dumps(native)
 
@@ -102,7 +104,7 @@ class Played:
 
     db: Database
     rule: Rule
-    timeline: Timeline
+    timeline: PlacedCase
     fires: dict[Place, str]
     """With their keys, in journal order."""
     eval_errors: int
@@ -139,11 +141,11 @@ class Played:
         )
         if evaluation:
             mismatch.conditions = [
-                Reading(expression=source_of(program, node), value=value)
+                PartValue(expression=source_of(program, node), value=value)
                 for node, value in zip(program.conjuncts, evaluation.conjuncts, strict=True)
             ]
             mismatch.aggregates = [
-                Reading(expression=source_of(program, node), value=value)
+                PartValue(expression=source_of(program, node), value=value)
                 for node, value in zip(program.aggregates, evaluation.aggregates, strict=True)
             ]
         return mismatch
@@ -173,7 +175,7 @@ class Played:
         return format_duration(place[0] - self.timeline.span.since)
 
 
-def play(stage: Stage, rule: Rule, cases: Sequence[Case]) -> Iterator[Played]:
+def play(stage: ScratchJournal, rule: Rule, cases: Sequence[Case]) -> Iterator[Played]:
     """Each case's outcome, in order. Use one before taking the next: the journal changes between them."""
     for starts in _sittings(rule, cases):
         timelines = stage.lay_out(starts)

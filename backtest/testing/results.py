@@ -9,7 +9,9 @@ from policy_engine.rules.load import Problem
 Status = Literal["passed", "failed", "error", "untested"]
 
 
-class Reading(Model):
+class PartValue(Model):
+    """The value of one part of a rule."""
+
     expression: str
     value: bool | int | None
     """None for an evaluation error."""
@@ -27,12 +29,14 @@ class Mismatch(Model):
     expected: Literal["fire", "no_fire"]
     actual: Verdict
     why: str
-    conditions: list[Reading] = []
-    aggregates: list[Reading] = []
+    conditions: list[PartValue] = []
+    aggregates: list[PartValue] = []
     """In source order."""
 
 
 class CaseResult(Model):
+    """The result of one test case."""
+
     name: str
     line: int
     ok: bool
@@ -42,6 +46,8 @@ class CaseResult(Model):
 
 
 class RuleResult(Model):
+    """The result of one rule's tests."""
+
     rule: str
     path: str
     tests_path: str
@@ -56,19 +62,23 @@ class RuleResult(Model):
 
 
 class SuiteReport(Model):
+    """The results of the tests of all the rules asked for."""
+
     ok: bool
     """Some case ran, none failed, and every file could be read."""
     rules: list[RuleResult]
 
 
 class Captured(Model):
+    """A test case made from real history."""
+
     rule: str
     tests_path: str
     addition: str
     """The text to append to the test file. Empty if the file holds this case already."""
     events: int
     verdict: Verdict
-    aggregates: list[Reading]
+    aggregates: list[PartValue]
     left_out: str
     """What history holds and the case does not, in a sentence."""
     kept: list[str]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backtest.testing.cases import Suite, read_suite
 from backtest.testing.files import RuleAndTests, tests_file_of
-from backtest.testing.play import Played, Stage, play
+from backtest.testing.play import Played, ScratchJournal, play
 from backtest.testing.results import CaseResult, RuleResult, SuiteReport
 from harness_policy.store.database import scratch_store
 from policy_engine.rules.load import load_rule
@@ -34,13 +34,13 @@ def run_tests(pairs: Sequence[RuleAndTests]) -> SuiteReport:
                 runnable.append((result, file.rule, suite))
     if runnable:
         with scratch_store() as db:
-            stage = Stage(db, [suite for *_, suite in runnable])
+            stage = ScratchJournal(db, [suite for *_, suite in runnable])
             for result, rule, suite in runnable:
                 _fill(result, stage, rule, suite)
     return SuiteReport(ok={result.status for result in results} - {"untested"} == {"passed"}, rules=results)
 
 
-def _fill(result: RuleResult, stage: Stage, rule: Rule, suite: Suite) -> None:
+def _fill(result: RuleResult, stage: ScratchJournal, rule: Rule, suite: Suite) -> None:
     result.test_errors = suite.problems
     if suite.problems:
         return

@@ -14,7 +14,7 @@ from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
     from backtest.evidence.packet import Check
-    from backtest.evidence.verify import Verification
+    from backtest.evidence.verify import PacketVerification
 
 app = CommandGroup()
 journal = CommandGroup(help="Export the journal, or back up the store.", no_args_is_help=True)
@@ -166,7 +166,7 @@ def _check_line(check: "Check") -> str:
     return f"  {check.name:<10}{check.status:<12}{check.reason}"
 
 
-def _lines(result: "Verification") -> list[str]:
+def _lines(result: "PacketVerification") -> list[str]:
     return [
         f"The packet of {result.rule or result.run} is intact. Checked: {', '.join(result.passed)}.",
         *map(_check_line, result.checks),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from backtest.testing.case_text import inline_table
-from backtest.testing.results import Captured, Mismatch, Reading, RuleResult, SuiteReport
+from backtest.testing.results import Captured, Mismatch, PartValue, RuleResult, SuiteReport
 from cli.reports.rules import problem_lines
 from harness_policy.text import clipped, counted, printable, shell_word
 from policy_engine.rules.load import RuleCheck
@@ -82,7 +82,7 @@ def _details(mismatch: Mismatch) -> Iterator[tuple[str, str]]:
         yield "value", _equation(reading)
 
 
-def _equation(reading: Reading) -> str:
+def _equation(reading: PartValue) -> str:
     return f"{reading.expression} = {'error' if reading.value is None else json.dumps(reading.value)}"
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backtest.evidence.packet import Check, spelt
-from backtest.evidence.verify import Verification, verify_packet
+from backtest.evidence.verify import PacketVerification, verify_packet
 from backtest.privacy.labels import existing_labeller
 from fleet_memory.graph.why.story import find_run
 from harness_policy.errors import RefusedError
@@ -143,7 +143,7 @@ class AdminService:
             return Backup(path=request.path, rows=write_backup(db, request.path))
 
     @operation("RuleService", "VerifyEvidence", "owner", heavy=True, open_to_agents=True)
-    def verify_evidence(self, request: VerifyRequest) -> Verification:
+    def verify_evidence(self, request: VerifyRequest) -> PacketVerification:
         store = self.workspace.home.store
         # Opening the store's file a second time would release the service's lock on it.
         if request.path.exists() and store.exists() and request.path.samefile(store):

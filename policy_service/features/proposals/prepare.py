@@ -8,7 +8,7 @@ from backtest.evidence.build import rule_evidence
 from backtest.privacy.labels import Labeller, existing_labeller, load_labeller
 from backtest.privacy.names import names_of_fleet_in
 from backtest.privacy.redact import redact
-from backtest.reports.proposal import Surroundings, proposal_body, proposal_title
+from backtest.reports.proposal import MergeSettings, proposal_body, proposal_title
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
@@ -129,7 +129,7 @@ def prepare_proposal(workspace: Workspace, request: PrepareRequest) -> Prepared:
 
 
 def _warnings(
-    workspace: Workspace, result: Backtest, surroundings: Surroundings, public: bool
+    workspace: Workspace, result: Backtest, surroundings: MergeSettings, public: bool
 ) -> Iterator[str]:
     (rule,) = result.rules
     if not result.rows:
@@ -161,9 +161,9 @@ def _labeller(workspace: Workspace, request: PrepareRequest) -> Labeller | None:
     return load_labeller(folder)
 
 
-def _surroundings(workspace: Workspace, name: str, request: PrepareRequest) -> Surroundings:
+def _surroundings(workspace: Workspace, name: str, request: PrepareRequest) -> MergeSettings:
     settings = workspace.config.memory.rules
-    return Surroundings(
+    return MergeSettings(
         is_new=request.baseline is None,
         mined=request.mined,
         shadow_period=settings.shadow_period,

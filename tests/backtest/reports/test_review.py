@@ -2,7 +2,7 @@ import re
 
 from backtest.reports.markdown import MAX_CHARACTERS
 from backtest.reports.review import render_review
-from backtest.review.results import ChangedRule, Check, Review, ReviewFinding
+from backtest.review.results import ChangedRule, Review, ReviewCheck, ReviewFinding
 
 
 def review_of(text, count):
@@ -11,7 +11,7 @@ def review_of(text, count):
         ok=False,
         base="a" * 40,
         public=True,
-        checks=[Check(name="tests", status="failed", summary="1 failed.")],
+        checks=[ReviewCheck(name="tests", status="failed", summary="1 failed.")],
         findings=[finding] * count,
         changes=[ChangedRule(rule=text, path=text, change="added")] * count,
     )

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from aggregates.journal import Span, native_events
-from backtest.mining.endings import ENDINGS, Run, read_runs
+from backtest.mining.endings import ENDINGS, RunEndings, read_runs
 from fleet_memory.wrapper import MAX_ITEMS, Item, Wrapped, wrap
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
@@ -74,11 +74,11 @@ def run_events(workspace: Workspace, _: CallingAgent, query: RunQuery) -> Wrappe
     return wrap(map(_event, rest[:MAX_ITEMS]), total=len(rest))
 
 
-def _endings(ran: Run) -> dict[str, int]:
+def _endings(ran: RunEndings) -> dict[str, int]:
     return {sort: ran.ended[sort] for sort in _SORTS if sort in ran.ended}
 
 
-def _incident(ran: Run, details: Mapping[str, str | None]) -> Item:
+def _incident(ran: RunEndings, details: Mapping[str, str | None]) -> Item:
     times = {sort: format_time(at) for sort, at in _endings(ran).items()}
     more = {name: value for name, value in details.items() if value and name not in _IN_THE_HEADER}
     return Item(

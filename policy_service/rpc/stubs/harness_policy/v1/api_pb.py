@@ -186,6 +186,8 @@ _AggregateReadingFields: TypeAlias = Literal["call", "function", "field", "value
 
 class AggregateReading(Message[_AggregateReadingFields]):
     """
+    The value of one aggregate call, and the rows behind it.
+
     ```proto
     message harness_policy.v1.AggregateReading
     ```
@@ -432,6 +434,8 @@ _BacktestFields: TypeAlias = Literal["since", "until", "rows", "earlier_rows", "
 
 class Backtest(Message[_BacktestFields]):
     """
+    What some rules would have done over a span of the journal.
+
     ```proto
     message harness_policy.v1.Backtest
     ```
@@ -1134,6 +1138,8 @@ _CapturedFields: TypeAlias = Literal["rule", "tests_path", "addition", "events",
 
 class Captured(Message[_CapturedFields]):
     """
+    A test case made from real history.
+
     ```proto
     message harness_policy.v1.Captured
     ```
@@ -1210,6 +1216,8 @@ _CaseResultFields: TypeAlias = Literal["name", "line", "ok", "total_mismatches",
 
 class CaseResult(Message[_CaseResultFields]):
     """
+    The result of one test case.
+
     ```proto
     message harness_policy.v1.CaseResult
     ```
@@ -1408,6 +1416,8 @@ _ChangedRuleFields: TypeAlias = Literal["rule", "path", "change", "starter", "fi
 
 class ChangedRule(Message[_ChangedRuleFields]):
     """
+    A rule that the change touches, and what that does to its fires.
+
     ```proto
     message harness_policy.v1.ChangedRule
     ```
@@ -1478,6 +1488,8 @@ _CheckFields: TypeAlias = Literal["name", "status", "summary"]
 
 class Check(Message[_CheckFields]):
     """
+    The result of one of a review's checks.
+
     ```proto
     message harness_policy.v1.Check
     ```
@@ -1964,6 +1976,8 @@ _CooldownFields: TypeAlias = Literal["length", "until", "started_by", "replayed_
 
 class Cooldown(Message[_CooldownFields]):
     """
+    A rule's cooldown, and the fire that started it if one is running.
+
     ```proto
     message harness_policy.v1.Cooldown
     ```
@@ -2252,6 +2266,8 @@ _DroppedFields: TypeAlias = Literal["sign", "ending", "reason", "caught_by"]
 
 class Dropped(Message[_DroppedFields]):
     """
+    A sign that the search found but does not offer as a rule, and why.
+
     ```proto
     message harness_policy.v1.Dropped
     ```
@@ -2432,6 +2448,8 @@ _EndingCountFields: TypeAlias = Literal["ending", "earlier", "later", "searched"
 
 class EndingCount(Message[_EndingCountFields]):
     """
+    How many of the earlier and of the later runs had an ending.
+
     ```proto
     message harness_policy.v1.EndingCount
     ```
@@ -2648,6 +2666,8 @@ _ErrorExampleFields: TypeAlias = Literal["event_id", "at", "expression", "cause"
 
 class ErrorExample(Message[_ErrorExampleFields]):
     """
+    The first event at which a rule gave an error, and why.
+
     ```proto
     message harness_policy.v1.ErrorExample
     ```
@@ -2788,6 +2808,8 @@ _EvidenceChangeFields: TypeAlias = Literal["packets", "altered", "deleted", "lin
 
 class EvidenceChange(Message[_EvidenceChangeFields]):
     """
+    What a change does to the repo's evidence.
+
     ```proto
     message harness_policy.v1.EvidenceChange
     ```
@@ -2894,6 +2916,8 @@ _EvidenceVerificationFields: TypeAlias = Literal["ok", "passed", "problem", "rep
 
 class EvidenceVerification(Message[_EvidenceVerificationFields]):
     """
+    What checking a packet found.
+
     ```proto
     message harness_policy.v1.EvidenceVerification
     ```
@@ -3024,6 +3048,8 @@ _ExplanationFields: TypeAlias = Literal["rule", "description", "source", "hash",
 
 class Explanation(Message[_ExplanationFields]):
     """
+    Why a rule did or did not fire at one event.
+
     ```proto
     message harness_policy.v1.Explanation
     ```
@@ -3636,6 +3662,8 @@ _FailureFields: TypeAlias = Literal["expression", "cause"]
 
 class Failure(Message[_FailureFields]):
     """
+    An expression that gave an error, and why.
+
     ```proto
     message harness_policy.v1.Failure
     ```
@@ -3824,6 +3852,8 @@ _FireFields: TypeAlias = Literal["id", "at", "seq", "event_id", "target", "level
 
 class Fire(Message[_FireFields]):
     """
+    A fire that a replay found.
+
     ```proto
     message harness_policy.v1.Fire
     ```
@@ -5624,6 +5654,8 @@ _MinedFields: TypeAlias = Literal["earlier_runs", "later_runs", "split", "ending
 
 class Mined(Message[_MinedFields]):
     """
+    All that mining found.
+
     ```proto
     message harness_policy.v1.Mined
     ```
@@ -6440,6 +6472,8 @@ _PacketTextFields: TypeAlias = Literal["path", "is_new", "text", "artifacts", "f
 
 class PacketText(Message[_PacketTextFields]):
     """
+    An evidence packet and its artifacts, as the change has them.
+
     ```proto
     message harness_policy.v1.PacketText
     ```
@@ -7226,6 +7260,8 @@ _ReadingFields: TypeAlias = Literal["expression", "value"]
 
 class Reading(Message[_ReadingFields]):
     """
+    The value of one part of a rule.
+
     ```proto
     message harness_policy.v1.Reading
     ```
@@ -7472,6 +7508,8 @@ _ReplayFields: TypeAlias = Literal["status", "reason"]
 
 class Replay(Message[_ReplayFields]):
     """
+    Whether a packet's measurement came out the same again.
+
     ```proto
     message harness_policy.v1.Replay
     ```
@@ -7730,6 +7768,8 @@ _ReviewFields: TypeAlias = Literal["ok", "base", "public", "checks", "findings",
 
 class Review(Message[_ReviewFields]):
     """
+    All that the review of a change found.
+
     ```proto
     message harness_policy.v1.Review
     ```
@@ -7806,6 +7846,8 @@ _ReviewFindingFields: TypeAlias = Literal["severity", "check", "path", "line", "
 
 class ReviewFinding(Message[_ReviewFindingFields]):
     """
+    One thing that a check found, and where.
+
     ```proto
     message harness_policy.v1.ReviewFinding
     ```
@@ -7934,6 +7976,8 @@ _RowFields: TypeAlias = Literal["seq", "at", "event"]
 
 class Row(Message[_RowFields]):
     """
+    A journal row, as an explanation shows it.
+
     ```proto
     message harness_policy.v1.Row
     ```
@@ -7976,6 +8020,8 @@ _RuleAndTestsFields: TypeAlias = Literal["rule", "tests"]
 
 class RuleAndTests(Message[_RuleAndTestsFields]):
     """
+    The texts of a rule file and of its test file.
+
     ```proto
     message harness_policy.v1.RuleAndTests
     ```
@@ -8038,6 +8084,8 @@ _RuleBacktestFields: TypeAlias = Literal["rule", "description", "source", "hash"
 
 class RuleBacktest(Message[_RuleBacktestFields]):
     """
+    What one rule would have done over the span.
+
     ```proto
     message harness_policy.v1.RuleBacktest
     ```
@@ -8576,6 +8624,8 @@ _RuleResultFields: TypeAlias = Literal["rule", "path", "tests_path", "status", "
 
 class RuleResult(Message[_RuleResultFields]):
     """
+    The result of one rule's tests.
+
     ```proto
     message harness_policy.v1.RuleResult
     ```
@@ -9360,6 +9410,8 @@ _ShadowFields: TypeAlias = Literal["ok", "public", "max_fires_per_day", "backtes
 
 class Shadow(Message[_ShadowFields]):
     """
+    The report on all rules in shadow.
+
     ```proto
     message harness_policy.v1.Shadow
     ```
@@ -9446,6 +9498,8 @@ _ShadowFireFields: TypeAlias = Literal["id", "at", "target", "message", "verdict
 
 class ShadowFire(Message[_ShadowFireFields]):
     """
+    A fire that was logged in shadow, with the operator's verdict.
+
     ```proto
     message harness_policy.v1.ShadowFire
     ```
@@ -9572,6 +9626,8 @@ _ShadowRuleFields: TypeAlias = Literal["rule", "source", "hash", "declared_level
 
 class ShadowRule(Message[_ShadowRuleFields]):
     """
+    A rule in shadow: its live fires beside those of its backtest.
+
     ```proto
     message harness_policy.v1.ShadowRule
     ```
@@ -10052,6 +10108,8 @@ _SweepPointFields: TypeAlias = Literal["value", "fires", "targets"]
 
 class SweepPoint(Message[_SweepPointFields]):
     """
+    One value of a threshold, and the fires that it would give.
+
     ```proto
     message harness_policy.v1.SweepPoint
     ```
@@ -10278,6 +10336,8 @@ _TestingReportFields: TypeAlias = Literal["ok", "rules"]
 
 class TestingReport(Message[_TestingReportFields]):
     """
+    The results of the tests of all the rules asked for.
+
     ```proto
     message harness_policy.v1.TestingReport
     ```
