@@ -46,6 +46,8 @@ _GRACE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Job:
+    """Work that the service repeats in a thread of its own."""
+
     name: str
     step: Callable[[], object]
     """Does what is due, and returns. If it raises, that is logged and it is called again later."""
@@ -136,6 +138,8 @@ _OPEN_FILES = 4096
 
 
 class Serving(Model):
+    """What `harness serve` reports once it is ready."""
+
     pid: int
     socket: Path
     rules: int

@@ -28,6 +28,8 @@ _LATEST_ROWS = 5
 
 
 class Format(StrEnum):
+    """The forms of a backtest's report."""
+
     table = "table"
     json = "json"
     markdown = "markdown"

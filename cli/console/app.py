@@ -38,6 +38,8 @@ _QUIT_SECONDS = 5
 
 
 class Console(App[None]):
+    """The application behind `harness console`."""
+
     TITLE = "harness console"
     CSS_PATH = "console.tcss"
     ENABLE_COMMAND_PALETTE = False

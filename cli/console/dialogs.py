@@ -31,7 +31,10 @@ _HELP = [
 
 
 class Confirmation(ModalScreen[bool]):
-    """Enter does not confirm, since it is the key that is pressed without reading."""
+    """A dialog that asks yes or no.
+
+    Enter does not confirm, since it is the key that is pressed without reading.
+    """
 
     BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape,backspace,q", "dismiss(False)")]
 
@@ -46,6 +49,8 @@ class Confirmation(ModalScreen[bool]):
 
 
 class Question(ModalScreen[Page | None]):
+    """A dialog that asks for one line of text."""
+
     AUTO_FOCUS = "Input"
     BINDINGS = [Binding("escape", "dismiss(None)")]
 
@@ -69,6 +74,8 @@ class Question(ModalScreen[Page | None]):
 
 
 class Help(ModalScreen[None]):
+    """A dialog that lists the keys."""
+
     BINDINGS = [Binding("escape,question_mark,q,enter,backspace", "dismiss")]
 
     def compose(self) -> ComposeResult:

@@ -22,6 +22,8 @@ _WIDEST_PROSE = 110
 
 @dataclass(frozen=True)
 class Line:
+    """One drawn line of a sheet, with the row that it shows."""
+
     text: Text
     key: tuple[str, str] | None = None
     """None where the cursor cannot rest."""

@@ -19,6 +19,8 @@ _SHORT_WAIT_SECONDS = 0.3
 
 
 class Link:
+    """Calls the API off the thread that draws."""
+
     def __init__(self, connect: Callable[[], Api]) -> None:
         self._connect = connect
         self._turn = threading.Condition()

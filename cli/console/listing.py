@@ -18,6 +18,8 @@ _FAR = 10**9
 
 
 class Listing(Widget, can_focus=True):
+    """The widget that draws a page's lines and moves its cursor."""
+
     BINDINGS = [
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),

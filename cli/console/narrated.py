@@ -25,13 +25,18 @@ _YOUR_TURN = " Your turn: on the hold, enter says why and c clears it. 1 to 6 ch
 
 
 class Told(Message):
+    """The message that the demo has reached a step, or has failed."""
+
     def __init__(self, news: DemoStep | RefusedError) -> None:
         super().__init__()
         self.news = news
 
 
 class NarratedConsole(Console):
-    """It turns to the screen that shows each step, unless the audience has pressed a key since the last."""
+    """The console of the live demo.
+
+    It turns to the screen that shows each step, unless the audience has pressed a key since the last.
+    """
 
     CSS = "#story { height: auto; padding: 0 1; background: #2b2410; color: #f0d890; }"
 

@@ -10,6 +10,8 @@ from cli.console.sheet import Action, Page, Row, Sheet
 
 @dataclass(eq=False)
 class Place:
+    """An open page, with what it last showed and where its cursor is."""
+
     page: Page
     sheet: Sheet | None = None
     error: str = ""

@@ -48,6 +48,8 @@ class NodeLink:
 
 @dataclass(frozen=True)
 class Hop:
+    """A key that opens another page."""
+
     key: str
     label: str
     page: Page | NodeLink
@@ -57,6 +59,8 @@ class Hop:
 
 @dataclass(frozen=True)
 class Change:
+    """A key that changes something through the API."""
+
     key: str
     label: str
     call: Callable[[Api], object]
@@ -67,6 +71,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A key that asks for a text, and opens the page that it names."""
+
     key: str
     label: str
     question: str
@@ -80,6 +86,8 @@ Action = Hop | Change | Prompt
 
 @dataclass(frozen=True)
 class Row:
+    """One item of a table, with its keys."""
+
     key: str
     """Names the item within its table, from one load to the next."""
     cells: Sequence[Cell]
@@ -93,6 +101,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Column:
+    """A column's heading, and how it gives way when room is short."""
+
     name: str = ""
     fit: Literal["whole", "right", "end", "middle"] = "whole"
     """`end` and `middle` say where its texts are cut when room is short. The others are never cut."""
@@ -102,6 +112,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under a title."""
+
     title: str
     """Unique in its sheet. A table without rows is not shown."""
     columns: Sequence[Column]
@@ -113,6 +125,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Prose:
+    """A paragraph."""
+
     text: str
     style: str = ""
 
@@ -129,6 +143,8 @@ Block = Table | Prose | Printed
 
 @dataclass(frozen=True)
 class Sheet:
+    """All that a page shows, with its keys."""
+
     blocks: Sequence[Block]
     actions: Sequence[Action] = ()
     """For any row that does not use the same key."""

@@ -23,6 +23,8 @@ _ENFORCED = ["restart-into-same-failure", "commit-on-red"]
 
 
 class Demo(Model):
+    """The result of `harness demo`."""
+
     synthetic: Literal[True] = True
     events: int
     harnesses: int

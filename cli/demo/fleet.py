@@ -24,6 +24,8 @@ _EARLIER_RUNS = 100
 
 
 class LiveFleet:
+    """Writes the synthetic fleet's events as they happen."""
+
     def __init__(self, file: Path) -> None:
         self.file, self.began = file, clock() - 2 * MINUTE
         self._random = Random(1)

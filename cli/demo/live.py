@@ -27,6 +27,8 @@ STEPS: tuple[StepName, ...] = get_args(StepName)
 
 
 class DemoStep(Model):
+    """One step of the live demo's story."""
+
     name: StepName
     text: str
     pid: int
@@ -35,6 +37,8 @@ class DemoStep(Model):
 
 @dataclass(frozen=True)
 class LiveDemo:
+    """A running live demo."""
+
     home: Home
     _told: IO[str]
     _log: Path

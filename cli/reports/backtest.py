@@ -27,6 +27,8 @@ _WIDTH_FOR_SPARKS = 120
 
 @dataclass(frozen=True)
 class Commands:
+    """The commands that a backtest's report suggests. Each works as printed, over the same span."""
+
     options: Sequence[str]
     """Those that chose the journal and the span."""
     paths: Mapping[str, str]

@@ -9,7 +9,7 @@ from cli.reports.layout import labelled
 from harness_policy.text import counted, printable
 from policy_engine.verify.replay import Verification
 from policy_service.api.live import Cleared
-from policy_service.features.fires import FireList, HoldOutlook
+from policy_service.features.fires import FireList, ListedHold
 
 _MOST_DIFFERENCES = 20
 _SIDES = {"log": "logged, but not replayed", "replay": "replayed, but not logged"}
@@ -36,7 +36,7 @@ def print_fires(result: FireList) -> None:
         labelled(out, "", "`harness rules explain FIRE_ID` shows why one fired.", margin=0)
 
 
-def print_holds(holds: list[HoldOutlook]) -> None:
+def print_holds(holds: list[ListedHold]) -> None:
     with report() as out:
         for number, hold in enumerate(holds):
             if number:

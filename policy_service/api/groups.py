@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Api:
-    """A group is one line here: its module in this package, and the class there that takes a workspace."""
+    """Every operation, by group. A group is one line here: its module in this package, and its class."""
 
     admin: "AdminService"
     agents: "AgentService"

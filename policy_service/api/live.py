@@ -24,7 +24,7 @@ from policy_service.features.fires import (
     ClearedHold,
     FireList,
     FiresRequest,
-    HoldOutlook,
+    ListedHold,
     holds_named,
     read_fire_log,
     with_expiry,
@@ -37,7 +37,7 @@ _DAYS = 14
 
 
 class HoldList(Model):
-    holds: list[HoldOutlook]
+    holds: list[ListedHold]
 
 
 class ClearRequest(Model):

@@ -36,6 +36,8 @@ class DeniedError(RefusedError):
 
 @dataclass(frozen=True)
 class Operation:
+    """What `operation` records of a method: its name on the wire, and who may call it."""
+
     service: ServiceName
     name: str
     access: Access

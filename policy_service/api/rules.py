@@ -42,7 +42,7 @@ class Cautions(Model):
     warnings: list[str]
 
 
-class Report(Model):
+class BacktestReport(Model):
     backtest: Backtest
     explanations: list[Explanation]
     """Of the fires that the report lists."""
@@ -82,7 +82,7 @@ class RuleService:
             return backtest_entries(self.workspace, db, entries, request)
 
     @operation("RuleService", "Report", "read", heavy=True)
-    def report(self, request: BacktestRequest) -> Report:
+    def report(self, request: BacktestRequest) -> BacktestReport:
         """Always sweeps. The store stays open throughout, so the explanations see the backtest's rows."""
         from backtest.explain.fires import explain_fires
         from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
@@ -95,7 +95,7 @@ class RuleService:
             for entry, replayed in zip(loaded, result.rules, strict=True):
                 fires = [fire for rule, fire in listed if rule is replayed]
                 explanations += explain_fires(db, entry, fires, enforce, MAX_COUNTED_ROWS)
-        return Report(backtest=result, explanations=explanations)
+        return BacktestReport(backtest=result, explanations=explanations)
 
     @operation("RuleService", "Explain", "read", heavy=True)
     def explain(self, request: ExplainRequest) -> Explanation:

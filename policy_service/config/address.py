@@ -14,6 +14,8 @@ _FORMS = "use https://HOST/OWNER/REPO.git, git@HOST:OWNER/REPO.git, or a path th
 
 @dataclass(frozen=True)
 class Address:
+    """A git remote's address, in parts."""
+
     scheme: Scheme
     path: str
     host: str = ""

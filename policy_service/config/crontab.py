@@ -75,6 +75,8 @@ _FIELDS = (
 
 @dataclass(frozen=True)
 class Crontab:
+    """A parsed schedule, which gives the time of its next firing."""
+
     alternatives: tuple[dict[str, str], ...]
     """The fields of each APScheduler trigger. The schedule fires when any of them does."""
 

@@ -10,6 +10,8 @@ import platformdirs
 
 @dataclass(frozen=True)
 class Home:
+    """The folders of the operator's configuration and state, and the files in them."""
+
     config_folder: Path
     state_folder: Path
 

@@ -46,6 +46,8 @@ def _enforce_entry(entry: str) -> str:
 
 
 class RulesConfig(Model):
+    """`[memory.rules]`."""
+
     enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
     disable: tuple[str, ...] = ()
     shadow_period: Annotated[Duration, between("0s", "365d")] = 7 * DAY
@@ -54,6 +56,8 @@ class RulesConfig(Model):
 
 
 class MemoryConfig(Model):
+    """`[memory]`."""
+
     rules: RulesConfig = Field(default_factory=RulesConfig)
     promotion: Promotion = Field(default_factory=Promotion)
     rule_miners: tuple[str, ...] = ()
@@ -64,6 +68,8 @@ class MemoryConfig(Model):
 
 
 class SourcesConfig(Model):
+    """`[sources]`."""
+
     follow: tuple[UserPath, ...] = ()
     verify_commands: tuple[str, ...] = ()
 
@@ -117,6 +123,8 @@ class RemoteConfig(Model):
 
 
 class PolicyRepoConfig(RemoteConfig):
+    """`[policy_repo.NAME]`."""
+
     reviewers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     public: Annotated[bool, Field(strict=True)] = True
@@ -138,6 +146,8 @@ class PolicyRepoConfig(RemoteConfig):
 
 
 class GraphConfig(Model):
+    """`[graph]`."""
+
     presence_window: Annotated[Duration, between("1s", "1d")] = 10 * MINUTE
     retention: Annotated[Duration, between("1d", "36500d")] | None = None
     ask_harness: str | None = None
@@ -154,6 +164,8 @@ class GraphConfig(Model):
 
 
 class Config(Model):
+    """The whole of `policy.toml`."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     memory: MemoryConfig = Field(default_factory=MemoryConfig)

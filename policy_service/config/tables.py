@@ -55,6 +55,8 @@ def runnable(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class EpisodesConfig(Model):
+    """`[memory.episodes]`."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     command: tuple[str, ...] = ()
@@ -76,6 +78,8 @@ class EpisodesConfig(Model):
 
 
 class BriefingConfig(Model):
+    """`[memory.briefing]`."""
+
     harnesses: tuple[str, ...] = ()
     max_bytes: Annotated[int, Field(strict=True, ge=2000, le=10_000)] = 8000
     """Claude Code takes 10,000 characters from a hook."""
@@ -91,6 +95,8 @@ HARNESS_WORD = "{harness}"
 
 
 class NotifyConfig(Model):
+    """`[notify]`."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     command: tuple[str, ...] = ()
@@ -141,6 +147,8 @@ _SupervisorCommand = Annotated[tuple[str, ...], AfterValidator(_supervisor_comma
 
 
 class SupervisorConfig(Model):
+    """`[supervisor]`."""
+
     stop_command: _SupervisorCommand = ()
     start_command: _SupervisorCommand = ()
 
@@ -149,6 +157,8 @@ _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 
 
 class TokenConfig(Model):
+    """One bearer token under `[server]`, and what it may do."""
+
     file: UserPath
     tier: Tier
     harnesses: tuple[str, ...] = ()
@@ -163,6 +173,8 @@ class TokenConfig(Model):
 
 
 class ServerConfig(Model):
+    """`[server]`."""
+
     listen: str | None = None
     tls_cert: UserPath | None = None
     tls_key: UserPath | None = None
@@ -213,6 +225,8 @@ _READY_MADE = {name: agent.one_shot for name, agent in AGENTS.items() if agent.o
 
 
 class OneShotConfig(Model):
+    """`[one_shot.NAME]`."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     schedule: Schedule = None

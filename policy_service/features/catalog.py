@@ -35,7 +35,7 @@ class Version(Model):
 
 @dataclass(frozen=True)
 class Situation:
-    """What runs now, or would if the service started."""
+    """The rules that run now, or would if the service started."""
 
     config: RulesConfig
     running: Sequence[RunningRule]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class EpisodeJob:
-    """The service's job."""
+    """Builds the episodes of closed runs, in a thread of the service."""
 
     def __init__(self, service: "Service") -> None:
         self._service = service

@@ -37,7 +37,7 @@ class FireList(Model):
     """How many there are without the limit."""
 
 
-class HoldOutlook(StandingHold):
+class ListedHold(StandingHold):
     held: str
     """The name of the harness, or the id of the session."""
     ends: datetime | None
@@ -62,8 +62,8 @@ def _held(scope: str, harness: str, session: str, run_id: str) -> str:
     return (harness if scope == "harness" else "") or session or run_id
 
 
-def with_expiry(hold: StandingHold, ends: int | None) -> HoldOutlook:
-    return HoldOutlook(
+def with_expiry(hold: StandingHold, ends: int | None) -> ListedHold:
+    return ListedHold(
         **dict(hold),
         held=_held(hold.scope, hold.harness, hold.session, hold.run),
         ends=None if ends is None else to_datetime(ends),

@@ -22,6 +22,8 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended."""
+
     code: int
     """As a shell gives it: 128 and the number for a signal."""
     tail: str
@@ -32,6 +34,8 @@ class Exit:
 
 
 class Child:
+    """A running command, with every process that it starts."""
+
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """Start the command. Raises OSError if that cannot be done."""
         self._strangers = set(psutil.Process().children())  # from a shell that we replaced

@@ -16,7 +16,10 @@ from policy_service.processes.tree import identify, running_pid
 
 
 class ProcessNotes:
-    """A later process with the same pid has no note. One that is being written may be read cut short."""
+    """A folder with a small file for each of some running processes.
+
+    A later process with the same pid has no note. One that is being written may be read cut short.
+    """
 
     def __init__(self, home: Home, name: str) -> None:
         self._folder = home.state_folder / name
@@ -100,6 +103,8 @@ _SESSIONS = "sessions"
 
 
 class HookedSession(msgspec.Struct):
+    """The session that an agent's process last reported through its hook."""
+
     session: str
     transcript: str
 

@@ -32,6 +32,8 @@ class Grant(msgspec.Struct, frozen=True):
 
 
 class Ending(msgspec.Struct):
+    """How a run ended, as its `closed` event will say."""
+
     at_us: int
     outcome: str
     reason: str = ""
@@ -41,7 +43,10 @@ class Ending(msgspec.Struct):
 
 
 class RunFile(msgspec.Struct):
-    """Only the run's own `exec` writes it. Processes are named as `identify` names them."""
+    """What is known of one run of `harness exec`.
+
+    Only the run's own `exec` writes it. Processes are named as `identify` names them.
+    """
 
     harness: str
     run: str
@@ -60,6 +65,8 @@ class RunFile(msgspec.Struct):
 
 
 class RunFiles:
+    """The folder of run files, and of requests to stop those runs."""
+
     def __init__(self, home: Home) -> None:
         self._folder = home.state_folder / "runs"
 

@@ -1,1 +1,1 @@
-"""The API over ConnectRPC. Only `probe` and `config` are cheap to import."""
+"""The API over ConnectRPC. Only `connect` is cheap to import."""

@@ -28,6 +28,8 @@ _END = object()
 
 
 class Client:
+    """Calls the procedures of a service, on its socket or at a URL."""
+
     def __init__(self, address: Path | str, token: str | None) -> None:
         """`address` is a Unix socket's path, or a URL."""
         socket = address if isinstance(address, Path) else None

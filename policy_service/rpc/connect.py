@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class RemoteApi:
+    """A stand-in for `Api` whose operations run in a service."""
+
     def __init__(self, local: Api, server: str | None, token_file: Path | None) -> None:
         """With no `server`, this machine's service is meant."""
         self.workspace: Workspace = local.workspace

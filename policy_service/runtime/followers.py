@@ -39,7 +39,10 @@ _STEP_FILES = 200
 
 
 class Followers:
-    """What the followed files hold when this is made is history. Any thread may call its methods."""
+    """Reads what agents append to the followed files.
+
+    What the followed files hold when this is made is history. Any thread may call its methods.
+    """
 
     def __init__(self, service: Service) -> None:
         self.more_recent, self.more_backlog = threading.Event(), threading.Event()

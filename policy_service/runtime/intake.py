@@ -19,6 +19,8 @@ so without a pause a steady stream would keep a whole core busy. A lone sender n
 
 
 class Intake:
+    """Admits the events of concurrent senders in shared transactions."""
+
     def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
         self._writing = writing
         with writing() as db:

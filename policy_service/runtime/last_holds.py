@@ -13,6 +13,8 @@ FILE_NAME = "holds.json"
 
 
 class KnownHold(TypedDict):
+    """One hold, as the file of the last known holds has it."""
+
     hold: dict[str, Any]
     """A `StandingHold`."""
     answer: dict[str, str]

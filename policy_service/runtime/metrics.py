@@ -16,7 +16,7 @@ from policy_service.runtime.writer import Writer
 
 
 class Metrics(Collector):
-    """A service has one, whose counters start with it."""
+    """The Prometheus metrics of one service. Its counters start with it."""
 
     def __init__(self, writer: Writer, reading: Callable[[], AbstractContextManager[Database]]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]

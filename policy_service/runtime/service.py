@@ -33,7 +33,10 @@ _STRAGGLERS = 10 * SECOND
 
 
 class Service:
-    """Tests drive one directly, with a clock of their own. Any thread may call its methods."""
+    """A running service's store, writer and configuration.
+
+    Tests drive one directly, with a clock of their own. Any thread may call its methods.
+    """
 
     def __init__(self, home: Home, db: DuckDBPyConnection, clock: Callable[[], int]) -> None:
         # Commands import this module too, and Prometheus is slow to load.

@@ -25,6 +25,8 @@ _COMMAND_SECONDS = 60
 
 
 class ActionResult(NamedTuple):
+    """What came of one attempt at an action."""
+
     state: Literal["done", "dropped", "failed", "pending", "gathered"]
     """`pending` asks for another attempt; a `gathered` notification waits for its summary."""
     detail: str = ""

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Workspace:
+    """The configuration, store and clock of one call, inside the service or without it."""
+
     home: Home
     snapshot: Path | None = None
     """A Parquet snapshot to read in place of the store."""

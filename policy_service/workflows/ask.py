@@ -19,6 +19,8 @@ _LAST_LINES = 5
 
 
 class Answer(Model):
+    """An agent's answer to a question, with the ids that it cites."""
+
     question: str
     text: str
     """Its only control character is the line feed."""
@@ -39,6 +41,8 @@ class Answer(Model):
 
 
 class UnansweredError(RefusedError):
+    """The agent's run ended without an answer."""
+
     def __init__(self, firing: Firing, output: str) -> None:
         self.outcome = firing.outcome
         cause = firing.detail or ("it printed nothing" if firing.outcome == "success" else firing.outcome)

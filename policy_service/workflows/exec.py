@@ -62,6 +62,8 @@ BRIEFING_VARIABLE = "HARNESS_BRIEFING"
 
 
 class FinishedRun(Model):
+    """A run of `harness exec` that has ended."""
+
     harness: str
     run: str
     outcome: str

@@ -34,7 +34,10 @@ _HINTS = {
 
 
 class Login(pygit2.RemoteCallbacks):
-    """Each credential is offered once, since libgit2 asks again for as long as it gets an answer."""
+    """The credentials and the checks of trust for one connection to a git server.
+
+    Each credential is offered once, since libgit2 asks again for as long as it gets an answer.
+    """
 
     def __init__(self, config: RemoteConfig, token: SecretStr | None) -> None:
         super().__init__()

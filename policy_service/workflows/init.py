@@ -60,12 +60,16 @@ _FOLLOW_EXAMPLE = f"# follow = [{_USUAL_FOLDERS}]"
 
 
 class FirstConfig(Model):
+    """The result of `harness init`."""
+
     path: str
     sources: list[str]
     """The folders of transcripts that were found."""
 
 
 class NewPolicyRepo(Model):
+    """The result of `harness policy init`."""
+
     path: str
     branch: str
     commit: str

@@ -16,6 +16,8 @@ from policy_service.workflows.credentials import forge_token
 
 
 class RepoSync(Model):
+    """What a sync brought from one policy repo."""
+
     repo: str
     state: Literal["updated", "unchanged", "failed"]
     commit: str | None
@@ -30,6 +32,8 @@ class RepoSync(Model):
 
 
 class Sync(Model):
+    """The result of `harness policy sync`."""
+
     ok: bool
     """False if a repo or the reload failed, or if a rule that is not on the disable list does not load."""
     repos: list[RepoSync]

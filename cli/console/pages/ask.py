@@ -31,6 +31,8 @@ _VERDICTS = {"invented": "the record has no such id", "unchecked": "the answer c
 
 @dataclass
 class Questions(Page):
+    """The Ask screen."""
+
     asked: list["Question"] = field(default_factory=list)
 
     title = "Ask"
@@ -60,6 +62,8 @@ class Questions(Page):
 
 @dataclass
 class Question(Page):
+    """The answer to one question."""
+
     text: str
     answer: Answer | None = None
     _cancelled: Event = field(default_factory=Event)

@@ -13,6 +13,8 @@ _CELL_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="
 
 
 class Board(Page):
+    """The screen that shows who is editing what."""
+
     title = "Board"
 
     def load(self, api: Api) -> Sheet:

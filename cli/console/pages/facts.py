@@ -49,6 +49,8 @@ _NAME, _TEXT, _RIGHT = Column(fit="middle"), Column(fit="end"), Column(fit="righ
 
 @dataclass(frozen=True)
 class Timeline(Page):
+    """The Facts screen: when each fact held."""
+
     offset: int = 0
 
     title = "Facts"
@@ -77,6 +79,8 @@ class Timeline(Page):
 
 @dataclass(frozen=True)
 class Fact(Page):
+    """One fact, and what it rests on."""
+
     id: str
 
     tells = True
@@ -107,6 +111,8 @@ class Fact(Page):
 
 @dataclass(frozen=True)
 class Weighing(Page):
+    """The arithmetic of a fact's confidence."""
+
     id: str
 
     title = "weights"

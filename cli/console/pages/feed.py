@@ -10,7 +10,7 @@ from policy_service.api.facts import Page as FactPage
 from policy_service.api.groups import Api
 from policy_service.api.live import ClearRequest, ShadowFires
 from policy_service.api.proposals import ProposalFilter
-from policy_service.features.fires import FiresRequest, HoldOutlook
+from policy_service.features.fires import FiresRequest, ListedHold
 from policy_service.features.proposals.models import ProposalSummary
 
 _LATEST_FIRES = 5
@@ -23,6 +23,8 @@ _ADVICE = (
 
 
 class Feed(Page):
+    """The screen that lists what waits on the operator."""
+
     title = "Feed"
 
     def load(self, api: Api) -> Sheet:
@@ -55,7 +57,7 @@ class Feed(Page):
         return Sheet(blocks, badge=waiting)
 
 
-def _hold_row(hold: HoldOutlook) -> Row:
+def _hold_row(hold: ListedHold) -> Row:
     request = ClearRequest(name=hold.held, rule=hold.rule)
     clear = Change(
         "c",

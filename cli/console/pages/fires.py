@@ -20,6 +20,8 @@ _MOST_ROWS = 50
 
 @dataclass(frozen=True)
 class Explained(Page):
+    """Why a rule fired."""
+
     fire_id: str
     since: str | None = None
     """That of the backtest which found it."""

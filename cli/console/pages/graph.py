@@ -31,6 +31,8 @@ _FILE_EDGES = ("edited", "verified", "read")
 
 
 class Start(Page):
+    """The Graph screen: the repos, harnesses and latest runs."""
+
     title = "Graph"
     store_use = "read"
 
@@ -56,6 +58,8 @@ class Start(Page):
 
 @dataclass(frozen=True)
 class Node(Page):
+    """A node with its annotations, facts and neighbours."""
+
     id: str
 
     @property
@@ -87,6 +91,8 @@ class Node(Page):
 
 @dataclass(frozen=True)
 class Files(Page):
+    """The files that a run touched."""
+
     run: str
 
     store_use = "read"
@@ -106,6 +112,8 @@ class Files(Page):
 
 @dataclass(frozen=True)
 class Edges(Page):
+    """A node's edges of one kind and direction."""
+
     node: str
     edge: str
     direction: str
@@ -132,7 +140,7 @@ class Edges(Page):
 
 @dataclass(frozen=True)
 class Story(Page):
-    """Of a run, or of a harness's latest."""
+    """What happened in a run, or in a harness's latest."""
 
     name: str
 

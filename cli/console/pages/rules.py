@@ -21,6 +21,8 @@ _SPARK_BARS = 31
 
 
 class Rules(Page):
+    """The screen that lists the loaded rules."""
+
     title = "Rules"
     store_use = "read"
 
@@ -44,6 +46,8 @@ class Rules(Page):
 
 @dataclass(frozen=True)
 class Rule(Page):
+    """A rule's logged fires."""
+
     name: str
     offset: int = 0
 
@@ -67,6 +71,8 @@ class Rule(Page):
 
 @dataclass(frozen=True)
 class Definition(Page):
+    """A rule's definition."""
+
     name: str
 
     store_use = "read"
@@ -84,6 +90,8 @@ class Definition(Page):
 
 @dataclass(frozen=True)
 class Replay(Page):
+    """A rule's backtest."""
+
     name: str
     since: str = "30d"
     offset: int = 0
@@ -121,6 +129,8 @@ class Replay(Page):
 
 @dataclass(frozen=True)
 class Proposal(Page):
+    """A stored proposal."""
+
     name: str
 
     store_use = "read"

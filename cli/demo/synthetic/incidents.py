@@ -18,6 +18,8 @@ _Open = Callable[[int, int], Run]
 
 
 class Incident(Model):
+    """An incident that was planted in the synthetic history."""
+
     name: str
     story: str
     rules: list[str]

@@ -19,6 +19,8 @@ _TOKENS_PER_CENT = 900
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    """A synthetic event, in the native format."""
+
     id: str
     at: datetime
     type: str
@@ -48,6 +50,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
 
 @dataclass
 class Agent:
+    """One harness of the synthetic fleet."""
+
     harness: str
     adapter: str
     repo: str

@@ -23,6 +23,8 @@ from policy_service.runtime.workspace import Workspace
 
 @dataclass(frozen=True)
 class PinnedWeights:
+    """The weights of votes, with where they were read from."""
+
     weights: Weights = field(default_factory=Weights)
     source: str = ""
     fault: str = ""
@@ -66,6 +68,8 @@ _MOST_IN_A_DIGEST = 5
 
 
 class FactUpkeep:
+    """The service's periodic work on facts: reconsidering them, and sending the digest."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._next_digest = 0

@@ -22,6 +22,8 @@ Skip = Annotated[int, Field(ge=0, description="To read on, how many items you ha
 
 @dataclass(frozen=True)
 class Tool:
+    """One MCP tool: its arguments, who gets it, and the function that answers."""
+
     name: str
     description: str
     """Fixed text, since it reaches the agent outside the wrapper."""

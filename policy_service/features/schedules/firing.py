@@ -18,6 +18,8 @@ from policy_service.processes.tree import NO_GROUP, end_tree, running_pid
 
 
 class FiringResult(NamedTuple):
+    """How a job's work ended."""
+
     outcome: str
     detail: str = ""
     """It is shown to the operator and never logged."""

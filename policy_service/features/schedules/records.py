@@ -36,7 +36,10 @@ class Firing(Model):
 
 
 class Record:
-    """Only the holder of the lock writes."""
+    """The folder that holds a job's lock and its latest firing.
+
+    Only the holder of the lock writes.
+    """
 
     def __init__(self, home: Home, name: str) -> None:
         self.home, self.name = home, name

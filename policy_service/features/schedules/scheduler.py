@@ -32,6 +32,8 @@ _CORRECTION = 3 * HOUR
 
 @dataclass(frozen=True)
 class ScheduledJob:
+    """A job's name and schedule, with the work that a firing does."""
+
     name: str
     """A built-in job is named after its command. The space in that keeps it apart from every one-shot."""
     schedule: str | None
@@ -47,6 +49,8 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 class Scheduler:
+    """Starts each job when it is due, and keeps on disk how far it has come."""
+
     def __init__(self, home: Home, clock: Callable[[], int], jobs: Callable[[], list[ScheduledJob]]) -> None:
         """`jobs` is asked at each step, so the schedules follow a reload."""
         self._home, self._clock, self._jobs = home, clock, jobs

@@ -26,6 +26,8 @@ class Empty(Model):
 
 @dataclass(frozen=True)
 class Procedure:
+    """An operation with the shapes of its messages."""
+
     group: str
     method: str
     operation: Operation

@@ -31,6 +31,8 @@ def unescape(text: str) -> str:
 
 @dataclass(frozen=True)
 class Scalar:
+    """A value that takes one protobuf field of a built-in type."""
+
     name: str
     proto: str
     python: type
@@ -41,6 +43,8 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Repeated:
+    """A list, as a repeated field."""
+
     item: "Single"
 
 
@@ -74,6 +78,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Record:
+    """A model, as a message."""
+
     model: type[BaseModel]
 
     @cached_property

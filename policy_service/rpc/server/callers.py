@@ -47,7 +47,10 @@ def peer(scope: dict[str, Any]) -> Caller:
 
 
 class Bearers:
-    """The token files are read at the start, and again after each reload."""
+    """Tells which caller a bearer token stands for.
+
+    The token files are read at the start, and again after each reload.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service, self._config = service, service.config.server

@@ -76,6 +76,8 @@ class _Call(NamedTuple):
 
 
 class Calls:
+    """The calls under way, each in a thread, with the limits on how many run at once."""
+
     def __init__(self) -> None:
         self._running: dict[_Call, threading.Event] = {}
         """With what is set at its end. Only the event loop adds to it."""
@@ -180,6 +182,8 @@ class _JsonCodec:
 
 
 class ProcedureApp(ConnectASGIApplication[None]):
+    """The ASGI application that serves one procedure."""
+
     def __init__(self, service: Service, calls: Calls, procedure: Procedure) -> None:
         self._live, self._calls, self._procedure = service, calls, procedure
         self._method = method_of(procedure)

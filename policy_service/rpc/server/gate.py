@@ -30,7 +30,7 @@ _END_OF_STREAM = b"\x02"
 
 
 class RequestFilter:
-    """An ASGI application."""
+    """The ASGI application that identifies each caller, and routes or refuses its request."""
 
     def __init__(self, service: Service, calls: Calls, identify: Callable[[dict[str, Any]], Caller]) -> None:
         self._service, self._calls, self._identify = service, calls, identify

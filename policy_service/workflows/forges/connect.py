@@ -18,6 +18,8 @@ _FIRST_PUSH_SECONDS = 8
 
 
 class Gitea(Forge):
+    """A repository on Gitea."""
+
     DIALECT = Dialect(headers={"Accept": "application/json"}, page_size={"limit": 50})
     _OLDEST_FIRST = {"sort": "oldest"}
     _LAST_CHANGED_FIRST = {"sort": "recentupdate"}
@@ -68,6 +70,8 @@ class Gitea(Forge):
 
 
 class GitHub(Forge):
+    """A repository on GitHub."""
+
     DIALECT = Dialect(
         headers={"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"},
         page_size={"per_page": 100},

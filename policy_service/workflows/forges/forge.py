@@ -21,6 +21,8 @@ _VERDICTS = {"REQUEST_CHANGES": "changes_requested", "COMMENT": "commented"}
 
 @dataclass(frozen=True)
 class Pull:
+    """A pull request."""
+
     number: int
     url: str
     state: Literal["open", "merged", "closed"]
@@ -37,6 +39,8 @@ class Pull:
 
 @dataclass(frozen=True)
 class ChangedPull:
+    """A pull request, with when it last changed and how it was merged."""
+
     pull: Pull
     updated: int
     merge_commit: str
@@ -46,6 +50,8 @@ class ChangedPull:
 
 @dataclass(frozen=True)
 class Verdict:
+    """One review of a pull request."""
+
     reviewer: str
     state: str
     """`approved`, `changes_requested` or `commented`. On GitHub it may also be `dismissed`."""

@@ -34,6 +34,8 @@ _Made = TypeVar("_Made")
 
 
 class ForgeError(RefusedError):
+    """A forge refused a request, or could not be reached."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
@@ -46,11 +48,15 @@ class _UncertainError(ForgeError):
 
 @dataclass(frozen=True)
 class Dialect:
+    """The headers and the paging parameters that one kind of forge wants."""
+
     headers: Mapping[str, str]
     page_size: Mapping[str, int]
 
 
 class Rest:
+    """A client of a forge's JSON API."""
+
     def __init__(
         self,
         api_url: str,

@@ -67,6 +67,8 @@ _LOCAL, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
 @dataclass(frozen=True)
 class Tip:
+    """The latest commit of a repo's default branch."""
+
     repository: pygit2.Repository
     branch: str
     commit: pygit2.Commit
@@ -145,6 +147,8 @@ _OVERLAP = MINUTE
 
 
 class SyncedRepo(Model):
+    """What a sync did for one repo."""
+
     name: str
     repo: str = ""
     state: Literal["updated", "unchanged", "failed"] = "unchanged"
@@ -164,6 +168,8 @@ class SyncedRepo(Model):
 
 
 class GraphSync(Model):
+    """The result of `harness graph sync`."""
+
     ok: bool
     repos: list[SyncedRepo]
     agent_facts: list[FactOutcome]

@@ -45,11 +45,15 @@ class Trailers:
 
 @dataclass(frozen=True)
 class OwnCommit:
+    """A commit that `rules propose` made."""
+
     id: str
     trailers: Trailers
 
 
 class ProposalClone(Clone):
+    """A clone of the policy repo, in which proposals are read and committed."""
+
     def fetch_heads(self, numbers: Iterable[int]) -> dict[int, str]:
         """The forge keeps a pull request's last commit, even after its branch is deleted or used again."""
         names = {number: f"refs/pull/{number}/head" for number in numbers}

@@ -47,6 +47,8 @@ WEEK = 7 * DAY
 
 
 class History:
+    """The earlier proposals among a repository's pull requests."""
+
     def __init__(self, pulls: Sequence[Pull], clone: ProposalClone, prefix: str, user: str | None) -> None:
         self._clone, self._prefix = clone, prefix
         self._alike = [

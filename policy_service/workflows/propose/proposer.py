@@ -51,7 +51,10 @@ _OF_PREVIOUS = "\nFires gained and lost are counted from this pull request's pre
 
 
 class Proposer:
-    """Adds to `result`. Without a forge, it must be a dry run."""
+    """Decides what becomes of each proposal, and does it.
+
+    Adds to `result`. Without a forge, it must be a dry run.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,9 @@ from policy_service.workflows.propose.history import Marker, proposer_name
 
 @dataclass(frozen=True)
 class Publication:
-    """Both ways give the pull request and its branch's tip.
+    """Opens or updates the pull request of one proposal.
+
+    Both ways give the pull request and its branch's tip.
 
     A body cites the evidence in its commit. So a commit that an earlier run left without a body is used
     only if it holds the same evidence, which it does unless the journal or the policy repo has moved on.

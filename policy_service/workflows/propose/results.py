@@ -12,6 +12,8 @@ State = Literal["opened", "updated", "duplicate", "suppressed", "waiting", "inva
 
 
 class Proposal(Model):
+    """A rule to propose, with its tests and its rationale."""
+
     rule: RuleText
     tests: RuleText | None = None
     rationale: str = ""
@@ -20,6 +22,8 @@ class Proposal(Model):
 
 
 class ProposalOutcome(Model):
+    """What became of one proposal."""
+
     rule: str
     state: State
     """In a dry run, what would happen."""
@@ -34,6 +38,8 @@ class ProposalOutcome(Model):
 
 
 class Proposed(Model):
+    """The result of `harness rules propose`."""
+
     outcomes: list[ProposalOutcome] = []
     """In the order given. A rule whose pull request could not be made has only an error."""
     warnings: list[str] = []

@@ -31,6 +31,8 @@ def add_to_summary(environment: Mapping[str, str], markdown: str) -> None:
 
 @dataclass(frozen=True)
 class CommentPlace:
+    """The pull request on which a review keeps its comment."""
+
     kind: Kind
     api_url: str
     repo: str

@@ -28,12 +28,16 @@ _MAX_ROWS = 200
 
 
 class WeightChange(Model):
+    """One model's score, before and after a refresh."""
+
     model: str
     before: float
     after: float
 
 
 class Refresh(Model):
+    """The result of `harness memory weights refresh`."""
+
     state: Literal["unchanged", "dry_run", "opened", "already_open", "declined"]
     """`declined`: a pull request with this very file was closed, and is not opened again."""
     policy_repo: str

@@ -77,25 +77,25 @@ def test_episodes_follow_late_events_lost_closes_and_retention(live, monkeypatch
     live.service.home.config_file.write_text(retentions)
     live.service.reload()
     first, *_ = [agent(live, f"h#{n}").does(edit(f"{n}.py"), close()) for n in (1, 2, 3)]
-    asker, keeper = agent(live, "asker#1"), EpisodeJob(live.service)
-    keeper.step()
-    assert (sources(asker.ask("recall")), keeper.more.is_set()) == (["h#3", "h#2"], True)
-    keeper.step()
+    asker, episode_job = agent(live, "asker#1"), EpisodeJob(live.service)
+    episode_job.step()
+    assert (sources(asker.ask("recall")), episode_job.more.is_set()) == (["h#3", "h#2"], True)
+    episode_job.step()
     assert sources(asker.ask("recall", query="1.PY edited")) == ["h#1", "h#3", "h#2"]
 
     first.does(edit("late.py"))
     live.rows("DELETE FROM journal WHERE run = 'h#2' AND type = 'closed'")
-    keeper.step()
+    episode_job.step()
     assert sources(asker.ask("recall", query="late.py edited")) == ["h#1", "h#3"]
 
     live.clock.now += 60 * DAY
     live.believe_the_clock()
     assert live.service.prune()
-    keeper.step()
+    episode_job.step()
     assert live.rows("SELECT count(*) FROM episodes") == [(2,)]
     live.clock.now += 31 * DAY
     live.believe_the_clock()
-    keeper.step()
+    episode_job.step()
     assert live.rows("SELECT id FROM episodes UNION ALL SELECT id FROM episode_ledger") == []
 
 
@@ -113,11 +113,11 @@ def test_with_the_service_down_recall_builds_what_it_needs(home):
 
 
 def test_another_providers_answer_is_scoped_and_wrapped_and_it_is_told_to_forget(home):
-    with provided(home, more='timeout = "10s"\nretention = "90d"') as (live, keeper):
+    with provided(home, more='timeout = "10s"\nretention = "90d"') as (live, episode_job):
         agent(live, "h#1").does(close())
         agent(live, "h#2", SECRET).does(close())
         asker = agent(live, "asker#1")
-        keeper.step()
+        episode_job.step()
         kept = json.loads((home / "kept").read_text())
         assert (len(kept), sources(asker.ask("recall"))) == (2, ["h#1"])
 
@@ -132,18 +132,21 @@ def test_another_providers_answer_is_scoped_and_wrapped_and_it_is_told_to_forget
 
         live.clock.now += 91 * DAY
         live.believe_the_clock()
-        keeper.step()
+        episode_job.step()
         assert json.loads((home / "kept").read_text()) == {}
     assert all_end([int((home / "pid").read_text())])
 
 
 @pytest.mark.parametrize("fault", ["killed", "hung"])
 def test_without_its_provider_recall_is_degraded_until_that_is_started_again(home, fault):
-    with provided(home, more='timeout = "1s"' if fault == "hung" else 'timeout = "10s"') as (live, keeper):
+    with provided(home, more='timeout = "1s"' if fault == "hung" else 'timeout = "10s"') as (
+        live,
+        episode_job,
+    ):
         agent(live, "h#1").does(close())
         asker = agent(live, "asker#1")
         fact = asker.records("on Mondays")
-        keeper.step()
+        episode_job.step()
         pid = int((home / "pid").read_text())
         os.kill(pid, signal.SIGKILL) if fault == "killed" else (home / "hang").touch()
         for _ in range(2):
@@ -153,19 +156,19 @@ def test_without_its_provider_recall_is_degraded_until_that_is_started_again(hom
 
         agent(live, "h#2").does(close())
         with pytest.raises(RefusedError, match="provider is down"):
-            keeper.step()
+            episode_job.step()
         (home / "hang").unlink(missing_ok=True)
         live.clock.now += MINUTE
-        keeper.step()
+        episode_job.step()
         assert sorted(sources(asker.ask("recall"))) == ["h#1", "h#2"]
         assert all_end([pid])
 
 
 def test_exec_runs_and_is_briefed_with_its_provider_killed(home, harness, tmp_path):
     (tmp_path / "app").mkdir()
-    with provided(home, more='[memory.briefing]\nharnesses = ["night*"]') as (live, keeper):
+    with provided(home, more='[memory.briefing]\nharnesses = ["night*"]') as (live, episode_job):
         fact = agent(live, "h#1", "local/app").records("on Mondays")
-        keeper.step()
+        episode_job.step()
         os.kill(int((home / "pid").read_text()), signal.SIGKILL)
         with serving(live.service):
             done = harness(
@@ -183,10 +186,10 @@ def test_exec_runs_and_is_briefed_with_its_provider_killed(home, harness, tmp_pa
 
 
 def test_a_briefing_that_gives_up_on_a_slow_provider_leaves_it_running(home):
-    with provided(home, more='timeout = "10s"\n[memory.briefing]\nharnesses = ["h"]') as (live, keeper):
+    with provided(home, more='timeout = "10s"\n[memory.briefing]\nharnesses = ["h"]') as (live, episode_job):
         agent(live, "h#1").does(close())
         starting = agent(live, "h#2")
-        keeper.step()
+        episode_job.step()
         (home / "hang").touch()
         assert "provider is slow" in live.api.agents.brief(BriefingRequest(token=starting.token)).text
         (home / "hang").unlink()
@@ -194,9 +197,9 @@ def test_a_briefing_that_gives_up_on_a_slow_provider_leaves_it_running(home):
 
 
 def test_a_provider_that_does_not_start_is_named_as_such(home):
-    with provided(home, [str(home / "missing")]) as (live, keeper):
+    with provided(home, [str(home / "missing")]) as (live, episode_job):
         with pytest.raises(RefusedError, match="does not start"):
-            keeper.step()
+            episode_job.step()
         assert agent(live, "h#1").ask("recall").degraded == [
             "the episode provider is down: it does not start"
         ]

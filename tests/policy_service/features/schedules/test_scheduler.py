@@ -26,7 +26,7 @@ class Bench:
         self.restart()
         self.go_to(0)
 
-    def _work(self, turn):
+    def _work(self, job_lock):
         self.fired.append((self.clock.now - START) / HOUR)
         self.may_end.wait(60)
         return FiringResult("success")
@@ -97,7 +97,7 @@ def test_a_clock_that_goes_back_neither_repeats_nor_silences(bench):
 
 
 def test_doctor_warns_from_a_failure_until_a_success(bench):
-    def refuse(turn):
+    def refuse(job_lock):
         raise RefusedError("no room")
 
     def problems():
