@@ -8,7 +8,7 @@ from backtest.results import Fire, HoldSpan
 from harness_policy.store.sql import Database
 from harness_policy.times import format_time, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
-from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.replay import RuleTally
 from policy_engine.levels import Level
 from policy_engine.rules.message import EVENT_FIELDS, fill_message
 from policy_engine.rules.rule import Rule, fire_id
@@ -19,7 +19,7 @@ _EVENTS_AT_ONCE = 10_000
 _TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
-def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list[Fire]:
+def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> list[Fire]:
     is_tick = rule.on == "tick"
     fires = []
     for ((time, seq, *aggregates), key), event in zip(tally.fires, _events(db, tally, is_tick), strict=True):
@@ -39,7 +39,7 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: Tally) -> list
     return fires
 
 
-def _events(db: Database, tally: Tally, is_tick: bool) -> Iterator[dict[str, Any]]:
+def _events(db: Database, tally: RuleTally, is_tick: bool) -> Iterator[dict[str, Any]]:
     """The event of each fire."""
     for first in range(0, len(tally.fires), _EVENTS_AT_ONCE):
         matches = [match for match, _ in tally.fires[first : first + _EVENTS_AT_ONCE]]
@@ -50,7 +50,7 @@ def _events(db: Database, tally: Tally, is_tick: bool) -> Iterator[dict[str, Any
             yield from (rows[match[1]] for match in matches)
 
 
-def add_holds(db: Database, rule: Rule, tally: Tally, fires: list[Fire], slices: Sequence[Span]) -> None:
+def add_holds(db: Database, rule: Rule, tally: RuleTally, fires: list[Fire], slices: Sequence[Span]) -> None:
     """A fire without a key acts on nothing, so it holds nothing."""
     held = [
         (fire, Hold.of_fire(*match[:2])) for fire, (match, key) in zip(fires, tally.fires, strict=True) if key

@@ -8,7 +8,7 @@ from backtest.results import Sweep, SweepPoint
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.matches import Scope, target_of
-from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.replay import RuleTally
 from policy_engine.evaluation.thresholds import Threshold, Variant, find_thresholds
 
 _POINTS = 5
@@ -54,7 +54,7 @@ def _step(size: Decimal, whole: bool) -> Decimal:
     return next(step for step in steps if step <= quarter and not (whole and step % 1))
 
 
-def describe_sweep(program: Program, variants: list[Variant], tally: Tally) -> list[Sweep]:
+def describe_sweep(program: Program, variants: list[Variant], tally: RuleTally) -> list[Sweep]:
     """`tally` is that of a replay with `variants`."""
     sweeps = []
     for threshold in find_thresholds(program):

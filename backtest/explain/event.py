@@ -26,7 +26,7 @@ from policy_engine.evaluation.matches import (
     target_of,
 )
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.replay import Tally, past_cooldown
+from policy_engine.evaluation.replay import RuleTally, past_cooldown
 from policy_engine.levels import effective_level
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
@@ -86,7 +86,7 @@ def _cooling_fire(
         for match in past_cooldown(matches, itemgetter(0), None, rule.cooldown)
         if match[:2] <= place and place[0] < match[0] + rule.cooldown
     ]
-    return describe_fires(db, rule, level, Tally(rule.cooldown, fires))[0] if fires else None
+    return describe_fires(db, rule, level, RuleTally(rule.cooldown, fires))[0] if fires else None
 
 
 def _deciding_matches(db: Database, rule: Rule, scope: Scope, key: str, span: Span) -> list[Match]:

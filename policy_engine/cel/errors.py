@@ -21,7 +21,7 @@ class CelError(Exception):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CelWarning:
     """A warning: the expression loads, but part of it can hardly be what was meant."""
 
     message: str
@@ -122,8 +122,8 @@ class Doubt(_Wording):
     TOOL_CASE = 'tool names are compared letter for letter, and Claude Code spells "{found}" as "{spelling}"'
     ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see flags'
 
-    def at(self, span: Located, /, **details: object) -> Finding:
-        return Finding(self._text(details), span.start, span.end)
+    def at(self, span: Located, /, **details: object) -> CelWarning:
+        return CelWarning(self._text(details), span.start, span.end)
 
 
 SPELLINGS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, TYPES, Kind, fields_of_type
 from harness_policy.errors import did_you_mean
-from policy_engine.cel.errors import ONE_OF, OTHER_TYPE, Doubt, Finding
+from policy_engine.cel.errors import ONE_OF, OTHER_TYPE, CelWarning, Doubt
 from policy_engine.cel.tree import (
     Aggregate,
     Call,
@@ -46,7 +46,7 @@ def needs(root: Node, kind: Kind) -> tuple[Sort, ...]:
     return tuple(sort for index, sort in enumerate(sorts) if sort not in sorts[:index])
 
 
-def warnings(root: Node, kind: Kind) -> tuple[Finding, ...]:
+def warnings(root: Node, kind: Kind) -> tuple[CelWarning, ...]:
     found, compared = list(_guards(root, kind, {})), list(_comparisons(root, kind, ()))
     for node in walk(root):
         if isinstance(node, Aggregate):
@@ -115,7 +115,7 @@ def _must_count(node: Node) -> Aggregate | None:
     return None if holds_at_zero.get(sign, True) else aggregate
 
 
-def _guards(node: Node, kind: Kind, known: Sort) -> Iterator[Finding]:
+def _guards(node: Node, kind: Kind, known: Sort) -> Iterator[CelWarning]:
     """`known` is what the conditions around `node` require of the event."""
     if isinstance(node, Field):
         yield from _never_set(node, node.name, kind, known.get("type", ()))
@@ -130,7 +130,7 @@ def _guards(node: Node, kind: Kind, known: Sort) -> Iterator[Finding]:
         yield from _guards(child, kind, known)
 
 
-def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Iterator[Finding]:
+def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Iterator[CelWarning]:
     types = sorted(set(guarded) & set(TYPES[kind]))
     field = name if name in FIELDS else ENTRY_KEYS[name]
     if types and not any(field in fields_of_type(event_type) for event_type in types):
@@ -138,7 +138,7 @@ def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Ite
         yield Doubt.NEVER_SET.at(node, types=listed, field=field, empty=_EMPTY[FIELDS[field].type])
 
 
-def _aggregate(node: Aggregate) -> Iterator[Finding]:
+def _aggregate(node: Aggregate) -> Iterator[CelWarning]:
     for selector in filter(None, (node.selector, node.reset)):
         sort = _selected(selector)
         kind, types = _KINDS[min(sort["kind"])], sort.get("type", ())
@@ -185,7 +185,7 @@ def _field_name(node: Node, variables: tuple[str | None, ...]) -> str | None:
     return node.name if isinstance(node, Field) else None
 
 
-def _value(field: str, literal: Literal, kind: Kind) -> Iterator[Finding]:
+def _value(field: str, literal: Literal, kind: Kind) -> Iterator[CelWarning]:
     text = str(literal.value)
     known = {"type": tuple(TYPES[kind]), "kind": (kind,)}.get(field, FIELDS[field].values)
     if text.startswith("event.") and text.removeprefix("event.") in FIELDS:

@@ -7,7 +7,7 @@ from aggregates.schema import Kind
 from policy_engine.cel import lint
 from policy_engine.cel.checker.cost import checked_cost
 from policy_engine.cel.checker.expressions import check
-from policy_engine.cel.errors import Finding
+from policy_engine.cel.errors import CelWarning
 from policy_engine.cel.lower import check_plannable
 from policy_engine.cel.parser.syntax import parse
 from policy_engine.cel.printing import normalised
@@ -27,7 +27,7 @@ class Program:
     aggregates: tuple[Aggregate, ...]
     """In source order."""
     conjuncts: tuple[Node, ...]
-    warnings: tuple[Finding, ...]
+    warnings: tuple[CelWarning, ...]
     needs: tuple[lint.Sort, ...] = field(hash=False)
     """Sorts of event without which there is no match. The first is the evaluated event's; each has "kind"."""
 

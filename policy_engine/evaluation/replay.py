@@ -45,7 +45,7 @@ class VariantTally:
 
 
 @dataclass
-class Tally:
+class RuleTally:
     """What a rule has done so far. Cooldowns carry over from one `add` to the next."""
 
     cooldown: int
@@ -82,10 +82,10 @@ def replay(
     slices: Iterable[Span],
     variants: Sequence[Variant] = (),
     scope: Scope | None = None,
-) -> Tally:
+) -> RuleTally:
     """Windows look back before the first slice; cooldowns start empty."""
     plan = Plan.of(rule.program, variants)
-    tally = Tally(rule.cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants])
+    tally = RuleTally(rule.cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants])
     for span in slices:
         tally.add(find_matches(db, plan, tally.scope, span))
     return tally

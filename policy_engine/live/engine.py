@@ -20,7 +20,7 @@ from harness_policy.store.sql import Database, run
 from harness_policy.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, cooldown_scope, find_matches, key_fields, target_key
 from policy_engine.evaluation.plan import Plan
-from policy_engine.evaluation.replay import Tally
+from policy_engine.evaluation.replay import RuleTally
 from policy_engine.live.fire_log import Firing, LiveFire, held_fires, last_fires, log_fires
 from policy_engine.live.holds import pass_tick
 from policy_engine.live.prefilter import Prefilter, Row
@@ -211,7 +211,7 @@ class Engine:
                 f"tick:{format_time(now)}" if rule.on == "tick" else rows_by_seq(db, [seq], ["id"])[seq]["id"]
             )
             note_error(db, state.running.version, event_id, now)
-        tally = Tally(rule.cooldown, scope=state.scope, last_fires=state.last_fires)
+        tally = RuleTally(rule.cooldown, scope=state.scope, last_fires=state.last_fires)
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
         return tally.fires
