@@ -7,6 +7,7 @@ from backtest.wording import moment
 from cli.output import report
 from cli.reports.layout import labelled
 from harness_policy.text import counted, printable
+from policy_engine.levels import Action
 from policy_engine.verify.replay import Verification
 from policy_service.api.live import Cleared
 from policy_service.features.fires import FireList, ListedHold
@@ -22,7 +23,7 @@ def print_fires(result: FireList) -> None:
             done: str = "shadow" if fire.mode == "shadow" else fire.action
             if fire.level != fire.declared_level and fire.mode == "active":
                 done += f" ({fire.declared_level} if enforced)"
-            elif done == "target_gone":
+            elif fire.action is Action.TARGET_GONE:
                 done += f" ({fire.action.description})"
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from aggregates.pruning import Pruner
 from harness_policy.store.sql import Database, run, scalar, stage
 from harness_policy.times import HOUR, MINUTE
+from policy_engine.levels import HOLDING_ACTIONS
 from policy_engine.rules.rule import parse_fire_id
 
 MOST_AN_HOUR = 10
@@ -28,7 +29,8 @@ _TO_SUM_UP = f"""SELECT {_RULE} FROM actions WHERE state = 'gathered' OR kind = 
                AND NOT bool_or(kind = 'summary' AND abs($now - created_us) < {BETWEEN_SUMMARIES})"""
 _GATHERED = f"state = 'gathered' AND {_RULE} = $rule"
 _LAST = f"SELECT id FROM actions JOIN fires ON id = fire_id WHERE {_GATHERED} ORDER BY seq DESC LIMIT 1"
-_SUMMARY = """SELECT count(*), count(DISTINCT target), count(*) FILTER ("action" <> 'notify'), min(time_us)
+_SUMMARY = f"""SELECT count(*), count(DISTINCT target), count(*) FILTER ("action" IN {HOLDING_ACTIONS}),
+                  min(time_us)
               FROM actions JOIN fires ON id = fire_id WHERE state = 'summed' AND detail = ?"""
 
 _DUE = """SELECT fire_id, kind, created_us, attempts, detail, harness

@@ -12,7 +12,7 @@ from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import DAY, MINUTE, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import next_tick
-from policy_engine.levels import STOPPING_LEVELS, Level
+from policy_engine.levels import STOPPING_LEVELS, Action, Level
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.rule import Rule
 
@@ -64,8 +64,9 @@ def count_open_holds(db: Database, harness: str | None = None) -> int:
 
 def late_stops(db: Database) -> set[str]:
     """The fire ids of the open holds whose stop came after its run had ended."""
-    query = """SELECT id FROM fires
-               WHERE action = 'target_gone' AND id IN (SELECT fire_id FROM holds WHERE ended_us IS NULL)"""
+    query = f"""SELECT id FROM fires
+               WHERE action = '{Action.TARGET_GONE}'
+                   AND id IN (SELECT fire_id FROM holds WHERE ended_us IS NULL)"""
     return {fire for (fire,) in db.execute(query).fetchall()}
 
 

@@ -34,7 +34,7 @@ def test_a_snapshot_that_is_older_than_a_field_reads_it_as_empty(db, tmp_path):
     newer = ("stance", "exit_code", "untrusted", "runs")
     for name in newer:
         db.execute(f"ALTER TABLE journal DROP COLUMN {name}")
-    write_snapshot(db, tmp_path / "old.parquet")
+    write_snapshot(db, tmp_path / "old.parquet", 0)
     with open_snapshot(tmp_path / "old.parquet", EMPTY_COLUMNS) as old:
         found = old.execute(f"SELECT tool, {', '.join(newer)} FROM journal").fetchall()
     assert found == [("Bash", "", 0, False, [])]
