@@ -42,8 +42,6 @@ class Moment(NamedTuple):
 
     time: int
     clock: int
-    led_since: int
-    """The clock's time from which the journal has been ahead of it."""
 
     @property
     def lead(self) -> int:
@@ -148,14 +146,27 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
                    OR (id, at_us) IN (SELECT id, at_us FROM superseded SEMI JOIN backlog USING (at_us)))""",
         )
     if total > fresh:
-        # What happened while the journal was ahead of the clock belongs among the live rows of that time.
-        time = f"at_us + if(at_us >= {moment.led_since}, {moment.lead}, 0)"
-        _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh", origin, {}, time, live=False)
+        late = "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh"
+        _insert(db, late, origin, {}, _time_of_history(db, moment), live=False)
     if fresh:
         before = last_seq(db)
         _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, moment.time, live=True)
         db.writer.evaluate(db, before)
     return int(total)
+
+
+def _time_of_history(db: Database, moment: Moment) -> str:
+    """SQL for a time as far behind the journal's as the event is behind the clock.
+
+    Once the clock has been set, a row that is derived again keeps its place among its neighbours.
+    """
+    if not moment.lead and not scalar(db, "SELECT count(*) FROM rewinds"):
+        return "at_us"
+    return f"""coalesce(
+        (SELECT arg_max(old.time_us, old.seq) FROM superseded old
+         WHERE old.id = new.id AND old.at_us = new.at_us
+             AND abs(old.time_us - old.at_us - {moment.lead}) > {MAX_CLOCK_SKEW}),
+        if(at_us > {moment.clock + MAX_CLOCK_SKEW}, {moment.time}, at_us + {moment.lead}))"""
 
 
 def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Origin) -> int:
@@ -225,8 +236,18 @@ def append_tick(db: Database, time: int) -> int:
     return seq
 
 
-def rewind_ticks(db: Database, to: int) -> None:
-    db.execute("DELETE FROM live_ticks WHERE time_us >= ?", [to])
+def rewind(db: Database, clock: int, by: int) -> None:
+    """Date earlier the rows and ticks that lie ahead of the clock, and note that for replays."""
+    ahead = f"time_us > {clock:d} + if(live, 0, {MAX_CLOCK_SKEW})"
+    db.execute(f"""
+        INSERT INTO rewinds
+        SELECT {take_seq(db)}, coalesce(min(time_us) - {by:d}, {clock:d}), {by:d}, coalesce(list(seq), [])
+        FROM (SELECT seq, time_us FROM journal WHERE {ahead}
+              UNION SELECT seq, time_us FROM superseded WHERE {ahead}
+              UNION SELECT seq, time_us FROM live_ticks WHERE time_us >= {clock:d});
+        UPDATE journal SET time_us = time_us - {by:d} WHERE {ahead};
+        UPDATE superseded SET time_us = time_us - {by:d} WHERE {ahead};
+        UPDATE live_ticks SET time_us = time_us - {by:d} WHERE time_us >= {clock:d}""")
 
 
 def note_backlog(db: Database, instants: str, now: int, values: Mapping[str, object] | None = None) -> None:
@@ -257,9 +278,9 @@ def _insert(
     added: int = scalar(
         db,
         f"""INSERT INTO journal BY NAME
-            SELECT {last_seq(db)} + row_number() OVER () AS seq, {time} AS time_us,
+            SELECT {last_seq(db)} + row_number() OVER () AS seq,
                 {live} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
-            FROM (SELECT * EXCLUDE (ordinal) FROM ({rows}) ORDER BY at_us, ordinal)""",
+            FROM (SELECT * EXCLUDE (ordinal), {time} AS time_us FROM ({rows}) new ORDER BY at_us, ordinal)""",
         values,
     )
     db.execute(f"UPDATE admission SET last_seq = last_seq + {added}")

@@ -15,6 +15,8 @@ MAX_CLOCK_SKEW = 5 * MINUTE
 
 LIVE_TICKS = "(SELECT seq, time_us FROM live_ticks)"
 """The ticks that the service has evaluated, for a query to join."""
+LIVE_TIMES = "(SELECT time_us FROM journal WHERE live UNION ALL SELECT time_us FROM superseded WHERE live)"
+"""Likewise, the times of the live rows, removed or not."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ def extent(db: Database) -> Span | None:
     return None if oldest is None else Span(oldest, newest)
 
 
+def lead_over(db: Database, clock: int) -> int:
+    """How far the service has taken the journal past the clock. A snapshot shows that too."""
+    newest = scalar(db, "SELECT coalesce(max(time_us), 0) FROM journal WHERE live")
+    return max(int(newest), last_tick(db), clock) - clock
+
+
 def live_ticks(db: Database) -> dict[int, int]:
     """From the time of each to its seq."""
     return dict(db.execute("SELECT time_us, seq FROM live_ticks").fetchall())
@@ -41,6 +49,12 @@ def live_ticks(db: Database) -> dict[int, int]:
 def last_tick(db: Database) -> int:
     """The time of the newest live tick, or 0."""
     return int(scalar(db, "SELECT coalesce(max(time_us), 0) FROM live_ticks"))
+
+
+def served_since(db: Database, served: int) -> int:
+    """The time since which the service has run for as long as `served`, or 0."""
+    query = f"SELECT time_us FROM live_ticks ORDER BY time_us DESC LIMIT 1 OFFSET {served // MINUTE - 1}"
+    return int(scalar(db, f"SELECT coalesce(({query}), 0)"))
 
 
 def last_live_time(db: Database) -> int:
@@ -76,28 +90,52 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
     return {seq: dict(zip(names, values, strict=True)) for seq, *values in rows}
 
 
+def as_dated_at(db: Database, table: str, seq: int) -> str:
+    """SQL for a stored table, with the times that it had at `seq`, before any later rewind."""
+    stored = f"{database_name(db)}.main.{table}"
+    if not scalar(db, f"SELECT count(*) FROM rewinds WHERE seq > {seq}"):
+        return stored
+    return f"""(SELECT own.* REPLACE (time_us + coalesce(by_us, 0) AS time_us) FROM {stored} own LEFT JOIN (
+        SELECT moved AS seq, sum(by_us)::BIGINT AS by_us
+        FROM (SELECT unnest(moved) AS moved, by_us FROM rewinds WHERE seq > {seq}) GROUP BY moved
+    ) USING (seq))"""
+
+
+def rewinds(db: Database) -> list[tuple[int, int, int]]:
+    """Newest first: the seq of each, the earliest time that it moved something to, and by how much."""
+    return db.execute("SELECT seq, from_us, by_us FROM rewinds ORDER BY seq DESC").fetchall()
+
+
+def log_as_it_was(db: Database, table: str, seq: int) -> AbstractContextManager[None]:
+    """As `as_it_was`, for a table that loses no rows."""
+    return _shown_as(db, table, f"FROM {as_dated_at(db, table, seq)} WHERE seq <= {seq}")
+
+
+def ticks_as_they_were(db: Database, seq: int) -> AbstractContextManager[None]:
+    return log_as_it_was(db, "live_ticks", seq)
+
+
 def as_it_was(db: Database, seq: int) -> AbstractContextManager[None]:
     """Within this block, and on this cursor alone, `journal` holds what it held once `seq` was admitted."""
-    stored = f"{database_name(db)}.main"
-    removed = f"SELECT * EXCLUDE (gone_at) FROM {stored}.superseded WHERE seq <= {seq} AND gone_at > {seq}"
-    return _journal_as(db, f"FROM {stored}.journal WHERE seq <= {seq} UNION ALL {removed}")
+    journal, superseded = (as_dated_at(db, table, seq) for table in ("journal", "superseded"))
+    removed = f"SELECT * EXCLUDE (gone_at) FROM {superseded} WHERE seq <= {seq} AND gone_at > {seq}"
+    return _shown_as(db, "journal", f"FROM {journal} WHERE seq <= {seq} UNION ALL {removed}")
 
 
-def with_removed_rows(db: Database, never: int) -> AbstractContextManager[None]:
-    """Likewise, every row that it ever held. `gone_at` is the seq of a row's removal, or `never`."""
-    stored = f"{database_name(db)}.main"
-    return _journal_as(
-        db, f"SELECT *, {never} AS gone_at FROM {stored}.journal UNION ALL FROM {stored}.superseded"
-    )
+def with_removed_rows(db: Database, seq: int, never: int) -> AbstractContextManager[None]:
+    """Likewise, every row that it had held by then. `gone_at` is the seq of a row's removal, or `never`."""
+    journal, superseded = (as_dated_at(db, table, seq) for table in ("journal", "superseded"))
+    rows = f"SELECT *, {never} AS gone_at FROM {journal} UNION ALL FROM {superseded}"
+    return _shown_as(db, "journal", f"FROM ({rows}) WHERE seq <= {seq}")
 
 
 @contextmanager
-def _journal_as(db: Database, rows: str) -> Iterator[None]:
-    db.execute(f"CREATE TEMP VIEW journal AS {rows}")  # A temporary view comes first in the search path.
+def _shown_as(db: Database, table: str, rows: str) -> Iterator[None]:
+    db.execute(f"CREATE TEMP VIEW {table} AS {rows}")  # A temporary view comes first in the search path.
     try:
         yield
     finally:
-        db.execute("DROP VIEW temp.main.journal")
+        db.execute(f"DROP VIEW temp.main.{table}")
 
 
 ROWS_PER_SLICE = 1_000_000

@@ -15,7 +15,7 @@ MIGRATIONS = "harness_policy.store.migrations"
 
 TABLES_OF = {
     MIGRATIONS: "store_format refusals",
-    "aggregates": "journal admission backlog live_ticks pruning superseded",
+    "aggregates": "journal admission backlog live_ticks pruning rewinds superseded",
     "policy_engine.live": "actions fires held_events holds rule_versions rulesets verdicts",
     "fleet_memory.derive": """derivation ledger_lines ledger_runs observations presences reading repo_aliases
         run_extents session_ties stale_closes stale_nodes stale_runs stale_sessions stand_ins subagents

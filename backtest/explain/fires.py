@@ -15,7 +15,7 @@ from harness_policy.store.sql import Database, scalar
 from harness_policy.times import format_duration, to_micros
 from policy_engine.evaluation.matches import key_fields, target_key
 from policy_engine.levels import effective_level
-from policy_engine.live.fire_log import LiveFire
+from policy_engine.live.fire_log import LiveFire, time_when_fired
 from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
@@ -102,6 +102,7 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
     )
     if not (rule := entry.file.rule):
         raise RefusedError(f'that version of "{fire.rule}" no longer loads; {_ONLY_THE_LOG}')
+    time = time_when_fired(db, fire.seq)
     with as_it_was(db, fire.seq):
         if rule.on != "tick" and not scalar(db, "SELECT count(*) FROM journal WHERE seq = $seq", values):
             raise RefusedError(f"the event of this fire has been pruned from the journal; {_ONLY_THE_LOG}")

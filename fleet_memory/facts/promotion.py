@@ -7,7 +7,7 @@ from fleet_memory.facts.fact import FLEET, NOT_ENDED, Fact, load_fact, select_fa
 from fleet_memory.facts.store import FactStore, change_status
 from fleet_memory.facts.support import Promotion, Vote, VoteWeigher, votes_on
 from harness_policy.errors import RefusedError
-from harness_policy.store.sql import run
+from harness_policy.store.sql import Database, run
 
 _VETO_OVER = "status = 'pending_promotion' AND distrust = '' AND told_us + paused_us + $window <= $now"
 _DUE = f"({NOT_ENDED} AND expires_us <= $now) OR ({_VETO_OVER})"
@@ -62,6 +62,17 @@ def tell(store: FactStore, facts: Collection[str]) -> None:
         """UPDATE facts SET told_us = $now WHERE status = 'pending_promotion' AND told_us IS NULL
            AND id IN (SELECT unnest($facts::JSON::VARCHAR[]))""",
         {"now": store.now, "facts": json.dumps(list(facts))},
+    )
+
+
+def leave_out_step(db: Database, since: int, until: int) -> None:
+    """The clock has stepped from one time to the other. No veto window gets shorter, or longer than whole."""
+    run(
+        db,
+        """UPDATE facts SET paused_us = least(
+               paused_us + greatest($until - greatest($since, told_us), 0), $until - told_us)
+           WHERE status = 'pending_promotion' AND told_us IS NOT NULL""",
+        {"since": since, "until": until},
     )
 
 

@@ -2,7 +2,7 @@
 
 Journal time is the clock's, except that it cannot go back past a row or a fire, since a replay orders them by
 time. After a step back it runs on at the clock's pace, ahead of it. Time in which the service does not run
-is taken off that lead.
+is taken off that lead. If the step back undoes a jump ahead, what came since the jump is moved back instead.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import duckdb
 
-from aggregates.admission import Moment, rewind_ticks
-from aggregates.journal import LIVE_TICKS, MAX_CLOCK_SKEW, last_live_time
+from aggregates.admission import Moment, rewind
+from aggregates.journal import LIVE_TICKS, LIVE_TIMES, MAX_CLOCK_SKEW, last_live_time
 from aggregates.pruning import pruning
 from harness_policy.store.sql import Database, run, scalar
-from harness_policy.times import DAY, HOUR, MINUTE, SECOND
+from harness_policy.times import DAY, MINUTE, SECOND
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.holds import expected_ends
 from policy_engine.rules.rule import Rule
@@ -27,21 +27,26 @@ PROBATION = 7 * DAY
 
 _STEPS = f"SELECT time_us + 1 AS time_us FROM {LIVE_TICKS} UNION ALL SELECT time_us FROM rulesets"
 
-_BEFORE_JUMP = f"""
-    SELECT min(greatest(since, settled, $clock)) FROM (
-        SELECT lag(time_us, 1, 0) OVER (ORDER BY time_us) AS since, time_us AS until
-        FROM ({_STEPS} UNION ALL SELECT $now)
-    ), (SELECT greatest($last_row, (SELECT max(time_us) + 1 FROM fires)) AS settled)
-    WHERE until - greatest(since, settled, $clock) > {HOUR}"""
+_AROUND_CLOCK = f"""
+    SELECT max(time_us) FILTER (time_us <= $clock), min(time_us) FILTER (time_us > $clock)
+    FROM ({_STEPS} UNION ALL FROM {LIVE_TIMES} UNION ALL SELECT $now UNION ALL SELECT $imported::BIGINT)"""
 
 _REWIND = (
-    "UPDATE rulesets SET time_us = $to WHERE time_us > $to",
-    "UPDATE rule_versions SET first_run_us = $to WHERE first_run_us > $to",
-    "UPDATE actions SET due_us = $to WHERE due_us > $to",
-    "UPDATE holds SET ended_us = $to WHERE ended_us > $to",
-    f"""UPDATE holds SET false_since_us = false_since_us - ($now - $to) // {MINUTE} * {MINUTE}
-        WHERE ended_us IS NULL""",
+    *(
+        f"UPDATE {table} SET {column} = {column} - $by WHERE {column} > $clock"
+        for table, names in {
+            "held_events": ["time_us"],
+            "rulesets": ["time_us"],
+            "fires": ["time_us"],
+            "rule_versions": ["first_run_us", "error_us"],
+            "actions": ["created_us", "due_us"],
+            "holds": ["since_us", "ended_us"],
+        }.items()
+        for column in names
+    ),
+    "UPDATE holds SET false_since_us = false_since_us - $by WHERE ended_us IS NULL",
 )
+_TICK_FIRES = f"SELECT count(*) FROM fires SEMI JOIN {LIVE_TICKS} USING (seq) WHERE time_us >= $clock"
 
 
 def last_time(db: Database) -> int:
@@ -54,19 +59,24 @@ def following(before: Moment, clock: int) -> Moment:
     elapsed = clock - before.clock
     runs_on = before.lead > WAITED_OUT and 0 <= elapsed <= MAX_CLOCK_SKEW
     time = before.time + elapsed if runs_on else max(before.time, clock)
-    return Moment(time, clock, min(before.led_since, clock) if before.lead else clock)
+    return Moment(time, clock)
 
 
 def undo_jump(db: Database, moment: Moment) -> Moment:
-    """Take back a jump ahead that the clock has taken back, if only ticks have passed since the jump."""
-    values = {"now": moment.time, "clock": moment.clock, "last_row": last_live_time(db)}
-    values["to"] = scalar(db, _BEFORE_JUMP, values)
-    if values["to"] is None:
+    """If the clock is back in a gap that has room for all that came after it, move all that there."""
+    values = {"now": moment.time, "clock": moment.clock}
+    since, until = run(db, _AROUND_CLOCK, {**values, "imported": pruning(db).first_import}).fetchall()[0]
+    if since is None:  # A clock that shows a time before the store's first use is more likely wrong now.
         return moment
-    rewind_ticks(db, values["to"])
+    # By whole minutes, so that ticks stay ticks.
+    by = values["by"] = min(next_tick(moment.lead), (until - since - 1) // MINUTE * MINUTE)
+    # The id of a tick's fire holds its time, which would then come a second time.
+    if by <= 0 or moment.lead - by > MAX_CLOCK_SKEW or scalar(db, _TICK_FIRES, values):
+        return moment
+    rewind(db, moment.clock, by)
     for step in _REWIND:
         run(db, step, values)
-    return Moment(values["to"], moment.clock, moment.clock)
+    return Moment(max(moment.time - by, moment.clock), moment.clock)
 
 
 def quiet_times(db: Database, rules: Sequence[Rule], now: int) -> dict[str, int]:

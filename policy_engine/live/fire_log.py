@@ -3,9 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from aggregates.journal import as_dated_at, log_as_it_was
 from harness_policy.models import Model
 from harness_policy.nodes import Node
 from harness_policy.store.sql import Database, columns, run, scalar
@@ -249,18 +251,27 @@ def fires_on(
 
 
 def fires_before(
-    db: Database, version: tuple[str, str], time: int
+    db: Database, version: tuple[str, str], time: int, seq: int
 ) -> list[tuple[int, int, str, str, str, bool]]:
     """The time, seq, harness, run and target of each, and whether it placed a hold. Oldest first."""
     query = f"""SELECT time_us, seq, harness, run, target, "action" IN {HOLDING_ACTIONS}
-               FROM fires WHERE rule = ? AND hash = ? AND time_us < ? ORDER BY seq"""
-    return db.execute(query, [*version, time]).fetchall()
+               FROM fires WHERE rule = ? AND hash = ? AND (time_us < ? OR seq < ?) ORDER BY seq"""
+    return db.execute(query, [*version, time, seq]).fetchall()
 
 
 def fire_decisions(db: Database) -> list[tuple[int, str, str, int, str, Mode, Level, str]]:
     """What a replay must give again, of every fire."""
     query = "SELECT seq, rule, hash, time_us, target, mode, level, aggregates FROM fires ORDER BY ALL"
     return db.execute(query).fetchall()
+
+
+def fires_as_they_were(db: Database, seq: int) -> AbstractContextManager[None]:
+    return log_as_it_was(db, "fires", seq)
+
+
+def time_when_fired(db: Database, seq: int) -> int:
+    """Of the fires at `seq`, whatever rewind came since."""
+    return int(scalar(db, f"SELECT min(time_us) FROM {as_dated_at(db, 'fires', seq)} WHERE seq = {seq:d}"))
 
 
 def note_target_gone(db: Database, fire_id: str) -> None:

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Literal
 
-from aggregates.journal import Span, as_it_was, live_ticks
+from aggregates.journal import Span, as_it_was, live_ticks, rewinds, ticks_as_they_were
 from aggregates.pruning import pruning
 from harness_policy.models import Model
 from harness_policy.store.migrations.cleaning import last_cleaned
@@ -17,7 +17,7 @@ from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
 from policy_engine.evaluation.plan import Plan
 from policy_engine.levels import effective_level
-from policy_engine.live.fire_log import fire_decisions, fires_before
+from policy_engine.live.fire_log import fire_decisions, fires_as_they_were, fires_before
 from policy_engine.live.holds import hold_ends
 from policy_engine.live.running import rulesets_with, stored_versions
 from policy_engine.rules.load import load_rule
@@ -65,7 +65,7 @@ _Fired = tuple[int, str, str, int, str, str, str, tuple[bool | int | None, ...]]
 class _Version:
     """One rule version, from the first time at which its windows are still whole."""
 
-    def __init__(self, db: Database, rule: Rule, pruned_before: int) -> None:
+    def __init__(self, db: Database, rule: Rule, pruned_before: int, after: int) -> None:
         self.rule, self._plan = rule, Plan.of(rule.program)
         self.since = pruned_before and pruned_before + max(
             (call.window for call in rule.program.aggregates), default=0
@@ -80,7 +80,7 @@ class _Version:
         self._last_fires: dict[str, int] = {}
         self._held: dict[str, tuple[int, int]] = {}
         """By key, the time of the latest fire that placed a hold, and that hold's last seq."""
-        for time, seq, harness, run, target, held in fires_before(db, version, self.since):
+        for time, seq, harness, run, target, held in fires_before(db, version, self.since, after):
             self._last_fires[target] = time
             if held:
                 key = target_key(self._scope, {"harness": harness, "run": run})
@@ -126,15 +126,38 @@ def verify(db: Database) -> Verification:
 
 def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Verification:
     """`cleaned_before` gives, for rule versions, a time before which secrets were taken out of events."""
-    versions, unverified = _versions(db, cleaned_before)
-    with planning(db) as planner:
+    pruned_before, last = pruning(db).before, NEVER
+    parts = []
+    for after, moved_to, moved_by in [*rewinds(db), (0, 0, 0)]:
+        with fires_as_they_were(db, last), ticks_as_they_were(db, last):
+            parts.append(_verify_between(db, after, last, pruned_before, cleaned_before))
+        last = after - 1
+        if pruned_before > moved_to:
+            pruned_before += moved_by
+    differences = [each for part in parts for each in part.differences]
+    return Verification(
+        ok=not differences,
+        rows=sum(part.rows for part in parts),
+        ticks=parts[0].ticks,
+        fires=sum(part.fires for part in parts),
+        differences=sorted(differences, key=lambda each: (each.seq, each.rule)),
+        unverified=parts[0].unverified,
+    )
+
+
+def _verify_between(
+    db: Database, after: int, last: int, pruned_before: int, cleaned_before: Mapping[tuple[str, str], int]
+) -> Verification:
+    """The seqs between two rewinds, in which time never went back."""
+    versions, unverified = _versions(db, after, pruned_before, cleaned_before)
+    with planning(db, after, last) as planner:
         work = [(batch, version) for version in versions.values() for batch in version.batches(planner)]
     ticks = live_ticks(db)
     skipped = {(each.rule, each.hash) for each in unverified if each.until is None}
     logged: list[_Fired] = []
     for seq, name, rule_hash, time, key, mode, level, aggregates in fire_decisions(db):
         version = versions.get((name, rule_hash))
-        if (name, rule_hash) not in skipped and time >= (version.since if version else 0):
+        if seq > after and (name, rule_hash) not in skipped and time >= (version.since if version else 0):
             logged.append((seq, name, rule_hash, time, key, mode, level, tuple(json.loads(aggregates))))
     replayed: list[_Fired] = []
     for seq, due in groupby(sorted(work, key=lambda each: each[0].seq), key=lambda each: each[0].seq):
@@ -147,15 +170,14 @@ def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Veri
         rows=sum(segment.rows for segment in planner.segments),
         ticks=len(ticks),
         fires=len(set(logged) & set(replayed)),
-        differences=sorted(differences, key=lambda each: (each.seq, each.rule)),
+        differences=differences,
         unverified=unverified,
     )
 
 
 def _versions(
-    db: Database, cleaned_before: Mapping[tuple[str, str], int]
+    db: Database, after: int, pruned_before: int, cleaned_before: Mapping[tuple[str, str], int]
 ) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
-    pruned_before = pruning(db).before
     versions, unverified = {}, []
     for name, rule_hash, text, first_run, _ in stored_versions(db):
         rule = load_rule(RuleText(path=f"{name}.toml", text=text)).rule
@@ -165,7 +187,7 @@ def _versions(
         cleaned = (
             cleaned_before.get((name, rule_hash), 0) if _READS_WORDS.search(rule.program.normalised) else 0
         )
-        version = versions[name, rule_hash] = _Version(db, rule, max(pruned_before, cleaned))
+        version = versions[name, rule_hash] = _Version(db, rule, max(pruned_before, cleaned), after)
         if first_run < version.since:
             until = to_datetime(version.since)
             reason = (

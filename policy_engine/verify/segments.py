@@ -31,7 +31,7 @@ _SEGMENTS = f"""
             count(*) FILTER (kind <> 'tick') AS rows
         FROM (SELECT *, count(*) FILTER (NOT live) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS breaks
               FROM steps)
-        WHERE live GROUP BY breaks
+        WHERE live AND seq > ? GROUP BY breaks
     )
     SELECT found.*, armed.seq AS ruleset FROM found ASOF JOIN {RULESETS} armed ON first > armed.seq"""
 
@@ -68,10 +68,10 @@ class Batch:
 
 
 @contextmanager
-def planning(db: Database) -> Iterator["ReplayPlanner"]:
-    """Within this block, and on this cursor alone, `journal` holds every row that it ever held."""
-    with with_removed_rows(db, NEVER):
-        db.execute(_SEGMENTS)
+def planning(db: Database, after: int, last: int) -> Iterator["ReplayPlanner"]:
+    """For the seqs between two rewinds. On this cursor, `journal` then holds every row that it had held."""
+    with with_removed_rows(db, last, NEVER):
+        db.execute(_SEGMENTS, [after])
         try:
             yield ReplayPlanner(db)
         finally:

@@ -5,6 +5,7 @@ from collections import Counter
 from threading import Event, Thread
 
 from aggregates.admission import admitting
+from aggregates.journal import served_since
 from harness_policy.store.sql import Database
 from harness_policy.times import HOUR, MINUTE, SECOND
 from policy_engine.live.actions import (
@@ -30,7 +31,7 @@ PAUSES = (2 * SECOND, 10 * SECOND, 30 * SECOND, 2 * MINUTE, 5 * MINUTE, 15 * MIN
 """Between attempts. When they are used up, the action has failed."""
 
 STALE_AFTER = HOUR
-"""A release is never stale: the harness stays off until it is done. Nor is a summary."""
+"""Of the service's running, since the clock may jump. A release or a summary is never stale."""
 
 _NOTICES = ("notify", "summary")
 _GATHERED = ActionResult("gathered")
@@ -82,7 +83,8 @@ class Outbox:
         begun = {action[:2] for action in self._begun}
         with service.reading() as db:
             due = [action for action in due_actions(db, now, _MOST_NOTICES_A_STEP) if action[:2] not in begun]
-            foregone = {action: result for action in due if (result := self._foregone(action, now))}
+            stale = served_since(db, STALE_AFTER) if due else 0
+            foregone = {action: result for action in due if (result := self._foregone(action, stale))}
             foregone |= self._gathered(db, [action for action in due if action not in foregone])
             chosen = self._choose(db, [action for action in due if action not in foregone])
             if chosen:
@@ -92,7 +94,7 @@ class Outbox:
                     Thread(target=self._attempt, args=(action, fires[action.fire_id]), daemon=True).start()
         self._record(foregone)
 
-    def _foregone(self, action: QueuedAction, now: int) -> ActionResult | None:
+    def _foregone(self, action: QueuedAction, stale_before: int) -> ActionResult | None:
         """The result of an action that needs no attempt."""
         notify = self._service.config.notify
         if action.kind in _NOTICES and not (notify.command or notify.urls):
@@ -100,7 +102,7 @@ class Outbox:
         if (
             action.kind in ("notify", "stop")
             and action.detail != BY_COMMAND
-            and now > action.created_us + STALE_AFTER
+            and action.created_us < stale_before
         ):
             return ActionResult("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None

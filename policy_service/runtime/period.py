@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from aggregates.journal import Span, extent
+from aggregates.journal import Span, extent, lead_over
 from harness_policy.errors import UsageError
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY, format_time, parse_duration, to_micros
@@ -22,8 +22,10 @@ def stored_span(db: Database, since: str, until: str | None, now: int) -> Span:
         end = stored.until
     if since == "all":
         return Span(min(stored.since, end), end)
+    # While the journal is ahead of the clock, earlier history lies that much further back.
+    lead = lead_over(db, now) if until is None and end > now else 0
     with suppress(ValueError):
-        return Span(min(max(end - parse_duration(since), stored.since), end), end)
+        return Span(min(max(end - lead - parse_duration(since), stored.since), end), end)
     start = _start(since, None if until is None else asked_end)
     if start < min(stored.since, end) - _MARGIN:
         start = min(stored.since, end)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from aggregates.admission import Moment, despite_failing_rules
 from aggregates.journal import MAX_CLOCK_SKEW, last_tick
+from fleet_memory.facts.promotion import leave_out_step
 from harness_policy.store.sql import Database, transaction
-from harness_policy.times import HOUR, MINUTE
+from harness_policy.times import MINUTE
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
@@ -75,7 +76,7 @@ class Writer:
         self.policy, self._clock, self._queue = policy, clock, WriteQueue()
         started = clock()
         stopped = last_time(db) or started
-        self.moment = Moment(stopped, stopped, stopped)
+        self.moment = Moment(stopped, stopped)
         """That of the latest write."""
         self.moment = self._move_to(db, started)
         self._next_tick = next_tick(self.now)
@@ -89,7 +90,7 @@ class Writer:
 
     @property
     def now(self) -> int:
-        """The journal time of the latest write. It never steps back past a live row or a fire."""
+        """The journal time of the latest write. It steps back only together with the rows and fires."""
         return self.moment.time
 
     def time(self) -> int:
@@ -177,9 +178,11 @@ class Writer:
     def _move_to(self, db: Database, clock: int) -> Moment:
         """The next moment, with the store made ready for it."""
         moment = following(self.moment, clock)
-        if clock < self.moment.clock - HOUR:
+        if abs(clock - self.moment.clock) > MAX_CLOCK_SKEW:
             with transaction(db):
-                return undo_jump(db, moment)
+                leave_out_step(db, self.moment.clock, clock)
+                if clock < self.moment.clock:
+                    return undo_jump(db, moment)
         if (gap := moment.time - self.now) > MAX_CLOCK_SKEW:
             rules = [each.rule for each in standings(db, self.policy) if each.restrains]
             if quiet_from := quiet_times(db, rules, self.now):

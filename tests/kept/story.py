@@ -81,6 +81,7 @@ def live_through(user):
         _history(live, user)
         _sessions(live, user / "transcripts")
         _fires(live)
+        _jump(live)
         _synced_repo(live)
         _facts(live)
         assert live.api.proposals.store(draft("mined", "deploy", evidence=["api#1"])).stored
@@ -156,6 +157,13 @@ def _fires(live):
     fire = live.api.live.fires(FiresRequest(rule="failing")).fires[0]
     live.api.live.verdict(VerdictRequest(fire_id=fire.id, verdict="useful"))
     drain(Outbox(live.service))
+
+
+def _jump(live):
+    live.clock.now += DAY
+    live.send(harness="ahead", run="ahead#1", tool="read")
+    live.clock.now += MINUTE - DAY
+    live.service.tick_and_derive()
 
 
 def _synced_repo(live):

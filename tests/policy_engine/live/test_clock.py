@@ -5,11 +5,14 @@ from contextlib import ExitStack
 
 import pytest
 
+from aggregates.pruning import note_first_import
 from harness_policy.times import DAY, HOUR, MINUTE, SECOND, format_time
 from policy_service.api.events import SendRequest
 from policy_service.api.groups import Api
 from policy_service.api.runs import OpenRequest
+from policy_service.features.explain import ExplainRequest
 from policy_service.runtime.actions import PAUSES, Outbox
+from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.hooks.calls import (
     AGENTS,
@@ -65,7 +68,7 @@ def test_a_hooked_call_is_judged_after_one_start_with_the_clock_ahead(home, is_b
         before = ticks(live)
         live.wait(3 * MINUTE)
         assert ticks(live) == before + 3
-        assert (live.service.writer.now == live.clock.now) != is_busy
+        assert live.service.writer.now == live.clock.now
         assert_replays(live)
 
 
@@ -221,3 +224,75 @@ def test_a_shadow_clock_counts_no_step(home):
             live.wait(2 * MINUTE)
     with running(home, live.clock) as live:
         assert live.rows("SELECT DISTINCT served_us FROM rule_versions") == [(6 * MINUTE + SECOND,)]
+
+
+def send_late(live, age, **fields):
+    line = {"type": "tool", "at": format_time(live.clock.now - age), "run": "a#1", **fields}
+    live.api.events.send(SendRequest(lines=json.dumps(line)))
+
+
+def counts(live):
+    return [json.loads(each)[0] for (each,) in live.rows("SELECT aggregates FROM fires WHERE rule = 'r'")]
+
+
+COUNTING = 'event.tool == "y" && count({"tool": "x"}, duration("30m")) >= 1'
+
+
+@pytest.mark.parametrize("jump", [HOUR, DAY, YEAR])
+def test_the_journal_comes_back_with_the_clock_and_still_replays(home, jump):
+    write_rule(home / "rules", COUNTING, cooldown="1m")
+    clock = Clock()
+    for _ in range(2):
+        with running(home, clock) as live:
+            live.send(run="a#1", tool="x")
+            live.wait(2 * MINUTE)
+        clock.now += jump
+        with running(home, clock) as live:
+            live.send(run="a#1", tool="x")
+            live.send(run="a#1", tool="y")
+            live.wait(2 * MINUTE)
+        clock.now += MINUTE - jump
+    with running(home, clock) as live:
+        send_late(live, 10 * MINUTE, tool="x")
+        live.send(run="a#1", tool="y")
+        assert counts(live) == [1, 1, 5]
+        assert live.rows("SELECT max(time_us) FROM journal") == [(clock.now,)]
+        verified = live.api.live.verify()
+        assert (verified.ok, verified.unverified, verified.fires >= 3) == (True, [], True)
+        (fire,), *_ = live.rows("SELECT id FROM fires WHERE rule = 'r'")
+        (reading,) = live.api.rules.explain(ExplainRequest(fire_id=fire)).aggregates
+        assert reading.value == 1
+
+
+@pytest.mark.parametrize("lead", [DAY, YEAR])
+def test_history_lies_at_its_true_distance_under_a_lead_that_stays(home, lead):
+    write_rule(home / "rules", COUNTING)
+    with running(home) as live:
+        send_late(live, lead + 2 * DAY)
+        live.wait(2 * MINUTE)
+    with running(home, Clock(START - lead)) as live:
+        for age in (10 * MINUTE, 40 * MINUTE):
+            send_late(live, age, tool="x")
+        live.send(run="a#1", tool="y")
+        assert counts(live) == [1]
+        assert_replays(live)
+        with live.service.reading() as db:
+            assert stored_span(db, USUAL_SINCE, None, live.clock.now).since == START - lead - 2 * DAY
+
+
+def test_the_journal_comes_back_from_a_first_start_that_followed_an_import(home):
+    with running(home, Clock(START + DAY)) as live, live.service.writing() as db:
+        note_first_import(db, START - HOUR)
+    with running(home) as live:
+        assert live.service.writer.now == START
+
+
+def test_a_jump_ahead_drops_no_action(home):
+    told = notifying(home, ":", "stop")
+    with running(home) as live:
+        live.send(harness="a", run="a#1", tool="bad")
+        live.clock.now += DAY
+        live.service.tick_and_derive()
+        drain(Outbox(live.service))
+        assert len(told()) == 1
+        assert live.rows("SELECT DISTINCT state FROM actions") == [("done",)]

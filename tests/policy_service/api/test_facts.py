@@ -82,6 +82,7 @@ def test_only_a_delivered_digest_starts_the_window(home, origin, tmp_path):
     command = [sys.executable, "-S", "-c", f"open({str(inbox)!r}, 'a').write(input() + chr(10))"]
     with (home / "policy.toml").open("a") as config:
         config.write(f"\n[notify]\ncommand = {json.dumps(command)}\n")
+        config.write("[memory.promotion]\nveto_window = '1h'\n")
     with running(home) as live:
         upkeep, fact = FactUpkeep(live.service), pending_fact(Workspace.of(live.service))
         upkeep.send_digest()
@@ -94,7 +95,13 @@ def test_only_a_delivered_digest_starts_the_window(home, origin, tmp_path):
             upkeep.send_digest()
         notice = json.loads(inbox.read_text())
         assert notice["event"] == "memory_digest" and fact in notice["message"]
-        live.clock.now += 72 * HOUR - DIGEST_PAUSE
+        for jump in (100 * HOUR, -100 * HOUR, 100 * HOUR):
+            live.clock.now += jump
+            upkeep.settle()
+        live.wait(HOUR - MINUTE)
+        upkeep.settle()
+        assert live.rows("SELECT status FROM facts") == [("pending_promotion",)]
+        live.wait(2 * MINUTE)
         upkeep.settle()
         assert live.rows("SELECT scope FROM facts") == [("fleet",)]
 
@@ -106,6 +113,8 @@ def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
         write_rule(home / "rules", f'event.type == "voted" && {voted}', "voted", **keys),
         write_rule(home / "rules", 'event.type == "status_changed"', "changed", **keys),
     ]
+    with (home / "policy.toml").open("a") as config:
+        config.write("\n[memory.promotion]\nveto_window = '1h'\n")
     with running(home) as live:
         api, fact = live.api, pending_fact(Workspace.of(live.service))
         live.wait(MINUTE)
@@ -114,7 +123,7 @@ def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
         (contradiction,) = api.facts.contradictions().contradictions
         assert [vote.reason for vote in contradiction.votes] == ["fast here"]
         api.facts.pending(Page())
-        live.clock.now += 72 * HOUR
+        live.wait(HOUR)
         FactUpkeep(live.service).settle()
         live.wait(MINUTE)
         api.facts.assert_fact(Assertion(subject="tool:git", predicate="slow", value="x", scope="fleet"))

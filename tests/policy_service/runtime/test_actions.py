@@ -1,7 +1,7 @@
 import json
 
 from harness_policy.times import HOUR, MINUTE, SECOND
-from policy_service.runtime.actions import PAUSES, STALE_AFTER, Outbox
+from policy_service.runtime.actions import PAUSES, Outbox
 from tests.policy_service.runtime.enforcing import actions, drain, enforce
 from tests.policy_service.runtime.running import running
 from tests.served import eventually
@@ -50,11 +50,12 @@ def test_retries_back_off_and_come_to_an_end(home):
         assert len(told()) == len(PAUSES) + 1
 
 
-def test_a_stale_action_is_dropped_with_a_record_that_has_no_agent_text(home, caplog):
+def test_a_stale_action_is_dropped_with_a_record_that_has_no_agent_text(home, monkeypatch, caplog):
     told = notifying(home, ":", "stop")
     with running(home) as live:
         live.send(id="private", harness="a", run="a#1", tool="bad")
-        live.clock.now += STALE_AFTER + SECOND
+        monkeypatch.setattr("policy_service.runtime.actions.STALE_AFTER", MINUTE)
+        live.wait(2 * MINUTE)
         drain(Outbox(live.service))
         assert actions(live, "notify") == actions(live, "stop") == [("dropped", "stale")]
         assert told() == []
@@ -87,7 +88,8 @@ def test_a_long_queue_of_notifications_is_read_in_parts_and_delays_no_stop(home,
     with running(home) as live:
         for harness in "abc":
             live.send(harness=harness, run=f"{harness}#1", tool="bad")
-        live.clock.now += STALE_AFTER + SECOND
+        monkeypatch.setattr("policy_service.runtime.actions.STALE_AFTER", MINUTE)
+        live.wait(2 * MINUTE)
         outbox = Outbox(live.service)
         for waiting in ([("notify",)], []):
             outbox.step()
