@@ -14,6 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import creating_privately, make_private
+from harness_policy.store.log import hidden_damage
 from harness_policy.store.migrations import FORMAT_VERSION, migrate, stored_version
 from harness_policy.store.migrations.cleaning import clean_store
 from harness_policy.store.sql import Database
@@ -84,6 +85,8 @@ def open_store(
     if "?" in str(path):  # DuckDB takes what follows for a query, and puts its log somewhere else.
         raise RefusedError(f'the path of the store {path} holds a "?"; choose a folder without one')
     make_private(path, Path(f"{path}.wal"), Path(f"{path}.tmp"))
+    if (offset := hidden_damage(Path(f"{path}.wal"))) is not None:
+        raise UnusableStoreError(path, ValueError(f"replaying WAL would lose the commits past byte {offset}"))
     # DuckDB creates its log anew after each checkpoint, and takes no mode for it.
     with reporting_faults(path), creating_privately():
         if not path.exists():

@@ -49,3 +49,28 @@ def test_a_damaged_log_and_its_remedy(store, inside):
     assert f"move {log} away" in inside("rules", "holds", code=1).stderr
     log.unlink()
     inside("rules", "holds")
+
+
+def commits_in(store, write=False):
+    with open_store(store, write=write) as db:
+        return db.execute("SELECT count(*) FROM live_ticks WHERE time_us = 1 AND seq < 5").fetchall()[0][0]
+
+
+def test_no_damage_to_a_log_loses_a_commit_in_silence(store):
+    log = store.with_suffix(".duckdb.wal")
+    whole = log.read_bytes()
+    for offset in range(0, len(whole) - 32, 13):
+        log.write_bytes(whole)
+        content = damage(log, offset)
+        with pytest.raises(UnusableStoreError, match=r"log is damaged.*restore a backup"):
+            commits_in(store, write=True)
+        assert log.read_bytes() == content
+
+
+def test_a_log_that_was_cut_short_opens_with_its_whole_commits(store):
+    log = store.with_suffix(".duckdb.wal")
+    whole, found = log.read_bytes(), []
+    for length in [*range(0, len(whole), 43), len(whole)]:
+        log.write_bytes(whole[:length])
+        found.append(commits_in(store))
+    assert (found, set(found)) == (sorted(found), set(range(6)))
