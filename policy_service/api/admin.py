@@ -120,10 +120,10 @@ class AdminService:
                 policy = service.reload()
             except RefusedError as error:
                 raise RefusedError(f"{error}\nThe service keeps its last good configuration.") from None
-            note_holds_changed(Workspace.of(service))
         else:
             policy = load_policy(self.workspace.home, self.workspace.config)
         # A workspace keeps the configuration that it first read.
+        note_holds_changed(replace(self.workspace))
         findings = list(check_start(replace(self.workspace), policy))
         return Reload(
             reloaded=service is not None,

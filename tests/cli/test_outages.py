@@ -38,6 +38,13 @@ def is_refused(given):
     return bool({"decision", "hookSpecificOutput"} & set(answer(AGENT, given) or ()))
 
 
+def test_reload_writes_down_the_holds_of_a_store_that_came_without_them(held, home, inside):
+    held.stop()
+    (home / "holds.json").unlink()
+    inside("reload")
+    assert is_refused(tool_call(AGENT, "ls", "stopped", "next"))
+
+
 def test_the_hook_obeys_the_last_holds_while_their_rule_is_listed(held, home, inside):
     call, new = tool_call(AGENT, "ls", "stopped", "next"), prompt(AGENT, "new", cwd="/w/held")
     others = [
@@ -102,6 +109,7 @@ def test_on_a_full_disk_the_hook_refuses_or_warns(held):
     assert RULE in denial(hook(FORCE_PUSH, "fresh"))
     assert RULE in denial(hook("ls", "stopped"))
     assert "no room" in hook("git commit -m x", "other")["systemMessage"]
+    assert "disk" in [each.check for each in held.api.admin.doctor().findings]
 
 
 @pytest.mark.parametrize("enforce", [[], [RULE]], ids=len)
@@ -110,6 +118,10 @@ def test_on_a_full_disk_exec_runs(home, harness, enforce):
     done = harness("exec", "job", "--", "echo", "ran", preexec_fn=no_room)
     assert done.stdout == "ran\n"
     assert "warning" in done.stderr
+
+
+def test_on_a_full_disk_doctor_fails(harness):
+    assert "is full" in harness("doctor", code=1, preexec_fn=no_room).stdout
 
 
 def test_on_a_full_disk_exec_obeys_a_hold(held, harness):

@@ -1,6 +1,8 @@
 """Whether the service does its work, and what that has left standing."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from aggregates.pruning import pruning
 from backtest import wording
 from fleet_memory.ingest.follow import SourceActivity
+from harness_policy.store.database import NO_ROOM
 from harness_policy.store.sql import Database, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, MINUTE, SECOND, format_duration, to_datetime
@@ -16,12 +19,13 @@ from policy_engine.live.clock import kept_from, last_time
 from policy_engine.live.holds import standing_holds
 from policy_engine.live.running import RunningRule
 from policy_service.config.settings import Config
-from policy_service.features.doctor.finding import Finding, warning
+from policy_service.features.doctor.finding import Finding, failure, warning
 from policy_service.features.fires import with_expiry
 from policy_service.runtime.service import Service
 
 _MOST_LAG = 10 * SECOND
 _MOST_HOLDS = 20
+_LEAST_FREE_BYTES = 200_000_000
 
 
 _ACTIONS = {
@@ -100,6 +104,21 @@ def store_bytes(store: Path) -> int:
         with suppress(OSError):  # The log comes and goes.
             size += file.stat().st_size
     return size
+
+
+def check_disk(folder: Path) -> Iterator[Finding]:
+    """Only a write shows a quota."""
+    remedy = "free some room there; the service goes on by itself"
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(os.urandom(1 << 16))
+        if (free := shutil.disk_usage(folder).free) < _LEAST_FREE_BYTES:
+            problem = f"the disk of {folder} has {free // 10**6} MB left; once it is full, events are refused"
+            yield warning("disk", problem, remedy)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            problem = f"the disk of {folder} is full ({error.strerror}), so no event, fire or hold is stored"
+            yield failure("disk", problem, remedy)
 
 
 def expiring(db: Database, retention: int, now: int) -> tuple[int, int]:

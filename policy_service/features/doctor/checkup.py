@@ -13,6 +13,7 @@ from policy_service.runtime.workspace import Workspace
 
 def check_installation(workspace: Workspace) -> Iterator[Finding]:
     home, service = workspace.home, workspace.service
+    yield from activity.check_disk(home.state_folder)
     files = Workspace(home)
     try:
         policy = load_policy(files.home, files.config)

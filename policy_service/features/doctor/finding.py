@@ -16,6 +16,7 @@ Check = Literal[
     "secret_file",
     "program",
     "store",
+    "disk",
     "service",
     "retention",
     "hold",

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -30,6 +31,13 @@ def found(api):
 def test_a_new_installation_is_healthy_and_is_left_as_it_was(home):
     assert run("doctor") == (0, "No problems found. The service is not running.\n")
     assert list(home.iterdir()) == []
+
+
+def test_a_nearly_full_disk_is_a_warning(home, monkeypatch):
+    usage = shutil.disk_usage(home)._replace(free=50_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    code, said = run("doctor")
+    assert (code, "has 50 MB left" in said) == (0, True)
 
 
 @pytest.mark.parametrize(
