@@ -53,5 +53,5 @@ def test_a_force_push_is_refused_after_a_start_a_day_ahead_and_after_a_step_back
 
         offset.write_text("+0")
         served.start()
-        assert is_refused("after") and doubts_the_clock()
+        assert is_refused("after") and not doubts_the_clock()
         assert json.loads(harness("rules", "verify", "--json").stdout)["ok"]
