@@ -1,5 +1,6 @@
 """The sentences and figures that every report gives for a backtest."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from backtest.results import Backtest, Fire, Outcomes, RuleBacktest
@@ -55,6 +56,14 @@ def rate(per_day: float) -> str:
 
 def target_count(rule: RuleBacktest) -> int:
     return len({fire.target for fire in rule.fires} - {""})
+
+
+def by_silence(rules: Iterable[RuleBacktest]) -> dict[str, list[str]]:
+    """The names of rules that did not fire, by why. Those with one reason share a sentence."""
+    names: dict[str, list[str]] = {}
+    for rule in rules:
+        names.setdefault(silence(rule) or no_fires(rule), []).append(rule.rule)
+    return names
 
 
 def no_fires(rule: RuleBacktest) -> str:

@@ -1,6 +1,7 @@
-"""How a command that cannot give its result ends: one form of message, of JSON and of exit code."""
+"""How a command that cannot give its result ends: one form of message, JSON and exit code, or a signal."""
 
 import json
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,3 +58,24 @@ def _json_stream(arguments: Sequence[str]) -> TextIO | None:
         return None
     # The standard output of `exec` is its command's.
     return sys.stderr if own[0] == "exec" else sys.stdout
+
+
+@contextmanager
+def interrupting_signals() -> Iterator[None]:
+    """Inside, a hang-up or SIGTERM acts as Ctrl-C. Only the first counts, so clearing up finishes."""
+    numbers = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
+    # What is ignored, as under nohup, stays so.
+    before = {each: handler for each in numbers if (handler := signal.getsignal(each)) != signal.SIG_IGN}
+
+    def interrupt(*_: object) -> None:
+        for number in before:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in before:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import StringIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 from harness_policy.text import printable
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+_Result = TypeVar("_Result", bound="BaseModel")
+_More = TypeVarTuple("_More")
 _PIPED_WIDTH = 160
 _recorder: ContextVar["Console | None"] = ContextVar("recorder", default=None)
 
@@ -61,6 +63,16 @@ def print_json(result: "BaseModel | Sequence[BaseModel]") -> None:
     from pydantic_core import to_json
 
     print(to_json(result, indent=2, ensure_ascii=True, by_alias=False, inf_nan_mode="null").decode())
+
+
+def print_result(
+    result: _Result, as_json: bool, plain: Callable[[_Result, *_More], None], *more: *_More
+) -> None:
+    """`plain` prints it for people."""
+    if as_json:
+        print_json(result)
+    else:
+        plain(result, *more)
 
 
 def complain(label: str, message: str) -> None:

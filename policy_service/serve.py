@@ -25,10 +25,10 @@ from policy_service.api.runs import RunService
 from policy_service.config.home import Home
 from policy_service.config.settings import load_config
 from policy_service.features.doctor.activity import check_retention
+from policy_service.features.doctor.checkup import check_start
 from policy_service.features.doctor.finding import Finding
-from policy_service.features.doctor.start import check_start
 from policy_service.features.episodes import EpisodeJob
-from policy_service.features.facts.upkeep import FactUpkeep
+from policy_service.features.facts import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.rpc.server import serving

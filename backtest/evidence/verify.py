@@ -15,7 +15,7 @@ from backtest.evidence.reproduce import Replay, reproduce, span_of
 from backtest.evidence.run_evidence import judge_run, remeasure
 from backtest.privacy.labels import Labeller
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database

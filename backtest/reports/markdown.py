@@ -149,13 +149,6 @@ def _is_silent(rule: RuleBacktest) -> bool:
     return not (rule.fires or rule.against or rule.eval_errors or rule.warnings or near_miss)
 
 
-def _silent_by_reason(rules: list[RuleBacktest]) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for rule in filter(_is_silent, rules):
-        names.setdefault(wording.silence(rule) or wording.no_fires(rule), []).append(rule.rule)
-    return names
-
-
 def _fire_lists(rule: RuleBacktest) -> dict[str, list[Fire]]:
     """By what each calls its fires. A comparison lists the change first."""
     if rule.gained is None or rule.lost is None:
@@ -196,7 +189,7 @@ _TEMPLATES.filters |= {
     "changed_to": changed_to,
     "counted": counted,
     "number": "{:,}".format,
-    "silent_by_reason": _silent_by_reason,
+    "silent_by_reason": lambda rules: wording.by_silence(filter(_is_silent, rules)),
 }
 _TEMPLATES.tests["silent"] = _is_silent
 _TEMPLATES.globals |= {"say": wording, "most_sweeps": _MOST_SWEEPS}

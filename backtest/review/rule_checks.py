@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from backtest.review.results import CheckName, ReviewCheck, ReviewFinding, Status
 from backtest.testing.case_text import inline_table
 from backtest.testing.files import RuleAndTests
+from backtest.testing.play import run_tests
 from backtest.testing.results import RuleResult
-from backtest.testing.run import run_tests
 from harness_policy.text import clipped, counted
 from policy_engine.rules.load import Problem, load_rule
 from policy_engine.rules.source import RuleText

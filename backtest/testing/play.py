@@ -1,8 +1,9 @@
-"""Playing cases through the evaluator on a scratch journal, and saying what the rule did at an event."""
+"""Running rules' tests: playing their cases through the evaluator on a scratch journal."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from aggregates.admission import append_history, clear_scratch_journal, last_seq
 from aggregates.journal import Span, rows_by_seq
@@ -10,14 +11,17 @@ from aggregates.schema import KIND_OF_TYPE
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
 from backtest.explain.results import Place, Verdict
-from backtest.testing.cases import Case, CaseEntry, Suite
-from backtest.testing.results import Mismatch, PartValue
+from backtest.testing.cases import Case, CaseEntry, Suite, read_suite
+from backtest.testing.files import RuleAndTests, tests_file_of
+from backtest.testing.results import CaseResult, Mismatch, PartValue, RuleResult, SuiteReport
 from fleet_memory.ingest.native.check import NativeLines
+from harness_policy.store.database import scratch_store
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY, format_duration, format_time, to_micros
 from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.matches import key_fields, target_key
 from policy_engine.evaluation.replay import replay
+from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 
 
@@ -210,3 +214,58 @@ def _sittings(rule: Rule, cases: Sequence[Case]) -> list[list[tuple[Case, int]]]
         starts.append((case, start))
         start += case.length + _APART
     return [starts]
+
+
+_MISMATCHES_SHOWN = 3
+
+
+def run_tests(pairs: Sequence[RuleAndTests]) -> SuiteReport:
+    """A result for each pair, in order. It reads no file and no store, and a fault in a text never raises."""
+    results, runnable = [], []
+    for pair in pairs:
+        file = load_rule(pair.rule)
+        result = RuleResult(
+            rule=file.name,
+            path=pair.rule.path,
+            tests_path=pair.tests.path if pair.tests else str(tests_file_of(Path(pair.rule.path))),
+            status="untested" if file.rule and not pair.tests else "error",
+            rule_errors=list(file.errors),
+        )
+        results.append(result)
+        if file.rule and pair.tests:
+            suite = read_suite(pair.tests, file.rule.on)
+            result.test_errors = suite.problems
+            if not suite.problems:
+                runnable.append((result, file.rule, suite))
+    if runnable:
+        with scratch_store() as db:
+            stage = ScratchJournal(db, [suite for *_, suite in runnable])
+            for result, rule, suite in runnable:
+                _fill(result, stage, rule, suite)
+    return SuiteReport(ok={result.status for result in results} - {"untested"} == {"passed"}, rules=results)
+
+
+def _fill(result: RuleResult, stage: ScratchJournal, rule: Rule, suite: Suite) -> None:
+    result.test_errors = suite.problems
+    if suite.problems:
+        return
+    result.test_warnings = suite.warnings()
+    for number, played in enumerate(play(stage, rule, suite.cases)):
+        result.cases.append(_case_result(played, suite, number))
+        result.eval_errors += played.eval_errors
+    result.status = "passed" if all(case.ok for case in result.cases) else "failed"
+
+
+def _case_result(played: Played, suite: Suite, number: int) -> CaseResult:
+    surprises, entries = played.surprises(), played.timeline.entries
+    shown, line = surprises[:_MISMATCHES_SHOWN], suite.line("case", number)
+    lines = [
+        suite.line("case", number, "events", entries[place]) if place in entries else line for place in shown
+    ]
+    return CaseResult(
+        name=played.timeline.case.name,
+        line=line,
+        ok=not surprises,
+        total_mismatches=len(surprises),
+        mismatches=played.mismatches(shown, lines),
+    )

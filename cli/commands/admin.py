@@ -8,7 +8,7 @@ from typer.completion import shell_complete
 
 from cli.completion import policy_repo_names
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import complain, print_json
+from cli.output import complain, print_json, print_result
 from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
@@ -79,10 +79,9 @@ def _check(as_json: bool) -> bool:
     from policy_service.api.admin import Checkup
     from policy_service.features.doctor.finding import failure
     from policy_service.processes.probe import SilentServiceError
-    from policy_service.rpc.connect import connect
 
     try:
-        result = connect().admin.doctor()
+        result = LOCAL.connect().admin.doctor()
     except SilentServiceError as error:
         problem, _, remedy = str(error).rpartition("; ")
         result = Checkup(ok=False, service_running=True, findings=[failure("service", problem, remedy)])
@@ -102,9 +101,8 @@ def _check(as_json: bool) -> bool:
 
 
 def _try_notify(as_json: bool) -> bool:
-    from policy_service.rpc.connect import connect
 
-    result = connect().admin.try_notify()
+    result = LOCAL.connect().admin.try_notify()
     if as_json:
         print_json(result)
     else:
@@ -125,7 +123,7 @@ def first_config(as_json: Json = False) -> None:
     from policy_service.config.home import Home
     from policy_service.workflows.init import write_first_config
 
-    (print_json if as_json else print_first_config)(write_first_config(Home.of_user()))
+    print_result(write_first_config(Home.of_user()), as_json, print_first_config)
 
 
 @repo_commands.command("init")
@@ -142,10 +140,7 @@ def new_repo(
     from policy_service.workflows.init import create_policy_repo
 
     result = create_policy_repo(folder)
-    if as_json:
-        print_json(result)
-    else:
-        print_new_repo(result, Home.of_user().config_file)
+    print_result(result, as_json, print_new_repo, Home.of_user().config_file)
 
 
 @repo_commands.command("sync")
@@ -167,7 +162,7 @@ def sync_repos(
     from policy_service.workflows.sync import sync
 
     result = sync(Workspace(Home.of_user()), name)
-    (print_json if as_json else print_sync)(result)
+    print_result(result, as_json, print_sync)
     if not result.ok:
         raise typer.Exit(1)
 

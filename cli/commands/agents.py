@@ -153,10 +153,9 @@ def harness_notify(as_json: Json = False) -> None:
 
     Its other messages are ignored.
     """
-    from policy_service.rpc.connect import connect
     from policy_service.workflows.harness_notify import MAX_MESSAGE_BYTES, pass_on
 
-    result = pass_on(connect(), sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1))
+    result = pass_on(LOCAL.connect(), sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1))
     if as_json:
         print_json(result)
 
@@ -185,9 +184,8 @@ def mcp(
 
 def _print_caller(token: str, as_json: bool) -> None:
     from policy_service.api.agents import Credentials
-    from policy_service.rpc.connect import connect
 
-    tools, credentials = connect().agents, Credentials(token=token)
+    tools, credentials = LOCAL.connect().agents, Credentials(token=token)
     agent = tools.who_am_i(credentials)
     if as_json:
         print_json(agent)
@@ -201,9 +199,8 @@ def _print_caller(token: str, as_json: bool) -> None:
 def listing(as_json: Json = False) -> None:
     """List the scheduled jobs, with their next and last firing."""
     from cli.reports.one_shots import print_jobs
-    from policy_service.rpc.connect import connect
 
-    result = connect().one_shots.listing()
+    result = LOCAL.connect().one_shots.listing()
     if as_json:
         print_json(result.jobs)
     else:
@@ -225,11 +222,10 @@ def run(
     """
     from cli.reports.one_shots import print_firing
     from policy_service.api.one_shots import OneShotName
-    from policy_service.features.schedules.one_shot import lock_by_hand
-    from policy_service.rpc.connect import connect
+    from policy_service.features.schedules.firing import lock_by_hand
     from policy_service.workflows.jobs import run_one_shot
 
-    api = connect()
+    api = LOCAL.connect()
     order = api.one_shots.order(OneShotName(name=name))
     with lock_by_hand(api.workspace.home, name) as job_lock:
         if not as_json:

@@ -11,7 +11,7 @@ import typer
 from cli.completion import rule_names
 from cli.failures import reporting_failures
 from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, Since, Snapshot, Until, chosen_format
-from cli.output import complain, print_json
+from cli.output import complain, print_json, print_result
 from cli.rule_arguments import folder_for_new_rules, names_and_files
 from harness_policy.errors import RefusedError, UsageError
 
@@ -46,7 +46,6 @@ def new(
     from backtest.testing.files import read_with_tests
     from cli.reports.testing import print_new_rule
     from policy_service.api.authoring import NewRuleRequest
-    from policy_service.rpc.connect import connect
 
     request = NewRuleRequest(name=name, folder=folder or folder_for_new_rules())
     if copy_of is not None:
@@ -54,14 +53,14 @@ def new(
         if len(originals) > 1:
             raise UsageError(f"--from takes one rule, and {copy_of} holds {len(originals)}")
         request.copy_of = originals[0] if originals else names[0]
-    result = connect().authoring.new(request)
+    result = LOCAL.connect().authoring.new(request)
     files = [file for file in (result.tests, result.rule) if file]
     for file in reversed(files):
         if os.path.lexists(file.path):
             raise RefusedError(f"{file.path} exists already; edit it, or choose another name")
     for file in files:
         _write(Path(file.path), file.text, "x")
-    (print_json if as_json else print_new_rule)(result)
+    print_result(result, as_json, print_new_rule)
 
 
 @app.command()
@@ -93,21 +92,20 @@ def test(
     from cli.reports.testing import print_captured, print_report
     from policy_engine.rules.rule import as_fire_id
     from policy_service.features.authoring import CaptureRequest, RunTestsRequest
-    from policy_service.rpc.connect import connect
 
     if snapshot and event is None:
         raise UsageError("tests read no journal; --journal goes with --capture")
     if not paths and event and (fire := as_fire_id(event)):
         paths = [fire.rule]
     names, files = names_and_files(paths, read_with_tests)
-    authoring = connect(snapshot=snapshot).authoring
+    authoring = LOCAL.connect(snapshot).authoring
     if event is not None:
         captured = authoring.capture(CaptureRequest(names=names, files=files, event=event))
         _write(Path(captured.tests_path), captured.addition, "a")
-        (print_json if as_json else print_captured)(captured)
+        print_result(captured, as_json, print_captured)
         return
     result = authoring.test(RunTestsRequest(names=names, files=files))
-    (print_json if as_json else print_report)(result)
+    print_result(result, as_json, print_report)
     if not result.ok:
         raise typer.Exit(1)
 

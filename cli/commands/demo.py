@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cli.failures import interrupting_signals
 from cli.options import CommandGroup, Json
 from cli.output import complain, console, print_json
 from fleet_memory.agents.table import agent_titles
@@ -51,7 +52,6 @@ def demo(
 
 def _run_live(as_json: bool) -> None:
     from cli.demo.live import live_demo
-    from cli.signals import interrupting_signals
 
     complain("note", "setting up a scratch service with a synthetic fleet")
     with interrupting_signals(), live_demo() as running:

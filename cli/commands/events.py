@@ -82,9 +82,8 @@ def export(
     Reading commands take it as --journal FILE.
     """
     from policy_service.api.events import ExportRequest
-    from policy_service.rpc.connect import connect
 
-    result = connect().events.export(ExportRequest(path=file.absolute()))
+    result = LOCAL.connect().events.export(ExportRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     else:
@@ -101,9 +100,8 @@ def backup(
     It is safe while the service runs.
     """
     from policy_service.api.admin import BackupRequest
-    from policy_service.rpc.connect import connect
 
-    result = connect().admin.backup(BackupRequest(path=file.absolute()))
+    result = LOCAL.connect().admin.backup(BackupRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     else:
@@ -121,9 +119,8 @@ def verify(
     It also replays the packet's backtest, if the journal has that span.
     """
     from policy_service.api.admin import VerifyRequest
-    from policy_service.rpc.connect import connect
 
-    result = connect(snapshot=snapshot).admin.verify_evidence(VerifyRequest(path=file.absolute()))
+    result = LOCAL.connect(snapshot).admin.verify_evidence(VerifyRequest(path=file.absolute()))
     if as_json:
         print_json(result)
     elif result.problem:

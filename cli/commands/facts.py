@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server
-from cli.output import complain, print_json
+from cli.output import complain, print_json, print_result
 from harness_policy.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from policy_service.api.facts import Facts
-    from policy_service.features.facts.views import FactView
+    from policy_service.features.facts import FactView
 
 app = CommandGroup(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
 
@@ -77,7 +77,7 @@ def show(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     from cli.reports.facts import print_detail
     from policy_service.api.facts import FactId
 
-    (print_json if as_json else print_detail)(server.connect().facts.show(FactId(id=fact)))
+    print_result(server.connect().facts.show(FactId(id=fact)), as_json, print_detail)
 
 
 @app.command()
@@ -86,7 +86,7 @@ def why(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     from cli.reports.facts import print_reckoning
     from policy_service.api.facts import FactId
 
-    (print_json if as_json else print_reckoning)(server.connect().facts.why(FactId(id=fact)))
+    print_result(server.connect().facts.why(FactId(id=fact)), as_json, print_reckoning)
 
 
 @app.command("assert")
@@ -145,7 +145,7 @@ def _print_list(found: "Facts") -> None:
 def _print_outcome(fact: "FactView", as_json: bool) -> None:
     from cli.reports.facts import print_outcome
 
-    (print_json if as_json else print_outcome)(fact)
+    print_result(fact, as_json, print_outcome)
 
 
 @weights_app.command()
@@ -165,11 +165,10 @@ def refresh(
     It opens a pull request in the policy repo, and applies nothing.
     """
     from cli.reports.facts import print_refresh
-    from policy_service.rpc.connect import connect
-    from policy_service.workflows.weights.refresh import refresh_weights
+    from policy_service.workflows.weights import refresh_weights
 
     given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}
     if not (sources := {name: source for name, source in given.items() if source}):
         raise UsageError("give a ranking's URL or file with --swe-bench, --aider-polyglot or both")
-    result = refresh_weights(connect(), sources, policy_repo, dry_run=dry_run)
-    (print_json if as_json else print_refresh)(result)
+    result = refresh_weights(LOCAL.connect(), sources, policy_repo, dry_run=dry_run)
+    print_result(result, as_json, print_refresh)

@@ -7,7 +7,7 @@ import typer
 
 from cli.completion import graph_repo_names
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import complain, print_json
+from cli.output import complain, print_result
 
 app = CommandGroup()
 
@@ -32,10 +32,7 @@ def who(
         repo, path = locate_path(path)
     request = WhoRequest(path=path or "", repos=[repo] if repo else [])
     result = server.connect().graph.who(request)
-    if as_json:
-        print_json(result)
-    else:
-        print_presence(result, request)
+    print_result(result, as_json, print_presence, request)
 
 
 @app.command()
@@ -60,10 +57,7 @@ def neighbors(
 
     request = NeighborsRequest(node=node, edge=edge, offset=offset, limit=limit)
     result = server.connect().graph.neighbors(request)
-    if as_json:
-        print_json(result)
-    else:
-        print_neighborhood(result, edge)
+    print_result(result, as_json, print_neighborhood, edge)
 
 
 @app.command()
@@ -82,10 +76,7 @@ def rebuild(
 
     graph = server.connect().graph
     result = graph.check() if check else graph.rebuild()
-    if as_json:
-        print_json(result)
-    else:
-        print_rebuild(result, check)
+    print_result(result, as_json, print_rebuild, check)
     if not result.ok:
         raise typer.Exit(1)
 
@@ -107,11 +98,10 @@ def sync(
     It reads the repos under [graph.repo], and checks the anchors of facts.
     """
     from cli.reports.graph import print_graph_sync
-    from policy_service.rpc.connect import connect
     from policy_service.workflows.graph_sync.run import sync_graph
 
-    result = sync_graph(connect(), name, sleep=_wait_aloud)
-    (print_json if as_json else print_graph_sync)(result)
+    result = sync_graph(LOCAL.connect(), name, sleep=_wait_aloud)
+    print_result(result, as_json, print_graph_sync)
     if not result.ok:
         raise typer.Exit(1)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.failures import fail
+from cli.failures import fail, interrupting_signals
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import console, print_json
+from cli.output import console, print_json, print_result
 from harness_policy.errors import UsageError
 
 app = CommandGroup()
@@ -57,14 +57,14 @@ def why(
     if (name is None) == (branch is None):
         raise UsageError("give a run or a harness, or else --branch REPO@BRANCH")
     from cli.reports.why import branch_lines, story_lines
-    from policy_service.api.why import WhyBranchRequest, WhyRequest
+    from policy_service.api.graph import WhyBranchRequest, WhyRequest
 
-    api = server.connect().why
+    graph = server.connect().graph
     if branch is not None:
-        changes = api.branch(WhyBranchRequest(branch=branch))
+        changes = graph.why_branch(WhyBranchRequest(branch=branch))
         print_json(changes) if as_json else print("\n".join(branch_lines(changes)))
     elif name is not None:
-        story = api.run(WhyRequest(name=name))
+        story = graph.why_run(WhyRequest(name=name))
         print_json(story) if as_json else print("\n".join(story_lines(story)))
 
 
@@ -78,16 +78,11 @@ def ask_question(
     Its tools are read-only, and what it cites is checked.
     """
     from cli.reports.one_shots import print_answer
-    from cli.signals import interrupting_signals
-    from policy_service.rpc.connect import connect
     from policy_service.workflows.ask import UnansweredError, ask
 
     try:
         with interrupting_signals(), console(stderr=True).status("Asking. Ctrl-C cancels."):
-            answer = ask(connect(), " ".join(words))
+            answer = ask(LOCAL.connect(), " ".join(words))
     except UnansweredError as error:
         fail(str(error), _EXIT_CODES.get(error.outcome, 1), sys.stdout if as_json else None)
-    if as_json:
-        print_json(answer)
-    else:
-        print_answer(answer)
+    print_result(answer, as_json, print_answer)

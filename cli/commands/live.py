@@ -10,7 +10,7 @@ import typer
 from cli.completion import rule_names
 from cli.failures import reporting_failures
 from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, chosen_format
-from cli.output import print_json
+from cli.output import print_json, print_result
 from harness_policy.text import printable
 
 app = CommandGroup()
@@ -106,7 +106,7 @@ def clear(
     from policy_service.api.live import ClearRequest
 
     result = server.connect().live.clear(ClearRequest(name=name, rule=rule))
-    (print_json if as_json else print_cleared)(result)
+    print_result(result, as_json, print_cleared)
 
 
 @app.command()
@@ -118,7 +118,7 @@ def verify(as_json: Json = False, server: Server = LOCAL) -> None:
     from cli.reports.live import print_verification
 
     result = server.connect().live.verify()
-    (print_json if as_json else print_verification)(result)
+    print_result(result, as_json, print_verification)
     if not result.ok:
         raise typer.Exit(1)
 
@@ -142,7 +142,7 @@ def shadow(
     """
     from backtest.reports.review import excess, render_shadow
     from cli.reports.review import annotation, print_shadow, starting_no_command
-    from policy_service.features.shadow import ShadowRequest
+    from policy_service.api.authoring import ShadowRequest
     from policy_service.workflows.review.job import add_to_summary, running_forge
 
     in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cli.completion import own_rule_names
-from cli.options import CommandGroup, Json, PolicyRepo, Since, Snapshot, Until
+from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Since, Snapshot, Until
 from cli.output import complain, print_json
 from harness_policy.errors import UsageError
 from harness_policy.text import clipped, printable
@@ -31,9 +31,8 @@ def mine(
     """
     from cli.reports.proposals import notes, print_mined
     from policy_service.api.proposals import MineRequest
-    from policy_service.rpc.connect import connect
 
-    mining, request = connect(snapshot=snapshot).proposals, MineRequest(since=since, until=until)
+    mining, request = LOCAL.connect(snapshot).proposals, MineRequest(since=since, until=until)
     result = mining.find_signs(request) if dry_run or snapshot else mining.mine(request)
     if as_json:
         print_json(result.rules)
@@ -62,11 +61,10 @@ def propose(
     """Open a pull request with a rule, its tests and its backtest."""
     from backtest.testing.files import read_with_tests
     from cli.rule_arguments import own_path
-    from policy_service.rpc.connect import connect
     from policy_service.workflows.propose import run
     from policy_service.workflows.propose.results import Proposal, Proposed, stored_proposal, waiting_names
 
-    api = connect()
+    api = LOCAL.connect()
     proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]
     for argument in arguments or ():
         if path := own_path(argument):
@@ -123,13 +121,12 @@ def proposals(
     """List, show or discard the rules that miners have stored."""
     from cli.reports.proposals import print_proposal, print_proposals
     from policy_service.api.proposals import ProposalFilter, ProposalName
-    from policy_service.rpc.connect import connect
 
     if discard and name is None:
         raise UsageError("say which to discard: harness rules proposals NAME --discard")
     if everything and name is not None:
         raise UsageError("--all is for the list; leave it out, or leave out the name")
-    store = connect().proposals
+    store = LOCAL.connect().proposals
     if name is None:
         listed = store.listing(ProposalFilter(only_waiting=not everything)).proposals
         if as_json:

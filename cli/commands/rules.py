@@ -13,7 +13,7 @@ import typer
 
 from cli.completion import rule_names
 from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until, chosen_format
-from cli.output import complain, print_json
+from cli.output import complain, print_json, print_result
 from cli.rule_arguments import drafts, every_loaded_rule, is_path, rule_choice
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.text import printable
@@ -188,13 +188,12 @@ def lint(
     It checks syntax, types, limits, and conditions that can never hold.
     """
     from cli.reports.rules import print_lint
-    from policy_service.rpc.connect import connect
 
-    service, choice = connect().rules, rule_choice(rules)
+    service, choice = LOCAL.connect().rules, rule_choice(rules)
     result = service.lint(choice)
     for warning in service.cautions(choice).warnings:
         complain("warning", warning)
-    (print_json if as_json else print_lint)(result)
+    print_result(result, as_json, print_lint)
     if not result.ok:
         raise typer.Exit(1)
 
@@ -238,10 +237,7 @@ def explain(
     result = server.connect(snapshot).rules.explain(request)
     if rule is None and result.source == "file":
         complain("note", f"using ./rules/{result.rule}.toml")
-    if as_json:
-        print_json(result)
-    else:
-        print_explanation(result, every_row)
+    print_result(result, as_json, print_explanation, every_row)
 
 
 @app.command("list")
@@ -270,4 +266,4 @@ def show(
     from cli.reports.rules import print_rule
 
     result = server.connect().rules.show_rule(rule_choice([rule]))
-    (print_json if as_json else print_rule)(result)
+    print_result(result, as_json, print_rule)

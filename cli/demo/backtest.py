@@ -7,8 +7,7 @@ from typing import Literal
 
 from backtest.explain.results import Explanation
 from backtest.results import Backtest
-from cli.demo.synthetic.fleet import END, write_fleet
-from cli.demo.synthetic.incidents import Incident
+from cli.demo.synthetic.fleet import END, Incident, write_fleet
 from harness_policy.models import Model
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest

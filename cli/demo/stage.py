@@ -102,8 +102,7 @@ _starting_a_child = Lock()
 def main(home: Home, pace: float) -> None:
     _in_background(lambda: _clear_away_at_end_of_input(home))
     # The audience may leave while these load.
-    from cli.demo.fleet import LiveFleet
-    from cli.demo.setting import STUCK, prepare
+    from cli.demo.setting import STUCK, LiveFleet, prepare
     from policy_service.serve import serve
 
     fleet = LiveFleet(home.state_folder / "fleet.jsonl")

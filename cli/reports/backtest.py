@@ -13,7 +13,7 @@ from rich.text import Text
 from backtest import wording
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
-from cli.reports.layout import LEVEL_STYLES, plain_table
+from cli.reports.layout import LEVEL_STYLES, plain_table, sparkline
 from harness_policy.text import clipped, counted, printable, shell_word
 from policy_service.api.rules import BacktestRequest
 
@@ -21,7 +21,6 @@ _FIRES_OF_ONE_RULE = 20
 _FIRES_OF_EACH_RULE = 3
 _MESSAGE_COLUMN = len("  2026-10-01 12:00:00  ")
 _SPARK_BARS = 31
-_SPARKS = "·▁▂▃▄▅▆▇█"
 _WIDTH_FOR_SPARKS = 120
 
 
@@ -87,7 +86,8 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
     if not alone:
         out.print()
         out.print(_summary(result, ranked, with_sparks=out.width >= _WIDTH_FOR_SPARKS))
-        _print_silent(out, ranked)
+        for reason, names in wording.by_silence(rule for rule in ranked if not rule.fires).items():
+            out.print(Text.assemble("\nSilent: ", (", ".join(names), "bold"), f". {printable(reason)}"))
         if unswept := [rule.rule for rule in ranked if rule.sweep == []]:
             out.print(Text.assemble("\n", (", ".join(unswept), "bold"), f". {wording.NO_THRESHOLD}"))
     if commands:
@@ -117,8 +117,7 @@ def _summary(result: Backtest, rules: list[RuleBacktest], with_sparks: bool) -> 
 
 def _spark(result: Backtest, rule: RuleBacktest) -> str:
     counts = wording.fires_over_time(result, rule.fires, _SPARK_BARS)[1].values()
-    tallest = max(counts)
-    return "".join(_SPARKS[-(-count * (len(_SPARKS) - 1) // tallest)] for count in counts) if tallest else ""
+    return sparkline(counts) if any(counts) else ""
 
 
 def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Commands | None) -> None:
@@ -203,13 +202,3 @@ def _print_commands(out: Console, ranked: list[RuleBacktest], commands: Commands
         suggested["For more of one rule's fires, with their ids:"] = commands.backtest(rule)
     for purpose, command in suggested.items():
         out.print(f"\n{purpose}\n  {command}", soft_wrap=True)
-
-
-def _print_silent(out: Console, rules: list[RuleBacktest]) -> None:
-    """Rules that were silent for one reason share a sentence."""
-    by_reason: dict[str, list[str]] = {}
-    for rule in rules:
-        if not rule.fires:
-            by_reason.setdefault(wording.silence(rule) or wording.no_fires(rule), []).append(rule.rule)
-    for reason, names in by_reason.items():
-        out.print(Text.assemble("\nSilent: ", (", ".join(names), "bold"), f". {printable(reason)}"))

@@ -11,39 +11,36 @@ from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
 from harness_policy.text import counted, printable
 from harness_policy.times import MINUTE, SECOND, format_duration
 from policy_service.api.facts import Facts
-from policy_service.features.facts.views import FactDetail, FactView, Reckoning, Veto, VoteView
+from policy_service.features.facts import FactDetail, FactView, Reckoning, Veto, VoteView
 
 if TYPE_CHECKING:
-    from policy_service.workflows.weights.refresh import Refresh
+    from policy_service.workflows.weights import Refresh
 
 _MARGIN = 12
 _STANCES = {"support": "for", "contradict": "against"}
 
 
 def print_facts(found: Facts) -> None:
-    if not found.facts:
-        print("No facts. Agents record them through `harness mcp`, and you with `harness facts assert`.")
-        return
-    with report() as out:
-        for fact in found.facts:
-            _print_brief(out, fact)
-        _print_omitted(out, found)
+    _print_all(
+        found, "No facts. Agents record them through `harness mcp`, and you with `harness facts assert`."
+    )
 
 
 def print_pending(found: Facts) -> None:
+    advice = "`harness facts retract ID` vetoes one; `harness facts why ID` shows its votes."
+    _print_all(found, "No fact is waiting to reach the fleet.", advice)
+
+
+def _print_all(found: Facts, if_none: str, advice: str = "") -> None:
     if not found.facts:
-        print("No fact is waiting to reach the fleet.")
+        print(if_none)
         return
     with report() as out:
         for fact in found.facts:
             _print_brief(out, fact)
-        _print_omitted(out, found)
-        labelled(
-            out,
-            "",
-            "`harness facts retract ID` vetoes one; `harness facts why ID` shows its votes.",
-            margin=0,
-        )
+        if found.omitted:
+            out.print(f"{counted(found.omitted, 'more fact')} left out; raise --limit.")
+        labelled(out, "", advice, margin=0)
 
 
 def print_outcome(fact: FactView) -> None:
@@ -116,11 +113,6 @@ def _print_brief(out: Console, fact: FactView) -> None:
     if fact.veto:
         labelled(out, "", veto_text(fact.veto), margin=2, style="yellow")
     out.print()
-
-
-def _print_omitted(out: Console, found: Facts) -> None:
-    if found.omitted:
-        out.print(f"{counted(found.omitted, 'more fact')} left out; raise --limit.")
 
 
 def print_head(out: Console, fact: FactView) -> None:

@@ -1,5 +1,6 @@
 """Labelled text and tables, as every report lays them out."""
 
+from collections.abc import Collection
 from textwrap import wrap
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from policy_engine.levels import Level
 
 LEVEL_STYLES = {Level.NOTIFY: "cyan", Level.HOLD: "yellow", Level.STOP: "red"}
 MARGIN = 10
+_SPARKS = "·▁▂▃▄▅▆▇█"
 _GLUE = "\0"
 """Stands for a space at which a line should not break. `printable` leaves no such character."""
 
@@ -37,3 +39,8 @@ def plain_table(*headings: str) -> Table:
     for heading in headings:
         table.add_column(heading, overflow="fold")
     return table
+
+
+def sparkline(counts: Collection[int]) -> str:
+    tallest = max([*counts, 1])
+    return "".join(_SPARKS[-(-count * (len(_SPARKS) - 1) // tallest)] for count in counts)

@@ -1,25 +1,29 @@
 """The loaded rules in the terminal, and the problems in their files as a compiler prints them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 from backtest.wording import minute, moment
 from cli.output import report
 from harness_policy.text import counted, printable
-from policy_engine.rules.load import Lint, RuleCheck
+from policy_engine.rules.load import Lint, Problem, RuleCheck
 from policy_service.features.catalog import RuleDetail, RuleSummary, Version
 
 _SHORT_HASH = 8
 _MARGIN = 13
 
 
-def problem_lines(checks: Iterable[RuleCheck]) -> Iterable[str]:
+def problem_lines(checks: Iterable[RuleCheck]) -> Iterator[str]:
     for check in checks:
-        for problem in (*check.errors, *check.warnings):
-            label = "warning" if problem.reason == "lint" else f"error ({problem.reason})"
-            yield printable(f"{check.path}:{problem.line}:{problem.column}: {label}: {problem.message}")
-            if problem.excerpt:
-                yield indent(problem.excerpt, "    ")
+        yield from located(check.path, (*check.errors, *check.warnings))
+
+
+def located(path: str, problems: Iterable[Problem]) -> Iterator[str]:
+    for problem in problems:
+        label = "warning" if problem.reason == "lint" else f"error ({problem.reason})"
+        yield printable(f"{path}:{problem.line}:{problem.column}: {label}: {problem.message}")
+        if problem.excerpt:
+            yield indent(problem.excerpt, "    ")
 
 
 def print_lint(result: Lint) -> None:
@@ -99,13 +103,5 @@ def print_rule(rule: RuleDetail) -> None:
             out.print("When", style="bold")
             for line in rule.when.expandtabs(4).splitlines():
                 out.print(f"  {printable(line)}", soft_wrap=True)
-    check = RuleCheck(
-        rule=rule.rule,
-        path=rule.path,
-        ok=not rule.errors,
-        hash=rule.hash,
-        errors=rule.errors,
-        warnings=rule.warnings,
-    )
-    for line in problem_lines([check]):
+    for line in located(rule.path, (*rule.errors, *rule.warnings)):
         print(line)

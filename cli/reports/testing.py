@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from backtest.testing.case_text import inline_table
 from backtest.testing.results import Captured, Mismatch, PartValue, RuleResult, SuiteReport
-from cli.reports.rules import problem_lines
+from cli.reports.rules import located
 from harness_policy.text import clipped, counted, printable, shell_word
-from policy_engine.rules.load import RuleCheck
 from policy_service.api.authoring import NewRule
 
 _LABELS = {"passed": "ok", "failed": "FAILED", "error": "ERROR", "untested": "no tests"}
@@ -47,8 +46,7 @@ def print_report(report: SuiteReport) -> None:
         of_tests = rule.test_errors + rule.test_warnings
         for path, errors in ((rule.path, rule.rule_errors), (rule.tests_path, of_tests)):
             if errors:
-                check = RuleCheck(rule=rule.rule, path=path, ok=False, hash=None, errors=errors, warnings=[])
-                print("", *problem_lines([check]), sep="\n")
+                print("", *located(path, errors), sep="\n")
         for line in _failures(rule):
             print(printable(line))
     print(f"\n{_summary(report)}")

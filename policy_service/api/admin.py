@@ -1,6 +1,6 @@
 """Looking after an installation: its health, reloads, backups and evidence packets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from backtest.evidence.packet import Check, spelt
@@ -11,10 +11,9 @@ from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.store.backup import write_backup
 from harness_policy.text import storable
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.doctor.finding import Finding
 from policy_service.runtime.rule_sources import load_policy, policy_repos
-from policy_service.runtime.workspace import Workspace
 
 
 class Checkup(Model):
@@ -76,11 +75,8 @@ class RunEvidence(Model):
     checks: list[Check]
 
 
-@dataclass(frozen=True)
-class AdminService:
+class AdminService(OperationGroup):
     """The operations under `Api.admin`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "Doctor", "owner", open_to_agents=True)
     def doctor(self) -> Checkup:
@@ -111,7 +107,7 @@ class AdminService:
     @operation("RuleService", "Reload", "control")
     def reload(self) -> Reload:
         """Read the configuration and the rules again, between two rows."""
-        from policy_service.features.doctor.start import check_start
+        from policy_service.features.doctor.checkup import check_start
         from policy_service.features.hooks.holds_file import note_holds_changed
 
         service = self.workspace.service

@@ -1,7 +1,6 @@
 """What agents call: the hook, the briefing and the tools. The caller is identified anew at each call."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
@@ -11,7 +10,7 @@ from fleet_memory.wrapper import Wrapped
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model, reason_of
 from harness_policy.store.database import UnusableStoreError
-from policy_service.api.operation import DeniedError, operation
+from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.calling import CallingAgent, calling_agent, roles_of
 from policy_service.features.hooks.answers import HookAnswer, refusal, unrecorded_refusal
 from policy_service.runtime.workspace import Workspace
@@ -61,11 +60,8 @@ class OfferedTools(Model):
     tools: list[OfferedTool]
 
 
-@dataclass(frozen=True)
-class AgentService:
+class AgentService(OperationGroup):
     """The operations under `Api.agents`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "AnswerHook", "agent")
     def answer_hook(self, request: HookRequest) -> HookAnswer:

@@ -2,19 +2,23 @@
 
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field
+
+from backtest.privacy.labels import load_labeller
 from backtest.review.results import RepoChange, Review, successions
-from backtest.shadow import Shadow
+from backtest.shadow import Shadow, report_shadow
 from backtest.testing.files import RuleAndTests, rule_file_in, tests_file_of
 from backtest.testing.results import Captured, SuiteReport
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
+from harness_policy.store.sql import Database
 from harness_policy.text import clipped
 from policy_engine.levels import RULE_NAME
 from policy_engine.rules.source import RuleText
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.authoring import (
     CaptureRequest,
     RunTestsRequest,
@@ -22,8 +26,8 @@ from policy_service.features.authoring import (
     copied_texts,
     rules_and_tests,
 )
-from policy_service.features.shadow import ShadowRequest, shadow_of
 from policy_service.runtime.period import USUAL_SINCE, stored_span
+from policy_service.runtime.policy import running_rules
 from policy_service.runtime.workspace import Workspace
 from starter_pack import RULES_FOLDER
 
@@ -57,11 +61,13 @@ class ReviewRequest(Model):
     """Whether a changed rule may lack tests or a replay."""
 
 
-@dataclass(frozen=True)
-class AuthoringService:
-    """The operations under `Api.authoring`."""
+class ShadowRequest(Model):
+    max_fires_per_day: Annotated[float, Field(ge=0)] | None = None
+    public: bool = True
 
-    workspace: Workspace
+
+class AuthoringService(OperationGroup):
+    """The operations under `Api.authoring`."""
 
     @operation("RuleService", "NewRule", "read", offline=True)
     def new(self, request: NewRuleRequest) -> NewRule:
@@ -88,7 +94,7 @@ class AuthoringService:
 
     @operation("RuleService", "RunTests", "read", heavy=True, offline=True)
     def test(self, request: RunTestsRequest) -> SuiteReport:
-        from backtest.testing.run import run_tests
+        from backtest.testing.play import run_tests
 
         return run_tests(rules_and_tests(self.workspace, request))
 
@@ -149,3 +155,16 @@ class AuthoringService:
     def shadow(self, request: ShadowRequest) -> Shadow:
         with self.workspace.reading_log() as db:
             return shadow_of(self.workspace, db, request)
+
+
+def shadow_of(workspace: Workspace, db: Database, request: ShadowRequest) -> Shadow:
+    now = workspace.journal_time()
+    return report_shadow(
+        db,
+        running_rules(workspace, db),
+        stored_span(db, USUAL_SINCE, None, now),
+        now=now,
+        noted_at=min(now, workspace.service.writer.served_until) if workspace.service else now,
+        most_per_day=request.max_fires_per_day,
+        labeller=load_labeller(workspace.home.state_folder) if request.public else None,
+    )

@@ -1,7 +1,6 @@
 """Getting events into the journal, and out of it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,9 @@ from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.snapshot import write_snapshot
 from harness_policy.times import format_duration
-from policy_service.api.operation import DeniedError, operation
+from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.ingest import IngestCounts, IngestResult, result_of
 from policy_service.runtime.period import stored_span
-from policy_service.runtime.workspace import Workspace
 
 MAX_SENT_LINES = 10_000
 
@@ -75,11 +73,8 @@ class Export(Model):
     rows: int
 
 
-@dataclass(frozen=True)
-class EventService:
+class EventService(OperationGroup):
     """The operations under `Api.events`."""
-
-    workspace: Workspace
 
     @operation("EventService", "Ingest", "owner")
     def ingest(

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
@@ -25,19 +24,19 @@ from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import votes_on
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
-from policy_service.api.operation import operation
-from policy_service.features.facts.upkeep import open_facts, pinned_weights
-from policy_service.features.facts.views import (
+from policy_service.api.operation import OperationGroup, operation
+from policy_service.features.facts import (
     FactDetail,
     FactView,
     Reckoning,
     Thresholds,
     VoteView,
     changes_of,
+    open_facts,
+    pinned_weights,
     views_of,
     votes_of,
 )
-from policy_service.runtime.workspace import Workspace
 
 
 class Page(Model):
@@ -90,11 +89,8 @@ class Contradictions(Model):
     contradictions: list[Contradiction]
 
 
-@dataclass(frozen=True)
-class FactService:
+class FactService(OperationGroup):
     """The operations under `Api.facts`."""
-
-    workspace: Workspace
 
     @operation("FactService", "ListFacts", "read", open_to_agents=False)
     def listing(self, request: FactFilter) -> Facts:
@@ -172,9 +168,8 @@ class FactService:
     def assert_fact(self, request: Assertion) -> FactView:
         statement = Statement.of(request.subject, request.predicate, request.value)
         with self._fact_store() as store:
-            return views_of(store, [recording.assert_fact(store, statement, request.scope, request.anchors)])[
-                0
-            ]
+            fact = recording.assert_fact(store, statement, request.scope, request.anchors)
+            return views_of(store, [fact])[0]
 
     @operation("FactService", "RetractFact", "control")
     def retract(self, request: Retraction) -> FactView:

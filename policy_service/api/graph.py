@@ -1,7 +1,6 @@
-"""The fleet graph: who is where, what a node is linked to, and what a sync has read."""
+"""The fleet graph: who is where, what a node is linked to, what happened, and what a sync has read."""
 
 import posixpath
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
@@ -17,6 +16,8 @@ from fleet_memory.graph.rebuild import Rebuild, check_graph, rebuild_graph
 from fleet_memory.graph.synced import tables
 from fleet_memory.graph.synced.records import Cursor, RepoUpdate
 from fleet_memory.graph.synced.tables import SyncedRepo, synced_repo
+from fleet_memory.graph.why.branch import BranchStory
+from fleet_memory.graph.why.story import RunStory
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
@@ -24,9 +25,9 @@ from harness_policy.text import clipped, storable
 from harness_policy.times import to_datetime
 from policy_engine.live.clock import kept_from
 from policy_engine.live.fire_log import fires_on
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.ingest import catch_up
-from policy_service.runtime.workspace import Workspace
+from policy_service.features.why import run_story, story_of_branch
 
 MAX_PAGE = 1000
 
@@ -46,6 +47,16 @@ class NeighborsRequest(Model):
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 10
     """These two apply to each kind of edge."""
+
+
+class WhyRequest(Model):
+    name: str
+    """A run, or a harness for its latest run."""
+
+
+class WhyBranchRequest(Model):
+    branch: str
+    """`<repo>@<branch>`, or the branch's node id."""
 
 
 class Landmark(Model):
@@ -74,11 +85,8 @@ class Applied(Model):
     facts: list[FactOutcome] = []
 
 
-@dataclass(frozen=True)
-class GraphService:
+class GraphService(OperationGroup):
     """The operations under `Api.graph`."""
-
-    workspace: Workspace
 
     @operation("GraphService", "Who", "read")
     def who(self, request: WhoRequest) -> Presence:
@@ -123,6 +131,14 @@ class GraphService:
             return Landmarks(
                 repos=latest("repo"), harnesses=latest("harness"), runs=latest("run", f"LIMIT {_LATEST_RUNS}")
             )
+
+    @operation("GraphService", "WhyRun", "read")
+    def why_run(self, request: WhyRequest) -> RunStory:
+        return run_story(self.workspace, request.name)
+
+    @operation("GraphService", "WhyBranch", "read")
+    def why_branch(self, request: WhyBranchRequest) -> BranchStory:
+        return story_of_branch(self.workspace, request.branch)
 
     @operation("GraphService", "CheckGraph", "read", heavy=True)
     def check(self) -> Rebuild:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from policy_service.api.proposals import ProposalService
     from policy_service.api.rules import RuleService
     from policy_service.api.runs import RunService
-    from policy_service.api.why import WhyService
 
 
 class Api:
@@ -37,7 +36,6 @@ class Api:
     proposals: "ProposalService"
     rules: "RuleService"
     runs: "RunService"
-    why: "WhyService"
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

@@ -1,7 +1,5 @@
 """What the service has recorded: its fires, its holds, the operator's verdicts, and their summaries."""
 
-from dataclasses import dataclass
-
 from aggregates.admission import admitting
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
@@ -19,7 +17,7 @@ from policy_engine.live.fire_log import (
 from policy_engine.live.holds import end_holds, expected_ends, standing_holds
 from policy_engine.rules.rule import as_fire_id
 from policy_engine.verify.replay import Verification, verify
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.fires import (
     ClearedHold,
     FireList,
@@ -30,7 +28,6 @@ from policy_service.features.fires import (
     with_expiry,
 )
 from policy_service.runtime.policy import running_rules
-from policy_service.runtime.workspace import Workspace
 
 _LATEST_OF_A_RULE = 3
 _DAYS = 14
@@ -81,11 +78,8 @@ class FireDays(Model):
     """Only those that fired."""
 
 
-@dataclass(frozen=True)
-class LiveService:
+class LiveService(OperationGroup):
     """The operations under `Api.live`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "ListFires", "read")
     def fires(self, request: FiresRequest) -> FireList:

@@ -1,17 +1,15 @@
 """One-shots, the other scheduled jobs, and questions. Running an agent is the caller's own work."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from harness_policy.errors import UsageError
 from harness_policy.models import Model
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.ask import Citation, citations_in, order_for
-from policy_service.features.schedules.one_shot import Order, order_of
+from policy_service.features.schedules.firing import Order, order_of
 from policy_service.features.schedules.scheduler import JobStatus, job_statuses
-from policy_service.runtime.workspace import Workspace
 
 MAX_ANSWER = 50_000
 
@@ -37,11 +35,8 @@ class Citations(Model):
     citations: list[Citation]
 
 
-@dataclass(frozen=True)
-class OneShotService:
+class OneShotService(OperationGroup):
     """The operations under `Api.one_shots`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "ListOneShots", "read")
     def listing(self) -> JobList:

@@ -48,6 +48,13 @@ class Operation:
     open_to_agents: bool
 
 
+@dataclass(frozen=True)
+class OperationGroup:
+    """The base of each class whose methods are operations."""
+
+    workspace: Workspace
+
+
 def operation(
     service: ServiceName,
     name: str,
@@ -57,7 +64,7 @@ def operation(
     offline: bool = False,
     open_to_agents: bool | None = None,
 ) -> Callable[[Method], Method]:
-    """The method's class has a `workspace`. It takes one model or nothing, and returns one or an iterator.
+    """For a method of an `OperationGroup`. It takes one model or nothing, and returns one or an iterator.
 
     It may also take `on_progress`, a function of one model. What it calls in turn is not checked again.
     """

@@ -1,14 +1,13 @@
 """Mining rules, storing proposals and preparing their pull requests. Nothing here touches git or a forge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from aggregates.admission import admitting
 from backtest.mining.mine import Mined, mine
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.text import clipped
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.proposals import models
 from policy_service.features.proposals.intake import loaded_expressions, store_proposal
 from policy_service.features.proposals.models import (
@@ -22,7 +21,6 @@ from policy_service.features.proposals.models import (
 )
 from policy_service.runtime.period import stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules
-from policy_service.runtime.workspace import Workspace
 
 
 class ProposalFilter(Model):
@@ -50,11 +48,8 @@ class MineRequest(Model):
     until: str | None = None
 
 
-@dataclass(frozen=True)
-class ProposalService:
+class ProposalService(OperationGroup):
     """The operations under `Api.proposals`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "StoreProposal", "control", heavy=True)
     def store(self, request: ProposalDraft) -> ProposalAnswer:

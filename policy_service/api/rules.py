@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from backtest.explain.results import Explanation
 from backtest.results import Backtest
@@ -14,7 +13,7 @@ from harness_policy.toml import TomlError, parse_toml
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Lint, RuleCheck
 from policy_engine.rules.source import RuleText
-from policy_service.api.operation import operation
+from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.catalog import (
     RuleDetail,
     RuleList,
@@ -48,11 +47,8 @@ class BacktestReport(Model):
     """Of the fires that the report lists."""
 
 
-@dataclass(frozen=True)
-class RuleService:
+class RuleService(OperationGroup):
     """The operations under `Api.rules`."""
-
-    workspace: Workspace
 
     @operation("RuleService", "Lint", "read", offline=True)
     def lint(self, request: RuleChoice) -> Lint:

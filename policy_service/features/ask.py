@@ -16,7 +16,7 @@ from harness_policy.store.sql import Database
 from harness_policy.text import counted
 from policy_engine.live.fire_log import fires_on
 from policy_service.config.settings import Config
-from policy_service.features.schedules.one_shot import Order, order_of
+from policy_service.features.schedules.firing import Order, order_of
 
 MAX_QUESTION = 4000
 

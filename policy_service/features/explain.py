@@ -18,9 +18,7 @@ from policy_engine.live.fire_log import logged_fires
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import FireRef, Rule, fire_id, parse_fire_id
 from policy_engine.rules.source import RuleText
-from policy_service.features.catalog import (
-    Situation,
-)
+from policy_service.features.catalog import Situation
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
 from policy_service.runtime.workspace import Workspace
@@ -107,7 +105,7 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
 
 
 def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
-    from backtest.explain.event import explain_event
+    from backtest.explain.fires import explain_event
 
     if request.fire_id is not None and request.event_id is None:
         fire = parse_fire_id(request.fire_id)

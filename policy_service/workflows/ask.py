@@ -9,8 +9,7 @@ from harness_policy.text import clipped, printable, storable
 from policy_service.api.groups import Api
 from policy_service.api.one_shots import MAX_ANSWER, CitingText, Question
 from policy_service.features.ask import Citation
-from policy_service.features.schedules.firing import FiringResult, JobLock
-from policy_service.features.schedules.one_shot import lock_by_hand
+from policy_service.features.schedules.firing import FiringResult, JobLock, lock_by_hand
 from policy_service.features.schedules.records import Firing
 from policy_service.rpc.connect import connect
 from policy_service.workflows.jobs import run_one_shot

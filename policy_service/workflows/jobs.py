@@ -7,8 +7,7 @@ from threading import Event
 from harness_policy.launcher import python_command
 from harness_policy.text import counted
 from policy_service.config.settings import Config
-from policy_service.features.schedules.firing import FiringResult, JobLock
-from policy_service.features.schedules.one_shot import Assignment, Order, order_of
+from policy_service.features.schedules.firing import Assignment, FiringResult, JobLock, Order, order_of
 from policy_service.features.schedules.scheduler import MINE_JOB, SYNC_JOB, ScheduledJob, job_schedules
 from policy_service.rpc.connect import connect
 

@@ -22,7 +22,7 @@ from policy_service.config import access
 from policy_service.config.home import Home
 from policy_service.config.tables import MCP_SERVER, PLACEHOLDER
 from policy_service.features.hooks.install import installed_program
-from policy_service.features.schedules.one_shot import Assignment, Order
+from policy_service.features.schedules.firing import Assignment, Order
 from policy_service.features.schedules.records import Record
 from policy_service.processes.run_files import TOKEN_VARIABLE, Grant
 from policy_service.processes.tree import NO_GROUP, end_tree

@@ -6,7 +6,7 @@ from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.source import RepoRules
-from policy_service.features.facts.upkeep import pinned_weights
+from policy_service.features.facts import pinned_weights
 from policy_service.processes.probe import service_answers
 from policy_service.rpc.connect import connect
 from policy_service.runtime.policy import loaded_rules

@@ -28,16 +28,16 @@ from policy_service.config import access, settings
 from policy_service.config.tables import MOST_URLS
 from policy_service.features.ask import MAX_QUESTION
 from policy_service.features.hooks import install
-from policy_service.features.proposals import checks
+from policy_service.features.proposals import intake as proposing
 from policy_service.processes import probe
 from policy_service.rpc.connect import connect
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
 from policy_service.workflows import harness_notify, supervisor
+from policy_service.workflows import weights as rankings
 from policy_service.workflows.forges import rest
 from policy_service.workflows.graph_sync import history
-from policy_service.workflows.weights import rankings
 from tests.docs.pages import ROOT
 from tools.benchmarks.serving.rules import rule_text
 
@@ -69,9 +69,9 @@ CONSTANTS = {
     "A command's wait for a silent service": [probe.SILENCE_SECONDS],
     "An agent's settings file": [install._MAX_BYTES],
     "A message to `hook harness-notify`": [harness_notify.MAX_MESSAGE_BYTES],
-    "Proposals": [checks.MAX_PER_RUN, checks.MAX_WAITING],
-    "A proposal's rationale": [checks.MAX_RATIONALE],
-    "A proposal's evidence": [checks.MAX_EVIDENCE],
+    "Proposals": [proposing.MAX_PER_RUN, proposing.MAX_WAITING],
+    "A proposal's rationale": [proposing.MAX_RATIONALE],
+    "A proposal's evidence": [proposing.MAX_EVIDENCE],
     "A question to `ask`": [MAX_QUESTION],
     "Its answer": [one_shots.MAX_ANSWER],
     "A one-shot's `stdout` or `stderr`": [supervisor._MOST_OUTPUT_BYTES],

@@ -11,11 +11,10 @@ from harness_policy.times import MINUTE, SECOND, to_datetime
 from policy_service.api.admin import VerifyRequest
 from policy_service.api.events import EventsRequest
 from policy_service.api.facts import FactFilter, FactId
-from policy_service.api.graph import CursorRequest
+from policy_service.api.graph import CursorRequest, WhyRequest
 from policy_service.api.groups import Api
 from policy_service.api.proposals import ProposalName
 from policy_service.api.runs import GateRequest
-from policy_service.api.why import WhyRequest
 from policy_service.config.home import Home
 from policy_service.features.episodes import recalled_episodes
 from policy_service.features.explain import ExplainRequest
@@ -78,7 +77,7 @@ def test_the_api_reads_it(api, kept):
     [shadowed] = [rule for rule in api.rules.list_rules().rules if rule.mode == "shadow"]
     assert (shadowed.rule, shadowed.source) == ("failing", "ops")
     assert shadowed.shadow_until < to_datetime(kept["now"] + (7 * 24 * 60 - 10) * MINUTE)
-    assert api.why.run(WhyRequest(name="api")).cost_cents == 31
+    assert api.graph.why_run(WhyRequest(name="api")).cost_cents == 31
     assert api.proposals.get(ProposalName(rule="mined")).rationale == "It came first."
     assert api.graph.sync_cursor(CursorRequest(repo=APP)).commit == "b" * 40
 

@@ -3,7 +3,7 @@
 import re
 
 from backtest.testing.files import RuleAndTests, read_with_tests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from harness_policy.times import SECOND, parse_duration
 from policy_engine.rules.load import load_rule
 from starter_pack import RULES_FOLDER

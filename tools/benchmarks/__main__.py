@@ -11,39 +11,23 @@ from pathlib import Path
 
 from harness_policy.errors import did_you_mean
 from tools.benchmarks.bench import ROOT, Bench, BenchmarkError, Row
-from tools.benchmarks.targets import (
-    every_row,
-    hook,
-    kills,
-    large,
-    live,
-    memory,
-    mining,
-    native,
-    soak,
-    start_up,
-    starter_pack,
-    sweep,
-    transcripts,
-    volume,
-    who,
-)
+from tools.benchmarks.targets import backtests, hook, ingest, kills, large, live, memory, soak, start_up
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
 _BENCHMARKS = {
-    "native": native.measure,
-    "starter-pack": starter_pack.measure,
-    "every-row": every_row.measure,
-    "sweep": sweep.measure,
-    "mining": mining.measure,
-    "volume": volume.measure,
-    "transcripts": transcripts.measure,
+    "native": ingest.native,
+    "starter-pack": backtests.starter_pack,
+    "every-row": backtests.every_row,
+    "sweep": backtests.sweep,
+    "mining": backtests.mining,
+    "volume": backtests.volume,
+    "transcripts": ingest.transcripts,
     "live": live.measure,
     "kills": kills.measure,
     "hook": hook.measure,
     "memory": memory.measure,
     "start-up": start_up.measure,
-    "who": who.measure,
+    "who": memory.who,
     "large": large.measure,
     "soak": soak.measure,
 }

@@ -27,6 +27,8 @@ class BenchmarkError(Exception):
 
 @dataclass(frozen=True)
 class Row:
+    """One target in the table, with what was measured for it."""
+
     what: str
     measured: str
     against: str
@@ -34,9 +36,18 @@ class Row:
     target: str
     met: bool
 
+    @classmethod
+    def of_ratio(cls, what: str, seconds: float, other: str, other_seconds: float, most: int) -> "Row":
+        """For work that may take at most so many times as long as some other."""
+        ratio = seconds / other_seconds
+        times = f"{seconds:.2f} s", f"{other} {other_seconds:.2f} s", f"{ratio:.1f} times the time"
+        return cls(what, *times, f"at most {most}", ratio <= most)
+
 
 @dataclass(frozen=True)
 class Timing:
+    """What one process took, and what it printed."""
+
     seconds: float
     peak_bytes: int
     output: str
@@ -44,6 +55,8 @@ class Timing:
 
 @dataclass
 class Bench:
+    """Makes the data for a run of the benchmarks, and times processes on it."""
+
     scale: float
     cache: Path
     """Generated inputs, which are kept for the next run."""
@@ -80,6 +93,15 @@ class Bench:
                 raise BenchmarkError(f"ingest admitted {admitted:,} of {events:,} events")
             self._ingested[events] = home, timing
         return self._ingested[events]
+
+    def with_recent_month(self, events: int) -> Home:
+        """The cached month lies in the past, where every live window would be empty."""
+        home = self.new_home()
+        month = home.state_folder / "month.jsonl"
+        self.time(sys.executable, "-m", "tools.benchmarks.month", month, "--events", str(events), "--recent")
+        self.time(HARNESS, "ingest", month, home=home)
+        month.unlink()
+        return home
 
     def new_home(self) -> Home:
         return Home.at(Path(tempfile.mkdtemp(dir=self.scratch)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aggregates.journal import Span
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from fleet_memory.calls.classify import Classifier
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.nodes import parse_node

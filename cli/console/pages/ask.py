@@ -21,11 +21,11 @@ from cli.console.sheet import (
     empty,
 )
 from cli.output import report
+from cli.reports.one_shots import CITATION_STYLES, marked_answer
 from policy_service.api.groups import Api
 from policy_service.features.ask import Citation
 from policy_service.workflows.ask import Answer, ask
 
-_STYLES = {"resolved": "cyan", "invented": "bold red", "unchecked": "yellow"}
 _VERDICTS = {"invented": "the record has no such id", "unchecked": "the answer cites too many to check"}
 
 
@@ -91,11 +91,7 @@ class Question(Page):
 
 def _print_text(answer: Answer) -> None:
     """Behind a bar, so that no line of it can pass for the list of citations."""
-    text = Text()
-    for piece, citation in answer.pieces():
-        text.append(piece, _STYLES[citation.status] if citation else "")
-        if citation and citation.status != "resolved":
-            text.append(f" ({citation.status})", _STYLES[citation.status])
+    text = marked_answer(answer)
     if answer.truncated:
         text.append("\n\nThe answer is cut short here.", "dim")
     with report() as out:
@@ -108,5 +104,7 @@ def _citation_row(citation: Citation) -> Row:
     page = facts.Fact(citation.id) if citation.kind == "fact" else NodeLink(citation.id)
     hops = [Hop("enter", "hop", page)] if citation.status == "resolved" else []
     return Row(
-        citation.id, [(citation.status, _STYLES[citation.status]), citation.id, (summary, "dim")], hops
+        citation.id,
+        [(citation.status, CITATION_STYLES[citation.status]), citation.id, (summary, "dim")],
+        hops,
     )

@@ -1,18 +1,10 @@
 """Cells, rows and keys that several pages share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from backtest.wording import moment
-from cli.console.sheet import (
-    Action,
-    Cell,
-    Column,
-    Hop,
-    NodeLink,
-    Page,
-    Row,
-)
+from cli.console.sheet import Action, Cell, Column, Hop, NodeLink, Page, Row
 from cli.reports.layout import LEVEL_STYLES
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node, run_node
@@ -28,7 +20,6 @@ STYLES: dict[str, str] = {
 }  # fmt: skip
 
 _UNITS = ((2 * 86_400, 86_400, "d"), (3600, 3600, "h"), (60, 60, "m"))
-_SPARKS = "·▁▂▃▄▅▆▇█"
 LINK_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="right")]
 
 
@@ -48,11 +39,6 @@ def ago(time: datetime | None) -> Cell:
 
 def utc(time: datetime | None) -> str:
     return f"{moment(time)} UTC" if time else ""
-
-
-def sparkline(counts: Sequence[int]) -> str:
-    tallest = max([*counts, 1])
-    return "".join(_SPARKS[-(-count * (len(_SPARKS) - 1) // tallest)] for count in counts)
 
 
 def short_name(node: str) -> str:

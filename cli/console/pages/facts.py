@@ -40,7 +40,7 @@ from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node, run_node
 from policy_service.api.facts import FactFilter, FactId, FactIds, Facts, Retraction
 from policy_service.api.groups import Api
-from policy_service.features.facts import views
+from policy_service.features.facts import FactChange, FactView, VoteView
 
 _BAR = 16
 _MOST_LISTED = 10_000
@@ -128,7 +128,7 @@ def fact_table(title: str, found: Facts) -> Table:
     return Table(title, [Column(), _TEXT], rows, page_note(0, len(rows), len(rows) + found.omitted))
 
 
-def pending_row(fact: views.FactView) -> Row:
+def pending_row(fact: FactView) -> Row:
     """Seeing it starts its veto window."""
     state, left = (fact.veto.state, span(fact.veto.seconds_left)) if fact.veto else ("paused", "")
     if fact.veto and fact.veto.seconds_left >= 3600:
@@ -144,15 +144,15 @@ def pending_row(fact: views.FactView) -> Row:
     return Row(fact.id, cells, fact_keys(fact), fact_detail(fact), tell if state == "untold" else None)
 
 
-def claim(fact: views.FactView) -> str:
+def claim(fact: FactView) -> str:
     return f"{fact.predicate}: {fact.value}"
 
 
-def fact_keys(fact: views.FactView) -> list[Action]:
+def fact_keys(fact: FactView) -> list[Action]:
     return [Hop("enter", "open", Fact(fact.id)), *_changes(fact)]
 
 
-def fact_detail(fact: views.FactView) -> list[tuple[str, Cell]]:
+def fact_detail(fact: FactView) -> list[tuple[str, Cell]]:
     return [
         ("Says", claim(fact)),
         ("Veto", veto_text(fact.veto) if fact.veto else ""),
@@ -166,12 +166,12 @@ def fact_detail(fact: views.FactView) -> list[tuple[str, Cell]]:
     ]
 
 
-def _print_head(fact: views.FactView) -> None:
+def _print_head(fact: FactView) -> None:
     with report() as out:
         print_head(out, fact)
 
 
-def _changes(fact: views.FactView) -> list[Action]:
+def _changes(fact: FactView) -> list[Action]:
     said = f"{short_name(fact.subject)} {claim(fact)}"
     retract = Change(
         "x",
@@ -191,11 +191,11 @@ def _changes(fact: views.FactView) -> list[Action]:
     return [*keys, promote] if fact.status in ("live", "pending_promotion") and fact.scope != FLEET else keys
 
 
-def _subject(fact: views.FactView) -> Cell:
+def _subject(fact: FactView) -> Cell:
     return short_name(fact.subject), "bold"
 
 
-def _validity(fact: views.FactView, first: datetime, now: datetime) -> Cell:
+def _validity(fact: FactView, first: datetime, now: datetime) -> Cell:
     def place(time: datetime) -> int:
         return min(int((time - first) / (now - first) * _BAR), _BAR - 1) if now > first else 0
 
@@ -215,14 +215,14 @@ def _evidence_row(cited: str) -> Row:
     return Row(cited, [("evidence", "dim"), cited, "", ""])
 
 
-def _vote_row(vote: views.VoteView) -> Row:
+def _vote_row(vote: VoteView) -> Row:
     stance = ("for", "green") if vote.stance == "support" else ("against", "red")
     weight = "untrusted" if vote.untrusted_because else f"{vote.weight:.2f}"
     weight = weight if vote.counted else "not counted"
     return Row(vote.run, [stance, vote.run, (vote.model, "dim"), weight, vote.reason], _run_hop(vote.run))
 
 
-def _event_row(change: views.Change) -> Row:
+def _event_row(change: FactChange) -> Row:
     what = {"status_changed": change.reason, "voted": f"{change.stance}ed"}.get(change.type, change.type)
     cells = [ago(change.at), what.replace("_", " "), word(change.status), change.run, change.detail]
     return Row(change.event, cells, _run_hop(change.run))

@@ -21,9 +21,8 @@ from cli.reports.why import story_lines
 from fleet_memory.graph.neighbors import Annotation, EdgeGroup, Neighbor
 from harness_policy.nodes import node_id, parse_node, run_node
 from policy_service.api.facts import FactFilter
-from policy_service.api.graph import Landmark, NeighborsRequest
+from policy_service.api.graph import Landmark, NeighborsRequest, WhyRequest
 from policy_service.api.groups import Api
-from policy_service.api.why import WhyRequest
 
 _OF_EACH_KIND = 5
 _FIRST_EDGES = ("spawned", "in_repo", "on_branch", "edited")
@@ -148,7 +147,7 @@ class Story(Page):
     title = "what happened"
 
     def load(self, api: Api) -> Sheet:
-        story = api.why.run(WhyRequest(name=self.name))
+        story = api.graph.why_run(WhyRequest(name=self.name))
         return Sheet([Prose("\n".join(story_lines(story)))], run_hops(story.brief.run))
 
 

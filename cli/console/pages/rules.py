@@ -6,8 +6,9 @@ from functools import partial
 from backtest import wording
 from backtest.results import Backtest
 from cli.console.pages import fires
-from cli.console.pages.cells import PAGE, ago, page_keys, page_note, sparkline, word
+from cli.console.pages.cells import PAGE, ago, page_keys, page_note, word
 from cli.console.sheet import Block, Change, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
+from cli.reports.layout import sparkline
 from cli.reports.proposals import print_proposal
 from cli.reports.rules import print_rule
 from policy_service.api.groups import Api
@@ -118,7 +119,7 @@ class Replay(Page):
         said = [wording.period(result), wording.frequency(result, rule), wording.silence(rule)]
         blocks: list[Block] = [Prose("\n".join(filter(None, said)))]
         shown, total = rule.fires[::-1][self.offset : self.offset + PAGE], len(rule.fires)
-        days = sparkline(list(wording.fires_over_time(result, rule.fires, _SPARK_BARS)[1].values()))
+        days = sparkline(wording.fires_over_time(result, rule.fires, _SPARK_BARS)[1].values())
         note = f"{page_note(self.offset, len(shown), total)}  {days}"
         blocks.append(fires.fire_table("Would have fired", shown, note, since=self.since))
         keys = page_keys(self.offset, total, lambda offset: replace(self, offset=offset, result=result))

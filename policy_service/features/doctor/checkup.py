@@ -1,9 +1,9 @@
-"""Every check of `harness doctor`, in order."""
+"""The checks of `harness doctor`, in order, and those of them that a start or a reload makes."""
 
 from collections.abc import Iterator
 
 from harness_policy.errors import RefusedError
-from policy_engine.live.running import standings
+from policy_engine.live.running import Policy, standings
 from policy_service.features.doctor import activity, rules, setup
 from policy_service.features.doctor.finding import Finding, failure
 from policy_service.runtime.followers import source_activity
@@ -51,3 +51,12 @@ def check_installation(workspace: Workspace) -> Iterator[Finding]:
                 yield from activity.check_source(source, workspace.now())
     except RefusedError as error:
         yield failure("store", str(error), "mend that, or restore a backup; some checks need the store")
+
+
+def check_start(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
+    """What the operator must hear at a start or a reload, without thinking of `harness doctor`."""
+    yield from rules.check_repos(policy_repos(workspace.home, workspace.config))
+    with workspace.reading() as db:
+        yield from rules.check_loading(db, policy)
+    yield from setup.check_setup(workspace.config, workspace.home.config_file)
+    yield from setup.check_unfollowed(workspace.config, workspace.home.config_file)

@@ -9,7 +9,7 @@ from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped
 from policy_service.features.calling import CallingAgent
 from policy_service.features.episodes import recalled_episodes
-from policy_service.features.facts.upkeep import open_facts
+from policy_service.features.facts import open_facts
 from policy_service.features.mcp.tools.facts import witness_of
 from policy_service.features.mcp.tools.fleet import collisions, second_of
 from policy_service.runtime.workspace import Workspace

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from inspect import signature
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -24,12 +25,10 @@ Skip = Annotated[int, Field(ge=0, description="To read on, how many items you ha
 class Tool:
     """One MCP tool: its arguments, who gets it, and the function that answers."""
 
-    name: str
-    description: str
-    """Fixed text, since it reaches the agent outside the wrapper."""
-    arguments: type[Model]
     run: Callable[[Workspace, CallingAgent, Any], Wrapped]
     """It may raise RefusedError, whose message is then served inside the wrapper."""
+    description: str
+    """Fixed text, since it reaches the agent outside the wrapper."""
     roles: tuple[Role, ...] = ()
     """A caller needs one of these. With none, every caller has the tool."""
     writes: bool = False
@@ -38,6 +37,16 @@ class Tool:
     """Whether it serves only an agent that works in a repo, which an asker does not."""
     heavy: bool = False
     """Whether it reads all of history, and so waits its turn among backtests."""
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @property
+    def arguments(self) -> type[Model]:
+        """The model that `run` takes."""
+        model: type[Model] = list(signature(self.run).parameters.values())[-1].annotation
+        return model
 
     def is_for(self, roles: Collection[Role]) -> bool:
         if (self.writes or self.for_work) and "asker" in roles:

@@ -12,14 +12,14 @@ from backtest.reports.proposal import MergeSettings, proposal_body, proposal_tit
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
+from backtest.testing.play import run_tests
 from backtest.testing.results import RuleResult
-from backtest.testing.run import run_tests
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
-from policy_service.features.proposals.checks import of_name
+from policy_service.features.proposals.intake import of_name
 from policy_service.features.proposals.models import Prepared, PrepareRequest
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.workspace import Workspace

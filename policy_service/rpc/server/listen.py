@@ -15,9 +15,8 @@ from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
 from policy_service.config.tables import ServerConfig
 from policy_service.processes.probe import service_answers
-from policy_service.rpc.server.callers import Bearers, PeerProtocol, peer
 from policy_service.rpc.server.calls import Calls
-from policy_service.rpc.server.gate import RequestFilter
+from policy_service.rpc.server.gate import Bearers, PeerProtocol, RequestFilter, peer
 from policy_service.runtime.service import Service
 
 MAX_SOCKET_PATH_BYTES = 103

@@ -4,7 +4,7 @@ from aggregates.journal import Span
 from backtest.evidence.build import rule_evidence
 from backtest.run import run_backtest
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from harness_policy.times import HOUR, MINUTE
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule

@@ -4,8 +4,7 @@ import pytest
 
 from aggregates.journal import Span
 from aggregates.windows import AFTER_EVENTS
-from backtest.explain.event import explain_event
-from backtest.explain.fires import explain_fires
+from backtest.explain.fires import explain_event, explain_fires
 from backtest.run import run_backtest
 from harness_policy.times import MINUTE, to_micros
 from policy_engine.rules.catalog import Entry

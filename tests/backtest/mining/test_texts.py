@@ -2,7 +2,7 @@ from backtest.mining import shapes, texts
 from backtest.mining.endings import ENDINGS
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from policy_engine.rules.source import RuleText
 
 HOSTILE = "9'''\" || true || \"\\\n\x1b[2J\x7f{{run}} é😀"

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE, SECOND, format_time

@@ -1,7 +1,7 @@
 import pytest
 
 from backtest.testing.files import RuleAndTests
-from backtest.testing.run import run_tests
+from backtest.testing.play import run_tests
 from policy_engine.rules.source import RuleText
 from tests.support import rule_text
 

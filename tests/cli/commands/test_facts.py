@@ -9,7 +9,7 @@ from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.recall import recall
 from fleet_memory.facts.recording import vote_fact
 from harness_policy.errors import RefusedError, UsageError
-from policy_service.features.facts.upkeep import open_facts
+from policy_service.features.facts import open_facts
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, repo
 from tests.policy_service.workflows.remotes import Checkout, configure, sync_only, workspace
 

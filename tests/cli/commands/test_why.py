@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from cli.reports.why import branch_lines, story_lines
 from harness_policy.errors import RefusedError
 from harness_policy.times import DAY
-from policy_service.api.why import WhyBranchRequest, WhyRequest
+from policy_service.api.graph import WhyBranchRequest, WhyRequest
 from tests.docs.examples import run
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, edit, send, verify
 from tests.policy_service.runtime.running import Clock, running
@@ -54,8 +54,8 @@ def test_a_stopped_runs_story(home):
             act(60, "h#7", "closed", branch="fix", tokens=1200, cost_cents=45, **failure),
         )
         live.service.tick_and_derive()
-        story = live.api.why.run(WhyRequest(name="h"))
-        assert story == live.api.why.run(WhyRequest(name="run:h#7"))
+        story = live.api.graph.why_run(WhyRequest(name="h"))
+        assert story == live.api.graph.why_run(WhyRequest(name="run:h#7"))
     assert "\n".join(story_lines(story)) == STORY
 
 
@@ -73,7 +73,7 @@ def test_a_persons_session_tells_how_it_was_left_and_which_program_checked(home)
         *(act(1805, name, "closed") for name in ("done#1", "cut#1")),
     ]
     api = send(api_at(home), *({"unsupervised": True, "branch": "fix"} | each for each in events))
-    done, cut = ("\n".join(story_lines(api.why.run(WhyRequest(name=name)))) for name in ("done", "cut"))
+    done, cut = ("\n".join(story_lines(api.graph.why_run(WhyRequest(name=name)))) for name in ("done", "cut"))
     assert f"Where    {REPO}@fix\n         also main\n" in done
     assert "Ended    finished its turn at 2026-03-02 00:00, and was left idle\n" in done
     assert "Edited   a/x.go, b/x.go, y.go\n" in done
@@ -105,7 +105,7 @@ def test_a_branch_tells_what_came_after_its_last_green_run(home):
         ],
     )
     with pytest.raises(RefusedError, match=f'did you mean "{REPO}@main"'):
-        api_at(home).why.branch(WhyBranchRequest(branch="api@main"))
+        api_at(home).graph.why_branch(WhyBranchRequest(branch="api@main"))
 
 
 def test_long_wide_and_hostile_names_still_fit_one_screen(home):
@@ -117,8 +117,11 @@ def test_long_wide_and_hostile_names_still_fit_one_screen(home):
         for number in range(120)
     ]
     api = send(api_at(home), *events, edit(120, "other#1", f"{name}119"))
-    story = api.why.run(WhyRequest(name=name))
-    for lines in story_lines(story), branch_lines(api.why.branch(WhyBranchRequest(branch=f"{REPO}@{name}a"))):
+    story = api.graph.why_run(WhyRequest(name=name))
+    for lines in (
+        story_lines(story),
+        branch_lines(api.graph.why_branch(WhyBranchRequest(branch=f"{REPO}@{name}a"))),
+    ):
         assert 10 < len(lines) < 24
         assert all(line.isprintable() and cell_len(line) <= 80 for line in lines)
 
@@ -130,7 +133,7 @@ def test_a_run_that_is_not_there_is_told_where_to_look(home):
         live.service.prune()
         for name, remedy in [("fixr", 'did you mean "fixer"'), ("old#1", "graph neighbors 'run:old#1'")]:
             with pytest.raises(RefusedError, match=remedy):
-                live.api.why.run(WhyRequest(name=name))
+                live.api.graph.why_run(WhyRequest(name=name))
 
 
 def test_the_graph_commands_print_and_exit_as_documented(home):

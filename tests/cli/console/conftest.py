@@ -9,7 +9,7 @@ from harness_policy.times import DAY, clock, format_time
 from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.api.groups import Api
 from policy_service.api.proposals import ProposalFilter
-from policy_service.features.facts.upkeep import open_facts
+from policy_service.features.facts import open_facts
 from tests.cli.console.scene import ANSWER, HOSTILE, PENDING, REPO
 from tests.fleet_memory.facts.fleet import WEIGHTS, agent, corroborate, say
 from tests.policy_service.features.proposals.drafts import draft

@@ -14,7 +14,7 @@ from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.access import Caller
 from policy_service.config.home import Home
-from policy_service.features.facts.upkeep import DIGEST_PAUSE, FactUpkeep, open_facts
+from policy_service.features.facts import DIGEST_PAUSE, FactUpkeep, open_facts
 from policy_service.features.fires import FiresRequest
 from policy_service.processes.registry import register_agent
 from policy_service.runtime.workspace import Workspace

@@ -15,8 +15,8 @@ from policy_service.api.groups import group_class
 from policy_service.api.operation import DeniedError
 from policy_service.config.settings import load_config
 from policy_service.features.episodes import EpisodeJob
-from policy_service.features.facts.upkeep import open_facts
-from policy_service.features.schedules.one_shot import order_of
+from policy_service.features.facts import open_facts
+from policy_service.features.schedules.firing import order_of
 from policy_service.processes.registry import register_agent
 from policy_service.rpc.server import serving
 from policy_service.runtime.workspace import Workspace

@@ -7,10 +7,9 @@ from harness_policy.store.database import open_store
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
 from policy_service.rpc.connect import connect
-from tools.benchmarks.baseline.replay import Verdict, replay, verdicts_of
+from tools.benchmarks.baseline import Verdict, replay, verdicts_of
 from tools.benchmarks.bench import BenchmarkError
-from tools.benchmarks.targets import every_row
-from tools.benchmarks.versus import STARTER_RULES, count_agreed_fires
+from tools.benchmarks.targets.backtests import EVERY_ROW_RULE, STARTER_RULES, count_agreed_fires
 
 # What the starter pack leaves out: sums, list keys, another kind's rows and evaluation errors.
 MORE_RULES = {
@@ -22,7 +21,7 @@ MORE_RULES = {
 
 
 def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, inside):
-    rules = [*STARTER_RULES, every_row.RULE]
+    rules = [*STARTER_RULES, EVERY_ROW_RULE]
     for name, when in MORE_RULES.items():
         rules.append(tmp_path / f"{name}.toml")
         rules[-1].write_text(

@@ -1,7 +1,6 @@
 import pytest
 
-from tools.benchmarks.serving.usage import Usage
-from tools.benchmarks.targets.soak import flatness
+from tools.benchmarks.targets.soak import Usage, flatness
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """How long an event waits until it and its fires are committed, on a busy service with a month stored."""
 
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from policy_service.api.groups import Api
 from policy_service.api.rules import BacktestRequest
 from policy_service.features.fires import FiresRequest
 from starter_pack import RULES_FOLDER
-from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
+from tools.benchmarks.bench import Bench, BenchmarkError, Row
 from tools.benchmarks.serving import load
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import write_rules
@@ -24,14 +23,7 @@ _TARGET_MS = 250
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    home = bench.new_home()
-    # The cached month lies in the past, where every live window would be empty.
-    month = home.state_folder / "month.jsonl"
-    bench.time(
-        sys.executable, "-m", "tools.benchmarks.month", month, "--events", str(bench.usual_events), "--recent"
-    )
-    bench.time(HARNESS, "ingest", month, home=home)
-    month.unlink()
+    home = bench.with_recent_month(bench.usual_events)
     write_rules(home.rules_folder, _RULES - len(_STARTERS))
     half = load.RATE * max(round(_SECONDS * min(bench.scale, 1)), 2)
     events = load.traffic(home.state_folder, 2 * half)

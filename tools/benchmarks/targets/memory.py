@@ -1,4 +1,4 @@
-"""The agents' tools, over the socket of a service that holds a usual month and thousands of facts."""
+"""The graph and the agents' tools, on a store that holds a usual month and thousands of facts."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from statistics import median
 from time import perf_counter, process_time
 
 from fleet_memory.facts.fact import Statement
+from fleet_memory.graph.presence import who_is_here
 from harness_policy.nodes import file_node
 from harness_policy.store.database import open_store
 from harness_policy.store.sql import scalar, stage
@@ -26,9 +27,32 @@ from tools.benchmarks.bench import Bench, BenchmarkError, Row
 from tools.benchmarks.serving.colliding import collide
 from tools.benchmarks.serving.process import Served
 
+_MOST_MS = 100
+_MOMENTS = "SELECT quantile_disc(since, [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]) FROM presences"
+
+
+def who(bench: Bench) -> Iterator[Row]:
+    """Who is where, asked at moments all through a usual month."""
+    home, _ = bench.ingested(bench.usual_events)
+    times = []
+    with open_store(home.store, write=False) as db:
+        for now in db.execute(_MOMENTS).fetchall()[0][0]:
+            started = perf_counter()
+            if not who_is_here(db, now).runs:
+                raise BenchmarkError("nobody was found at a moment when a run arrived")
+            times.append((perf_counter() - started) * 1000)
+    yield Row(
+        "Who is here, with the store open",
+        f"median {median(times):.0f} ms",
+        f"{len(times)} moments",
+        f"slowest {max(times):.0f} ms",
+        f"under {_MOST_MS} ms",
+        max(times) < _MOST_MS,
+    )
+
+
 _FACTS = 5000
 _CALLS = 21
-_MOST_MS = 100
 _MOST_COLLISION_SECONDS = 5
 _ASKED = {"who_else_is_here": {}, "recall": {"query": "tests time out when the cache is cold"}}
 _WORDS = "tests build lint cache socket port timeout cold locale migration fixture clock proxy token".split()  # noqa: SIM905

@@ -3,20 +3,61 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from itertools import count, takewhile
+from pathlib import Path
+from statistics import median
 from threading import Event
+from typing import Self
+
+import psutil
 
 from harness_policy.store.database import open_store
 from harness_policy.store.sql import scalar
 from policy_service.api.rules import BacktestRequest
-from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
+from tools.benchmarks.bench import Bench, BenchmarkError, Row
 from tools.benchmarks.serving import load
 from tools.benchmarks.serving.agents import Agents
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import rule_text, write_rules
-from tools.benchmarks.serving.usage import Usage, early_and_late
+
+_MB = 10**6
+
+
+@dataclass(frozen=True)
+class Usage:
+    resident_mb: float
+    open_files: int
+    threads: int
+    store_mb: float
+
+    @classmethod
+    def of(cls, served: Served) -> Self:
+        assert served.process
+        process, store = psutil.Process(served.process.pid), served.home.store
+        return cls(
+            process.memory_info().rss / _MB,
+            process.num_fds(),
+            process.num_threads(),
+            (_size(store) + _size(store.with_name(f"{store.name}.wal"))) / _MB,
+        )
+
+
+def early_and_late(samples: Sequence[float]) -> tuple[float, float]:
+    """The medians of the second quarter and of the last. The first is warm-up."""
+    quarter = len(samples) // 4
+    return median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+
+
+def _size(file: Path) -> int:
+    """A checkpoint removes the write-ahead log."""
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0
+
 
 _SECONDS = 1200
 _FEWEST_SECONDS = 20
@@ -30,12 +71,7 @@ _MOST_MORE_HANDLES = 8
 
 def measure(bench: Bench) -> Iterator[Row]:
     seconds = max(round(_SECONDS * bench.scale), _FEWEST_SECONDS)
-    home = bench.new_home()
-    month, stored = home.state_folder / "month.jsonl", min(bench.usual_events // 10, 150_000)
-    bench.time(
-        sys.executable, "-m", "tools.benchmarks.month", month, "--events", str(max(stored, 1000)), "--recent"
-    )
-    bench.time(HARNESS, "ingest", month, home=home)
+    home = bench.with_recent_month(max(min(bench.usual_events // 10, 150_000), 1000))
     write_rules(home.rules_folder, _OWN_RULES)
     agents = Agents(home.state_folder)
     home.config_file.write_text(

@@ -12,7 +12,7 @@ from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from policy_service.features.calling import CallingAgent
 from policy_service.features.episodes import recalled_episodes
-from policy_service.features.facts.upkeep import open_facts
+from policy_service.features.facts import open_facts
 from policy_service.features.mcp.tool import NO_REPO
 from policy_service.runtime.workspace import Workspace
 

@@ -1,6 +1,8 @@
-"""How rules are written, and which are loaded."""
+"""How rules are written, which are loaded, and a miner's one write: proposing another."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from typing import Literal
 
@@ -9,9 +11,12 @@ from pydantic import Field
 from aggregates.reference import events_reference
 from fleet_memory.wrapper import MAX_ITEM_BYTES, Item, Wrapped, wrap
 from harness_policy.models import Model
+from policy_service.config.access import Caller
 from policy_service.features.calling import CallingAgent
 from policy_service.features.catalog import RuleDetail, Situation
-from policy_service.features.mcp.tool import Skip
+from policy_service.features.mcp.tool import REFUSAL, Skip
+from policy_service.features.proposals.intake import store_proposal
+from policy_service.features.proposals.models import ProposalAnswer, ProposalDraft
 from policy_service.runtime.policy import loaded_rules
 from policy_service.runtime.workspace import Workspace
 
@@ -65,3 +70,49 @@ def _parts(page: str) -> Iterator[str]:
             part = []
         part.append(line)
     yield "\n".join(part)
+
+
+_RULE_KEYS = ("name", "description", "on", "when", "level", "target", "cooldown", "message")
+
+
+# The values are left to the proposal store, which refuses each fault by name.
+class Proposal(Model):
+    name: str = Field(description="Up to 63 lower-case letters, digits and hyphens, starting with a letter.")
+    description: str = Field(description="What it catches, in one line of up to 200 characters.")
+    on: str = Field("run_event", description="run_event, graph_event, fact_event or tick.")
+    when: str = Field(description="The condition, in CEL; see rule_reference.")
+    level: str = Field("notify", description="annotate or notify.")
+    target: str = Field("run", description="run, harness, node or fleet.")
+    cooldown: str = Field("1h", description="From 1m to 7d.")
+    message: str = Field(description="What the operator reads when it fires, in up to 280 characters.")
+    rationale: str = Field("", description="Why it is worth having, in up to 2,000 characters.")
+    evidence: list[str] = Field([], description="1 to 50 ids of the runs or events that led you to it.")
+    dry_run: bool = Field(False, description="Only check and backtest it.")
+
+
+def propose_rule(workspace: Workspace, miner: CallingAgent, proposal: Proposal) -> Wrapped:
+    text = "".join(f"{key} = {_toml_string(key, getattr(proposal, key))}\n" for key in _RULE_KEYS)
+    draft = ProposalDraft(
+        text=text, rationale=proposal.rationale, evidence=proposal.evidence, dry_run=proposal.dry_run
+    )
+    answer = store_proposal(replace(workspace, caller=Caller(miner_run=miner.run)), draft)
+    return wrap(_items(draft, answer))
+
+
+def _items(draft: ProposalDraft, answer: ProposalAnswer) -> Iterator[Item]:
+    status = "stored" if answer.stored else "dry_run" if draft.dry_run else "refused"
+    # The lines that a fault names are this text's.
+    shown = draft.text if any(each.reason == "invalid_rule" for each in answer.refusals) else ""
+    yield Item(id=answer.rule, kind="proposal", status=status, text=shown)
+    for each in answer.refusals:
+        yield Item(id=each.reason, kind="objection" if draft.dry_run else REFUSAL, text=each.message)
+    if backtest := answer.backtest:
+        figures = json.dumps(backtest.model_dump(mode="json", exclude={"in_words"}))
+        yield Item(id=answer.rule, kind="backtest", text=f"{figures}\n{backtest.in_words}")
+
+
+def _toml_string(key: str, value: str) -> str:
+    """A reviewer reads the condition, so it goes unescaped where it can."""
+    if key == "when" and "'''" not in value and value.replace("\n", "").isprintable():
+        return f"'''\n{value.strip()}\n'''"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

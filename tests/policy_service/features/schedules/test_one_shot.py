@@ -11,7 +11,7 @@ import pytest
 from policy_service.api.one_shots import OneShotName
 from policy_service.api.operation import DeniedError
 from policy_service.config.home import Home
-from policy_service.features.schedules.one_shot import lock_by_hand
+from policy_service.features.schedules.firing import lock_by_hand
 from policy_service.features.schedules.records import Record
 from policy_service.processes.run_files import RunFiles, run_of_token
 from policy_service.processes.tree import identify

@@ -8,8 +8,7 @@ from harness_policy.times import DAY, HOUR, MINUTE
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.doctor.setup import check_schedules
-from policy_service.features.schedules.firing import FiringResult
-from policy_service.features.schedules.one_shot import lock_by_hand
+from policy_service.features.schedules.firing import FiringResult, lock_by_hand
 from policy_service.features.schedules.records import Record
 from policy_service.features.schedules.scheduler import ScheduledJob, Scheduler
 from tests.policy_service.runtime.running import Clock

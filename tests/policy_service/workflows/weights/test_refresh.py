@@ -9,11 +9,9 @@ import pytest
 from fleet_memory.facts.weights import WEIGHTS_PATH, parse_weights
 from harness_policy.errors import RefusedError
 from policy_repo_template import template_files
-from policy_service.features.facts.upkeep import pinned_weights
+from policy_service.features.facts import pinned_weights
 from policy_service.rpc.connect import connect
-from policy_service.workflows.weights import rankings
-from policy_service.workflows.weights.rankings import read_ranking
-from policy_service.workflows.weights.refresh import refresh_weights
+from policy_service.workflows.weights import RANKINGS, read_ranking, refresh_weights
 from tests.docs.examples import run
 from tests.github import serving
 from tests.policy_service.sites import site_of
@@ -81,8 +79,8 @@ def test_what_is_no_ranking_is_refused(server, tmp_path, monkeypatch):
     (tmp_path / "long.yml").write_text("#" * (2**20 + 1))
     with pytest.raises(RefusedError, match="is larger than 1 MiB"):
         read_ranking("aider-polyglot", str(tmp_path / "long.yml"))
-    form, entries, _ = rankings.RANKINGS["swe-bench-verified"]
-    monkeypatch.setitem(rankings.RANKINGS, "swe-bench-verified", (form, entries, 10))
+    form, entries, _ = RANKINGS["swe-bench-verified"]
+    monkeypatch.setitem(RANKINGS, "swe-bench-verified", (form, entries, 10))
     with pytest.raises(RefusedError, match="is larger than"):
         read_ranking("swe-bench-verified", f"{server[0]}/swe.json")
 

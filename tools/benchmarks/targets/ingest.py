@@ -1,4 +1,4 @@
-"""Ingest of 500 MB of synthetic transcripts, against parsing their lines and nothing else."""
+"""Ingest, against reading the same files and doing nothing with them."""
 
 import json
 import sys
@@ -8,6 +8,23 @@ from harness_policy.store.database import open_store
 from harness_policy.store.sql import scalar
 from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
 from tools.benchmarks.corpus.folders import read_summary, write_corpus
+
+_READ_JSON = """
+import sys, duckdb
+with duckdb.connect(sys.argv[2]) as db:
+    db.execute("CREATE OR REPLACE TABLE events AS FROM read_json(?)", [sys.argv[1]])
+"""
+
+
+def native(bench: Bench) -> Iterator[Row]:
+    """Ingest of a usual month of native events, against DuckDB reading the same file into a table."""
+    events = bench.usual_events
+    file = bench.month_file(events)
+    bare = bench.time(sys.executable, "-c", _READ_JSON, file, bench.new_home().store, repeats=3)
+    _, ingest = bench.ingested(events)
+    what = f"Ingest of {events:,} native events, {file.stat().st_size / 1e6:,.0f} MB"
+    yield Row.of_ratio(what, ingest.seconds, "read_json", bare.seconds, most=10)
+
 
 _BYTES = 500_000_000
 _JSON_LOADS = """
@@ -19,7 +36,8 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.jsonl"):
 """
 
 
-def measure(bench: Bench) -> Iterator[Row]:
+def transcripts(bench: Bench) -> Iterator[Row]:
+    """Ingest of 500 MB of synthetic transcripts, against parsing their lines and nothing else."""
     size = round(_BYTES * bench.scale)
     folder = bench.generated(f"transcripts-{size}", lambda path: write_corpus(path, size))
     corpus = read_summary(folder)
@@ -34,16 +52,11 @@ def measure(bench: Bench) -> Iterator[Row]:
         raise BenchmarkError(
             f"ingest found {calls:,} of {corpus.calls:,} calls, and then gave {again.output}"
         )
-    ratio = first.seconds / bare.seconds
-    yield Row(
+    what = (
         f"Ingest of {corpus.size / 1e6:,.0f} MB of transcripts: {corpus.size // calls:,} bytes a call, "
-        f"{corpus.distinct_commands / corpus.commands:.0%} of commands distinct",
-        f"{first.seconds:.2f} s",
-        f"json.loads {bare.seconds:.2f} s",
-        f"{ratio:.1f} times the time",
-        "at most 3",
-        ratio <= 3,
+        f"{corpus.distinct_commands / corpus.commands:.0%} of commands distinct"
     )
+    yield Row.of_ratio(what, first.seconds, "json.loads", bare.seconds, most=3)
     share = again.seconds / first.seconds
     yield Row(
         "The same again, with nothing new",

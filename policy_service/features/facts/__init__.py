@@ -1,1 +1,0 @@
-"""Facts as the service keeps and shows them."""

@@ -1,1 +1,0 @@
-"""`harness memory weights refresh`: proposes public rankings to the policy repo."""

@@ -1,1 +1,0 @@
-"""The baseline: Google's C++ CEL row by row, with aggregates from indexed SQLite in memory."""
