@@ -23,6 +23,14 @@ def read_text_file(path: Path, max_bytes: int) -> str:
     return text_of(data)
 
 
+def read_named_file(path: Path, max_bytes: int, name: str = "") -> str:
+    """As `read_text_file`, but a refusal starts with `name`, or else with the path."""
+    try:
+        return read_text_file(path, max_bytes)
+    except RefusedError as error:
+        raise RefusedError(f"{name or path}: {error}") from None
+
+
 def text_of(data: bytes) -> str:
     """A file's text, without a byte-order mark and with `\\n` line ends."""
     try:

@@ -1,12 +1,13 @@
 """The base of every request and result, and the wording of pydantic's findings about a user's file."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from harness_policy.errors import did_you_mean
+from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.times import parse_duration
+from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml
 
 
 class Model(BaseModel):
@@ -16,6 +17,7 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
+_Model = TypeVar("_Model", bound=Model)
 _EXPECTED = {
     "string_type": "text in quotes",
     "bool_type": "true or false",
@@ -75,6 +77,17 @@ def findings(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[l
             case _:
                 message = f'"{name}": {fault["msg"]}'
         yield keys, message
+
+
+def parse_checked(model: type[_Model], text: str, place: object) -> _Model:
+    """A TOML text as `model`. Each fault is refused with `place`, which names the file, and its line."""
+    try:
+        return model.model_validate(parse_toml(text))
+    except TomlError as error:
+        faults = [(error.offset, str(error))]
+    except ValidationError as error:
+        faults = [(key_offset(text, keys), said) for keys, said in list(findings(error, model))[:10]]
+    raise RefusedError("\n".join(f"{place}:{line_and_column(text, at)[0]}: {said}" for at, said in faults))
 
 
 def reason_of(fault: Mapping[str, Any]) -> str:

@@ -31,7 +31,7 @@ from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
 from policy_service.features.schedules.scheduler import Scheduler
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.runtime.logs import RuleLog

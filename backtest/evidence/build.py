@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from aggregates.journal import Span, cut
-from aggregates.schema import ENTRY_KEYS, FIELDS
+from aggregates.schema import FIELDS
 from backtest.evidence.packet import (
     Artifact,
     BacktestMeasurement,
@@ -32,6 +32,7 @@ from backtest.evidence.packet import (
 from backtest.privacy.labels import Labeller
 from backtest.privacy.redact import redact
 from backtest.results import Backtest, Fire
+from backtest.testing.aliases import fields_named
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
 from harness_policy.errors import RefusedError
@@ -39,7 +40,6 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, columns, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, to_datetime, to_micros
-from policy_engine.cel.tree import fields_read
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 
@@ -121,10 +121,7 @@ def newer_fields(rule: Rule) -> tuple[str, ...]:
 
     Those two never change, so a packet keeps its digest when the schema gains a field, filled or not.
     """
-    program = rule.program
-    keys = [key for call in program.aggregates for key in (call.field, *dict(call.selector + call.reset))]
-    read = fields_read(program.root) | {ENTRY_KEYS.get(key, key) for key in keys if key}
-    return tuple(sorted((read & FIELDS.keys()) - {*SHARED, *OWN}))
+    return tuple(sorted((fields_named(rule.program) & FIELDS.keys()) - {*SHARED, *OWN}))
 
 
 def digest_span(db: Database, span: Span, rule: Rule | None = None) -> JournalSpan:

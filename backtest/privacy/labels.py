@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness_policy.errors import RefusedError
-from harness_policy.files import read_text_file
+from harness_policy.files import read_named_file
 
 KEY_VARIABLE = "HARNESS_POLICY_LABEL_KEY"
 KEY_FILE = "label.key"
@@ -50,11 +50,7 @@ def existing_labeller(state_folder: Path) -> Labeller | None:
     path = state_folder / KEY_FILE
     if not os.path.lexists(path):
         return None
-    try:
-        key = read_text_file(path, _MAX_KEY_BYTES).strip()
-    except RefusedError as error:
-        raise RefusedError(f"{path}: {error}") from None
-    return _keyed(key, str(path))
+    return _keyed(read_named_file(path, _MAX_KEY_BYTES).strip(), str(path))
 
 
 def _keyed(key: str, origin: str) -> Labeller:

@@ -134,10 +134,7 @@ def verify(
 @evidence_app.command()
 def run(
     name: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a harness for its latest run.")],
-    folder: Annotated[
-        Path,
-        typer.Option("--dir", metavar="DIR", help="Write the packet here."),
-    ] = Path(),
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Write the packet here.")] = Path(),
     as_json: Annotated[bool, typer.Option("--json", help="Print the packet, and write no file.")] = False,
     server: Server = LOCAL,
 ) -> None:

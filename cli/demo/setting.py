@@ -19,7 +19,7 @@ from cli.demo.synthetic.fleet import fleet_agent, write_fleet
 from cli.demo.synthetic.runs import Agent, Event, Run, work
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import assert_fact, record_fact, vote_fact
-from fleet_memory.facts.weights import WEIGHTS_PATH
+from fleet_memory.facts.support import WEIGHTS_PATH
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
 from harness_policy.nodes import file_node, run_node

@@ -45,9 +45,7 @@ def print_shadow(result: Shadow) -> None:
 def _print_rule(out: Console, rule: ShadowRule) -> None:
     labelled(out, "", f"{rule.rule} ({rule.source}, {rule.hash[:8]})", margin=0, style="bold")
     labelled(
-        out,
-        "Active",
-        f"from {minute(rule.active_at)} UTC as {rule.level}, if the service keeps running",
+        out, "Active", f"from {minute(rule.active_at)} UTC as {rule.level}, if the service keeps running"
     )
     daily = "too early for a rate" if rule.fires_per_day is None else f"{rate(rule.fires_per_day)} a day"
     labelled(out, "Fires", f"{rule.fires:,} in {served(rule)}, {daily}")

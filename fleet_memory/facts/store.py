@@ -5,8 +5,7 @@ from dataclasses import astuple, dataclass, fields
 from aggregates.admission import append_events
 from fleet_memory.facts.anchor import Resolver
 from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT, FACT_COLUMNS, Fact, Status, Witness, load_fact
-from fleet_memory.facts.support import Promotion, VoteWeigher
-from fleet_memory.facts.weights import Weights
+from fleet_memory.facts.support import Promotion, VoteWeigher, Weights
 from harness_policy.store.sql import Database, run, scalar
 
 _SUSPECT_BELOW = 0.3

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness_policy.errors import RefusedError, UsageError
-from harness_policy.files import read_text_file
+from harness_policy.files import read_named_file
 
 Tier = Literal["read", "ingest", "control"]
 
@@ -39,11 +39,7 @@ def client_token(file: Path | None) -> str:
 
 
 def read_token(file: Path) -> str:
-    try:
-        text = read_text_file(file, _MAX_FILE_BYTES)
-    except RefusedError as error:
-        raise RefusedError(f"{file}: {error}") from None
-    return _checked(text, str(file))
+    return _checked(read_named_file(file, _MAX_FILE_BYTES), str(file))
 
 
 def _checked(text: str, origin: str) -> str:

@@ -48,13 +48,13 @@ class Address:
         return cls(cast(Scheme, parts.scheme), parts.path, parts.hostname or "", port, parts.username or "")
 
     @property
-    def is_loopback(self) -> bool:
-        try:
-            return ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
-
-    @property
     def may_carry_token(self) -> bool:
         """Whether nobody on the network could read a token sent there."""
-        return self.scheme == "https" or (self.scheme == "http" and self.is_loopback)
+        return self.scheme == "https" or (self.scheme == "http" and is_loopback(self.host))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -5,15 +5,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from fleet_memory.facts.support import Promotion
 from fleet_memory.settings import SourceSettings
-from harness_policy.errors import RefusedError, did_you_mean
-from harness_policy.files import read_text_file
-from harness_policy.models import Duration, KeyFault, Model, findings
+from harness_policy.errors import did_you_mean
+from harness_policy.files import read_named_file
+from harness_policy.models import Duration, KeyFault, Model, parse_checked
 from harness_policy.times import DAY, MINUTE
-from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml
 from policy_engine.levels import ENFORCE_ENTRY
 from policy_service.config.address import Address
 from policy_service.config.crontab import Schedule
@@ -243,15 +242,4 @@ class Config(Model):
 
 def load_config(path: Path) -> Config:
     """Without a file, every key has its default."""
-    if not path.exists():
-        return Config()
-    try:
-        text = read_text_file(path, MAX_CONFIG_BYTES)
-        return Config.model_validate(parse_toml(text))
-    except RefusedError as error:
-        raise RefusedError(f"{path}: {error}") from None
-    except TomlError as error:
-        faults = [(error.offset, str(error))]
-    except ValidationError as error:
-        faults = [(key_offset(text, keys), said) for keys, said in list(findings(error, Config))[:10]]
-    raise RefusedError("\n".join(f"{path}:{line_and_column(text, at)[0]}: {said}" for at, said in faults))
+    return parse_checked(Config, read_named_file(path, MAX_CONFIG_BYTES), path) if path.exists() else Config()

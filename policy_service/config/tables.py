@@ -1,9 +1,7 @@
 """The smaller tables of `policy.toml`, and the kinds of value that they share."""
 
 import re
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -14,6 +12,7 @@ from harness_policy.errors import did_you_mean
 from harness_policy.models import Duration, Model
 from harness_policy.times import SECOND, parse_duration
 from policy_service.config.access import Tier
+from policy_service.config.address import is_loopback
 from policy_service.config.crontab import Schedule
 
 _NO_PATH = re.compile(r"[\x00-\x1f]|^~?/?[\w+=-]*[A-Za-z0-9]{30}[\w+=-]*$")
@@ -195,7 +194,7 @@ class ServerConfig(Model):
     def _keeps_tokens_secret(self) -> Self:
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("give both tls_cert and tls_key")
-        if self.listen and not (self.tls_cert or self.allow_plaintext or _is_loopback(self.address[0])):
+        if self.listen and not (self.tls_cert or self.allow_plaintext or is_loopback(self.address[0])):
             raise ValueError(
                 "tokens would cross the network in the clear; give tls_cert and tls_key, or set "
                 "allow_plaintext = true if the network itself is encrypted"
@@ -207,12 +206,6 @@ def _address(listen: str) -> tuple[str, int]:
     if not (found := _ADDRESS.fullmatch(listen)) or int(found[3]) > 65535:
         raise ValueError('give a host and a port, such as "127.0.0.1:7411" or "[::1]:7411"')
     return found[1] or found[2], int(found[3])
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")

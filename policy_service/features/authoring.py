@@ -58,9 +58,7 @@ def capture_case(workspace: Workspace, request: CaptureRequest) -> Captured:
         with suppress(UsageError):
             since, until = subject.cooldown.replayed_since or subject.row.at, subject.row.at
             return explained(
-                event_id=event_id,
-                since=format_time(to_micros(since)),
-                until=format_time(to_micros(until)),
+                event_id=event_id, since=format_time(to_micros(since)), until=format_time(to_micros(until))
             )
         return explained(event_id=event_id)
 

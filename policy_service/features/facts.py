@@ -14,8 +14,14 @@ from fleet_memory.facts.anchor_checks import resolve_anchor
 from fleet_memory.facts.fact import Fact, Kind, Stance, Status, fact_changes, select_facts
 from fleet_memory.facts.promotion import reconsider_all, settle, tell, veto_ends
 from fleet_memory.facts.store import FactStore
-from fleet_memory.facts.support import VoteTally, votes_on
-from fleet_memory.facts.weights import MAX_WEIGHTS_BYTES, WEIGHTS_PATH, Weights, parse_weights
+from fleet_memory.facts.support import (
+    MAX_WEIGHTS_BYTES,
+    WEIGHTS_PATH,
+    VoteTally,
+    Weights,
+    parse_weights,
+    votes_on,
+)
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.text import clipped, counted, printable

@@ -44,10 +44,7 @@ class Client:
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
         self._url, self._http = "http://localhost" if socket else self._where, SyncClient(transport)
         self._client = ConnectClientSync(
-            self._url,
-            http_client=self._http,
-            send_compression=None,
-            accept_compression=(),
+            self._url, http_client=self._http, send_compression=None, accept_compression=()
         )
 
     def call(

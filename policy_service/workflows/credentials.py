@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from harness_policy.errors import RefusedError
-from harness_policy.files import read_text_file
+from harness_policy.files import read_named_file
 from policy_service.config.settings import RemoteConfig
 
 _MAX_TOKEN_BYTES = 4096
@@ -20,10 +20,7 @@ def forge_token(config: RemoteConfig) -> SecretStr | None:
 def token_in(file: Path, setting: str) -> SecretStr:
     """`setting` is what named the file. No error quotes the file's content."""
     where = f"{setting} {file}"
-    try:
-        token = read_text_file(file, _MAX_TOKEN_BYTES).strip()
-    except RefusedError as error:
-        raise RefusedError(f"{where}: {error}") from None
+    token = read_named_file(file, _MAX_TOKEN_BYTES, where).strip()
     if not token:
         raise RefusedError(f"{where} is empty; put an access token of the forge in it")
     if not all("!" <= char <= "~" and char not in "\"'" for char in token):

@@ -16,6 +16,7 @@ from pygit2.enums import CredentialType, FetchPrune, FileMode, RepositoryOpenFla
 from harness_policy.errors import RefusedError
 from harness_policy.text import clipped
 from policy_engine.rules import repo
+from policy_service.config.address import is_loopback
 from policy_service.config.settings import RemoteConfig
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
@@ -233,7 +234,7 @@ class Clone:
     def _proxy(self) -> Literal[True] | None:
         """True takes the proxy from git's configuration or the environment."""
         address = self._config.address
-        return True if address.scheme == "https" and not address.is_loopback else None
+        return True if address.scheme == "https" and not is_loopback(address.host) else None
 
     @contextmanager
     def _connection(self, action: str) -> Iterator[tuple[pygit2.Remote, Login]]:

@@ -17,7 +17,7 @@ import tomlkit
 import yaml
 
 from backtest.reports.markdown import cell, code
-from fleet_memory.facts.weights import (
+from fleet_memory.facts.support import (
     MAX_WEIGHTS_BYTES,
     WEIGHTS_PATH,
     Benchmark,

@@ -8,7 +8,7 @@ import pytest
 import typer.main
 
 from cli.app import app
-from fleet_memory.facts.weights import parse_weights
+from fleet_memory.facts.support import parse_weights
 from policy_engine.cel.program import compile_expression
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText

@@ -11,7 +11,7 @@ from cli import hook
 from fleet_memory import wrapper
 from fleet_memory.calls.shell.parsing import grammar as shell_grammar
 from fleet_memory.calls.shell.parsing import syntax
-from fleet_memory.facts import anchor, fact, recording, trust, weights
+from fleet_memory.facts import anchor, fact, recording, support, trust
 from fleet_memory.ingest import lines
 from fleet_memory.ingest.native import queries
 from harness_policy import toml
@@ -34,8 +34,7 @@ from policy_service.rpc.connect import connect
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
-from policy_service.workflows import harness_notify, supervisor
-from policy_service.workflows import weights as rankings
+from policy_service.workflows import harness_notify, supervisor, weights
 from policy_service.workflows.forges import rest
 from policy_service.workflows.graph_sync import history
 from tests.docs.pages import ROOT
@@ -82,8 +81,8 @@ CONSTANTS = {
     "An item in a tool's answer": [wrapper.MAX_ITEM_BYTES],
     "A tool's answer": [wrapper.MAX_ITEMS, wrapper.MAX_BYTES],
     "A file whose lines are anchored": [history.MAX_TEXT_BYTES],
-    "A ranking of models": [rankings.MAX_RANKING_BYTES, rankings.MAX_YAML_BYTES],
-    "The weights file": [weights.MAX_WEIGHTS_BYTES],
+    "A ranking of models": [weights.MAX_RANKING_BYTES, weights.MAX_YAML_BYTES],
+    "The weights file": [support.MAX_WEIGHTS_BYTES],
     "`policy.toml`": [settings.MAX_CONFIG_BYTES],
     "Notification URLs": [MOST_URLS],
     "A request": [procedures.MAX_REQUEST_BYTES],

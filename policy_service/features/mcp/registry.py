@@ -60,11 +60,7 @@ _ALL = (
         "Tell what a run did, which rules fired, and how it and the five runs before it ended.",
         roles=("asker",),
     ),
-    Tool(
-        asking.why_branch,
-        "Tell what changed on a branch since its last green run.",
-        roles=("asker",),
-    ),
+    Tool(asking.why_branch, "Tell what changed on a branch since its last green run.", roles=("asker",)),
     Tool(
         asking.list_fires,
         "List the rules' live fires, newest first. The status is what was done.",
@@ -76,9 +72,7 @@ _ALL = (
         roles=("asker",),
     ),
     Tool(
-        rules.rule_reference,
-        "Read how a rule is written, or which fields each event has.",
-        roles=("miner",),
+        rules.rule_reference, "Read how a rule is written, or which fields each event has.", roles=("miner",)
     ),
     Tool(
         rules.list_rules,

@@ -4,12 +4,12 @@ import pytest
 from jsonschema import validate
 
 from backtest.evidence.packet import seal_of, spelt
-from backtest.evidence.schemas import schema_of
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import record_fact
 from harness_policy.times import SECOND
 from policy_service.api.admin import RunEvidenceRequest, VerifyRequest
 from policy_service.features.facts import open_facts
+from tests.backtest.evidence.schemas import schema_of
 from tests.fleet_memory.graph.fleet import REPO, api_at, edit, send, verify
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, write_rule

@@ -5,9 +5,9 @@ from importlib.resources import files
 import pytest
 from jsonschema import Draft202012Validator
 
-from backtest.evidence.schemas import MODELS, schema_of
 from backtest.privacy.labels import Labeller
 from tests.backtest.evidence.fleet import cases, evidence_of
+from tests.backtest.evidence.schemas import MODELS, schema_of
 
 PUBLISHED = {
     "rule-evidence-v1.json": "fdc2c14a7f64afd332983940633cdd1ec627702bccff2e2798e3620b5a418050",

@@ -13,7 +13,7 @@ from policy_service.api.live import ClearRequest
 from policy_service.api.runs import GateRequest
 from policy_service.config.home import Home
 from policy_service.rpc.connect import connect
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.actions import Outbox
 from tests.docs import examples
 from tests.policy_service.processes.spawning import all_end, started

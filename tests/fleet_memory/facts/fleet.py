@@ -6,8 +6,7 @@ from fleet_memory.facts.fact import Statement, Witness, load_fact
 from fleet_memory.facts.promotion import settle
 from fleet_memory.facts.recording import record_fact
 from fleet_memory.facts.store import FactStore
-from fleet_memory.facts.support import Promotion
-from fleet_memory.facts.weights import parse_weights
+from fleet_memory.facts.support import Promotion, parse_weights
 from harness_policy.errors import RefusedError
 from tests.support import START
 

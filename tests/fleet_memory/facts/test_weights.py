@@ -1,6 +1,6 @@
 import pytest
 
-from fleet_memory.facts.weights import parse_weights, record_factor
+from fleet_memory.facts.support import parse_weights, record_factor
 from harness_policy.errors import RefusedError
 from tests.fleet_memory.facts.fleet import WEIGHTS
 

@@ -13,7 +13,7 @@ from harness_policy.times import DAY, MINUTE
 from policy_service.api.agents import BriefingRequest, ToolCall
 from policy_service.api.groups import Api
 from policy_service.features.episodes import EpisodeJob
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.mcp.callers import HOSTILE
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids

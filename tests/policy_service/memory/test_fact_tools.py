@@ -18,7 +18,7 @@ from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts import open_facts
 from policy_service.features.schedules.firing import order_of
 from policy_service.processes.registry import register_agent
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.mcp.callers import api_of, program
 from tests.policy_service.features.schedules.one_shots import table

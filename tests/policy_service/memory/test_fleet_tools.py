@@ -7,7 +7,7 @@ from harness_policy.times import SECOND, clock
 from policy_service.api.agents import BriefingRequest, ToolCall
 from policy_service.api.facts import Assertion
 from policy_service.features.episodes import EpisodeJob
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.serve import jobs_of, working
 from tests.policy_service.features.mcp.callers import api_of
 from tests.policy_service.memory.agents import APP, SECRET, agent, check, close, edit, ids

@@ -23,7 +23,8 @@ from policy_service.api.rules import BacktestRequest
 from policy_service.config.access import Caller
 from policy_service.rpc.connect import connect
 from policy_service.rpc.schema.procedures import MAX_REQUEST_BYTES, all_procedures
-from policy_service.rpc.server import listen, serving
+from policy_service.rpc.server import listen
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.workspace import Workspace
 from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.policy_service.runtime.enforcing import enforce

@@ -10,7 +10,7 @@ import pytest
 from policy_service.api.groups import Api
 from policy_service.config.home import Home
 from policy_service.rpc.connect import connect
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.runtime.enforcing import enforce
 from tests.policy_service.runtime.running import running

@@ -14,7 +14,7 @@ from policy_service.api.proposals import ProposalFilter
 from policy_service.config.home import Home
 from policy_service.processes.run_files import TOKEN_VARIABLE, Ending, Grant, RunFiles
 from policy_service.rpc.connect import connect
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.workflows.mcp_server import build_server
 from tests.policy_service.features.mcp.callers import RULE, ingest_fleet, open_run
 from tests.policy_service.runtime.running import running

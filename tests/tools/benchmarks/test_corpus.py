@@ -2,8 +2,7 @@ from harness_policy.store.database import open_store
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
 from policy_service.rpc.connect import connect
-from tools.benchmarks.corpus.folders import read_summary, write_corpus
-from tools.benchmarks.corpus.long_lines import CALLS, write_long_lines
+from tools.benchmarks.corpus.folders import CALLS, read_summary, write_corpus, write_long_lines
 
 
 def test_the_readers_find_every_call_of_the_corpus(tmp_path, home):

@@ -1,5 +1,11 @@
-"""Writing sessions into folders laid out like `~/.claude` and `~/.codex`."""
+"""Writing sessions into folders laid out like `~/.claude` and `~/.codex`.
 
+`python -m tools.benchmarks.corpus.folders FOLDER BYTES` writes ones with a very long line a call.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from random import Random
@@ -10,7 +16,7 @@ from cli.demo.synthetic.fleet import END
 from harness_policy.times import DAY, to_datetime
 from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
 from tools.benchmarks.corpus.codex import CodexSession
-from tools.benchmarks.corpus.script import Script
+from tools.benchmarks.corpus.script import Call, Script
 
 _DAYS = 30
 _SUMMARY = "summary.json"
@@ -42,3 +48,37 @@ def write_corpus(folder: Path, size: int) -> None:
 
 def read_summary(folder: Path) -> Summary:
     return msgspec.json.decode((folder / _SUMMARY).read_bytes(), type=Summary)
+
+
+CALLS = 8
+"""Four of each agent."""
+
+
+class _LongScript(Script):
+    def __init__(self, random: Random, size: int, copies_of_output: int) -> None:
+        super().__init__(random, to_datetime(END - DAY))
+        piece = self.code(2500) + "\n"
+        self._text = piece * (size // len(json.dumps(piece)) + 1)
+        self._output = self._text[: len(self._text) // copies_of_output]
+
+    def turns(self) -> Iterator[list[Call]]:
+        yield [
+            Call("shell", "pytest -v", self._output),
+            Call("shell", f"python3 -c '{self._text}'", ""),
+            Call("shell", f"cat > data.py <<'EOF'\n{self._text}EOF", ""),
+            Call("edit", "src/data.py", self._text),
+        ]
+
+
+def write_long_lines(folder: Path, size: int) -> None:
+    """A check's output, a command, a here-document and an edit of about `size` bytes, by each agent."""
+    random = Random(1)
+    for agent, copies_of_output in ((ClaudeCodeSession, 2), (CodexSession, 1)):
+        session = agent(_LongScript(random, size, copies_of_output), "/home/synthetic/work/project")
+        path = folder / session.path
+        path.parent.mkdir(parents=True)
+        path.write_bytes(msgspec.json.Encoder().encode_lines(session.lines()))
+
+
+if __name__ == "__main__":
+    write_long_lines(Path(sys.argv[1]), int(sys.argv[2]))

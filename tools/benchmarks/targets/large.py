@@ -15,8 +15,7 @@ from policy_service.api.events import MAX_SENT_LINES, SendRequest
 from policy_service.config.home import Home
 from starter_pack import RULES_FOLDER
 from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row, Timing
-from tools.benchmarks.corpus.folders import read_summary, write_corpus
-from tools.benchmarks.corpus.long_lines import CALLS
+from tools.benchmarks.corpus.folders import CALLS, read_summary, write_corpus
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import rule_text
 
@@ -70,7 +69,7 @@ def _folder(bench: Bench) -> Iterator[Row]:
 
 def _line(bench: Bench) -> Iterator[Row]:
     size = round(_LINE_BYTES * min(bench.scale, 1))
-    write = (sys.executable, "-m", "tools.benchmarks.corpus.long_lines")
+    write = (sys.executable, "-m", "tools.benchmarks.corpus.folders")
     folder = bench.generated(f"long-lines-{size}", lambda path: bench.time(*write, path, str(size)))
     yield _row(f"Ingest of lines of {size / 1e6:g} MB", _ingest(bench, CALLS, folder), f"{CALLS} calls")
 

@@ -21,7 +21,7 @@ from policy_service.features.episodes import EpisodeJob
 from policy_service.processes.run_files import Grant, RunFile, RunFiles, issue_token
 from policy_service.processes.tree import identify
 from policy_service.rpc.connect import connect
-from policy_service.rpc.server import serving
+from policy_service.rpc.server.listen import serving
 from policy_service.runtime.service import Service
 from tools.benchmarks.bench import Bench, BenchmarkError, Row
 from tools.benchmarks.serving.colliding import collide

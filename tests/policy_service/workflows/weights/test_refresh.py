@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from fleet_memory.facts.weights import WEIGHTS_PATH, parse_weights
+from fleet_memory.facts.support import WEIGHTS_PATH, parse_weights
 from harness_policy.errors import RefusedError
 from policy_repo_template import template_files
 from policy_service.features.facts import pinned_weights
