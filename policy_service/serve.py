@@ -26,7 +26,7 @@ from policy_service.config.home import Home
 from policy_service.config.settings import load_config
 from policy_service.features.doctor.activity import check_retention
 from policy_service.features.doctor.checkup import check_start
-from policy_service.features.doctor.finding import Finding
+from policy_service.features.doctor.finding import DoctorFinding
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
@@ -144,7 +144,7 @@ class Serving(Model):
     socket: Path
     rules: int
     follows: list[Path]
-    findings: list[Finding]
+    findings: list[DoctorFinding]
 
 
 def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
@@ -186,7 +186,7 @@ def _reload(service: Service) -> None:
         _log.warning("[server] has another address or certificate; restart the service to use it")
 
 
-def _findings(service: Service) -> list[Finding]:
+def _findings(service: Service) -> list[DoctorFinding]:
     retention = service.config.memory.rules.journal_retention
     with service.reading() as db:
         return [

@@ -39,6 +39,8 @@ import "google/protobuf/timestamp.proto";
 
 
 class Numbered(TypedDict):
+    """A message's entry in `numbers.json`."""
+
     model: str
     fields: list[str]
     """Every field that the message has ever had. Its place in this list is its number."""

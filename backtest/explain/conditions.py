@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from aggregates.windows import with_aggregates
-from backtest.explain.results import Failure, Place, subject_ids, subjects_at
+from backtest.explain.results import ExpressionFailure, Place, subject_ids, subjects_at
 from harness_policy.store.sql import Database, run
 from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.parser.tokens import tokens
@@ -24,7 +24,7 @@ class Evaluation:
 
     matched: bool | None
     conjuncts: list[bool | None]
-    failures: list[Failure | None]
+    failures: list[ExpressionFailure | None]
     """For each conjunct, where its error arose."""
     aggregates: list[bool | int | None]
     selectors: list[tuple[Selector, Selector]]
@@ -111,7 +111,7 @@ def _evaluation(program: Program, suspects: list[tuple[Node, str]], row: list[An
     return Evaluation(matched, conjuncts, failures, aggregates, selectors)
 
 
-def _failure(program: Program, conjunct: Node, failed: list[tuple[Node, str]]) -> Failure:
+def _failure(program: Program, conjunct: Node, failed: list[tuple[Node, str]]) -> ExpressionFailure:
     inside = ((node, cause) for node, cause in failed if _holds(conjunct, node))
     node, cause = next(inside, (conjunct, "an evaluation error"))
-    return Failure(expression=source_of(program, node), cause=cause)
+    return ExpressionFailure(expression=source_of(program, node), cause=cause)

@@ -8,7 +8,7 @@ from aggregates.journal import rows_by_seq
 from aggregates.schema import FIELDS, fields_of_type
 from aggregates.windows import AFTER_EVENTS, counted_seqs
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
-from backtest.explain.results import AggregateReading, Condition, Place, Row, subject_ids, subjects_at
+from backtest.explain.results import AggregateReading, Condition, JournalRow, Place, subject_ids, subjects_at
 from harness_policy.store.sql import Database, run
 from harness_policy.times import format_duration, format_time, to_datetime
 from policy_engine.cel import tree
@@ -53,7 +53,7 @@ def counted_at_each(
 class Evidence:
     """What a rule saw at one row."""
 
-    row: Row
+    row: JournalRow
     matched: bool | None
     conditions: list[Condition]
     aggregates: list[AggregateReading]
@@ -83,26 +83,26 @@ def gather(db: Database, program: Program, places: Sequence[Place], most_rows: i
     return found
 
 
-def row_at(db: Database, time: int, seq: int) -> Row:
+def row_at(db: Database, time: int, seq: int) -> JournalRow:
     return _tick_row(time) if seq == AFTER_EVENTS else _stored_rows(db, [seq])[seq]
 
 
-def _tick_row(time: int) -> Row:
+def _tick_row(time: int) -> JournalRow:
     at = format_time(time)
-    return Row(seq=0, at=to_datetime(time), event={"at": at, "id": f"tick:{at}", "type": "tick"})
+    return JournalRow(seq=0, at=to_datetime(time), event={"at": at, "id": f"tick:{at}", "type": "tick"})
 
 
-def _stored_rows(db: Database, seqs: Collection[int]) -> dict[int, Row]:
+def _stored_rows(db: Database, seqs: Collection[int]) -> dict[int, JournalRow]:
     rows = {}
     for seq, stored in rows_by_seq(db, seqs, ("time_us", "at_us", *FIELDS)).items():
         event = {name: stored[name] for name in fields_of_type(stored["type"]) if stored[name]}
         del event["kind"]
         at = format_time(stored["at_us"])
-        rows[seq] = Row(seq=seq, at=to_datetime(stored["time_us"]), event={"at": at, **event})
+        rows[seq] = JournalRow(seq=seq, at=to_datetime(stored["time_us"]), event={"at": at, **event})
     return rows
 
 
-def _conditions(program: Program, evaluation: Evaluation, row: Row, time: int) -> list[Condition]:
+def _conditions(program: Program, evaluation: Evaluation, row: JournalRow, time: int) -> list[Condition]:
     event = row.event | {"kind": program.kind}
     return [
         Condition(
@@ -137,7 +137,7 @@ def _reading(
     time: int,
     evaluation: Evaluation,
     counted: CountedRows,
-    rows: Mapping[int, Row],
+    rows: Mapping[int, JournalRow],
 ) -> AggregateReading:
     selector, reset = evaluation.selectors[call.index]
     return AggregateReading(

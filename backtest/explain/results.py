@@ -33,7 +33,7 @@ Mode = Literal["active", "shadow", "suspended", "disabled", "not_loaded", "unkno
 for a policy repo's rule where the shadow clocks are not at hand, as with a snapshot."""
 
 
-class Row(Model):
+class JournalRow(Model):
     """A journal row, as an explanation shows it."""
 
     seq: int
@@ -44,7 +44,7 @@ class Row(Model):
     """As `harness events --json` gives it: empty fields are left out."""
 
 
-class Failure(Model):
+class ExpressionFailure(Model):
     """An expression that gave an error, and why."""
 
     expression: str
@@ -58,7 +58,7 @@ class Condition(Model):
     expression: str
     value: bool | None
     """None for an error."""
-    error: Failure | None
+    error: ExpressionFailure | None
     reads: dict[str, Any]
     """The values that it reads outside its aggregates, by their spelling: `event.tool`, `now`."""
     aggregates: list[int]
@@ -80,11 +80,11 @@ class AggregateReading(Model):
     """With the values that it had at this event. None for an error."""
     reset: dict[str, str | bool | None]
     total_rows: int
-    rows: list[Row]
+    rows: list[JournalRow]
     """The latest of the `total_rows` that it counted, in journal order."""
-    reset_row: Row | None
+    reset_row: JournalRow | None
     """The latest row in the window that matches `reset`."""
-    expired_row: Row | None
+    expired_row: JournalRow | None
     """The latest row that a window of twice the length would have counted as well."""
 
 
@@ -114,7 +114,7 @@ class Explanation(Model):
     fire_id: str | None
     message: str | None
     """The fire's message."""
-    row: Row
+    row: JournalRow
     conditions: list[Condition]
     aggregates: list[AggregateReading]
     """In source order."""

@@ -10,7 +10,7 @@ BAD_OUTCOMES = ("failed", "timed_out", "budget_exceeded")
 
 
 @dataclass(frozen=True)
-class Ending:
+class BadEnding:
     """A way in which a run can end badly."""
 
     name: str
@@ -21,13 +21,13 @@ class Ending:
 
 
 ENDINGS = (
-    Ending("failed", "fail", "failure"),
-    Ending("timed_out", "time out", "timeout"),
-    Ending("budget_exceeded", "go over budget", "overspend"),
-    Ending("any_bad_close", "fail, time out or go over budget", "bad-close"),
-    Ending("loop_stopped", "get stopped in a loop", "loop"),
-    Ending("collision", "collide with another run", "collision"),
-    Ending("red_turn", "end a turn on a failing verify", "red-turn"),
+    BadEnding("failed", "fail", "failure"),
+    BadEnding("timed_out", "time out", "timeout"),
+    BadEnding("budget_exceeded", "go over budget", "overspend"),
+    BadEnding("any_bad_close", "fail, time out or go over budget", "bad-close"),
+    BadEnding("loop_stopped", "get stopped in a loop", "loop"),
+    BadEnding("collision", "collide with another run", "collision"),
+    BadEnding("red_turn", "end a turn on a failing verify", "red-turn"),
 )
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from backtest.mining.endings import Ending, RunEndings
+from backtest.mining.endings import BadEnding, RunEndings
 from backtest.mining.peaks import LEAST_HITS, LEAST_RECALL, measure_peaks
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
 from harness_policy.store.sql import Database, run, scalar
@@ -56,7 +56,7 @@ _BEST = f"""
 class Pick:
     """A shape that the search offers as an early sign of an ending."""
 
-    ending: Ending
+    ending: BadEnding
     shape: Shape
     gain: float
     """Unexplained bad runs that it catches, less the cost of its false alarms, as a share of the bad runs."""
@@ -66,16 +66,16 @@ class Search:
     """Its tables live on the cursor `db`. Answer each pick with `explain` or `reject`."""
 
     def __init__(
-        self, db: Database, runs: Sequence[RunEndings], endings: Sequence[Ending], until: int
+        self, db: Database, runs: Sequence[RunEndings], endings: Sequence[BadEnding], until: int
     ) -> None:
         self._db, self._endings = db, endings
         self._numbers = {each.name: number for number, each in enumerate(runs)}
         self._selectors = measure_peaks(db, runs, [ending.name for ending in endings], until)
         self.shapes: int = scalar(db, 'SELECT count(DISTINCT (measure, selector, "window")) FROM peaks')
         self._explained: set[int] = set()
-        self._barred: dict[Ending, list[int]] = defaultdict(list)
+        self._barred: dict[BadEnding, list[int]] = defaultdict(list)
         self._best = {ending: self._best_for(ending) for ending in endings}
-        self._stale: set[Ending] = set()
+        self._stale: set[BadEnding] = set()
 
     def pick(self) -> Pick | None:
         # Gains only fall, so a stale pick needs a new look only once it is on top.
@@ -98,7 +98,7 @@ class Search:
         if len(barred) >= _MISSES_PER_ENDING:
             self._best[pick.ending] = None
 
-    def _best_for(self, ending: Ending) -> Pick | None:
+    def _best_for(self, ending: BadEnding) -> Pick | None:
         values: dict[str, object] = {
             "bit": 1 << self._endings.index(ending),
             "explained": json.dumps(sorted(self._explained)),

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from backtest.mining.endings import Ending
+from backtest.mining.endings import BadEnding
 from harness_policy.text import clipped, printable
 from harness_policy.times import DAY, HOUR, MINUTE, format_duration
 
@@ -99,11 +99,11 @@ def sign(shape: Shape) -> str:
     return f"{what}{between} within {format_duration(shape.window)} in one {measure.keys[0]}"
 
 
-def description(shape: Shape, ending: Ending) -> str:
+def description(shape: Shape, ending: BadEnding) -> str:
     return clipped(f"Runs often {ending.phrase} after {sign(shape)}.", 200)
 
 
-def name(shape: Shape, ending: Ending) -> str:
+def name(shape: Shape, ending: BadEnding) -> str:
     """It leaves out the window and the threshold, which move as history grows."""
     terms, measure = dict(shape.selector), shape.measure
     subjects = [

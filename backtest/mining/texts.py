@@ -6,7 +6,7 @@ import tomlkit
 
 from aggregates.schema import ENTRY_KEYS
 from backtest.mining import shapes
-from backtest.mining.endings import Ending
+from backtest.mining.endings import BadEnding
 from backtest.mining.shapes import Shape, Terms
 from backtest.testing.case_text import Timed, case_text
 from harness_policy.times import SECOND, format_duration
@@ -14,7 +14,7 @@ from policy_engine.cel.printing import normalised
 from policy_engine.cel.tree import STRING, Literal
 
 
-def rule_text(name: str, shape: Shape, ending: Ending) -> str:
+def rule_text(name: str, shape: Shape, ending: BadEnding) -> str:
     # The message is shown to agents, so it holds nothing from the journal.
     message = f"{{{{run}}}} matches {{{{rule}}}}. Runs that do so often {ending.phrase}."
     return tomlkit.dumps(

@@ -10,7 +10,7 @@ from typing import Any
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import gather
-from backtest.explain.results import Explanation, Place, Row
+from backtest.explain.results import Explanation, JournalRow, Place
 from backtest.testing.aliases import SORTS, fields_named, named_values, values_of, with_aliases
 from backtest.testing.case_text import Timed, case_text, folded
 from backtest.testing.cases import read_suite
@@ -34,13 +34,13 @@ class CapturedHistory:
     """The history around an event that its test case must repeat."""
 
     window: str
-    rows: list[Row]
+    rows: list[JournalRow]
     """The latest of the run's events in the window."""
     earlier: int
     """How many more the window holds."""
 
 
-def surroundings_of(db: Database, rule: Rule, subject: Row) -> CapturedHistory | None:
+def surroundings_of(db: Database, rule: Rule, subject: JournalRow) -> CapturedHistory | None:
     """Over the rule's longest window. None for an event without a run."""
     if "run" not in subject.event:
         return None
@@ -52,13 +52,15 @@ def surroundings_of(db: Database, rule: Rule, subject: Row) -> CapturedHistory |
     return CapturedHistory(format_duration(longest), reading.rows, reading.total_rows - len(reading.rows))
 
 
-def other_rows(found: CapturedHistory, needed: Sequence[Row], reads: Collection[str]) -> list[Row]:
+def other_rows(
+    found: CapturedHistory, needed: Sequence[JournalRow], reads: Collection[str]
+) -> list[JournalRow]:
     """Those not yet in the case. They lose what only makes like events differ, unless the rule reads it."""
     taken = {row.seq for row in needed}
     others = [row for row in found.rows if row.seq not in taken]
     digests = Counter(row.event.get("digest") for row in (*needed, *others))
 
-    def plain(row: Row) -> Row:
+    def plain(row: JournalRow) -> JournalRow:
         noise = {"tokens", "digest"} if digests[row.event.get("digest")] == 1 else {"tokens"}
         event = {key: value for key, value in row.event.items() if key not in noise or key in reads}
         return row.model_copy(update={"event": event})
@@ -118,7 +120,7 @@ def capture(
     )
 
 
-def _name(row: Row) -> str:
+def _name(row: JournalRow) -> str:
     """One for each event, without its id. It says nothing of firing, since the user may change the marks."""
     mark = sha256(f"{to_micros(row.at)} {row.event['id']}".encode()).hexdigest()[:8]
     return f"captured {row.event['type']} event {mark}"
@@ -150,7 +152,7 @@ def _addition(tests: RuleText, rule: Rule, name: str, text: str) -> str:
 
 def _enough_rows(
     db: Database, rule: Rule, subject: Explanation, explain: Callable[[str], Explanation]
-) -> list[Row]:
+) -> list[JournalRow]:
     """The event and what it counted. Where a cooldown decides, also the earlier matches that it hangs on."""
     anchors = [subject]
     for _ in range(_MAX_EARLIER_MATCHES + 1):
@@ -175,7 +177,7 @@ def _enough_rows(
     )
 
 
-def _rows_of(anchors: Sequence[Explanation]) -> list[Row]:
+def _rows_of(anchors: Sequence[Explanation]) -> list[JournalRow]:
     readings = [reading for anchor in anchors for reading in anchor.aggregates]
     rows = [anchor.row for anchor in anchors]
     rows += [row for reading in readings for row in (*reading.rows, reading.reset_row) if row]
@@ -189,7 +191,7 @@ def _rows_of(anchors: Sequence[Explanation]) -> list[Row]:
 
 
 def _fewest_real_values(
-    db: Database, rule: Rule, subject: Explanation, rows: Sequence[Row]
+    db: Database, rule: Rule, subject: Explanation, rows: Sequence[JournalRow]
 ) -> tuple[set[str], list[str]]:
     """The values that get no alias, and the sorts of identifier that could not all be replaced."""
     named = named_values(rule.program)
@@ -210,7 +212,12 @@ def _fewest_real_values(
 
 
 def _with_most_others(
-    db: Database, rule: Rule, subject: Explanation, needed: list[Row], others: list[Row], real: set[str]
+    db: Database,
+    rule: Rule,
+    subject: Explanation,
+    needed: list[JournalRow],
+    others: list[JournalRow],
+    real: set[str],
 ) -> tuple[_Trial, int]:
     """The case, and how many of `others` it holds.
 
@@ -236,15 +243,17 @@ def _compact(db: Database, rule: Rule, subject: Explanation, trial: _Trial) -> l
     return trial.timeline
 
 
-def _place(row: Row) -> Place:
+def _place(row: JournalRow) -> Place:
     return to_micros(row.at), row.seq or AFTER_EVENTS
 
 
-def _real_values(rows: Sequence[Row], sorts: Collection[str]) -> set[str]:
+def _real_values(rows: Sequence[JournalRow], sorts: Collection[str]) -> set[str]:
     return values_of((row.event for row in rows), set(sorts))
 
 
-def _try(db: Database, rule: Rule, subject: Explanation, rows: Sequence[Row], kept: set[str]) -> _Trial:
+def _try(
+    db: Database, rule: Rule, subject: Explanation, rows: Sequence[JournalRow], kept: set[str]
+) -> _Trial:
     reads = fields_named(rule.program)
     # Ages rounded down to the second keep every row on its side of each window's edge.
     end = to_micros(subject.row.at)
@@ -292,7 +301,7 @@ def _play(
     return played, (found.conjuncts, found.aggregates) == in_history
 
 
-def _essentials(row: Row, with_id: bool) -> dict[str, Any]:
+def _essentials(row: JournalRow, with_id: bool) -> dict[str, Any]:
     """The event without the fields that follow from others."""
     event = row.event
     implied = {

@@ -65,9 +65,9 @@ def pending(limit: Limit = 100, as_json: Json = False, server: Server = LOCAL) -
     This starts their veto windows.
     """
     from cli.reports.facts import print_pending
-    from policy_service.api.facts import Page
+    from policy_service.api.facts import FactPaging
 
-    found = server.connect().facts.pending(Page(limit=limit))
+    found = server.connect().facts.pending(FactPaging(limit=limit))
     _print_list(found) if as_json else print_pending(found)
 
 

@@ -62,13 +62,18 @@ def propose(
     from backtest.testing.files import read_with_tests
     from cli.rule_arguments import own_path
     from policy_service.workflows.propose import run
-    from policy_service.workflows.propose.results import Proposal, Proposed, stored_proposal, waiting_names
+    from policy_service.workflows.propose.results import (
+        Proposed,
+        ProposedRule,
+        stored_proposal,
+        waiting_names,
+    )
 
     api = LOCAL.connect()
     proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]
     for argument in arguments or ():
         if path := own_path(argument):
-            proposals += [Proposal(rule=pair.rule, tests=pair.tests) for pair in read_with_tests(path)]
+            proposals += [ProposedRule(rule=pair.rule, tests=pair.tests) for pair in read_with_tests(path)]
         else:
             proposals.append(stored_proposal(api, argument))
     if proposals:

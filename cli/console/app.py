@@ -15,13 +15,13 @@ from textual.widgets import Static
 from textual.worker import Worker
 
 from cli.console import bars
-from cli.console.dialogs import Confirmation, Help, Question
+from cli.console.dialogs import Confirmation, Help, PromptDialog
 from cli.console.layout import detail_of, plain
 from cli.console.link import Link
 from cli.console.listing import Listing
 from cli.console.pages.screens import GO_TO, first_pages, page_at
-from cli.console.place import Place
-from cli.console.sheet import Action, Change, Hop, Page, Prompt, Row, Table
+from cli.console.place import OpenPage
+from cli.console.sheet import Action, ChangeKey, Hop, Page, Prompt, Row, Table
 from harness_policy.errors import RefusedError
 from policy_service.api.groups import Api
 from policy_service.api.operation import DeniedError
@@ -58,22 +58,22 @@ class Console(App[None]):
         super().__init__()
         self.link = Link(connect)
         self._interval = interval
-        self._trails = [[Place(page)] for page in first_pages()]
+        self._trails = [[OpenPage(page)] for page in first_pages()]
         self._chosen = [trail[0].page.title.lower() for trail in self._trails].index(screen)
         self._listing = Listing(self.place)
         self._parts = {name: Static(id=name) for name in ("tabs", "crumbs", "detail", "notice", "keys")}
         self._notice, self._notice_ends = Text(), 0.0
         self._detailed: Row | None = None
-        self._loads: dict[Place, Worker[None]] = {}
+        self._loads: dict[OpenPage, Worker[None]] = {}
         self._reporting: set[tuple[str, str]] = set()
         self._changing = asyncio.Lock()
 
     @property
-    def trail(self) -> list[Place]:
+    def trail(self) -> list[OpenPage]:
         return self._trails[self._chosen]
 
     @property
-    def place(self) -> Place:
+    def place(self) -> OpenPage:
         return self.trail[-1]
 
     def compose(self) -> ComposeResult:
@@ -141,21 +141,21 @@ class Console(App[None]):
                     self.trail.pop()
                 self._open(page_at(action.page))
             case Prompt():
-                self.push_screen(Question(action), self._open)
-            case Change(question=""):
+                self.push_screen(PromptDialog(action), self._open)
+            case ChangeKey(question=""):
                 self._change(action)
                 self.place.next_with(action.key, self._listing.size.height)
                 self._listing.redraw()
-            case Change():
+            case ChangeKey():
                 self.push_screen(Confirmation(action), partial(self._confirmed, action))
 
-    def _confirmed(self, change: Change, agreed: bool | None) -> None:
+    def _confirmed(self, change: ChangeKey, agreed: bool | None) -> None:
         if agreed:
             self._change(change)
 
     def _open(self, page: Page | None) -> None:
         if page:
-            self.trail.append(Place(page))
+            self.trail.append(OpenPage(page))
             self._arrive()
 
     def _arrive(self) -> None:
@@ -175,7 +175,7 @@ class Console(App[None]):
         self._report_seen()
 
     @work
-    async def _load(self, place: Place) -> None:
+    async def _load(self, place: OpenPage) -> None:
         page = place.page
         try:
             place.sheet = await self.link.call(page.load, page.store_use)
@@ -192,7 +192,7 @@ class Console(App[None]):
             self._show()
 
     @work
-    async def _change(self, change: Change) -> None:
+    async def _change(self, change: ChangeKey) -> None:
         """One at a time, so that the later of two verdicts stands."""
         async with self._changing:
             self._say(plain(("Working…", "dim")), _NEVER)

@@ -6,14 +6,14 @@ from time import monotonic
 from rich.text import Text
 
 from cli.console.layout import ACCENT, fitted, plain
-from cli.console.place import Place
+from cli.console.place import OpenPage
 from harness_policy.text import clipped
 
 _SHORTEST_CRUMB = 16
 _KEY_NAMES = {"left_square_bracket": "[", "right_square_bracket": "]"}
 
 
-def tab_bar(roots: Sequence[Place], chosen: int, status: Text, width: int) -> Text:
+def tab_bar(roots: Sequence[OpenPage], chosen: int, status: Text, width: int) -> Text:
     tabs = Text()
     for number, root in enumerate(roots):
         badge = f" ({root.sheet.badge:,})" if root.sheet and root.sheet.badge else ""
@@ -26,7 +26,7 @@ def tab_bar(roots: Sequence[Place], chosen: int, status: Text, width: int) -> Te
     return _spread(tabs, status, width)
 
 
-def breadcrumb(trail: Sequence[Place], width: int) -> Text:
+def breadcrumb(trail: Sequence[OpenPage], width: int) -> Text:
     """The oldest steps give way first. At the right is the row's number, or a first load's age."""
     place = trail[-1]
     rows = [number for number, line in enumerate(place.lines) if line.row]
@@ -44,7 +44,7 @@ def breadcrumb(trail: Sequence[Place], width: int) -> Text:
     return _spread(Text(" ") + crumbs, Text.assemble((position, "dim")), width)
 
 
-def key_bar(place: Place, can_return: bool, width: int) -> Text:
+def key_bar(place: OpenPage, can_return: bool, width: int) -> Text:
     """It takes a second line before it hides a key."""
     keys = [(_KEY_NAMES.get(key, key), action.label) for key, action in place.actions.items()]
     keys += [("⌫", "back")] * can_return

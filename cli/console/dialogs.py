@@ -9,7 +9,7 @@ from textual.widgets import Input, Static
 
 from cli.console.bars import key_hints
 from cli.console.layout import detail_of, plain
-from cli.console.sheet import Change, Page, Prompt, Row
+from cli.console.sheet import ChangeKey, Page, Prompt, Row
 from harness_policy.errors import RefusedError
 
 _HELP = [
@@ -38,7 +38,7 @@ class Confirmation(ModalScreen[bool]):
 
     BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape,backspace,q", "dismiss(False)")]
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: ChangeKey) -> None:
         super().__init__()
         self._change = change
 
@@ -48,7 +48,7 @@ class Confirmation(ModalScreen[bool]):
             yield Static(key_hints([("y", self._change.label), ("n", "cancel")]), classes="hints")
 
 
-class Question(ModalScreen[Page | None]):
+class PromptDialog(ModalScreen[Page | None]):
     """A dialog that asks for one line of text."""
 
     AUTO_FOCUS = "Input"

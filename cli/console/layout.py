@@ -21,7 +21,7 @@ _WIDEST_PROSE = 110
 
 
 @dataclass(frozen=True)
-class Line:
+class SheetLine:
     """One drawn line of a sheet, with the row that it shows."""
 
     text: Text
@@ -35,8 +35,8 @@ def plain(cell: Cell) -> Text:
     return Text.assemble((printable(clipped(text, _LONGEST_CELL)), style))
 
 
-def lay_out(sheet: Sheet, width: int, console: Console) -> list[Line]:
-    lines: list[Line] = []
+def lay_out(sheet: Sheet, width: int, console: Console) -> list[SheetLine]:
+    lines: list[SheetLine] = []
     aligned = [block for block in sheet.blocks if isinstance(block, Table) and block.aligned]
     shared = _widths(aligned, width) if aligned else []
     for number, block in enumerate(sheet.blocks):
@@ -44,8 +44,8 @@ def lay_out(sheet: Sheet, width: int, console: Console) -> list[Line]:
             more = list(_table(block, shared if block.aligned else _widths([block], width), width))
         else:
             texts = _wrapped(block, min(width, _WIDEST_PROSE), console)
-            more = [Line(text, (f"text {number}", str(place))) for place, text in enumerate(texts)]
-        lines += [Line(Text()), *more] if lines and more else more
+            more = [SheetLine(text, (f"text {number}", str(place))) for place, text in enumerate(texts)]
+        lines += [SheetLine(Text()), *more] if lines and more else more
     return lines
 
 
@@ -82,7 +82,7 @@ def _wrapped(block: Prose | Printed, width: int, console: Console) -> Iterator[T
         yield from text.divide(accumulate(map(len, chop_cells(text.plain, width)[:-1])))
 
 
-def _table(table: Table, widths: Sequence[int], width: int) -> Iterator[Line]:
+def _table(table: Table, widths: Sequence[int], width: int) -> Iterator[SheetLine]:
     def joined(cells: Sequence[Cell]) -> Text:
         if len(cells) != len(widths):
             return fitted(plain(cells[0]), width)
@@ -94,11 +94,11 @@ def _table(table: Table, widths: Sequence[int], width: int) -> Iterator[Line]:
         return
     if table.title:
         title = Text.assemble(plain((table.title, f"bold {ACCENT}")), "  ", plain((table.note, "dim")))
-        yield Line(fitted(title, width))
+        yield SheetLine(fitted(title, width))
     if any(column.name for column in table.columns):
-        yield Line(joined([(column.name, "dim") for column in table.columns]))
+        yield SheetLine(joined([(column.name, "dim") for column in table.columns]))
     for row in table.rows:
-        yield Line(joined(row.cells), (table.title, row.key), row)
+        yield SheetLine(joined(row.cells), (table.title, row.key), row)
 
 
 def _widths(tables: Sequence[Table], room: int) -> list[int]:

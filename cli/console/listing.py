@@ -8,8 +8,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from cli.console.layout import ACCENT, Line, lay_out
-from cli.console.place import Place
+from cli.console.layout import ACCENT, SheetLine, lay_out
+from cli.console.place import OpenPage
 from cli.console.sheet import Prose, Sheet, empty
 
 _CURSOR = Style(bgcolor="#264466")
@@ -33,16 +33,16 @@ class Listing(Widget, can_focus=True):
     class Changed(Message):
         """Other lines are in view, or the cursor is on another."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: OpenPage) -> None:
         super().__init__()
         self.place = place
 
-    def show(self, place: Place) -> None:
+    def show(self, place: OpenPage) -> None:
         self.place = place
         if self.size.width > _MARGINS:
             lines = lay_out(_sheet_of(place), self.size.width - _MARGINS, self.app.console)
             if not place.sheet:  # So that the cursor starts afresh on what is loaded.
-                lines = [Line(line.text) for line in lines]
+                lines = [SheetLine(line.text) for line in lines]
             place.show(lines, self.size.height)
         self.redraw()
 
@@ -99,7 +99,7 @@ class Listing(Widget, can_focus=True):
         return "┃" if start <= y < start + length else " "
 
 
-def _sheet_of(place: Place) -> Sheet:
+def _sheet_of(place: OpenPage) -> Sheet:
     if place.sheet:
         return place.sheet
     if place.error:

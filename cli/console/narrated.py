@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from cli.console.app import Console
 from cli.console.pages.screens import first_pages
-from cli.console.place import Place
+from cli.console.place import OpenPage
 from cli.demo.live import STEPS, DemoStep, LiveDemo, StepName
 from harness_policy.errors import RefusedError
 from policy_service.rpc.connect import connect
@@ -72,7 +72,7 @@ class NarratedConsole(Console):
         """Afresh, so that the cursor is on the first row, which is the story's."""
         for number, page in enumerate(first_pages()):
             if page.title.lower() == screen:
-                self._trails[number] = [Place(page)]
+                self._trails[number] = [OpenPage(page)]
                 self.action_choose(number)
 
     def _listen(self) -> None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from cli.console.layout import Line
+from cli.console.layout import SheetLine
 from cli.console.sheet import Action, Page, Row, Sheet
 
 
 @dataclass(eq=False)
-class Place:
+class OpenPage:
     """An open page, with what it last showed and where its cursor is."""
 
     page: Page
@@ -19,7 +19,7 @@ class Place:
     began: float = 0
     due: float = 0
     """When its latest load began and its next one should, on the monotonic clock."""
-    lines: list[Line] = field(default_factory=list)
+    lines: list[SheetLine] = field(default_factory=list)
     cursor: int = 0
     top: int = 0
     """The first line in view."""
@@ -37,7 +37,7 @@ class Place:
             found.setdefault(action.key, action)
         return found
 
-    def show(self, lines: list[Line], height: int) -> None:
+    def show(self, lines: list[SheetLine], height: int) -> None:
         """The cursor stays on its item. One that has gone stays too, struck out, until the cursor leaves.
 
         Otherwise a key that was meant for it would act on whatever had moved into its place.
@@ -49,7 +49,7 @@ class Place:
         if found is not None:
             self.cursor = found
         elif old and old.key and had_item and any(line.row for line in lines):
-            struck = Line(Text.assemble((old.text.plain, "dim strike")), old.key)
+            struck = SheetLine(Text.assemble((old.text.plain, "dim strike")), old.key)
             at, kept = self._place_among(lines, old.key[0], struck)
             lines[at:at] = kept
             self.cursor, self.gone = at + kept.index(struck), range(at, at + len(kept))
@@ -101,7 +101,9 @@ class Place:
         first = _after_key(self.lines, self.cursor)
         self.top = max(0, min(self.top, first, len(self.lines) - height), self.cursor - max(height, 1) + 1)
 
-    def _place_among(self, lines: list[Line], table: str, struck: Line) -> tuple[int, list[Line]]:
+    def _place_among(
+        self, lines: list[SheetLine], table: str, struck: SheetLine
+    ) -> tuple[int, list[SheetLine]]:
         """Where to insert what, so that `struck` stands in its own table, before what followed it."""
         places = {line.key: place for place, line in enumerate(lines) if line.key}
         later = [line.key for line in self.lines[self.cursor + 1 :] if line.key]
@@ -113,10 +115,10 @@ class Place:
         following = {key[0] for key in later}
         successor = next((place for key, place in places.items() if key[0] in following), None)
         at = len(lines) if successor is None else _after_key(lines, successor)
-        return at, [Line(Text()), *headings, struck] if at else [*headings, struck, Line(Text())]
+        return at, [SheetLine(Text()), *headings, struck] if at else [*headings, struck, SheetLine(Text())]
 
 
-def _after_key(lines: list[Line], place: int) -> int:
+def _after_key(lines: list[SheetLine], place: int) -> int:
     """Where the headings and blank lines above `place` begin."""
     while place and not lines[place - 1].key:
         place -= 1

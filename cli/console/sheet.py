@@ -58,7 +58,7 @@ class Hop:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeKey:
     """A key that changes something through the API."""
 
     key: str
@@ -81,7 +81,7 @@ class Prompt:
     """Where the typed text leads. It may refuse the text."""
 
 
-Action = Hop | Change | Prompt
+Action = Hop | ChangeKey | Prompt
 
 
 @dataclass(frozen=True)

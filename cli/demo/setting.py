@@ -16,7 +16,7 @@ import tomlkit
 
 from cli.demo.stuck_agent import FILE, REPO
 from cli.demo.synthetic.fleet import fleet_agent, write_fleet
-from cli.demo.synthetic.runs import Agent, Event, Run, work
+from cli.demo.synthetic.runs import Event, Run, SyntheticAgent, work
 from fleet_memory.facts.fact import Statement, Witness
 from fleet_memory.facts.recording import assert_fact, record_fact, vote_fact
 from fleet_memory.facts.support import WEIGHTS_PATH
@@ -82,7 +82,7 @@ class LiveFleet:
         return deque(run.events)
 
 
-def _short_run(agent: Agent, start: int) -> Run:
+def _short_run(agent: SyntheticAgent, start: int) -> Run:
     run = Run(agent, start, Random(agent.harness))
     for result in ("failed", "failed", "ok"):
         run.edit(f"tests/test_{agent.harness.replace('-', '_')}.py", result)

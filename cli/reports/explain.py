@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from aggregates.schema import ENTRY_KEYS
-from backtest.explain.results import AggregateReading, Condition, Explanation, Row
+from backtest.explain.results import AggregateReading, Condition, Explanation, JournalRow
 from backtest.wording import moment
 from cli.output import report
 from cli.reports.events import event_details
@@ -50,7 +50,7 @@ def mode_text(mode: str, reason: str | None) -> str:
     return mode.replace("_", " ") + (f": {reason}" if reason else "")
 
 
-def _print_event(out: Console, row: Row) -> None:
+def _print_event(out: Console, row: JournalRow) -> None:
     labelled(out, "Event", f"{moment(row.at)} UTC", f"id={row.event['id']}")
     labelled(out, "", *_pairs({name: value for name, value in row.event.items() if name not in ("id", "at")}))
 
@@ -62,11 +62,11 @@ def _print_condition(out: Console, number: int, condition: Condition) -> None:
         labelled(out, "", f"{error.cause} in {error.expression}", margin=MARGIN + 2, style="yellow")
 
 
-def _print_aggregate(out: Console, reading: AggregateReading, own: Row, every_row: bool) -> None:
+def _print_aggregate(out: Console, reading: AggregateReading, own: JournalRow, every_row: bool) -> None:
     def say(*parts: str, label: str = "", style: str = "") -> None:
         labelled(out, Text(" " * (MARGIN + 2) + label), *parts, margin=MARGIN + 2 + len(label), style=style)
 
-    def show(row: Row, role: str = "") -> None:
+    def show(row: JournalRow, role: str = "") -> None:
         age = format_duration(to_micros(own.at) - to_micros(row.at))
         label = f"{'this event' if row.seq == own.seq else age + ' ago':>13}  "
         say(_row_text(row, reading, own, role), label=label, style="dim" if role else "")
@@ -87,7 +87,7 @@ def _print_aggregate(out: Console, reading: AggregateReading, own: Row, every_ro
         show(row)
 
 
-def _row_text(row: Row, reading: AggregateReading, own: Row, role: str) -> str:
+def _row_text(row: JournalRow, reading: AggregateReading, own: JournalRow, role: str) -> str:
     """The field that is aggregated, the run if it is another one, and the details that can differ."""
     fixed = reading.reset if role == "reset" else reading.selector
     event = {name: value for name, value in row.event.items() if name not in fixed}

@@ -15,7 +15,7 @@ from harness_policy.text import counted, printable
 from policy_service.api.graph import WhoRequest
 
 if TYPE_CHECKING:
-    from policy_service.workflows.graph_sync.run import GraphSync, SyncedRepo
+    from policy_service.workflows.graph_sync.run import GraphSync, RepoSyncResult
 
 _MOST_FILES = 5
 
@@ -117,7 +117,7 @@ def print_graph_sync(result: "GraphSync") -> None:
         _print_facts(result.agent_facts)
 
 
-def _standing(repo: "SyncedRepo") -> str:
+def _standing(repo: "RepoSyncResult") -> str:
     commit = repo.commit[:12]
     if repo.state == "failed":
         return f"failed; it stays at {commit}" if commit else "failed"

@@ -9,7 +9,7 @@ from backtest.wording import moment
 from cli.output import complain, console, report
 from cli.reports.layout import plain_table
 from harness_policy.text import counted, printable
-from policy_service.features.schedules.records import Firing
+from policy_service.features.schedules.records import JobFiring
 from policy_service.features.schedules.scheduler import JobStatus
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def print_jobs(jobs: list[JobStatus]) -> None:
         out.print(table)
 
 
-def print_firing(firing: Firing, stdout: str, stderr: str) -> None:
+def print_firing(firing: JobFiring, stdout: str, stderr: str) -> None:
     """An agent wrote the output, so it may not steer the terminal."""
     for text, stream in ((stdout, sys.stdout), (stderr, sys.stderr)):
         for line in text.splitlines():
@@ -43,7 +43,7 @@ def print_firing(firing: Firing, stdout: str, stderr: str) -> None:
         complain(firing.run or firing.name, _outcome(firing))
 
 
-def _outcome(firing: Firing) -> str:
+def _outcome(firing: JobFiring) -> str:
     return f"{firing.outcome}: {firing.detail}" if firing.detail else firing.outcome
 
 

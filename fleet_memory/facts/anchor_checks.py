@@ -9,7 +9,7 @@ from fleet_memory.agents.table import AGENTS
 from fleet_memory.facts.anchor import Anchor, set_anchors
 from fleet_memory.facts.fact import NOT_ENDED
 from fleet_memory.facts.store import count_commits, end_fact, make_suspect
-from fleet_memory.graph.synced.records import Advance, Change, Hunk, LineSpan, SyncedStep, dependency_name
+from fleet_memory.graph.synced.records import Advance, FileChange, Hunk, LineSpan, SyncedStep, dependency_name
 from fleet_memory.graph.synced.tables import (
     agent_version,
     dependency_versions,
@@ -25,7 +25,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped, counted, printable
 
-History = list[tuple[str, Mapping[str, Change]]]
+History = list[tuple[str, Mapping[str, FileChange]]]
 """Each step's commit, with its changes by their old paths."""
 
 

@@ -12,30 +12,38 @@ from harness_policy.models import Model
 from harness_policy.store.backup import write_backup
 from harness_policy.text import storable
 from policy_service.api.operation import OperationGroup, operation
-from policy_service.features.doctor.finding import Finding
+from policy_service.features.doctor.finding import DoctorFinding
 from policy_service.runtime.rule_sources import load_policy, policy_repos
 
 
 class Checkup(Model):
+    """What `harness doctor` found."""
+
     ok: bool
     """Whether no finding is a failure."""
     service_running: bool
-    findings: list[Finding]
+    findings: list[DoctorFinding]
     """Failures first."""
     store_bytes: int = 0
     """On disk, with the write-ahead log."""
 
 
 class Delivery(Model):
+    """A test sent to one destination, with why it failed if it did."""
+
     destination: str
     failure: str | None
 
 
 class NotifyTrial(Model):
+    """The tests sent to the destinations under `[notify]`."""
+
     deliveries: list[Delivery]
 
 
 class Reload(Model):
+    """What a reload read, and what is amiss in it."""
+
     reloaded: bool
     """False when no service runs. The files were then only checked."""
     rules: int
@@ -43,31 +51,41 @@ class Reload(Model):
     """The rule files that do not load."""
     needs_restart: bool
     """Whether `[server]` now names another address or certificate. Those are read only at the start."""
-    findings: list[Finding]
+    findings: list[DoctorFinding]
     """Those rules, and the entries of the enforce list that enforce nothing or will lapse."""
 
 
 class BackupRequest(Model):
+    """Where to copy the store."""
+
     path: Path
 
 
 class Backup(Model):
+    """A copy of the store, and how many rows its journal has."""
+
     path: Path
     rows: int
 
 
 class VerifyRequest(Model):
+    """The evidence packet to check."""
+
     path: Path
     """Of the packet, with its artifacts beside it. Absolute."""
 
 
 class RunEvidenceRequest(Model):
+    """The run to make a packet of, and who asks."""
+
     run: str
     """Or a harness, for its latest run."""
     actor: str
 
 
 class RunEvidence(Model):
+    """A run's evidence packet, ready to be saved."""
+
     run: str
     file_name: str
     text: str

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 
 
 class HookRequest(Model):
+    """One call of a hook."""
+
     agent: Literal[*AGENTS]  # type: ignore[valid-type]
     input: str
     """What the agent gave the hook, as JSON text."""
@@ -30,26 +32,36 @@ class HookRequest(Model):
 
 
 class BriefingRequest(Model):
+    """An agent's request for its briefing."""
+
     token: str = Field(default="", repr=False)
     """A one-shot's, from `HARNESS_RUN_TOKEN`."""
 
 
 class Briefing(Model):
+    """What an agent is told at its start."""
+
     text: str = ""
     """In the wrapper. Empty if the caller's harness has not opted in, or there is nothing to tell."""
 
 
 class Credentials(Model):
+    """What a caller offers as proof of who it is."""
+
     token: str = Field(default="", repr=False)
     """A one-shot's, from `HARNESS_RUN_TOKEN`."""
 
 
 class ToolCall(Credentials):
+    """A call of one MCP tool."""
+
     name: str
     arguments: dict[str, Any] = {}
 
 
 class OfferedTool(Model):
+    """An MCP tool, as an agent is told of it."""
+
     name: str
     description: str
     input_schema: dict[str, Any]
@@ -57,6 +69,8 @@ class OfferedTool(Model):
 
 
 class OfferedTools(Model):
+    """The tools that a caller may use."""
+
     tools: list[OfferedTool]
 
 

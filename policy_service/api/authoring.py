@@ -33,6 +33,8 @@ from starter_pack import RULES_FOLDER
 
 
 class NewRuleRequest(Model):
+    """The rule to start, and what to start it from."""
+
     name: str
     copy_of: str | RuleAndTests | None = None
     """The name of a loaded rule, or files."""
@@ -50,6 +52,8 @@ class NewRule(Model):
 
 
 class ReviewRequest(Model):
+    """A change to a policy repo, and the terms of its review."""
+
     change: RepoChange
     with_history: bool
     """Whether to read the journal. Without it, no rule is replayed."""
@@ -62,6 +66,8 @@ class ReviewRequest(Model):
 
 
 class ShadowRequest(Model):
+    """The terms of the report on the rules in shadow."""
+
     max_fires_per_day: Annotated[float, Field(ge=0)] | None = None
     public: bool = True
 

@@ -22,6 +22,8 @@ MAX_SENT_LINES = 10_000
 
 
 class IngestRequest(Model):
+    """What to import as history."""
+
     paths: list[str] = Field(default_factory=list)
     """Files, folders, or `-` for standard input. With none: the configured sources, else the agents' own."""
     standard_folders: list[str] = Field(default_factory=list)
@@ -29,27 +31,37 @@ class IngestRequest(Model):
 
 
 class IngestProgress(Model):
+    """How far an ingest has come."""
+
     stage: Stage
     bytes_done: int
     bytes_total: int
 
 
 class SendRequest(Model):
+    """Events to admit."""
+
     lines: str
     """Native events, as JSON Lines."""
 
 
 class SendProblem(Model):
+    """A sent line that was rejected, and why."""
+
     line: int
     cause: str
 
 
 class SendResult(IngestCounts):
+    """What became of the lines that were sent."""
+
     problems: list[SendProblem]
     """The first few of the rejected lines."""
 
 
 class EventsRequest(Model):
+    """Which of the journal's events to list."""
+
     since: str = "all"
     until: str | None = None
     type: str | None = None
@@ -60,15 +72,21 @@ class EventsRequest(Model):
 
 
 class EventPage(Model):
+    """One part of a listing of events."""
+
     events: list[dict[str, Any]]
     """In the native format."""
 
 
 class ExportRequest(Model):
+    """Where to write a snapshot."""
+
     path: Path
 
 
 class Export(Model):
+    """A snapshot that was written."""
+
     path: Path
     rows: int
 

@@ -39,13 +39,17 @@ from policy_service.features.facts import (
 )
 
 
-class Page(Model):
+class FactPaging(Model):
+    """How many facts to list, and whether that counts as telling the operator."""
+
     limit: Annotated[int, Field(ge=1, le=10_000)] = 100
     tell: bool = True
     """False for a caller that fetches before it shows. It calls `told` once the operator can see them."""
 
 
-class FactFilter(Page):
+class FactFilter(FactPaging):
+    """Which facts to list."""
+
     statuses: list[Status] = []
     """Without any, those that have neither ended nor been retracted."""
     subject: str = ""
@@ -55,19 +59,27 @@ class FactFilter(Page):
 
 
 class Facts(Model):
+    """Some facts, and how many more there are."""
+
     facts: list[FactView]
     omitted: int
 
 
 class FactId(Model):
+    """The id of one fact."""
+
     id: str
 
 
 class FactIds(Model):
+    """The ids of several facts."""
+
     ids: Annotated[list[str], Field(max_length=10_000)]
 
 
 class Assertion(Model):
+    """A fact that the operator states."""
+
     subject: str
     predicate: str
     value: str
@@ -76,16 +88,22 @@ class Assertion(Model):
 
 
 class Retraction(FactId):
+    """A fact that the operator withdraws, and why."""
+
     reason: str = ""
 
 
 class Contradiction(Model):
+    """A standing fact that has been voted against."""
+
     fact: FactView
     votes: list[VoteView]
     """Those against it."""
 
 
 class Contradictions(Model):
+    """All standing facts that have been voted against."""
+
     contradictions: list[Contradiction]
 
 
@@ -110,7 +128,7 @@ class FactService(OperationGroup):
         return self._page(request, " AND ".join(conditions), "since_us DESC", values)
 
     @operation("FactService", "ListPendingFacts", "read", open_to_agents=False)
-    def pending(self, request: Page) -> Facts:
+    def pending(self, request: FactPaging) -> Facts:
         """Oldest first, with those that are suspect for the moment."""
         return self._page(request, f"pending_us IS NOT NULL AND {NOT_ENDED}", "pending_us", {})
 
@@ -187,7 +205,7 @@ class FactService(OperationGroup):
             promotion.reconsider_all(store)
             yield store
 
-    def _page(self, page: Page, where: str, order: str, values: Mapping[str, object]) -> Facts:
+    def _page(self, page: FactPaging, where: str, order: str, values: Mapping[str, object]) -> Facts:
         where_first = f"{where} ORDER BY {order}, id LIMIT {page.limit}"
         with self._fact_store() as store:
             if page.tell and self._is_operator:

@@ -14,8 +14,8 @@ from fleet_memory.graph.neighbors import Neighborhood, neighborhood
 from fleet_memory.graph.presence import Board, Presence, board_of, who_is_here
 from fleet_memory.graph.rebuild import Rebuild, check_graph, rebuild_graph
 from fleet_memory.graph.synced import tables
-from fleet_memory.graph.synced.records import Cursor, RepoUpdate
-from fleet_memory.graph.synced.tables import SyncedRepo, synced_repo
+from fleet_memory.graph.synced.records import RepoUpdate, SyncCursor
+from fleet_memory.graph.synced.tables import SyncedBranch, synced_repo
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.story import RunStory
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
@@ -35,6 +35,8 @@ _LATEST_RUNS = 20
 
 
 class WhoRequest(Model):
+    """Where to look for open runs."""
+
     path: str = ""
     """A file or folder, relative to a repository's root."""
     repos: list[str] = Field(default_factory=list)
@@ -42,6 +44,8 @@ class WhoRequest(Model):
 
 
 class NeighborsRequest(Model):
+    """A node, and which of its edges to list."""
+
     node: str
     edge: str | None = None
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
@@ -50,16 +54,22 @@ class NeighborsRequest(Model):
 
 
 class WhyRequest(Model):
+    """The run whose story is asked for."""
+
     name: str
     """A run, or a harness for its latest run."""
 
 
 class WhyBranchRequest(Model):
+    """The branch whose story is asked for."""
+
     branch: str
     """`<repo>@<branch>`, or the branch's node id."""
 
 
 class Landmark(Model):
+    """A repo, harness or run at which a walk through the graph may start."""
+
     name: str
     last_event: datetime
 
@@ -74,10 +84,14 @@ class Landmarks(Model):
 
 
 class CursorRequest(Model):
+    """The repo whose sync cursor is asked for."""
+
     repo: str
 
 
 class Applied(Model):
+    """What a sync changed in the store."""
+
     pulls: int = 0
     """Those that are new, or have been merged."""
     edges_added: int = 0
@@ -157,12 +171,12 @@ class GraphService(OperationGroup):
             return rebuild_graph(db, lambda: update_derived(db, settings, workspace.now()), deriving=False)
 
     @operation("GraphService", "GetSyncCursor", "control")
-    def sync_cursor(self, request: CursorRequest) -> Cursor:
+    def sync_cursor(self, request: CursorRequest) -> SyncCursor:
         with self.workspace.reading() as db:
             if (synced := synced_repo(db, request.repo)) is None:
-                return Cursor()
+                return SyncCursor()
             spans = anchor_checks.anchored_spans(db, request.repo)
-        return Cursor(commit=synced.commit, pulls_us=synced.pulls_us, spans=spans)
+        return SyncCursor(commit=synced.commit, pulls_us=synced.pulls_us, spans=spans)
 
     # Heavy for the size of its request: a first sync sends a whole tree.
     @operation("GraphService", "ApplySync", "control", heavy=True)
@@ -174,7 +188,7 @@ class GraphService(OperationGroup):
         config, repo, advance = self.workspace.config, update.repo, update.advance
         with self.workspace.writing() as db, admitting(db):
             now = self.workspace.now()
-            before = synced_repo(db, repo) or SyncedRepo("", "", 0)
+            before = synced_repo(db, repo) or SyncedBranch("", "", 0)
             if before.commit != update.previous:
                 raise RefusedError("another sync of this repo got there first; run the command again")
             if not (commit := advance.commit if advance else before.commit):
@@ -190,7 +204,7 @@ class GraphService(OperationGroup):
             if advance:
                 applied.facts += anchor_checks.follow_advance(db, repo, advance, now)
             pulls_us = max([before.pulls_us, *(pull.updated_us for pull in update.pulls)])
-            if (after := SyncedRepo(update.branch, commit, pulls_us)) != before:
+            if (after := SyncedBranch(update.branch, commit, pulls_us)) != before:
                 tables.store_cursor(db, repo, after)
         return applied
 

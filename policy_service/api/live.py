@@ -34,27 +34,37 @@ _DAYS = 14
 
 
 class HoldList(Model):
+    """The standing holds."""
+
     holds: list[ListedHold]
 
 
 class ClearRequest(Model):
+    """Whose holds to end, and of which rule if not of all."""
+
     name: str
     """A harness, or the session or run of a hold on one session."""
     rule: str | None = None
 
 
 class Cleared(Model):
+    """The holds that were ended, and those that still stand."""
+
     cleared: list[ClearedHold]
     remaining: list[ClearedHold]
     """The holds of other rules on the same name."""
 
 
 class VerdictRequest(Model):
+    """The operator's verdict on a logged fire."""
+
     fire_id: str
     verdict: FireVerdict
 
 
 class ShadowFires(Model):
+    """A rule's shadow fires that have no verdict."""
+
     rule: str
     unjudged: int
     latest: list[JudgedFire]
@@ -62,17 +72,23 @@ class ShadowFires(Model):
 
 
 class ShadowFeed(Model):
+    """The shadow fires that wait for a verdict, by rule."""
+
     rules: list[ShadowFires]
     """Those that are in shadow now, and have a fire without a verdict."""
 
 
 class DailyFires(Model):
+    """How often one rule fired on each day."""
+
     rule: str
     counts: list[int]
     """For each UTC day, ending with today."""
 
 
 class FireDays(Model):
+    """The logged fires of the latest days, by rule."""
+
     days: int
     rules: list[DailyFires]
     """Only those that fired."""

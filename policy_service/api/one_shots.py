@@ -15,23 +15,33 @@ MAX_ANSWER = 50_000
 
 
 class OneShotName(Model):
+    """The name in `[one_shot.NAME]`."""
+
     name: str
 
 
 class JobList(Model):
+    """The scheduled jobs, and whether a service runs to fire them."""
+
     service_running: bool
     jobs: list[JobStatus]
 
 
 class Question(Model):
+    """A question about the fleet."""
+
     text: str
 
 
 class CitingText(Model):
+    """A text whose ids are to be looked up."""
+
     text: Annotated[str, Field(max_length=MAX_ANSWER)]
 
 
 class Citations(Model):
+    """The ids that a text cites, in order."""
+
     citations: list[Citation]
 
 

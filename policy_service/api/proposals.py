@@ -24,26 +24,36 @@ from policy_service.runtime.policy import RuleChoice, chosen_rules
 
 
 class ProposalFilter(Model):
+    """Which stored proposals to list."""
+
     only_waiting: bool = True
 
 
 class ProposalList(Model):
+    """Some stored proposals."""
+
     proposals: list[ProposalSummary]
     """Oldest first."""
 
 
 class ProposalName(Model):
+    """The name of a stored proposal."""
+
     rule: str
     """Stands for the latest proposal of this name."""
 
 
 class Settlement(Model):
+    """What `rules propose` made of a stored proposal."""
+
     id: int
     ending: Ending
     url: str | None = None
 
 
 class MineRequest(Model):
+    """The span of history to mine."""
+
     since: str = "all"
     until: str | None = None
 

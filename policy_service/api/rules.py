@@ -30,6 +30,8 @@ from policy_service.runtime.workspace import Workspace
 
 
 class BacktestRequest(RuleChoice):
+    """The rules to replay, and over which span."""
+
     since: str = USUAL_SINCE
     until: str | None = None
     sweep: bool = False
@@ -38,10 +40,14 @@ class BacktestRequest(RuleChoice):
 
 
 class Cautions(Model):
+    """Warnings that policy.toml does not do what it may seem to."""
+
     warnings: list[str]
 
 
 class BacktestReport(Model):
+    """A backtest, with all that its HTML report shows."""
+
     backtest: Backtest
     explanations: list[Explanation]
     """Of the fires that the report lists."""

@@ -20,16 +20,22 @@ MAX_NAME_BYTES = 256
 
 
 class GateRequest(Model):
+    """The harness that wants to start a run."""
+
     harness: str
 
 
 class OpenRequest(Model):
+    """A run that is about to start."""
+
     harness: str
     run: str
     trigger: Trigger = "exec"
 
 
 class Gate(Model):
+    """Whether a harness is held, and by what."""
+
     harness: str
     held: bool
     holds: list[StandingHold]
@@ -46,6 +52,8 @@ class Gate(Model):
 
 
 class Settled(Model):
+    """How many finished runs were closed in the journal."""
+
     closed: int
 
 

@@ -64,6 +64,8 @@ _MOST_READINGS = 8
 
 
 class Citation(Model):
+    """One mention of a node or a fact in an answer."""
+
     id: str
     """As the graph or the facts spell it, if it is resolved. Otherwise as the answer does."""
     kind: Literal["node", "fact"]

@@ -26,6 +26,8 @@ from policy_service.runtime.workspace import Workspace
 
 
 class Version(Model):
+    """Another version that runs under a rule's name."""
+
     source: str
     hash: str
     mode: Mode
@@ -129,12 +131,16 @@ class RuleSummary(Model):
 
 
 class RuleList(Model):
+    """The loaded rules."""
+
     rules: list[RuleSummary]
     warnings: list[str]
     """Entries of the enforce and disable lists that have no effect, and policy repos that supply nothing."""
 
 
 class RuleDetail(RuleSummary):
+    """One rule in full."""
+
     path: str = ""
     description: str | None = None
     on: Kind | None = None

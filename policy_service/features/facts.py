@@ -120,6 +120,8 @@ def _named(fact: Fact) -> str:
 
 
 class Veto(Model):
+    """The window in which the operator can keep a fact from the fleet."""
+
     state: Literal["untold", "running", "paused", "operator_only"]
     told_at: datetime | None
     seconds_left: int
@@ -128,6 +130,8 @@ class Veto(Model):
 
 
 class FactView(Model):
+    """A fact, as the operator sees it."""
+
     id: str
     kind: Kind
     subject: str
@@ -155,6 +159,8 @@ class FactView(Model):
 
 
 class VoteView(Model):
+    """A vote on a fact, and what it weighs."""
+
     run: str
     repo: str
     model: str
@@ -171,6 +177,8 @@ class VoteView(Model):
 
 
 class FactChange(Model):
+    """One event in a fact's history."""
+
     event: str
     at: datetime
     type: str
@@ -183,12 +191,16 @@ class FactChange(Model):
 
 
 class FactDetail(Model):
+    """A fact with its votes and its history."""
+
     fact: FactView
     votes: list[VoteView]
     changes: list[FactChange]
 
 
 class Thresholds(Model):
+    """What a fact's votes must reach for its promotion."""
+
     repos: int
     families: int
     runs: int
@@ -197,6 +209,8 @@ class Thresholds(Model):
 
 
 class Reckoning(Model):
+    """The arithmetic of a fact's promotion."""
+
     fact: FactView
     votes: list[VoteView]
     tally: VoteTally

@@ -21,6 +21,8 @@ _MOST_NAMED = 10
 
 
 class FiresRequest(Model):
+    """Which logged fires to list."""
+
     rule: str | None = None
     mode: Mode | None = None
     since: str = "all"
@@ -31,6 +33,8 @@ class FiresRequest(Model):
 
 
 class FireList(Model):
+    """Some logged fires."""
+
     fires: list[JudgedFire]
     """Oldest first."""
     total: int
@@ -38,6 +42,8 @@ class FireList(Model):
 
 
 class ListedHold(StandingHold):
+    """A standing hold, with when and how it ends."""
+
     held: str
     """The name of the harness, or the id of the session."""
     ends: datetime | None
@@ -46,6 +52,8 @@ class ListedHold(StandingHold):
 
 
 class ClearedHold(Model):
+    """A hold, as clearing names it."""
+
     fire_id: str
     rule: str
     scope: str

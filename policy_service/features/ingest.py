@@ -20,12 +20,16 @@ class IngestCounts(Model):
 
 
 class IngestProblem(Model):
+    """A file or a line, and what is wrong with it."""
+
     file: str
     line: int | None
     cause: str
 
 
 class IngestFiles(Model):
+    """How many files met each fate."""
+
     read: int
     unchanged: int
     passed_over: int
@@ -49,6 +53,8 @@ class IngestContents(Model):
 
 
 class IngestResult(IngestCounts):
+    """All that an ingest reports."""
+
     looked_in: list[str]
     files: IngestFiles
     contents: IngestContents | None

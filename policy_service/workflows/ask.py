@@ -10,7 +10,7 @@ from policy_service.api.groups import Api
 from policy_service.api.one_shots import MAX_ANSWER, CitingText, Question
 from policy_service.features.ask import Citation
 from policy_service.features.schedules.firing import FiringResult, JobLock, lock_by_hand
-from policy_service.features.schedules.records import Firing
+from policy_service.features.schedules.records import JobFiring
 from policy_service.rpc.connect import connect
 from policy_service.workflows.jobs import run_one_shot
 
@@ -42,7 +42,7 @@ class Answer(Model):
 class UnansweredError(RefusedError):
     """The agent's run ended without an answer."""
 
-    def __init__(self, firing: Firing, output: str) -> None:
+    def __init__(self, firing: JobFiring, output: str) -> None:
         self.outcome = firing.outcome
         cause = firing.detail or ("it printed nothing" if firing.outcome == "success" else firing.outcome)
         last = [f"  {clipped(line, 300)}" for line in _shown(output).splitlines()[-_LAST_LINES:]]

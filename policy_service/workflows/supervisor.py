@@ -23,7 +23,7 @@ from policy_service.config.home import Home
 from policy_service.config.tables import MCP_SERVER, PLACEHOLDER
 from policy_service.features.hooks.install import installed_program
 from policy_service.features.schedules.firing import Assignment, Order
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from policy_service.processes.run_files import TOKEN_VARIABLE, Grant
 from policy_service.processes.tree import NO_GROUP, end_tree
 from policy_service.workflows.exec import FinishedRun, supervise
@@ -36,7 +36,7 @@ def main() -> None:
     collect_rarely()
     assignment = Assignment.model_validate_json(sys.stdin.buffer.read())
     os.set_inheritable(assignment.lock, False)
-    record = Record(assignment.home, assignment.order.name)
+    record = JobRecord(assignment.home, assignment.order.name)
     Thread(target=_limit_output, args=(record,), daemon=True).start()
     try:
         result = _run(assignment, record)
@@ -52,7 +52,7 @@ def main() -> None:
         record.end(clock(), result.outcome, _detail(assignment.order, result), result.exit_code)
 
 
-def _run(assignment: Assignment, record: Record) -> FinishedRun | Gate:
+def _run(assignment: Assignment, record: JobRecord) -> FinishedRun | Gate:
     order, scratch = assignment.order, record.scratch
     prompt, mcp_config, folder = scratch / "prompt.md", scratch / "mcp.json", scratch / "work"
     scratch.mkdir(mode=0o700)
@@ -109,7 +109,7 @@ def _detail(order: Order, run: FinishedRun) -> str:
     return f"exit code {run.exit_code}" if run.outcome == "failed" else ""
 
 
-def _limit_output(record: Record) -> None:
+def _limit_output(record: JobRecord) -> None:
     """Both files are open for appending, so an emptied one goes on from its start."""
     while True:
         time.sleep(0.2)

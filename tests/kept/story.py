@@ -21,7 +21,7 @@ from policy_service.config.home import Home
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals.models import PrepareRequest
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.processes.run_files import Ending, Grant, RunFile, RunFiles
 from policy_service.runtime.actions import Outbox
@@ -183,7 +183,7 @@ def _synced_repo(live):
         updated_us=at,
         merge_commit=merge,
         merged_us=at - 1,
-        reviews=[records.Review(reviewer="reviewer", state="approved", at_us=at - 2)],
+        reviews=[records.PullReview(reviewer="reviewer", state="approved", at_us=at - 2)],
     )
     update = records.RepoUpdate(repo=APP, branch="main", previous="", advance=advance, pulls=[pull])
     live.api.graph.apply_sync(update)
@@ -215,7 +215,7 @@ def _facts(live):
 def _schedules(live):
     home = live.service.home
     Scheduler(home, live.clock, lambda: scheduled_jobs(live.service.config)).step()
-    record = Record(home, "tidy")
+    record = JobRecord(home, "tidy")
     with record.lock():
         record.begin("manual", live.clock.now)
         record.name_run("tidy#1")

@@ -115,7 +115,7 @@ class Verdict:
 
 
 @dataclass
-class Replay:
+class BaselineReplay:
     """What the baseline found, and how long that took."""
 
     seconds: float
@@ -133,14 +133,14 @@ def verdicts_of(backtest: Mapping[str, Any]) -> dict[str, Verdict]:
     }
 
 
-def replay(journal: Database, rule_files: Sequence[Path]) -> Replay:
+def replay(journal: Database, rule_files: Sequence[Path]) -> BaselineReplay:
     rules = [_Rule(tomllib.loads(path.read_text(encoding="utf-8"))) for path in rule_files]
     with closing(Windows(journal)) as windows:
         seconds = sum(
             _replay_kind(journal, windows, kind, [rule for rule in rules if rule.on == kind])
             for kind in sorted({rule.on for rule in rules})
         )
-    return Replay(seconds - windows.loading_seconds, {rule.name: rule.verdict for rule in rules})
+    return BaselineReplay(seconds - windows.loading_seconds, {rule.name: rule.verdict for rule in rules})
 
 
 class _Rule:

@@ -8,6 +8,8 @@ from harness_policy.store.sql import Database
 
 @dataclass(frozen=True)
 class Scratch:
+    """The folder and the store that a check may write to."""
+
     folder: Path
     db: Database
     """Shared by all inputs of a run."""

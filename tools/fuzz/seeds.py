@@ -16,7 +16,7 @@ from tests.policy_service.features.hooks import calls
 from tests.support import event
 from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
 from tools.benchmarks.corpus.codex import CodexSession
-from tools.benchmarks.corpus.script import Script
+from tools.benchmarks.corpus.script import SessionScript
 
 ROOT = Path(__file__).parents[2]
 _SAMPLES = ROOT.parent / "shared" / "samples"
@@ -49,7 +49,7 @@ def expressions() -> list[bytes]:
 
 def transcripts(agent: str) -> list[bytes]:
     """Stretches of sessions, each led by its file's first line."""
-    script = Script(Random(1), datetime(2026, 3, 2, tzinfo=UTC))
+    script = SessionScript(Random(1), datetime(2026, 3, 2, tzinfo=UTC))
     session = CodexSession if agent == "codex" else ClaudeCodeSession
     sessions = [list(session(script, "/home/synthetic/app").lines()) for _ in range(5)]
     sessions += [_records(path) for path in sorted(_SAMPLES.glob(f"*/{agent}/**/*.jsonl"))]

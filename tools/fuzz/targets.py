@@ -11,6 +11,8 @@ from tools.fuzz.scratch import Scratch
 
 
 class Target(NamedTuple):
+    """What is fuzzed: its seeds, how they are changed, and the check."""
+
     seeds: Callable[[], list[bytes]]
     mutate: Mutator
     check: Callable[[bytes, Scratch], bool]

@@ -33,7 +33,7 @@ _VERDICTS = {"invented": "the record has no such id", "unchecked": "the answer c
 class Questions(Page):
     """The Ask screen."""
 
-    asked: list["Question"] = field(default_factory=list)
+    asked: list["AnswerPage"] = field(default_factory=list)
 
     title = "Ask"
     store_use = "none"
@@ -56,12 +56,12 @@ class Questions(Page):
         return Sheet([Table("Answered", [Column(fit="end")], rows[::-1])], keys)
 
     def _new(self, text: str) -> Page:
-        self.asked.append(Question(text))
+        self.asked.append(AnswerPage(text))
         return self.asked[-1]
 
 
 @dataclass
-class Question(Page):
+class AnswerPage(Page):
     """The answer to one question."""
 
     text: str
@@ -101,7 +101,7 @@ def _print_text(answer: Answer) -> None:
 
 def _citation_row(citation: Citation) -> Row:
     summary = citation.summary or _VERDICTS.get(citation.status, "")
-    page = facts.Fact(citation.id) if citation.kind == "fact" else NodeLink(citation.id)
+    page = facts.FactPage(citation.id) if citation.kind == "fact" else NodeLink(citation.id)
     hops = [Hop("enter", "hop", page)] if citation.status == "resolved" else []
     return Row(
         citation.id,

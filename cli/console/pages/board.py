@@ -12,7 +12,7 @@ from policy_service.api.groups import Api
 _CELL_COLUMNS = [Column(), Column(fit="middle"), Column(fit="end"), Column(fit="middle"), Column(fit="right")]
 
 
-class Board(Page):
+class BoardPage(Page):
     """The screen that shows who is editing what."""
 
     title = "Board"

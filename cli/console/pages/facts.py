@@ -22,7 +22,7 @@ from cli.console.pages.cells import (
 from cli.console.sheet import (
     Action,
     Cell,
-    Change,
+    ChangeKey,
     Column,
     Hop,
     NodeLink,
@@ -48,7 +48,7 @@ _NAME, _TEXT, _RIGHT = Column(fit="middle"), Column(fit="end"), Column(fit="righ
 
 
 @dataclass(frozen=True)
-class Timeline(Page):
+class FactsPage(Page):
     """The Facts screen: when each fact held."""
 
     offset: int = 0
@@ -74,11 +74,11 @@ class Timeline(Page):
         ]
         total = len(found.facts) + found.omitted
         table = Table("Validity", columns, rows, page_note(self.offset, len(rows), total))
-        return Sheet([table], page_keys(self.offset, min(total, _MOST_LISTED), Timeline))
+        return Sheet([table], page_keys(self.offset, min(total, _MOST_LISTED), FactsPage))
 
 
 @dataclass(frozen=True)
-class Fact(Page):
+class FactPage(Page):
     """One fact, and what it rests on."""
 
     id: str
@@ -149,7 +149,7 @@ def claim(fact: FactView) -> str:
 
 
 def fact_keys(fact: FactView) -> list[Action]:
-    return [Hop("enter", "open", Fact(fact.id)), *_changes(fact)]
+    return [Hop("enter", "open", FactPage(fact.id)), *_changes(fact)]
 
 
 def fact_detail(fact: FactView) -> list[tuple[str, Cell]]:
@@ -173,14 +173,14 @@ def _print_head(fact: FactView) -> None:
 
 def _changes(fact: FactView) -> list[Action]:
     said = f"{short_name(fact.subject)} {claim(fact)}"
-    retract = Change(
+    retract = ChangeKey(
         "x",
         "retract",
         lambda api: api.facts.retract(Retraction(id=fact.id)),
         f"Retracted {fact.id}.",
         f'Retract "{said}"? That blocks the same fact for 90 days, and counts against the models behind it.',
     )
-    promote = Change(
+    promote = ChangeKey(
         "p",
         "promote",
         lambda api: api.facts.promote(FactId(id=fact.id)),
@@ -208,7 +208,7 @@ def _validity(fact: FactView, first: datetime, now: datetime) -> Cell:
 def _evidence_row(cited: str) -> Row:
     if cited.startswith("fact-"):
         return Row(
-            cited, [("fact", "dim"), cited, ("evidence", "dim"), ""], [Hop("enter", "open", Fact(cited))]
+            cited, [("fact", "dim"), cited, ("evidence", "dim"), ""], [Hop("enter", "open", FactPage(cited))]
         )
     with suppress(UsageError):
         return link_row(parse_node(cited).id, "evidence", key=cited)

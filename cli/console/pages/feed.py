@@ -3,10 +3,9 @@
 from backtest.wording import rate
 from cli.console.pages import facts, fires, rules
 from cli.console.pages.cells import ago, short_name, utc, word
-from cli.console.sheet import Block, Change, Column, Hop, Page, Prose, Row, Sheet, Table
+from cli.console.sheet import Block, ChangeKey, Column, Hop, Page, Prose, Row, Sheet, Table
 from harness_policy.text import counted
-from policy_service.api.facts import Contradiction
-from policy_service.api.facts import Page as FactPage
+from policy_service.api.facts import Contradiction, FactPaging
 from policy_service.api.groups import Api
 from policy_service.api.live import ClearRequest, ShadowFires
 from policy_service.api.proposals import ProposalFilter
@@ -29,7 +28,7 @@ class Feed(Page):
 
     def load(self, api: Api) -> Sheet:
         holds, shadow = api.live.holds().holds, api.live.unjudged().rules
-        pending = api.facts.pending(FactPage(limit=_MOST_PENDING, tell=False))
+        pending = api.facts.pending(FactPaging(limit=_MOST_PENDING, tell=False))
         contradictions = api.facts.contradictions().contradictions
         proposals = api.proposals.listing(ProposalFilter()).proposals
         latest = api.live.fires(FiresRequest(mode="active", since="1d", limit=_LATEST_FIRES))
@@ -59,7 +58,7 @@ class Feed(Page):
 
 def _hold_row(hold: ListedHold) -> Row:
     request = ClearRequest(name=hold.held, rule=hold.rule)
-    clear = Change(
+    clear = ChangeKey(
         "c",
         "clear",
         lambda api: api.live.clear(request),
@@ -86,7 +85,7 @@ def _shadow_table(shadow: ShadowFires) -> Table:
     if not (more := shadow.unjudged - len(shadow.latest)):
         return table
     rest = Row(
-        "more", [(f"… and {more:,} more", "dim")], [Hop("enter", "all fires", rules.Rule(shadow.rule))]
+        "more", [(f"… and {more:,} more", "dim")], [Hop("enter", "all fires", rules.RulePage(shadow.rule))]
     )
     return Table(table.title, table.columns, [*table.rows, rest], note)
 
@@ -97,7 +96,7 @@ def _proposal_row(proposal: ProposalSummary) -> Row:
     return Row(
         str(proposal.id),
         [(proposal.rule, "bold"), word(proposal.level), measured],
-        [Hop("enter", "read", rules.Proposal(proposal.rule)), rules.discard_key(proposal.rule)],
+        [Hop("enter", "read", rules.ProposalPage(proposal.rule)), rules.discard_key(proposal.rule)],
         [
             ("Claims", proposal.description),
             ("Backtest", tried.in_words),

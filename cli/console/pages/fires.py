@@ -6,7 +6,7 @@ from functools import partial
 
 from backtest.results import Fire
 from cli.console.pages.cells import LINK_COLUMNS, ago, link_row, run_hops, short_name, utc, word
-from cli.console.sheet import Action, Cell, Change, Column, Hop, Page, Printed, Row, Sheet, Table
+from cli.console.sheet import Action, Cell, ChangeKey, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
 from policy_engine.live.fire_log import FireVerdict, JudgedFire
@@ -68,9 +68,9 @@ def fire_hops(fire_id: str, run: str, since: str | None = None) -> list[Action]:
 
 
 def verdict_keys(fire_id: str) -> list[Action]:
-    def key(verdict: FireVerdict) -> Change:
+    def key(verdict: FireVerdict) -> ChangeKey:
         request = VerdictRequest(fire_id=fire_id, verdict=verdict)
-        return Change(
+        return ChangeKey(
             verdict[0], verdict, lambda api: api.live.verdict(request), f"Judged {verdict}: {fire_id}"
         )
 

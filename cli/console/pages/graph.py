@@ -56,7 +56,7 @@ class Start(Page):
 
 
 @dataclass(frozen=True)
-class Node(Page):
+class NodePage(Page):
     """A node with its annotations, facts and neighbours."""
 
     id: str
@@ -105,7 +105,7 @@ class Files(Page):
         tables = [
             _group_table(self.run, each) for edge in _FILE_EDGES for each in groups if each.edge == edge
         ]
-        keys = [Hop("r", "run", Node(self.run))]
+        keys = [Hop("r", "run", NodePage(self.run))]
         return Sheet(tables, keys) if tables else empty("This run touched no file of a repo.", actions=keys)
 
 

@@ -7,7 +7,7 @@ from backtest import wording
 from backtest.results import Backtest
 from cli.console.pages import fires
 from cli.console.pages.cells import PAGE, ago, page_keys, page_note, word
-from cli.console.sheet import Block, Change, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
+from cli.console.sheet import Block, ChangeKey, Column, Hop, Page, Printed, Prose, Row, Sheet, Table, empty
 from cli.reports.layout import sparkline
 from cli.reports.proposals import print_proposal
 from cli.reports.rules import print_rule
@@ -46,7 +46,7 @@ class Rules(Page):
 
 
 @dataclass(frozen=True)
-class Rule(Page):
+class RulePage(Page):
     """A rule's logged fires."""
 
     name: str
@@ -66,7 +66,7 @@ class Rule(Page):
             )
             return empty("No fire of this rule is logged.", advice, actions=_rule_keys(self.name))
         table = fires.fire_table("Fires", shown, page_note(self.offset, len(shown), found.total))
-        turns = page_keys(self.offset, found.total, partial(Rule, self.name))
+        turns = page_keys(self.offset, found.total, partial(RulePage, self.name))
         return Sheet([table], [*turns, *([] if turns else _rule_keys(self.name)[:1])])
 
 
@@ -90,7 +90,7 @@ class Definition(Page):
 
 
 @dataclass(frozen=True)
-class Replay(Page):
+class BacktestPage(Page):
     """A rule's backtest."""
 
     name: str
@@ -124,12 +124,12 @@ class Replay(Page):
         blocks.append(fires.fire_table("Would have fired", shown, note, since=self.since))
         keys = page_keys(self.offset, total, lambda offset: replace(self, offset=offset, result=result))
         if result.earlier_rows:
-            keys.append(Hop("a", "all history", Replay(self.name, "all"), in_place=True))
+            keys.append(Hop("a", "all history", BacktestPage(self.name, "all"), in_place=True))
         return Sheet(blocks, keys)
 
 
 @dataclass(frozen=True)
-class Proposal(Page):
+class ProposalPage(Page):
     """A stored proposal."""
 
     name: str
@@ -146,8 +146,8 @@ class Proposal(Page):
         return Sheet([Printed(partial(print_proposal, proposal))], keys)
 
 
-def discard_key(name: str) -> Change:
-    return Change(
+def discard_key(name: str) -> ChangeKey:
+    return ChangeKey(
         "x",
         "discard",
         lambda api: api.proposals.discard(ProposalName(rule=name)),
@@ -157,7 +157,7 @@ def discard_key(name: str) -> Change:
 
 
 def _rule_keys(name: str) -> list[Hop]:
-    return [Hop("b", "backtest", Replay(name)), Hop("d", "definition", Definition(name))]
+    return [Hop("b", "backtest", BacktestPage(name)), Hop("d", "definition", Definition(name))]
 
 
 def _rule_row(rule: RuleSummary, counts: list[int]) -> Row:
@@ -174,7 +174,7 @@ def _rule_row(rule: RuleSummary, counts: list[int]) -> Row:
             (sparkline(counts), "cyan" if any(counts) else "dim"),
             ago(rule.last_fire),
         ],
-        [Hop("enter", "fires", Rule(rule.rule)), *_rule_keys(rule.rule)],
+        [Hop("enter", "fires", RulePage(rule.rule)), *_rule_keys(rule.rule)],
         [
             ("Mode", rule.mode.replace("_", " ") + (f": {rule.detail}" if rule.detail else "")),
             ("Level", level if capped else rule.level or ""),

@@ -7,19 +7,19 @@ from policy_engine.rules.rule import as_fire_id
 
 
 def first_pages() -> list[Page]:
-    return [feed.Feed(), board.Board(), rules.Rules(), graph.Start(), facts.Timeline(), ask.Questions()]
+    return [feed.Feed(), board.BoardPage(), rules.Rules(), graph.Start(), facts.FactsPage(), ask.Questions()]
 
 
 def page_at(target: Page | NodeLink) -> Page:
     if isinstance(target, Page):
         return target
-    return graph.Files(target.node) if target.files else graph.Node(target.node)
+    return graph.Files(target.node) if target.files else graph.NodePage(target.node)
 
 
 def _page_of(typed: str) -> Page:
     if typed.startswith("fact-"):
-        return facts.Fact(typed)
-    return fires.Explained(typed) if as_fire_id(typed) else graph.Node(parse_node(typed).id)
+        return facts.FactPage(typed)
+    return fires.Explained(typed) if as_fire_id(typed) else graph.NodePage(parse_node(typed).id)
 
 
 GO_TO = Prompt(

@@ -10,7 +10,7 @@ from random import Random
 
 import msgspec
 
-from cli.demo.synthetic.runs import LONGEST_RUN, Agent, Event, Run, work
+from cli.demo.synthetic.runs import LONGEST_RUN, Event, Run, SyntheticAgent, work
 from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from harness_policy.times import DAY, HOUR, MINUTE, to_micros
@@ -105,7 +105,7 @@ _SCRIPTS = {
 
 
 def plant(
-    cast: Sequence[Agent], since: int, until: int, random: Random
+    cast: Sequence[SyntheticAgent], since: int, until: int, random: Random
 ) -> tuple[list[Incident], list[Event]]:
     """Every incident, spread evenly over the time, and their events."""
     step = (until - _LONGEST - since) // (len(_SCRIPTS) + 1) // MINUTE * MINUTE
@@ -113,7 +113,9 @@ def plant(
     return [incident for incident, _ in played], [event for _, events in played for event in events]
 
 
-def _play(name: str, cast: Sequence[Agent], start: int, random: Random) -> tuple[Incident, list[Event]]:
+def _play(
+    name: str, cast: Sequence[SyntheticAgent], start: int, random: Random
+) -> tuple[Incident, list[Event]]:
     runs: list[Run] = []
 
     def open_run(agent: int, delay: int) -> Run:
@@ -174,7 +176,7 @@ def write_fleet(path: Path, *, events: int, harnesses: int, days: int, end: int,
     return incidents
 
 
-def fleet_agent(number: int) -> Agent:
+def fleet_agent(number: int) -> SyntheticAgent:
     """Each repository has four supervised agents and one person's own sessions."""
     team, place = divmod(number, len(_JOBS) + 1)
     lap, index = divmod(team, len(_REPOS))
@@ -182,11 +184,11 @@ def fleet_agent(number: int) -> Agent:
     adapter = "codex" if number % 3 == 2 else "claude-code"
     unsupervised = place == len(_JOBS)
     harness = f"{adapter}/{project}" if unsupervised else f"{project}-{_JOBS[place]}"
-    return Agent(harness, adapter, f"forge.example/acme/{project}", unsupervised)
+    return SyntheticAgent(harness, adapter, f"forge.example/acme/{project}", unsupervised)
 
 
 def _routine_runs(
-    agents: list[Agent], events: int, since: int, until: int, random: Random
+    agents: list[SyntheticAgent], events: int, since: int, until: int, random: Random
 ) -> Iterator[list[Event]]:
     """Runs with `events` events between them. Each starts as far into the time as it is into the events."""
     left = events

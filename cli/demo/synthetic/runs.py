@@ -49,7 +49,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 @dataclass
-class Agent:
+class SyntheticAgent:
     """One harness of the synthetic fleet."""
 
     harness: str
@@ -66,7 +66,7 @@ def digest_of(work: str) -> str:
 class Run:
     """One run of `agent`, opened at `start`. Each step takes a random time and adds to `events`."""
 
-    def __init__(self, agent: Agent, start: int, random: Random) -> None:
+    def __init__(self, agent: SyntheticAgent, start: int, random: Random) -> None:
         agent.runs += 1
         self.agent = agent
         self.random = random

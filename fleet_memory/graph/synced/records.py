@@ -13,7 +13,7 @@ class LineSpan(Model):
     last: int
 
 
-class Cursor(Model):
+class SyncCursor(Model):
     """How far a repo has been synced."""
 
     commit: str = ""
@@ -47,7 +47,7 @@ class Hunk(Model):
     added: int
 
 
-class Change(Model):
+class FileChange(Model):
     """What a commit did to a file that was there before."""
 
     path: str
@@ -63,7 +63,7 @@ class SyncedStep(Model):
     """One commit along the default branch. A merge is one, and so is a rewrite of the history."""
 
     commit: str
-    changes: list[Change]
+    changes: list[FileChange]
 
 
 class Relocation(Model):
@@ -101,7 +101,7 @@ class Advance(Model):
     """Commits that a force push took off the branch."""
 
 
-class Review(Model):
+class PullReview(Model):
     """A review of a pull request."""
 
     reviewer: str
@@ -119,7 +119,7 @@ class PullRequest(Model):
     merge_commit: str = ""
     merged_us: int = 0
     reverts: int = 0
-    reviews: list[Review] = []
+    reviews: list[PullReview] = []
 
 
 class RepoUpdate(Model):

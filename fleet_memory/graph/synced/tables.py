@@ -19,7 +19,7 @@ _VERSION = re.compile(r"[0-9][\w.+-]{0,63}")
 
 
 @dataclass(frozen=True)
-class SyncedRepo:
+class SyncedBranch:
     """A repo's default branch, and how far it has been synced."""
 
     branch: str
@@ -38,9 +38,9 @@ class Reversal:
     """False once the revert has itself been reverted."""
 
 
-def synced_repo(db: Database, repo: str) -> SyncedRepo | None:
+def synced_repo(db: Database, repo: str) -> SyncedBranch | None:
     rows = db.execute('SELECT branch, "commit", pulls_us FROM synced_repos WHERE repo = ?', [repo]).fetchall()
-    return SyncedRepo(*rows[0]) if rows else None
+    return SyncedBranch(*rows[0]) if rows else None
 
 
 def synced_file(db: Database, repo: str, path: str) -> tuple[str, int] | None:
@@ -118,7 +118,7 @@ def _version_in(agent: Agent, transcript: Path) -> str:
     return ""
 
 
-def store_cursor(db: Database, repo: str, cursor: SyncedRepo) -> None:
+def store_cursor(db: Database, repo: str, cursor: SyncedBranch) -> None:
     _delete(db, "synced_repos", repo)
     insert_rows(db, "synced_repos", [(repo, cursor.branch, cursor.commit, cursor.pulls_us)])
 

@@ -22,7 +22,7 @@ class ChangedFile(Model):
     last_run: str
 
 
-class RepoChange(Model):
+class SyncedChange(Model):
     """An edge from `harness graph sync`."""
 
     at: datetime
@@ -47,7 +47,7 @@ class BranchStory(Model):
     files: list[ChangedFile]
     commits: int
     pushes: int
-    repo_changes: list[RepoChange]
+    repo_changes: list[SyncedChange]
     """Merges, reverts and dependency versions, newest first."""
 
 
@@ -89,7 +89,7 @@ def branch_story(db: Database, repo: str, branch: str) -> BranchStory:
         commits=scalar(db, flagged, values | {"flag": "commit"}),
         pushes=scalar(db, flagged, values | {"flag": "push"}),
         repo_changes=[
-            RepoChange(at=to_datetime(at), edge=edge, from_node=start, to_node=end, detail=detail)
+            SyncedChange(at=to_datetime(at), edge=edge, from_node=start, to_node=end, detail=detail)
             for at, edge, start, end, detail in changes
         ],
     )

@@ -9,7 +9,7 @@ from harness_policy.store.sql import Database, run
 from harness_policy.times import to_datetime
 
 
-class Check(Model):
+class RunCheck(Model):
     """A verify call."""
 
     at: datetime
@@ -32,7 +32,7 @@ class RunBrief(Model):
     exit_code: int
     cause_digest: str
     calls: int
-    last_check: Check | None
+    last_check: RunCheck | None
     """The last verify call that passed or failed."""
 
 
@@ -80,7 +80,7 @@ def run_briefs(db: Database, condition: str, values: Mapping[str, object]) -> li
                 exit_code=exit_code,
                 cause_digest=cause,
                 calls=calls,
-                last_check=check and Check(at=to_datetime(check[0]), result=check[1], what=check[2]),
+                last_check=check and RunCheck(at=to_datetime(check[0]), result=check[1], what=check[2]),
             )
         )
     return briefs

@@ -19,7 +19,7 @@ _LAST_STEPS = 5
 _CALLS = "(FROM told WHERE type = 'tool')"
 
 
-class Streak(Model):
+class LongestStreak(Model):
     """Identical calls in a row."""
 
     what: str
@@ -66,7 +66,7 @@ class RunStory(Model):
     """Verify calls by result."""
     edits_since_check: int
     """Edits of code after the last verify call that passed or failed."""
-    longest_streak: Streak | None
+    longest_streak: LongestStreak | None
     loop_stops: int
     collisions: dict[str, list[str]]
     """From a file or branch node to the other runs."""
@@ -184,14 +184,14 @@ def _tally(db: Database, names: str) -> dict[str, int]:
     return dict(db.execute(f"{query} LIMIT {_MOST_LISTED}").fetchall())
 
 
-def _longest_streak(db: Database) -> Streak | None:
+def _longest_streak(db: Database) -> LongestStreak | None:
     rows = db.execute(f"""
         SELECT min(concat_ws(' ', what, nullif(path, ''))), count(*) FROM (
             SELECT *, row_number() OVER (ORDER BY at_us, id)
                 - row_number() OVER (PARTITION BY digest ORDER BY at_us, id) AS island
             FROM {_CALLS}
         ) WHERE digest <> '' GROUP BY digest, island HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT 1""")
-    return next((Streak(what=what, calls=calls) for what, calls in rows.fetchall()), None)
+    return next((LongestStreak(what=what, calls=calls) for what, calls in rows.fetchall()), None)
 
 
 def _collisions(db: Database, values: dict[str, object]) -> dict[str, list[str]]:

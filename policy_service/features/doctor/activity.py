@@ -19,7 +19,7 @@ from policy_engine.live.clock import kept_from, last_time
 from policy_engine.live.holds import standing_holds
 from policy_engine.live.running import RunningRule
 from policy_service.config.settings import Config
-from policy_service.features.doctor.finding import Finding, failure, warning
+from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.features.fires import with_expiry
 from policy_service.runtime.service import Service
 
@@ -36,7 +36,7 @@ _ACTIONS = {
 }
 
 
-def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
+def check_service(service: Service | None, config: Config) -> Iterator[DoctorFinding]:
     if service is None:
         if config.memory.rules.enforce:
             problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
@@ -53,7 +53,7 @@ def check_service(service: Service | None, config: Config) -> Iterator[Finding]:
         yield warning("notify", "fires are logged, but nobody is notified of them", remedy)
 
 
-def check_clock(db: Database, journal_time: int, now: int) -> Iterator[Finding]:
+def check_clock(db: Database, journal_time: int, now: int) -> Iterator[DoctorFinding]:
     if (lead := max(journal_time, last_time(db)) - now) > MINUTE:
         yield warning(
             "clock",
@@ -63,7 +63,7 @@ def check_clock(db: Database, journal_time: int, now: int) -> Iterator[Finding]:
         )
 
 
-def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:
+def check_source(source: SourceActivity, now: int) -> Iterator[DoctorFinding]:
     """For a running service: with it down, silence says nothing. `check_setup` tells of a missing path."""
     if not os.access(source.path, os.F_OK):
         return
@@ -75,7 +75,7 @@ def check_source(source: SourceActivity, now: int) -> Iterator[Finding]:
         yield warning("source", problem, "if its agents have run since, see where they write now")
 
 
-def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[Finding]:
+def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
     holds = standing_holds(db, running)
     for hold in (with_expiry(each, None) for each in holds[:_MOST_HOLDS]):
         since = wording.moment(hold.since)
@@ -85,7 +85,7 @@ def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[Findin
         yield warning("hold", f"and {counted(len(rest), 'more hold')}", "see `harness rules holds`")
 
 
-def check_actions(db: Database, now: int) -> Iterator[Finding]:
+def check_actions(db: Database, now: int) -> Iterator[DoctorFinding]:
     for kind, is_pending, number, detail, harness in failing_actions(db, now - DAY):
         noun, remedy = _ACTIONS[kind]
         fate = "failed and will be tried again" if is_pending else "failed for good within the last day"
@@ -106,7 +106,7 @@ def store_bytes(store: Path) -> int:
     return size
 
 
-def check_disk(folder: Path) -> Iterator[Finding]:
+def check_disk(folder: Path) -> Iterator[DoctorFinding]:
     """Only a write shows a quota."""
     remedy = "free some room there; the service goes on by itself"
     try:
@@ -135,7 +135,7 @@ def setting_that_keeps(oldest: int, now: int) -> str:
     return f'journal_retention = "{min(days, _LONGEST_DAYS)}d"'
 
 
-def check_retention(db: Database, retention: int | None, now: int, when: str) -> Iterator[Finding]:
+def check_retention(db: Database, retention: int | None, now: int, when: str) -> Iterator[DoctorFinding]:
     """`when` says when the service will delete them."""
     if retention is None:
         return

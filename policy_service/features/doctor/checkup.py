@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from harness_policy.errors import RefusedError
 from policy_engine.live.running import Policy, standings
 from policy_service.features.doctor import activity, rules, setup
-from policy_service.features.doctor.finding import Finding, failure
+from policy_service.features.doctor.finding import DoctorFinding, failure
 from policy_service.runtime.followers import source_activity
 from policy_service.runtime.rule_sources import load_policy, policy_repos
 from policy_service.runtime.workspace import Workspace
 
 
-def check_installation(workspace: Workspace) -> Iterator[Finding]:
+def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
     home, service = workspace.home, workspace.service
     yield from activity.check_disk(home.state_folder)
     files = Workspace(home)
@@ -53,7 +53,7 @@ def check_installation(workspace: Workspace) -> Iterator[Finding]:
         yield failure("store", str(error), "mend that, or restore a backup; some checks need the store")
 
 
-def check_start(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
+def check_start(workspace: Workspace, policy: Policy) -> Iterator[DoctorFinding]:
     """What the operator must hear at a start or a reload, without thinking of `harness doctor`."""
     yield from rules.check_repos(policy_repos(workspace.home, workspace.config))
     with workspace.reading() as db:

@@ -29,7 +29,9 @@ Check = Literal[
 ]
 
 
-class Finding(Model):
+class DoctorFinding(Model):
+    """A fault in the installation, with its remedy."""
+
     severity: Literal["failure", "warning"] = "warning"
     check: Check
     problem: str
@@ -42,9 +44,9 @@ class Finding(Model):
         return f"{self.problem}{' If so,' if self.problem.endswith('?') else ';'} {self.remedy}"
 
 
-def failure(check: Check, problem: str, remedy: str) -> Finding:
-    return Finding(severity="failure", check=check, problem=problem, remedy=remedy)
+def failure(check: Check, problem: str, remedy: str) -> DoctorFinding:
+    return DoctorFinding(severity="failure", check=check, problem=problem, remedy=remedy)
 
 
-def warning(check: Check, problem: str, remedy: str) -> Finding:
-    return Finding(check=check, problem=problem, remedy=remedy)
+def warning(check: Check, problem: str, remedy: str) -> DoctorFinding:
+    return DoctorFinding(check=check, problem=problem, remedy=remedy)

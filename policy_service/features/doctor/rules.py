@@ -13,11 +13,11 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.source import RepoRules
 from policy_service.config.settings import Config, RulesConfig
 from policy_service.features.catalog import idle_entries, idle_repos
-from policy_service.features.doctor.finding import Finding, failure, warning
+from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.runtime.service import Service
 
 
-def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Finding]:
+def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
     faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
     for entry in dict.fromkeys(policy.enforce):
         name = enforced_name(entry)
@@ -41,7 +41,7 @@ def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Fi
             yield _without_effect(entry, in_use)
 
 
-def _without_effect(entry: str, listed: Sequence[RunningRule]) -> Finding:
+def _without_effect(entry: str, listed: Sequence[RunningRule]) -> DoctorFinding:
     where = f'the enforce list in policy.toml has "{entry}"'
     if any(each.level.needs_listing for each in listed):
         problem = f"{where}, but that version is in shadow, so it holds and stops nothing yet"
@@ -50,7 +50,7 @@ def _without_effect(entry: str, listed: Sequence[RunningRule]) -> Finding:
     return warning("enforce", problem, 'remove the entry, or give the rule the level "hold" or "stop"')
 
 
-def check_loading(db: Database, policy: Policy) -> Iterator[Finding]:
+def check_loading(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
     """Rules that are off, or not enforced as meant."""
     running = standings(db, policy)
     for entry in policy.entries:
@@ -68,7 +68,7 @@ def _meanwhile(entry: Entry, running: Sequence[RunningRule]) -> str:
     return f"; meanwhile {pinning_entry(others[0])} stays in force" if others else ""
 
 
-def _check_twins(policy: Policy) -> Iterator[Finding]:
+def _check_twins(policy: Policy) -> Iterator[DoctorFinding]:
     for name, entries in groupby(policy.entries, key=lambda entry: entry.file.name):
         if (
             len(paths := [each.file.origin.path for each in entries if each.file.rule and not each.silenced])
@@ -78,7 +78,7 @@ def _check_twins(policy: Policy) -> Iterator[Finding]:
             yield warning("changed_rule", problem, "rename or remove one")
 
 
-def check_catalog(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Finding]:
+def check_catalog(policy: Policy, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
     for entry in policy.entries:
         mode, why = mode_of(entry)
         if mode == "disabled":
@@ -91,7 +91,7 @@ def check_catalog(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Fi
     yield from _check_twins(policy)
 
 
-def check_errors(db: Database, running: Sequence[RunningRule], now: int) -> Iterator[Finding]:
+def check_errors(db: Database, running: Sequence[RunningRule], now: int) -> Iterator[DoctorFinding]:
     """An error is no match, so such a rule misses events without a word."""
     errors = latest_errors(db, now - 7 * DAY)
     for each in running:
@@ -104,13 +104,13 @@ def check_errors(db: Database, running: Sequence[RunningRule], now: int) -> Iter
             yield warning("rule_error", problem, f"`{explain}` shows the cause")
 
 
-def check_repos(repos: Sequence[RepoRules]) -> Iterator[Finding]:
+def check_repos(repos: Sequence[RepoRules]) -> Iterator[DoctorFinding]:
     for repo in repos:
         for problem in idle_repos([repo]):
             yield warning("policy_repo", problem, f"run `harness policy sync {repo.name}`")
 
 
-def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
+def check_bare_names(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
     """A bare name hands its authority to every later version, which the operator may never have read."""
     for entry in policy.entries:
         rule = entry.file.rule
@@ -126,7 +126,7 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[Finding]:
                 )
 
 
-def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[Finding]:
+def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[DoctorFinding]:
     """`config` and `policy` are what the files say now."""
     suspended = dict(service.writer.suspended)
     for each in service.writer.running:

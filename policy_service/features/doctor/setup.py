@@ -12,7 +12,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.text import counted, shell_word
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
-from policy_service.features.doctor.finding import Finding, failure, warning
+from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.features.schedules.records import FAILURES
 from policy_service.features.schedules.scheduler import job_statuses
 from policy_service.runtime.notify import check_urls
@@ -20,7 +20,7 @@ from policy_service.runtime.notify import check_urls
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
-def check_setup(config: Config, config_file: Path) -> Iterator[Finding]:
+def check_setup(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
     yield from _check_secrets(config, config_file)
     yield from _check_destinations(config)
     for name, one_shot in config.one_shot.items():
@@ -36,7 +36,7 @@ def check_setup(config: Config, config_file: Path) -> Iterator[Finding]:
             yield warning("source", f"sources.follow has {path}, which does not exist", remedy)
 
 
-def check_unfollowed(config: Config, config_file: Path) -> Iterator[Finding]:
+def check_unfollowed(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
     """Only a service needs `follow`: a bare `harness ingest` finds these folders by itself."""
     found = [str(folder) for folder in standard_folders() if os.access(folder, os.R_OK)]
     if found and not config.sources.follow:
@@ -45,7 +45,7 @@ def check_unfollowed(config: Config, config_file: Path) -> Iterator[Finding]:
         yield warning("source", problem, f"{step}, then run `harness reload`")
 
 
-def _check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
+def _check_secrets(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
     secrets = {"server.tls_key": config.server.tls_key}
     secrets |= {f"server.tokens.{name}.file": token.file for name, token in config.server.tokens.items()}
     for table, repos in (("policy_repo", config.policy_repo), ("graph.repo", config.graph.repo)):
@@ -64,7 +64,7 @@ def _check_secrets(config: Config, config_file: Path) -> Iterator[Finding]:
             yield warning("secret_file", f"{key}: {path} holds a secret and is open to other users", remedy)
 
 
-def _check_destinations(config: Config) -> Iterator[Finding]:
+def _check_destinations(config: Config) -> Iterator[DoctorFinding]:
     commands = {
         "notify.command": config.notify.command,
         "supervisor.stop_command": config.supervisor.stop_command,
@@ -86,7 +86,7 @@ def _check_destinations(config: Config) -> Iterator[Finding]:
         yield failure("notify", str(error), "correct or remove it; the service refuses this configuration")
 
 
-def check_schedules(home: Home, config: Config, now: int, *, is_served: bool) -> Iterator[Finding]:
+def check_schedules(home: Home, config: Config, now: int, *, is_served: bool) -> Iterator[DoctorFinding]:
     if not is_served and any(one_shot.schedule for one_shot in config.one_shot.values()):
         yield warning("schedule", "one-shots have schedules, but no service runs", "start `harness serve`")
     for job in job_statuses(home, config, now):

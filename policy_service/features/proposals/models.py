@@ -39,6 +39,8 @@ class Author:
 
 
 class ProposalDraft(Model):
+    """A rule that is offered to the proposal store."""
+
     text: str
     """The rule, as its file would hold it."""
     tests: str | None = None
@@ -50,6 +52,8 @@ class ProposalDraft(Model):
 
 
 class ProposalRefusal(Model):
+    """One reason why a draft is not stored."""
+
     reason: Reason
     message: str
 
@@ -68,6 +72,8 @@ class BacktestSummary(Model):
 
 
 class ProposalAnswer(Model):
+    """What the proposal store made of a draft."""
+
     rule: str
     """Empty if the text names none."""
     stored: bool = False
@@ -78,6 +84,8 @@ class ProposalAnswer(Model):
 
 
 class ProposalSummary(Model):
+    """A stored proposal, without its texts."""
+
     id: int
     rule: str
     description: str
@@ -95,6 +103,8 @@ class ProposalSummary(Model):
 
 
 class StoredProposal(ProposalSummary):
+    """A stored proposal in full."""
+
     text: str
     tests: str | None
     rationale: str
@@ -161,6 +171,8 @@ def set_state(db: Database, proposal_id: int, state: State, url: str | None = No
 
 
 class PrepareRequest(Model):
+    """A rule to turn into the content of a pull request."""
+
     rule: RuleText
     tests: RuleText | None = None
     baseline: RuleText | None = None

@@ -22,7 +22,7 @@ from harness_policy.text import clipped
 from harness_policy.times import SECOND, clock
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
-from policy_service.features.schedules.records import LOST, Firing, Record
+from policy_service.features.schedules.records import LOST, JobFiring, JobRecord
 from policy_service.processes.run_files import Role, RunFiles, Trigger
 from policy_service.processes.tree import NO_GROUP, end_tree, running_pid
 
@@ -39,7 +39,7 @@ class FiringResult(NamedTuple):
 class JobLock:
     """The sole right to fire a job, until the `with` block ends."""
 
-    record: Record
+    record: JobRecord
     file: BinaryIO
     trigger: Trigger
     clock: Callable[[], int]
@@ -50,7 +50,7 @@ class JobLock:
     def __exit__(self, *_: object) -> None:
         self.file.close()
 
-    def fire(self, work: Callable[["JobLock"], FiringResult | None]) -> Firing:
+    def fire(self, work: Callable[["JobLock"], FiringResult | None]) -> JobFiring:
         """`work` gives None if a child process was to end the record."""
         self.clear_away()
         self.record.begin(self.trigger, self.clock())
@@ -169,7 +169,7 @@ def order_of(config: Config, name: str) -> Order:
 
 @contextmanager
 def lock_by_hand(home: Home, name: str) -> Iterator[JobLock]:
-    record = Record(home, name)
+    record = JobRecord(home, name)
     # Whoever asks whether it runs has the lock for an instant.
     if (lock := record.lock(patience=0.5)) is None:
         raise RefusedError(f"{name} is running, and firings never overlap; see `harness one-shot list`")

@@ -21,7 +21,9 @@ FAILURES = ("failed", "timed_out", "lost")
 LOST = "its process ended without a result"
 
 
-class Firing(Model):
+class JobFiring(Model):
+    """One firing of a scheduled job, and how it ended."""
+
     name: str
     trigger: str
     started: datetime
@@ -35,7 +37,7 @@ class Firing(Model):
     """How many firings have failed since the last success."""
 
 
-class Record:
+class JobRecord:
     """The folder that holds a job's lock and its latest firing.
 
     Only the holder of the lock writes.
@@ -61,13 +63,13 @@ class Record:
             time.sleep(0.05)
         return lock
 
-    def written(self) -> Firing | None:
+    def written(self) -> JobFiring | None:
         try:
-            return Firing.model_validate_json(self._file.read_bytes())
+            return JobFiring.model_validate_json(self._file.read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
-    def latest(self) -> Firing | None:
+    def latest(self) -> JobFiring | None:
         """As `written`, but true also of a firing that could not write its end."""
         firing = self.written()
         if firing and not firing.ended:
@@ -79,14 +81,14 @@ class Record:
     def begin(self, trigger: str, now: int) -> None:
         before = self.written()
         failures = before.failures if before else 0
-        self._save(Firing(name=self.name, trigger=trigger, started=to_datetime(now), failures=failures))
+        self._save(JobFiring(name=self.name, trigger=trigger, started=to_datetime(now), failures=failures))
         for path in (self.stdout, self.stderr):
             path.unlink(missing_ok=True)
 
     def name_run(self, run: str) -> None:
         self._save(self._current().model_copy(update={"run": run}))
 
-    def end(self, now: int, outcome: str, detail: str = "", exit_code: int | None = None) -> Firing:
+    def end(self, now: int, outcome: str, detail: str = "", exit_code: int | None = None) -> JobFiring:
         firing = _ended(self._current(), to_datetime(now), outcome, detail)
         firing.exit_code = exit_code
         self._save(firing)
@@ -99,10 +101,10 @@ class Record:
     def remove_scratch(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _current(self) -> Firing:
-        return Firing.model_validate_json(self._file.read_bytes())
+    def _current(self) -> JobFiring:
+        return JobFiring.model_validate_json(self._file.read_bytes())
 
-    def _save(self, firing: Firing) -> None:
+    def _save(self, firing: JobFiring) -> None:
         replace_file(self._file, firing.model_dump_json().encode())
 
 
@@ -110,7 +112,7 @@ def schedules_folder(home: Home) -> Path:
     return home.state_folder / "schedules"
 
 
-def _ended(firing: Firing, at: datetime | None, outcome: str, detail: str) -> Firing:
+def _ended(firing: JobFiring, at: datetime | None, outcome: str, detail: str) -> JobFiring:
     failures = 0 if outcome == "success" else firing.failures + (outcome in FAILURES)
     return firing.model_copy(update={"ended": at, "outcome": outcome, "detail": detail, "failures": failures})
 

@@ -18,7 +18,7 @@ from policy_service.config.crontab import Crontab
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.schedules.firing import FiringResult, JobLock
-from policy_service.features.schedules.records import FAILURES, Firing, Record, schedules_folder
+from policy_service.features.schedules.records import FAILURES, JobFiring, JobRecord, schedules_folder
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Scheduler:
         )
         threads = []
         for job in jobs:
-            record = Record(self._home, job.name)
+            record = JobRecord(self._home, job.name)
             is_due = job.name in self._marks and next_firing(self._marks[job.name]) <= now
             is_open = (firing := record.written()) and not firing.ended
             if (is_due or is_open) and (lock := record.lock()):
@@ -85,13 +85,15 @@ class Scheduler:
 
 
 class JobStatus(Model):
+    """A scheduled job, with its next and its latest firing."""
+
     name: str
     built_in: bool
     schedule: str | None
     next: datetime | None
     due: bool
     """Whether `next` has passed. It then fires once the service runs and the last firing is over."""
-    last: Firing | None
+    last: JobFiring | None
     folder: Path
     """It holds the latest firing's `stdout` and `stderr`."""
 
@@ -139,7 +141,7 @@ def _take(job_lock: JobLock, job: ScheduledJob | None) -> None:
 def job_statuses(home: Home, config: Config, now: int) -> list[JobStatus]:
     marks, statuses = read_marks(home), []
     for name, schedule in job_schedules(config).items():
-        record = Record(home, name)
+        record = JobRecord(home, name)
         at = next_firing(mark_of(marks, name, schedule, now)) if schedule else None
         statuses.append(
             JobStatus(

@@ -11,8 +11,8 @@ from policy_service.rpc.schema.procedures import Procedure
 from policy_service.rpc.schema.shapes import (
     Box,
     Composite,
-    Entry,
     Map,
+    MapEntry,
     Record,
     Repeated,
     Scalar,
@@ -70,7 +70,7 @@ def from_message(sent: Any, shape: Shape) -> Any:
     }
     if isinstance(shape, Record):
         return shape.model.model_validate(shape.blanks | parts, by_name=True)
-    if isinstance(shape, Entry):
+    if isinstance(shape, MapEntry):
         return parts.get("key", ""), parts.get("value")
     return next(iter(parts.values()), None)
 
@@ -83,7 +83,7 @@ def _parts(value: Any, shape: Composite) -> Mapping[str, Any]:
             return {**vars(value), **nones}
         case Box():
             return {"items": value}
-        case Entry():
+        case MapEntry():
             return {"key": value[0], "value": value[1]}
     if value is None or value is _NONE:
         return {}

@@ -49,7 +49,7 @@ class Repeated:
 
 
 @dataclass(frozen=True)
-class Entry:
+class MapEntry:
     """A message with one key of a dict, and its value."""
 
     value: "Single"
@@ -59,7 +59,7 @@ class Entry:
 class Map:
     """Repeated entries, because a `map` field loses their order."""
 
-    item: Entry
+    item: MapEntry
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Record:
         }
 
 
-Composite = Box | Choice | Entry | Record
+Composite = Box | Choice | MapEntry | Record
 Single = Scalar | Composite
 Shape = Single | Repeated | Map
 
@@ -152,7 +152,7 @@ def name_of(shape: Shape, record_name: Callable[[Record], str] = lambda record: 
             return "ListOf" + name_of(item, record_name)
         case Map(item):
             return "MapOf" + name_of(item.value, record_name)
-        case Entry(value):
+        case MapEntry(value):
             return "EntryOf" + name_of(value, record_name)
         case Box(items):
             return name_of(items, record_name)
@@ -168,7 +168,7 @@ def fields_of(shape: Composite) -> dict[str, Shape]:
             return shape.fields
         case Box(items):
             return {"items": items}
-        case Entry(value):
+        case MapEntry(value):
             return {"key": _SCALARS[str], "value": value}
         case Choice(members):
             return {re.sub("(?<!^)(?=[A-Z])", "_", name_of(member)).lower(): member for member in members}
@@ -204,7 +204,7 @@ def _shape(members: list[Any]) -> Shape:
     if origin in (list, Sequence) or (origin is tuple and arguments[1:] == (...,)):
         return Repeated(_single(_members(arguments[0])))
     if origin in (dict, Mapping) and _members(arguments[0]) == [str] and arguments[1] is not Any:
-        return Map(Entry(_single(_members(arguments[1]))))
+        return Map(MapEntry(_single(_members(arguments[1]))))
     if isinstance(only, type) and issubclass(only, BaseModel):
         return record_of(only)
     return _SCALARS.get(only, _JSON)

@@ -49,7 +49,7 @@ class ChangedPull:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ReviewVerdict:
     """One review of a pull request."""
 
     reviewer: str
@@ -118,9 +118,9 @@ class Forge(ABC):
         return sorted(changed, key=lambda each: (each.updated, each.pull.number))
 
     @_understood
-    def verdicts(self, number: int) -> list[Verdict]:
+    def verdicts(self, number: int) -> list[ReviewVerdict]:
         return [
-            Verdict(
+            ReviewVerdict(
                 _author(raw), _VERDICTS.get(raw["state"], raw["state"].lower()), _time(raw["submitted_at"])
             )
             for raw in self._reviews(number)

@@ -15,14 +15,14 @@ from pygit2.enums import DeltaStatus, DiffFind, DiffOption, FileMode, SortMode
 from fleet_memory.facts.anchor_checks import follow, history_of
 from fleet_memory.graph.synced.records import (
     Advance,
-    Change,
-    Cursor,
     File,
+    FileChange,
     Hunk,
     LineSpan,
     Manifest,
     Relocation,
     Revert,
+    SyncCursor,
     SyncedStep,
     dependency_name,
 )
@@ -57,17 +57,17 @@ def changed_files(old: Commit | None, new: Commit) -> tuple[dict[str, Oid], list
     return written, [path for path in gone if path]
 
 
-def changes(repository: Repository, old: Commit, new: Commit) -> Iterator[Change]:
+def changes(repository: Repository, old: Commit, new: Commit) -> Iterator[FileChange]:
     diff = old.tree.diff_to_tree(new.tree)
     diff.find_similar(DiffFind.FIND_RENAMES)
     for delta in diff.deltas:
         if delta.status == DeltaStatus.ADDED or not (path := _path(delta.old_file)):
             continue
         if delta.status == DeltaStatus.DELETED or not (new_path := _path(delta.new_file)):
-            yield Change(path=path, new_path="")
+            yield FileChange(path=path, new_path="")
             continue
         hunks = _hunks(repository, delta.old_file.id, delta.new_file.id)
-        yield Change(path=path, new_path=new_path, hunks=hunks or [], opaque=hunks is None)
+        yield FileChange(path=path, new_path=new_path, hunks=hunks or [], opaque=hunks is None)
 
 
 def _hunks(repository: Repository, old: Oid, new: Oid) -> list[Hunk] | None:
@@ -101,7 +101,7 @@ _REVERTS = re.compile(rb"^\s*This reverts commit ([0-9a-f]{7,64})\b", re.MULTILI
 _LATEST_SECOND = 2**33
 
 
-def read_advance(repository: Repository, tip: Commit, cursor: Cursor, warnings: list[str]) -> Advance:
+def read_advance(repository: Repository, tip: Commit, cursor: SyncCursor, warnings: list[str]) -> Advance:
     old = repository[cursor.commit].peel(Commit) if cursor.commit and cursor.commit in repository else None
     written, removed = changed_files(old, tip)
     advance = Advance(commit=str(tip.id), at_us=_time(tip), whole=old is None, removed=removed)

@@ -16,7 +16,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from fleet_memory.calls.places import repo_key
 from fleet_memory.facts.anchor_checks import FactOutcome
-from fleet_memory.graph.synced.records import PullRequest, RepoUpdate, Review
+from fleet_memory.graph.synced.records import PullRequest, PullReview, RepoUpdate
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.times import DAY, MINUTE
@@ -55,7 +55,7 @@ def _record(forge: Forge, changed: ChangedPull, reverts: re.Pattern[str]) -> Pul
         merged_us=changed.merged,
         reverts=int(found[1]) if (found := reverts.match(pull.body)) else 0,
         reviews=[
-            Review(reviewer=verdict.reviewer, state=verdict.state, at_us=verdict.submitted)
+            PullReview(reviewer=verdict.reviewer, state=verdict.state, at_us=verdict.submitted)
             for verdict in forge.verdicts(pull.number)
             if verdict.reviewer
         ],
@@ -146,7 +146,7 @@ _OVERLAP = MINUTE
 """A forge may list a change a little after the time that it gives it."""
 
 
-class SyncedRepo(Model):
+class RepoSyncResult(Model):
     """What a sync did for one repo."""
 
     name: str
@@ -171,7 +171,7 @@ class GraphSync(Model):
     """The result of `harness graph sync`."""
 
     ok: bool
-    repos: list[SyncedRepo]
+    repos: list[RepoSyncResult]
     agent_facts: list[FactOutcome]
     """Facts that a newer version of an agent has made suspect."""
 
@@ -202,8 +202,8 @@ class _Syncer:
     names: dict[str, str] = field(default_factory=dict)
     """By repo key."""
 
-    def sync(self, name: str, config: RemoteConfig) -> SyncedRepo:
-        result = SyncedRepo(name=name)
+    def sync(self, name: str, config: RemoteConfig) -> RepoSyncResult:
+        result = RepoSyncResult(name=name)
         try:
             with ExitStack() as stack:
                 self._read(config, result, stack)
@@ -213,7 +213,7 @@ class _Syncer:
             result.state, result.error = "failed", f"its clone lacks an object or is damaged: {error}"
         return result
 
-    def _read(self, config: RemoteConfig, result: SyncedRepo, stack: ExitStack) -> None:
+    def _read(self, config: RemoteConfig, result: RepoSyncResult, stack: ExitStack) -> None:
         workspace, token = self.api.workspace, forge_token(config)
         folder = workspace.home.state_folder / "synced-repos" / f"{result.name}.git"
         source = LocalRepo(config) if config.address.scheme == "file" else FetchedRepo(folder, config, token)
@@ -252,7 +252,7 @@ class _Syncer:
         forge = stack.enter_context(open_forge(*location, token, sleep=self.sleep))
         return read_pulls(forge, f"{location.owner}/{location.name}", since)
 
-    def _apply(self, update: RepoUpdate, result: SyncedRepo) -> None:
+    def _apply(self, update: RepoUpdate, result: RepoSyncResult) -> None:
         applied = self.api.graph.apply_sync(update)
         result.branch = update.branch
         if advance := update.advance:

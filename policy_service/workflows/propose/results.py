@@ -11,7 +11,7 @@ from policy_service.features.proposals.models import Ending
 State = Literal["opened", "updated", "duplicate", "suppressed", "waiting", "invalid"]
 
 
-class Proposal(Model):
+class ProposedRule(Model):
     """A rule to propose, with its tests and its rationale."""
 
     rule: RuleText
@@ -63,9 +63,9 @@ def waiting_names(api: Api) -> list[str]:
     return [each.rule for each in api.proposals.listing(ProposalFilter()).proposals]
 
 
-def stored_proposal(api: Api, name: str) -> Proposal:
+def stored_proposal(api: Api, name: str) -> ProposedRule:
     found = api.proposals.get(ProposalName(rule=name))
-    return Proposal(
+    return ProposedRule(
         rule=RuleText(path=f"proposals/{name}.toml", text=found.text),
         tests=RuleText(path=f"proposals/tests/{name}.toml", text=found.tests) if found.tests else None,
         rationale=found.rationale,

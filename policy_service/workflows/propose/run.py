@@ -29,12 +29,12 @@ from policy_service.workflows.git import Clone
 from policy_service.workflows.propose.clone import ProposalClone
 from policy_service.workflows.propose.history import WEEK, History, proposer_name
 from policy_service.workflows.propose.publication import Publication, check_reviewers, route
-from policy_service.workflows.propose.results import Proposal, ProposalOutcome, Proposed, settle
+from policy_service.workflows.propose.results import ProposalOutcome, Proposed, ProposedRule, settle
 
 
 def propose(
     api: Api,
-    proposals: Sequence[Proposal],
+    proposals: Sequence[ProposedRule],
     policy_repo: str | None = None,
     *,
     dry_run: bool = False,
@@ -101,7 +101,7 @@ def chosen_repo(api: Api, name: str | None) -> tuple[str, PolicyRepoConfig]:
 _MOST_COMMITS = 1000
 
 
-def files_in_the_way(proposal: Proposal, name: str, clone: Clone) -> list[Path]:
+def files_in_the_way(proposal: ProposedRule, name: str, clone: Clone) -> list[Path]:
     """The proposal's uncommitted files that `git pull` will refuse to overwrite once it is merged."""
     texts = {f"rules/{name}.toml": proposal.rule, f"tests/{name}.toml": proposal.tests}
     given = {place: Path(text.path).resolve() for place, text in texts.items() if text}
@@ -153,7 +153,7 @@ class Proposer:
         self._mined = self._history.mined_in_week_before(self._now)
         self._in_review = self._history.open_expressions()
 
-    def take(self, proposal: Proposal, file: RuleFile) -> None:
+    def take(self, proposal: ProposedRule, file: RuleFile) -> None:
         errors_before = len(self._result.errors)
         if file.rule:
             outcome = self._ruled_out(file.rule) or self._offer(proposal, file.rule)
@@ -187,7 +187,7 @@ class Proposer:
             return ProposalOutcome(rule=rule.name, state="duplicate", detail=said)
         return None
 
-    def _offer(self, proposal: Proposal, rule: Rule) -> ProposalOutcome:
+    def _offer(self, proposal: ProposedRule, rule: Rule) -> ProposalOutcome:
         pull = self._history.open_for(rule.name)
         branch = pull.branch if pull else self._config.branch_prefix + rule.name
         tip = self._clone.tip(branch)
@@ -229,7 +229,7 @@ class Proposer:
         self._result.errors += [f"{publication.prepared.rule}: {fault}" for fault in faults]
         return current.url
 
-    def _warnings(self, proposal: Proposal, name: str, branch: str, tip: str | None) -> Iterator[str]:
+    def _warnings(self, proposal: ProposedRule, name: str, branch: str, tip: str | None) -> Iterator[str]:
         if tip and self._config.public and self._clone.ever_held_unlabelled_evidence(tip, self._base, name):
             yield (
                 f"evidence with your fleet's real names is left off the tip of {branch}, but the branch's "
@@ -242,7 +242,7 @@ class Proposer:
                 "delete a new file first, and `git restore` a changed one"
             )
 
-    def _prepare(self, proposal: Proposal, rule: Rule, open_tip: str | None) -> Prepared:
+    def _prepare(self, proposal: ProposedRule, rule: Rule, open_tip: str | None) -> Prepared:
         merged = self._clone.rule_text_at(self._base, rule.name)
         previous = (
             self._clone.previous_version(open_tip, rule, proposal.rule.text)

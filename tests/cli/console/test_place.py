@@ -5,7 +5,7 @@ from rich.console import Console
 
 from cli.console.layout import lay_out
 from cli.console.pages.feed import Feed
-from cli.console.place import Place
+from cli.console.place import OpenPage
 from cli.console.sheet import Column, Printed, Row, Sheet, Table
 from cli.output import report
 
@@ -33,7 +33,7 @@ def drawn(place):
     ],
 )
 def test_it_stays_under_its_own_heading_until_the_cursor_leaves(before, item, after, shown):
-    place = Place(Feed())
+    place = OpenPage(Feed())
     place.show(lines_of(before), HEIGHT)
     place.go(before.index(item), HEIGHT)
     for _ in range(2):

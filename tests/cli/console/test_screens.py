@@ -4,7 +4,7 @@ import signal
 import pytest
 from textual.events import AppBlur, AppFocus
 
-from policy_service.api.facts import FactFilter, Page
+from policy_service.api.facts import FactFilter, FactPaging
 from policy_service.api.proposals import ProposalFilter
 from policy_service.config.home import Home
 from policy_service.features.fires import FiresRequest
@@ -21,7 +21,9 @@ async def test_a_veto_clock_starts_only_for_a_fact_that_is_on_screen(fleet):
     """It comes first, since any look at the feed starts clocks."""
 
     def running():
-        return sum(each.veto.state == "running" for each in fleet.api.facts.pending(Page(tell=False)).facts)
+        return sum(
+            each.veto.state == "running" for each in fleet.api.facts.pending(FactPaging(tell=False)).facts
+        )
 
     async with opened(fleet.home, "rules", size=(80, 16)) as operator:
         await operator.sees("Feed (")

@@ -9,7 +9,7 @@ import pytest
 
 from cli.demo.live import STEPS, live_demo
 from cli.demo.setting import RULE, STUCK
-from policy_service.api.facts import Page
+from policy_service.api.facts import FactPaging
 from policy_service.api.proposals import ProposalFilter
 from policy_service.features.fires import FiresRequest
 from policy_service.rpc.connect import connect
@@ -49,7 +49,7 @@ def test_a_rule_goes_from_shadow_to_stopping_a_process_and_nothing_is_left(home,
         assert "exit code 143" in steps["stopped"].text
         assert not psutil.pid_exists(steps["stopped"].pid)
         assert [hold.held for hold in api.live.holds().holds] == [STUCK]
-        assert len(api.facts.pending(Page(tell=False)).facts) == 1
+        assert len(api.facts.pending(FactPaging(tell=False)).facts) == 1
         assert len(api.facts.contradictions().contradictions) == 1
         [proposal] = api.proposals.listing(ProposalFilter()).proposals
         assert proposal.backtest.fires

@@ -8,7 +8,7 @@ import pytest
 from fleet_memory.facts.recording import vote_fact
 from harness_policy.times import DAY, HOUR, MINUTE
 from policy_service.api import facts
-from policy_service.api.facts import Assertion, FactFilter, FactId, FactIds, Page, Retraction
+from policy_service.api.facts import Assertion, FactFilter, FactId, FactIds, FactPaging, Retraction
 from policy_service.api.groups import Api
 from policy_service.api.operation import DeniedError
 from policy_service.api.rules import BacktestRequest
@@ -43,13 +43,13 @@ def test_without_a_service_a_listing_starts_the_window_and_the_next_call_settles
     workspace = Workspace(Home.at(home), now=(clock := Clock()))
     api, fact = Api(workspace).facts, pending_fact(workspace)
     clock.now += 73 * HOUR
-    assert api.pending(Page(tell=False)).facts[0].veto.state == "untold"
+    assert api.pending(FactPaging(tell=False)).facts[0].veto.state == "untold"
     assert api.listing(FactFilter(predicate="flaky")).facts == []
     dashboard = Api(replace(workspace, caller=Caller(tier="read"))).facts
-    assert dashboard.pending(Page()).facts[0].veto.state == "untold"
+    assert dashboard.pending(FactPaging()).facts[0].veto.state == "untold"
     assert dashboard.show(FactId(id=fact)).fact.veto.state == "untold"
     clock.now += 73 * HOUR
-    veto = api.pending(Page()).facts[0].veto
+    veto = api.pending(FactPaging()).facts[0].veto
     assert (veto.state, veto.seconds_left) == ("running", 72 * 3600)
     clock.now += 72 * HOUR
     assert api.show(FactId(id=fact)).fact.scope == "fleet"
@@ -122,7 +122,7 @@ def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
             vote_fact(store, agent(4), fact, "contradict", "fast here")
         (contradiction,) = api.facts.contradictions().contradictions
         assert [vote.reason for vote in contradiction.votes] == ["fast here"]
-        api.facts.pending(Page())
+        api.facts.pending(FactPaging())
         live.wait(HOUR)
         FactUpkeep(live.service).settle()
         live.wait(MINUTE)

@@ -1,6 +1,6 @@
 import pytest
 
-from tools.benchmarks.targets.soak import Usage, flatness
+from tools.benchmarks.targets.soak import ResourceUsage, flatness
 
 
 @pytest.mark.parametrize(
@@ -13,4 +13,4 @@ from tools.benchmarks.targets.soak import Usage, flatness
     ],
 )
 def test_a_slow_leak_is_told_from_warm_up_and_spikes(usage, met):
-    assert [row.met for row in flatness([Usage(*usage(n), store_mb=n) for n in range(240)])] == met
+    assert [row.met for row in flatness([ResourceUsage(*usage(n), store_mb=n) for n in range(240)])] == met

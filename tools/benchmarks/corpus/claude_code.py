@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.benchmarks.corpus.script import Call, Line, Script
+from tools.benchmarks.corpus.script import Line, ScriptedCall, SessionScript
 
 
 class ClaudeCodeSession:
-    def __init__(self, script: Script, cwd: str) -> None:
+    """One session, and where Claude Code would keep it."""
+
+    def __init__(self, script: SessionScript, cwd: str) -> None:
         self._script = script
         self._cwd = cwd
         self._id = script.uuid()
@@ -24,7 +26,7 @@ class ClaudeCodeSession:
             yield self._reply(script.opaque(24), {"type": "text", "text": script.prose(700)}, "end_turn")
             yield self._line("system", subtype="turn_duration", durationMs=9000 * len(calls))
 
-    def _call(self, call: Call) -> Iterator[Line]:
+    def _call(self, call: ScriptedCall) -> Iterator[Line]:
         script = self._script
         message, call_id = script.opaque(24), f"toolu_{script.opaque(24)}"
         if script.random.random() < 0.3:
@@ -49,7 +51,7 @@ class ClaudeCodeSession:
                 "attachment", attachment={"type": "hook_success", "hookName": f"PostToolUse:{name}"}
             )
 
-    def _tool(self, call: Call) -> tuple[str, Line, str, Line]:
+    def _tool(self, call: ScriptedCall) -> tuple[str, Line, str, Line]:
         """The tool's name, its input, what the model is told, and the record that repeats it."""
         if call.kind == "shell":
             return (

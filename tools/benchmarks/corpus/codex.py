@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.benchmarks.corpus.script import Call, Line, Script
+from tools.benchmarks.corpus.script import Line, ScriptedCall, SessionScript
 
 
 class CodexSession:
-    def __init__(self, script: Script, cwd: str) -> None:
+    """One session, and where Codex would keep it."""
+
+    def __init__(self, script: SessionScript, cwd: str) -> None:
         self._script = script
         self._cwd = cwd
         self._id = script.uuid()
@@ -44,7 +46,7 @@ class CodexSession:
             content = [{"type": "output_text", "text": text}]
             yield self._line("response_item", type="message", role="assistant", content=content)
 
-    def _command(self, call: Call) -> Iterator[Line]:
+    def _command(self, call: ScriptedCall) -> Iterator[Line]:
         script = self._script
         command = call.subject
         if call.kind == "read":
@@ -69,7 +71,7 @@ class CodexSession:
         output = f"Chunk ID: {self._script.opaque(6)}\nWall time: 0.2 seconds\n{status}\nOutput:\n{text}"
         yield self._line("response_item", type="function_call_output", call_id=call_id, output=output)
 
-    def _patch(self, call: Call) -> Iterator[Line]:
+    def _patch(self, call: ScriptedCall) -> Iterator[Line]:
         call_id = f"call_{self._script.opaque(24)}"
         added = call.text.replace("\n", "\n+")
         patch = f"*** Begin Patch\n*** Update File: {call.subject}\n@@\n+{added}\n*** End Patch\n"

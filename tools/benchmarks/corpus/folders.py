@@ -16,13 +16,15 @@ from cli.demo.synthetic.fleet import END
 from harness_policy.times import DAY, to_datetime
 from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
 from tools.benchmarks.corpus.codex import CodexSession
-from tools.benchmarks.corpus.script import Call, Script
+from tools.benchmarks.corpus.script import ScriptedCall, SessionScript
 
 _DAYS = 30
 _SUMMARY = "summary.json"
 
 
-class Summary(msgspec.Struct):
+class CorpusSummary(msgspec.Struct):
+    """What a written corpus holds."""
+
     size: int
     calls: int
     commands: int
@@ -32,7 +34,7 @@ class Summary(msgspec.Struct):
 def write_corpus(folder: Path, size: int) -> None:
     """At least `size` bytes of sessions over 30 days, about half of them by each agent."""
     start = to_datetime(END - _DAYS * DAY)
-    script = Script(Random(1), start)
+    script = SessionScript(Random(1), start)
     encode = msgspec.json.Encoder().encode_lines
     written = 0
     while written < size:
@@ -42,31 +44,31 @@ def write_corpus(folder: Path, size: int) -> None:
         path = folder / session.path
         path.parent.mkdir(parents=True, exist_ok=True)
         written += path.write_bytes(encode(session.lines()))
-    summary = Summary(written, script.calls, len(script.commands), len(set(script.commands)))
+    summary = CorpusSummary(written, script.calls, len(script.commands), len(set(script.commands)))
     (folder / _SUMMARY).write_bytes(msgspec.json.encode(summary))
 
 
-def read_summary(folder: Path) -> Summary:
-    return msgspec.json.decode((folder / _SUMMARY).read_bytes(), type=Summary)
+def read_summary(folder: Path) -> CorpusSummary:
+    return msgspec.json.decode((folder / _SUMMARY).read_bytes(), type=CorpusSummary)
 
 
 CALLS = 8
 """Four of each agent."""
 
 
-class _LongScript(Script):
+class _LongScript(SessionScript):
     def __init__(self, random: Random, size: int, copies_of_output: int) -> None:
         super().__init__(random, to_datetime(END - DAY))
         piece = self.code(2500) + "\n"
         self._text = piece * (size // len(json.dumps(piece)) + 1)
         self._output = self._text[: len(self._text) // copies_of_output]
 
-    def turns(self) -> Iterator[list[Call]]:
+    def turns(self) -> Iterator[list[ScriptedCall]]:
         yield [
-            Call("shell", "pytest -v", self._output),
-            Call("shell", f"python3 -c '{self._text}'", ""),
-            Call("shell", f"cat > data.py <<'EOF'\n{self._text}EOF", ""),
-            Call("edit", "src/data.py", self._text),
+            ScriptedCall("shell", "pytest -v", self._output),
+            ScriptedCall("shell", f"python3 -c '{self._text}'", ""),
+            ScriptedCall("shell", f"cat > data.py <<'EOF'\n{self._text}EOF", ""),
+            ScriptedCall("edit", "src/data.py", self._text),
         ]
 
 

@@ -33,7 +33,9 @@ _CHORES = (
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptedCall:
+    """One tool call of a synthetic session."""
+
     kind: Literal["shell", "read", "edit"]
     subject: str
     """The command, or the file's path in the repository."""
@@ -42,7 +44,7 @@ class Call:
     failed: bool = False
 
 
-class Script:
+class SessionScript:
     """Seeded content for sessions, and their clock."""
 
     def __init__(self, random: Random, start: datetime) -> None:
@@ -73,24 +75,24 @@ class Script:
     def prose(self, median: int) -> str:
         return self._excerpt(self._prose, median)
 
-    def turns(self) -> Iterator[list[Call]]:
+    def turns(self) -> Iterator[list[ScriptedCall]]:
         for _ in range(1 + int(self.random.expovariate(0.2))):
             yield [self._call() for _ in range(1 + int(self.random.expovariate(0.06)))]
 
-    def _call(self) -> Call:
+    def _call(self) -> ScriptedCall:
         random = self.random
         self.calls += 1
         file = f"src/{random.choice(_WORDS)}/{random.choice(_WORDS)}.py"
         roll = random.random()
         if roll < 0.25:
-            return Call("read", file, self.code(2500))
+            return ScriptedCall("read", file, self.code(2500))
         if roll < 0.45:
-            return Call("edit", file, self.code(400), failed=roll < 0.257)
+            return ScriptedCall("edit", file, self.code(400), failed=roll < 0.257)
         if roll < 0.56:
             failed = roll < 0.48
             summary = f"\n=== {'2 failed, ' * failed}{random.randrange(1, 300)} passed in 3.10s ===\n"
-            return Call("shell", self._command(_CHECKS, file), self.code(500) + summary, failed)
-        return Call("shell", self._command(_CHORES, file), self.code(600), failed=roll > 0.98)
+            return ScriptedCall("shell", self._command(_CHECKS, file), self.code(500) + summary, failed)
+        return ScriptedCall("shell", self._command(_CHORES, file), self.code(600), failed=roll > 0.98)
 
     def _command(self, forms: tuple[str, ...], file: str) -> str:
         random = self.random

@@ -13,7 +13,7 @@ from harness_policy.times import clock, format_time
 from tools.benchmarks.bench import HARNESS, BenchmarkError
 from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
 from tools.benchmarks.corpus.codex import CodexSession
-from tools.benchmarks.corpus.script import Line, Script
+from tools.benchmarks.corpus.script import Line, SessionScript
 
 _AGENTS: dict[str, type[ClaudeCodeSession | CodexSession]] = {
     "claude-code": ClaudeCodeSession,
@@ -39,7 +39,7 @@ class Agents:
         self.late_hooks = 0
         """Calls that the hook gave up waiting for."""
         self._home = home
-        self._script = Script(Random(1), datetime.now(UTC))
+        self._script = SessionScript(Random(1), datetime.now(UTC))
         self._working = [self._start(agent) for agent in _AGENTS for _ in range(_AT_ONCE // len(_AGENTS))]
 
     def write_line(self, number: int) -> None:

@@ -26,6 +26,8 @@ Event = dict[str, Any]
 
 @dataclass(frozen=True)
 class Sent:
+    """An event that was sent, and how its answer came."""
+
     event: Event
     seconds: float
     """From when it was due to be sent until the answer, so a wait for a free sender counts."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness_policy.store.database import open_store
 from harness_policy.text import counted
-from tools.benchmarks.baseline import Replay, Verdict, replay, verdicts_of
+from tools.benchmarks.baseline import BaselineReplay, Verdict, replay, verdicts_of
 from tools.benchmarks.bench import HARNESS, ROOT, Bench, BenchmarkError, Row, Timing
 
 STARTER_RULES = sorted((ROOT / "starter_pack" / "rules").glob("*.toml"))
@@ -105,6 +105,6 @@ def count_agreed_fires(product: dict[str, Verdict], baseline: dict[str, Verdict]
     return fires
 
 
-def _replay_store(store: Path, rules: Sequence[Path]) -> Replay:
+def _replay_store(store: Path, rules: Sequence[Path]) -> BaselineReplay:
     with open_store(store, write=False) as journal:
         return replay(journal, rules)

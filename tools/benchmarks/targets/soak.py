@@ -27,7 +27,9 @@ _MB = 10**6
 
 
 @dataclass(frozen=True)
-class Usage:
+class ResourceUsage:
+    """What a service holds of the machine at one moment."""
+
     resident_mb: float
     open_files: int
     threads: int
@@ -102,9 +104,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield Row("Soak: hook calls", f"{done['hook calls']:,} made", "", f"{late} unanswered", "none", not late)
 
 
-def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int], list[Usage]]:
+def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int], list[ResourceUsage]]:
     """Gives how much of each kind of work was done. The first fault ends all of them."""
-    api, ended, samples = served.api, Event(), list[Usage]()
+    api, ended, samples = served.api, Event(), list[ResourceUsage]()
     events = load.traffic(served.home.state_folder, seconds * _EVENTS_A_SECOND)
 
     def every(pause: float, step: Callable[[int], object]) -> int:
@@ -128,7 +130,7 @@ def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int],
             raise BenchmarkError(f"these rules did not load: {faulty}")
 
     def sample(number: int) -> None:
-        samples.append(Usage.of(served))
+        samples.append(ResourceUsage.of(served))
         if number % (_SAMPLES // 20) == 0:
             print(f"  {number * seconds // _SAMPLES} s: {samples[-1]}", file=sys.stderr)
 
@@ -154,7 +156,7 @@ def _check_log(log: str) -> None:
         raise BenchmarkError(f"the service logged {len(faults)} errors, the first: {faults[0]}")
 
 
-def flatness(samples: list[Usage]) -> Iterator[Row]:
+def flatness(samples: list[ResourceUsage]) -> Iterator[Row]:
     resident = [each.resident_mb for each in samples]
     early, late = early_and_late(resident)
     yield Row(

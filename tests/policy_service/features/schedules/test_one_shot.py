@@ -12,7 +12,7 @@ from policy_service.api.one_shots import OneShotName
 from policy_service.api.operation import DeniedError
 from policy_service.config.home import Home
 from policy_service.features.schedules.firing import lock_by_hand
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from policy_service.processes.run_files import RunFiles, run_of_token
 from policy_service.processes.tree import identify
 from policy_service.rpc.connect import connect
@@ -53,7 +53,7 @@ def test_what_the_command_gets_and_that_nothing_of_it_stays(home, harness):
     server = json.loads(config)["mcpServers"]["harness-policy"]
     assert (Path(server["command"]).name, server["args"]) == ("harness-policy", ["mcp"])
     assert run_of_token(Home.at(home), server["env"]["HARNESS_RUN_TOKEN"]) is None
-    assert (identify(int(left)), Record(Home.at(home), "a").scratch.exists()) == (None, False)
+    assert (identify(int(left)), JobRecord(Home.at(home), "a").scratch.exists()) == (None, False)
     assert journalled("harness, trigger, outcome") == [("a", "manual", ""), ("a", "", "failed")]
 
 
@@ -65,7 +65,7 @@ def test_a_hung_one_is_ended_with_its_tree_at_its_timeout(home):
     firing = fire("a")
 
     assert (firing.outcome, firing.detail, firing.exit_code) == ("timed_out", "ended after 1s", 143)
-    assert [identify(int(pid)) for pid in Record(Home.at(home), "a").output()[0].split()] == [None] * 3
+    assert [identify(int(pid)) for pid in JobRecord(Home.at(home), "a").output()[0].split()] == [None] * 3
     assert journalled("run, outcome")[-1] == (firing.run, "timed_out")
     assert any("timed_out" in each.problem for each in connect().admin.doctor().findings)
 
@@ -76,7 +76,7 @@ def test_it_inherits_neither_the_operator_s_token_nor_the_label_key(home, monkey
         monkeypatch.setenv(name, name * 2)
     (home / "policy.toml").write_text(table("a", ["printenv"]))
     fire("a")
-    printed = Record(Home.at(home), "a").output()[0]
+    printed = JobRecord(Home.at(home), "a").output()[0]
     assert [name for name in names if name * 2 in printed] == ["MODEL_API_KEY"]
 
 
@@ -94,7 +94,7 @@ def test_a_firing_outlives_a_killed_service_and_holds_and_stops_apply(home, serv
     one_shot = table("a", ["sh", "-c", "echo $$; exec sleep 120"], schedule="@yearly")
     settings = "[memory]\nmine_schedule = 'off'\n[memory.rules]\nenforce = ['r']\n"
     (home / "policy.toml").write_text(settings + one_shot)
-    record = Record(served.home, "a")
+    record = JobRecord(served.home, "a")
     served_years_ago(home)
     served.start()
     agent = int(eventually(lambda: record.output()[0]))
@@ -125,7 +125,7 @@ def test_a_firing_outlives_a_killed_service_and_holds_and_stops_apply(home, serv
 
 
 def test_output_past_its_limit_keeps_its_end(home):
-    stdout = Record(Home.at(home), "a").stdout
+    stdout = JobRecord(Home.at(home), "a").stdout
     flood = "import os; os.write(1, b'x' * (8 * 2**20 - 3) + b'\\nthe answer\\n')"
     script = (
         f'{sys.executable} -c "{flood}"; until head -c 30 {stdout} | grep -q dropped; do sleep 0.05; done'

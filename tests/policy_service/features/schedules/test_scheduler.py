@@ -9,7 +9,7 @@ from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.doctor.setup import check_schedules
 from policy_service.features.schedules.firing import FiringResult, lock_by_hand
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from policy_service.features.schedules.scheduler import ScheduledJob, Scheduler
 from tests.policy_service.runtime.running import Clock
 from tests.support import START
@@ -68,7 +68,7 @@ def test_a_firing_waits_for_the_one_before_also_across_a_restart(bench):
         bench.restart()
     with pytest.raises(RefusedError, match="never overlap"), lock_by_hand(bench.home, bench.job.name):
         pass
-    assert Record(bench.home, bench.job.name).latest().outcome == "running"
+    assert JobRecord(bench.home, bench.job.name).latest().outcome == "running"
     bench.may_end.set()
     first.join()
     bench.go_to(58 * HOUR, 59 * HOUR)

@@ -10,7 +10,7 @@ import pytest
 from harness_policy.times import DAY, SECOND, clock
 from policy_service.api.events import IngestRequest
 from policy_service.api.proposals import ProposalFilter
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from policy_service.rpc.connect import connect
 from tests.backtest.mining.fleets import SIGNS, fleet
 from tests.docs.examples import run
@@ -49,7 +49,7 @@ def test_a_scheduled_miner_s_rule_reaches_shadow(request, home, tmp_path, served
         served_years_ago(home)
         served.start()
 
-        record = Record(served.home, "miner")
+        record = JobRecord(served.home, "miner")
         eventually(lambda: (firing := record.latest()) and firing.ended)
         miner = json.loads(printed("one-shot", "list", "--json"))[0]["last"]
         stdout, stderr = record.output()
@@ -84,7 +84,7 @@ def test_the_service_mines_with_no_model_and_no_schedule_set(home, tmp_path, ser
     served_years_ago(home)
     served.start()
 
-    record = Record(served.home, "rules mine")
+    record = JobRecord(served.home, "rules mine")
     eventually(lambda: (firing := record.latest()) and firing.ended)
     assert (record.latest().outcome, record.latest().detail) == ("success", "stored 1 proposal")
     (proposal,) = served.api.proposals.listing(ProposalFilter()).proposals

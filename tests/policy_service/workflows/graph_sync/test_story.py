@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from policy_service.features.schedules.records import Record
+from policy_service.features.schedules.records import JobRecord
 from tests.docs.examples import run
 from tests.policy_service.features.schedules.one_shots import served_years_ago
 from tests.policy_service.sites import site_of
@@ -97,7 +97,7 @@ def test_the_service_syncs_on_its_schedule_and_names_a_repo_that_fails(project, 
     served_years_ago(home)
     served.start()
 
-    record = Record(served.home, "graph sync")
+    record = JobRecord(served.home, "graph sync")
     eventually(lambda: (firing := record.latest()) and firing.ended)
     assert record.latest().outcome == "failed"
     assert record.latest().detail.startswith(f"synced 1 repo; gone: {tmp_path / 'gone'} is not"), (

@@ -336,6 +336,8 @@ _AppliedFields: TypeAlias = Literal["pulls", "edges_added", "edges_ended", "fact
 
 class Applied(Message[_AppliedFields]):
     """
+    What a sync changed in the store.
+
     ```proto
     message harness_policy.v1.Applied
     ```
@@ -382,6 +384,8 @@ _AssertionFields: TypeAlias = Literal["subject", "predicate", "value", "scope", 
 
 class Assertion(Message[_AssertionFields]):
     """
+    A fact that the operator states.
+
     ```proto
     message harness_policy.v1.Assertion
     ```
@@ -500,6 +504,8 @@ _BacktestRequestFields: TypeAlias = Literal["names", "files", "since", "until", 
 
 class BacktestRequest(Message[_BacktestRequestFields]):
     """
+    The rules to replay, and over which span.
+
     ```proto
     message harness_policy.v1.BacktestRequest
     ```
@@ -630,6 +636,8 @@ _BackupFields: TypeAlias = Literal["path", "rows"]
 
 class Backup(Message[_BackupFields]):
     """
+    A copy of the store, and how many rows its journal has.
+
     ```proto
     message harness_policy.v1.Backup
     ```
@@ -664,6 +672,8 @@ _BackupRequestFields: TypeAlias = Literal["path"]
 
 class BackupRequest(Message[_BackupRequestFields]):
     """
+    Where to copy the store.
+
     ```proto
     message harness_policy.v1.BackupRequest
     ```
@@ -974,6 +984,8 @@ _BriefingFields: TypeAlias = Literal["text"]
 
 class Briefing(Message[_BriefingFields]):
     """
+    What an agent is told at its start.
+
     ```proto
     message harness_policy.v1.Briefing
     ```
@@ -1002,6 +1014,8 @@ _BriefingRequestFields: TypeAlias = Literal["token"]
 
 class BriefingRequest(Message[_BriefingRequestFields]):
     """
+    An agent's request for its briefing.
+
     ```proto
     message harness_policy.v1.BriefingRequest
     ```
@@ -1270,6 +1284,8 @@ _CautionsFields: TypeAlias = Literal["warnings"]
 
 class Cautions(Message[_CautionsFields]):
     """
+    Warnings that policy.toml does not do what it may seem to.
+
     ```proto
     message harness_policy.v1.Cautions
     ```
@@ -1298,6 +1314,8 @@ _ChangeFields: TypeAlias = Literal["event", "at", "type", "status", "scope", "re
 
 class Change(Message[_ChangeFields]):
     """
+    One event in a fact's history.
+
     ```proto
     message harness_policy.v1.Change
     ```
@@ -1530,6 +1548,8 @@ _CheckupFields: TypeAlias = Literal["ok", "service_running", "findings", "store_
 
 class Checkup(Message[_CheckupFields]):
     """
+    What `harness doctor` found.
+
     ```proto
     message harness_policy.v1.Checkup
     ```
@@ -1576,6 +1596,8 @@ _CitationFields: TypeAlias = Literal["id", "kind", "status", "summary", "start",
 
 class Citation(Message[_CitationFields]):
     """
+    One mention of a node or a fact in an answer.
+
     ```proto
     message harness_policy.v1.Citation
     ```
@@ -1634,6 +1656,8 @@ _CitationsFields: TypeAlias = Literal["citations"]
 
 class Citations(Message[_CitationsFields]):
     """
+    The ids that a text cites, in order.
+
     ```proto
     message harness_policy.v1.Citations
     ```
@@ -1662,6 +1686,8 @@ _CitingTextFields: TypeAlias = Literal["text"]
 
 class CitingText(Message[_CitingTextFields]):
     """
+    A text whose ids are to be looked up.
+
     ```proto
     message harness_policy.v1.CitingText
     ```
@@ -1690,6 +1716,8 @@ _ClearRequestFields: TypeAlias = Literal["name", "rule"]
 
 class ClearRequest(Message[_ClearRequestFields]):
     """
+    Whose holds to end, and of which rule if not of all.
+
     ```proto
     message harness_policy.v1.ClearRequest
     ```
@@ -1724,6 +1752,8 @@ _ClearedFields: TypeAlias = Literal["cleared", "remaining"]
 
 class Cleared(Message[_ClearedFields]):
     """
+    The holds that were ended, and those that still stand.
+
     ```proto
     message harness_policy.v1.Cleared
     ```
@@ -1758,6 +1788,8 @@ _ClearedHoldFields: TypeAlias = Literal["fire_id", "rule", "scope", "held"]
 
 class ClearedHold(Message[_ClearedHoldFields]):
     """
+    A hold, as clearing names it.
+
     ```proto
     message harness_policy.v1.ClearedHold
     ```
@@ -1914,6 +1946,8 @@ _ContradictionFields: TypeAlias = Literal["fact", "votes"]
 
 class Contradiction(Message[_ContradictionFields]):
     """
+    A standing fact that has been voted against.
+
     ```proto
     message harness_policy.v1.Contradiction
     ```
@@ -1948,6 +1982,8 @@ _ContradictionsFields: TypeAlias = Literal["contradictions"]
 
 class Contradictions(Message[_ContradictionsFields]):
     """
+    All standing facts that have been voted against.
+
     ```proto
     message harness_policy.v1.Contradictions
     ```
@@ -2024,6 +2060,8 @@ _CredentialsFields: TypeAlias = Literal["token"]
 
 class Credentials(Message[_CredentialsFields]):
     """
+    What a caller offers as proof of who it is.
+
     ```proto
     message harness_policy.v1.Credentials
     ```
@@ -2094,6 +2132,8 @@ _CursorRequestFields: TypeAlias = Literal["repo"]
 
 class CursorRequest(Message[_CursorRequestFields]):
     """
+    The repo whose sync cursor is asked for.
+
     ```proto
     message harness_policy.v1.CursorRequest
     ```
@@ -2122,6 +2162,8 @@ _DailyFiresFields: TypeAlias = Literal["rule", "counts"]
 
 class DailyFires(Message[_DailyFiresFields]):
     """
+    How often one rule fired on each day.
+
     ```proto
     message harness_policy.v1.DailyFires
     ```
@@ -2156,6 +2198,8 @@ _DeliveryFields: TypeAlias = Literal["destination", "failure"]
 
 class Delivery(Message[_DeliveryFields]):
     """
+    A test sent to one destination, with why it failed if it did.
+
     ```proto
     message harness_policy.v1.Delivery
     ```
@@ -2714,6 +2758,8 @@ _EventPageFields: TypeAlias = Literal["events"]
 
 class EventPage(Message[_EventPageFields]):
     """
+    One part of a listing of events.
+
     ```proto
     message harness_policy.v1.EventPage
     ```
@@ -2744,6 +2790,8 @@ _EventsRequestFields: TypeAlias = Literal["since", "until", "type", "run", "acti
 
 class EventsRequest(Message[_EventsRequestFields]):
     """
+    Which of the journal's events to list.
+
     ```proto
     message harness_policy.v1.EventsRequest
     ```
@@ -3204,6 +3252,8 @@ _ExportFields: TypeAlias = Literal["path", "rows"]
 
 class Export(Message[_ExportFields]):
     """
+    A snapshot that was written.
+
     ```proto
     message harness_policy.v1.Export
     ```
@@ -3238,6 +3288,8 @@ _ExportRequestFields: TypeAlias = Literal["path"]
 
 class ExportRequest(Message[_ExportRequestFields]):
     """
+    Where to write a snapshot.
+
     ```proto
     message harness_policy.v1.ExportRequest
     ```
@@ -3266,6 +3318,8 @@ _FactDetailFields: TypeAlias = Literal["fact", "votes", "changes"]
 
 class FactDetail(Message[_FactDetailFields]):
     """
+    A fact with its votes and its history.
+
     ```proto
     message harness_policy.v1.FactDetail
     ```
@@ -3306,6 +3360,8 @@ _FactFilterFields: TypeAlias = Literal["limit", "tell", "statuses", "subject", "
 
 class FactFilter(Message[_FactFilterFields]):
     """
+    Which facts to list.
+
     ```proto
     message harness_policy.v1.FactFilter
     ```
@@ -3370,6 +3426,8 @@ _FactIdFields: TypeAlias = Literal["id"]
 
 class FactId(Message[_FactIdFields]):
     """
+    The id of one fact.
+
     ```proto
     message harness_policy.v1.FactId
     ```
@@ -3398,6 +3456,8 @@ _FactIdsFields: TypeAlias = Literal["ids"]
 
 class FactIds(Message[_FactIdsFields]):
     """
+    The ids of several facts.
+
     ```proto
     message harness_policy.v1.FactIds
     ```
@@ -3468,6 +3528,8 @@ _FactViewFields: TypeAlias = Literal["id", "kind", "subject", "predicate", "valu
 
 class FactView(Message[_FactViewFields]):
     """
+    A fact, as the operator sees it.
+
     ```proto
     message harness_policy.v1.FactView
     ```
@@ -3628,6 +3690,8 @@ _FactsFields: TypeAlias = Literal["facts", "omitted"]
 
 class Facts(Message[_FactsFields]):
     """
+    Some facts, and how many more there are.
+
     ```proto
     message harness_policy.v1.Facts
     ```
@@ -3806,6 +3870,8 @@ _FindingFields: TypeAlias = Literal["severity", "check", "problem", "remedy"]
 
 class Finding(Message[_FindingFields]):
     """
+    A fault in the installation, with its remedy.
+
     ```proto
     message harness_policy.v1.Finding
     ```
@@ -3960,6 +4026,8 @@ _FireDaysFields: TypeAlias = Literal["days", "rules"]
 
 class FireDays(Message[_FireDaysFields]):
     """
+    The logged fires of the latest days, by rule.
+
     ```proto
     message harness_policy.v1.FireDays
     ```
@@ -3994,6 +4062,8 @@ _FireListFields: TypeAlias = Literal["fires", "total"]
 
 class FireList(Message[_FireListFields]):
     """
+    Some logged fires.
+
     ```proto
     message harness_policy.v1.FireList
     ```
@@ -4076,6 +4146,8 @@ _FiresRequestFields: TypeAlias = Literal["rule", "mode", "since", "limit", "unti
 
 class FiresRequest(Message[_FiresRequestFields]):
     """
+    Which logged fires to list.
+
     ```proto
     message harness_policy.v1.FiresRequest
     ```
@@ -4128,6 +4200,8 @@ _FiringFields: TypeAlias = Literal["name", "trigger", "started", "ended", "outco
 
 class Firing(Message[_FiringFields]):
     """
+    One firing of a scheduled job, and how it ended.
+
     ```proto
     message harness_policy.v1.Firing
     ```
@@ -4260,6 +4334,8 @@ _GateFields: TypeAlias = Literal["harness", "held", "holds"]
 
 class Gate(Message[_GateFields]):
     """
+    Whether a harness is held, and by what.
+
     ```proto
     message harness_policy.v1.Gate
     ```
@@ -4300,6 +4376,8 @@ _GateRequestFields: TypeAlias = Literal["harness"]
 
 class GateRequest(Message[_GateRequestFields]):
     """
+    The harness that wants to start a run.
+
     ```proto
     message harness_policy.v1.GateRequest
     ```
@@ -4328,6 +4406,8 @@ _HoldListFields: TypeAlias = Literal["holds"]
 
 class HoldList(Message[_HoldListFields]):
     """
+    The standing holds.
+
     ```proto
     message harness_policy.v1.HoldList
     ```
@@ -4356,6 +4436,8 @@ _HoldOutlookFields: TypeAlias = Literal["fire_id", "rule", "hash", "level", "sco
 
 class HoldOutlook(Message[_HoldOutlookFields]):
     """
+    A standing hold, with when and how it ends.
+
     ```proto
     message harness_policy.v1.HoldOutlook
     ```
@@ -4544,6 +4626,8 @@ _HookRequestFields: TypeAlias = Literal["agent", "input", "parent_pid", "harness
 
 class HookRequest(Message[_HookRequestFields]):
     """
+    One call of a hook.
+
     ```proto
     message harness_policy.v1.HookRequest
     ```
@@ -4704,6 +4788,8 @@ _IngestFilesFields: TypeAlias = Literal["read", "unchanged", "passed_over", "ref
 
 class IngestFiles(Message[_IngestFilesFields]):
     """
+    How many files met each fate.
+
     ```proto
     message harness_policy.v1.IngestFiles
     ```
@@ -4762,6 +4848,8 @@ _IngestProblemFields: TypeAlias = Literal["file", "line", "cause"]
 
 class IngestProblem(Message[_IngestProblemFields]):
     """
+    A file or a line, and what is wrong with it.
+
     ```proto
     message harness_policy.v1.IngestProblem
     ```
@@ -4802,6 +4890,8 @@ _IngestProgressFields: TypeAlias = Literal["stage", "bytes_done", "bytes_total"]
 
 class IngestProgress(Message[_IngestProgressFields]):
     """
+    How far an ingest has come.
+
     ```proto
     message harness_policy.v1.IngestProgress
     ```
@@ -4870,6 +4960,8 @@ _IngestRequestFields: TypeAlias = Literal["paths", "standard_folders"]
 
 class IngestRequest(Message[_IngestRequestFields]):
     """
+    What to import as history.
+
     ```proto
     message harness_policy.v1.IngestRequest
     ```
@@ -4904,6 +4996,8 @@ _IngestResultFields: TypeAlias = Literal["admitted", "duplicates", "rejected", "
 
 class IngestResult(Message[_IngestResultFields]):
     """
+    All that an ingest reports.
+
     ```proto
     message harness_policy.v1.IngestResult
     ```
@@ -5156,6 +5250,8 @@ _JobListFields: TypeAlias = Literal["service_running", "jobs"]
 
 class JobList(Message[_JobListFields]):
     """
+    The scheduled jobs, and whether a service runs to fire them.
+
     ```proto
     message harness_policy.v1.JobList
     ```
@@ -5190,6 +5286,8 @@ _JobStatusFields: TypeAlias = Literal["name", "built_in", "schedule", "next", "d
 
 class JobStatus(Message[_JobStatusFields]):
     """
+    A scheduled job, with its next and its latest firing.
+
     ```proto
     message harness_policy.v1.JobStatus
     ```
@@ -5390,6 +5488,8 @@ _LandmarkFields: TypeAlias = Literal["name", "last_event"]
 
 class Landmark(Message[_LandmarkFields]):
     """
+    A repo, harness or run at which a walk through the graph may start.
+
     ```proto
     message harness_policy.v1.Landmark
     ```
@@ -5620,6 +5720,8 @@ _MineRequestFields: TypeAlias = Literal["since", "until"]
 
 class MineRequest(Message[_MineRequestFields]):
     """
+    The span of history to mine.
+
     ```proto
     message harness_policy.v1.MineRequest
     ```
@@ -6064,6 +6166,8 @@ _NeighborsRequestFields: TypeAlias = Literal["node", "edge", "offset", "limit"]
 
 class NeighborsRequest(Message[_NeighborsRequestFields]):
     """
+    A node, and which of its edges to list.
+
     ```proto
     message harness_policy.v1.NeighborsRequest
     ```
@@ -6152,6 +6256,8 @@ _NewRuleRequestFields: TypeAlias = Literal["name", "copy_of", "folder"]
 
 class NewRuleRequest(Message[_NewRuleRequestFields]):
     """
+    The rule to start, and what to start it from.
+
     ```proto
     message harness_policy.v1.NewRuleRequest
     ```
@@ -6192,6 +6298,8 @@ _NotifyTrialFields: TypeAlias = Literal["deliveries"]
 
 class NotifyTrial(Message[_NotifyTrialFields]):
     """
+    The tests sent to the destinations under `[notify]`.
+
     ```proto
     message harness_policy.v1.NotifyTrial
     ```
@@ -6220,6 +6328,8 @@ _OfferedToolFields: TypeAlias = Literal["name", "description", "input_schema", "
 
 class OfferedTool(Message[_OfferedToolFields]):
     """
+    An MCP tool, as an agent is told of it.
+
     ```proto
     message harness_policy.v1.OfferedTool
     ```
@@ -6268,6 +6378,8 @@ _OfferedToolsFields: TypeAlias = Literal["tools"]
 
 class OfferedTools(Message[_OfferedToolsFields]):
     """
+    The tools that a caller may use.
+
     ```proto
     message harness_policy.v1.OfferedTools
     ```
@@ -6296,6 +6408,8 @@ _OneShotNameFields: TypeAlias = Literal["name"]
 
 class OneShotName(Message[_OneShotNameFields]):
     """
+    The name in `[one_shot.NAME]`.
+
     ```proto
     message harness_policy.v1.OneShotName
     ```
@@ -6324,6 +6438,8 @@ _OpenRequestFields: TypeAlias = Literal["harness", "run", "trigger"]
 
 class OpenRequest(Message[_OpenRequestFields]):
     """
+    A run that is about to start.
+
     ```proto
     message harness_policy.v1.OpenRequest
     ```
@@ -6526,6 +6642,8 @@ _PageFields: TypeAlias = Literal["limit", "tell"]
 
 class Page(Message[_PageFields]):
     """
+    How many facts to list, and whether that counts as telling the operator.
+
     ```proto
     message harness_policy.v1.Page
     ```
@@ -6560,6 +6678,8 @@ _PrepareRequestFields: TypeAlias = Literal["rule", "tests", "baseline", "rationa
 
 class PrepareRequest(Message[_PrepareRequestFields]):
     """
+    A rule to turn into the content of a pull request.
+
     ```proto
     message harness_policy.v1.PrepareRequest
     ```
@@ -6850,6 +6970,8 @@ _ProposalAnswerFields: TypeAlias = Literal["rule", "stored", "refusals", "backte
 
 class ProposalAnswer(Message[_ProposalAnswerFields]):
     """
+    What the proposal store made of a draft.
+
     ```proto
     message harness_policy.v1.ProposalAnswer
     ```
@@ -6896,6 +7018,8 @@ _ProposalDraftFields: TypeAlias = Literal["text", "tests", "rationale", "evidenc
 
 class ProposalDraft(Message[_ProposalDraftFields]):
     """
+    A rule that is offered to the proposal store.
+
     ```proto
     message harness_policy.v1.ProposalDraft
     ```
@@ -6948,6 +7072,8 @@ _ProposalFilterFields: TypeAlias = Literal["only_waiting"]
 
 class ProposalFilter(Message[_ProposalFilterFields]):
     """
+    Which stored proposals to list.
+
     ```proto
     message harness_policy.v1.ProposalFilter
     ```
@@ -6976,6 +7102,8 @@ _ProposalListFields: TypeAlias = Literal["proposals"]
 
 class ProposalList(Message[_ProposalListFields]):
     """
+    Some stored proposals.
+
     ```proto
     message harness_policy.v1.ProposalList
     ```
@@ -7004,6 +7132,8 @@ _ProposalNameFields: TypeAlias = Literal["rule"]
 
 class ProposalName(Message[_ProposalNameFields]):
     """
+    The name of a stored proposal.
+
     ```proto
     message harness_policy.v1.ProposalName
     ```
@@ -7032,6 +7162,8 @@ _ProposalRefusalFields: TypeAlias = Literal["reason", "message"]
 
 class ProposalRefusal(Message[_ProposalRefusalFields]):
     """
+    One reason why a draft is not stored.
+
     ```proto
     message harness_policy.v1.ProposalRefusal
     ```
@@ -7066,6 +7198,8 @@ _ProposalSummaryFields: TypeAlias = Literal["id", "rule", "description", "level"
 
 class ProposalSummary(Message[_ProposalSummaryFields]):
     """
+    A stored proposal, without its texts.
+
     ```proto
     message harness_policy.v1.ProposalSummary
     ```
@@ -7232,6 +7366,8 @@ _QuestionFields: TypeAlias = Literal["text"]
 
 class Question(Message[_QuestionFields]):
     """
+    A question about the fleet.
+
     ```proto
     message harness_policy.v1.Question
     ```
@@ -7362,6 +7498,8 @@ _ReckoningFields: TypeAlias = Literal["fact", "votes", "tally", "needs", "weight
 
 class Reckoning(Message[_ReckoningFields]):
     """
+    The arithmetic of a fact's promotion.
+
     ```proto
     message harness_policy.v1.Reckoning
     ```
@@ -7420,6 +7558,8 @@ _ReloadFields: TypeAlias = Literal["reloaded", "rules", "faulty", "needs_restart
 
 class Reload(Message[_ReloadFields]):
     """
+    What a reload read, and what is amiss in it.
+
     ```proto
     message harness_policy.v1.Reload
     ```
@@ -7652,6 +7792,8 @@ _ReportFields: TypeAlias = Literal["backtest", "explanations"]
 
 class Report(Message[_ReportFields]):
     """
+    A backtest, with all that its HTML report shows.
+
     ```proto
     message harness_policy.v1.Report
     ```
@@ -7686,6 +7828,8 @@ _RetractionFields: TypeAlias = Literal["id", "reason"]
 
 class Retraction(Message[_RetractionFields]):
     """
+    A fact that the operator withdraws, and why.
+
     ```proto
     message harness_policy.v1.Retraction
     ```
@@ -7912,6 +8056,8 @@ _ReviewRequestFields: TypeAlias = Literal["change", "with_history", "since", "un
 
 class ReviewRequest(Message[_ReviewRequestFields]):
     """
+    A change to a policy repo, and the terms of its review.
+
     ```proto
     message harness_policy.v1.ReviewRequest
     ```
@@ -8358,6 +8504,8 @@ _RuleDetailFields: TypeAlias = Literal["rule", "source", "hash", "mode", "reason
 
 class RuleDetail(Message[_RuleDetailFields]):
     """
+    One rule in full.
+
     ```proto
     message harness_policy.v1.RuleDetail
     ```
@@ -8590,6 +8738,8 @@ _RuleListFields: TypeAlias = Literal["rules", "warnings"]
 
 class RuleList(Message[_RuleListFields]):
     """
+    The loaded rules.
+
     ```proto
     message harness_policy.v1.RuleList
     ```
@@ -8968,6 +9118,8 @@ _RunEvidenceFields: TypeAlias = Literal["run", "file_name", "text", "checks"]
 
 class RunEvidence(Message[_RunEvidenceFields]):
     """
+    A run's evidence packet, ready to be saved.
+
     ```proto
     message harness_policy.v1.RunEvidence
     ```
@@ -9014,6 +9166,8 @@ _RunEvidenceRequestFields: TypeAlias = Literal["run", "actor"]
 
 class RunEvidenceRequest(Message[_RunEvidenceRequestFields]):
     """
+    The run to make a packet of, and who asks.
+
     ```proto
     message harness_policy.v1.RunEvidenceRequest
     ```
@@ -9234,6 +9388,8 @@ _SendProblemFields: TypeAlias = Literal["line", "cause"]
 
 class SendProblem(Message[_SendProblemFields]):
     """
+    A sent line that was rejected, and why.
+
     ```proto
     message harness_policy.v1.SendProblem
     ```
@@ -9268,6 +9424,8 @@ _SendRequestFields: TypeAlias = Literal["lines"]
 
 class SendRequest(Message[_SendRequestFields]):
     """
+    Events to admit.
+
     ```proto
     message harness_policy.v1.SendRequest
     ```
@@ -9296,6 +9454,8 @@ _SendResultFields: TypeAlias = Literal["admitted", "duplicates", "rejected", "pr
 
 class SendResult(Message[_SendResultFields]):
     """
+    What became of the lines that were sent.
+
     ```proto
     message harness_policy.v1.SendResult
     ```
@@ -9342,6 +9502,8 @@ _SettledFields: TypeAlias = Literal["closed"]
 
 class Settled(Message[_SettledFields]):
     """
+    How many finished runs were closed in the journal.
+
     ```proto
     message harness_policy.v1.Settled
     ```
@@ -9370,6 +9532,8 @@ _SettlementFields: TypeAlias = Literal["id", "ending", "url"]
 
 class Settlement(Message[_SettlementFields]):
     """
+    What `rules propose` made of a stored proposal.
+
     ```proto
     message harness_policy.v1.Settlement
     ```
@@ -9470,6 +9634,8 @@ _ShadowFeedFields: TypeAlias = Literal["rules"]
 
 class ShadowFeed(Message[_ShadowFeedFields]):
     """
+    The shadow fires that wait for a verdict, by rule.
+
     ```proto
     message harness_policy.v1.ShadowFeed
     ```
@@ -9552,6 +9718,8 @@ _ShadowFiresFields: TypeAlias = Literal["rule", "unjudged", "latest"]
 
 class ShadowFires(Message[_ShadowFiresFields]):
     """
+    A rule's shadow fires that have no verdict.
+
     ```proto
     message harness_policy.v1.ShadowFires
     ```
@@ -9592,6 +9760,8 @@ _ShadowRequestFields: TypeAlias = Literal["max_fires_per_day", "public"]
 
 class ShadowRequest(Message[_ShadowRequestFields]):
     """
+    The terms of the report on the rules in shadow.
+
     ```proto
     message harness_policy.v1.ShadowRequest
     ```
@@ -9912,6 +10082,8 @@ _StoredProposalFields: TypeAlias = Literal["id", "rule", "description", "level",
 
 class StoredProposal(Message[_StoredProposalFields]):
     """
+    A stored proposal in full.
+
     ```proto
     message harness_policy.v1.StoredProposal
     ```
@@ -10372,6 +10544,8 @@ _ThresholdsFields: TypeAlias = Literal["repos", "families", "runs", "score", "fa
 
 class Thresholds(Message[_ThresholdsFields]):
     """
+    What a fact's votes must reach for its promotion.
+
     ```proto
     message harness_policy.v1.Thresholds
     ```
@@ -10424,6 +10598,8 @@ _ToolCallFields: TypeAlias = Literal["token", "name", "arguments"]
 
 class ToolCall(Message[_ToolCallFields]):
     """
+    A call of one MCP tool.
+
     ```proto
     message harness_policy.v1.ToolCall
     ```
@@ -10512,6 +10688,8 @@ _VerdictRequestFields: TypeAlias = Literal["fire_id", "verdict"]
 
 class VerdictRequest(Message[_VerdictRequestFields]):
     """
+    The operator's verdict on a logged fire.
+
     ```proto
     message harness_policy.v1.VerdictRequest
     ```
@@ -10604,6 +10782,8 @@ _VerifyRequestFields: TypeAlias = Literal["path"]
 
 class VerifyRequest(Message[_VerifyRequestFields]):
     """
+    The evidence packet to check.
+
     ```proto
     message harness_policy.v1.VerifyRequest
     ```
@@ -10632,6 +10812,8 @@ _VersionFields: TypeAlias = Literal["source", "hash", "mode", "declared_level", 
 
 class Version(Message[_VersionFields]):
     """
+    Another version that runs under a rule's name.
+
     ```proto
     message harness_policy.v1.Version
     ```
@@ -10684,6 +10866,8 @@ _VetoFields: TypeAlias = Literal["state", "told_at", "seconds_left", "ends_at"]
 
 class Veto(Message[_VetoFields]):
     """
+    The window in which the operator can keep a fact from the fleet.
+
     ```proto
     message harness_policy.v1.Veto
     ```
@@ -10730,6 +10914,8 @@ _VoteViewFields: TypeAlias = Literal["run", "repo", "model", "family", "stance",
 
 class VoteView(Message[_VoteViewFields]):
     """
+    A vote on a fact, and what it weighs.
+
     ```proto
     message harness_policy.v1.VoteView
     ```
@@ -10824,6 +11010,8 @@ _WhoRequestFields: TypeAlias = Literal["path", "repos"]
 
 class WhoRequest(Message[_WhoRequestFields]):
     """
+    Where to look for open runs.
+
     ```proto
     message harness_policy.v1.WhoRequest
     ```
@@ -10858,6 +11046,8 @@ _WhyBranchRequestFields: TypeAlias = Literal["branch"]
 
 class WhyBranchRequest(Message[_WhyBranchRequestFields]):
     """
+    The branch whose story is asked for.
+
     ```proto
     message harness_policy.v1.WhyBranchRequest
     ```
@@ -10982,6 +11172,8 @@ _WhyRequestFields: TypeAlias = Literal["name"]
 
 class WhyRequest(Message[_WhyRequestFields]):
     """
+    The run whose story is asked for.
+
     ```proto
     message harness_policy.v1.WhyRequest
     ```
