@@ -23,9 +23,10 @@ from policy_engine.cel.parser import grammar
 from policy_engine.live.actions import MOST_AN_HOUR
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
-from policy_service.api import events, one_shots, rules, runs
+from policy_service.api import events, one_shots, runs
 from policy_service.config import access, settings
 from policy_service.config.tables import MOST_URLS
+from policy_service.features import explain
 from policy_service.features.ask import MAX_QUESTION
 from policy_service.features.hooks import install
 from policy_service.features.proposals import intake as proposing
@@ -112,7 +113,7 @@ CONSTANTS = {
     "An HTML report": [html.MAX_LISTED_FIRES, html.MAX_BYTES],
     "Rows under an aggregate in an HTML report": [html.MAX_COUNTED_ROWS],
     "A message or value in an HTML report": [html._MOST_CHARACTERS],
-    "Rows under an aggregate in `rules explain --all`": [rules.MAX_LISTED_ROWS],
+    "Rows under an aggregate in `rules explain --all`": [explain.MAX_LISTED_ROWS],
 }
 
 # These have no constant, so a rule is loaded at each and past it.

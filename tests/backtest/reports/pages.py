@@ -1,7 +1,6 @@
 """Reports for tests to read."""
 
-from cli.reports.html import html_report
-
+from backtest.reports.html import render_html
 from cli.reports.backtest import Commands
 from policy_service.api.events import IngestRequest
 from policy_service.api.rules import BacktestRequest
@@ -23,7 +22,9 @@ def report_of(folder, events, **request):
     if events:
         api.events.ingest(IngestRequest(paths=[str(write_events(folder / "events.jsonl", events))]))
     asked = BacktestRequest(since="all", **request)
-    return html_report(api, asked, Commands.after(asked, None))
+    report = api.rules.report(asked)
+    page = render_html(report.backtest, report.explanations, Commands.after(asked, None).explain)
+    return page, report.backtest
 
 
 def hostile_report(folder):

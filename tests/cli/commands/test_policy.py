@@ -82,7 +82,7 @@ def test_without_transcripts_the_first_configuration_changes_no_default(home):
 
 def test_without_a_policy_repo_no_git_code_is_loaded():
     script = (
-        "import sys; from policy_service.api.groups import connect; import policy_service.workflows.sync\n"
+        "import sys; from policy_service.rpc.connect import connect; import policy_service.workflows.sync\n"
         "connect().rules.list_rules(); assert 'pygit2' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

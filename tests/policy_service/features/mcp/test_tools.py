@@ -147,11 +147,14 @@ def test_only_a_miner_can_list_or_call_propose_rule_by_any_way(live, home):
 
 
 def test_a_new_entry_needs_a_run_to_write_and_has_its_errors_wrapped(live, home, monkeypatch):
-    def fail(*_):
+    def write(workspace, agent, arguments: Model):
+        return wrap([])
+
+    def fail(workspace, agent, arguments: Model):
         raise RefusedError(HOSTILE)
 
-    monkeypatch.setitem(TOOLS, "write", Tool("write", "", Model, lambda *_: wrap([]), writes=True))
-    monkeypatch.setitem(TOOLS, "fail", Tool("fail", "", Model, fail))
+    monkeypatch.setitem(TOOLS, "write", Tool(write, "", writes=True))
+    monkeypatch.setitem(TOOLS, "fail", Tool(fail, ""))
     call = live.api.agents.call_tool
 
     assert {"write", "fail"} <= {each.name for each in live.api.agents.list_tools(Credentials()).tools}
