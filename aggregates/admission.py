@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from duckdb import DuckDBPyConnection
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from aggregates.schema import FIELDS
+from aggregates.schema import FIELDS, seen_by
 from harness_policy.store.sql import Database, insert_few, run, scalar, transaction
 
 Origin = Literal["native", "transcript", "derived"]
@@ -127,7 +127,7 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
         f"""CREATE OR REPLACE TEMP TABLE arriving AS
             SELECT *, at_us >= $fresh AND id NOT IN (
                 SELECT id FROM superseded
-                WHERE at_us >= $recent AND (live OR type <> 'attempt'
+                WHERE at_us >= $recent AND (live OR NOT {seen_by("call")}
                     OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
             ) AS fresh
             FROM ({rows})""",

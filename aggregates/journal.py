@@ -119,13 +119,13 @@ def as_it_was(db: Database, seq: int) -> AbstractContextManager[None]:
     """Within this block, and on this cursor alone, `journal` holds what it held once `seq` was admitted."""
     journal, superseded = (as_dated_at(db, table, seq) for table in ("journal", "superseded"))
     removed = f"SELECT * EXCLUDE (gone_at) FROM {superseded} WHERE seq <= {seq} AND gone_at > {seq}"
-    return _shown_as(db, "journal", f"FROM {journal} WHERE seq <= {seq} UNION ALL {removed}")
+    return _shown_as(db, "journal", f"FROM {journal} WHERE seq <= {seq} UNION ALL BY NAME {removed}")
 
 
 def with_removed_rows(db: Database, seq: int, never: int) -> AbstractContextManager[None]:
     """Likewise, every row that it had held by then. `gone_at` is the seq of a row's removal, or `never`."""
     journal, superseded = (as_dated_at(db, table, seq) for table in ("journal", "superseded"))
-    rows = f"SELECT *, {never} AS gone_at FROM {journal} UNION ALL FROM {superseded}"
+    rows = f"SELECT *, {never} AS gone_at FROM {journal} UNION ALL BY NAME FROM {superseded}"
     return _shown_as(db, "journal", f"FROM ({rows}) WHERE seq <= {seq}")
 
 

@@ -22,6 +22,7 @@ from aggregates.schema import (
 _TYPE_DOCS = {
     "tool": "A tool call has ended.",
     "attempt": "A flagged call is about to run.",
+    "call": "A call without a flag is about to run.",
     "mark": "The conversation has reached a point, such as the end of a turn.",
     "opened": "A run has started.",
     "closed": "A run has ended.",
@@ -113,6 +114,7 @@ def _kind_section(kind: Kind) -> str:
 def _selector_keys(kind: Kind) -> list[str]:
     fields = fields_of_kind(kind)
     plain = {name for name in fields if FIELDS[name].type in ("string", "bool")}
+    plain -= {"type"} if kind == "call" else set()
     return sorted(plain | {key for key, field in ENTRY_KEYS.items() if field in fields})
 
 

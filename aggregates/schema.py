@@ -1,9 +1,11 @@
 """The event schema: kinds, types and fields. Ingest, the type checker and the docs all read it from here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["run_event", "graph_event", "fact_event", "tick"]
+Kind = Literal["call", "turn_end", "run_event", "graph_event", "fact_event", "tick"]
+"""What a rule can be on. No event is stored as a `turn_end`: that is a view of the marks."""
 FieldType = Literal["string", "int", "bool", "list"]
 
 MAX_STRING_BYTES = 1024
@@ -67,8 +69,10 @@ FLAGS = {
     "code-edit": "edits anything but prose",
 }
 
-_RUN = ("harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens")
-_CALL = (*_RUN, "tool", "action", "digest", "paths", "path", "programs", "flags")
+_RUN = (
+    "harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens", "model", "cost_cents",
+)  # fmt: skip
+_CALL = (*_RUN, "tool", "action", "digest", "paths", "path", "programs", "flags", "commands", "args")
 _EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session")
 _COLLISION = (*_EDGE, "scope", "harnesses", "runs")
 _FACT = (
@@ -83,9 +87,10 @@ TYPES: dict[Kind, dict[str, tuple[str, ...]]] = {
         "attempt": _CALL,
         "mark": (*_RUN, "mark"),
         "opened": (*_RUN, "trigger"),
-        "closed": (*_RUN, "outcome", "reason", "cause_digest", "exit_code", "cost_cents", "duration_ms"),
+        "closed": (*_RUN, "outcome", "reason", "cause_digest", "exit_code", "duration_ms"),
         "loop_stopped": (*_RUN, "tool", "digest"),
     },
+    "call": {"call": _CALL},
     "graph_event": {
         "edge_added": _EDGE,
         "edge_ended": _EDGE,
@@ -98,6 +103,18 @@ TYPES: dict[Kind, dict[str, tuple[str, ...]]] = {
 """For each kind, its types, and for each type the fields that it sets beside `COMMON_FIELDS`."""
 
 KIND_OF_TYPE: dict[str, Kind] = {name: kind for kind, types in TYPES.items() for name in types}
+
+_SEEN_BY: dict[Kind, tuple[str, tuple[str, ...]]] = {
+    "call": ("type", ("attempt", "call")),
+    "turn_end": ("mark", ("turn-end",)),
+}
+"""A call's start is stored once: as an `attempt` if it is flagged, which rules on run events see too."""
+
+SHOWN_AS: dict[Kind, dict[str, str]] = {
+    "call": {"kind": "call", "type": "attempt"},
+    "turn_end": {"kind": "turn_end", "type": "mark"},
+}
+"""What rules of these kinds read in these fields, however the event is stored."""
 
 FIELDS = {
     field.name: field
@@ -128,7 +145,7 @@ FIELDS = {
         Field("reason", "string", "Why the run closed, or why the fact changed."),
         Field("cause_digest", "string", "The same for runs that failed in the same way."),
         Field("exit_code", "int", "The exit code of the run's process."),
-        Field("cost_cents", "int", "What the run cost, in US cents."),
+        Field("cost_cents", "int", "What was spent since the run's previous event, in US cents."),
         Field("duration_ms", "int", "How long the run lasted."),
         Field("edge", "string", "The sort of edge.", EDGES),
         Field("from", "string", "The node that the edge leaves."),
@@ -144,6 +161,9 @@ FIELDS = {
         Field("stance", "string", "Whether the vote supports or contradicts the fact."),
         Field("subject", "string", "The node that the fact is about."),
         Field("untrusted", "bool", "Whether the fact rests on an untrusted source."),
+        Field("commands", "list", "Each simple command of a shell call, without wrappers or secrets."),
+        Field("args", "list", "For other tools, `key=value` for each short input."),
+        Field("model", "string", "The model that the agent was using."),
     )
 }
 """Every field. Each is also a column of the journal, and is never null.
@@ -165,5 +185,19 @@ def fields_of_type(event_type: str) -> tuple[str, ...]:
     return (*COMMON_FIELDS, *TYPES[KIND_OF_TYPE[event_type]][event_type])
 
 
+def is_seen_by(kind: Kind, event: Mapping[str, object]) -> bool:
+    """Whether rules on `kind` are evaluated at the event, and selectors of that kind count it."""
+    name, values = _SEEN_BY.get(kind, ("kind", (kind,)))
+    return event.get(name) in values
+
+
+def seen_by(kind: Kind) -> str:
+    """The same, as a condition on the journal."""
+    name, values = _SEEN_BY.get(kind, ("kind", (kind,)))
+    return f'"{name}" IN ({", ".join(map(repr, values))})'
+
+
 def fields_of_kind(kind: Kind) -> tuple[str, ...]:
+    if kind == "turn_end":
+        return (*COMMON_FIELDS, *_RUN)
     return tuple(dict.fromkeys(name for event_type in TYPES[kind] for name in fields_of_type(event_type)))

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from aggregates.journal import Span
-from aggregates.schema import ENTRY_KEYS
+from aggregates.schema import ENTRY_KEYS, TYPES, seen_by
 from harness_policy.times import DAY, NEVER
 
+_OF_KIND = {repr(kind): seen_by(kind) for kind in TYPES}
 _SEQS_PER_INSTANT = 2**48
 AFTER_EVENTS = _SEQS_PER_INSTANT - 1
 """The `seq` of a subject that comes after every row of its instant, as a tick does."""
@@ -26,7 +27,7 @@ class Term:
 
     key: str
     value: str
-    """SQL over the subject, aliased `e`. NULL makes the aggregate NULL."""
+    """SQL over the subject, aliased `e`. NULL makes the aggregate NULL. A kind is a quoted literal."""
     is_literal: bool
 
 
@@ -207,19 +208,19 @@ def selected_rows(
 ) -> str:
     """The rows in reach that match the literal terms, once for each entry of the lists that are wanted."""
     conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}", *also]
-    conditions += [
-        f"list_contains({ENTRY_KEYS[term.key]}, {term.value})"
-        if term.key in ENTRY_KEYS
-        else f'"{term.key}" = {term.value}'
-        for term in selector
-        if term.is_literal
-    ]
+    conditions += [_condition(term) for term in selector if term.is_literal]
     picked = "".join(f', "{ENTRY_KEYS.get(key, key)}" AS {name}' for name, key in wanted.items())
     rows = f"SELECT time_us, seq{picked} FROM journal WHERE {' AND '.join(conditions)}"
     for name, key in wanted.items():
         if key in ENTRY_KEYS:
             rows = f"SELECT * EXCLUDE ({name}), unnest(list_distinct({name})) AS {name} FROM ({rows})"
     return rows
+
+
+def _condition(term: Term) -> str:
+    if term.key in ENTRY_KEYS:
+        return f"list_contains({ENTRY_KEYS[term.key]}, {term.value})"
+    return _OF_KIND[term.value] if term.key == "kind" else f'"{term.key}" = {term.value}'
 
 
 def _amounts(window: Window, span: Span) -> str:

@@ -14,13 +14,10 @@ from harness_policy.times import SECOND, format_time, to_datetime, to_micros
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.replay import RuleTally
 from policy_engine.levels import Level
-from policy_engine.rules.message import EVENT_FIELDS, fill_message
+from policy_engine.rules.message import EVENT_FIELDS, TICK_FIELDS, fill_message
 from policy_engine.rules.rule import Rule, fire_id
 
 _EVENTS_AT_ONCE = 10_000
-
-
-_TICK: dict[str, Any] = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
 def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> list[Fire]:
@@ -48,7 +45,7 @@ def _events(db: Database, tally: RuleTally, is_tick: bool) -> Iterator[dict[str,
     for first in range(0, len(tally.fires), _EVENTS_AT_ONCE):
         matches = [match for match, _ in tally.fires[first : first + _EVENTS_AT_ONCE]]
         if is_tick:
-            yield from (_TICK | {"id": f"tick:{format_time(match[0])}"} for match in matches)
+            yield from (TICK_FIELDS | {"id": f"tick:{format_time(match[0])}"} for match in matches)
         else:
             rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS))
             yield from (rows[match[1]] for match in matches)

@@ -123,7 +123,7 @@ def _backtest_rule(
         declared_level=rule.level,
         level=level,
         enforced=is_enforced(rule.name, rule.hash, enforce),
-        rows=scalar(db, f"SELECT count(*) FROM ({rows_of(rule.on, span)})", {"kind": rule.on}),
+        rows=scalar(db, f"SELECT count(*) FROM ({rows_of(rule.on, span)})"),
         suppressed=tally.suppressed,
         eval_errors=tally.errors,
         error_example=error_example(db, program, tally.first_error) if tally.first_error else None,
@@ -158,7 +158,7 @@ def missing_events(db: Database, program: Program, span: Span) -> Missing | None
         return None
     need = program.needs[0]
     kinds = need["kind"]
-    possible = need.get("type", frozenset()).intersection(TYPES[program.kind])
+    possible = need.get("type", frozenset()).intersection(TYPES.get(program.kind, ()))
     if "type" in need and not possible:
         return None  # No journal would do: the rule is at fault, and has a warning that says so.
     # Collisions and attempts are absent from a calm history too, so only their raw material is needed.

@@ -8,6 +8,8 @@ from harness_policy.text import clipped, counted
 from harness_policy.times import DAY, MINUTE, format_duration, to_micros
 
 _ROW_NOUNS = {
+    "call": "call",
+    "turn_end": "turn",
     "run_event": "run event",
     "graph_event": "graph event",
     "fact_event": "fact event",

@@ -54,7 +54,8 @@ class _Hook:
             if not (reply := self._last_known() or {}):
                 return self._fail(str(error)[:300] or type(error).__name__)
         if reply.get("rule"):
-            return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
+            halts = reply.get("level") not in ("ask", "deny")
+            return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""), halts)
         if briefing := reply.get("briefing"):
             _write(1, json.dumps(self._dialect.briefing(self._event, briefing)))
         return 0

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import CoreSchema, core_schema
 
+from aggregates.schema import Kind
+
 RULE_NAME = "[a-z][a-z0-9-]{0,62}"
 ENFORCE_ENTRY = re.compile(f"(?P<name>{RULE_NAME})(?:@(?P<pin>[0-9a-f]{{16,64}}))?")
 
@@ -25,6 +27,9 @@ class Level(_Word):
 
     ANNOTATE = "annotate"
     NOTIFY = "notify"
+    ADVISE = "advise"
+    ASK = "ask"
+    DENY = "deny"
     HOLD = "hold"
     STOP = "stop"
 
@@ -41,6 +46,20 @@ class Level(_Word):
     @property
     def notifies(self) -> bool:
         return _MEANINGS[self].notifies
+
+    @property
+    def answers(self) -> bool:
+        """Whether it gives its message to a hook that waits, and touches nothing but that call or turn."""
+        return bool(_MEANINGS[self].answers_on)
+
+    @property
+    def answers_on(self) -> tuple[Kind, ...]:
+        return _MEANINGS[self].answers_on
+
+    @property
+    def interrupts(self) -> bool:
+        """Whether it keeps that call from running. No cooldown may then let one by."""
+        return _MEANINGS[self].interrupts
 
     @property
     def holds(self) -> bool:
@@ -76,9 +95,12 @@ class Action(_Word):
     NONE = "none"
     ANNOTATE = "annotate"
     NOTIFY = "notify"
+    ADVISE = "advise"
+    ASK = "ask"
+    DENY = "deny"
     HOLD = "hold"
-    STOP = "stop"
     TARGET_GONE = "target_gone"
+    STOP = "stop"
 
     @property
     def level(self) -> Level | None:
@@ -112,6 +134,8 @@ class _Meaning(NamedTuple):
     done: str
     if_unlisted: Level
     notifies: bool = False
+    answers_on: tuple[Kind, ...] = ()
+    interrupts: bool = False
     holds: bool = False
     stops: bool = False
 
@@ -121,6 +145,18 @@ _MEANINGS = {
     Level.ANNOTATE: _Meaning("leaves a note on the {target}", "a note was left", if_unlisted=Level.ANNOTATE),
     Level.NOTIFY: _Meaning(
         "notifies the operator", "a notification was queued", if_unlisted=Level.NOTIFY, notifies=True
+    ),
+    Level.ADVISE: _Meaning(
+        "gives the agent the message", "the agent was advised",
+        if_unlisted=Level.ANNOTATE, answers_on=("call", "turn_end"),
+    ),
+    Level.ASK: _Meaning(
+        "has the person asked before the call runs", "the person was asked",
+        if_unlisted=Level.NOTIFY, answers_on=("call",), interrupts=True,
+    ),
+    Level.DENY: _Meaning(
+        "refuses that call or end of turn alone, with the message", "the agent was refused",
+        if_unlisted=Level.NOTIFY, notifies=True, answers_on=("call", "turn_end"), interrupts=True,
     ),
     Level.HOLD: _Meaning(
         "holds the harness, so that it starts no new run", "a hold was placed",
@@ -139,6 +175,7 @@ def sql_list(words: Iterable[Level | Action]) -> str:
 
 
 HOLDING_ACTIONS = sql_list(action for action in Action if action.holds)
+ANSWERING_LEVELS = sql_list(level for level in Level if level.answers)
 STOPPING_LEVELS = sql_list(level for level in Level if level.stops)
 
 

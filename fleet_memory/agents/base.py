@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch, ask_the_same
+from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch, ask_the_same, began_at
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
@@ -64,6 +64,8 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     reported: int = 0
     """The `at` with which it was last given up as unknown."""
     instance: str = ""
+    unfolding: bool = False
+    """Later lines may tell more of what it does, so its start is given once it is flagged or has ended."""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -135,13 +137,9 @@ class BaseReader(ABC, Generic[S, L]):
     @abstractmethod
     def _read(self, line: L) -> None: ...
 
-    def hooked_attempt(
-        self, call_id: str, request: ToolCall, context: HookContext, now: int
-    ) -> Observation | None:
-        """The attempt that the transcript will give for a call, if it is flagged. Feed no line afterwards."""
+    def hooked_attempt(self, call_id: str, request: ToolCall, context: HookContext, now: int) -> Observation:
+        """The attempt that the transcript will give for a call. Feed no line afterwards."""
         call, origin = self._classify_hooked(request, context, now)
-        if not is_flagged(call):
-            return None
         # The lowest claim, so that the transcript's copy does not replace it.
         waiting = Waiting(clipped(request.tool), call, msgspec.structs.replace(origin, claim=""), now)
         self._attempt(call_id or f"{origin.session}:{now}", waiting)
@@ -215,10 +213,11 @@ class BaseReader(ABC, Generic[S, L]):
         if len(state.waiting) >= MAX_REMEMBERED:
             self._end_call(next(iter(state.waiting)))
         state.waiting[call_id] = waiting
-        if is_flagged(waiting.call):
+        if not waiting.unfolding:
             self._attempt(call_id, waiting)
 
     def _attempt(self, call_id: str, waiting: Waiting) -> None:
+        waiting.unfolding = False
         # It carries no tokens, since a hook's report of the same attempt may be the one that is kept.
         self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", 0)
 
@@ -233,6 +232,9 @@ class BaseReader(ABC, Generic[S, L]):
 
     def _report(self, call_id: str) -> str:
         waiting = self._state.waiting[call_id]
+        if waiting.unfolding:
+            self._attempt(call_id, msgspec.structs.replace(waiting, at=began_at(waiting.instance)))
+            waiting.unfolding = False
         code = self._exit_code(call_id)
         result = "denied" if waiting.denied else result_of(waiting.call, code, "", waiting.verdict)
         if waiting.tokens is None:
@@ -305,14 +307,12 @@ class BaseReader(ABC, Generic[S, L]):
                 paths=call.paths,
                 programs=call.programs,
                 flags=call.flags,
+                commands=call.commands,
+                args=call.args,
                 instance=waiting.instance,
                 folder=origin.folder,
             )
         )
-
-
-def is_flagged(call: Call) -> bool:
-    return call.flags not in ((), ("code-edit",))
 
 
 def branch_name(branch: str) -> str:

@@ -6,9 +6,14 @@ from typing import Protocol
 
 import msgspec
 
+from fleet_memory.calls.call import is_flagged
+
 
 class Observation(msgspec.Struct, gc=False):
-    """A run event before it is attributed to a run. Its strings and lists are within the schema's limits."""
+    """An event before it is attributed to a run. Its strings and lists are within the schema's limits.
+
+    The start of every call has the type `attempt` here. In the journal only the flagged ones keep it.
+    """
 
     id: str
     type: str
@@ -30,6 +35,10 @@ class Observation(msgspec.Struct, gc=False):
     paths: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    model: str = ""
+    cost_cents: int = 0
     mark: str = ""
     instance: str = ""
     """Tells apart the calls that share an id, and is the same in every copy of one. See `instance_of`."""
@@ -37,6 +46,14 @@ class Observation(msgspec.Struct, gc=False):
     """When its file was made. Of two files with one claim, the older is the original."""
     folder: str = ""
     """The path of the project's folder, since unrelated projects may have one name."""
+
+    @property
+    def is_plain_start(self) -> bool:
+        return self.type == "attempt" and not is_flagged(self.flags)
+
+
+IS_PLAIN_START = "(type = 'attempt' AND flags IN ([], ['code-edit']))"
+"""The SQL for `Observation.is_plain_start`."""
 
 
 def instance_of(at: int, line: str, request: object) -> str:

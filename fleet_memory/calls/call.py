@@ -20,7 +20,7 @@ class ToolCall(msgspec.Struct, frozen=True, gc=False):
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A classified tool call. It never holds the command, content or output."""
+    """A classified tool call. It never holds content or output, and commands only once cleaned."""
 
     action: str
     digest: str = ""
@@ -39,6 +39,8 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The script prints the exit status of each verify command."""
     line_limit: int = 0
     """Output of this many lines was cut off by `head`, so a failure may have followed."""
+    commands: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
 
 
 def digest_of(*parts: str) -> str:
@@ -52,6 +54,10 @@ def listed(entries: Iterable[str]) -> tuple[str, ...]:
 
 def in_order(flags: set[str]) -> tuple[str, ...]:
     return tuple(flag for flag in FLAGS if flag in flags) if flags else ()
+
+
+def is_flagged(flags: tuple[str, ...]) -> bool:
+    return flags not in ((), ("code-edit",))
 
 
 def merge(calls: Sequence[Call]) -> Call:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from aggregates.admission import ID_HASH, append, append_events, id_hash, last_seq
-from fleet_memory.agents.observation import Observation
+from fleet_memory.agents.observation import IS_PLAIN_START, Observation
 from fleet_memory.derive.namesakes import name_offered
 from fleet_memory.derive.reconcile import DERIVED_ID, IS_DERIVED_ID
 from harness_policy.store.sql import Database, columns, insert_few, run, scalar, stage
@@ -208,7 +208,7 @@ def _note_stand_ins(db: Database, after_seq: int) -> None:
 
 
 def admit_observations(db: Database, observations: list[Observation], parents: dict[str, str]) -> int:
-    """Keep the best observation of each event, and return how many events were new.
+    """Keep the best observation of each event, and return how many were new, plain starts aside.
 
     They reach the journal with the next `update_derived`. Give them as read without `[repos]`, which is
     applied here. They replace whatever an earlier edition of the readers made of the same calls.
@@ -230,17 +230,11 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
     if scalar(db, "SELECT bool_or(beaten) FROM contested"):
         db.execute(_KEEP_PLACES)
-    if scalar(db, "SELECT bool_or(outdated) FROM contested"):
-        # A call that is no longer flagged has no attempt. One that still is gave its attempt first.
-        db.execute("""
-            INSERT INTO contested SELECT id, "session", at_us, true, true FROM observations
-            WHERE edition < (SELECT edition FROM reading) AND id NOT IN (SELECT id FROM offered)
-                AND id IN (SELECT 'attempt:' || id FROM contested WHERE outdated)""")
-    unseen = scalar(db, "SELECT count(*) FROM offered ANTI JOIN contested USING (id)")
-    held_by_native_rows = scalar(
-        db,
-        """INSERT INTO stand_ins SELECT id FROM journal
-           SEMI JOIN (FROM offered ANTI JOIN contested USING (id)) USING (id) WHERE origin = 'native'""",
+    unseen = "(FROM offered ANTI JOIN contested USING (id))"
+    db.execute(f"""INSERT INTO stand_ins
+                   SELECT id FROM journal SEMI JOIN {unseen} USING (id) WHERE origin = 'native'""")
+    new = scalar(
+        db, f"SELECT count(*) FROM {unseen} ANTI JOIN stand_ins USING (id) WHERE NOT {IS_PLAIN_START}"
     )
     db.execute("""
         DELETE FROM offered WHERE id IN (SELECT id FROM contested WHERE NOT beaten);
@@ -251,27 +245,28 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         FROM offered LEFT JOIN repo_aliases ON repo_key = repo ORDER BY "session", at_us;
         INSERT INTO stale_sessions
         SELECT coalesce(root, "session"), min(at_us), NULL
-        FROM (SELECT "session", at_us FROM offered
+        FROM (SELECT "session", least(at_us, try_cast(left(instance, 18) AS BIGINT)) AS at_us FROM offered
               UNION ALL SELECT "session", at_us FROM contested WHERE beaten)
         LEFT JOIN subagents USING ("session") GROUP BY 1;
         DROP TABLE offered;
         DROP TABLE contested""")
-    return int(unseen - held_by_native_rows)
+    return int(new)
 
 
 def map_repos(db: Database, aliases: Mapping[str, str]) -> int:
     """Put `aliases` in place of the earlier ones, and return how many stored observations that moved."""
     rows = [{"repo_key": key, "alias": alias} for key, alias in aliases.items()]
     stage(db, "new_aliases", rows, {"repo_key": "VARCHAR", "alias": "VARCHAR"})
-    db.execute("""
+    db.execute(f"""
         DELETE FROM repo_aliases;
         INSERT INTO repo_aliases BY NAME FROM new_aliases;
         CREATE OR REPLACE TEMP TABLE moved AS
-        SELECT id, "session", at_us, coalesce(alias, repo_key) AS wanted
+        SELECT id, "session", at_us, coalesce(alias, repo_key) AS wanted, {IS_PLAIN_START} AS is_start
         FROM observations LEFT JOIN repo_aliases USING (repo_key) WHERE repo <> wanted;
         INSERT INTO stale_sessions SELECT coalesce(root, "session"), min(at_us), NULL
         FROM moved LEFT JOIN subagents USING ("session") GROUP BY 1""")
-    moved = scalar(db, "UPDATE observations SET repo = wanted FROM moved WHERE observations.id = moved.id")
+    db.execute("UPDATE observations SET repo = wanted FROM moved WHERE observations.id = moved.id")
+    moved = scalar(db, "SELECT count(*) FROM moved WHERE NOT is_start")
     db.execute("DROP TABLE new_aliases; DROP TABLE moved")
     return int(moved)
 

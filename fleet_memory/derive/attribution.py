@@ -2,7 +2,8 @@
 
 from aggregates.admission import last_seq, remove
 from aggregates.schema import FIELDS
-from fleet_memory.agents.observation import Observation
+from fleet_memory.agents.observation import IS_PLAIN_START, Observation
+from fleet_memory.derive.namesakes import IS_HOOKED
 from fleet_memory.derive.reconcile import fingerprint, reconcile
 from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
 from fleet_memory.settings import IDLE_CLOSE
@@ -45,63 +46,87 @@ _TIED = """(
 _UNTIED = "(SELECT *, NULL::VARCHAR AS tied_harness, NULL::VARCHAR AS tied_run FROM {0})"
 
 # At one instant a prompt comes before the calls, an attempt before its result, and other marks last.
-_MOMENTS = """
+# A call that its session's hook has yet to report is judged then, with the results that came meanwhile.
+_MOMENTS = f"""
     CREATE OR REPLACE TEMP TABLE moments AS
-    SELECT *, row_number() OVER (
+    SELECT *, {IS_PLAIN_START} AS is_call, row_number() OVER (
         ORDER BY "session", at_us,
             CASE WHEN mark = 'user-message' THEN 0 WHEN type = 'attempt' THEN 1 WHEN type = 'tool' THEN 2
                  ELSE 3 END,
             id
     ) AS ordinal
-    FROM {0}"""
+    FROM {{0}} WHERE type <> 'attempt' OR {IS_HOOKED}
+        OR "session" NOT IN (SELECT "session" FROM sightings WHERE {IS_HOOKED})
+        OR id IN (SELECT 'attempt:' || id FROM sightings WHERE type = 'tool')"""
 
+# Run events alone say where a run begins and ends, and give it its name. A plain start after a silence joins
+# the run that follows, which until then is named as the call's result will name it.
 _RUNS = f"""
     CREATE OR REPLACE TEMP TABLE session_runs AS
-    WITH starts AS (
-        SELECT ordinal, min(ordinal) OVER (PARTITION BY "session") AS session_start
-        FROM moments WINDOW along AS (PARTITION BY "session" ORDER BY ordinal)
-        QUALIFY coalesce(at_us - lag(at_us) OVER along >= $idle, true)
-            OR tied_run IS DISTINCT FROM lag(tied_run) OVER along
+    WITH timed AS (
+        SELECT ordinal, "session", at_us, is_call, tied_run,
+            coalesce(max(if(is_call, NULL, at_us)) OVER earlier + $idle <= at_us, true) AS lapsed
+        FROM moments WINDOW earlier AS (
+            PARTITION BY "session" ORDER BY ordinal ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ), heads AS (
+        SELECT ordinal, "session", if(is_call, NULL, ordinal) AS event,
+            coalesce(lag(if(is_call AND lapsed, at_us, NULL)) OVER along + $idle > at_us, false) AS joins,
+            lapsed AND NOT joins OR tied_run IS DISTINCT FROM lag(tied_run) OVER along AS is_head
+        FROM timed WINDOW along AS (PARTITION BY "session" ORDER BY ordinal)
     ), bounds AS (
-        SELECT session_start, ordinal AS head,
-            lead(ordinal - 1, 1, (SELECT count(*) FROM moments)) OVER (ORDER BY ordinal) AS tail
-        FROM starts
+        SELECT min(ordinal) AS head, max(ordinal) AS tail, min(event) AS first_event,
+            max(event) AS last_event,
+            coalesce(min(first_event) OVER whole, min(head) OVER whole) AS session_start
+        FROM (SELECT *, sum(is_head::INT) OVER (ORDER BY ordinal ROWS UNBOUNDED PRECEDING) AS part FROM heads)
+        GROUP BY "session", part WINDOW whole AS (PARTITION BY "session")
     )
     SELECT head, tail, opening."session", opening.adapter,
         first.tied_run IS NULL AS unsupervised,
         coalesce(first.tied_harness,
             if(opening.{IS_TELEMETRY}, '', opening.adapter || '/') || opening.project) AS harness,
-        coalesce(first.tied_run, harness || '#' || left(md5(first.id), 12)) AS run,
+        coalesce(first.tied_run, harness || '#' || left(md5(
+            if(first.is_call, regexp_replace(first.id, '^attempt:', ''), first.id)), 12)) AS run,
+        NOT first.is_call AS has_events, earliest.at_us AS earliest_at,
         first.at_us AS first_at, first.repo AS first_repo, first.branch AS first_branch,
         last.at_us AS last_at, last.repo AS last_repo, last.branch AS last_branch
     FROM bounds
     JOIN moments opening ON opening.ordinal = session_start
-    JOIN moments first ON first.ordinal = head
-    JOIN moments last ON last.ordinal = tail"""
+    JOIN moments earliest ON earliest.ordinal = head
+    JOIN moments first ON first.ordinal = coalesce(first_event, head)
+    JOIN moments last ON last.ordinal = coalesce(last_event, tail)"""
+
+_WITH_RENAMED_STARTS = """
+    UPDATE due_sessions SET since = earliest_at FROM session_runs
+    WHERE session_runs."session" = due_sessions."session" AND earliest_at < since
+        AND if(has_events, since <= first_at, since < last_at + $idle)"""
 
 _OPENED_AND_CLOSED = f"""
     SELECT type || ':' || {fingerprint("run")} AS id, 'run_event' AS kind, true AS unsupervised, ends.*
     FROM (
         SELECT 'opened' AS type, first_at AS at_us, harness, run, adapter, "session", first_repo AS repo,
             first_branch AS branch, 0::BIGINT AS duration_ms, head AS ordinal
-        FROM session_runs WHERE unsupervised
+        FROM session_runs WHERE unsupervised AND has_events
         UNION ALL
         SELECT 'closed', last_at + $idle, harness, run, adapter, "session", last_repo, last_branch,
             (last_at - first_at) // 1000, head
-        FROM session_runs WHERE unsupervised AND last_at + $idle <= $now
+        FROM session_runs WHERE unsupervised AND has_events AND last_at + $idle <= $now
     ) ends JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
-_OBSERVED = ", ".join(f'moments."{name}"' for name in Observation.__struct_fields__ if name in FIELDS)
+_OBSERVED = ", ".join(
+    f'moments."{name}"' for name in Observation.__struct_fields__ if name in FIELDS and name != "type"
+)
 _EVENTS = f"""
-    SELECT {_OBSERVED}, 'run_event' AS kind, at_us, harness, run, unsupervised,
-        result = 'failed' AS is_error, coalesce(paths[1], '') AS path, ordinal
+    SELECT {_OBSERVED}, if(is_call, 'call', 'run_event') AS kind, if(is_call, 'call', type) AS type,
+        at_us, harness, run, unsupervised, result = 'failed' AS is_error,
+        coalesce(paths[1], '') AS path, ordinal
     FROM moments
     JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
           FROM session_runs) USING (ordinal)
     JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
 _PART = """
-    JOIN due_sessions USING ("session") WHERE at_us >= since AND at_us >= $earliest AND kind = 'run_event'"""
+    JOIN due_sessions USING ("session")
+    WHERE at_us >= since AND at_us >= $earliest AND kind IN ('run_event', 'call')"""
 
 
 def attribute_sessions(db: Database, now: int) -> None:
@@ -117,6 +142,7 @@ def attribute_sessions(db: Database, now: int) -> None:
         db.execute(TIED_SPANS)
     db.execute(_MOMENTS.format((_TIED if has_ties else _UNTIED).format(seen)))
     run(db, _RUNS, values)
+    run(db, _WITH_RENAMED_STARTS, values)
     values["earliest"] = scalar(db, "SELECT min(since) FROM due_sessions")
 
     reconcile(db, "derived", _OPENED_AND_CLOSED, _PART, values)
@@ -137,11 +163,12 @@ def attribute_sessions(db: Database, now: int) -> None:
 
     for step in (
         """INSERT INTO stale_runs
-           SELECT run, min(at_us), max(at_us), count(*) FROM journal WHERE seq > $before GROUP BY run""",
+           SELECT run, min(at_us), max(at_us), count(*) FROM journal
+           WHERE seq > $before AND kind <> 'call' GROUP BY run""",
         """DELETE FROM stale_sessions WHERE "session" IN (SELECT "session" FROM due_sessions)""",
         """INSERT INTO stale_sessions
            SELECT "session", last_at + $idle, last_at + $idle
-           FROM session_runs WHERE unsupervised AND last_at + $idle > $now""",
+           FROM session_runs WHERE unsupervised AND has_events AND last_at + $idle > $now""",
         "DROP TABLE moments",
     ):
         run(db, step, values)

@@ -36,8 +36,8 @@ _ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $fla
     AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
 
 
-def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
-    """Have the rules see a reported call, unless they have just seen it in its transcript.
+def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> str:
+    """Have the rules see a reported call, unless they have just seen it in its transcript. Gives its id.
 
     Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long to
     run, or its transcript was read from the top. It then takes the place of that row.
@@ -61,8 +61,9 @@ def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> None:
             continue
         noted = "UPDATE observations SET claim = '', instance = $instance WHERE id = $id"
         run(db, noted, {"id": event_id, "instance": instance})
-        return
+        return str(event_id)
     if namesakes := scalar(db, _NAMESAKES, values):
         seed = f"{attempt.session} {attempt.at_us} {namesakes}"
         attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
     admit_observations(db, [attempt], {})
+    return attempt.id

@@ -14,7 +14,7 @@ from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.store.sql import Database, run
 
-READERS_VERSION = 2
+READERS_VERSION = 3
 """Raise this when the readers or the classifier give other events for the same lines.
 
 The next ingest then reads every transcript again. A release that stops giving a mark, or changes

@@ -95,7 +95,10 @@ class Fault(_Wording):
     SELECTOR_KEY_SHAPE = 'expected a quoted field name as a selector\'s key, such as "run"'
     SELECTOR_KEY = 'expected a string or bool field of a {kind} as a selector\'s key, found "{found}"{hint}'
     SELECTOR_VALUE = 'expected {expected} for "{key}", found {found}{hint}'
-    SELECTOR_KIND = 'expected "run_event", "graph_event" or "fact_event" as the kind, found {found}{hint}'
+    SELECTOR_KIND = (
+        'expected "run_event", "call", "graph_event" or "fact_event" as the kind, found {found}{hint}'
+    )
+    CALL_TYPE = 'the kind "call" already selects the start of every call, so leave out "type"'
     TICK_SELECTOR = 'ticks cannot be counted, so name the kind to look at, as in {{"kind": "run_event"}}'
     BARE_WINDOW = 'expected a duration as the window, found a string; write duration("{found}")'
     COMPUTED_WINDOW = 'expected a literal window such as duration("6h"), found {found}'

@@ -131,7 +131,7 @@ def _guards(node: Node, kind: Kind, known: Sort) -> Iterator[CelWarning]:
 
 
 def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Iterator[CelWarning]:
-    types = sorted(set(guarded) & set(TYPES[kind]))
+    types = sorted(set(guarded) & set(TYPES.get(kind, ())))
     field = name if name in FIELDS else ENTRY_KEYS[name]
     if types and not any(field in fields_of_type(event_type) for event_type in types):
         listed = " or ".join(f'"{event_type}"' for event_type in types)
@@ -187,7 +187,7 @@ def _field_name(node: Node, variables: tuple[str | None, ...]) -> str | None:
 
 def _value(field: str, literal: Literal, kind: Kind) -> Iterator[CelWarning]:
     text = str(literal.value)
-    known = {"type": tuple(TYPES[kind]), "kind": (kind,)}.get(field, FIELDS[field].values)
+    known = {"type": tuple(TYPES.get(kind, ())), "kind": (kind,)}.get(field, FIELDS[field].values)
     if text.startswith("event.") and text.removeprefix("event.") in FIELDS:
         yield Doubt.QUOTED_FIELD.at(literal, found=text)
     elif known and text not in known and (text or field in ("type", "kind")):

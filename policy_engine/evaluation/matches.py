@@ -20,6 +20,8 @@ Scope = Target | Literal["run_of_harness", "run_of_project"]
 
 _BY_RUN = ("run_of_harness", "run_of_project")
 _NODE_FIELDS = {
+    "call": ("run",),
+    "turn_end": ("run",),
     "run_event": ("run",),
     "graph_event": ("repo", "path", "run"),
     "fact_event": ("subject", "run"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from aggregates.journal import Span
-from aggregates.schema import Kind
+from aggregates.schema import Kind, seen_by
 from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggregates, with_aggregates_at
 from harness_policy.store.sql import columns
 from harness_policy.times import MINUTE
@@ -42,7 +42,7 @@ class Plan:
 
     @classmethod
     def of(cls, program: Program, variants: Sequence[Variant] = ()) -> Self:
-        values: dict[str, object] = {"kind": program.kind}
+        values: dict[str, object] = {}
         guards, undecided = [], []
         for conjunct in program.conjuncts:
             if _is_plain(conjunct):
@@ -64,8 +64,8 @@ class Plan:
                 Window(
                     call.function,
                     call.field,
-                    _terms(call.selector, values),
-                    _terms(call.reset, values),
+                    terms_of(call.selector, values),
+                    terms_of(call.reset, values),
                     call.window,
                 )
                 for call in program.aggregates
@@ -90,10 +90,10 @@ class Plan:
 
 
 def rows_of(kind: Kind, span: Span) -> str:
-    """A query for the rows that a rule on `kind` is evaluated at, as subjects. It binds `$kind`."""
+    """A query for the rows that a rule on `kind` is evaluated at, as subjects."""
     if kind != "tick":
         return f"""SELECT seq AS subject_id, * FROM journal
-                   WHERE kind = $kind AND time_us BETWEEN {span.since} AND {span.until}"""
+                   WHERE {seen_by(kind)} AND time_us BETWEEN {span.since} AND {span.until}"""
     return f"""
         SELECT time_us AS subject_id, time_us, {AFTER_EVENTS} AS seq, 'tick' AS kind, 'tick' AS "type",
             'tick:' || strftime(make_timestamp(time_us), '%Y-%m-%dT%H:%M:%SZ') AS id
@@ -128,5 +128,11 @@ def _all(conditions: Iterable[str]) -> str:
     return " AND ".join(f"({condition})" for condition in conditions) or "true"
 
 
-def _terms(selector: tree.Selector, values: dict[str, object]) -> tuple[Term, ...]:
-    return tuple(Term(key, lower(value, values), isinstance(value, tree.Literal)) for key, value in selector)
+def terms_of(selector: tree.Selector, values: dict[str, object]) -> tuple[Term, ...]:
+    """Adds what the terms bind to `values`."""
+    return tuple(
+        Term(key, repr(node.value), True)
+        if key == "kind" and isinstance(node, tree.Literal)
+        else Term(key, lower(node, values), isinstance(node, tree.Literal))
+        for key, node in selector
+    )

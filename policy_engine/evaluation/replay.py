@@ -85,7 +85,9 @@ def replay(
 ) -> RuleTally:
     """Windows look back before the first slice; cooldowns start empty."""
     plan = Plan.of(rule.program, variants)
-    tally = RuleTally(rule.cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants])
+    tally = RuleTally(
+        rule.fire_cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants]
+    )
     for span in slices:
         tally.add(find_matches(db, plan, tally.scope, span))
     return tally

@@ -5,7 +5,7 @@ What is kept in memory only saves queries: after a failed transaction, make a ne
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -14,23 +14,22 @@ import duckdb
 
 from aggregates.admission import SpoiltWriteError, append_tick, last_seq
 from aggregates.journal import Span, removed_since, rows_by_seq
+from aggregates.schema import Kind, is_seen_by, seen_by
 from aggregates.windows import MOST_SUBJECTS
 from harness_policy.store.database import is_store_fault
-from harness_policy.store.sql import Database, run
+from harness_policy.store.sql import Database, scalar
 from harness_policy.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, cooldown_scope, find_matches, key_fields, target_key
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import RuleTally
-from policy_engine.live.fire_log import Firing, LiveFire, held_fires, last_fires, log_fires
+from policy_engine.live.fire_log import Firing, LiveFire, Question, held_fires, last_fires, log_fires
 from policy_engine.live.holds import pass_tick
 from policy_engine.live.prefilter import Prefilter, Row
 from policy_engine.live.running import RunningRule, note_error
-from policy_engine.rules.message import EVENT_FIELDS
+from policy_engine.rules.message import EVENT_FIELDS, TICK_FIELDS
 
 _MOST_PREFILTERED = 2000
 """Past this many new rows, a query for each rule is quicker than its prefilter."""
-
-_TICK = dict.fromkeys(EVENT_FIELDS, "") | {"type": "tick", "flags": []}
 
 
 class RuleFailedError(SpoiltWriteError):
@@ -68,7 +67,9 @@ class _RuleState:
         self.plan = Plan.of(rule.program)
         self.prefilter = Prefilter(rule.program)
         self.scope = cooldown_scope(rule.target, running.level) if running.restrains else rule.target
-        self.last_fires = {} if running.restrains else last_fires(db, running.version, now - rule.cooldown)
+        self.last_fires = (
+            {} if running.restrains else last_fires(db, running.version, now - rule.fire_cooldown)
+        )
         self._key_fields = key_fields(self.scope, rule.on)
         self.recount(db, now)
 
@@ -87,7 +88,7 @@ class _RuleState:
     def is_cooling(self, row: Row, now: int) -> bool:
         rule = self.running.rule
         last = self.last_fires.get(target_key(self.scope, {name: row[name] for name in self._key_fields}))
-        return last is not None and now < last + rule.cooldown
+        return last is not None and now < last + rule.fire_cooldown
 
 
 class Engine:
@@ -109,13 +110,20 @@ class Engine:
             self._states.append(state)
         self._seen_seq = last_seq(db)
 
-    def evaluate_rows(self, db: Database, after_seq: int, now: int) -> Outcome:
+    def evaluate_rows(
+        self, db: Database, after_seq: int, now: int, questions: Mapping[str, Question]
+    ) -> Outcome:
         """The rows after `after_seq` are the journal's last, and live at the time `now`."""
         rows = self._take_in(db, now)
         if rows is not None:
             rows = [row for row in rows if row["seq"] > after_seq]
-        kinds = Counter(row["kind"] for row in rows) if rows is not None else _kinds_after(db, after_seq)
-        outcome, found, few = Outcome(), [], kinds.total() <= MOST_SUBJECTS
+        kinds = {
+            kind: _count_after(db, kind, after_seq)
+            if rows is None
+            else sum(is_seen_by(kind, r) for r in rows)
+            for kind in {state.running.rule.on for state in self._states}
+        }
+        outcome, found, few = Outcome(), [], rows is not None and len(rows) <= MOST_SUBJECTS
         for state in self._states:
             if evaluated := kinds[state.running.rule.on]:
                 results = Counter[str]()
@@ -132,12 +140,12 @@ class Engine:
         firings = [
             Firing(state.running, match[1], events[match[1]], key, match[2:]) for state, match, key in found
         ]
-        outcome.fires = log_fires(db, sorted(firings, key=lambda firing: firing.seq), now)
+        outcome.fires = log_fires(db, sorted(firings, key=lambda firing: firing.seq), now, questions)
         return outcome
 
     def evaluate_tick(self, db: Database, tick: int) -> Outcome:
         seq, outcome, firings = append_tick(db, tick), Outcome(), []
-        event = _TICK | {"id": f"tick:{format_time(tick)}"}
+        event = TICK_FIELDS | {"id": f"tick:{format_time(tick)}"}
         for state in self._states:
             running = state.running
             if running.rule.on == "tick":
@@ -149,9 +157,9 @@ class Engine:
             if running.restrains:
                 with _blaming(running):
                     pass_tick(db, running, tick)
-            expired = tick - running.rule.cooldown
+            expired = tick - running.rule.fire_cooldown
             state.last_fires = {key: time for key, time in state.last_fires.items() if time > expired}
-        outcome.fires = log_fires(db, firings, tick)
+        outcome.fires = log_fires(db, firings, tick, {})
         return outcome
 
     def tighten(self, db: Database, now: int) -> None:
@@ -191,7 +199,7 @@ class Engine:
         self, db: Database, state: _RuleState, rows: Sequence[Row], now: int, results: Counter[str]
     ) -> bool:
         passing = [
-            row for row in rows if row["kind"] == state.running.rule.on and state.prefilter.passes(row)
+            row for row in rows if is_seen_by(state.running.rule.on, row) and state.prefilter.passes(row)
         ]
         if not passing:
             return False
@@ -211,7 +219,7 @@ class Engine:
                 f"tick:{format_time(now)}" if rule.on == "tick" else rows_by_seq(db, [seq], ["id"])[seq]["id"]
             )
             note_error(db, state.running.version, event_id, now)
-        tally = RuleTally(rule.cooldown, scope=state.scope, last_fires=state.last_fires)
+        tally = RuleTally(rule.fire_cooldown, scope=state.scope, last_fires=state.last_fires)
         tally.add(found.only(lambda match: match[1] > after_seq))
         results.update(fired=len(tally.fires), cooldown=tally.suppressed, error=tally.errors)
         return tally.fires
@@ -224,6 +232,5 @@ def _rows(db: Database, source: str) -> list[Row]:
     return sorted((dict(zip(names, row, strict=True)) for row in fetched), key=itemgetter("seq"))
 
 
-def _kinds_after(db: Database, seq: int) -> Counter[str]:
-    query = "SELECT kind, count(*) FROM journal WHERE seq > $seq GROUP BY kind"
-    return Counter(dict(run(db, query, {"seq": seq}).fetchall()))
+def _count_after(db: Database, kind: Kind, seq: int) -> int:
+    return int(scalar(db, f"SELECT count(*) FROM journal WHERE seq > {seq} AND {seen_by(kind)}"))

@@ -8,12 +8,13 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from aggregates.journal import as_dated_at, log_as_it_was
+from aggregates.schema import is_seen_by
 from harness_policy.models import Model
 from harness_policy.nodes import Node
 from harness_policy.store.sql import Database, columns, run, scalar
 from harness_policy.times import DAY, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
-from policy_engine.levels import HOLDING_ACTIONS, Action, Level
+from policy_engine.levels import ANSWERING_LEVELS, HOLDING_ACTIONS, Action, Level, sql_list
 from policy_engine.live.holds import has_ended, place_hold
 from policy_engine.live.running import Mode, RunningRule
 from policy_engine.rules.message import fill_message
@@ -57,13 +58,21 @@ class Firing(NamedTuple):
     aggregates: Sequence[Any]
 
 
+class Question(NamedTuple):
+    """A hook's wait for the verdict on one event. Without one, no answer can reach the agent."""
+
+    session: str
+
+
 _COLUMNS = [name for name in LiveFire.model_fields if name not in ("at", "aggregates")]
 _SHAPE = json.dumps([dict.fromkeys([*_COLUMNS, "aggregates"], "VARCHAR")])
 
 
-def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFire]:
+def log_fires(
+    db: Database, firings: Sequence[Firing], now: int, questions: Mapping[str, Question]
+) -> list[LiveFire]:
     """Write the fires with their holds and pending actions, in the caller's transaction."""
-    fires = [_describe(db, firing, now) for firing in firings]
+    fires = [_describe(db, firing, now, questions.get(firing.event["id"])) for firing in firings]
     if not fires:
         return fires
     rows = [fire.model_dump(exclude={"at"}) | {"aggregates": json.dumps(fire.aggregates)} for fire in fires]
@@ -73,7 +82,7 @@ def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFir
             SELECT $now AS time_us, unnest(from_json($rows, '{_SHAPE}'), recursive := true)""",
         {"now": now, "rows": json.dumps(rows)},
     )
-    pending = [[fire.id, "notify"] for fire in fires if fire.action.notifies]
+    pending = [[fire.id, "notify"] for fire in _to_notify(db, firings, fires, now)]
     pending += [[fire.id, "stop"] for fire in fires if fire.action.stops]
     if pending:
         run(
@@ -86,6 +95,30 @@ def log_fires(db: Database, firings: Sequence[Firing], now: int) -> list[LiveFir
         if fire.action.holds:
             place_hold(db, firing.running, fire.id, fire.seq, fire.message, now)
     return fires
+
+
+def _to_notify(
+    db: Database, firings: Sequence[Firing], fires: Sequence[LiveFire], now: int
+) -> Iterator[LiveFire]:
+    """Where every match fires, the cooldown runs between notifications."""
+    query = """SELECT count(*) FROM fires SEMI JOIN (FROM actions WHERE kind = 'notify') ON id = fire_id
+               WHERE rule = ? AND hash = ? AND target = ? AND time_us > ?"""
+    spaced = set()
+    for firing, fire in zip(firings, fires, strict=True):
+        rule, key = firing.running.rule, (fire.rule, fire.hash, fire.target)
+        if not fire.action.notifies or key in spaced:
+            continue
+        if not rule.fire_cooldown:
+            spaced.add(key)
+        if rule.fire_cooldown or not db.execute(query, [*key, now - rule.cooldown]).fetchall()[0][0]:
+            yield fire
+
+
+def answer_late(db: Database, event_id: str) -> list[LiveFire]:
+    """For a hook that asks about an event which the rules have seen without it: the fires that answer it."""
+    own = f"event_id = $event AND mode = 'active' AND level IN {ANSWERING_LEVELS}"
+    run(db, f'UPDATE fires SET "action" = level WHERE {own} AND "action" <> level', {"event": event_id})
+    return logged_fires(db, own, {"event": event_id})
 
 
 def logged_fires(
@@ -137,12 +170,14 @@ def held_fires(db: Database, version: tuple[str, str], scope: Scope, after: int)
     return {target_key(scope, {"harness": harness, "run": run_id}): time for harness, run_id, time in rows}
 
 
-def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
+def _describe(db: Database, firing: Firing, now: int, question: Question | None) -> LiveFire:
     running, event = firing.running, firing.event
     rule = running.rule
     action = Action(running.level) if running.mode == "active" and firing.key else Action.NONE
+    if running.mode == "active" and running.level.answers:  # That needs no target.
+        action = Action(running.level if question else running.level.if_unlisted)
     # A call that is about to be made shows that its run goes on, whatever a supervisor has said.
-    if action.stops and event["type"] != "attempt" and event["run"] and has_ended(db, event["run"], now):
+    if action.stops and not is_seen_by("call", event) and event["run"] and has_ended(db, event["run"], now):
         action = Action.TARGET_GONE
     return LiveFire(
         id=fire_id(rule.name, rule.hash, event["id"]),
@@ -223,12 +258,11 @@ class FireGroup(NamedTuple):
 
 def fires_of_run(db: Database, run_id: str) -> list[FireGroup]:
     """What did most comes first."""
-    query = """
+    query = f"""
         SELECT rule, if(mode = 'shadow', mode, action) AS done, count(*),
             arg_max(id, seq), arg_max(message, seq)
         FROM fires WHERE run = ? GROUP BY rule, done
-        ORDER BY list_position(['stop', 'target_gone', 'hold', 'notify', 'annotate'], done),
-            max(seq) DESC, rule"""
+        ORDER BY list_position({sql_list(Action)}, done) DESC NULLS LAST, max(seq) DESC, rule"""
     return [FireGroup(*row) for row in db.execute(query, [run_id]).fetchall()]
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from aggregates.admission import last_seq
 from aggregates.journal import Span
+from aggregates.schema import fields_of_kind
 from harness_policy.models import Model
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import DAY, MINUTE, to_datetime
@@ -99,7 +100,7 @@ def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, messa
     harness, session, run_id, unsupervised = run(
         db, "SELECT harness, session, run, unsupervised FROM journal WHERE seq = $seq", values
     ).fetchall()[0]
-    if running.rule.on != "run_event" and run_id:
+    if "unsupervised" not in fields_of_kind(running.rule.on) and run_id:
         # Only run events say whether their run is supervised.
         unsupervised, known_session = run(
             db,

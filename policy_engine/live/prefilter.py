@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import Any
 
-from aggregates.schema import ENTRY_KEYS
-from aggregates.windows import Term, Window, upper_bounds_query
+from aggregates.schema import ENTRY_KEYS, is_seen_by
+from aggregates.windows import Window, upper_bounds_query
 from harness_policy.store.sql import Database, run, scalar
 from policy_engine.cel import tree
-from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.bounds import bound_of
+from policy_engine.evaluation.plan import terms_of
 
 Row = Mapping[str, Any]
 Key = tuple[object, ...]
@@ -50,10 +50,8 @@ class UpperBound:
     def count(self, db: Database, now: int) -> None:
         """Start afresh from the journal."""
         call, values = self._call, dict[str, object]()
-        selector, reset = (
-            tuple(Term(key, lower(node, values), isinstance(node, tree.Literal)) for key, node in each)
-            for each in (self._selector.terms, self._reset.terms if self._reset else ())
-        )
+        selector = terms_of(self._selector.terms, values)
+        reset = terms_of(self._reset.terms if self._reset else (), values)
         query = upper_bounds_query(Window(call.function, call.field, selector, reset, call.window), now)
         self._totals = Counter({tuple(key): total or 0 for *key, total in run(db, query, values).fetchall()})
         if reset:
@@ -93,15 +91,17 @@ class UpperBound:
 
 class _Selector:
     def __init__(self, terms: tree.Selector) -> None:
-        self.terms = sorted(terms, key=lambda term: term[0])
-        self._literals = [(key, node.value) for key, node in self.terms if isinstance(node, tree.Literal)]
+        self.terms = tuple(sorted(terms, key=lambda term: term[0]))
+        self._literals: list[tuple[str, Any]] = [
+            (key, node.value) for key, node in self.terms if isinstance(node, tree.Literal)
+        ]
         self.keys = [(key, node.name) for key, node in self.terms if isinstance(node, tree.Field)]
         self.is_plain = len(self._literals) + len(self.keys) == len(terms)
 
     def keys_of(self, row: Row) -> Iterable[Key]:
         """The keys for which `row` is selected."""
         for key, value in self._literals:
-            if value not in _entries(row, key):
+            if not (is_seen_by(value, row) if key == "kind" else value in _entries(row, key)):
                 return ()
         return product(*(_entries(row, key) for key, _ in self.keys))
 

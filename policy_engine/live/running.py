@@ -63,6 +63,11 @@ class RunningRule:
     def restrains(self) -> bool:
         return self.mode == "active" and self.level.holds
 
+    @property
+    def acts(self) -> bool:
+        """Whether its fires reach agents in any way."""
+        return self.mode == "active" and self.level.needs_listing
+
 
 class _Known(NamedTuple):
     """A version that the service has run."""

@@ -138,6 +138,11 @@ def _conflicts(keys: _Keys, stem: str) -> Iterator[tuple[str, str]]:
         yield "name", f'the rule is named "{keys.name}" and its file "{stem}"; give both the same name'
     if keys.target == "node" and keys.level.holds:
         yield "level", 'a node cannot be held or stopped; use level "notify", or target "run" or "harness"'
+    if keys.target == "repo" and keys.level.holds:
+        yield "level", 'a repo cannot be held or stopped; use level "deny", or target "run" or "harness"'
+    if keys.level.answers and keys.on not in keys.level.answers_on:
+        kinds = " or ".join(f'on = "{kind}"' for kind in keys.level.answers_on)
+        yield "level", f'level "{keys.level}" answers an agent that is waiting, so it needs {kinds}'
     if keys.target == "fleet" and keys.level is not Level.NOTIFY:
         yield "level", 'a rule with target "fleet" can only notify; use level "notify"'
 

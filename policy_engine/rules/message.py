@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from aggregates.schema import FIELDS
 from harness_policy.times import format_time
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
-EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags")
+EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags", "tool", "programs")
+TICK_FIELDS: dict[str, Any] = {name: FIELDS[name].empty for name in EVENT_FIELDS} | {"type": "tick"}
 NAMES = ("rule", "level", *EVENT_FIELDS, "at", "count")
 
 
@@ -26,8 +28,8 @@ def fill_message(
                 return format_time(time)
             case "count":
                 return str(aggregates[0]).lower() if aggregates and aggregates[0] is not None else ""
-            case "flags":
-                return ", ".join(event["flags"])
+            case "flags" | "programs" as name:
+                return ", ".join(event[name])
             case name:
                 return str(event[name]) if name in EVENT_FIELDS else found[0]
 

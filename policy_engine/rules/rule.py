@@ -12,7 +12,7 @@ from harness_policy.errors import UsageError
 from policy_engine.cel.program import Program
 from policy_engine.levels import RULE_NAME, Level
 
-Target = Literal["run", "harness", "node", "fleet"]
+Target = Literal["run", "harness", "repo", "node", "fleet"]
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,16 @@ class Rule:
     def on(self) -> Kind:
         return self.program.kind
 
+    @property
+    def fire_cooldown(self) -> int:
+        """How long a fire suppresses its target's next matches. If 0, `cooldown` spaces notifications."""
+        return 0 if self.level.interrupts else self.cooldown
+
     @cached_property
     def hash(self) -> str:
         """Changes with what the rule does, not with how it is worded. Stored, so it must never drift."""
-        return _digest(self.on, self.program.normalised, self.level, self.target, self.cooldown)
+        instruction = (self.message,) if self.level.answers else ()
+        return _digest(self.on, self.program.normalised, self.level, self.target, self.cooldown, *instruction)
 
     @cached_property
     def expression_hash(self) -> str:

@@ -109,7 +109,7 @@ class _Version:
                 if holds and holds_carry_cooldowns:
                     last, held_until = self._held.get(key, (0, 0))
                     last = last if seq <= held_until else -NEVER
-                if time >= last + rule.cooldown:
+                if time >= last + rule.fire_cooldown:
                     self._last_fires[target] = time
                     if holds:
                         self._held[key] = time, self._hold_ends.get(seq, NEVER)

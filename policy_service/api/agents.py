@@ -12,7 +12,7 @@ from harness_policy.models import Model, reason_of
 from harness_policy.store.database import UnusableStoreError
 from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.calling import CallingAgent, calling_agent, roles_of
-from policy_service.features.hooks.answers import HookAnswer, refusal, unrecorded_refusal
+from policy_service.features.hooks.answers import HookAnswer, unrecorded_refusal
 from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class AgentService(OperationGroup):
 
     @operation("RuleService", "AnswerHook", "agent")
     def answer_hook(self, request: HookRequest) -> HookAnswer:
-        """Evaluate a flagged call before it runs, and find any hold on the call, prompt or session."""
+        """Evaluate a call before it runs, and find any hold on the call, prompt or session."""
         from policy_service.features.hooks.checkpoint import HookCall
         from policy_service.features.hooks.report import read_hook_input
         from policy_service.features.hooks.restraint import Asker
@@ -94,14 +94,13 @@ class AgentService(OperationGroup):
         project = request.project_folder if agent.hook.project_variable else ""
         call = HookCall(service, agent, report, asker, project)
         try:
-            hold = call.check(request.parent_pid)
+            answer = call.answer(request.parent_pid)
         except UnusableStoreError:
             if stop := unrecorded_stop(service, agent, report, asker, project):
                 return unrecorded_refusal(*stop)
             raise
-        if hold:
-            return refusal(hold)
-        return HookAnswer(briefing=self._briefing() if report.hook_event_name == "SessionStart" else "")
+        starts = report.hook_event_name == "SessionStart" and not answer.rule
+        return HookAnswer(briefing=self._briefing()) if starts else answer
 
     def _briefing(self) -> str:
         """A hook that fails closed must not refuse a session for want of one."""

@@ -15,6 +15,7 @@ from harness_policy.times import MINUTE
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
+from policy_engine.live.fire_log import Question
 from policy_engine.live.holds import end_withdrawn_holds
 from policy_engine.live.running import Policy, RunningRule, add_service_time, record_ruleset, standings
 
@@ -71,8 +72,10 @@ class Writer:
         self.suspended: dict[tuple[str, str], str] = {}
         """Rule versions whose query failed, with the cause. They are in `running`, so their holds stand.
 
-        One that may restrain is tried again at the next tick, and any other at the next reload.
+        One that acts on agents is tried again at the next tick, and any other at the next reload.
         """
+        self.questions: dict[str, Question] = {}
+        """By event id, what hooks are waiting to hear. Each hook adds and removes its own."""
         self.policy, self._clock, self._queue = policy, clock, WriteQueue()
         started = clock()
         stopped = last_time(db) or started
@@ -111,7 +114,7 @@ class Writer:
     def evaluate(self, db: Database, after_seq: int) -> None:
         assert self._engine
         self._has_evaluated = True
-        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now))
+        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now, self.questions))
 
     def catch_up(self, db: Database) -> None:
         """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""
@@ -160,7 +163,7 @@ class Writer:
             self.served_until += self.now - before
             self._next_tick = next_tick(self.now)
         self._arm(db, min(self.now, self._next_tick))
-        resting = [each.version for each in self.running if each.restrains and each.version in self.suspended]
+        resting = [each.version for each in self.running if each.acts and each.version in self.suspended]
         while self._next_tick < self.now:
             assert self._engine
             with self._transaction(db):

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -20,8 +21,9 @@ def test_the_page_is_what_the_schema_gives():
 
 def is_a_selector_key(key, kind):
     is_bool = key in FIELDS and FIELDS[key].type == "bool"
+    selector = json.dumps({"kind": kind, key: is_bool or kind})
     try:
-        compile_expression(f'exists({{"{key}": {"true" if is_bool else repr(kind)}}}, duration("1h"))', kind)
+        compile_expression(f'exists({selector}, duration("1h"))', kind)
     except CelError:
         return False
     return True
@@ -29,6 +31,8 @@ def is_a_selector_key(key, kind):
 
 @pytest.mark.parametrize("kind", [kind for kind in TYPES if kind != "tick"])
 def test_the_listed_selector_keys_are_those_that_compile(kind):
-    [listed] = re.findall(rf"^\| `{kind}` \| (.*) \|$", events_reference(), re.MULTILINE)
+    [listed] = re.findall(
+        rf"^\| `{kind}` \| (.*) \|$", events_reference().partition("## Selector")[2], re.MULTILINE
+    )
     accepted = {key for key in [*FIELDS, *ENTRY_KEYS] if is_a_selector_key(key, kind)}
     assert set(re.findall(r"`(\w+)`", listed)) == accepted

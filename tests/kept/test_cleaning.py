@@ -178,7 +178,7 @@ def test_an_old_snapshot_reads_clean(home, clock, tmp_path):
         db.execute(f"COPY journal TO '{file}' (KV_METADATA {{harness_policy_format: '1'}})")
         before = db.execute("FROM journal").fetchall()
     with open_snapshot(file, EMPTY_COLUMNS) as db:
-        after = db.execute("FROM journal").fetchall()
+        after = [row[: len(before[0])] for row in db.execute("FROM journal").fetchall()]
     assert secrets_in(str(before)) and not secrets_in(str(after))
     assert len(after) == len(before)
     assert all(row in after for row in before if not secrets_in(str(row)))

@@ -121,7 +121,10 @@ def test_a_service_goes_on_from_it(kept, home):
         live.clock.now += 3 * SECOND
         live.step()
         assert len(live.tools()) == calls + 2
-        assert live.rows("SELECT result, live FROM journal WHERE id LIKE '%-waits'") == [("failed", True)] * 2
+        assert (
+            live.rows("SELECT result, live FROM journal WHERE type = 'tool' AND id LIKE '%-waits'")
+            == [("failed", True)] * 2
+        )
 
         # The hold of `web` was cleared, and its cooldown with it. The second call of `new` is held already.
         for harness in ("web", "new", "new"):

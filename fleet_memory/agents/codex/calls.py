@@ -14,7 +14,6 @@ from fleet_memory.agents.base import (
     Waiting,
     branch_name,
     clipped,
-    is_flagged,
     remember,
 )
 from fleet_memory.agents.codex.jobs import Command, Job, joined, key_of
@@ -39,7 +38,7 @@ from fleet_memory.agents.codex.requests import (
     typed_text,
 )
 from fleet_memory.agents.observation import BadLineError, instance_of
-from fleet_memory.calls.call import Call, ToolCall
+from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
 
@@ -103,7 +102,8 @@ class CallFollower(BaseReader[CodexState, Line]):
         instance = instance_of(at, f"{state.start} {state.turn_id}", [tool, arguments])
         if self._is_repeated_line(call_id, instance) and not state.jobs[call_id].returned:
             return
-        self._begin_call(call_id, Waiting(tool, call, origin, at, instance=instance))
+        unfolding = job.script and not is_flagged(call.flags)
+        self._begin_call(call_id, Waiting(tool, call, origin, at, instance=instance, unfolding=unfolding))
         state.jobs[call_id] = job
         if tool == "spawn_agent":
             self._mark("subagent", call_id, at, origin, instance)
@@ -243,8 +243,8 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _revise(self, call_id: str, call: Call) -> None:
         waiting = self._state.waiting[call_id]
-        attempted, waiting.call = is_flagged(waiting.call), call
-        if is_flagged(call) and not attempted:
+        waiting.call = call
+        if waiting.unfolding and is_flagged(call.flags):
             self._attempt(call_id, waiting)
 
     def _settle(self, call_id: str, text: str, at: int) -> None:

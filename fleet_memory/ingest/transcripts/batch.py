@@ -47,7 +47,9 @@ class TranscriptBatch:
             self._tally.reject_line(source.label, line, cause)
         self._tally.unknown_line_types.update(read_batch.skipped)
         for seen in read_batch.observations:
-            if self._is_due(source, seen.at_us):
+            if seen.is_plain_start and seen.at_us > self._latest:
+                self._premature.add(source.key)  # Its result is named.
+            elif self._is_due(source, seen.at_us):
                 self._observations.append(seen)
                 if self._now - MAX_CLOCK_SKEW <= seen.at_us <= history_until:
                     self._backlog.append((seen.session, seen.at_us))
@@ -103,7 +105,7 @@ class TranscriptBatch:
         for seen in self._observations:
             if seen.result == "unknown" and seen.action == "verify":
                 self._once_unknown.add(seen.id)
-            if (key := hash((seen.id, seen.instance))) not in self._counted:
+            if not seen.is_plain_start and (key := hash((seen.id, seen.instance))) not in self._counted:
                 self._counted.add(key)
                 tally.events += 1
                 if seen.type == "tool":

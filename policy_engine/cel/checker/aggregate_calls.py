@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from aggregates.schema import ENTRY_KEYS, FIELDS, SUMMABLE_FIELDS, TYPES, Kind, fields_of_kind
+from aggregates.schema import ENTRY_KEYS, FIELDS, SHOWN_AS, SUMMABLE_FIELDS, TYPES, Kind, fields_of_kind
 from harness_policy.errors import did_you_mean
 from harness_policy.text import counted
 from harness_policy.times import DAY, MINUTE, format_duration
@@ -32,6 +32,7 @@ def check_aggregate(form: Form, index: int, kind: Kind, check: _Check) -> Aggreg
     if index >= MAX_AGGREGATES:
         raise Fault.TOO_MANY_AGGREGATES.at(form, limit=MAX_AGGREGATES)
     takes_field = form.name in ("distinct", "sum")
+    kind = "run_event" if kind in SHOWN_AS else kind
     selected, selector = _selector(form.parts[takes_field], kind, check)
     reset = _selector(form.parts[1], kind, check)[1] if form.name == "count_since" else ()
     field = _field(form.name, form.parts[0], selected) if takes_field else None
@@ -60,6 +61,8 @@ def _selector(syntax: Syntax, default: Kind, check: _Check) -> tuple[Kind, Selec
     kind = _kind(values.setdefault("kind", Literal(syntax.start, syntax.end, STRING, default)))
     known = _names(kind, ("string", "bool"))
     for name, key in keys.items():
+        if (kind, name) == ("call", "type"):
+            raise Fault.CALL_TYPE.at(key)
         if name not in known:
             raise Fault.SELECTOR_KEY.at(key, kind=kind, found=name, hint=near_field(name, kind, known))
         expected, found = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from aggregates.schema import FIELDS, Kind, fields_of_kind
+from aggregates.schema import FIELDS, SHOWN_AS, Kind, fields_of_kind
 from harness_policy.errors import did_you_mean
 from policy_engine.cel import errors
 from policy_engine.cel.checker.aggregate_calls import SIGNATURES, check_aggregate, near_field
@@ -61,7 +61,7 @@ def _check(syntax: Syntax, scope: _Scope) -> Node:
         case Form(sort="name"):
             return _name(syntax, scope)
         case Form(sort="select"):
-            return _select(syntax, scope)
+            return _as_shown(_select(syntax, scope), scope)
         case Form(sort="function", name="has"):
             return _has(syntax, scope)
         case Form(sort="method") if syntax.name in MACROS:
@@ -111,6 +111,11 @@ def _select(form: Form, scope: _Scope) -> Field | Call:
         hint = errors.WRITE.format(".size()") if form.name in ("size", "length") else ""
         raise Fault.NO_FIELDS.at(form, name=form.name, found=owner.type, hint=hint)
     return Call(form.start, form.end, owner.type.parameters[1], "[]", (owner, name))
+
+
+def _as_shown(node: Node, scope: _Scope) -> Node:
+    shown = SHOWN_AS.get(scope.kind, {}).get(node.name) if isinstance(node, Field) else None
+    return Literal(node.start, node.end, STRING, shown) if shown else node
 
 
 def _has(form: Form, scope: _Scope) -> Node:

@@ -27,10 +27,7 @@ class Setting(msgspec.Struct, frozen=True):
     reader_state: bytes | None = None
 
 
-def attempt_of(
-    readers: Readers, agent: Agent, report: HookInput, setting: Setting, now: int
-) -> Observation | None:
-    """None for a call without a flag."""
+def attempt_of(readers: Readers, agent: Agent, report: HookInput, setting: Setting, now: int) -> Observation:
     reader = readers.of_agent(agent.name, Path(report.transcript_path), setting.reader_state)
     request = ToolCall(*agent.hook.as_transcribed(report.tool_name, report.tool_input))
     context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)

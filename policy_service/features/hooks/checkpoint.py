@@ -16,8 +16,10 @@ from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
+from policy_engine.live.fire_log import Question, answer_late
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.features.hooks.attempts import Setting, attempt_of, setting_of
+from policy_service.features.hooks.answers import HookAnswer, Objection, answer_to_call, refusal
+from policy_service.features.hooks.attempts import attempt_of, setting_of
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
 from policy_service.processes.agent_process import agent_process
@@ -47,7 +49,7 @@ _memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
 
 
 class HookCall:
-    """Handles one call of a hook: registers the session, journals a flagged call, and looks for a hold."""
+    """Handles one call of a hook: registers the session, has the rules judge a call, and looks for a hold."""
 
     def __init__(self, service: Service, agent: Agent, report: HookInput, asker: Asker, project: str) -> None:
         self._service, self._agent, self._report, self._asker = service, agent, report, asker
@@ -55,22 +57,24 @@ class HookCall:
         # `[repos]` is applied on admission.
         self._settings = replace(service.config.source_settings, repo_aliases={})
 
-    def check(self, hook_parent: int) -> StandingHold | None:
-        """The hold that refuses what the agent is about to do."""
+    def answer(self, hook_parent: int) -> HookAnswer:
+        """To what the agent is about to do."""
         event = self._report.hook_event_name
         if event == "PreToolUse":
             if stop := self._stop():
                 recording = Thread(target=self._record_refused, args=[hook_parent], daemon=True)
                 recording.start()
                 recording.join(_PATIENCE_SECONDS)
-                return stop
+                return refusal(stop)
             self._introduce(hook_parent)
-            return self._stop() if self._offer_attempt() else None
+            objections = self._judge_call()
+            return refusal(stop) if (stop := self._stop()) else answer_to_call(objections)
         if event not in ("SessionStart", "UserPromptSubmit"):
-            return None
+            return HookAnswer()
         self._memory().introduced.discard(self._asker)  # A resumed session has a new process.
         self._introduce(hook_parent)
-        return None if self._report.source == "compact" else self._hold()
+        hold = None if self._report.source == "compact" else self._hold()
+        return refusal(hold) if hold else HookAnswer()
 
     def _holds(self) -> list[StandingHold]:
         with self._service.reading() as db:
@@ -113,25 +117,29 @@ class HookCall:
         else:
             introduced.add(asker)
 
-    def _offer_attempt(self) -> bool:
-        """Whether the call is flagged. If so, the rules have seen it when this returns."""
+    def _judge_call(self) -> list[Objection]:
+        """The rules have seen the call when this returns."""
         service, agent, report = self._service, self._agent, self._report
-        if not attempt_of(self._memory().readers, agent, report, Setting(self._project), service.clock()):
-            return False
         self._catch_up()
         with service.writing() as db:
             apply_source_settings(db, service.config.source_settings, IngestTally())
             setting = setting_of(db, agent, report, self._project)
-            if attempt := attempt_of(Readers(self._settings), agent, report, setting, service.clock()):
-                with admitting(db):
-                    admit_attempt(db, agent, attempt)
-        service.tick_and_derive()
-        return True
+            attempt = attempt_of(self._memory().readers, agent, report, setting, service.clock())
+            with admitting(db):
+                event_id = admit_attempt(db, agent, attempt)
+                service.writer.questions[event_id] = Question(self._asker.session)
+            try:
+                service.tick_and_derive()
+            finally:
+                service.writer.questions.pop(event_id, None)
+            with admitting(db):
+                fires = answer_late(db, event_id)
+        return [Objection(fire.rule, fire.level, fire.message, fire.id) for fire in fires]
 
     def _record_refused(self, hook_parent: int) -> None:
         try:
             self._introduce(hook_parent)
-            self._offer_attempt()
+            self._judge_call()
         except Exception:
             _log.exception("a refused call was not journalled")
 

@@ -36,8 +36,7 @@ def unrecorded_stop(
     with scratch_store() as db:
         readers = Readers(replace(settings, repo_aliases={}))  # `[repos]` is applied on admission.
         setting = setting_of(db, agent, report, project)
-        if not (attempt := attempt_of(readers, agent, report, setting, service.clock())):
-            return None
+        attempt = attempt_of(readers, agent, report, setting, service.clock())
         at = attempt.at_us
         apply_source_settings(db, settings, IngestTally())
         with admitting(db):

@@ -8,6 +8,10 @@ from fleet_memory.settings import SourceSettings
 LATER = 2**62
 
 
+def without_starts(observations):
+    return [each for each in observations if not each.is_plain_start]
+
+
 def read_lines(adapter, lines, path=Path("transcript.jsonl"), readers=None):
     reader = (readers or Readers(SourceSettings())).open(adapter, path, None)
     for line in lines:
@@ -27,11 +31,13 @@ def read_resuming(adapter, lines, path=Path("transcript.jsonl"), readers=None):
     return observations + readers.open(adapter, path, state).drain(LATER).observations
 
 
-def observe(transcript):
-    """A builder's observations. Every fixture is also held to giving the same when resumed at each line."""
+def observe(transcript, starts=False):
+    """A builder's observations. Each call must have a start, and resuming at any line must give the same."""
     observations = read_lines(transcript.adapter, transcript.lines()).observations
     assert read_resuming(transcript.adapter, transcript.lines()) == observations
-    return observations
+    ids = {each.id for each in observations}
+    assert all(f"attempt:{each.id}" in ids for each in observations if each.type == "tool")
+    return observations if starts else without_starts(observations)
 
 
 def tools(transcript):

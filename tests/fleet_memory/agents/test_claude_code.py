@@ -184,5 +184,5 @@ def test_the_project_stays_when_the_folder_changes_and_head_is_no_branch():
 
 def test_a_subagent_that_starts_deeper_keeps_the_project():
     lines = ClaudeCode(cwd="/w/my.app/web", agent="a1").edit("a.ts").lines()
-    [edit] = read_lines("claude-code", lines, Path("projects/-w-my-app/s1/subagents/a.jsonl")).observations
+    [_, edit] = read_lines("claude-code", lines, Path("projects/-w-my-app/s1/subagents/a.jsonl")).observations
     assert (edit.project, edit.paths) == ("my.app", ("web/a.ts",))

@@ -51,7 +51,7 @@ def test_a_bad_line_is_refused_and_reading_goes_on(builder, line):
     with pytest.raises(BadLineError):
         reader.feed(line)
     reader.feed(last)
-    assert reader.drain(LATER).observations[0].result == "ok"
+    assert reader.drain(LATER).observations[1].result == "ok"
 
 
 @BOTH

@@ -40,25 +40,31 @@ def attributed(observations, parents, now):
     for session, calls in sessions.items():
         runs = []
         for seen in calls:
-            if not runs or seen.at_us - runs[-1][-1].at_us >= IDLE:
+            if not runs or seen.at_us - events_of(runs[-1])[-1].at_us >= IDLE:
                 runs.append([])
             runs[-1].append(seen)
         for run in runs:
-            rows += run_rows(run, session, calls[0], now)
+            rows += run_rows(run, session, events_of(calls)[0], now)
     return rows
 
 
+def events_of(calls):
+    """Plain starts count only where there is nothing else."""
+    return [seen for seen in calls if not seen.is_plain_start] or calls
+
+
 def run_rows(calls, session, opening, now):
-    first, last = calls[0], calls[-1]
+    first, last = events_of(calls)[0], events_of(calls)[-1]
     harness = f"{opening.adapter}/{opening.project}"
-    run = f"{harness}#{md5(first.id.encode()).hexdigest()[:12]}"
+    name = first.id.removeprefix("attempt:") if first.is_plain_start else first.id
+    run = f"{harness}#{md5(name.encode()).hexdigest()[:12]}"
     common = {"kind": "run_event", "harness": harness, "run": run, "session": session, "unsupervised": True}
 
     def end(type, at_us, seen, **more):
         place = {"adapter": opening.adapter, "repo": seen.repo, "branch": seen.branch}
         return common | place | more | {"id": derived_id(type, run), "type": type, "at_us": at_us}
 
-    rows = [end("opened", first.at_us, first)]
+    rows = [] if first.is_plain_start else [end("opened", first.at_us, first)]
     for seen in calls:
         row = {
             name: list(value) if isinstance(value, tuple) else value for name, value in asdict(seen).items()
@@ -70,8 +76,8 @@ def run_rows(calls, session, opening, now):
             "is_error": seen.result == "failed",
             "path": "".join(seen.paths[:1]),
         }
-        rows.append(row | common)
-    if last.at_us + IDLE <= now:
+        rows.append(row | common | ({"kind": "call", "type": "call"} if seen.is_plain_start else {}))
+    if not last.is_plain_start and last.at_us + IDLE <= now:
         rows.append(end("closed", last.at_us + IDLE, last, duration_ms=(last.at_us - first.at_us) // 1000))
     return rows
 
@@ -100,7 +106,9 @@ class Graph:
         self.rows = []
 
     def walk(self, events):
-        events = sorted((event for event in events if event.get("run")), key=context)
+        events = sorted(
+            (event for event in events if event.get("run") and event["kind"] != "call"), key=context
+        )
         delays = (0, self.window, IDLE, DAY)
         for instant in sorted({event["at_us"] + delay for event in events for delay in delays}):
             current = [e for e in events if e["at_us"] == instant and e["run"] not in self.closed]

@@ -13,7 +13,8 @@ PARENTS = {"s1": "s0", "s2": "s1"}
 
 def random_call(rng, world):
     return {
-        "type": rng.choice(["tool"] * 9 + ["attempt"]),
+        "type": rng.choice(["tool"] * 7 + ["attempt"] * 3),
+        "flags": rng.choice([(), (), ("push",)]),
         "repo": rng.choice([f"r{world}"] * 12 + [f"r{world} @2", ""]),
         "branch": rng.choice(["f#1"] * 5 + ["g", "main", ""]),
         "action": rng.choice(["edit"] * 5 + ["read", "verify", "exec"]),
@@ -35,7 +36,7 @@ def random_world(rng, world):
         unsupervised = rng.random() < 0.25
         for n in range(rng.randrange(1, 9)):
             call = random_call(rng, world) if rng.random() < 0.88 else {"type": "closed"}
-            call |= {"paths": list(call.get("paths", ())), "unsupervised": unsupervised}
+            call |= {"paths": list(call.get("paths", ())), "flags": [], "unsupervised": unsupervised}
             items.append(event(minute(start), run, id=f"{run}/{n}", **call))
     for number in rng.sample(range(6), rng.randrange(5)):
         start = 5 * rng.randrange(8)
@@ -101,7 +102,7 @@ def check_against_reference(db, seed, monkeypatch):
         assert [
             (found.get(id), expected.get(id)) for id in found | expected if found.get(id) != expected.get(id)
         ][:3] == []
-        assert_effects_follow_causes(rows)
+        assert_effects_follow_causes([row for row in rows if row["kind"] != "call"])
     assert len({(row["type"], row.get("scope")) for row in rows if row["kind"] == "graph_event"}) == 6
 
 

@@ -21,7 +21,7 @@ def write(path, *lines):
 
 
 def stored(db, fields="id"):
-    query = f"SELECT {fields} FROM journal WHERE origin <> 'derived' ORDER BY time_us, seq"
+    query = f"SELECT {fields} FROM journal WHERE origin <> 'derived' AND kind <> 'call' ORDER BY time_us, seq"
     return [row if len(row) > 1 else row[0] for row in db.execute(query).fetchall()]
 
 

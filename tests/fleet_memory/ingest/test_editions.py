@@ -4,7 +4,7 @@ import pygit2
 import pytest
 
 from aggregates.schema import FIELDS
-from fleet_memory.agents import base
+from fleet_memory.calls.shell import script
 from fleet_memory.ingest import editions, importer
 from harness_policy.store.sql import columns
 from policy_service.api.events import EventService, IngestRequest
@@ -58,7 +58,7 @@ def test_a_transcript_that_is_gone_follows_repos_and_is_mentioned_once(tmp_path)
 def test_new_readers_replace_the_old_reading_even_after_an_interruption(take, db, tmp_path, monkeypatch):
     path = write(tmp_path / "s1.jsonl", calls(1))
     with monkeypatch.context() as old:
-        old.setattr(base, "is_flagged", lambda call: True)
+        old.setattr(script, "in_order", lambda flags: ("push",))
         take(path)
     assert stored(db, "type") == ["attempt", "tool"]
     monkeypatch.setattr(editions, "READERS_VERSION", editions.READERS_VERSION + 1)

@@ -117,4 +117,4 @@ def test_a_session_may_be_named_by_a_file_whose_name_is_not_utf8():
     reader = Readers(SourceSettings()).open("claude-code", Path("caf\udce9.jsonl"), None)
     reader.feed(line)
     assert reader.state()
-    assert [seen.session for seen in reader.drain(START + HOUR).observations] == ["caf\\udce9"]
+    assert [seen.session for seen in reader.drain(START + HOUR).observations] == ["caf\\udce9"] * 2

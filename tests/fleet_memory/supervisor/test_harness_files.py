@@ -24,7 +24,9 @@ def take(db, *paths):
 
 
 def rows(db, fields, where="kind = 'run_event'"):
-    return db.execute(f"SELECT {fields} FROM journal WHERE {where} ORDER BY at_us, seq").fetchall()
+    return db.execute(
+        f"SELECT {fields} FROM journal WHERE kind <> 'call' AND ({where}) ORDER BY at_us, seq"
+    ).fetchall()
 
 
 def session(name="s1"):

@@ -59,7 +59,7 @@ def test_what_was_there_is_history_however_fresh_and_what_is_appended_is_live(ho
         assert len(live.tools()) == 7
         add(path, result[40:] + b"\n")
         live.followers.read_recent()
-        assert live.rows("SELECT tool FROM journal WHERE live") == [("bad",)]
+        assert live.rows("SELECT type, tool FROM journal WHERE live") == [("call", "bad"), ("tool", "bad")]
         assert len(live.rows("FROM holds")) == 1
         assert source_activity(Workspace.of(live.service))[0].faults == ()
 

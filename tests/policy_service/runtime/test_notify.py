@@ -9,6 +9,7 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import SECOND, to_datetime
+from policy_engine.levels import Action
 from policy_engine.live.fire_log import LiveFire
 from policy_service.config.settings import Config, load_config
 from policy_service.runtime.notify import check_urls, deliver
@@ -75,7 +76,7 @@ def test_the_command_gets_the_form_of_harnesss_hook(tmp_path):
 
 @pytest.mark.parametrize("action", ["hold", "stop", "target_gone"])
 def test_a_hold_is_told_as_one(tmp_path, action):
-    notice, _ = received(tmp_path, FIRE.model_copy(update={"action": action}))
+    notice, _ = received(tmp_path, FIRE.model_copy(update={"action": Action(action)}))
     assert (notice["state"], notice["hint"]) == ("held", "harness rules holds")
 
 
