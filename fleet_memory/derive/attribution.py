@@ -95,10 +95,14 @@ _RUNS = f"""
     JOIN moments first ON first.ordinal = coalesce(first_event, head)
     JOIN moments last ON last.ordinal = coalesce(last_event, tail)"""
 
+# A run event can name the run, or the harness, of the plain starts before it.
 _WITH_RENAMED_STARTS = """
-    UPDATE due_sessions SET since = earliest_at FROM session_runs
-    WHERE session_runs."session" = due_sessions."session" AND earliest_at < since
-        AND if(has_events, since <= first_at, since < last_at + $idle)"""
+    UPDATE due_sessions SET since = least(since, earliest) FROM (
+        SELECT "session" AS root, min(earliest_at) AS earliest
+        FROM session_runs JOIN due_sessions USING ("session")
+        WHERE since <= first_at OR NOT has_events GROUP BY ALL
+    ) WHERE root = "session"
+"""
 
 _OPENED_AND_CLOSED = f"""
     SELECT type || ':' || {fingerprint("run")} AS id, 'run_event' AS kind, true AS unsupervised, ends.*
@@ -142,7 +146,7 @@ def attribute_sessions(db: Database, now: int) -> None:
         db.execute(TIED_SPANS)
     db.execute(_MOMENTS.format((_TIED if has_ties else _UNTIED).format(seen)))
     run(db, _RUNS, values)
-    run(db, _WITH_RENAMED_STARTS, values)
+    db.execute(_WITH_RENAMED_STARTS)
     values["earliest"] = scalar(db, "SELECT min(since) FROM due_sessions")
 
     reconcile(db, "derived", _OPENED_AND_CLOSED, _PART, values)
