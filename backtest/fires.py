@@ -8,7 +8,8 @@ from statistics import median
 from typing import Any
 
 from aggregates.journal import Span, rows_by_seq
-from backtest.results import Fire, FiredOutcomes, HoldSpan, Outcomes
+from aggregates.schema import seen_by
+from backtest.results import Fire, FiredOutcomes, HoldSpan, Interruptions, Outcomes
 from harness_policy.store.sql import Database, run
 from harness_policy.times import SECOND, format_time, to_datetime, to_micros
 from policy_engine.evaluation.holds import Hold, advance_holds
@@ -59,6 +60,28 @@ def add_holds(db: Database, rule: Rule, tally: RuleTally, fires: list[Fire], sli
     advance_holds(db, rule, [hold for _, hold in held], slices)
     for fire, hold in held:
         fire.hold = HoldSpan(since=fire.at, until=None if hold.ended is None else to_datetime(hold.ended))
+
+
+def count_interruptions(db: Database, rule: Rule, fires: Sequence[Fire], span: Span) -> Interruptions:
+    """The mark `<adapter>:refusal:<call>` says that the person refused `attempt:<adapter>:<call>`."""
+    ((rows, all_sessions, sessions, refused),) = run(
+        db,
+        f"""SELECT count(*), count(DISTINCT nullif("session", '')),
+                count(DISTINCT nullif("session", '')) FILTER (fired),
+                count(*) FILTER (fired AND id IN (
+                    SELECT 'attempt:' || regexp_replace(id, ':refusal:', ':') FROM journal
+                    WHERE mark = 'refusal' AND time_us >= $since
+                ))
+            FROM (SELECT id, "session", seq IN (SELECT unnest($fired::JSON::BIGINT[])) AS fired FROM journal
+                  WHERE {seen_by(rule.on)} AND time_us BETWEEN $since AND $until)""",
+        {**vars(span), "fired": json.dumps([fire.seq for fire in fires])},
+    ).fetchall()
+    return Interruptions(
+        per_thousand=1000 * len(fires) / max(rows, 1),
+        sessions=sessions,
+        all_sessions=all_sessions,
+        refused_by_person=refused,
+    )
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ class Baseline(Model):
     target: Target
     cooldown: str
     declared_level: Level
+    instruction: str = ""
 
 
 class SweepPoint(Model):
@@ -106,6 +107,18 @@ class FiredOutcomes(Outcomes):
     """From a run's first fire to its close, over the runs in `known`."""
 
 
+class Interruptions(Model):
+    """What a rule that answers agents would have met with. Each of its fires is one call, or one turn."""
+
+    per_thousand: float
+    """Its fires for each 1,000 calls or turns."""
+    sessions: int
+    all_sessions: int
+    """Those with a call, or a turn's end, in the span."""
+    refused_by_person: int
+    """Its fires on calls that the person refused when the agent asked."""
+
+
 class RuleBacktest(Model):
     """What one rule would have done over the span."""
 
@@ -140,6 +153,10 @@ class RuleBacktest(Model):
     lost: list[Fire] | None = None
     """These are the baseline's fires, with its ids."""
     kept: int | None = None
+    instruction: str = ""
+    """The message as written, if the declared level gives it to agents."""
+    interruptions: Interruptions | None = None
+    """None unless the declared level is `advise`, `ask` or `deny`."""
 
 
 class Backtest(Model):

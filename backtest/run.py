@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 
 from aggregates.journal import Span, count_rows, cut
-from aggregates.schema import TYPES
+from aggregates.schema import TYPES, seen_by
 from backtest.explain.conditions import evaluate_at, source_of
 from backtest.explain.evidence import row_at
-from backtest.fires import add_holds, describe_fires, read_run_ends
+from backtest.fires import add_holds, count_interruptions, describe_fires, read_run_ends
 from backtest.results import Backtest, Baseline, ErrorExample, Missing, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
+from backtest.testing.aliases import fields_named
 from fleet_memory.agents.table import agent_titles
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import format_duration, to_datetime
 from policy_engine.cel.program import Program
-from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.matches import Match, Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import replay
@@ -131,6 +131,8 @@ def _backtest_rule(
         warnings=[warning.message for warning in entry.file.warnings],
         fires=fires,
         sweep=describe_sweep(program, variants, tally) if sweep else None,
+        instruction=rule.message if rule.level.answers else "",
+        interruptions=count_interruptions(db, rule, fires, span) if rule.level.answers else None,
     )
 
 
@@ -149,7 +151,7 @@ _SOURCES = {
     "fact_event": "They come when facts are recorded: see `harness facts`.",
     "graph_event": "They are derived from calls that read or edit a repo's files: run `harness ingest`.",
 }
-_SUPERVISOR_FIELDS = ("outcome", "cause_digest", "exit_code", "cost_cents", "trigger")
+_SUPERVISOR_FIELDS = ("outcome", "cause_digest", "exit_code", "trigger")
 
 
 def missing_events(db: Database, program: Program, span: Span) -> Missing | None:
@@ -157,7 +159,6 @@ def missing_events(db: Database, program: Program, span: Span) -> Missing | None
     if program.kind == "tick":
         return None
     need = program.needs[0]
-    kinds = need["kind"]
     possible = need.get("type", frozenset()).intersection(TYPES.get(program.kind, ()))
     if "type" in need and not possible:
         return None  # No journal would do: the rule is at fault, and has a warning that says so.
@@ -165,21 +166,20 @@ def missing_events(db: Database, program: Program, span: Span) -> Missing | None
     types = {"tool" if name == "attempt" else name for name in possible}
     if program.kind == "graph_event":
         types = set()
-    if not _has_rows(db, span, {"kind": kinds, "type": frozenset(types)}):
+    if not _has_rows(db, span, {"type": frozenset(types)}, seen_by(program.kind)):
         sort = " or ".join(sorted(types)) or program.kind
         source = _SOURCES.get(sort) or (_SUPERVISOR if _supervised(program) else _TRANSCRIPTS)
         return Missing(events=f"{sort} events" if types else f"{sort} rows", source=source)
-    for name in _supervised(program):
+    for name in (*_supervised(program), *fields_named(program) & {"cost_cents"}):
         if not _has_rows(db, span, {}, f"\"{name}\"::VARCHAR NOT IN ('', '0')"):
-            return Missing(events=f"events with their {name} set", source=_SUPERVISOR)
+            source = _SUPERVISOR if name in _SUPERVISOR_FIELDS else _TRANSCRIPTS
+            return Missing(events=f"events with their {name} set", source=source)
     return None
 
 
 def _supervised(program: Program) -> list[str]:
     """The fields that the rule reads and that only a supervisor sets."""
-    named = {*fields_read(program.root), *(call.field for call in program.aggregates)}
-    named.update(key for call in program.aggregates for key, _ in call.selector)
-    return [name for name in _SUPERVISOR_FIELDS if name in named]
+    return [name for name in _SUPERVISOR_FIELDS if name in fields_named(program)]
 
 
 def _has_rows(db: Database, span: Span, among: Mapping[str, frozenset[str]], condition: str = "true") -> bool:

@@ -86,6 +86,21 @@ def frequency(result: Backtest, rule: RuleBacktest) -> str:
     return text
 
 
+def interruptions(rule: RuleBacktest) -> str:
+    """How much of the agents' work the rule would have answered once enforced, or ""."""
+    if not (found := rule.interruptions) or not rule.fires:
+        return ""
+    noun, verb = _ROW_NOUNS[rule.on], "interrupted" if rule.declared_level.interrupts else "advised on"
+    text = (
+        f"Enforced, it would have {verb} {len(rule.fires):,} of {counted(rule.rows, noun)} "
+        f"({rate(found.per_thousand)} in 1,000), in {found.sessions:,} of "
+        f"{counted(found.all_sessions, 'session')}."
+    )
+    if rule.on == "call":
+        text += f" The person had refused {found.refused_by_person:,} of those calls themselves."
+    return text
+
+
 def silence(rule: RuleBacktest) -> str:
     """Why the rule had no chance to fire, or ""."""
     return f"This span has no {rule.missing.events}. {rule.missing.source}" if rule.missing else ""
@@ -95,8 +110,8 @@ def power(rule: RuleBacktest) -> str:
     """What a fire would do, and what stands between the rule and its declared level."""
     if rule.level != rule.declared_level:
         return (
-            "A fire only notifies the operator. If the enforce list in policy.toml names this version of the "
-            f"rule, it also {rule.declared_level.effect(rule.target)}."
+            f"A fire {'only ' * rule.level.notifies}{rule.level.effect(rule.target)}. If the enforce list in "
+            f"policy.toml names this version of the rule, it also {rule.declared_level.effect(rule.target)}."
         )
     listed = " The operator's enforce list allows that." if rule.level.needs_listing else ""
     return f"A fire {rule.level.effect(rule.target)}.{listed}"
@@ -107,6 +122,15 @@ def level(rule: RuleBacktest) -> str:
         rule.level
         if rule.level == rule.declared_level
         else f"{rule.level} ({rule.declared_level} if enforced)"
+    )
+
+
+def reaching_agents(rules: Iterable[RuleBacktest]) -> int:
+    """How many of their fires act on an agent at the declared level. A hold needs a target for that."""
+    return sum(
+        rule.declared_level.answers or (rule.declared_level.holds and bool(fire.target))
+        for rule in rules
+        for fire in rule.fires
     )
 
 
@@ -171,7 +195,10 @@ def changed_settings(rule: RuleBacktest) -> str:
         "Target": (other.target, rule.target),
         "Cooldown": (other.cooldown, rule.cooldown),
     }
-    return " ".join(f"{name} was {old}, is {new}." for name, (old, new) in settings.items() if old != new)
+    changed = [f"{name} was {old}, is {new}." for name, (old, new) in settings.items() if old != new]
+    if other.instruction and rule.instruction and other.instruction != rule.instruction:
+        changed.append(f'The message to agents was "{other.instruction}", is "{rule.instruction}".')
+    return " ".join(changed)
 
 
 def all_outcomes(result: Backtest) -> str:

@@ -40,6 +40,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database, columns, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, to_datetime, to_micros
+from policy_engine.cel import tree
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 
@@ -124,15 +125,25 @@ def newer_fields(rule: Rule) -> tuple[str, ...]:
     return tuple(sorted((fields_named(rule.program) & FIELDS.keys()) - {*SHARED, *OWN}))
 
 
+def _sees_calls(rule: Rule) -> bool:
+    kinds = [
+        dict(each).get("kind") for call in rule.program.aggregates for each in (call.selector, call.reset)
+    ]
+    return rule.on == "call" or any(isinstance(kind, tree.Literal) and kind.value == "call" for kind in kinds)
+
+
 def digest_span(db: Database, span: Span, rule: Rule | None = None) -> JournalSpan:
+    """Unflagged starts of calls are left out unless the rule sees them: an upgrade adds them to old spans."""
     own = OWN + newer_fields(rule) if rule else OWN
+    seen = "true" if rule and _sees_calls(rule) else "kind <> 'call'"
     query = f"""
         SELECT sum(rows), sha256(array_to_string(list_sort(list(hash)), '')) FROM (
             SELECT time_us // {DAY} AS day, count(*) AS rows, sha256(concat(
                 {_encoded(SHARED)},
                 array_to_string(list_sort(list(concat(time_us, ',', {_encoded(own)}))), '')
             )) AS hash
-            FROM journal WHERE time_us >= $since AND time_us < $before GROUP BY day, {columns(SHARED)}
+            FROM journal WHERE time_us >= $since AND time_us < $before AND {seen}
+            GROUP BY day, {columns(SHARED)}
         ) GROUP BY day ORDER BY day"""
     midnights = {part.since // DAY * DAY for part in cut(db, span, _ROWS_AT_ONCE)}
     starts = [span.since, *sorted(each for each in midnights if each > span.since)]

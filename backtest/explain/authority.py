@@ -37,8 +37,9 @@ def level_reason(rule: Rule, enforce: Collection[str]) -> str:
     if allowing := [entry for entry in named if is_enforced(rule.name, rule.hash, [entry])]:
         return f'{declared}, and the enforce list in policy.toml has "{allowing[0]}".'
     lack = f'pins another version ("{named[0]}")' if named else "does not name it"
+    does = "notifies" if rule.level.if_unlisted.notifies else "annotates"
     return (
-        f"{declared}, but the enforce list in policy.toml {lack}, so it only notifies. "
+        f"{declared}, but the enforce list in policy.toml {lack}, so it only {does}. "
         f'Add "{pinning_entry(rule)}" to enforce this version.'
     )
 

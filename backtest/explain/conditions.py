@@ -1,11 +1,12 @@
 """The value of each part of a rule at a row, from the evaluator's own SQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from aggregates.schema import KIND_OF_TYPE, Kind, is_seen_by
 from aggregates.windows import with_aggregates
 from backtest.explain.results import ExpressionFailure, Place, subject_ids, subjects_at
 from harness_policy.store.sql import Database, run
@@ -60,6 +61,12 @@ def evaluate_at_each(db: Database, program: Program, places: Sequence[Place]) ->
         for subject_id, *values in run(db, query, plan.values).fetchall()
     }
     return [found[subject_id] for subject_id in subject_ids(program.kind, places)]
+
+
+def wrong_kind(on: Kind, event: Mapping[str, Any]) -> str:
+    """What the event is, if a rule on `on` is not evaluated at it; otherwise empty."""
+    kind = KIND_OF_TYPE[event["type"]]
+    return "" if is_seen_by(on, {**event, "kind": kind}) else f"this is a {kind}"
 
 
 def source_of(program: Program, node: Node) -> str:

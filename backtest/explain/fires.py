@@ -8,9 +8,9 @@ from typing import Any
 
 from aggregates.journal import Span, as_it_was, cut
 from aggregates.pruning import pruning
-from aggregates.schema import KIND_OF_TYPE
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import level_reason, mode_of
+from backtest.explain.conditions import wrong_kind
 from backtest.explain.evidence import Evidence, gather, row_at
 from backtest.explain.results import Cooldown, Explanation, Place, Verdict
 from backtest.fires import describe_fires
@@ -62,15 +62,20 @@ def explain_fires(
 def as_fire(
     entry: Entry, rule: Rule, enforce: Collection[str], evidence: Evidence, fire: Fire
 ) -> Explanation:
-    summary = "Fired: the rule matched, and no cooldown was running."
+    summary = f"Fired: {_matched(rule)}."
     if not fire.target:
         summary = f"Fired, but the event has no {rule.target} to act on."
     if entry.silenced:
         summary = "Fired in the replay only: the rule is disabled."
     explained = as_verdict(entry, rule, enforce, evidence, "fired", summary)
     explained.fire_id, explained.message = fire.id, fire.message
-    explained.cooldown.until = fire.at + timedelta(microseconds=rule.cooldown)
+    if rule.fire_cooldown:
+        explained.cooldown.until = fire.at + timedelta(microseconds=rule.fire_cooldown)
     return explained
+
+
+def _matched(rule: Rule) -> str:
+    return "the rule matched" + ", and no cooldown was running" * bool(rule.fire_cooldown)
 
 
 def as_verdict(
@@ -126,7 +131,7 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
         (evidence,) = gather(db, rule.program, [place], most_rows)
     as_found = Fire(**fire.model_dump(include=set(Fire.model_fields)))
     explained = as_fire(entry, rule, enforce_list_at(db, fire.seq), evidence, as_found)
-    explained.summary = "Fired live: the rule matched, and no cooldown was running."
+    explained.summary = f"Fired live: {_matched(rule)}."
     if not fire.target:
         explained.summary = f"Fired live, but the event has no {rule.target} to act on."
     explained.mode, explained.level, explained.action = fire.mode, fire.level, fire.action
@@ -166,8 +171,8 @@ def explain_event(
 ) -> Explanation:
     """The verdict of a replay from the first of `starts` that makes the event fire, else from the first."""
     row = row_at(db, *place)
-    if (kind := KIND_OF_TYPE[row.event["type"]]) != rule.on:
-        summary = f"Not evaluated: this is a {kind}, and the rule is on {rule.on}."
+    if what := wrong_kind(rule.on, row.event):
+        summary = f"Not evaluated: {what}, and the rule is on {rule.on}."
         return as_verdict(entry, rule, enforce, Evidence(row, False, [], []), "wrong_kind", summary)
     (evidence,) = gather(db, rule.program, [place], most_rows)
 
@@ -202,10 +207,10 @@ def _cooling_fire(
     matches = _deciding_matches(db, rule, scope, key, Span(since, place[0]))
     fires = [
         (match, target_of(scope, key))
-        for match in past_cooldown(matches, itemgetter(0), None, rule.cooldown)
-        if match[:2] <= place and place[0] < match[0] + rule.cooldown
+        for match in past_cooldown(matches, itemgetter(0), None, rule.fire_cooldown)
+        if match[:2] == place or (match[:2] < place and place[0] < match[0] + rule.fire_cooldown)
     ]
-    return describe_fires(db, rule, level, RuleTally(rule.cooldown, fires))[0] if fires else None
+    return describe_fires(db, rule, level, RuleTally(rule.fire_cooldown, fires))[0] if fires else None
 
 
 def _deciding_matches(db: Database, rule: Rule, scope: Scope, key: str, span: Span) -> list[Match]:
@@ -213,14 +218,16 @@ def _deciding_matches(db: Database, rule: Rule, scope: Scope, key: str, span: Sp
 
     No cooldown outlasts such a pause, so what came before it cannot change what fires after it.
     """
-    plan, reach, until = Plan.of(rule.program), 2 * rule.cooldown, span.until
+    plan, reach, until = Plan.of(rule.program), 2 * rule.fire_cooldown, span.until
     matches: list[Match] = []
     while True:
         since = max(span.since, span.until - reach)
         for part in reversed(cut(db, Span(since, until))):
             matches[:0] = find_matches(db, plan, scope, part).by_key.get(key, [])
         times = [since, *(match[0] for match in matches), span.until]
-        if since == span.since or any(later - earlier >= rule.cooldown for earlier, later in pairwise(times)):
+        if since == span.since or any(
+            later - earlier >= rule.fire_cooldown for earlier, later in pairwise(times)
+        ):
             return matches
         reach, until = reach * _WIDENING, since - 1
 
@@ -228,7 +235,7 @@ def _deciding_matches(db: Database, rule: Rule, scope: Scope, key: str, span: Sp
 def _as_no_fire(
     entry: Entry, rule: Rule, enforce: Collection[str], evidence: Evidence, earlier: Fire | None
 ) -> Explanation:
-    until = earlier.at + timedelta(microseconds=rule.cooldown) if earlier else None
+    until = earlier.at + timedelta(microseconds=rule.fire_cooldown) if earlier else None
     if evidence.matched and earlier and until:
         since, ends = format_time(to_micros(earlier.at)), format_time(to_micros(until))
         verdict: tuple[Verdict, str] = "suppressed", f"Suppressed until {ends} by the fire at {since}."

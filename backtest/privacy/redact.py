@@ -54,8 +54,8 @@ KEPT: _Fields = {
 """The product's own words, hashes, and the names of rules."""
 
 AUTHORED: _Fields = {
-    RuleBacktest: {"description", "when", "aggregate_calls", "warnings"},
-    Baseline: {"when"},
+    RuleBacktest: {"description", "when", "aggregate_calls", "warnings", "instruction"},
+    Baseline: {"when", "instruction"},
     Sweep: {"comparison"},
     ErrorExample: {"expression"},
 }
@@ -142,6 +142,7 @@ class _Redactor:
         known = {
             run_node(fire.run): labels["run"],
             file_node(fire.repo, fire.path): labels["path"],
+            fire.repo: labels["repo"],
             fire.run: labels["run"],
             fire.harness: labels["harness"],
             "fleet": "fleet",

@@ -8,13 +8,21 @@ from backtest.evidence.build import PacketFiles
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.times import format_duration
-from policy_engine.levels import ENFORCE_ENTRY
+from policy_engine.levels import ENFORCE_ENTRY, Level
 
 BY_A_MINER = "**A miner wrote this rule,**"
 """How the weekly limit knows a mined rule's pull request."""
 
 MAX_BODY_CHARACTERS = 59_000
 """Leaves room for what the proposer appends."""
+
+_ACTS = {
+    Level.ADVISE: "give its message to agents",
+    Level.ASK: "have people asked before calls run",
+    Level.DENY: "refuse agents' calls or ends of turn",
+    Level.HOLD: "hold harnesses",
+    Level.STOP: "stop runs and hold their harnesses",
+}
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,11 @@ def _of_enforcement(rule: RuleBacktest, surroundings: MergeSettings) -> str:
         return ""
     lead = f"**`{rule.rule}` is on the operator's enforce list"
     if not rule.enforced:
-        return f"{lead}, pinned to another version.** This version will hold or stop nothing."
+        return f"{lead}, pinned to another version.** This version will act on no agent."
     if not rule.level.needs_listing:
-        return f"{lead}.** This version inherits that, but at level {rule.level} it holds or stops nothing."
+        return f"{lead}.** This version inherits that, but at level {rule.level} it acts on no agent."
     waits = surroundings.shadow_period and not _keeps_its_hash(rule, surroundings)
-    act = "stop runs and hold their harnesses" if rule.level.stops else "hold harnesses"
     return (
         f"{lead}.** This version inherits that: {'after its shadow' if waits else 'once synced'} it will "
-        f"**{act}**, with no further approval."
+        f"**{_ACTS[rule.level]}**, with no further approval."
     )

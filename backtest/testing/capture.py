@@ -61,7 +61,7 @@ def other_rows(
     digests = Counter(row.event.get("digest") for row in (*needed, *others))
 
     def plain(row: JournalRow) -> JournalRow:
-        noise = {"tokens", "digest"} if digests[row.event.get("digest")] == 1 else {"tokens"}
+        noise = {"tokens", "cost_cents", *["digest"] * (digests[row.event.get("digest")] == 1)}
         event = {key: value for key, value in row.event.items() if key not in noise or key in reads}
         return row.model_copy(update={"event": event})
 

@@ -14,8 +14,9 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
 
-from aggregates.schema import FIELDS, KIND_OF_TYPE, Kind, fields_of_type
+from aggregates.schema import FIELDS, KIND_OF_TYPE, SHOWN_AS, Kind, fields_of_type
 from backtest.testing.files import MAX_TEST_BYTES
+from fleet_memory.calls.call import is_flagged
 from harness_policy.errors import did_you_mean
 from harness_policy.models import Duration, Model, findings
 from harness_policy.text import clipped
@@ -120,7 +121,7 @@ class CaseEntry(Model):
 
     @property
     def own_fields(self) -> dict[str, Any]:
-        return self.model_extra or {}
+        return {} if self.model_extra is None else self.model_extra
 
     @property
     def last(self) -> int:
@@ -219,9 +220,29 @@ def read_suite(origin: RuleText, kind: Kind) -> Suite:
         for (keys, said), fault in zip(findings(error, _File), error.errors(), strict=True):
             suite.complain(fault["loc"], _reworded(keys, said, fault))
     else:
+        for case in suite.cases:
+            _type_as_stored(case, kind)
         for path, said in _file_faults(suite.cases, kind):
             suite.complain(path, said)
     return suite
+
+
+def _type_as_stored(case: Case, kind: Kind) -> None:
+    """For a rule on calls or turn ends, give each entry the type that the journal would give that event.
+
+    One without a type is what the rule is on.
+    """
+    if kind not in SHOWN_AS:
+        return
+    usual = case.defaults.pop("type", kind)
+    for entry in case.events:
+        fields = entry.own_fields
+        written = fields.setdefault("type", usual)
+        if written == "turn_end":
+            fields.update(type="mark", mark=fields.get("mark", "turn-end"))
+        elif written in ("call", "attempt"):
+            flags = case.fields_of(entry).get("flags")
+            fields["type"] = "attempt" if isinstance(flags, list) and is_flagged(tuple(flags)) else "call"
 
 
 def _reworded(keys: list[str], said: str, fault: Mapping[str, Any]) -> str:

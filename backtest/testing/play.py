@@ -7,9 +7,8 @@ from pathlib import Path
 
 from aggregates.admission import append_history, clear_scratch_journal, last_seq
 from aggregates.journal import Span, rows_by_seq
-from aggregates.schema import KIND_OF_TYPE
 from aggregates.windows import AFTER_EVENTS
-from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
+from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of, wrong_kind
 from backtest.explain.results import Place, Verdict
 from backtest.testing.cases import Case, CaseEntry, Suite, read_suite
 from backtest.testing.files import RuleAndTests, tests_file_of
@@ -120,7 +119,7 @@ class Played:
         return sorted(expected ^ self.fires.keys())
 
     def mismatches(self, places: Sequence[Place], lines: Sequence[int]) -> list[Mismatch]:
-        seen = [place for place in places if KIND_OF_TYPE[self._event(place)["type"]] == self.rule.on]
+        seen = [place for place in places if not wrong_kind(self.rule.on, self._event(place))]
         found = evaluate_at_each(self.db, self.rule.program, seen) if seen else []
         evaluations = dict(zip(seen, found, strict=True))
         return [
@@ -157,8 +156,7 @@ class Played:
     def _verdict(self, place: Place, evaluation: Evaluation | None) -> tuple[Verdict, str]:
         rule = self.rule
         if evaluation is None:
-            kind = KIND_OF_TYPE[self._event(place)["type"]]
-            return "wrong_kind", f"the rule is on {rule.on}, and this is a {kind}"
+            return "wrong_kind", f"the rule is on {rule.on}, and {wrong_kind(rule.on, self._event(place))}"
         if place in self.fires:
             return "fired", "every condition held"
         if evaluation.matched:

@@ -126,6 +126,7 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
     out.print(Text.assemble((rule.rule, "bold"), "  ", printable(rule.description)))
     lines = [
         (f"{wording.frequency(result, rule)} {wording.silence(rule)}", ""),
+        (wording.interruptions(rule), ""),
         (wording.fired_outcomes(result, rule), ""),
     ]
     if rule.against:
@@ -165,7 +166,7 @@ def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: 
     """A lost fire is the baseline's, so its id and its hold say nothing of `rule`."""
     for fire in fires:
         text = Text(clipped(printable(fire.message), 400))
-        if fire.target not in fire.message and rule.target in ("run", "harness"):
+        if fire.target not in fire.message and rule.target in ("run", "harness", "repo"):
             text.append(f" ({clipped(printable(fire.target), 120)})")
         if fire.hold and not lost:
             text.append(f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}.", "yellow")

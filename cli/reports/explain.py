@@ -105,6 +105,8 @@ def _cooldown(result: Explanation) -> str:
     cooldown = result.cooldown
     whose = f"{result.target} {result.key}" if result.key else f"events with no {result.target}"
     text = f"{cooldown.length} for {'the fleet' if result.target == 'fleet' else whose}. "
+    if result.declared_level.interrupts:
+        return f"{text}It only spaces notifications: at this level every match fires."
     if cooldown.until:
         text += f"{cooldown.started_by or 'This fire'} started one that runs until {moment(cooldown.until)}."
     else:

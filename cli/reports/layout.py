@@ -10,7 +10,14 @@ from rich.text import Text
 from harness_policy.text import printable
 from policy_engine.levels import Level
 
-LEVEL_STYLES = {Level.NOTIFY: "cyan", Level.HOLD: "yellow", Level.STOP: "red"}
+LEVEL_STYLES = {
+    Level.NOTIFY: "cyan",
+    Level.ADVISE: "green",
+    Level.ASK: "blue",
+    Level.DENY: "magenta",
+    Level.HOLD: "yellow",
+    Level.STOP: "red",
+}
 MARGIN = 10
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _GLUE = "\0"

@@ -50,7 +50,7 @@ def print_rules(rules: list[RuleSummary]) -> None:
     notes = [_why_not_active(rule) for rule in rules if rule.mode != "active"]
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(
-            "A hold or stop rule only notifies until the enforce list in policy.toml names it. "
+            "No rule acts on an agent until the enforce list in policy.toml names it. "
             "`harness rules show NAME` gives the entry."
         )
     with report() as out:

@@ -25,7 +25,7 @@ from policy_service.runtime.workspace import Workspace
 
 MAX_LISTED_ROWS = 10_000
 
-_PLACE = "SELECT time_us, seq FROM journal WHERE id = $id"
+_PLACE = "SELECT time_us, seq FROM journal WHERE id IN ($id, $start || $id) ORDER BY id = $id LIMIT 1"
 
 _LABEL = "id="
 """What `harness events` prints before an id, and so is pasted with it."""
@@ -56,8 +56,8 @@ def _loaded(entry: Entry) -> Rule:
 
 
 def _place_of(db: Database, rule: Rule, event_id: str) -> Place:
-    """A stored event may have an id like a tick's. The rule's kind decides which is meant."""
-    wanted = {"id": storable(event_id)}
+    """The rule's kind decides between a call's end and its start, and between a tick and a like id."""
+    wanted = {"id": storable(event_id), "start": "attempt:" if rule.on == "call" else ""}
     stored: list[Place] = run(db, _PLACE, wanted).fetchall()
     if not stored and event_id.startswith(_LABEL):
         wanted["id"] = wanted["id"].removeprefix(_LABEL)

@@ -17,7 +17,7 @@ _FIRST_CONFIG = """\
 # Settings of harness-policy. No command changes this file. Every key is optional.
 
 [memory.rules]
-# The rules that may hold or stop an agent. Any other rule notifies at most.
+# The rules that may advise, ask, deny, hold or stop. Any other rule notifies at most.
 # `harness rules show NAME` gives an entry that allows one version only.
 enforce = []
 # Rules to leave out.

@@ -1,6 +1,6 @@
 """The baseline: replaying a whole journal row by row, with a covering SQLite index for each aggregate.
 
-It takes rules on events, not on ticks, that do not read `now`.
+It takes rules on events, not on ticks, that use neither `now` nor `invokes`.
 """
 
 import re
@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from cel_expr_python import cel
 
-from aggregates.schema import ENTRY_KEYS
+from aggregates.schema import ENTRY_KEYS, SHOWN_AS, Kind, seen_by
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns
 from harness_policy.times import parse_duration
@@ -30,7 +30,7 @@ _LOADED_AT_ONCE = 50_000
 
 
 class Windows:
-    """Answers for the row that `kind` and `position` name. A position is a place in the journal's order."""
+    """Answers for the row at `position` in the journal's order. Selectors count `kind` by default."""
 
     def __init__(self, journal: Database) -> None:
         self.kind = ""
@@ -71,7 +71,11 @@ class Windows:
         return bisect_right(self.times, self.times[self.position] - window // _MICROSECOND)
 
     def _ask(self, result: str, field: str, selector: Selector, first: int) -> int | None:
-        shape = (result, field, self.kind, *selector)
+        if "kind" in selector:
+            selector = dict(selector)
+            shape = (result, field, str(selector.pop("kind")), *selector)
+        else:
+            shape = (result, field, self.kind, *selector)
         query = self._queries.get(shape) or self._prepare(shape)
         answer: int | None = self._sqlite.execute(
             query, (*selector.values(), first, self.position)
@@ -85,7 +89,7 @@ class Windows:
         table = f"call_{len(self._queries)}"
         names = [*(f"key_{index}" for index in range(len(keys))), "position", *["value"] * bool(field)]
         sources = [*keys, "position", *[field] * bool(field)]
-        rows = "journal JOIN places USING (seq)" + ("" if "kind" in keys else f" WHERE kind = '{kind}'")
+        rows = f"journal JOIN places USING (seq) WHERE {seen_by(cast(Kind, kind))}"
         for name, source in zip(names, sources, strict=True):
             column = f"unnest(list_distinct({ENTRY_KEYS[source]}))" if source in ENTRY_KEYS else f'"{source}"'
             rows = f"(SELECT *, {column} AS new_{name} FROM {rows})"
@@ -145,10 +149,10 @@ def replay(journal: Database, rule_files: Sequence[Path]) -> BaselineReplay:
 
 class _Rule:
     def __init__(self, keys: Mapping[str, str]) -> None:
-        self.name, self.on, self.when = keys["name"], keys["on"], keys["when"]
+        self.name, self.on, self.when = keys["name"], cast(Kind, keys["on"]), keys["when"]
         self.verdict = Verdict()
         self._target = keys["target"]
-        self._cooldown = parse_duration(keys.get("cooldown", "1h"))
+        self._cooldown = 0 if keys["level"] in ("ask", "deny") else parse_duration(keys.get("cooldown", "1h"))
         self._quiet_until: dict[str, int] = {}
 
     def matched(self, seq: int, now: int, row: Mapping[str, str]) -> None:
@@ -167,21 +171,23 @@ class _Rule:
         return row["subject"] or (row["run"] and run_node(row["run"]))
 
 
-def _replay_kind(journal: Database, windows: Windows, kind: str, rules: list[_Rule]) -> float:
+def _replay_kind(journal: Database, windows: Windows, kind: Kind, rules: list[_Rule]) -> float:
     # Each field is a variable of its own, and only those in use are bound: this was the fastest way found
     # to hand a row to the library. All rules share the row's one activation.
     fields = sorted({name for rule in rules for name in re.findall(r"\bevent\.(\w+)", rule.when)})
     variables = [f"event.{name}" for name in fields]
     env = cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN), functions=_host_functions(windows))
     programs = [(env.compile(rule.when).eval, rule) for rule in rules]
+    shown = SHOWN_AS.get(kind, {})
+    read = "".join(f"{shown[name]!r}, " if name in shown else f'"{name}", ' for name in fields)
     query = (
-        f"SELECT {columns([*fields, *_KEY_FIELDS])}, seq, position FROM journal JOIN places USING (seq) "
-        "WHERE kind = ? AND position >= ? AND position < ? ORDER BY position"
+        f"SELECT {read}{columns(_KEY_FIELDS)}, seq, position FROM journal JOIN places USING (seq) "
+        f"WHERE {seen_by(kind)} AND position >= ? AND position < ? ORDER BY position"
     )
-    windows.kind = kind
+    windows.kind = "run_event" if shown else kind
     seconds = 0.0
     for first in range(0, len(windows.times), _BATCH):
-        rows = journal.execute(query, [kind, first, first + _BATCH]).fetchall()
+        rows = journal.execute(query, [first, first + _BATCH]).fetchall()
         started = perf_counter()
         for row in rows:
             windows.position = row[-1]

@@ -10,7 +10,7 @@ from random import Random
 
 import msgspec
 
-from cli.demo.synthetic.runs import LONGEST_RUN, Event, Run, SyntheticAgent, work
+from cli.demo.synthetic.runs import LONGEST_RUN, Event, Run, SyntheticAgent, with_call_starts, work
 from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from harness_policy.times import DAY, HOUR, MINUTE, to_micros
@@ -148,9 +148,10 @@ _time = attrgetter("at")
 
 
 def write_fleet(path: Path, *, events: int, harnesses: int, days: int, end: int, seed: int) -> list[Incident]:
-    """Write exactly `events` lines in time order, over the `days` before `end`, and return what was planted.
+    """Write exactly `events` run events and the starts of their calls, and return what was planted.
 
-    The same arguments give the same bytes. Memory does not grow with `events`.
+    They are in time order, over the `days` before `end`. The same arguments give the same bytes. Memory does
+    not grow with `events`.
     """
     if events < _FEWEST_EVENTS or harnesses < CAST or days < 1:
         raise UsageError(
@@ -159,12 +160,13 @@ def write_fleet(path: Path, *, events: int, harnesses: int, days: int, end: int,
     random = Random(seed)
     agents = [fleet_agent(number) for number in range(harnesses)]
     since = end - days * DAY
-    incidents, pending = plant(agents[:CAST], since, end, random)
+    incidents, planted = plant(agents[:CAST], since, end, random)
+    pending = list(with_call_starts(planted))
     encode = msgspec.json.Encoder().encode_lines
     with path.open("wb") as file:
         full = _BATCH
-        for run in _routine_runs(agents, events - len(pending), since, end - LONGEST_RUN, random):
-            pending += run
+        for run in _routine_runs(agents, events - len(planted), since, end - LONGEST_RUN, random):
+            pending += with_call_starts(run)
             if len(pending) >= full:
                 # Runs come in the order of their start, so nothing more can precede this one's.
                 pending.sort(key=_time)

@@ -1,13 +1,16 @@
 """The steps that a synthetic run can take, each recorded as native events."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import blake2b
+from itertools import pairwise
 from random import Random
 
 import msgspec
 from msgspec.structs import replace
 
+from cli.demo.synthetic.commands import commands_of
 from fleet_memory.settings import IDLE_CLOSE
 from harness_policy.times import HOUR, MINUTE, SECOND, to_datetime, to_micros
 
@@ -15,7 +18,9 @@ _TOOLS = {
     "claude-code": {"search": "Grep", "read": "Read", "edit": "Edit", "other": "TodoWrite", "shell": "Bash"},
     "codex": {"edit": "apply_patch", "other": "update_plan", "shell": "exec_command"},
 }
+_MODELS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-5-codex"}
 _TOKENS_PER_CENT = 900
+_CALL_LENGTH = timedelta(milliseconds=400)
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,6 +44,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     paths: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    model: str = ""
     mark: str = ""
     trigger: str = ""
     outcome: str = ""
@@ -63,6 +70,18 @@ def digest_of(work: str) -> str:
     return blake2b(work.encode(), digest_size=8).hexdigest()
 
 
+def with_call_starts(events: Sequence[Event]) -> Iterator[Event]:
+    """The events of whole runs, and before each call that has no attempt, its start."""
+    yield events[0]
+    for before, event in pairwise(events):
+        if event.type == "tool" and before.type != "attempt":
+            at = max(before.at, event.at - _CALL_LENGTH)
+            yield replace(
+                event, id=f"attempt:{event.id}", at=at, type="call", result="", tokens=0, cost_cents=0
+            )
+        yield event
+
+
 class Run:
     """One run of `agent`, opened at `start`. Each step takes a random time and adds to `events`."""
 
@@ -72,6 +91,7 @@ class Run:
         self.random = random
         self.start = start
         self.calls = 0
+        self._tokens = 0
         self._at = to_datetime(start)
         self._tools = _TOOLS[agent.adapter]
         session = f"{random.getrandbits(128):032x}"
@@ -86,6 +106,7 @@ class Run:
             branch="main" if agent.unsupervised else f"agent/{agent.harness}-{agent.runs}",
             session=session,
             unsupervised=agent.unsupervised,
+            model=_MODELS[agent.adapter],
         )
         self.events: list[Event] = []
         self._add("opened", trigger="" if agent.unsupervised else random.choice(("schedule", "webhook")))
@@ -115,6 +136,7 @@ class Run:
         random = self.random
         digest = digest_of(work) if work else f"{random.getrandbits(64):016x}"
         tool = self._tools.get("shell" if programs else action) or self._tools["shell"]
+        commands = commands_of(programs, flags, work, digest) if programs else ()
         tokens = 0
         # Agents send some reads together: those end in one instant, and the first bears the tokens.
         if action != "read" or random.random() > 0.15:
@@ -130,11 +152,14 @@ class Run:
                 paths=paths,
                 programs=programs,
                 flags=flags,
+                commands=commands,
             )
             self.wait(0.4 * SECOND)
         if action == "verify":
             self.wait(random.uniform(2, 30) * SECOND)
         self.calls += 1
+        cents = (self._tokens % _TOKENS_PER_CENT + tokens) // _TOKENS_PER_CENT
+        self._tokens += tokens
         # Nine events in ten come through here, so this spells out what `_add` does.
         self.events.append(
             replace(
@@ -150,6 +175,9 @@ class Run:
                 paths=paths,
                 programs=programs,
                 flags=flags,
+                commands=commands,
+                # A supervisor gives the whole cost at the close.
+                cost_cents=cents if self.agent.unsupervised else 0,
             )
         )
 
@@ -180,7 +208,7 @@ class Run:
             outcome=outcome,
             cause_digest=cause and digest_of(cause),
             exit_code=int(outcome != "success"),
-            cost_cents=sum(event.tokens for event in self.events) // _TOKENS_PER_CENT,
+            cost_cents=self._tokens // _TOKENS_PER_CENT,
             duration_ms=(self.now - self.start) // 1000,
         )
 

@@ -7,27 +7,32 @@ from harness_policy.store.database import open_store
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
 from policy_service.rpc.connect import connect
+from tests.support import write_rule
 from tools.benchmarks.baseline import Verdict, replay, verdicts_of
 from tools.benchmarks.bench import BenchmarkError
 from tools.benchmarks.targets.backtests import EVERY_ROW_RULE, STARTER_RULES, count_agreed_fires
 
-# What the starter pack leaves out: sums, list keys, another kind's rows and evaluation errors.
+# What the starter pack leaves out: sums, list keys, another kind's rows, evaluation errors, calls and turns.
 MORE_RULES = {
     "spend": 'event.type == "mark" && sum("tokens", {"harness": event.harness}, duration("1h")) > 300000',
     "lists": 'event.is_error && distinct("program", {"flag": "push", "run": event.run}, duration("1h")) > 1',
     "graph": 'event.is_error && exists({"kind": "graph_event", "path": event.path}, duration("5m"))',
     "errors": 'event.type == "closed" && 100 / event.exit_code > 1',
+    "pushes": 'event.type == "attempt" && event.commands.exists(c, c.startsWith("git push"))',
+    "bursts": 'count({"kind": "call", "run": event.run, "action": "read"}, duration("1m")) > 3',
+    "dear": 'sum("cost_cents", {"repo": event.repo}, duration("1h")) > 300',
+}
+KEYS = {
+    "pushes": {"on": "call", "level": "deny"},
+    "bursts": {"on": "call", "level": "advise"},
+    "dear": {"on": "turn_end", "level": "deny", "target": "repo"},
 }
 
 
 def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, inside):
     rules = [*STARTER_RULES, EVERY_ROW_RULE]
     for name, when in MORE_RULES.items():
-        rules.append(tmp_path / f"{name}.toml")
-        rules[-1].write_text(
-            f"name = '{name}'\ndescription = 'A test.'\non = 'run_event'\nwhen = '{when}'\n"
-            "level = 'notify'\ntarget = 'node'\nmessage = 'Fired.'\n"
-        )
+        rules.append(write_rule(tmp_path, when, name, **{"target": "node"} | KEYS.get(name, {})))
     write_fleet(tmp_path / "fleet.jsonl", events=10_000, harnesses=5, days=1, end=END, seed=3)
     connect().events.ingest(IngestRequest(paths=[str(tmp_path / "fleet.jsonl")]))
 

@@ -79,10 +79,10 @@ _RULE_KEYS = ("name", "description", "on", "when", "level", "target", "cooldown"
 class Proposal(Model):
     name: str = Field(description="Up to 63 lower-case letters, digits and hyphens, starting with a letter.")
     description: str = Field(description="What it catches, in one line of up to 200 characters.")
-    on: str = Field("run_event", description="run_event, graph_event, fact_event or tick.")
+    on: str = Field("run_event", description="call, turn_end, run_event, graph_event, fact_event or tick.")
     when: str = Field(description="The condition, in CEL; see rule_reference.")
     level: str = Field("notify", description="annotate or notify.")
-    target: str = Field("run", description="run, harness, node or fleet.")
+    target: str = Field("run", description="run, harness, repo, node or fleet.")
     cooldown: str = Field("1h", description="From 1m to 7d.")
     message: str = Field(description="What the operator reads when it fires, in up to 280 characters.")
     rationale: str = Field("", description="Why it is worth having, in up to 2,000 characters.")

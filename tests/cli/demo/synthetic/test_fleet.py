@@ -48,7 +48,7 @@ def test_the_count_is_exact_wherever_the_last_run_is_cut(tmp_path):
     for count in range(1000, 1060):
         write_fleet(path, **SMALL | {"events": count})
         text = path.read_text()
-        assert text.count("\n") == count
+        assert text.count("\n") - text.count('"type":"call"') == count
         assert text.count('"opened"') == text.count('"closed"')
 
 
@@ -57,7 +57,7 @@ def test_events_are_distinct_ordered_and_within_the_days(events):
     assert times == sorted(times)
     assert END - 3 * DAY <= times[0] < times[-1] <= END
     assert 0.01 < 1 - len(set(times)) / len(times) < 0.1
-    assert len({event["id"] for event in events}) == 30_000
+    assert len({event["id"] for event in events}) == len(events) > 30_000
     assert len({event["harness"] for event in events}) == 10
 
 
@@ -90,6 +90,22 @@ def test_a_flagged_call_follows_its_attempt(runs):
             event["digest"],
             event["flags"],
         )
+
+
+def test_every_call_has_one_start_with_its_commands_and_model(runs):
+    for run in runs:
+        calls = [(before, event) for before, event in pairwise(run) if event["type"] == "tool"]
+        for start, call in calls:
+            assert start["type"] in ("call", "attempt")
+            assert (start.get("commands"), start["model"]) == (call.get("commands"), call["model"])
+            assert {each.split()[0] for each in call.get("commands", ())} == {
+                each.split()[0] for each in call.get("programs", ())
+            }
+
+
+def test_a_runs_cost_is_on_its_calls_or_on_its_close_and_never_on_both(runs):
+    payers = {frozenset(event["type"] for event in run if "cost_cents" in event) for run in runs}
+    assert payers - {frozenset()} == {frozenset({"tool"}), frozenset({"closed"})}
 
 
 def test_runs_with_early_signs_fail_more_often(runs):
