@@ -83,6 +83,14 @@ def names_credential(name: str) -> bool:
     )
 
 
+def without_key(path: str, mark: str) -> str:
+    """With `mark` for the base64 key that it ends in, if any. A key's slashes make it look like a path."""
+    key = next(filter(_is_key, _BASE64_END.findall(path[-256:])), None) if len(path) >= 38 else None
+    if key and len(key) > 120:  # It may have begun earlier.
+        return mark
+    return path[: path.rindex(key)] + mark if key else path
+
+
 def _is_key(text: str) -> bool:
     """Whether text that slashes may cut up is base64, as AWS's keys are. Names of folders mostly read."""
     capitals, readable = sum(map(str.isupper, text)), sum(map(len, _READABLE.findall(text)))

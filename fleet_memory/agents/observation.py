@@ -131,4 +131,4 @@ class Reader(Protocol):
         """When `drain` would give more without another line, if ever."""
 
     def state(self) -> bytes:
-        """What a new reader of the same class needs to go on from here. It holds no commands or output."""
+        """What a new reader of the same class needs to go on from here. Its commands are cleaned."""

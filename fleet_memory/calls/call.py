@@ -1,11 +1,13 @@
 """A tool call as it is asked for, and what is kept of it."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from aggregates.schema import FLAGS, MAX_LIST_LENGTH
+from fleet_memory.calls.scrub import CUT
 
 _PRECEDENCE = ("verify", "edit", "exec", "search", "read", "other")
 PUBLISHING = frozenset({"commit", "push"})
@@ -52,6 +54,22 @@ def listed(entries: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(entries))[:MAX_LIST_LENGTH]
 
 
+def listed_commands(commands: Iterable[str]) -> tuple[str, ...]:
+    """Of too many, those of the rarest sorts are kept, so that padding hides none, and `<cut>` comes last."""
+    distinct = dict.fromkeys(commands)
+    if len(distinct) <= MAX_LIST_LENGTH and CUT not in distinct:
+        return tuple(distinct)
+    distinct.pop(CUT, None)
+    seen: Counter[tuple[str, ...]] = Counter()
+    ranks = {}
+    for command in distinct:
+        words = tuple(command.split(" ", 2)[:2])
+        seen.update({words, words[:1]})
+        ranks[command] = seen[words[:1]] if seen[words] == 1 else MAX_LIST_LENGTH + seen[words]
+    kept = set(sorted(distinct, key=ranks.__getitem__)[: MAX_LIST_LENGTH - 1])
+    return (*filter(kept.__contains__, distinct), CUT)
+
+
 def in_order(flags: set[str]) -> tuple[str, ...]:
     return tuple(flag for flag in FLAGS if flag in flags) if flags else ()
 
@@ -81,6 +99,8 @@ def merge(calls: Sequence[Call]) -> Call:
         nonzero_unclear=action == "verify" and len(leading) > 1,
         one_is_answer=any(call.one_is_answer for call in calls),
         line_limit=max((call.line_limit for call in leading), default=0),
+        commands=listed_commands(command for call in calls for command in call.commands),
+        args=listed(entry for call in calls for entry in call.args),
     )
 
 

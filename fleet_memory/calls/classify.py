@@ -8,8 +8,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
+from fleet_memory.calls.inputs import args_of
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import classify_script
@@ -25,6 +28,9 @@ _ACTION_OF_TOOL = {
 }
 _PATH_KEYS = ("file_path", "notebook_path", "path")
 _SKILL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_HERE_STRING = re.compile(r"""@(['"])\r?\n.*?(?:\n\1@|\Z)""", re.S)
+_ESCAPED_BREAK = re.compile(r"`\r?\n")
+_POWERSHELL_ASSIGNMENT = re.compile(r"""\$(?:env:)?(\w++) *+= *+(?=['"\d])""", re.I)
 _CACHED_COMMANDS = 8192
 _LONGEST_CACHED = 2048
 
@@ -65,6 +71,15 @@ class Classifier:
             )
         if name == "apply_patch":
             return self.patch(_text(arguments, "input", "patch", "command"), place)
+        call = self._other(name, arguments, place)
+        if name == "PowerShell":  # A plain command reads the same in both shells.
+            script = _text(arguments, "command")
+            script = _ESCAPED_BREAK.sub(" ", _HERE_STRING.sub("''", script)).replace("\\", "/")
+            script = _POWERSHELL_ASSIGNMENT.sub(r"\1=", script)
+            return replace(call, commands=self._script(script, place.cwd, place, branch).commands)
+        return replace(call, args=args_of(arguments))
+
+    def _other(self, name: str, arguments: Mapping[str, object], place: Place) -> Call:
         if name == "Skill" and _SKILL_NAME.fullmatch(skill := _text(arguments, "skill")):
             programs = (f"skill:{skill}",) if is_skill(skill) else ()
             return Call("other", digest_of(name, _canonical(arguments)), programs=programs)

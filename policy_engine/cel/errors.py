@@ -86,6 +86,11 @@ class Fault(_Wording):
     TOO_FINE = 'expected whole microseconds, which is what the journal keeps, found "{found}"'
     BAD_ZONE = 'expected a time zone such as "Europe/Berlin", "UTC" or "+05:30", found "{found}"{hint}'
     BAD_PATTERN = "expected a regular expression in RE2 syntax, found a faulty one: {cause}"
+    COMMAND_QUOTE = "expected a command as a shell would read it, found a quote that is never closed"
+    COMMAND_LENGTH = "expected a command of at most {words} words and {characters} characters; name fewer"
+    COMMAND_PROGRAM = 'expected a program first, as in invokes("git push -f"), found "{found}"'
+    COMMAND_OPERATOR = "expected one simple command, found `{found}`; join two invokes() with && or ||"
+    NO_COMMANDS = 'a {kind} has no commands; invokes() needs on = "call" or on = "run_event"'
 
     AGGREGATE_SHAPE = "expected {expected}, found {found}"
     AGGREGATE_PLACE = "an aggregate cannot stand inside a {place}; move it out"
@@ -124,6 +129,7 @@ class Doubt(_Wording):
     QUOTED_FIELD = '"{found}" in quotes is that text itself; for the field, remove the quotes'
     TOOL_CASE = 'tool names are compared letter for letter, and Claude Code spells "{found}" as "{spelling}"'
     ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see flags'
+    WRAPPER = 'commands are stored without "{found}"; name the program that it runs, or test event.programs'
 
     def at(self, span: Located, /, **details: object) -> CelWarning:
         return CelWarning(self._text(details), span.start, span.end)

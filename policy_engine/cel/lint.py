@@ -1,5 +1,6 @@
 """What a rule needs in order to match, and warnings about parts that never can."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, TYPES, Kind, fields_of_type
@@ -28,6 +29,10 @@ _Compared = tuple[str, Literal, Kind]
 _EMPTY = {"string": '""', "int": "0", "bool": "false", "list": "[]"}
 _KINDS: dict[object, Kind] = {kind: kind for kind in TYPES}
 _CALL_KEYS = {"flag", "action", "tool", "digest", "program", "path"}
+_WRAPPER = re.compile(
+    r"(?:sudo|doas|npx|bunx|uvx|xargs|timeout|nohup|(?:uv|poetry|pipx) run|(?:npm|pnpm|bundle) exec"
+    r"|python3? -m|(?:ba|z)?sh -c|eval)(?!\S)"
+)
 _TOOLS = {
     name.lower(): name
     for name in (
@@ -52,6 +57,10 @@ def warnings(root: Node, kind: Kind) -> tuple[CelWarning, ...]:
         if isinstance(node, Aggregate):
             found.extend(_aggregate(node))
             compared.extend(_selector_values(node))
+        elif isinstance(node, Call) and node.function == "invokes":
+            (literal,) = _strings(node.arguments[1])
+            if wrapper := _WRAPPER.match(str(literal.value)):
+                found.append(Doubt.WRAPPER.at(literal, found=wrapper[0]))
     tools = {literal.value for field, literal, _ in compared if field == "tool"}
     for field, literal, of_kind in compared:
         found.extend(_value(field, literal, of_kind))

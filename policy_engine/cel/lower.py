@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 
 from policy_engine.cel.errors import Fault
+from policy_engine.cel.invokes import patterns_of
 from policy_engine.cel.overloads import OVERLOADS, Overload, unless
 from policy_engine.cel.tree import (
     BOOL,
@@ -144,6 +145,8 @@ def _structure(node: Call, values: _Values) -> str | None:
             otherwise = "WHEN NOT {0} THEN" if _can_fail(test) else "ELSE"
             operands = [lower(test, values), *(_lower_as(branch, node.type, values) for branch in branches)]
             return _fill(f"(CASE WHEN {{0}} THEN {{1}} {otherwise} {{2}} END)", *operands)
+        case "invokes":
+            return _invokes(node, values)
         case "list":
             return _list(node.arguments, node.type.parameters[0], values)
         case "map":
@@ -152,6 +155,14 @@ def _structure(node: Call, values: _Values) -> str | None:
             built = "TRY(map_from_entries(list_sort(list_zip({0}, {1}))))"
             return _fill(_strict(built, node), keys, entries)
     return None
+
+
+def _invokes(node: Call, values: _Values) -> str:
+    commands, wanted = node.arguments
+    assert isinstance(wanted, Literal)
+    patterns = (lower(replace(wanted, value=pattern), values) for pattern in patterns_of(str(wanted.value)))
+    test = " AND ".join(f"regexp_matches(_c, {pattern}, 'c')" for pattern in patterns)
+    return f"list_contains(list_transform({lower(commands, values)}, lambda _c: {test}), true)"
 
 
 def _collection(node: Call, values: _Values) -> str:

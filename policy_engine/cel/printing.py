@@ -47,6 +47,8 @@ def _call(function: str, parts: list[str]) -> str:
             return f"({parts[0]} ? {parts[1]} : {parts[2]})"
         case "[]":
             return f"{parts[0]}[{parts[1]}]"
+        case "invokes":
+            return f"invokes({parts[1]})"
         case "list":
             return f"[{', '.join(parts)}]"
         case "map":

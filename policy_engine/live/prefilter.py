@@ -5,15 +5,19 @@ never finds a match: whatever it cannot rule out goes to the one evaluator.
 """
 
 import operator
-from collections import Counter, defaultdict
+import shlex
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import Any
+
+import re2
 
 from aggregates.schema import ENTRY_KEYS, is_seen_by
 from aggregates.windows import Window, upper_bounds_query
 from harness_policy.store.sql import Database, run, scalar
 from policy_engine.cel import tree
+from policy_engine.cel.invokes import patterns_of
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.bounds import bound_of
 from policy_engine.evaluation.plan import terms_of
@@ -127,6 +131,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "contains": operator.contains,
     "startsWith": str.startswith,
     "endsWith": str.endswith,
+    "size": len,
 }
 
 
@@ -151,6 +156,15 @@ class Prefilter:
                 return lambda row: value
             case tree.Field(name=name):
                 return operator.itemgetter(name)
+            case tree.Variable(level=level):
+                return operator.itemgetter(f"_v{level}")
+            case tree.Comprehension(macro="exists" | "all", predicate=tree.Node() as predicate):
+                over, body = self._compile(node.over), self._compile(predicate)
+                return _quantified(node.macro == "exists", f"_v{node.level}", over, body)
+            case tree.Call(
+                function="matches" | "invokes", arguments=(subject, tree.Literal(value=str(text)))
+            ):
+                return _strict(_matcher(node.function, text), [self._compile(subject)])
             case tree.Call(function="&&" | "||"):
                 return _absorbing(node.function == "||", [*map(self._compile, node.arguments)])
             case tree.Call() if node.function in _FUNCTIONS:
@@ -179,6 +193,33 @@ def _absorbing(decisive: bool, operands: list[PartialValue]) -> PartialValue:
         return result
 
     return partial_value
+
+
+def _quantified(decisive: bool, variable: str, over: PartialValue, body: PartialValue) -> PartialValue:
+    def partial_value(row: Row) -> bool | None:
+        if (entries := over(row)) is None:
+            return None
+        values = {body(ChainMap({variable: entry}, row)) for entry in entries}  # type: ignore[arg-type]
+        return decisive if decisive in values else None if None in values else not decisive
+
+    return partial_value
+
+
+def _matcher(function: str, text: str) -> Callable[[Any], bool | None]:
+    """By RE2, as in the query. A pattern that only DuckDB's version of it takes decides nothing."""
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        patterns = patterns_of(text) if function == "invokes" else (text,)
+        searches = [re2.compile(pattern.encode(), options).search for pattern in patterns]
+    except re2.error:
+        return _unknown
+    if function == "matches":
+        return lambda subject: searches[0](subject.encode()) is not None
+    program = shlex.split(text)[0].rpartition("/")[2]
+    return lambda commands: any(
+        program in command and all(search(command.encode()) for search in searches) for command in commands
+    )
 
 
 def _strict(function: Callable[..., object], arguments: list[PartialValue]) -> PartialValue:

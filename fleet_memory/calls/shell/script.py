@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed
+from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed, listed_commands
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, ShellStep, parse
+from fleet_memory.calls.scrub import CUT
+from fleet_memory.calls.shell.commands import commands_of, hides_output
+from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
 from fleet_memory.calls.shell.programs.git import branch_after, git_flags
 from fleet_memory.calls.shell.programs.options import names, split_options
@@ -43,6 +45,10 @@ class Scope:
     exported: frozenset[str] = frozenset()
     errexit: bool = False
     pipefail: bool = False
+    hides_output: bool = False
+    """What is printed goes to a file, a pipe or a variable."""
+    filled_in: tuple[tuple[str, str], ...] = ()
+    """The variables, with their values, that an outer shell put into this one's script."""
 
     def subshell(self) -> "Scope":
         return replace(self, variables=dict(self.variables))
@@ -71,6 +77,17 @@ class Scope:
             if names_credential(name) and not (is_known_file(value) or is_secret(value))
             else value
         )
+
+    def used_in(self, words: list[str]) -> tuple[tuple[str, str], ...]:
+        used = {found[1] or found[2] for word in words for found in _VARIABLE.finditer(word)}
+        return (*self.filled_in, *(each for each in self.variables.items() if each[0] in used and each[1]))
+
+    def as_written(self, step: ShellStep) -> ShellStep:
+        """With the outer shell's variables in place of their values, which are never stored."""
+        for name, value in self.filled_in:
+            if len(value) > 3:
+                step = replace(step, words=[word.replace(value, f"${name}") for word in step.words])
+        return step
 
     def set_modes(self, arguments: list[str]) -> None:
         """`arguments` are those of `set`, or of a shell."""
@@ -161,6 +178,7 @@ class _Run:
         self._paths: dict[str, list[str]] = {"read": [], "edit": [], "verify": []}
         self._edits_repo = False
         self._programs: list[str] = []
+        self._commands: list[str] = []
         self._verified: list[str] = []
         """The digest of each verify command."""
         self._verifies_first = False
@@ -185,6 +203,7 @@ class _Run:
                 flags,
                 nonzero_unclear=unclear,
                 one_is_answer=answers and not works,
+                commands=listed_commands(self._commands),
             )
         return Call(
             action,
@@ -197,6 +216,7 @@ class _Run:
             nonzero_unclear="check" in deciders and len(self._verified) > 1,
             echoes_status=self._echoed_checks == len(self._verified),
             line_limit=self._line_limit,
+            commands=listed_commands(self._commands),
         )
 
     def _action(self) -> str:
@@ -219,20 +239,30 @@ class _Run:
                     statuses = deciding(steps, errexit=scope.errexit, pipefail=scope.pipefail)
             step_decides = decides and statuses[index] and changes <= _MAX_MODE_CHANGES
             checks_before = len(self._verified)
-            for inner in step.substitutions:
-                self.follow(inner, scope.subshell(), False, depth + 1)
-            if step.body is not None:
-                inner_scope = scope.subshell() if step.group == "subshell" else scope
-                self.follow(step.body, inner_scope, step_decides and step.group != "control", depth + 1)
-            elif not step.words or step.words[0] in _DECLARATIONS:
-                scope.assign(step)
-            else:
-                self._command(step, piped, scope, step_decides, depth)
+            hid = scope.hides_output
+            scope.hides_output = hid or hides_output(steps, index)
+            self._step(step, piped, scope, step_decides, depth)
+            scope.hides_output = hid
             if len(self._verified) > checks_before:
                 self._echoed_checks += echoes_status(steps, index)
                 self._line_limit = line_limit(steps, index) or self._line_limit
                 self._hidden_checks += index > 0 and steps[index - 1].then == "||"  # It may never have run.
             piped = step if step.then == "|" else None
+
+    def _step(
+        self, step: ShellStep, piped: ShellStep | None, scope: Scope, decides: bool, depth: int
+    ) -> None:
+        if step.is_cut:
+            self._commands.append(CUT)
+        for inner in step.substitutions:
+            self.follow(inner, replace(scope.subshell(), hides_output=True), False, depth + 1)
+        if step.body is not None:
+            inner_scope = scope.subshell() if step.group == "subshell" else scope
+            self.follow(step.body, inner_scope, decides and step.group != "control", depth + 1)
+        elif not step.words or step.words[0] in _DECLARATIONS:
+            scope.assign(step)
+        else:
+            self._command(step, piped, scope, decides, depth)
 
     def _command(
         self, step: ShellStep, piped: ShellStep | None, scope: Scope, decides: bool, depth: int
@@ -243,27 +273,31 @@ class _Run:
         folder = scope.folder
         for target in invocation.folders:
             folder = self._enter(target, folder)
+        script = inner_script(invocation, step)
+        if words != [UNREAD]:
+            commands = commands_of(invocation, scope.as_written(step), scope.hides_output)
+            self._commands += commands if script is None else commands[:-1]
         if invocation in self._checks:
             self._verify(invocation, folder, decides)
             return
         depth += _INNER_SCRIPT_DEPTH
-        if (script := inner_script(invocation, step)) is not None:
+        if script is not None:
             environment = scope.environment(invocation.assignments)
             inner = Scope(folder, environment, frozenset(environment))
+            inner.hides_output, inner.filled_in = scope.hides_output, scope.used_in(step.words)
             inner.set_modes(invocation.arguments)
-            self.follow(parse(script, depth) if depth < MAX_DEPTH else [], inner, decides, depth)
+            steps = parse(script, depth) if depth < MAX_DEPTH else [ShellStep(is_cut=True)]
+            self.follow(steps, inner, decides, depth)
             return
         self._steer(invocation, scope, folder)
         action = self._use(invocation, step, piped, scope, folder)
         self._actions.add(action)
         if decides and (role := role_in_status(invocation, action)):
             self._deciders.append(role)
-        if (
-            invocation.program == "find"
-            and depth < MAX_DEPTH
-            and (words := run_by_find(invocation.arguments))
-        ):
-            self._command(ShellStep(words), None, scope.subshell(), False, depth)
+        if invocation.program == "find" and depth < MAX_DEPTH:
+            for words in run_by_find(step.words):
+                found = ShellStep(words, substitutions=step.substitutions)
+                self._command(found, None, scope.subshell(), False, depth)
 
     def _verify(self, invocation: Invocation, folder: str, decides: bool) -> None:
         self._actions.add("exec")  # What the call is if a commit or a push came first.

@@ -29,8 +29,10 @@ from policy_engine.cel.tree import (
 )
 
 MACROS = ("all", "exists", "exists_one", "filter", "map")
+INVOKES = 'invokes("program word -o")'
 
 _FUNCTIONS = [*(name for name in OVERLOADS if name.isalpha() and name != "neg"), *MACROS, *SIGNATURES, "has"]
+_FUNCTIONS += ["invokes"]
 _KEY_TYPES = (STRING, INT, UINT, BOOL)
 _GENERIC = {
     "==": ["two values of one type"],
@@ -38,6 +40,7 @@ _GENERIC = {
     "in": ["T in list(T)", "K in map(K, V)"],
     "[]": ["list[int]", "map(K, V)[K]"],
     "+": ["list(T) + list(T)"],
+    "invokes": [INVOKES],
     "size": ["size(list)", "size(map)"],
 }
 

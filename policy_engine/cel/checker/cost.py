@@ -49,6 +49,8 @@ def _estimate(node: Node, variables: tuple[_Shape, ...]) -> _Estimate:
     if isinstance(node, Aggregate):
         # The `kind` of each selector is free, so that writing the default changes nothing.
         return _Estimate(_AGGREGATE_COST + sum(part.cost for part in parts) - 1 - bool(node.reset), ())
+    if isinstance(node, Call) and node.function == "invokes":
+        return _Estimate(MAX_LIST_LENGTH, ())
     own = len(parts) - 1 if isinstance(node, Call) and node.function in ("&&", "||") else 1
     return _bounded(node, own + sum(part.cost for part in parts), shape)
 

@@ -8,8 +8,9 @@ from aggregates.schema import FIELDS, SHOWN_AS, Kind, fields_of_kind
 from harness_policy.errors import did_you_mean
 from policy_engine.cel import errors
 from policy_engine.cel.checker.aggregate_calls import SIGNATURES, check_aggregate, near_field
-from policy_engine.cel.checker.calls import MACROS, check_call, check_name, condition, entry_type
+from policy_engine.cel.checker.calls import INVOKES, MACROS, check_call, check_name, condition, entry_type
 from policy_engine.cel.errors import Fault
+from policy_engine.cel.invokes import check_invoked
 from policy_engine.cel.parser.syntax import Form, Syntax
 from policy_engine.cel.tree import (
     BOOL,
@@ -64,6 +65,8 @@ def _check(syntax: Syntax, scope: _Scope) -> Node:
             return _as_shown(_select(syntax, scope), scope)
         case Form(sort="function", name="has"):
             return _has(syntax, scope)
+        case Form(sort="function", name="invokes"):
+            return _invokes(syntax, scope)
         case Form(sort="method") if syntax.name in MACROS:
             return _comprehension(syntax, scope)
         case Form(sort="function") if syntax.name in SIGNATURES:
@@ -136,6 +139,19 @@ def _has(form: Form, scope: _Scope) -> Node:
             "" if chosen.type == STRING else 0 if chosen.type == INT else False,
         )
     return Call(form.start, form.end, BOOL, "!=", (chosen, empty))
+
+
+def _invokes(form: Form, scope: _Scope) -> Node:
+    """The field is made an argument, so that whatever asks which fields a rule reads finds it."""
+    if "commands" not in fields_of_kind(scope.kind):
+        raise Fault.NO_COMMANDS.at(form, kind=scope.kind)
+    arguments = [_check(part, scope) for part in form.parts]
+    if [argument.type for argument in arguments] != [STRING]:
+        found = f"invokes({', '.join(str(argument.type) for argument in arguments)})"
+        raise Fault.NO_OVERLOAD.at(form, expected=INVOKES, found=found)
+    check_invoked(arguments[0])
+    commands = Field(form.start, form.start, list_of(STRING), "commands")
+    return Call(form.start, form.end, BOOL, "invokes", (commands, arguments[0]))
 
 
 def _comprehension(form: Form, scope: _Scope) -> Node:

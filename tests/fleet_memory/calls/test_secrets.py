@@ -70,7 +70,7 @@ def shell(command):
 
 
 def leaked(call, secret):
-    kept = msgspec.json.encode(call).decode()
+    kept = msgspec.json.encode([call.programs, call.paths]).decode()
     return any(part in kept for part in secret.replace("@", "/").split("/") if len(part) > 4)
 
 

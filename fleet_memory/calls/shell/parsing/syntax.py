@@ -15,7 +15,7 @@ _MAX_PUNCTUATION = 1_000
 _UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUATION}}}")
 _MASK = {ord(char): 0xFDD0 + number for number, char in enumerate("|(){}")}  # Unicode's noncharacters
 _UNMASK = {masked: plain for plain, masked in _MASK.items()}
-_UNREAD = "$unread"
+UNREAD = "$unread"
 _MAX_FAULTS = 16
 _LEXEME = re.compile(
     r"""\\. | '[^']*+' | "(?:[^"\\]++|\\.)*+" | (?<!\S)\#[^\n]*+
@@ -72,6 +72,8 @@ class ShellStep:
     """The operator after it."""
     may_be_text: bool = False
     """Its author may have meant no command: it stands in backticks in a message, or after a stray quote."""
+    is_cut: bool = False
+    """Some of the script, here or nearby, could not be read."""
 
 
 def parse(script: str, depth: int = 0) -> list[ShellStep]:
@@ -83,16 +85,16 @@ def parse(script: str, depth: int = 0) -> list[ShellStep]:
         head = _LEXEME.sub(_masked, head)
         head = enough[0] if (enough := _UP_TO_MAX_PUNCTUATION.match(head)) else head
     if is_cut := is_huge or len(head) < len(script):
-        head += _UNREAD
+        head += UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [ShellStep(words, then=then) for words, then in commands]
     else:
         steps = _parsed(head, depth)
     if is_cut:
         # Half a command may mean something else than the whole: `--force` of `--force-with-lease`.
-        if steps and _UNREAD in "".join(steps[-1].words):
+        if steps and UNREAD in "".join(steps[-1].words):
             steps.pop()
-        steps.append(ShellStep([_UNREAD]))
+        steps.append(ShellStep([UNREAD], is_cut=True))
     if bodies:
         _restore_heredocs(steps, bodies)
     return steps
@@ -120,6 +122,8 @@ def _parsed(script: str, depth: int) -> list[ShellStep]:
         found = _steps(tree_of(script[:end]) if rest else root, depth)
         in_quote = in_quote or has_stray_quote
         steps += _doubted(found, wholly=in_quote, lone=True)
+        steps = steps or [ShellStep()]
+        steps[-1].is_cut = True
         if not rest:
             break
         script = rest
@@ -161,8 +165,10 @@ def _restore_heredocs(steps: list[ShellStep], bodies: dict[str, str]) -> None:
 
 
 def _steps(parent: Node, depth: int) -> list[ShellStep]:
+    if depth >= MAX_DEPTH:
+        return [ShellStep(is_cut=True)]
     steps: list[ShellStep] = []
-    pending = parent.children[::-1] if depth < MAX_DEPTH else []
+    pending = parent.children[::-1]
     negated = False
     while pending:
         node = pending.pop()

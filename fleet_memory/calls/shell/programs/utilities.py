@@ -109,13 +109,16 @@ def deletes_recursively(program: str, arguments: list[str]) -> bool:
     return program == "rimraf" or (program == "find" and "-delete" in arguments)
 
 
-def run_by_find(arguments: list[str]) -> list[str]:
-    """The command after `-exec`, if any."""
-    for start, word in enumerate(arguments, 1):
-        if word in ("-exec", "-execdir"):
-            rest = arguments[start:]
-            return rest[: next((end for end, last in enumerate(rest) if last in (";", "+")), None)]
-    return []
+def run_by_find(arguments: list[str]) -> list[list[str]]:
+    """The command after each `-exec`."""
+    commands: list[list[str]] = []
+    is_open = False
+    for word in arguments:
+        if is_open and word not in (";", "+"):
+            commands[-1].append(word)
+        elif is_open := word in ("-exec", "-execdir", "-ok", "-okdir"):
+            commands.append([])
+    return [words for words in commands if words]
 
 
 def _scripted(program: str, arguments: list[str]) -> Use:

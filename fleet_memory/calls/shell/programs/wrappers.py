@@ -70,7 +70,7 @@ _WRAPPERS = {
 }
 """By the words that name them."""
 _WRAPPER_PROGRAMS = {name.partition(" ")[0] for name in _WRAPPERS}
-_SHELLS = names("bash sh zsh dash ksh")
+SHELLS = names("bash sh zsh dash ksh")
 _AFTER_DASHES = ("mise exec", "mise x", "op run", "doppler run", "devbox run")
 
 _NODE = names("-C -w -F --prefix --cwd --dir --filter --workspace")
@@ -221,7 +221,7 @@ def inner_script(invocation: Invocation, step: ShellStep) -> str | None:
     """The script that `bash -c`, `bash <<EOF` or `eval` runs."""
     if invocation.program == "eval":
         return " ".join(invocation.arguments)
-    if invocation.program not in _SHELLS:
+    if invocation.program not in SHELLS:
         return None
     options, operands = split_options(invocation.arguments, ("-o",), leading=True)
     if "-n" in options:

@@ -1,0 +1,67 @@
+"""The `args` of a tool that is no shell: its short inputs, without content, prompts or credentials."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from aggregates.schema import MAX_LIST_LENGTH
+from fleet_memory.calls.scrub import CUT, SECRET, hidden, scrubbed, visible
+from harness_policy.credentials import names_credential
+
+_LONGEST_VALUE = 200
+_MAX_DEPTH = 3
+_KEY = re.compile(r"[\w.$@-]{1,64}", re.A)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_PROSE = re.compile(
+    r"(?:^|[_-])(?:contents?|text|body|prompt|description|message|msg|comment|title|subject|summary|plan|notes?"
+    r"|instructions?|questions?|answers?|reason|justification|explanation|thought|todos?|edits?|patch|diff|input"
+    r"|code|script|source|html|markdown|data|value|chars|string|str|replacement|objective|task|args|env"
+    r"|environment|function|expression|command|cmd|form)s?$|^(?:old|new)$"
+)
+_ACTED_ON = re.compile(r"(?:^|[_-])(?:url|uri|sql|query|statement|path)$")
+"""Too long a value of these is cut, not left out: padding must not hide it from a rule."""
+
+
+def args_of(arguments: Mapping[str, object]) -> tuple[str, ...]:
+    """`key=value`; for a nested input `outer.key=value`, and for a list one entry for each item."""
+    found: dict[str, None] = {}
+    for entry in _entries(arguments, "", 0):
+        found[entry] = None
+        if len(found) > MAX_LIST_LENGTH:
+            return (*list(found)[: MAX_LIST_LENGTH - 1], CUT)
+    return tuple(found)
+
+
+def _entries(arguments: Mapping[str, object], prefix: str, depth: int) -> Iterator[str]:
+    for key, given in arguments.items():
+        sort = _sort_of(key)
+        if not sort:
+            continue
+        for value in given[:MAX_LIST_LENGTH] if isinstance(given, list) else (given,):
+            if sort == "credential":
+                yield f"{prefix}{key}={hidden(value) if value == '' else SECRET}"
+            elif isinstance(value, dict):
+                yield from _entries(value, f"{prefix}{key}.", depth + 1) if depth < _MAX_DEPTH else ()
+            elif (text := _text(value, sort)) is not None:
+                yield f"{prefix}{key}={text}"
+
+
+@lru_cache(1024)
+def _sort_of(key: str) -> str:
+    """Empty for an input that is left out."""
+    name = _HUMP.sub("_", key[:64]).lower()
+    if not _KEY.fullmatch(key) or scrubbed(key) != key or _PROSE.search(name):
+        return ""
+    if names_credential(key):
+        return "credential"
+    return "target" if _ACTED_ON.search(name) else "commit" if name.endswith(("sha", "ref")) else "plain"
+
+
+def _text(value: object, sort: str) -> str | None:
+    if isinstance(value, bool | int | float):
+        return str(value).lower()[:_LONGEST_VALUE]
+    if not isinstance(value, str) or (sort != "target" and (len(value) > _LONGEST_VALUE or "\n" in value)):
+        return None
+    text = visible(scrubbed(value, keeps_hashes=sort == "commit"))
+    head = text.encode()[:750].decode(errors="ignore")
+    return text if head == text else f"{head} {CUT}"

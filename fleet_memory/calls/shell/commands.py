@@ -1,0 +1,150 @@
+"""The `commands` of a shell call: each simple command as the text that is stored."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.calls.scrub import CUT, LEFT_OUT, SECRET, visible
+from fleet_memory.calls.shell.parsing.syntax import ShellStep, parse
+from fleet_memory.calls.shell.programs.options import names
+from fleet_memory.calls.shell.programs.private import public_words
+from fleet_memory.calls.shell.programs.utilities import use_of
+from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation, unwrap
+from harness_policy.credentials import is_known_program
+
+_PRINTERS = names("echo printf print yes Write-Output Set-Content Add-Content Out-File")
+_DATABASES = names("psql mysql mariadb sqlite3 duckdb sqlcmd mongosh clickhouse-client")
+_EDITORS = names("sed gsed perl yq awk gawk")
+_REMOTE = names("ssh watch tmux screen")
+"""A word of theirs with a space in it is a script."""
+_PLAIN = re.compile(rf"""(?:[^\s'"\\;&|<>()`#]|{SECRET}|{LEFT_OUT}|{CUT}|(?<=.)\#)++""")
+_SUBSTITUTION = re.compile(r"(?:[$<>]\(|`).*", re.S)
+_MAX_WORDS = 512
+_MAX_NESTING = 2
+_ROOM = MAX_STRING_BYTES - len(CUT) - 1
+
+
+def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nesting: int = 0) -> list[str]:
+    """The command, after the one that runs it in a container. Variables stay as they are written.
+
+    With `hides_output`, what it prints goes to a file or to another program.
+    """
+    written = step.words
+    if step.substitutions:  # Their commands are listed on their own.
+        written = [_SUBSTITUTION.sub(_elided, word) for word in written]
+    layers = invocation.layers
+    found = [
+        _line(public_words(written[-len(outer) : -len(inner)][:_MAX_WORDS]))
+        for outer, inner in pairwise(layers)
+        if outer[0] == "docker"
+    ]
+    words = written[-len(layers[-1]) :]
+    if step.may_be_text:
+        known = invocation.programs[-1:] if is_known_program(invocation.program) else []
+        return [f"{name} {CUT}" if len(words) > len(name.split()) else name for name in known]
+    is_cut = len(words) > _MAX_WORDS
+    words = _without_text(invocation, words[:_MAX_WORDS], hides_output, nesting)
+    if "$" in words[0] and is_known_program(invocation.program):
+        words[0] = invocation.program
+    kept = public_words(words)
+    if invocation.program and invocation.program not in invocation.programs and "$" not in words[0]:
+        kept[0] = kept[0] if _is_cmdlet(words[0]) else SECRET
+    return [*found, _line(kept, is_cut)]
+
+
+def hides_output(steps: Sequence[ShellStep], index: int) -> bool:
+    """Whether a step's output goes to a file or a pipe. What a database is given is a command, and stays."""
+    step = steps[index]
+    if step.then != "|" or index + 1 == len(steps):
+        return any(not path.startswith("/dev/") for path in step.outputs)
+    return _DATABASES.isdisjoint(steps[index + 1].words)
+
+
+def _is_cmdlet(word: str) -> bool:
+    verb, dash, noun = word.partition("-")
+    return bool(dash) and verb.istitle() and verb.isalpha() and noun.isalpha()
+
+
+def _elided(substitution: re.Match[str]) -> str:
+    text = substitution[0]
+    end = text.rfind("`" if text[0] == "`" else ")")
+    return "$(...)" + (text[end + 1 :] if end > 0 and "`" not in text[end + 1 :] else "")
+
+
+def _without_text(invocation: Invocation, words: list[str], hides_output: bool, nesting: int) -> list[str]:
+    program = invocation.program
+    if program in ("apply_patch", "applypatch") or (
+        program in _PRINTERS and (hides_output or program[0] < "a")
+    ):
+        return [words[0], *[LEFT_OUT][: len(words) - 1]]
+    if program in _EDITORS and ((use := use_of(invocation)).action == "edit" or hides_output):
+        kept = [word if word in use.files or _is_switch(word) else LEFT_OUT for word in words[1:]]
+        return [words[0], *kept]
+    for index, word in enumerate(words):
+        if " " in word and index and (program in _REMOTE or _follows_shell(words, index)):
+            words[index] = _script(word, nesting + 1)
+    return words
+
+
+def _is_switch(word: str) -> bool:
+    return not word or (
+        word[0] == "-" and len(word) < 20 and word.replace("-", "").replace(".", "").isalnum()
+    )
+
+
+def _follows_shell(words: list[str], index: int) -> bool:
+    before = [word.rpartition("/")[2] for word in words[max(index - 4, 0) : index]]
+    return (
+        before[-1][:1] == "-" and before[-1][-1] == "c" and ("su" in before or not SHELLS.isdisjoint(before))
+    )
+
+
+def _script(script: str, nesting: int) -> str:
+    """A script that runs elsewhere stays one word, and is cleaned as one that runs here."""
+    return "; ".join(_listed(parse(script), False, nesting)) if nesting <= _MAX_NESTING else CUT
+
+
+def _listed(steps: list[ShellStep], hides: bool, nesting: int) -> list[str]:
+    found = []
+    for index, step in enumerate(steps):
+        step_hides = hides or hides_output(steps, index)
+        for inner in step.substitutions:
+            found += _listed(inner, True, nesting)
+        if step.body is not None:
+            found += _listed(step.body, step_hides, nesting)
+        elif step.words:
+            invocation = unwrap(step.words, step.assignments, is_sure=not step.may_be_text)
+            found += commands_of(invocation, step, step_hides, nesting)
+    return found
+
+
+def _line(words: list[str], is_cut: bool = False) -> str:
+    """Past the limit the longest words are shortened first, so that one long word hides no other."""
+    line = " ".join(map(_quoted, words))
+    if len(line.encode()) > _ROOM:
+        is_cut = True
+        for limit in (800, 400, 200, 80, 24):
+            quoted = [_quoted(word if len(word) <= limit else word[:limit] + CUT) for word in words]
+            if len((line := " ".join(quoted)).encode()) <= _ROOM:
+                break
+        else:
+            line = _first_words(quoted)
+    return f"{line} {CUT}" if is_cut else line
+
+
+def _first_words(words: list[str]) -> str:
+    """As many as fit, options before the later operands."""
+    room, kept = _ROOM, set()
+    for index in sorted(range(len(words)), key=lambda n: n > 7 and words[n][0] != "-"):
+        room -= len(words[index].encode()) + 1
+        if room < 0:
+            break
+        kept.add(index)
+    return " ".join(words[index] for index in sorted(kept))
+
+
+def _quoted(word: str) -> str:
+    """Only what would split or end the word is quoted, so `~`, `$HOME` and `*` read as they were written."""
+    word = visible(word)
+    return word if _PLAIN.fullmatch(word) else "'" + word.replace("'", "'\"'\"'") + "'"

@@ -1,0 +1,143 @@
+"""Which words of a command are credentials or an author's text, by the program that is given them."""
+
+import re
+from typing import NamedTuple
+
+from fleet_memory.calls.scrub import LEFT_OUT, SECRET, hidden, scrubbed
+from fleet_memory.calls.shell.programs.options import names
+from harness_policy.credentials import names_credential
+
+
+class _Options(NamedTuple):
+    """A program's options whose value is not kept, beside those that their name gives away."""
+
+    secret: frozenset[str] = frozenset()
+    text: frozenset[str] = frozenset()
+    login: frozenset[str] = frozenset()
+    """They take `user:password`."""
+    switches: str = ""
+    """The letters that may stand before one of them in a cluster."""
+
+
+_P = _Options(names("-p"))
+_FORGE = _Options(text=names("-m -t -b -n -d -c --desc"))
+_MYSQL = names("mysql mysqldump mysqladmin mysqlimport mysqlsh mariadb mariadb-dump 7z 7za unrar rar")
+"""Their `-p` takes a value only if it is attached."""
+_OPTIONS = {
+    **dict.fromkeys(_MYSQL | names("sshpass mongo mongosh mongodump mongorestore twine login"), _P),
+    **dict.fromkeys(names("redis-cli valkey-cli"), _Options(names("-a"))),
+    **dict.fromkeys(
+        names("sqlcmd bcp zip unzip mosquitto_pub mosquitto_sub ipmitool"), _Options(names("-P"))
+    ),
+    **dict.fromkeys(names("ldapsearch ldapadd ldapmodify"), _Options(names("-w"))),
+    **dict.fromkeys(names("http https xh"), _Options(login=names("-a"))),
+    **dict.fromkeys(names("git hg svn jj"), _Options(text=names("-m"), switches="aqsSnvefiupk")),
+    **dict.fromkeys(names("gh glab tea"), _FORGE),
+    **dict.fromkeys(names("npm pnpm yarn"), _Options(text=names("-m"))),
+    "curl": _Options(names("-b"), login=names("-u -U --user --proxy-user"), switches="sSfLkivIG"),
+    "smbclient": _Options(login=names("-U --user")),
+    "ssh-keygen": _Options(names("-N -P")),
+    "openssl": _Options(names("-k -K -passin -passout -hmac")),
+    "keytool": _Options(names("-storepass -keypass")),
+    "security": _Options(names("-w -p")),
+}
+_TEXT = names("--message --body --title --notes --subject --description --comment --prompt --trailer")
+_SECRET = names("--requirepass --secret-string --oauth2-bearer --value")
+_ENVIRONMENT = names("-e --env --build-arg --set-env-vars --from-literal --var -var")
+_DECLARING = names("export declare local readonly typeset env")
+_TAKES_VARIABLES = names("make gmake just task")
+"""`make deploy ENV=prod` says what is done."""
+_SETS = names("set add config put setenv")
+_PROMPTED = names("claude codex gemini llm aider")
+_ASSIGNMENT = re.compile(r"[A-Za-z_][\w.-]*\+?=")
+_SHOUTED_ASSIGNMENT = re.compile(r"[A-Z_][A-Z\d_]*=")
+_FIELD = re.compile(r"(?:body|title|message|content|description)=")
+_GIT_SWITCHED = names("branch checkout switch revert cherry-pick diff log show rebase")
+"""Their `-m` gives no message."""
+
+
+def public_words(words: list[str]) -> list[str]:
+    """A word that names a program, as in `kubectl exec db -- mysql`, brings that program's options in."""
+    program = words[0].rpartition("/")[2]
+    options, of = _OPTIONS.get(program, _Options()), program
+    keeps_hashes = program in ("git", "gh", "glab")
+    kept, fate = [scrubbed(words[0])], ""
+    for index, word in enumerate(words[1:], 1):
+        if (
+            fate
+            and (fate == "text" or word[:2] != "--")
+            and not (fate == "secret" and len(word) == 2 and word[0] == "-")
+        ):
+            kept.append(_value(word, fate))
+            fate = ""
+        elif word[:1] == "-":
+            name, value, fate = _option(word, options, of)
+            kept.append(name + _value(value, fate) if fate and value else scrubbed(word))
+            fate = "" if value else fate
+        else:
+            kept.append(_operand(word, program, keeps_hashes))
+            fate = "secret" if _introduces_secret(words, index) else ""
+            if word in _OPTIONS and of not in ("git", "gh", "glab"):
+                options, of = _OPTIONS[word], word
+            elif of == "git" and index == 1 and word in _GIT_SWITCHED:
+                options = _Options()
+    return kept
+
+
+def _option(word: str, options: _Options, program: str) -> tuple[str, str, str]:
+    """The option, the value attached to it, and what becomes of its value."""
+    name, equals, value = word.partition("=")
+    if fate := _fate(name, options):
+        return name + equals, value, "" if program in _MYSQL and word == "-p" else fate
+    if word[1:2] != "-":
+        rest = word[1:].lstrip(options.switches)
+        if rest and (fate := _fate(f"-{rest[0]}", options)):
+            return word[: len(word) - len(rest) + 1], rest[1:], fate
+    return word, "", ""
+
+
+def _fate(option: str, options: _Options) -> str:
+    if option in options.text or option in _TEXT:
+        return "text"
+    if option in options.login:
+        return "login"
+    if option in options.secret or option in _SECRET or (len(option) > 3 and names_credential(option)):
+        return "secret"
+    return "variable" if option in _ENVIRONMENT else ""
+
+
+def _value(word: str, fate: str) -> str:
+    if fate == "variable":
+        assignment = _ASSIGNMENT.match(word)
+        return _emptied(assignment[0]) if assignment else scrubbed(word)
+    if fate == "login":
+        user, *password = re.split("[:%]", word, maxsplit=1)
+        return f"{scrubbed(user)}:{SECRET}" if password and password[0] else hidden(word)
+    return LEFT_OUT if fate == "text" else hidden(word)
+
+
+def _operand(word: str, program: str, keeps_hashes: bool) -> str:
+    if "=" in word:
+        assignment = (_ASSIGNMENT if program in _DECLARING else _SHOUTED_ASSIGNMENT).match(word)
+        if assignment and program not in _TAKES_VARIABLES:
+            return _emptied(assignment[0])
+        if program in ("gh", "glab") and (field := _FIELD.match(word)):
+            return field[0] + LEFT_OUT
+    if " " in word and program in _PROMPTED:
+        return LEFT_OUT
+    return scrubbed(word, keeps_hashes=keeps_hashes)
+
+
+def _emptied(assignment: str) -> str:
+    return scrubbed(assignment[:-1]) + "=" + (SECRET if names_credential(assignment[:-1]) else LEFT_OUT)
+
+
+def _introduces_secret(words: list[str], index: int) -> bool:
+    """`config set password X`, `redis-cli auth X`, `vault login X`, `htpasswd -b FILE USER X`."""
+    word, program = words[index], words[0]
+    if program == "htpasswd":
+        return index == len(words) - 2
+    if (program, word.lower()) in (("redis-cli", "auth"), ("vault", "login")) or word == "requirepass":
+        return True
+    before = words[max(index - 3, 0) : index]
+    return not _SETS.isdisjoint(before) and "=" not in word and before[-1] != "add" and names_credential(word)
