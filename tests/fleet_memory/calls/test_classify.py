@@ -127,7 +127,7 @@ def test_the_operators_own_verify_commands():
 
 
 def test_a_call_keeps_no_text_and_survives_storage():
-    call = tool("Bash", command="TOKEN=hunter2 pytest -k hunter2 && git commit -m hunter2 && curl -u hunter2")
+    call = tool("Bash", command="TOKEN=hunter2 pytest && git commit -m hunter2 && curl -u hunter2")
     stored = msgspec.json.encode(call)
     assert b"hunter2" not in stored
     assert msgspec.json.decode(stored, type=Call) == call

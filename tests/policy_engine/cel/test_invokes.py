@@ -28,21 +28,49 @@ def verdicts(source, lists):
 @pytest.mark.parametrize(
     ("wanted", "matching", "others"),
     [
-        ("docker compose down -v",
-         ["docker compose down -v", "/usr/bin/docker compose -f a.yml -v down", "'/a b/docker' compose down -tv"],
-         ["docker compose down", "docker down compose -v", "echo docker compose down -v", "docker 'compose down -v'",
-          "docker compose down --volumes", "docker-x compose down -v", "docker compose down 'a -v b'"]),
+        (
+            "docker compose down -v",
+            [
+                "docker compose down -v",
+                "/usr/bin/docker compose -f a.yml -v down",
+                "'/a b/docker' compose down -tv",
+            ],
+            [
+                "docker compose down",
+                "docker down compose -v",
+                "echo docker compose down -v",
+                "docker 'compose down -v'",
+                "docker compose down --volumes",
+                "docker-x compose down -v",
+                "docker compose down 'a -v b'",
+            ],
+        ),
         ("rm -rf ~", ["rm -fr ~", "rm -r -f '~'", "rm ~ -rvf"], ["rm -r ~", "rm -rf ~/a", "rm --rf ~"]),
-        ("git push --force", ["git -C a push o --force", "git push --force=x"], ["git push --force-with-lease"]),
-        ("kubectl delete --context prod",
-         ["kubectl --context prod delete a", "kubectl delete --context=prod"], ["kubectl delete --context dev"]),
-        ("kubectl --context=prod", ["kubectl a --context prod", "kubectl --context=prod"], ["kubectl --context=prod2"]),
+        (
+            "git push --force",
+            ["git -C a push o --force", "git push --force=x"],
+            ["git push --force-with-lease"],
+        ),
+        (
+            "kubectl delete --context prod",
+            ["kubectl --context prod delete a", "kubectl delete --context=prod"],
+            ["kubectl delete --context dev"],
+        ),
+        (
+            "kubectl --context=prod",
+            ["kubectl a --context prod", "kubectl --context=prod"],
+            ["kubectl --context=prod2"],
+        ),
         ("curl -X DELETE", ["curl -XDELETE u", "curl u -X DELETE"], ["curl -X GET"]),
         ("find -delete", ["find . -delete"], ["find . -depth -ls -type f"]),
-        ("prisma migrate reset", ["prisma@5 migrate reset"], ["prisma generate", "x 'it'\"'\"'s prisma migrate reset'"]),
+        (
+            "prisma migrate reset",
+            ["prisma@5 migrate reset"],
+            ["prisma generate", "x 'it'\"'\"'s prisma migrate reset'"],
+        ),
         ("a.b c*", ["a.b c*"], ["axb c*", "a.b cc"]),
     ],
-)  # fmt: skip
+)
 def test_what_matches(wanted, matching, others):
     lists = [["ls", command] for command in matching + others] + [[]]
     assert verdicts(f'invokes("{wanted}")', lists) == [True] * len(matching) + [False] * (len(others) + 1)

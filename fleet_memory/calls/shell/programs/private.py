@@ -48,9 +48,15 @@ _DECLARING = names("export declare local readonly typeset env")
 _TAKES_VARIABLES = names("make gmake just task")
 """`make deploy ENV=prod` says what is done."""
 _SETS = names("set add config put setenv")
-_PROMPTED = names("claude codex gemini llm aider")
+_PROSE = re.compile(r"(?:[^\W\d]++[,.:;?!]?\s++){6}")
+"""A sentence, such as the prompt for another agent."""
 _ASSIGNMENT = re.compile(r"[A-Za-z_][\w.-]*\+?=")
 _SHOUTED_ASSIGNMENT = re.compile(r"[A-Z_][A-Z\d_]*=")
+_SQL = re.compile(
+    r"(?:alter|begin|call|comment|copy|create|delete|do|drop|explain|grant|insert|lock|merge|refresh|rename"
+    r"|replace|revoke|select|set|show|start|truncate|update|use|vacuum|with)\b",
+    re.I,
+)
 _FIELD = re.compile(r"(?:body|title|message|content|description)=")
 _GIT_SWITCHED = names("branch checkout switch revert cherry-pick diff log show rebase")
 """Their `-m` gives no message."""
@@ -123,7 +129,7 @@ def _operand(word: str, program: str, keeps_hashes: bool) -> str:
             return _emptied(assignment[0])
         if program in ("gh", "glab") and (field := _FIELD.match(word)):
             return field[0] + LEFT_OUT
-    if " " in word and program in _PROMPTED:
+    if " " in word and _PROSE.match(word) and not _SQL.match(word):
         return LEFT_OUT
     return scrubbed(word, keeps_hashes=keeps_hashes)
 
