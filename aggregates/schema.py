@@ -45,7 +45,7 @@ class Field:
 
 ACTIONS = ("search", "read", "edit", "exec", "verify", "other")
 RESULTS = ("ok", "failed", "denied", "unknown")
-MARKS = ("user-message", "turn-end", "compaction", "subagent", "error")
+MARKS = ("user-message", "turn-end", "compaction", "subagent", "error", "interrupt", "refusal")
 OUTCOMES = (
     "success", "failed", "timed_out", "budget_exceeded", "cancelled", "interrupted", "skipped", "replaced",
     "missed", "quota_parked", "model_mismatch", "model_unattested",

@@ -66,6 +66,8 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     instance: str = ""
     unfolding: bool = False
     """Later lines may tell more of what it does, so its start is given once it is flagged or has ended."""
+    refused: bool = False
+    """By the person."""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -78,6 +80,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     exit_code: int | None = None
     denied: bool = False
     verdict: str | None = None
+    refused: bool = False
 
 
 class Turn(msgspec.Struct, array_like=True):
@@ -100,6 +103,8 @@ class State(msgspec.Struct):
     waiting: dict[str, Waiting] = {}
     early: dict[str, Reply] = {}
     """Results that came before their calls."""
+    last_event: int = 0
+    """The time of the file's latest run event."""
 
 
 S = TypeVar("S", bound=State)
@@ -241,6 +246,8 @@ class BaseReader(ABC, Generic[S, L]):
             waiting.tokens = self._take_tokens()
         if result != "unknown" or not waiting.reported:
             self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.tokens)
+        if waiting.refused:
+            self._mark_person("refusal", call_id, waiting.at, waiting.origin, waiting.instance)
         waiting.reported = waiting.at
         return result
 
@@ -265,10 +272,30 @@ class BaseReader(ABC, Generic[S, L]):
         tokens, self._state.tokens = self._state.tokens, 0
         return tokens
 
+    def _is_in_run(self, at: int) -> bool:
+        """False if an event at this time may open a run, and so give the run its name."""
+        return at - self._state.last_event < IDLE_CLOSE
+
+    def _interrupt(self, key: str, at: int, origin: Origin) -> None:
+        """The turn lasts until now, so that rules see this mark before the turn's end."""
+        state = self._state
+        if state.turn:
+            state.turn.at = max(state.turn.at, at)
+        if not state.subagent and (state.turn or self._is_in_run(at)):
+            self._mark_person("interrupt", key, at, origin)
+
+    def _mark_answer(self, call_id: str, waiting: Waiting) -> None:
+        """The person has answered a question. It follows the call's result, which a prompt would precede."""
+        self._mark_person("user-message", call_id, waiting.at + 1, waiting.origin, waiting.instance)
+
     def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> None:
+        self._mark_person(mark, key, at, origin, instance).tokens = self._take_tokens()
+
+    def _mark_person(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> Observation:
+        """A mark without tokens. A subagent's copy of the conversation lacks these, but has the tokens."""
         if not at:
             raise BadLineError("a message has no valid timestamp")
-        self._read_batch.observations.append(
+        return self._emit(
             Observation(
                 id=f"{self.adapter}:{mark}:{clipped(key)}",
                 type="mark",
@@ -279,7 +306,6 @@ class BaseReader(ABC, Generic[S, L]):
                 claim=origin.claim,
                 repo=origin.repo,
                 branch=origin.branch,
-                tokens=self._take_tokens(),
                 mark=mark,
                 instance=instance,
                 folder=origin.folder,
@@ -288,7 +314,7 @@ class BaseReader(ABC, Generic[S, L]):
 
     def _emit_call(self, event_id: str, event_type: str, waiting: Waiting, result: str, tokens: int) -> None:
         origin, call = waiting.origin, waiting.call
-        self._read_batch.observations.append(
+        self._emit(
             Observation(
                 id=event_id,
                 type=event_type,
@@ -313,6 +339,12 @@ class BaseReader(ABC, Generic[S, L]):
                 folder=origin.folder,
             )
         )
+
+    def _emit(self, seen: Observation) -> Observation:
+        self._read_batch.observations.append(seen)
+        if not seen.is_plain_start:
+            self._state.last_event = seen.at_us
+        return seen
 
 
 def branch_name(branch: str) -> str:

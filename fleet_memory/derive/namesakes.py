@@ -1,6 +1,7 @@
 """Giving each call an event id of its own, though a model may give many calls one id.
 
 An id, once given, stays with its call. The first call keeps the plain id, and each other gets a suffix.
+The mark of its refusal gets the same suffix.
 Copies of a call have its `instance`. A row without one, from a hook or from format 1, is recognised by
 its session, work and time, and then takes that of its transcript.
 """
@@ -35,8 +36,8 @@ _STORED = f"""
 # Nearly always an id stands for one instance and has no suffix, and nothing is left to do.
 _IN_DOUBT = f"""
     WITH sighted AS (
-        SELECT false AS stored, * FROM offered WHERE instance <> ''
-        UNION ALL BY NAME SELECT true AS stored, * FROM namesakes
+        SELECT false AS stored, * FROM offered WHERE instance <> '' AND mark <> 'refusal'
+        UNION ALL BY NAME SELECT true AS stored, * FROM namesakes WHERE mark <> 'refusal'
     )
     SELECT stored, {_FIELDS} FROM sighted LEFT JOIN subagents USING ("session")
     WHERE {_CALL} IN (
@@ -82,6 +83,8 @@ def name_offered(db: Database) -> None:
         _name_new(offered, ids, {row.id for row in stored})
         for key in {(row.plain_id, row.instance) for row in offered}:
             names.append({"plain_id": key[0], "instance": key[1], "given": ids[key]})
+            plain_id, given = (each.replace(":", ":refusal:", 1) for each in (key[0], ids[key]))
+            names.append({"plain_id": plain_id, "instance": key[1], "given": given})
     stage(db, "named", names, dict.fromkeys(names[0], "VARCHAR"))
     db.execute("""
         UPDATE offered SET id = given FROM named WHERE id = plain_id AND offered.instance = named.instance;

@@ -14,16 +14,24 @@ _NEVER_RAN = re.compile(
       | InputValidationError | No\ such\ tool\ available
       | Permission\ (?:to\ use|for\ this) | Claude\ requested\ permissions | This\ command\ requires\ approval
       | This\ Bash\ command\ contains\ multiple\ operations
+      | \[Tool\ call\ skipped | The\ harness-policy\ rule\b
       | (?:Hook\ )?PreToolUse: | (?:\S+\ operation\ b|B)locked\ by\ (?:\S+\ )?hook
     )""",
     re.VERBOSE,
 )
+# "…to take this action right now" is said of the calls that an interrupt cancels.
+_REFUSED = re.compile(
+    r"(?:<tool_use_error>)?(?:Error: )?(?:The user doesn't want to(?! take this action)|User rejected"
+    r"|Tool use (?:was )?rejected|Permission for this tool use was denied)"
+)
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
 _INTERRUPTED = "[Request interrupted by user"
 _IN_BACKGROUND = ("Command running in background", "Command was manually backgrounded")
+_COMMANDS = ("<command-name", "<command-message", "<bash-input")
+_SENT_BACK = "Stop hook feedback:"
 _NOT_TYPED = (
-    "<command-name", "<command-message", "<local-command-", "<task-notification", "<bash-input",
-    "<bash-stdout", "<bash-stderr", "<ide", "<system-reminder", _INTERRUPTED,
+    *_COMMANDS, "<local-command-", "<task-notification", "<bash-stdout", "<bash-stderr", "<ide",
+    "<system-reminder", _INTERRUPTED, _SENT_BACK,
 )  # fmt: skip
 
 
@@ -78,6 +86,7 @@ class Nested(Struct, rename="camel", gc=False):
     uuid: str = ""
     message: Message | None = None
     tool_use_result: Details | str | list[Any] | None = None
+    tool_denial_kind: str | None = None
 
 
 class Progress(Struct, gc=False):
@@ -106,6 +115,7 @@ class Line(Nested, rename="camel", gc=False):
     """One line of a transcript."""
 
     subtype: str = ""
+    content: str | list[Block] = ""
     session_id: str = ""
     cwd: str = ""
     git_branch: str | None = None
@@ -136,22 +146,59 @@ def output_of(block: Block) -> str:
     return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
-def reply_of(block: Block, output: str, details: object, at: int) -> Reply:
+def reply_of(block: Block, output: str, line: Nested, at: int) -> Reply:
     """A command that was interrupted, or goes on in the background, has no exit code."""
     if block.is_error:
-        if _NEVER_RAN.match(output):
-            return Reply(at, denied=True)
         found = _EXIT_CODE.match(output)
-        if found and output[found.end() : found.end() + 40].lstrip().startswith(_INTERRUPTED):
-            return Reply(at)
-        return Reply(at, int(found[1]) if found else 1)
+        if _NEVER_RAN.match(output) or (line.tool_denial_kind and not found):
+            return Reply(at, denied=True, refused=bool(_REFUSED.match(output)))
+        return Reply(at) if _was_cut_short(output) else Reply(at, int(found[1]) if found else 1)
+    details = line.tool_use_result
     unfinished = isinstance(details, Details) and (details.interrupted or details.background_task_id)
     return Reply(at, None if unfinished or output.startswith(_IN_BACKGROUND) else 0)
 
 
+def _was_cut_short(output: str) -> bool:
+    start = found.end() if (found := _EXIT_CODE.match(output)) else 0
+    return output[start : start + 40].lstrip().startswith(_INTERRUPTED)
+
+
+def cancels_siblings(refusal: str) -> bool:
+    """A refusal without a reason stops the turn, and the message's other calls get the same words."""
+    return "the user said" not in refusal and "Permission for this" not in refusal
+
+
+def _begins(content: str | list[Block], prefixes: str | tuple[str, ...]) -> bool:
+    if isinstance(content, str):
+        return content.startswith(prefixes)
+    return any(block.text.startswith(prefixes) for block in content)
+
+
+def is_interrupt(content: str | list[Block]) -> bool:
+    if _begins(content, _INTERRUPTED):
+        return True
+    return not isinstance(content, str) and any(
+        block.is_error and _was_cut_short(output_of(block)) for block in content
+    )
+
+
+def is_sent_back(content: str | list[Block]) -> bool:
+    """Whether a Stop hook wrote this, to keep the agent going."""
+    return _begins(content, _SENT_BACK)
+
+
+def is_command(line: Line, content: str | list[Block]) -> bool:
+    """Whether a person gave a slash command, or a shell command after `!`."""
+    return _is_human(line) and _begins(content, _COMMANDS)
+
+
+def _is_human(line: Line) -> bool:
+    return line.origin is None or line.origin.kind in ("", "human")
+
+
 def is_typed(line: Line, content: str | list[Block]) -> bool:
     """Whether a person wrote this `user` line. An editor may put blocks of its own before their text."""
-    if line.origin is not None and line.origin.kind not in ("", "human"):
+    if not _is_human(line):
         return False
     if isinstance(content, str):
         return not content.startswith(_NOT_TYPED)

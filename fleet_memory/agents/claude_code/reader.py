@@ -24,7 +24,11 @@ from fleet_memory.agents.claude_code.lines import (
     Message,
     Nested,
     Signs,
+    cancels_siblings,
     in_background,
+    is_command,
+    is_interrupt,
+    is_sent_back,
     is_typed,
     output_of,
     reply_of,
@@ -35,6 +39,7 @@ from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place, Places
 from fleet_memory.calls.verdict import summary_verdict
+from fleet_memory.settings import IDLE_CLOSE
 
 _LINES = LineDecoder(Line)
 _SIGNS = LineDecoder(Signs)
@@ -45,6 +50,7 @@ _WITHOUT_EVENTS = frozenset((
     "call-started", "cost-state", "tools-used",
 ))  # fmt: skip
 _SPAWNING_TOOLS = ("Task", "Agent")
+_ASKING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
 _LAST_STOPS = ("end_turn", "stop_sequence", "refusal")
 _RECENT_MESSAGES = 32
 
@@ -62,6 +68,12 @@ class _State(State):
     """The tokens counted so far for each recent message."""
     ended: str = ""
     """The message that ended the last turn."""
+    refused_in: str = ""
+    """The message whose remaining calls a refusal has cancelled."""
+    interrupted: bool = False
+    """Whether the agent has been silent since an interrupt, which several lines may tell of."""
+    command: Turn | None = None
+    """A slash command that would open a run. It does so only if the agent goes to work on it."""
 
 
 class ClaudeCodeReader(BaseReader[_State, Line]):
@@ -153,7 +165,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
 
     def _mark_line(self, mark: str, line: Line, at: int) -> None:
         origin = self._locate(line)[0]
-        self._mark(mark, line.uuid or f"{origin.session}:{at}", at, origin)
+        give = self._mark_person if mark == "user-message" else self._mark
+        give(mark, _key_of(line, origin, at), at, origin)
 
     def _is_own_thread(self, line: Line) -> bool:
         """False for the subagent lines that early versions write into the session's own file."""
@@ -162,7 +175,10 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
     def _read_assistant(self, line: Line, message: Message, at: int) -> None:
         state = self._state
         origin, place = self._locate(line)
-        key = message.id or line.uuid or f"{origin.session}:{at}"
+        key = message.id or _key_of(line, origin, at)
+        command, state.command, state.interrupted = state.command, None, False
+        if command and at - command.at < IDLE_CLOSE:
+            self._mark_person("user-message", command.key, command.at, command.origin)
         used = self._new_tokens(key, message)
         state.tokens += used
         if line.is_api_error_message:
@@ -231,7 +247,9 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
                 continue
             found = True
             call_id, output = clipped(block.tool_use_id), output_of(block)
-            reply = reply_of(block, output, line.tool_use_result, at)
+            reply = reply_of(block, output, line, at)
+            if reply.refused and (turn := self._state.turn) and cancels_siblings(output):
+                reply.refused, self._state.refused_in = self._state.refused_in != turn.key, turn.key
             waiting = self._state.waiting.get(call_id)
             if waiting is None or waiting.call.action == "verify":
                 reply.verdict = summary_verdict(output, waiting.call if waiting else None)
@@ -245,25 +263,52 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         waiting = self._state.waiting[call_id]
         waiting.at = max(waiting.at, reply.at)
         waiting.exit_code = None if waiting.background and not reply.exit_code else reply.exit_code
-        waiting.denied, waiting.verdict = reply.denied, reply.verdict
+        waiting.denied, waiting.refused, waiting.verdict = reply.denied, reply.refused, reply.verdict
         self._end_call(call_id)
+        # A subagent's plan is approved by its parent.
+        if waiting.tool in _ASKING_TOOLS and reply.exit_code == 0 and waiting.origin.claim[0] in _OWN + _COPY:
+            self._mark_answer(call_id, waiting)
 
     def _read_user(self, line: Line, message: Message, at: int) -> None:
         state, content = self._state, message.content
-        if not isinstance(content, str) and self._read_results(line, content, at):
-            if state.turn and self._is_own_thread(line):
+        has_results = not isinstance(content, str) and self._read_results(line, content, at)
+        if not self._is_own_thread(line):
+            return
+        if not state.interrupted and is_interrupt(content):
+            state.interrupted, origin = True, self._locate(line)[0]
+            self._interrupt(_key_of(line, origin, at), at, origin)
+        if has_results:
+            if state.turn:
                 state.turn.at = max(state.turn.at, at)
-            return
-        if line.is_meta or line.is_compact_summary or line.is_sidechain or state.subagent:
-            return
-        if is_typed(line, content):
+        elif is_sent_back(content):
+            self._end_turn()
+        elif not (line.is_meta or line.is_compact_summary):
+            self._read_prompt(line, content, at)
+
+    def _read_prompt(self, line: Line, content: str | list[Block], at: int) -> None:
+        """A subagent's turns end where its parent's would, since its file may repeat the parent's."""
+        state = self._state
+        if typed := is_typed(line, content):
             # The conversation has moved on. Only the calls of a subagent in the background are still awaited.
             for call_id in [key for key, waiting in state.waiting.items() if waiting.tokens is None]:
                 self._give_up(call_id)
+        if typed or not self._awaited():
             self._end_turn()
+        if state.subagent:
+            return
+        if typed:
+            state.command, state.interrupted = None, False
             self._mark_line("user-message", line, at)
-        elif not self._awaited():
-            self._end_turn()
+        elif is_command(line, content):
+            self._read_command(line, at)
+
+    def _read_command(self, line: Line, at: int) -> None:
+        self._state.interrupted = False
+        if self._is_in_run(at):
+            self._mark_line("user-message", line, at)
+        elif at:
+            origin = self._locate(line)[0]
+            self._state.command = Turn(_key_of(line, origin, at), at, origin)
 
     def _read_nested(self, line: Line, nested: Nested, at: int) -> None:
         """Tokens stay on their own call, so that they give way with it when the subagent's file is read."""
@@ -284,6 +329,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             self._mark_line("compaction", line, at)
         elif line.subtype == "api_error":
             self._mark_line("error", line, at)
+        elif line.subtype == "local_command" and not line.is_sidechain and is_command(line, line.content):
+            self._read_command(line, at)
         elif line.subtype in ("turn_duration", "stop_hook_summary") and turn and self._is_own_thread(line):
             turn.at = max(turn.at, at)
             self._end_turn()
@@ -294,6 +341,10 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         queued = attachment and attachment.type == "queued_command" and attachment.command_mode == "prompt"
         if queued and not line.is_sidechain:
             self._mark_line("user-message", line, at)
+
+
+def _key_of(line: Line, origin: Origin, at: int) -> str:
+    return line.uuid or f"{origin.session}:{at}"
 
 
 def _message_of(line: Line) -> Message:

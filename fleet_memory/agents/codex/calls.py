@@ -22,8 +22,9 @@ from fleet_memory.agents.codex.lines import (
     Line,
     Output,
     Payload,
-    ends_in_refusal,
+    denial_in,
     inner_outputs,
+    is_answer,
     read_output,
     reported_code,
     texts_of,
@@ -109,7 +110,8 @@ class CallFollower(BaseReader[CodexState, Line]):
             self._mark("subagent", call_id, at, origin, instance)
         if reply := state.early.pop(call_id, None):
             state.waiting[call_id].verdict = reply.verdict
-            self._hear_return(call_id, Output("", reply.exit_code, denied=reply.denied), [], reply.at)
+            output = Output("", reply.exit_code, denied=reply.denied, refused=reply.refused)
+            self._hear_return(call_id, output, [], reply.at)
 
     def _classify(self, request: ToolCall, locate: Locate) -> tuple[Call, Job, Origin]:
         """For a hook's call as for a line's. What is typed depends on the process that it is typed into."""
@@ -149,19 +151,26 @@ class CallFollower(BaseReader[CodexState, Line]):
             elif starter in state.jobs and not output.denied:
                 self._hear_return(starter, output, more, at)
         elif call_id in state.jobs:
+            waiting = state.waiting[call_id]
             self._hear_return(call_id, output, more, at)
+            if waiting.tool == "request_user_input" and not state.subagent and is_answer(first):
+                self._mark_answer(call_id, waiting)
         else:
-            remember(
-                state.early, call_id, Reply(at, output.exit_code, output.denied, summary_verdict(output.text))
-            )
+            reply = Reply(at, output.exit_code, output.denied, summary_verdict(output.text), output.refused)
+            remember(state.early, call_id, reply)
 
     def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
         job, texts = self._state.jobs[call_id], [output.text, *more]
-        refused = bool(job.script and output.exit_code) and len(job.commands) <= 1 and ends_in_refusal(texts)
-        self._state.waiting[call_id].denied |= (output.denied or refused) and not job.has_run()
+        waiting = self._state.waiting[call_id]
+        denial = denial_in(texts) if job.script and output.exit_code else None
+        waiting.denied |= (
+            bool(output.denied or (denial and job.began_with(denial.text))) and not job.has_run()
+        )
+        waiting.refused |= (denial or output).refused
         job.cell, job.returned = output.cell, not output.cell
         if job.script:
-            job.exit_code = job.exit_code or output.exit_code
+            # A denial is no failure of the commands that ran before it.
+            job.exit_code = job.exit_code or (None if denial else output.exit_code)
             texts = self._hear_printed(job, texts, at)
         elif job.commands:
             job.commands[0].hear(output)

@@ -43,6 +43,11 @@ class Job(Struct, omit_defaults=True):
     def has_run(self) -> bool:
         return self.exit_code == 0 or any(command.exit_code not in (None, -1) for command in self.commands)
 
+    def began_with(self, denial: str) -> bool:
+        """Whether the first command was the one denied. A hook's denial ends with the command."""
+        named = key_of(denial.rpartition("Command: ")[2].strip())
+        return len(self.commands) <= 1 or self.commands[0].key == named
+
     def lacks_check(self) -> bool:
         """Whether a script has completed without the exit code of one of its verifying commands."""
         return self.exit_code == 0 and any(each.verifies and each.exit_code is None for each in self.commands)

@@ -21,6 +21,8 @@ _NEVER_RAN = re.compile(
     r"|(?:exec_command failed|execution error).*(?:Rejected\(|rejected by|CreateProcess)",
     re.DOTALL,
 )
+_BY_HOOK = re.compile(r"(?:Command|Tool call) blocked by")
+_BY_PERSON = re.compile(r"rejected by user(?! approval)|^user rejected")
 _SANDBOX_CODE = re.compile(r"exit[ _]code: (-?\d{1,10})")
 _FAILED = (
     "apply_patch verification failed", "failed in sandbox", "execution error", "error:",
@@ -107,6 +109,9 @@ class Payload(EndReport, gc=False):
     history_mode: str | None = None
     git: Git | None = None
     turn_id: str | None = None
+    reason: str | None = None
+    role: str = ""
+    content: msgspec.Raw = msgspec.Raw()
     error: Any = None
     info: Info | None = None
     item: EndReport | None = None
@@ -144,6 +149,8 @@ class Output(msgspec.Struct, gc=False):
     cell: str = ""
     """The same for a script."""
     denied: bool = False
+    refused: bool = False
+    """By the person."""
 
 
 def texts_of(payload: Payload) -> list[str]:
@@ -160,7 +167,7 @@ def read_output(text: str) -> Output:
         if isinstance(found, dict) and isinstance(found.get("metadata"), dict):
             return Output(str(found["output"]), _integer(found["metadata"].get("exit_code")))
     if _NEVER_RAN.match(text, 0, 20_000):
-        return Output(denied=True)
+        return Output(text, denied=True, refused=not _BY_HOOK.match(text) and bool(_BY_PERSON.search(text)))
     if text.startswith(_FAILED):
         stated = _SANDBOX_CODE.search(text)
         return Output(text, int(stated[1]) if stated else 1)
@@ -176,10 +183,21 @@ def read_output(text: str) -> Output:
     return Output(body, code, status["process"] or "", status["cell"] or "")
 
 
-def ends_in_refusal(texts: list[str]) -> bool:
-    """Whether a script failed because one of its calls was not allowed to run."""
+def denial_in(texts: list[str]) -> Output | None:
+    """The error of a script that failed because one of its calls was not allowed to run."""
     _, found, error = texts[-1].rpartition("Script error:\n")
-    return bool(found and _NEVER_RAN.match(error, 0, 20_000))
+    return read_output(error) if found and _NEVER_RAN.match(error, 0, 20_000) else None
+
+
+def is_sent_back(message: Payload) -> bool:
+    """Whether a Stop hook wrote this message, to keep the agent going."""
+    return message.role == "user" and b'"<hook_prompt ' in bytes(memoryview(message.content)[:80])
+
+
+def is_answer(text: str) -> bool:
+    """Whether the output of `request_user_input` has something that the person chose or wrote."""
+    found = _json(text)
+    return isinstance(found, dict) and bool(found.get("answers"))
 
 
 def inner_outputs(text: str) -> list[Output]:

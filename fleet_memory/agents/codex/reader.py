@@ -5,7 +5,7 @@ from functools import partial
 
 from fleet_memory.agents.base import HookContext, Origin, Turn, branch_name, clipped, token_count
 from fleet_memory.agents.codex.calls import CallFollower, CodexState
-from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent
+from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent, is_sent_back
 from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.calls.call import Call, ToolCall
@@ -27,6 +27,7 @@ _WITHOUT_EVENTS = frozenset((
     "collab_close_end", "entered_review_mode", "exited_review_mode", "additional_tools",
     "token_usage_record",
 ))  # fmt: skip
+_NOT_BY_PERSON = ("replaced", "review_ended", "budget_limited")
 _COPYING_PAUSE = 2 * SECOND
 
 
@@ -146,6 +147,9 @@ class CodexReader(CallFollower):
             return
         if kind != "message":
             self._keep_turn(at)
+        elif is_sent_back(payload):
+            self._keep_turn(at)
+            self._end_turn()
 
     def _read_event(self, payload: Payload, at: int) -> None:
         state, kind, item = self._state, payload.type, payload.item
@@ -178,6 +182,8 @@ class CodexReader(CallFollower):
             self._mark_turn("error", at)
         if payload.type != "error":
             self._keep_turn(at)
+            if payload.type == "turn_aborted" and payload.reason not in _NOT_BY_PERSON:
+                self._interrupt(self._next_key("interrupt", at), at, self._state.origin)
             self._end_turn()
 
     def _new_tokens(self, info: Info) -> int:

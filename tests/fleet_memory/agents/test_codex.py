@@ -209,8 +209,16 @@ def test_a_paginated_item_may_come_after_its_script_has_ended():
 def test_marks():
     thread = Codex().prompt().line("compacted", message="").event("context_compacted")
     thread.event("error").reply(error={"message": "quota"}).prompt().event("turn_aborted")
-    assert marks(thread) == ["user-message", "compaction", "error", "turn-end", "user-message", "turn-end"]
-    assert len({each.id for each in observe(thread)}) == 6
+    assert marks(thread) == [
+        "user-message",
+        "compaction",
+        "error",
+        "turn-end",
+        "user-message",
+        "interrupt",
+        "turn-end",
+    ]
+    assert len({each.id for each in observe(thread)}) == 7
 
 
 def test_turns_end_without_task_events():
@@ -258,7 +266,7 @@ def test_the_branch_follows_a_resume_and_stays_out_of_other_folders():
     [
         (run("pytest"), "Command blocked by PreToolUse hook: no", "denied"),
         (run("ls"), "TypeError: x is not a function", "failed"),
-        (run("ls", "git push"), "Command blocked by PreToolUse hook: no", "failed"),
+        (run("ls", "git push"), "Command blocked by PreToolUse hook: no", "unknown"),
     ],
 )
 def test_a_script_whose_only_command_was_refused_never_ran(script, error, result):
