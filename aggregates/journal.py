@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from aggregates.command_text import readable_journal, show_as_stored, stored
 from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, fields_of_type
-from harness_policy.store.sql import Database, columns, database_name, run, scalar
+from harness_policy.store.sql import Database, columns, run, scalar
 from harness_policy.times import DAY, MINUTE, format_time
 
 MAX_CLOCK_SKEW = 5 * MINUTE
@@ -76,7 +77,10 @@ def was_live(db: Database, event_id: str) -> bool:
 
 
 def count_rows(db: Database, span: Span) -> int:
-    return int(scalar(db, "SELECT count(*) FROM journal WHERE time_us BETWEEN $since AND $until", vars(span)))
+    """A plain start is the same call as its result, so those count only where there is nothing else."""
+    query = """SELECT coalesce(nullif(count(*) FILTER (kind <> 'call'), 0), count(*)) FROM journal
+               WHERE time_us BETWEEN $since AND $until"""
+    return int(scalar(db, query, vars(span)))
 
 
 def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> dict[int, dict[str, Any]]:
@@ -84,7 +88,8 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
     # A list crosses into DuckDB far quicker as one JSON text than as Python objects.
     rows = run(
         db,
-        f"SELECT seq, {columns(names)} FROM journal WHERE seq IN (SELECT unnest($seqs::JSON::BIGINT[]))",
+        f"""SELECT seq, {columns(names)} FROM {readable_journal(db)}
+            WHERE seq IN (SELECT unnest($seqs::JSON::BIGINT[]))""",
         {"seqs": json.dumps(list(seqs))},
     ).fetchall()
     return {seq: dict(zip(names, values, strict=True)) for seq, *values in rows}
@@ -92,10 +97,10 @@ def rows_by_seq(db: Database, seqs: Collection[int], names: Sequence[str]) -> di
 
 def as_dated_at(db: Database, table: str, seq: int) -> str:
     """SQL for a stored table, with the times that it had at `seq`, before any later rewind."""
-    stored = f"{database_name(db)}.main.{table}"
+    rows = stored(db, table)
     if not scalar(db, f"SELECT count(*) FROM rewinds WHERE seq > {seq}"):
-        return stored
-    return f"""(SELECT own.* REPLACE (time_us + coalesce(by_us, 0) AS time_us) FROM {stored} own LEFT JOIN (
+        return rows
+    return f"""(SELECT own.* REPLACE (time_us + coalesce(by_us, 0) AS time_us) FROM {rows} own LEFT JOIN (
         SELECT moved AS seq, sum(by_us)::BIGINT AS by_us
         FROM (SELECT unnest(moved) AS moved, by_us FROM rewinds WHERE seq > {seq}) GROUP BY moved
     ) USING (seq))"""
@@ -131,11 +136,13 @@ def with_removed_rows(db: Database, seq: int, never: int) -> AbstractContextMana
 
 @contextmanager
 def _shown_as(db: Database, table: str, rows: str) -> Iterator[None]:
-    db.execute(f"CREATE TEMP VIEW {table} AS {rows}")  # A temporary view comes first in the search path.
+    # A temporary view comes first in the search path.
+    db.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {rows}")
     try:
         yield
     finally:
         db.execute(f"DROP VIEW temp.main.{table}")
+        show_as_stored(db, table)
 
 
 ROWS_PER_SLICE = 1_000_000
@@ -171,7 +178,7 @@ _TYPE_SLOT = list(FIELDS).index("type")
 def native_events(db: Database, span: Span, equal: Mapping[str, str]) -> Iterator[list[dict[str, Any]]]:
     """Batches of the events in `span` that the selector `equal` matches, in journal order.
 
-    Empty fields are left out, since they read the same when absent.
+    Plain starts come only if it names their type. Empty fields are left out: they read the same when absent.
     """
     tests = "".join(
         f" AND list_contains({ENTRY_KEYS[name]}, ${name})"
@@ -179,7 +186,8 @@ def native_events(db: Database, span: Span, equal: Mapping[str, str]) -> Iterato
         else f' AND "{FIELDS[name].name}" = ${name}'
         for name in equal
     )
-    query = f"""SELECT {columns(FIELDS)}, at_us FROM journal
+    tests += "" if "type" in equal else " AND kind <> 'call'"
+    query = f"""SELECT {columns(FIELDS)}, at_us FROM {readable_journal(db)}
                 WHERE time_us BETWEEN $since AND $until{tests} ORDER BY time_us, seq"""
     for piece in cut(db, span, _ROWS_AT_ONCE):
         if rows := run(db, query, {**equal, **vars(piece)}).fetchall():

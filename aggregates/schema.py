@@ -178,6 +178,9 @@ EMPTY_COLUMNS = {name: field.empty_sql for name, field in FIELDS.items()}
 ENTRY_KEYS = {"path": "paths", "program": "programs", "flag": "flags"}
 """Selector keys that match any entry of a list, with that list's field."""
 
+TEXT_FIELDS = ("commands", "args")
+"""Command text, which stays on the machine. `aggregates.command_text` keeps it from readers."""
+
 SUMMABLE_FIELDS = ("tokens", "cost_cents", "duration_ms")
 
 

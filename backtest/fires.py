@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from aggregates.command_text import text_of
 from aggregates.journal import Span, rows_by_seq
-from aggregates.schema import seen_by
+from aggregates.schema import TEXT_FIELDS, seen_by
 from backtest.results import Fire, FiredOutcomes, HoldSpan, Interruptions, Outcomes
 from harness_policy.store.sql import Database, run
 from harness_policy.times import SECOND, format_time, to_datetime, to_micros
@@ -36,6 +37,7 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> 
                 aggregates=aggregates,
                 message=fill_message(rule.message, rule.name, level, time, event, aggregates),
                 **{name: event[name] for name in ("harness", "run", "repo", "branch", "path")},
+                **text_of(event),
             )
         )
     return fires
@@ -48,7 +50,7 @@ def _events(db: Database, tally: RuleTally, is_tick: bool) -> Iterator[dict[str,
         if is_tick:
             yield from (TICK_FIELDS | {"id": f"tick:{format_time(match[0])}"} for match in matches)
         else:
-            rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS))
+            rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS, *TEXT_FIELDS))
             yield from (rows[match[1]] for match in matches)
 
 

@@ -38,6 +38,9 @@ class Fire(Model):
     branch: str
     path: str
     hold: HoldSpan | None = None
+    commands: list[str] = []
+    args: list[str] = []
+    """These two are the event's, if they were asked for."""
 
 
 class ErrorExample(Model):
@@ -54,6 +57,17 @@ class Missing(Model):
 
     events: str
     source: str
+
+
+class Unseen(Model):
+    """How many of the span's calls the rule could not judge."""
+
+    without_text: int
+    """The rule reads `commands` or `args`, and the history has neither for these."""
+    without_start: int
+    """The rule is on `call`, and the history has only the results of these."""
+    withheld: bool
+    """Whether the text was kept from this caller, stored or not."""
 
 
 class Baseline(Model):
@@ -142,6 +156,7 @@ class RuleBacktest(Model):
     eval_errors: int
     error_example: ErrorExample | None = None
     missing: Missing | None = None
+    unseen: Unseen | None = None
     warnings: list[str]
     fires: list[Fire]
     outcomes: FiredOutcomes = Field(default_factory=FiredOutcomes)

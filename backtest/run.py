@@ -13,6 +13,7 @@ from backtest.fires import add_holds, count_interruptions, describe_fires, read_
 from backtest.results import Backtest, Baseline, ErrorExample, Missing, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
 from backtest.testing.aliases import fields_named
+from backtest.unseen import unseen_calls
 from fleet_memory.agents.table import agent_titles
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run, scalar
@@ -128,6 +129,7 @@ def _backtest_rule(
         eval_errors=tally.errors,
         error_example=error_example(db, program, tally.first_error) if tally.first_error else None,
         missing=None if fires else missing_events(db, program, span),
+        unseen=unseen_calls(db, program, span),
         warnings=[warning.message for warning in entry.file.warnings],
         fires=fires,
         sweep=describe_sweep(program, variants, tally) if sweep else None,

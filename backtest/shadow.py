@@ -14,7 +14,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY, HOUR, SECOND, to_datetime
 from policy_engine.levels import Level
-from policy_engine.live.fire_log import FireVerdict, JudgedFire, count_verdicts, judged_fires
+from policy_engine.live.fire_log import FireVerdict, JudgedFire, count_verdicts, judged_fires, with_text
 from policy_engine.live.running import RunningRule, stored_versions
 
 MAX_LISTED_FIRES = 20
@@ -29,6 +29,8 @@ class ShadowFire(Model):
     target: str
     message: str
     verdict: FireVerdict | None
+    commands: list[str] = []
+    args: list[str] = []
 
 
 class ShadowRule(Model):
@@ -86,7 +88,7 @@ def report_shadow(
         for each, replayed in zip(waiting, backtest.rules, strict=True):
             values = {"rule": each.rule.name, "hash": each.rule.hash}
             in_shadow = "rule = $rule AND hash = $hash AND mode = 'shadow'"
-            latest = judged_fires(db, in_shadow, values, MAX_LISTED_FIRES)
+            latest = with_text(db, judged_fires(db, in_shadow, values, MAX_LISTED_FIRES))
             served = max((stored.served for stored in stored_versions(db, each.version)), default=0)
             served += now - noted_at
             verdicts = count_verdicts(db, in_shadow, values)
@@ -142,6 +144,8 @@ def _listed(
             target=each.target,
             message="" if labeller else each.message,
             verdict=fire.verdict,
+            commands=each.commands,
+            args=each.args,
         )
         for each, fire in zip(shown, fires, strict=True)
     ]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Protocol
 
-from backtest.results import Backtest, Fire, Outcomes, RuleBacktest
+from backtest.results import Backtest, Fire, Outcomes, RuleBacktest, Unseen
 from harness_policy.text import clipped, counted
 from harness_policy.times import DAY, MINUTE, format_duration, to_micros
 
@@ -18,8 +19,14 @@ _ROW_NOUNS = {
 _TARGET_PLURALS = {"harness": "harnesses"}
 _SMALLEST_RATE = 0.01
 _MOST_OUTCOMES = 3
+_MOST_TEXT = 300
 
 NO_THRESHOLD = "Nothing to sweep: the rule compares no aggregate with a number."
+
+
+class _Call(Protocol):
+    commands: list[str]
+    args: list[str]
 
 
 def moment(time: datetime) -> str:
@@ -69,6 +76,8 @@ def by_silence(rules: Iterable[RuleBacktest]) -> dict[str, list[str]]:
 
 
 def no_fires(rule: RuleBacktest) -> str:
+    if rule.unseen:
+        return "Unverified: this history cannot show whether it would have fired."
     return f"No fires in {counted(rule.rows, _ROW_NOUNS[rule.on])}."
 
 
@@ -102,8 +111,31 @@ def interruptions(rule: RuleBacktest) -> str:
 
 
 def silence(rule: RuleBacktest) -> str:
-    """Why the rule had no chance to fire, or ""."""
+    """Why the rule had no chance to fire, in all of the span or in a part, or ""."""
+    if rule.unseen:
+        return unseen(rule.unseen)
     return f"This span has no {rule.missing.events}. {rule.missing.source}" if rule.missing else ""
+
+
+def unseen(calls: Unseen) -> str:
+    sentences, textless = [], counted(calls.without_text, "call")
+    if calls.withheld:
+        sentences.append(
+            f"The rule reads command text, which is withheld from this caller for {textless}. "
+            "The operator can allow it with share_commands under [sources]."
+        )
+    elif calls.without_text:
+        sentences.append(
+            f"The rule reads command text, which this history lacks for {textless}. "
+            "Transcripts that still exist bring it, unless [sources] has commands = false; a snapshot has it "
+            "only if it was exported with --commands."
+        )
+    if calls.without_start:
+        sentences.append(
+            f"The rule never saw {counted(calls.without_start, 'call')} whose start was not recorded. "
+            "Transcripts that still exist bring the starts; a native source sends them with the type call."
+        )
+    return " ".join(sentences)
 
 
 def power(rule: RuleBacktest) -> str:
@@ -132,6 +164,11 @@ def reaching_agents(rules: Iterable[RuleBacktest]) -> int:
         for rule in rules
         for fire in rule.fires
     )
+
+
+def command_text(call: _Call) -> str:
+    """On one line, but not yet printable."""
+    return clipped(" ; ".join(call.commands) or " ".join(call.args), _MOST_TEXT)
 
 
 def hold_heading(rule: RuleBacktest) -> str:

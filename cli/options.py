@@ -13,9 +13,13 @@ from harness_policy.errors import UsageError
 
 if TYPE_CHECKING:
     from policy_service.api.groups import Api
+    from policy_service.runtime.workspace import Showing
 
 _Format = TypeVar("_Format", bound=str)
 
+WithCommands = Annotated[
+    bool, typer.Option("--commands", help="Include command text, which only text reports have by default.")
+]
 FiresPerDay = Annotated[
     float | None, typer.Option(metavar="N", min=0, help="Fail a rule that fires more often.")
 ]
@@ -95,6 +99,11 @@ def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
+
+
+def showing(asked: bool, is_text_report: bool = False) -> "Showing":
+    """Whether an output gets command text. `asked` is `--commands`."""
+    return "yes" if asked else "if_allowed" if is_text_report else "no"
 
 
 def chosen_format(given: _Format | None, as_json: bool) -> _Format | Literal["json"] | None:

@@ -20,3 +20,5 @@ class SourceSettings:
     """More commands that count as `verify`, each given by its leading words."""
     repo_aliases: Mapping[str, str] = field(default_factory=dict)
     presence_window: int = 10 * MINUTE
+    commands: bool = True
+    """Whether events have `commands` and `args`."""

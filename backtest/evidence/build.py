@@ -133,8 +133,11 @@ def _sees_calls(rule: Rule) -> bool:
 
 
 def digest_span(db: Database, span: Span, rule: Rule | None = None) -> JournalSpan:
-    """Unflagged starts of calls are left out unless the rule sees them: an upgrade adds them to old spans."""
+    """What format 2 adds to a span counts only for a rule that reads it, so an upgrade keeps a digest."""
     own = OWN + newer_fields(rule) if rule else OWN
+    rows = "journal"
+    if not rule or "cost_cents" not in fields_named(rule.program):
+        rows = "(SELECT * REPLACE (if(type = 'closed', cost_cents, 0) AS cost_cents) FROM journal)"
     seen = "true" if rule and _sees_calls(rule) else "kind <> 'call'"
     query = f"""
         SELECT sum(rows), sha256(array_to_string(list_sort(list(hash)), '')) FROM (
@@ -142,7 +145,7 @@ def digest_span(db: Database, span: Span, rule: Rule | None = None) -> JournalSp
                 {_encoded(SHARED)},
                 array_to_string(list_sort(list(concat(time_us, ',', {_encoded(own)}))), '')
             )) AS hash
-            FROM journal WHERE time_us >= $since AND time_us < $before AND {seen}
+            FROM {rows} WHERE time_us >= $since AND time_us < $before AND {seen}
             GROUP BY day, {columns(SHARED)}
         ) GROUP BY day ORDER BY day"""
     midnights = {part.since // DAY * DAY for part in cut(db, span, _ROWS_AT_ONCE)}
@@ -267,7 +270,9 @@ def measure_backtest(backtest: Backtest) -> BacktestMeasurement:
         enforced=result.enforced,
         events=backtest.rows,
         evaluated=result.rows,
-        sources_silent=not backtest.rows or result.missing is not None,
+        sources_silent=not backtest.rows
+        or result.missing is not None
+        or bool(result.unseen and not result.fires),
         fires=len(result.fires),
         targets=len({fire.target for fire in result.fires} - {""}),
         suppressed=result.suppressed,

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from aggregates.command_text import text_access
 from aggregates.journal import rows_by_seq
-from aggregates.schema import FIELDS, fields_of_type
+from aggregates.schema import FIELDS, TEXT_FIELDS, fields_of_type
 from aggregates.windows import AFTER_EVENTS, counted_seqs
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
 from backtest.explain.results import AggregateReading, Condition, JournalRow, Place, subject_ids, subjects_at
@@ -79,8 +80,22 @@ def gather(db: Database, program: Program, places: Sequence[Place], most_rows: i
             for call in program.aggregates
         ]
         conditions = _conditions(program, evaluation, row, time)
+        if program.text_fields and text_access(db) != "shown":
+            _leave_out_text(program, conditions, aggregates)
         found.append(Evidence(row, evaluation.matched, conditions, aggregates))
     return found
+
+
+def _leave_out_text(program: Program, conditions: list[Condition], readings: list[AggregateReading]) -> None:
+    """The rows come without it, but a selector's value may be made from it."""
+    for condition in conditions:
+        for name in TEXT_FIELDS:
+            condition.reads.pop(f"event.{name}", None)
+    for call, reading in zip(program.aggregates, readings, strict=True):
+        for terms, values in ((call.selector, reading.selector), (call.reset, reading.reset)):
+            values.update(
+                (key, "<left out>") for key, node in terms if tree.fields_read(node) & {*TEXT_FIELDS}
+            )
 
 
 def row_at(db: Database, time: int, seq: int) -> JournalRow:

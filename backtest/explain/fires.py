@@ -6,13 +6,14 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
+from aggregates.command_text import text_access, text_of
 from aggregates.journal import Span, as_it_was, cut
 from aggregates.pruning import pruning
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import level_reason, mode_of
 from backtest.explain.conditions import wrong_kind
 from backtest.explain.evidence import Evidence, gather, row_at
-from backtest.explain.results import Cooldown, Explanation, Place, Verdict
+from backtest.explain.results import Cooldown, Explanation, JournalRow, Place, Verdict
 from backtest.fires import describe_fires
 from backtest.results import Fire
 from harness_policy.errors import RefusedError
@@ -139,12 +140,25 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
     explained.notes.append("The mode, the level and the enforce list are those of the time of the fire.")
     if entry.source == "history":
         explained.notes.append("The rule has changed or gone since. This is the version that fired.")
+    explained.notes += notes_on_text(db, rule, evidence.row)
     reach = max((call.window for call in rule.program.aggregates), default=0)
     if time - reach < pruning(db).before:
         explained.notes.append(f"Part of its windows has been pruned, so values may differ; {_ONLY_THE_LOG}.")
     elif not evidence.matched or [each.value for each in evidence.aggregates] != fire.aggregates:
         explained.notes.append("These values are not the logged ones; run `harness rules verify`.")
     return explained
+
+
+def notes_on_text(db: Database, rule: Rule, row: JournalRow) -> list[str]:
+    """Why the explanation of a rule that reads command text shows none."""
+    if not rule.program.text_fields or "tool" not in row.event or any(text_of(row.event).values()):
+        return []
+    notes = {
+        "hidden": "Command text is not shared with this caller, so the rule was replayed without it.",
+        "judged": "The rule saw any command text that the call has; it is left out here.",
+        "shown": "The journal has no command text for this call.",
+    }
+    return [notes[text_access(db)]]
 
 
 def _loaded_version(fire: LiveFire, catalog: Sequence[Entry]) -> Entry | None:

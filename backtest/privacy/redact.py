@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
-from aggregates.schema import OUTCOMES
+from aggregates.schema import OUTCOMES, TEXT_FIELDS
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import (
     identifying_names,
@@ -62,7 +62,7 @@ AUTHORED: _Fields = {
 """Quoted from a rule. Names that the fires show are replaced; `names_of_fleet_in` finds the others."""
 
 REPLACED: _Fields = {
-    Fire: {"id", "event_id", "target", "message", *_NAMES_OF_A_FIRE},
+    Fire: {"id", "event_id", "target", "message", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
     ErrorExample: {"event_id"},
     Outcomes: {"known"},
     FiredOutcomes: {"known"},
@@ -135,6 +135,7 @@ class _Redactor:
             "event_id": event,
             "target": self._target(fire, labels),
             "message": _message(fire, labels),
+            **{name: [] for name in TEXT_FIELDS},
         }
 
     def _target(self, fire: Fire, labels: dict[str, str]) -> str:

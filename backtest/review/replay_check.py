@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from aggregates.journal import Span
 from backtest import wording
-from backtest.results import Backtest
+from backtest.results import Backtest, Unseen
 from backtest.review.results import ChangedRule, ReviewFinding, RuleChange, Severity
 from backtest.review.rule_checks import Checked, concluded, unverified
 from backtest.run import run_backtest
@@ -55,8 +55,11 @@ def check_backtest(
         findings = [unverified("backtest", change.path, unjudged, allow_unverified) for change in changes]
     else:
         erring = {rule.rule for rule in replayed.rules if rule.eval_errors} if replayed else set()
+        unseen = {rule.rule: rule.unseen for rule in replayed.rules} if replayed else {}
         findings = [
-            each for change in changes for each in _judge(change, most_per_day, change.rule in erring)
+            each
+            for change in changes
+            for each in _judge(change, most_per_day, change.rule in erring, unseen.get(change.rule))
         ]
     count = sum(change.fires is not None for change in changes)
     said = f"{count:,} of {counted(len(changes), 'rule')} replayed"
@@ -67,7 +70,9 @@ def check_backtest(
     return concluded("backtest", "passed" if is_shown else "unverified", said, findings)
 
 
-def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iterator[ReviewFinding]:
+def _judge(
+    change: ChangedRule, most_per_day: float | None, erred: bool, unseen: Unseen | None
+) -> Iterator[ReviewFinding]:
     if change.fires_per_day is None:
         return
     if most_per_day is not None and change.fires_per_day > most_per_day:
@@ -78,7 +83,12 @@ def _judge(change: ChangedRule, most_per_day: float | None, erred: bool) -> Iter
             f"{who} fires {change.fires_per_day:,.2f} times a day, above the limit of {most_per_day:g}; "
             "narrow it, or lengthen its cooldown",
         )
-    elif change.fires or change.change == "removed":
+    elif change.change == "removed":
+        return
+    elif unseen:
+        # Not an error: CI's history has no command text unless the operator chooses to send it there.
+        yield _about(change, "warning", f"the replay is incomplete. {wording.unseen(unseen)}")
+    elif change.fires:
         return
     elif erred:
         yield _about(change, "warning", "the rule never fired in this history, and gave errors on it")

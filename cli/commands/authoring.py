@@ -10,7 +10,18 @@ import typer
 
 from cli.completion import rule_names
 from cli.failures import reporting_failures
-from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, Since, Snapshot, Until, chosen_format
+from cli.options import (
+    LOCAL,
+    CommandGroup,
+    FiresPerDay,
+    Json,
+    Server,
+    Since,
+    Snapshot,
+    Until,
+    chosen_format,
+    showing,
+)
 from cli.output import complain, print_json, print_result
 from cli.rule_arguments import folder_for_new_rules, names_and_files
 from harness_policy.errors import RefusedError, UsageError
@@ -81,6 +92,9 @@ def test(
             help="Add a case from real history to one rule's tests, with identifiers replaced.",
         ),
     ] = None,
+    commands: Annotated[
+        bool, typer.Option("--commands", help="For --capture: keep the command text.")
+    ] = False,
     as_json: Json = False,
     snapshot: Snapshot = None,
 ) -> None:
@@ -100,7 +114,9 @@ def test(
     names, files = names_and_files(paths, read_with_tests)
     authoring = LOCAL.connect(snapshot).authoring
     if event is not None:
-        captured = authoring.capture(CaptureRequest(names=names, files=files, event=event))
+        captured = authoring.capture(
+            CaptureRequest(names=names, files=files, event=event, commands=showing(commands))
+        )
         _write(Path(captured.tests_path), captured.addition, "a")
         print_result(captured, as_json, print_captured)
         return

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aggregates.schema import ACTIONS, FLAGS, KIND_OF_TYPE, RESULTS
-from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until
+from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until, WithCommands, showing
 from cli.output import complain, print_json
 from harness_policy.text import counted, printable
 
@@ -32,7 +32,10 @@ def events(
     event_type: Annotated[
         str | None,
         typer.Option(
-            "--type", metavar="TYPE", help="Only this type.", autocompletion=lambda: list(KIND_OF_TYPE)
+            "--type",
+            metavar="TYPE",
+            help="Only this type. Starts of calls are listed only as `call`.",
+            autocompletion=lambda: list(KIND_OF_TYPE),
         ),
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
@@ -49,6 +52,7 @@ def events(
         typer.Option(metavar="NAME", help="Only calls with this flag.", autocompletion=lambda: list(FLAGS)),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print native JSON Lines.")] = False,
+    commands: WithCommands = False,
     snapshot: Snapshot = None,
     server: Server = LOCAL,
 ) -> None:
@@ -57,7 +61,14 @@ def events(
     from policy_service.api.events import EventsRequest
 
     request = EventsRequest(
-        since=since, until=until, type=event_type, run=run, action=action, result=result, flag=flag
+        since=since,
+        until=until,
+        type=event_type,
+        run=run,
+        action=action,
+        result=result,
+        flag=flag,
+        commands=showing(commands, not as_json),
     )
     render = json.JSONEncoder(separators=(",", ":")).encode if as_json else event_line
     listed = 0
@@ -65,7 +76,7 @@ def events(
         print("\n".join(map(render, page.events)))
         listed += len(page.events)
     if not listed and not as_json:
-        narrowed = request != EventsRequest()
+        narrowed = request != EventsRequest(commands=request.commands)
         print(
             "No event matches." if narrowed else "The journal is empty: run `harness ingest`.",
             file=sys.stderr,
@@ -75,6 +86,7 @@ def events(
 @journal.command()
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE.parquet", help="Where to write the snapshot.")],
+    commands: WithCommands = False,
     as_json: Json = False,
 ) -> None:
     """Write the journal as a Parquet snapshot.
@@ -83,7 +95,7 @@ def export(
     """
     from policy_service.api.events import ExportRequest
 
-    result = LOCAL.connect().events.export(ExportRequest(path=file.absolute()))
+    result = LOCAL.connect().events.export(ExportRequest(path=file.absolute(), commands=showing(commands)))
     if as_json:
         print_json(result)
     else:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from cli.failures import fail, interrupting_signals
-from cli.options import LOCAL, CommandGroup, Json, Server
+from cli.options import LOCAL, CommandGroup, Json, Server, WithCommands, showing
 from cli.output import console, print_json, print_result
 from harness_policy.errors import UsageError
 
@@ -50,6 +50,7 @@ def why(
     branch: Annotated[
         str | None, typer.Option(metavar="REPO@BRANCH", help="Show what changed since its last green run.")
     ] = None,
+    commands: WithCommands = False,
     as_json: Json = False,
     server: Server = LOCAL,
 ) -> None:
@@ -64,7 +65,7 @@ def why(
         changes = graph.why_branch(WhyBranchRequest(branch=branch))
         print_json(changes) if as_json else print("\n".join(branch_lines(changes)))
     elif name is not None:
-        story = graph.why_run(WhyRequest(name=name))
+        story = graph.why_run(WhyRequest(name=name, commands=showing(commands, not as_json)))
         print_json(story) if as_json else print("\n".join(story_lines(story)))
 
 

@@ -9,7 +9,7 @@ import typer
 
 from cli.completion import rule_names
 from cli.failures import reporting_failures
-from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, chosen_format
+from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, WithCommands, chosen_format, showing
 from cli.output import print_json, print_result
 from harness_policy.text import printable
 
@@ -34,6 +34,7 @@ def fires(
         int | None,
         typer.Option(metavar="N", min=1, max=10**9, help="Only the latest N; by default 20, or all in JSON."),
     ] = None,
+    commands: WithCommands = False,
     as_json: Json = False,
     server: Server = LOCAL,
 ) -> None:
@@ -42,7 +43,12 @@ def fires(
     from policy_service.features.fires import FiresRequest
 
     request = FiresRequest(
-        rule=rule, mode=mode, since=since, until=until, limit=limit or (None if as_json else _LATEST_FIRES)
+        rule=rule,
+        mode=mode,
+        since=since,
+        until=until,
+        limit=limit or (None if as_json else _LATEST_FIRES),
+        commands=showing(commands, not as_json),
     )
     result = server.connect().live.fires(request)
     if as_json:
@@ -133,6 +139,7 @@ def shadow(
         Literal["table", "json", "markdown"] | None,
         typer.Option("--format", help="markdown is the job summary."),
     ] = None,
+    commands: WithCommands = False,
     as_json: Json = False,
     server: Server = LOCAL,
 ) -> None:
@@ -148,6 +155,8 @@ def shadow(
     in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     for_others = in_job or server.url is not None or report == "markdown"
     request = ShadowRequest(max_fires_per_day=max_fires_per_day, public=for_others and not private)
+    if not in_job:  # Its output is a log.
+        request.commands = showing(commands, report in (None, "table"))
     with starting_no_command(report == "json") if in_job else nullcontext():
         result = server.connect().authoring.shadow(request)
         if report == "markdown":

@@ -12,7 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cli.completion import rule_names
-from cli.options import LOCAL, CommandGroup, Json, Server, Since, Snapshot, Until, chosen_format
+from cli.options import (
+    LOCAL,
+    CommandGroup,
+    Json,
+    Server,
+    Since,
+    Snapshot,
+    Until,
+    WithCommands,
+    chosen_format,
+    showing,
+)
 from cli.output import complain, print_json, print_result
 from cli.rule_arguments import drafts, every_loaded_rule, is_path, rule_choice
 from harness_policy.errors import RefusedError, UsageError
@@ -73,6 +84,7 @@ def backtest(
         Path | None,
         typer.Option(metavar="FILE", help="Write the report to this file, in the format of its suffix."),
     ] = None,
+    with_commands: WithCommands = False,
     as_json: Json = False,
     snapshot: Snapshot = None,
     server: Server = LOCAL,
@@ -88,6 +100,7 @@ def backtest(
     report = _format(report, as_json, output)
     choice = rule_choice(rules) if rules else every_loaded_rule()
     request = BacktestRequest(names=choice.names, files=choice.files, since=since, until=until, sweep=sweep)
+    request.commands = showing(with_commands, report is Format.table)
     if against is not None:
         request.baselines = _baseline(request, against)
     api = server.connect(snapshot)
@@ -217,6 +230,7 @@ def explain(
     every_row: Annotated[
         bool, typer.Option("--all", help="List all counted rows, up to 10,000 for each aggregate.")
     ] = False,
+    commands: WithCommands = False,
     as_json: Json = False,
     snapshot: Snapshot = None,
     server: Server = LOCAL,
@@ -233,6 +247,7 @@ def explain(
         since=since,
         until=until,
         most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
+        commands=showing(commands, not as_json),
     )
     result = server.connect(snapshot).rules.explain(request)
     if rule is None and result.source == "file":

@@ -81,12 +81,22 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
     alone = len(result.rules) == 1
     ranked = sorted(result.rules, key=wording.prominence, reverse=True)
     for rule in ranked:
-        if alone or rule.fires or rule.eval_errors or rule.warnings or rule.against or rule.sweep:
+        if (
+            alone
+            or rule.fires
+            or rule.unseen
+            or rule.eval_errors
+            or rule.warnings
+            or rule.against
+            or rule.sweep
+        ):
             _print_rule(out, result, rule, commands)
     if not alone:
         out.print()
         out.print(_summary(result, ranked, with_sparks=out.width >= _WIDTH_FOR_SPARKS))
-        for reason, names in wording.by_silence(rule for rule in ranked if not rule.fires).items():
+        for reason, names in wording.by_silence(
+            rule for rule in ranked if not (rule.fires or rule.unseen)
+        ).items():
             out.print(Text.assemble("\nSilent: ", (", ".join(names), "bold"), f". {printable(reason)}"))
         if unswept := [rule.rule for rule in ranked if rule.sweep == []]:
             out.print(Text.assemble("\n", (", ".join(unswept), "bold"), f". {wording.NO_THRESHOLD}"))
@@ -106,7 +116,7 @@ def _summary(result: Backtest, rules: list[RuleBacktest], with_sparks: bool) -> 
     for rule in rules:
         cells: list[str | Text] = [
             rule.rule,
-            f"{len(rule.fires):,}",
+            "?" if rule.unseen and not rule.fires else f"{len(rule.fires):,}",
             wording.rate(wording.fires_per_day(result, rule)),
             f"{wording.target_count(rule):,}",
             Text(wording.level(rule), LEVEL_STYLES.get(rule.level, "")),
@@ -170,6 +180,8 @@ def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: 
             text.append(f" ({clipped(printable(fire.target), 120)})")
         if fire.hold and not lost:
             text.append(f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}.", "yellow")
+        if said := wording.command_text(fire):
+            text.append(f"\n{printable(said)}", "cyan")
         table = plain_table()
         table.show_header = False
         table.add_column(no_wrap=True, style="dim")

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness_policy.text import printable
+from harness_policy.text import clipped, printable
 
 _DETAILS = (
     "tool", "action", "result", "mark", "trigger", "outcome", "reason", "edge", "scope", "predicate",
     "status", "stance", "subject",
 )  # fmt: skip
+_MOST_TEXT = 300
 
 
 def event_line(event: Mapping[str, Any]) -> str:
@@ -26,4 +27,6 @@ def event_details(event: Mapping[str, Any]) -> str:
         more = len(event.get("paths", ())) - 1
         words.append(event["path"] + (f" +{more}" if more > 0 else ""))
     words += [f"[{', '.join(event[name])}]" for name in ("flags", "runs") if name in event]
+    if text := " ; ".join(event.get("commands", ())) or " ".join(event.get("args", ())):
+        words.append(f"`{clipped(text, _MOST_TEXT)}`")
     return " ".join(words)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from backtest.wording import moment
+from backtest.wording import command_text, moment
 from cli.output import report
 from cli.reports.layout import labelled
 from harness_policy.text import counted, printable
@@ -28,6 +28,8 @@ def print_fires(result: FireList) -> None:
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
             labelled(out, "", fire.message, margin=2)
+            if said := command_text(fire):
+                labelled(out, "", said, margin=2, style="cyan")
             labelled(out, "", fire.id, margin=2, style="dim")
         shown, more = len(result.fires), ""
         if shown < result.total:

@@ -12,7 +12,7 @@ from rich.text import Text
 from backtest.reports.review import REMOVED_NOTE, change_cells, excess, served, shadow_verdict, verdict
 from backtest.review.results import Review, ReviewFinding, Severity
 from backtest.shadow import Shadow, ShadowRule
-from backtest.wording import minute, moment, rate
+from backtest.wording import command_text, minute, moment, rate
 from cli.output import report
 from cli.reports.layout import labelled, plain_table
 from harness_policy.errors import RefusedError
@@ -57,6 +57,8 @@ def _print_rule(out: Console, rule: ShadowRule) -> None:
         label = "Latest" if number == 0 else ""
         words = (moment(fire.at), fire.target, fire.id, fire.verdict)
         out.print(printable(f"{label:10}" + "  ".join(filter(None, words))), soft_wrap=True)
+        if said := command_text(fire):
+            labelled(out, "", said, style="cyan")
 
 
 def print_review(review: Review) -> None:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from rich.cells import cell_len
 
-from backtest.wording import length, minute
+from backtest.wording import command_text, length, minute
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.graph.why.story import RunStory
@@ -35,6 +35,8 @@ def story_lines(story: RunStory) -> list[str]:
     ]
     calls = [f"{count:,} {action}" for action, count in story.actions.items()]
     marks = [counted(story.marks[mark], noun) for mark, noun in _MARKS.items() if mark in story.marks]
+    said = [text for step in story.last_steps if (text := command_text(step))]
+    earlier = story.earlier[:4] if said else story.earlier
     return [
         _cut(brief.run, _WIDTH),
         *_row("Where", *_places(story.places)),
@@ -57,10 +59,8 @@ def story_lines(story: RunStory) -> list[str]:
         *_row("Collided", _listed([_collision(node, runs) for node, runs in story.collisions.items()])),
         *_row("Fired", *_fired(story)),
         *_row("Held", f"now, by {', '.join(story.held_by)}" if story.held_by else ""),
-        *_row("Last", _last_steps(story)),
-        *_row(
-            "Before", *[_earlier(each, brief) for each in story.earlier] or ["no earlier run of this harness"]
-        ),
+        *_row("Last", _last_steps(story), *said[-1:]),
+        *_row("Before", *[_earlier(each, brief) for each in earlier] or ["no earlier run of this harness"]),
     ]
 
 

@@ -90,7 +90,7 @@ def _changed(db: Database, sources: list[Source], now: int, tally: IngestTally) 
 
 
 def _count_expired(db: Database, options: IngestOptions) -> int:
-    query = "SELECT count(*) FROM journal WHERE time_us < $oldest AND origin <> 'derived'"
+    query = "SELECT count(*) FROM journal WHERE time_us < $oldest AND origin <> 'derived' AND kind <> 'call'"
     return int(scalar(db, query, {"oldest": _oldest_kept(options)}))
 
 

@@ -60,6 +60,6 @@ def _copy(db: Database, draft: Path) -> int:
             for (definition,) in triggers.fetchall():
                 inside.execute(definition)
         db.execute(f"CHECKPOINT {copy}")
-        return int(scalar(db, f"SELECT count(*) FROM {copy}.journal"))
+        return int(scalar(db, f"SELECT count(*) FROM {copy}.journal WHERE kind <> 'call'"))
     finally:
         db.execute(f"DETACH {copy}")

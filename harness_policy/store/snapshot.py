@@ -12,27 +12,26 @@ from harness_policy.errors import RefusedError
 from harness_policy.store.database import blank_database
 from harness_policy.store.migrations import FORMAT_VERSION, complete_snapshot
 from harness_policy.store.migrations.cleaning import clean_snapshot
-from harness_policy.store.sql import Database, run, scalar
+from harness_policy.store.sql import Database, run
 
 _FORMAT_KEY = "harness_policy_format"
 _TICK_KEY = "harness_policy_last_tick"
 """The time of the store's newest live tick, or 0. A default span may end there."""
 
 
-def write_snapshot(db: Database, path: Path, last_tick: int) -> int:
-    """Replace `path` whole or not at all, and return the number of rows. Only its owner can read it."""
+def write_snapshot(db: Database, path: Path, last_tick: int, rows: str = "journal") -> None:
+    """Replace `path` with `rows`, whole or not at all. Only its owner can read it."""
     metadata = f"{_FORMAT_KEY}: '{FORMAT_VERSION}', {_TICK_KEY}: '{last_tick}'"
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".snapshot-") as folder:
         draft = Path(folder) / "journal.parquet"
-        rows = scalar(
+        run(
             db,
-            f"""COPY (SELECT * FROM journal) TO $draft
+            f"""COPY (SELECT * FROM {rows}) TO $draft
                 (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{metadata}}})""",
             {"draft": str(draft.absolute())},
         )
         draft.chmod(0o600)
         draft.replace(path)
-    return int(rows)
 
 
 @contextmanager

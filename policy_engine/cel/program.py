@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from aggregates.schema import Kind
+from aggregates.schema import TEXT_FIELDS, Kind
 from policy_engine.cel import lint
 from policy_engine.cel.checker.cost import checked_cost
 from policy_engine.cel.checker.expressions import check
@@ -11,7 +11,7 @@ from policy_engine.cel.errors import CelWarning
 from policy_engine.cel.lower import check_plannable
 from policy_engine.cel.parser.syntax import parse
 from policy_engine.cel.printing import normalised
-from policy_engine.cel.tree import Aggregate, Node, operands, walk
+from policy_engine.cel.tree import Aggregate, Node, fields_read, operands, walk
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Program:
     warnings: tuple[CelWarning, ...]
     needs: tuple[lint.Sort, ...] = field(hash=False)
     """Sorts of event without which there is no match. The first is the evaluated event's; each has "kind"."""
+
+    @property
+    def text_fields(self) -> frozenset[str]:
+        """The fields of command text that it reads."""
+        return fields_read(self.root).intersection(TEXT_FIELDS)
 
 
 @lru_cache(maxsize=256)  # Most calls to the service load the same rules again.

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from aggregates.command_text import text_by_id
 from aggregates.journal import as_dated_at, log_as_it_was
 from aggregates.schema import is_seen_by
 from harness_policy.models import Model
@@ -202,6 +203,15 @@ FireVerdict = Literal["useful", "noise"]
 
 class JudgedFire(LiveFire):
     verdict: FireVerdict | None = None
+    commands: list[str] = []
+    args: list[str] = []
+    """These two are the event's, if they were asked for. The log does not hold them."""
+
+
+def with_text(db: Database, fires: list[JudgedFire]) -> list[JudgedFire]:
+    """By id, since an event that is derived again gets another seq."""
+    texts = text_by_id(db, [fire.event_id for fire in fires])
+    return [fire.model_copy(update=texts.get(fire.event_id)) for fire in fires]
 
 
 def judged_fires(

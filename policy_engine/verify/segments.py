@@ -28,7 +28,7 @@ _SEGMENTS = f"""
     ),
     found AS (
         SELECT min(seq) AS first, max(seq) AS last, min(time_us) AS since, max(time_us) AS until,
-            count(*) FILTER (kind <> 'tick') AS rows
+            count(*) FILTER (kind NOT IN ('tick', 'call')) AS rows
         FROM (SELECT *, count(*) FILTER (NOT live) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS breaks
               FROM steps)
         WHERE live AND seq > ? GROUP BY breaks

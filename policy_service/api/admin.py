@@ -163,7 +163,7 @@ class AdminService(OperationGroup):
         if request.path.exists() and store.exists() and request.path.samefile(store):
             raise RefusedError(f"{request.path} is the store; name an evidence packet, which is a JSON file")
         labeller = existing_labeller(self.workspace.home.state_folder)
-        return verify_packet(request.path, self.workspace.reading, labeller)
+        return verify_packet(request.path, lambda: self.workspace.reading("caller"), labeller)
 
     @operation("GraphService", "MakeRunEvidence", "read")
     def evidence_of_run(self, request: RunEvidenceRequest) -> RunEvidence:

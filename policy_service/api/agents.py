@@ -1,6 +1,7 @@
 """What agents call: the hook, the briefing and the tools. The caller is identified anew at each call."""
 
 import logging
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
@@ -177,6 +178,6 @@ def _call(workspace: Workspace, request: ToolCall, *, may_be_heavy: bool) -> Wra
         faults = (f"{'.'.join(map(str, each['loc']))}: {reason_of(each)}" for each in error.errors()[:10])
         return refused("invalid_arguments", "\n".join(faults))
     try:
-        return tool.run(workspace, agent, arguments)
+        return tool.run(replace(workspace, for_agent=True), agent, arguments)
     except RefusedError as error:
         return refused("error", str(error))

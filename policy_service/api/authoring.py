@@ -28,7 +28,7 @@ from policy_service.features.authoring import (
 )
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import running_rules
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import ShowingRequest, Workspace
 from starter_pack import RULES_FOLDER
 
 
@@ -65,7 +65,7 @@ class ReviewRequest(Model):
     """Whether a changed rule may lack tests or a replay."""
 
 
-class ShadowRequest(Model):
+class ShadowRequest(ShowingRequest):
     """The terms of the report on the rules in shadow."""
 
     max_fires_per_day: Annotated[float, Field(ge=0)] | None = None
@@ -121,7 +121,7 @@ class AuthoringService(OperationGroup):
         changes = [each.summary for each in changed]
         need_tests = set() if request.allow_unverified else {each.path for each in changes}
         backtest = removed = None
-        with self.workspace.reading() if request.with_history else nullcontext() as db:
+        with self.workspace.reading("caller") if request.with_history else nullcontext() as db:
             if db:
                 span = stored_span(db, request.since, request.until, self.workspace.now())
                 enforce = self.workspace.config.memory.rules.enforce
@@ -159,7 +159,7 @@ class AuthoringService(OperationGroup):
 
     @operation("RuleService", "Shadow", "read", heavy=True)
     def shadow(self, request: ShadowRequest) -> Shadow:
-        with self.workspace.reading_log() as db:
+        with self.workspace.reading_log("operator", "no" if request.public else request.commands) as db:
             return shadow_of(self.workspace, db, request)
 
 

@@ -6,17 +6,20 @@ from typing import Any
 
 from pydantic import Field
 
-from aggregates.journal import last_tick, native_events
+from aggregates.command_text import readable_journal
+from aggregates.journal import count_rows, extent, last_tick, native_events
 from aggregates.schema import ENTRY_KEYS, FIELDS
 from fleet_memory.ingest.discover import standard_folders
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, Stage
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.snapshot import write_snapshot
+from harness_policy.store.sql import transaction
 from harness_policy.times import format_duration
 from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.ingest import IngestCounts, IngestResult, result_of
 from policy_service.runtime.period import stored_span
+from policy_service.runtime.workspace import ShowingRequest
 
 MAX_SENT_LINES = 10_000
 
@@ -59,7 +62,7 @@ class SendResult(IngestCounts):
     """The first few of the rejected lines."""
 
 
-class EventsRequest(Model):
+class EventsRequest(ShowingRequest):
     """Which of the journal's events to list."""
 
     since: str = "all"
@@ -78,7 +81,7 @@ class EventPage(Model):
     """In the native format."""
 
 
-class ExportRequest(Model):
+class ExportRequest(ShowingRequest):
     """Where to write a snapshot."""
 
     path: Path
@@ -154,12 +157,12 @@ class EventService(OperationGroup):
 
     @operation("EventService", "ListEvents", "read")
     def listing(self, request: EventsRequest) -> Iterator[EventPage]:
-        equal = request.model_dump(exclude={"since", "until"}, exclude_none=True)
+        equal = request.model_dump(exclude={"since", "until", "commands"}, exclude_none=True)
         for name, value in equal.items():
             if (known := FIELDS[ENTRY_KEYS.get(name, name)].values) and value not in known:
                 hint = did_you_mean(value, known) or f"; choose from {', '.join(known)}"
                 raise UsageError(f'"{value}" is no {name}{hint}')
-        with self.workspace.reading() as db:
+        with self.workspace.reading(show=request.commands) as db:
             span = stored_span(db, request.since, request.until, self.workspace.now())
             for events in native_events(db, span, equal):
                 yield EventPage.model_construct(events=events)
@@ -172,8 +175,9 @@ class EventService(OperationGroup):
             )
         if not request.path.parent.is_dir():
             raise RefusedError(f"the folder {request.path.parent} does not exist; create it first")
-        with self.workspace.reading() as db:
-            return Export(path=request.path, rows=write_snapshot(db, request.path, last_tick(db)))
+        with self.workspace.reading(show=request.commands) as db, transaction(db):
+            write_snapshot(db, request.path, last_tick(db), readable_journal(db))
+            return Export(path=request.path, rows=count_rows(db, span) if (span := extent(db)) else 0)
 
 
 def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:

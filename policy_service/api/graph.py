@@ -28,6 +28,7 @@ from policy_engine.live.fire_log import fires_on
 from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.ingest import catch_up
 from policy_service.features.why import run_story, story_of_branch
+from policy_service.runtime.workspace import ShowingRequest
 
 MAX_PAGE = 1000
 
@@ -53,7 +54,7 @@ class NeighborsRequest(Model):
     """These two apply to each kind of edge."""
 
 
-class WhyRequest(Model):
+class WhyRequest(ShowingRequest):
     """The run whose story is asked for."""
 
     name: str
@@ -148,7 +149,7 @@ class GraphService(OperationGroup):
 
     @operation("GraphService", "WhyRun", "read")
     def why_run(self, request: WhyRequest) -> RunStory:
-        return run_story(self.workspace, request.name)
+        return run_story(self.workspace, request.name, request.commands)
 
     @operation("GraphService", "WhyBranch", "read")
     def why_branch(self, request: WhyBranchRequest) -> BranchStory:

@@ -103,7 +103,7 @@ class LiveService(OperationGroup):
 
     @operation("RuleService", "ListHolds", "read")
     def holds(self) -> HoldList:
-        with self.workspace.reading_log() as db:
+        with self.workspace.reading_log("operator") as db:
             running = running_rules(self.workspace, db)
             holds = standing_holds(db, running)
             holding = {(hold.rule, hold.hash) for hold in holds}
@@ -141,7 +141,7 @@ class LiveService(OperationGroup):
 
     @operation("RuleService", "Verify", "read", heavy=True)
     def verify(self) -> Verification:
-        with self.workspace.reading_log() as db:
+        with self.workspace.reading_log("operator") as db:
             return verify(db)
 
     @operation("RuleService", "ListUnjudgedFires", "read")

@@ -106,7 +106,7 @@ class ProposalService(OperationGroup):
     def find_signs(self, request: MineRequest) -> Mined:
         """Search history for early signs of bad endings. Nothing is stored."""
         loaded = [entry.file.rule for entry in chosen_rules(self.workspace, RuleChoice()) if entry.file.rule]
-        with self.workspace.reading() as db:
+        with self.workspace.reading("operator") as db:
             return mine(db, stored_span(db, request.since, request.until, self.workspace.now()), loaded)
 
     @operation("RuleService", "Mine", "control", heavy=True)

@@ -26,10 +26,10 @@ from policy_service.features.explain import ExplainRequest, explain, only_entry
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
 from policy_service.runtime.rule_sources import policy_repos
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import RulesOf, ShowingRequest, Workspace
 
 
-class BacktestRequest(RuleChoice):
+class BacktestRequest(RuleChoice, ShowingRequest):
     """The rules to replay, and over which span."""
 
     since: str = USUAL_SINCE
@@ -37,6 +37,12 @@ class BacktestRequest(RuleChoice):
     sweep: bool = False
     baselines: dict[str, str | RuleText] = {}
     """By the name of a chosen rule, what to compare it against: a loaded rule's name, or a file."""
+
+    @property
+    def whose(self) -> RulesOf:
+        return (
+            "caller" if any(isinstance(each, RuleText) for each in self.baselines.values()) else super().whose
+        )
 
 
 class Cautions(Model):
@@ -80,7 +86,7 @@ class RuleService(OperationGroup):
     @operation("RuleService", "Backtest", "read", heavy=True)
     def backtest(self, request: BacktestRequest) -> Backtest:
         entries = chosen_rules(self.workspace, request)
-        with self.workspace.reading() as db:
+        with self.workspace.reading(request.whose, request.commands) as db:
             return backtest_entries(self.workspace, db, entries, request)
 
     @operation("RuleService", "Report", "read", heavy=True)
@@ -90,7 +96,7 @@ class RuleService(OperationGroup):
         from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
 
         entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
-        with self.workspace.reading() as db:
+        with self.workspace.reading(request.whose, request.commands) as db:
             result = backtest_entries(self.workspace, db, entries, request.model_copy(update={"sweep": True}))
             loaded = [entry for entry in entries if entry.file.rule]
             listed, explanations = listed_fires(result), []

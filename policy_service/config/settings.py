@@ -71,6 +71,10 @@ class SourcesConfig(Model):
 
     follow: tuple[UserPath, ...] = ()
     verify_commands: tuple[str, ...] = ()
+    commands: Annotated[bool, Field(strict=True)] = True
+    """Whether command text is stored."""
+    share_commands: tuple[Literal["tcp", "agents"], ...] = ()
+    """Who may read it, beside the owner."""
 
 
 class RemoteConfig(Model):
@@ -237,7 +241,10 @@ class Config(Model):
 
     @property
     def source_settings(self) -> SourceSettings:
-        return SourceSettings(self.sources.verify_commands, self.repos, self.graph.presence_window)
+        sources = self.sources
+        return SourceSettings(
+            sources.verify_commands, self.repos, self.graph.presence_window, sources.commands
+        )
 
 
 def load_config(path: Path) -> Config:

@@ -13,7 +13,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import FireRef, Rule, as_fire_id
 from policy_engine.rules.source import RuleText
 from policy_service.runtime.policy import RuleChoice, chosen_rules, with_tests
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import Showing, ShowingRequest, Workspace
 from starter_pack import RULES_FOLDER
 
 
@@ -24,7 +24,7 @@ class RunTestsRequest(Model):
     files: list[RuleAndTests] = []
 
 
-class CaptureRequest(RunTestsRequest):
+class CaptureRequest(RunTestsRequest, ShowingRequest):
     """For one rule, which a fire id can name by itself."""
 
     event: str
@@ -47,10 +47,18 @@ def capture_case(workspace: Workspace, request: CaptureRequest) -> Captured:
     fire = as_fire_id(request.event)
     pair = _only_pair(workspace, request, fire)
     rule, choice = _loaded(pair.rule), RuleChoice(files=[pair.rule])
+    if rule.program.text_fields and request.commands == "no":
+        raise RefusedError(
+            f'"{rule.name}" reads command text, so a case without it would not behave as history did; add '
+            "--commands and read the case before you share it, or write one by hand with made-up commands"
+        )
+    show: Showing = "no" if request.commands == "no" else "yes"
     own_fire = fire and fire.rule == rule.name and rule.hash.startswith(fire.hash_prefix)
 
     def explained(**which: str | None) -> Explanation:
-        asked = ExplainRequest.model_validate({"rule": choice, "most_rows": MAX_CAPTURED_EVENTS, **which})
+        asked = ExplainRequest.model_validate(
+            {"rule": choice, "commands": show, "most_rows": MAX_CAPTURED_EVENTS, **which}
+        )
         return explain(workspace, asked)
 
     def explain_earlier(event_id: str) -> Explanation:
@@ -67,9 +75,11 @@ def capture_case(workspace: Workspace, request: CaptureRequest) -> Captured:
     else:
         subject = explained(event_id=fire.event_id if fire else request.event)
     tests = pair.tests or RuleText(path=str(tests_file_of(Path(pair.rule.path))))
-    with workspace.reading() as db:
+    with workspace.reading(show=show) as db:
         around = None if subject.verdict == "wrong_kind" else surroundings_of(db, rule, subject.row)
     captured = capture(rule, subject, explain_earlier, around, tests)
+    if show == "yes":
+        captured.notes.append("The case holds real command text; read it before you share it.")
     if fire and not own_fire:
         captured.notes.append("That fire was of another rule or version; the case shows what this one does.")
     return captured

@@ -10,7 +10,6 @@ from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import mode_of
 from backtest.explain.results import Explanation, Place
 from harness_policy.errors import RefusedError, UsageError
-from harness_policy.models import Model
 from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped, shell_word, storable
 from harness_policy.times import MINUTE, format_time, parse_duration, to_micros
@@ -21,7 +20,7 @@ from policy_engine.rules.source import RuleText
 from policy_service.features.catalog import Situation
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import ShowingRequest, Workspace
 
 MAX_LISTED_ROWS = 10_000
 
@@ -35,7 +34,7 @@ _TICK = "tick:"
 _TICK_YEARS = range(1970, 9999)
 
 
-class ExplainRequest(Model):
+class ExplainRequest(ShowingRequest):
     """A fire id, or a rule and an event id. Beside a fire id, `rule` stands in for the loaded rule."""
 
     fire_id: str | None = None
@@ -105,7 +104,7 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
 
 
 def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
-    from backtest.explain.fires import explain_event
+    from backtest.explain.fires import explain_event, notes_on_text
 
     if request.fire_id is not None and request.event_id is None:
         fire = parse_fire_id(request.fire_id)
@@ -117,10 +116,11 @@ def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
     else:
         raise UsageError("give either a fire id, or both --rule and --event")
     rule, enforce = _loaded(entry), workspace.config.memory.rules.enforce
-    with workspace.reading() as db:
+    with workspace.reading("caller" if entry.source == "file" else "operator", request.commands) as db:
         place = _place_of(db, rule, event_id)
         starts = _replay_starts(db, request, place[0], workspace.now())
         explained = explain_event(db, entry, rule, place, starts, enforce, request.most_rows)
+        explained.notes += notes_on_text(db, rule, explained.row)
         if not workspace.snapshot:
             explained.mode, explained.mode_reason = Situation.of(workspace, db).mode_of(entry)
             own_id = fire_id(rule.name, rule.hash, explained.row.event["id"])
@@ -136,7 +136,7 @@ def _explain_logged(workspace: Workspace, request: ExplainRequest) -> Explanatio
 
     if workspace.snapshot or request.since is not None or request.until is not None:
         return None
-    with workspace.reading_log() as db:
+    with workspace.reading_log("operator", request.commands) as db:
         fires = logged_fires(db, "id = $id", {"id": storable(request.fire_id or "")})
         if not fires:
             return None

@@ -10,17 +10,17 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped, shell_word
 from harness_policy.times import to_datetime
-from policy_engine.live.fire_log import JudgedFire, count_fires, judged_fires
+from policy_engine.live.fire_log import JudgedFire, count_fires, judged_fires, with_text
 from policy_engine.live.holds import StandingHold, open_holds
 from policy_engine.live.running import Mode, stored_versions
 from policy_service.runtime.period import logged_bounds
 from policy_service.runtime.policy import loaded_rules
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import ShowingRequest, Workspace
 
 _MOST_NAMED = 10
 
 
-class FiresRequest(Model):
+class FiresRequest(ShowingRequest):
     """Which logged fires to list."""
 
     rule: str | None = None
@@ -105,12 +105,12 @@ def read_fire_log(workspace: Workspace, request: FiresRequest) -> FireList:
     since, until = logged_bounds(request.since, request.until, workspace.journal_time())
     tests += [] if until is None else ["time_us <= $until"]
     condition = " AND ".join(["time_us >= $since", *tests])
-    with workspace.reading_log() as db:
+    with workspace.reading_log(show=request.commands) as db:
         if request.rule is not None:
             _check_rule(workspace, db, request.rule)
         values = request.model_dump() | {"since": since, "until": until}
         total = count_fires(db, condition, values)
-        return FireList(fires=judged_fires(db, condition, values, request.limit), total=total)
+        return FireList(fires=with_text(db, judged_fires(db, condition, values, request.limit)), total=total)
 
 
 def _check_rule(workspace: Workspace, db: Database, name: str) -> None:

@@ -7,11 +7,11 @@ from harness_policy.nodes import parse_node
 from harness_policy.text import clipped, storable
 from policy_engine.live.fire_log import fires_of_run
 from policy_engine.live.holds import open_holds
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import Showing, Workspace
 
 
-def run_story(workspace: Workspace, name: str) -> RunStory:
-    with workspace.reading_log() as db:
+def run_story(workspace: Workspace, name: str, show: Showing = "no") -> RunStory:
+    with workspace.reading_log(show=show) as db:
         name = find_run(db, storable(name))
         fired = [RuleFires(**each._asdict()) for each in fires_of_run(db, name)]
         return story_of(db, name, fired, open_holds(db))

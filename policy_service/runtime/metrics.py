@@ -44,7 +44,7 @@ class Metrics(Collector):
         running = self._writer.running
         with self._reading() as db:
             held = [hold.rule for hold in standing_holds(db, running)]
-            rows = scalar(db, "SELECT count(*) FROM journal")
+            rows = scalar(db, "SELECT count(*) FROM journal WHERE kind <> 'call'")
             failing = dict.fromkeys(("notify", "stop", "release"), 0) | count_retrying(db)
         holds = {each.rule.name: held.count(each.rule.name) for each in running if each.restrains}
         yield _by("rule", "harness_policy_holds", "Standing holds.", holds)

@@ -9,7 +9,7 @@ from policy_engine.live.running import RunningRule, standings
 from policy_engine.rules.catalog import Entry, load_catalog, load_together
 from policy_engine.rules.source import RuleText
 from policy_service.runtime.rule_sources import load_policy, policy_repos, synced_repo
-from policy_service.runtime.workspace import Workspace
+from policy_service.runtime.workspace import RulesOf, Workspace
 
 
 class RuleChoice(Model):
@@ -17,6 +17,10 @@ class RuleChoice(Model):
 
     names: list[str] = []
     files: list[RuleText] = []
+
+    @property
+    def whose(self) -> RulesOf:
+        return "caller" if self.files else "operator"
 
 
 def chosen_rules(workspace: Workspace, choice: RuleChoice) -> list[Entry]:

@@ -31,7 +31,9 @@ class Feed(Page):
         pending = api.facts.pending(FactPaging(limit=_MOST_PENDING, tell=False))
         contradictions = api.facts.contradictions().contradictions
         proposals = api.proposals.listing(ProposalFilter()).proposals
-        latest = api.live.fires(FiresRequest(mode="active", since="1d", limit=_LATEST_FIRES))
+        latest = api.live.fires(
+            FiresRequest(mode="active", since="1d", limit=_LATEST_FIRES, commands="if_allowed")
+        )
         promotions = len(pending.facts) + pending.omitted
         waiting = len(holds) + len(contradictions) + len(proposals) + promotions
         waiting += sum(each.unjudged for each in shadow)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from backtest.results import Fire
+from backtest.wording import command_text
 from cli.console.pages.cells import LINK_COLUMNS, ago, link_row, run_hops, short_name, utc, word
 from cli.console.sheet import Action, Cell, ChangeKey, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import print_explanation
@@ -35,7 +36,11 @@ class Explained(Page):
         return f"why {parse_fire_id(self.fire_id).rule} fired"
 
     def load(self, api: Api) -> Sheet:
-        why = api.rules.explain(ExplainRequest(fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS))
+        why = api.rules.explain(
+            ExplainRequest(
+                fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS, commands="if_allowed"
+            )
+        )
         event = why.row.event
         run, harness, repo = (event.get(name, "") for name in ("run", "harness", "repo"))
         paths = event.get("paths") or [event.get("path")]
@@ -96,6 +101,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
         actions,
         [
             ("Message", fire.message),
+            ("Call", command_text(fire)),
             ("Action", done),
             ("Where", " ".join(filter(None, (fire.repo, fire.branch and f"on {fire.branch}", fire.path)))),
             ("When", utc(fire.at)),

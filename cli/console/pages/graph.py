@@ -147,7 +147,7 @@ class Story(Page):
     title = "what happened"
 
     def load(self, api: Api) -> Sheet:
-        story = api.graph.why_run(WhyRequest(name=self.name))
+        story = api.graph.why_run(WhyRequest(name=self.name, commands="if_allowed"))
         return Sheet([Prose("\n".join(story_lines(story)))], run_hops(story.brief.run))
 
 

@@ -59,7 +59,7 @@ class RulePage(Page):
         return self.name
 
     def load(self, api: Api) -> Sheet:
-        found = api.live.fires(FiresRequest(rule=self.name, limit=self.offset + PAGE))
+        found = api.live.fires(FiresRequest(rule=self.name, limit=self.offset + PAGE, commands="if_allowed"))
         if not (shown := found.fires[::-1][self.offset :]):
             advice = (
                 "`harness serve` logs live fires. Press b to see where it would have fired in your history."
@@ -108,7 +108,9 @@ class BacktestPage(Page):
         return f"backtest of {self.name}"
 
     def load(self, api: Api) -> Sheet:
-        result = self.result or api.rules.backtest(BacktestRequest(names=[self.name], since=self.since))
+        result = self.result or api.rules.backtest(
+            BacktestRequest(names=[self.name], since=self.since, commands="if_allowed")
+        )
         if not result.rules:
             return empty("This rule does not load.", "Go back and press d to see why.")
         if not result.rows:

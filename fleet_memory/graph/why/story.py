@@ -32,6 +32,8 @@ class RunStep(Model):
     at: datetime
     what: str
     result: str
+    commands: list[str] = []
+    args: list[str] = []
 
 
 class RuleFires(Model):
@@ -206,7 +208,10 @@ def _collisions(db: Database, values: dict[str, object]) -> dict[str, list[str]]
 def _last_steps(db: Database) -> list[RunStep]:
     rows = db.execute(f"""
         SELECT at_us, CASE type WHEN 'mark' THEN mark WHEN 'loop_stopped' THEN 'stopped as a loop'
-            ELSE concat_ws(' ', nullif(what, ''), nullif(path, '')) END, result
+            ELSE concat_ws(' ', nullif(what, ''), nullif(path, '')) END, result, commands, args
         FROM told WHERE type IN ('tool', 'loop_stopped') OR mark <> '' ORDER BY at_us DESC, type, id DESC
         LIMIT {_LAST_STEPS}""").fetchall()
-    return [RunStep(at=to_datetime(at), what=what, result=result) for at, what, result in reversed(rows)]
+    return [
+        RunStep(at=to_datetime(at), what=what, result=result, commands=commands, args=args)
+        for at, what, result, commands, args in reversed(rows)
+    ]

@@ -32,7 +32,7 @@ def write_holds_file(workspace: Workspace) -> None:
     path = workspace.home.state_folder / FILE_NAME
     with _lock:
         before = path.read_bytes() if path.exists() else b""
-        with workspace.reading() as db, transaction(db):
+        with workspace.reading("operator") as db, transaction(db):
             stands = count_open_holds(db)
             holds = standing_holds(db, running_rules(workspace, db)) if stands else []
             described = list(_describe(db, holds, workspace.now(), before)) if holds else []

@@ -45,7 +45,7 @@ def store_proposal(workspace: Workspace, draft: ProposalDraft) -> ProposalAnswer
     rule, loaded = file.rule, loaded_expressions(workspace)
     refusals += of_name(file.name, workspace.config.memory.rules.enforce)
     backtest, fired_on = None, list[str]()
-    with workspace.reading() as db:
+    with workspace.reading("caller") as db:
         refusals += of_evidence(db, draft.evidence)
         if rule:
             refusals += of_room(rule, author, models.summaries(db, loaded), loaded)

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator
 
 from aggregates.journal import Span, extent
+from backtest import wording
 from backtest.evidence.build import rule_evidence
 from backtest.privacy.labels import Labeller, existing_labeller, load_labeller
 from backtest.privacy.names import names_of_fleet_in
@@ -91,7 +92,7 @@ def prepare_proposal(workspace: Workspace, request: PrepareRequest) -> Prepared:
     if prepared.problems:
         return prepared
 
-    with workspace.reading() as db:
+    with workspace.reading("caller") as db:
         if request.public and (leaks := _leaks(db, texts)):
             return prepared.model_copy(update={"problems": leaks})
         labeller = _labeller(workspace, request)
@@ -143,6 +144,8 @@ def _warnings(
                 "privacy went unchecked, since an empty journal knows none of your fleet's names; read "
                 "the rule and its tests for repos, branches and paths that must not be public"
             )
+    elif rule.unseen:
+        yield f"the backtest is incomplete. {wording.unseen(rule.unseen)}"
     elif rule.missing:
         yield f"the backtest saw no {rule.missing.events}, so it is unverified"
     if surroundings.has_local_twin:

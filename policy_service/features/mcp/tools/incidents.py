@@ -63,7 +63,7 @@ def list_incidents(workspace: Workspace, _: CallingAgent, query: IncidentsQuery)
 
 
 def run_events(workspace: Workspace, _: CallingAgent, query: RunQuery) -> Wrapped:
-    with workspace.reading() as db:
+    with workspace.reading(show="if_allowed") as db:
         extent = "SELECT min(time_us), max(time_us) FROM journal WHERE run = ?"
         ((since, until),) = db.execute(extent, [query.run]).fetchall()
         if since is None:
