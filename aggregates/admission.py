@@ -121,13 +121,13 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     moment = db.moment
     now = moment.clock
     # A row that replaces another was admitted before, and must not fire a second time. The exception is an
-    # attempt that came in as history while its call was still waiting to run, and that a hook now reports.
+    # attempt or a turn's end that came in as history while its agent waited, and that a hook now reports.
     run(
         db,
         f"""CREATE OR REPLACE TEMP TABLE arriving AS
             SELECT *, at_us >= $fresh AND id NOT IN (
                 SELECT id FROM superseded
-                WHERE at_us >= $recent AND (live OR NOT {seen_by("call")}
+                WHERE at_us >= $recent AND (live OR NOT ({seen_by("call")} OR {seen_by("turn_end")})
                     OR (at_us >= $fresh AND at_us NOT IN (SELECT at_us FROM backlog)))
             ) AS fresh
             FROM ({rows})""",

@@ -99,7 +99,7 @@ class _RuleCommands(Sectioned):
         "Try on history": "backtest explain list show",
         "Write": "new lint test mine",
         "Review": "propose proposals review",
-        "Watch live": "shadow fires verdict holds clear verify",
+        "Watch live": "shadow fires verdict allow holds clear verify",
     }
 
 

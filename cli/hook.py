@@ -53,9 +53,10 @@ class _Hook:
         except BaseException as error:
             if not (reply := self._last_known() or {}):
                 return self._fail(str(error)[:300] or type(error).__name__)
+        if reply.get("level") in ("ask", "deny"):
+            return self._print(self._dialect.objection(self._event, reply), reply["for_model"])
         if reply.get("rule"):
-            halts = reply.get("level") not in ("ask", "deny")
-            return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""), halts)
+            return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if briefing := reply.get("briefing"):
             _write(1, json.dumps(self._dialect.briefing(self._event, briefing)))
         return 0
@@ -78,7 +79,7 @@ class _Hook:
             "project_folder": _variable(self._dialect.project_variable),
         }
         # No rule reads a prompt, so a large one need not travel.
-        whole = self._event == "PreToolUse" or len(raw) <= _MAX_PROMPT_BYTES
+        whole = self._event != "UserPromptSubmit" or len(raw) <= _MAX_PROMPT_BYTES
         text = raw.decode("utf-8-sig", "replace") if whole else json.dumps(fields)
         with _connect(self._socket) as connection:
             reply = connection.post({**self._request, "input": text})
@@ -97,14 +98,15 @@ class _Hook:
     def _last_known(self) -> dict[str, str] | None:
         """A refusal from the holds that the service last wrote down."""
         file = self._beside_socket("holds.json")
-        if not self._request or not os.path.exists(file):
+        if not self._request or self._event == "Stop" or not os.path.exists(file):
             return None
         from policy_service.runtime.last_holds import hook_refusal
 
         return hook_refusal(file, self._fields, self._request)
 
     def _fail(self, cause: str) -> int:
-        if self._fail_closed:
+        # To refuse the end of a turn is to send the agent back, again and again while the fault lasts.
+        if self._fail_closed and self._event != "Stop":
             reason = f"harness-policy could not check this, and is set to refuse then: {cause}."
             remedy = "Run `harness doctor`, or install the hook without --fail-closed."
             return self._refuse(reason, f"{reason} {remedy}", halts=False)
@@ -114,7 +116,9 @@ class _Hook:
         return 0
 
     def _refuse(self, for_model: str, for_user: str, halts: bool = True) -> int:
-        answer = self._dialect.refusal(self._event, for_model, for_user, halts)
+        return self._print(self._dialect.refusal(self._event, for_model, for_user, halts), for_model)
+
+    def _print(self, answer: dict[str, object], for_model: str) -> int:
         if answer and _write(1, json.dumps(answer)):
             return 0
         _write(2, for_model)

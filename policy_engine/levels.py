@@ -90,11 +90,14 @@ class Level(_Word):
 
 
 class Action(_Word):
-    """What a live fire did: nothing, what its level says, or a stop's hold alone."""
+    """What a live fire did: nothing, what its level says, or less than that for a reason of its own."""
 
     NONE = "none"
     ANNOTATE = "annotate"
+    UNSAID = "unsaid"
+    ALLOWED = "allowed"
     NOTIFY = "notify"
+    DEFERRED = "deferred"
     ADVISE = "advise"
     ASK = "ask"
     DENY = "deny"
@@ -105,9 +108,12 @@ class Action(_Word):
     @property
     def level(self) -> Level | None:
         """The level whose effects it had."""
-        if self is Action.NONE:
-            return None
-        return Level.HOLD if self is Action.TARGET_GONE else Level(self)
+        return _LESSER[self][0] if self in _LESSER else Level(self)
+
+    @property
+    def refuses(self) -> bool:
+        """Whether it kept one call from running, or one turn from ending."""
+        return self.level is not None and self.level.interrupts
 
     @property
     def notifies(self) -> bool:
@@ -123,10 +129,7 @@ class Action(_Word):
 
     @property
     def description(self) -> str:
-        if self.level is None:
-            return "nothing was done"
-        gone = ", but the run had already ended" if self is Action.TARGET_GONE else ""
-        return _MEANINGS[self.level].done + gone
+        return _LESSER[self][1] if self in _LESSER else _MEANINGS[Level(self)].done
 
 
 class _Meaning(NamedTuple):
@@ -151,7 +154,7 @@ _MEANINGS = {
         if_unlisted=Level.ANNOTATE, answers_on=("call", "turn_end"),
     ),
     Level.ASK: _Meaning(
-        "has the person asked before the call runs", "the person was asked",
+        "has the person asked before the call runs", "the call was left to the person",
         if_unlisted=Level.NOTIFY, answers_on=("call",), interrupts=True,
     ),
     Level.DENY: _Meaning(
@@ -167,6 +170,14 @@ _MEANINGS = {
         if_unlisted=Level.NOTIFY, notifies=True, holds=True, stops=True,
     ),
 }  # fmt: skip
+_LESSER = {
+    Action.NONE: (None, "nothing was done"),
+    Action.UNSAID: (Level.ANNOTATE, "nothing was said to the agent"),
+    Action.ALLOWED: (Level.ANNOTATE, "the operator had allowed the call"),
+    Action.DEFERRED: (Level.ADVISE, "the advice waits for the agent's next turn"),
+    Action.TARGET_GONE: (Level.HOLD, "a hold was placed, but the run had already ended"),
+}
+"""The actions that are no level's own: the level whose effects each has, and its description."""
 
 
 def sql_list(words: Iterable[Level | Action]) -> str:
@@ -175,7 +186,9 @@ def sql_list(words: Iterable[Level | Action]) -> str:
 
 
 HOLDING_ACTIONS = sql_list(action for action in Action if action.holds)
+REFUSING_ACTIONS = sql_list(action for action in Action if action.refuses)
 ANSWERING_LEVELS = sql_list(level for level in Level if level.answers)
+LISTED_LEVELS = sql_list(level for level in Level if level.needs_listing)
 STOPPING_LEVELS = sql_list(level for level in Level if level.stops)
 
 

@@ -16,10 +16,11 @@ MIGRATIONS = "harness_policy.store.migrations"
 TABLES_OF = {
     MIGRATIONS: "store_format refusals",
     "aggregates": "journal admission backlog live_ticks pruning rewinds superseded",
-    "policy_engine.live": "actions fires held_events holds rule_versions rulesets verdicts",
+    "policy_engine.live": """actions allowances fires held_events holds rule_versions rulesets sent_back
+        verdicts""",
     "fleet_memory.derive": """derivation ledger_lines ledger_runs observations presences reading repo_aliases
         run_extents session_ties stale_closes stale_nodes stale_runs stale_sessions stand_ins subagents
-        web_sessions""",
+        web_sessions hooked_turn_ends""",
     "fleet_memory.episodes": "episode_ledger episodes",
     "fleet_memory.facts": "facts fact_anchors fact_changes fact_exposures fact_reverifications fact_votes",
     "fleet_memory.graph": """carried_edges synced_dependencies synced_edges synced_files synced_pulls

@@ -31,7 +31,8 @@ from policy_engine.evaluation.matches import (
 )
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import RuleTally, past_cooldown
-from policy_engine.levels import effective_level
+from policy_engine.levels import Action, effective_level
+from policy_engine.live.allowances import allowances_at
 from policy_engine.live.fire_log import LiveFire, time_when_fired
 from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
@@ -138,6 +139,7 @@ def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_
     explained.mode, explained.level, explained.action = fire.mode, fire.level, fire.action
     explained.mode_reason = "the fire was logged, and nothing was done" if fire.mode == "shadow" else None
     explained.notes.append("The mode, the level and the enforce list are those of the time of the fire.")
+    explained.notes += _allowance_notes(db, fire)
     if entry.source == "history":
         explained.notes.append("The rule has changed or gone since. This is the version that fired.")
     explained.notes += notes_on_text(db, rule, evidence.row)
@@ -159,6 +161,19 @@ def notes_on_text(db: Database, rule: Rule, row: JournalRow) -> list[str]:
         "shown": "The journal has no command text for this call.",
     }
     return [notes[text_access(db)]]
+
+
+def _allowance_notes(db: Database, fire: LiveFire) -> list[str]:
+    notes = []
+    for each in allowances_at(db, fire.seq) if fire.action.refuses or fire.action is Action.ALLOWED else ():
+        given = f"The operator allowed this call at {format_time(each.given_us)}"
+        if each.seq != fire.seq:
+            notes.append(f"{given}, after the fire {each.fire_id}.")
+        elif each.used_us:
+            notes.append(f"{given}. It was let through at {format_time(each.used_us)}.")
+        else:
+            notes.append(f"{given}, for an hour. The agent has not used that.")
+    return notes
 
 
 def _loaded_version(fire: LiveFire, catalog: Sequence[Entry]) -> Entry | None:

@@ -1,4 +1,4 @@
-"""`harness rules fires`, `verdict`, `holds`, `clear`, `verify` and `shadow`."""
+"""`harness rules fires`, `verdict`, `allow`, `holds`, `clear`, `verify` and `shadow`."""
 
 import os
 import sys
@@ -82,6 +82,22 @@ def verdict(
         print_json(result)
     else:
         print(f"Judged {judged}: {printable(result.id)}")
+
+
+@app.command()
+def allow(
+    fire_id: Annotated[str, typer.Argument(metavar="FIRE_ID", help="The fire that refused the call.")],
+    as_json: Json = False,
+    server: Server = LOCAL,
+) -> None:
+    """Let a refused call through once.
+
+    The agent must make the same call again, in the same session and within an hour.
+    """
+    from cli.reports.live import print_allowance
+    from policy_service.features.allow import AllowRequest
+
+    print_result(server.connect().live.allow(AllowRequest(fire_id=fire_id)), as_json, print_allowance)
 
 
 @app.command()

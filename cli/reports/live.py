@@ -10,6 +10,7 @@ from harness_policy.text import counted, printable
 from policy_engine.levels import Action
 from policy_engine.verify.replay import Verification
 from policy_service.api.live import Cleared
+from policy_service.features.allow import Allowance
 from policy_service.features.fires import FireList, ListedHold
 
 _MOST_DIFFERENCES = 20
@@ -23,7 +24,7 @@ def print_fires(result: FireList) -> None:
             done: str = "shadow" if fire.mode == "shadow" else fire.action
             if fire.level != fire.declared_level and fire.mode == "active":
                 done += f" ({fire.declared_level} if enforced)"
-            elif fire.action is Action.TARGET_GONE:
+            elif fire.mode == "active" and fire.action not in (Action(fire.level), Action.NONE):
                 done += f" ({fire.action.description})"
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
@@ -66,6 +67,14 @@ def print_cleared(result: Cleared) -> None:
         print(printable(f"The {scope} {held} is still held by {rule}."))
 
 
+def print_allowance(result: Allowance) -> None:
+    rules, until = ", ".join(result.rules), moment(result.until)
+    print(
+        printable(f"The session {result.session} may make that call once, past {rules}, until {until} UTC.")
+    )
+    print("Tell the agent to try it again, unchanged.")
+
+
 def print_verification(result: Verification) -> None:
     for each in result.differences[:_MOST_DIFFERENCES]:
         where = f"{each.rule}@{each.hash[:8]} at {moment(each.at)} (seq {each.seq})"
@@ -73,12 +82,15 @@ def print_verification(result: Verification) -> None:
         print(printable(f"{_SIDES[each.only_in]}: {where}: {what}, aggregates {json.dumps(each.aggregates)}"))
     if (more := len(result.differences) - _MOST_DIFFERENCES) > 0:
         print(f"… and {more:,} more; --json lists them all")
+    for fire in result.unauthorised[:_MOST_DIFFERENCES]:
+        print(printable(f"unauthorised: {fire.fire_id}: {fire.reason}"))
     for gap in result.unverified:
         span = f" before {moment(gap.until)}" if gap.until else ""
         print(printable(f"unverified: {gap.rule}@{gap.hash[:8]}{span}: {gap.reason}"))
     replayed = f"{counted(result.rows, 'live event')} and {counted(result.ticks, 'tick')}"
     if not result.ok:
-        print(f"Failed: {counted(len(result.differences), 'difference')} in a replay of {replayed}.")
+        faults = len(result.differences) + len(result.unauthorised)
+        print(f"Failed: {counted(faults, 'difference')} in a replay of {replayed}.")
     elif result.rows or result.ticks:
         gaps = ", apart from what is unverified above" if result.unverified else ""
         print(f"No difference{gaps}: a replay of {replayed} gives the log's {counted(result.fires, 'fire')}.")

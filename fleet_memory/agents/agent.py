@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from fleet_memory.agents.base import BaseReader
 
-HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse")
+HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
 
 
 class HookDialect:
@@ -25,9 +25,19 @@ class HookDialect:
         if event == "PreToolUse":
             denial = {"permissionDecision": "deny", "permissionDecisionReason": for_model}
             return {"hookSpecificOutput": {"hookEventName": event, **denial}}
+        if event == "Stop":
+            return {"decision": "block", "reason": for_model}
         if event == "UserPromptSubmit":
             return {"decision": "block", "reason": for_user}
         return self.warning(for_user) if event == "SessionStart" else {}
+
+    def objection(self, event: str, answer: dict[str, str]) -> dict[str, object]:
+        """What to print for the service's answer at the level `ask` or `deny`. The session goes on.
+
+        Here `ask` is a denial too, which is right for an agent that cannot ask.
+        """
+        refusal = self.refusal(event, answer["for_model"], "", halts=False)
+        return refusal | self.warning(answer["for_user"]) if answer.get("for_user") else refusal
 
     def briefing(self, event: str, text: str) -> dict[str, object]:
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}

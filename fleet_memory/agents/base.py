@@ -6,7 +6,14 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch, ask_the_same, began_at
+from fleet_memory.agents.observation import (
+    STAND_IN_CLAIM,
+    BadLineError,
+    Observation,
+    ReadBatch,
+    ask_the_same,
+    began_at,
+)
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
@@ -148,6 +155,14 @@ class BaseReader(ABC, Generic[S, L]):
         # The lowest claim, so that the transcript's copy does not replace it.
         waiting = Waiting(clipped(request.tool), call, msgspec.structs.replace(origin, claim=""), now)
         self._attempt(call_id or f"{origin.session}:{now}", waiting)
+        return self._read_batch.observations.pop()
+
+    def hooked_turn_end(self, context: HookContext, now: int) -> Observation:
+        """The mark that the transcript will give for the turn under way. Feed no line afterwards."""
+        turn = self._state.turn
+        origin = turn.origin if turn else self._classify_hooked(ToolCall("", {}), context, now)[1]
+        origin = msgspec.structs.replace(origin, session=clipped(context.session), claim=STAND_IN_CLAIM)
+        self._mark("turn-end", turn.key if turn else f"{origin.session}:{now}", now, origin)
         return self._read_batch.observations.pop()
 
     def feed(self, line: bytes) -> None:

@@ -52,6 +52,9 @@ class Observation(msgspec.Struct, gc=False):
         return self.type == "attempt" and not is_flagged(self.flags)
 
 
+STAND_IN_CLAIM = "~"
+"""That of a mark which a hook reports. It is the highest, so that the transcript's copy replaces it."""
+
 IS_PLAIN_START = "(type = 'attempt' AND flags IN ([], ['code-edit']))"
 """The SQL for `Observation.is_plain_start`."""
 

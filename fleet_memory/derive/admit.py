@@ -11,6 +11,7 @@ from aggregates.admission import ID_HASH, append, append_events, id_hash, last_s
 from fleet_memory.agents.observation import IS_PLAIN_START, Observation
 from fleet_memory.derive.namesakes import name_offered
 from fleet_memory.derive.reconcile import DERIVED_ID, IS_DERIVED_ID
+from fleet_memory.derive.turn_ends import with_hooked_ids
 from harness_policy.store.sql import Database, columns, insert_few, run, scalar, stage
 
 _BITS_A_ROW = 48
@@ -216,7 +217,7 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     _record_parents(db, parents)
     if not observations:
         return 0
-    stage(db, "offered", observations, _SHAPE)
+    stage(db, "offered", with_hooked_ids(db, observations), _SHAPE)
     name_offered(db)
     db.execute(_DROP_COPIES)
     ranks = f"({_EVIDENCE}) AS evidence, ({_PRECEDENCE}) AS precedence"

@@ -2,7 +2,7 @@
 
 from aggregates.admission import last_seq, remove
 from aggregates.schema import FIELDS
-from fleet_memory.agents.observation import IS_PLAIN_START, Observation
+from fleet_memory.agents.observation import IS_PLAIN_START, STAND_IN_CLAIM, Observation
 from fleet_memory.derive.namesakes import IS_HOOKED
 from fleet_memory.derive.reconcile import fingerprint, reconcile
 from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
@@ -35,11 +35,12 @@ _WITH_TELEMETRY = f"""
     ) WHERE root = "session"
 """
 
-# A hook's attempts are no sign that the transcript is read.
+# A hook's attempts and marks are no sign that the transcript is read.
 _WINNERS = f"""(
     FROM sightings WHERE NOT {IS_TELEMETRY}
         OR "session" NOT IN (
-            SELECT "session" FROM sightings WHERE type <> 'attempt' AND NOT {IS_TELEMETRY}))"""
+            SELECT "session" FROM sightings
+            WHERE type <> 'attempt' AND claim <> '{STAND_IN_CLAIM}' AND NOT {IS_TELEMETRY}))"""
 _TIED = """(
     SELECT seen.*, harness AS tied_harness, run AS tied_run FROM {0} seen
     LEFT JOIN tied_spans ON root = "session" AND at_us >= since AND at_us < until)"""

@@ -41,6 +41,7 @@ def forget_sources(pruner: Pruner) -> None:
 def prune_runs(pruner: Pruner) -> None:
     """Each step goes by what the earlier ones have left."""
     pruner.delete("presences", f"until < $before AND NOT {_GOES_ON} OR until < $before - {_GRACE}")
+    pruner.delete("hooked_turn_ends", f"at_us < $before - {_GRACE}")
     pruner.delete("run_extents", "until < $before")
     pruner.delete("session_ties", "tied_us < $before AND run NOT IN (SELECT run FROM run_extents)")
     pruner.delete("ledger_runs", f"closed_us < $before - {_GRACE}")

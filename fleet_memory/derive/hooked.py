@@ -1,4 +1,4 @@
-"""Admitting a call that a hook reports, which its transcript may have given already."""
+"""Admitting a call or a turn's end that a hook reports, which its transcript may have given already."""
 
 import msgspec
 
@@ -7,6 +7,7 @@ from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
+from fleet_memory.derive.turn_ends import is_taken, note_hooked, unreported_turn_end
 from harness_policy.store.sql import Database, run, scalar
 
 # An imported event may have the id too, and would stand in for the attempt.
@@ -67,3 +68,22 @@ def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> str:
         attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
     admit_observations(db, [attempt], {})
     return attempt.id
+
+
+def admit_turn_end(db: Database, mark: Observation) -> str:
+    """Have the rules see a turn's reported end, unless they have seen it in its transcript. Gives its id."""
+    session, now = mark.session, mark.at_us
+    if transcribed := unreported_turn_end(db, session, now):
+        event_id, at = transcribed
+        if not was_live(db, event_id):
+            # Under a time of its own, it takes the place of the row that came in as history.
+            later = now + 1 if now == at else now
+            db.execute("UPDATE observations SET at_us = ? WHERE id = ?", [later, event_id])
+            db.execute("INSERT INTO stale_sessions VALUES (?, ?, NULL)", [session, min(at, now)])
+        note_hooked(db, event_id, session, now, is_transcribed=True)
+        return event_id
+    while is_taken(db, mark.id):
+        mark = msgspec.structs.replace(mark, id=f"{mark.id}+", tokens=0, cost_cents=0)
+    admit_observations(db, [mark], {})
+    note_hooked(db, mark.id, session, now, is_transcribed=False)
+    return mark.id

@@ -38,6 +38,7 @@ _REWIND = (
             "held_events": ["time_us"],
             "rulesets": ["time_us"],
             "fires": ["time_us"],
+            "allowances": ["given_us", "used_us"],
             "rule_versions": ["first_run_us", "error_us"],
             "actions": ["created_us", "due_us"],
             "holds": ["since_us", "ended_us"],

@@ -1,7 +1,7 @@
 """The log of live fires, what each one sets in motion, and the operator's verdicts on them."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -15,14 +15,18 @@ from harness_policy.nodes import Node
 from harness_policy.store.sql import Database, columns, run, scalar
 from harness_policy.times import DAY, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
-from policy_engine.levels import ANSWERING_LEVELS, HOLDING_ACTIONS, Action, Level, sql_list
+from policy_engine.levels import HOLDING_ACTIONS, LISTED_LEVELS, Action, Level, sql_list
 from policy_engine.live.holds import has_ended, place_hold
+from policy_engine.live.questions import Question as Question
+from policy_engine.live.questions import answering_actions
 from policy_engine.live.running import Mode, RunningRule
 from policy_engine.rules.message import fill_message
 from policy_engine.rules.rule import fire_id
 
 _ROWS_AT_ONCE = 10_000
 _PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
+
+_DEFERRED = "asked_by = $session AND action = 'deferred'"
 
 UNJUDGED = "id NOT IN (SELECT fire_id FROM verdicts)"
 """A condition on a fire."""
@@ -59,24 +63,24 @@ class Firing(NamedTuple):
     aggregates: Sequence[Any]
 
 
-class Question(NamedTuple):
-    """A hook's wait for the verdict on one event. Without one, no answer can reach the agent."""
-
-    session: str
-
-
 _COLUMNS = [name for name in LiveFire.model_fields if name not in ("at", "aggregates")]
-_SHAPE = json.dumps([dict.fromkeys([*_COLUMNS, "aggregates"], "VARCHAR")])
+_SHAPE = json.dumps([dict.fromkeys([*_COLUMNS, "aggregates", "asked_by", "request"], "VARCHAR")])
 
 
 def log_fires(
     db: Database, firings: Sequence[Firing], now: int, questions: Mapping[str, Question]
 ) -> list[LiveFire]:
     """Write the fires with their holds and pending actions, in the caller's transaction."""
-    fires = [_describe(db, firing, now, questions.get(firing.event["id"])) for firing in firings]
+    fires = [_describe(db, firing, now) for firing in firings]
     if not fires:
         return fires
-    rows = [fire.model_dump(exclude={"at"}) | {"aggregates": json.dumps(fire.aggregates)} for fire in fires]
+    asked, waiting = defaultdict[str, list[LiveFire]](list), dict(questions)
+    for fire in fires:
+        if fire.event_id in waiting:
+            asked[fire.event_id].append(fire)
+    for event_id, of_event in asked.items():
+        _answer(db, of_event, waiting[event_id], now)
+    rows = [_row_of(fire, waiting.get(fire.event_id)) for fire in fires]
     run(
         db,
         f"""INSERT INTO fires BY NAME
@@ -115,11 +119,67 @@ def _to_notify(
             yield fire
 
 
-def answer_late(db: Database, event_id: str) -> list[LiveFire]:
-    """For a hook that asks about an event which the rules have seen without it: the fires that answer it."""
-    own = f"event_id = $event AND mode = 'active' AND level IN {ANSWERING_LEVELS}"
-    run(db, f'UPDATE fires SET "action" = level WHERE {own} AND "action" <> level', {"event": event_id})
-    return logged_fires(db, own, {"event": event_id})
+def _row_of(fire: LiveFire, question: Question | None) -> dict[str, object]:
+    asker = {"asked_by": question.session, "request": question.request} if question else {}
+    return fire.model_dump(exclude={"at"}) | {"aggregates": json.dumps(fire.aggregates)} | asker
+
+
+def _answer(db: Database, fires: Sequence[LiveFire], question: Question, now: int) -> None:
+    """Give the fires of one event the actions that they have now that a hook waits."""
+    levels = {(fire.rule, fire.hash): fire.level for fire in fires if fire.mode == "active"}
+    actions = answering_actions(db, question, levels, fires[0].seq, now)
+    for fire in fires:
+        fire.action = actions.get((fire.rule, fire.hash), fire.action)
+
+
+def answer_late(db: Database, event_id: str, question: Question, now: int) -> list[LiveFire]:
+    """The fires whose messages the hook gives. Those that were logged before it asked answer it now."""
+    own, event = "event_id = $event AND mode = 'active'", {"event": event_id}
+    if late := logged_fires(db, f"{own} AND asked_by IS NULL", event):
+        _answer(db, late, question, now)
+        update = 'UPDATE fires SET "action" = ?, asked_by = ?, request = ? WHERE id = ?'
+        for fire in late:
+            db.execute(update, [fire.action, question.session, question.request, fire.id])
+            if not fire.action.notifies:
+                db.execute("DELETE FROM actions WHERE fire_id = ? AND state = 'pending'", [fire.id])
+    return logged_fires(db, f'{own} AND "action" IN {LISTED_LEVELS}', event)
+
+
+def question_of(db: Database, fire_id: str) -> Question:
+    """Its texts are empty if no hook asked."""
+    query = "SELECT coalesce(asked_by, ''), coalesce(request, '') FROM fires WHERE id = ?"
+    return Question(*db.execute(query, [fire_id]).fetchall()[0])
+
+
+def has_deferred(db: Database, session: str) -> bool:
+    return bool(count_fires(db, _DEFERRED, {"session": session}))
+
+
+def take_deferred(db: Database, session: str, in_force: Collection[tuple[str, str]]) -> list[LiveFire]:
+    """The advice that waits for a session: the latest of each rule version in force. The rest goes unsaid."""
+    waiting = logged_fires(db, _DEFERRED, {"session": session})
+    latest = {(fire.rule, fire.hash): fire for fire in waiting}
+    given = [fire for version, fire in latest.items() if version in in_force]
+    run(
+        db,
+        f"""UPDATE fires SET "action" = if(list_contains($given::VARCHAR[], id), level, 'unsaid')
+            WHERE {_DEFERRED}""",
+        {"session": session, "given": [fire.id for fire in given]},
+    )
+    return given
+
+
+def actions_above_their_level(db: Database) -> list[str]:
+    """The ids of the fires that reached an agent in shadow, or at a level that they did not have."""
+    reaching = [action for action in Action if action.level and action.level.needs_listing]
+    entitled = [f"{level} {action}" for action in reaching for level in Level if _may_take(level, action)]
+    query = f"""SELECT id FROM fires WHERE "action" IN {sql_list(reaching)}
+                AND NOT (mode = 'active' AND list_contains(?, level || ' ' || "action")) ORDER BY seq, id"""
+    return [fire for (fire,) in db.execute(query, [entitled]).fetchall()]
+
+
+def _may_take(level: Level, action: Action) -> bool:
+    return level.stops if action is Action.TARGET_GONE else level is action.level
 
 
 def logged_fires(
@@ -171,12 +231,12 @@ def held_fires(db: Database, version: tuple[str, str], scope: Scope, after: int)
     return {target_key(scope, {"harness": harness, "run": run_id}): time for harness, run_id, time in rows}
 
 
-def _describe(db: Database, firing: Firing, now: int, question: Question | None) -> LiveFire:
+def _describe(db: Database, firing: Firing, now: int) -> LiveFire:
     running, event = firing.running, firing.event
     rule = running.rule
     action = Action(running.level) if running.mode == "active" and firing.key else Action.NONE
-    if running.mode == "active" and running.level.answers:  # That needs no target.
-        action = Action(running.level if question else running.level.if_unlisted)
+    if running.mode == "active" and running.level.answers:  # Until a hook asks. That needs no target.
+        action = Action(running.level.if_unlisted)
     # A call that is about to be made shows that its run goes on, whatever a supervisor has said.
     if action.stops and not is_seen_by("call", event) and event["run"] and has_ended(db, event["run"], now):
         action = Action.TARGET_GONE

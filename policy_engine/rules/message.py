@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aggregates.schema import FIELDS
+from harness_policy.text import clipped
 from harness_policy.times import format_time
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags", "tool", "programs")
 TICK_FIELDS: dict[str, Any] = {name: FIELDS[name].empty for name in EVENT_FIELDS} | {"type": "tick"}
 NAMES = ("rule", "level", *EVENT_FIELDS, "at", "count")
+_MOST_CHARACTERS = 300
+"""Of a value that an agent may have chosen, so that it cannot crowd out the rule's own words."""
 
 
 def fill_message(
@@ -29,8 +32,8 @@ def fill_message(
             case "count":
                 return str(aggregates[0]).lower() if aggregates and aggregates[0] is not None else ""
             case "flags" | "programs" as name:
-                return ", ".join(event[name])
+                return clipped(", ".join(event[name]), _MOST_CHARACTERS)
             case name:
-                return str(event[name]) if name in EVENT_FIELDS else found[0]
+                return clipped(str(event[name]), _MOST_CHARACTERS) if name in EVENT_FIELDS else found[0]
 
     return PLACEHOLDER.sub(replacement, message)

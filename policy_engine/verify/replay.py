@@ -17,7 +17,13 @@ from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
 from policy_engine.evaluation.plan import Plan
 from policy_engine.levels import effective_level
-from policy_engine.live.fire_log import fire_decisions, fires_as_they_were, fires_before
+from policy_engine.live.allowances import allowed_without_allowance
+from policy_engine.live.fire_log import (
+    actions_above_their_level,
+    fire_decisions,
+    fires_as_they_were,
+    fires_before,
+)
 from policy_engine.live.holds import hold_ends
 from policy_engine.live.running import rulesets_with, stored_versions
 from policy_engine.rules.load import load_rule
@@ -48,6 +54,13 @@ class Unverified(Model):
     reason: str
 
 
+class Unauthorised(Model):
+    """A logged fire whose action the operator had not granted."""
+
+    fire_id: str
+    reason: str
+
+
 class Verification(Model):
     ok: bool
     rows: int
@@ -56,6 +69,7 @@ class Verification(Model):
     """How many logged fires the replay reproduced."""
     differences: list[Difference]
     unverified: list[Unverified]
+    unauthorised: list[Unauthorised] = []
 
 
 _Fired = tuple[int, str, str, int, str, str, str, tuple[bool | int | None, ...]]
@@ -120,8 +134,17 @@ def verify(db: Database) -> Verification:
     """Call this on a cursor of its own, inside a transaction if the service is running."""
     found = _verify(db, {})
     if found.differences and (cleaned := last_cleaned(db)):
-        return _verify(db, {(each.rule, each.hash): cleaned + 1 for each in found.differences})
-    return found
+        found = _verify(db, {(each.rule, each.hash): cleaned + 1 for each in found.differences})
+    # The replay has derived each fire's mode and level from the enforce list, so actions are held to those.
+    unauthorised = [
+        Unauthorised(fire_id=fire, reason=reason)
+        for fires, reason in (
+            (actions_above_their_level(db), "it reached an agent, though it was not listed at that level"),
+            (allowed_without_allowance(db), "its call was let through, though no allowance stood"),
+        )
+        for fire in fires
+    ]
+    return found.model_copy(update={"ok": found.ok and not unauthorised, "unauthorised": unauthorised})
 
 
 def _verify(db: Database, cleaned_before: Mapping[tuple[str, str], int]) -> Verification:

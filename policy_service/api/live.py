@@ -1,9 +1,8 @@
 """What the service has recorded: its fires, its holds, the operator's verdicts, and their summaries."""
 
 from aggregates.admission import admitting
-from harness_policy.errors import RefusedError, UsageError
+from harness_policy.errors import RefusedError
 from harness_policy.models import Model
-from harness_policy.text import clipped, storable
 from harness_policy.times import DAY
 from policy_engine.live.fire_log import (
     UNJUDGED,
@@ -15,15 +14,16 @@ from policy_engine.live.fire_log import (
     record_verdict,
 )
 from policy_engine.live.holds import end_holds, expected_ends, standing_holds
-from policy_engine.rules.rule import as_fire_id
 from policy_engine.verify.replay import Verification, verify
 from policy_service.api.operation import OperationGroup, operation
+from policy_service.features.allow import Allowance, AllowRequest, allow
 from policy_service.features.fires import (
     ClearedHold,
     FireList,
     FiresRequest,
     ListedHold,
     holds_named,
+    named_fire,
     read_fire_log,
     with_expiry,
 )
@@ -127,17 +127,15 @@ class LiveService(OperationGroup):
 
     @operation("RuleService", "GiveVerdict", "control")
     def verdict(self, request: VerdictRequest) -> JudgedFire:
-        wanted, listing = {"id": storable(request.fire_id)}, "`harness rules fires` lists the ids"
-        if not as_fire_id(request.fire_id):
-            raise UsageError(f'"{clipped(request.fire_id, 200)}" is not a fire id; {listing}')
         with self.workspace.writing() as db, admitting(db):
-            if not (fires := judged_fires(db, "id = $id", wanted)):
-                raise RefusedError(
-                    f'the fire log has no fire "{clipped(request.fire_id, 200)}", and one that only a '
-                    f"backtest found takes no verdict; {listing}"
-                )
-            record_verdict(db, fires[0].id, request.verdict, self.workspace.now())
-        return fires[0].model_copy(update={"verdict": request.verdict})
+            fire = named_fire(db, request.fire_id, "takes no verdict")
+            record_verdict(db, fire.id, request.verdict, self.workspace.now())
+        return fire.model_copy(update={"verdict": request.verdict})
+
+    @operation("RuleService", "AllowCall", "control")
+    def allow(self, request: AllowRequest) -> Allowance:
+        """Let the call that a fire refused through once, in its session and within an hour."""
+        return allow(self.workspace, request)
 
     @operation("RuleService", "Verify", "read", heavy=True)
     def verify(self) -> Verification:

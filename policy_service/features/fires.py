@@ -5,14 +5,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness_policy.errors import RefusedError, did_you_mean
+from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
-from harness_policy.text import clipped, shell_word
+from harness_policy.text import clipped, shell_word, storable
 from harness_policy.times import to_datetime
 from policy_engine.live.fire_log import JudgedFire, count_fires, judged_fires, with_text
 from policy_engine.live.holds import StandingHold, open_holds
 from policy_engine.live.running import Mode, stored_versions
+from policy_engine.rules.rule import as_fire_id
 from policy_service.runtime.period import logged_bounds
 from policy_service.runtime.policy import loaded_rules
 from policy_service.runtime.workspace import ShowingRequest, Workspace
@@ -64,6 +65,23 @@ def clear_command(hold: StandingHold) -> str:
     held = _held(hold.scope, hold.harness, hold.session, hold.run)
     words = ["--rule", hold.rule, "--", held] if held.startswith("-") else [held, "--rule", hold.rule]
     return " ".join(["harness rules clear", *map(shell_word, words)])
+
+
+def allow_command(fire_id: str) -> str:
+    return f"harness rules allow {shell_word(fire_id)}"
+
+
+def named_fire(db: Database, fire_id: str, if_backtested: str) -> JudgedFire:
+    """The logged fire that the operator names. `if_backtested` says why no other will do."""
+    listing = "`harness rules fires` lists the ids"
+    if not as_fire_id(fire_id):
+        raise UsageError(f'"{clipped(fire_id, 200)}" is not a fire id; {listing}')
+    if not (fires := judged_fires(db, "id = $id", {"id": storable(fire_id)})):
+        raise RefusedError(
+            f'the fire log has no fire "{clipped(fire_id, 200)}", and one that only a '
+            f"backtest found {if_backtested}; {listing}"
+        )
+    return fires[0]
 
 
 def _held(scope: str, harness: str, session: str, run_id: str) -> str:

@@ -18,6 +18,14 @@ class _Hook(HookDialect):
             answer |= {"continue": False, "stopReason": for_user}
         return answer
 
+    def objection(self, event: str, answer: dict[str, str]) -> dict[str, object]:
+        if answer["level"] != "ask":
+            return super().objection(event, answer)
+        # Where nobody can be asked, as with `-p`, the model gets this reason.
+        question = {"permissionDecision": "ask", "permissionDecisionReason": answer["for_model"]}
+        advice = {"additionalContext": answer["briefing"]} if answer.get("briefing") else {}
+        return {"hookSpecificOutput": {"hookEventName": event, **question, **advice}}
+
 
 class _OneShot(OneShotCommand):
     example_model = "sonnet"

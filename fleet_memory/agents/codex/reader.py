@@ -163,6 +163,10 @@ class CodexReader(CallFollower):
             self._read_report(clipped(item.id or ""), item, at)
         elif kind == "user_message" or (kind == "item_completed" and item and item.type == "UserMessage"):
             self._read_prompt(at)
+        elif kind == "item_completed" and item is not None and item.type == "HookPrompt":
+            # A hook has sent the agent back from a turn's end. Only the last end has a `task_complete`.
+            self._keep_turn(at)
+            self._end_turn()
         elif kind == "task_started":
             self._end_turn()
             state.turn_id, state.marks = clipped(payload.turn_id or ""), {}

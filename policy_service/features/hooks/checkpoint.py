@@ -22,6 +22,7 @@ from policy_service.features.hooks.answers import HookAnswer, Objection, answer_
 from policy_service.features.hooks.attempts import attempt_of, setting_of
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
+from policy_service.features.hooks.turns import deferred_advice, is_judged, judge_turn_end
 from policy_service.processes.agent_process import agent_process
 from policy_service.processes.registry import HookedSession, note_session, register_agent
 from policy_service.runtime.followers import catch_up
@@ -67,13 +68,21 @@ class HookCall:
                 recording.join(_PATIENCE_SECONDS)
                 return refusal(stop)
             self._introduce(hook_parent)
-            objections = self._judge_call()
-            return refusal(stop) if (stop := self._stop()) else answer_to_call(objections)
+            objections = self._judge_call(Question(self._asker.session, self._report.request_hash()))
+            return refusal(stop, objections) if (stop := self._stop()) else answer_to_call(objections)
+        if event == "Stop" and is_judged(self._service, self._report) and not self._stop():
+            self._introduce(hook_parent)
+            readers = self._memory().readers
+            return judge_turn_end(
+                self._service, self._agent, self._report, self._project, readers, self._catch_up
+            )
         if event not in ("SessionStart", "UserPromptSubmit"):
             return HookAnswer()
         self._memory().introduced.discard(self._asker)  # A resumed session has a new process.
         self._introduce(hook_parent)
         hold = None if self._report.source == "compact" else self._hold()
+        if not hold and event == "UserPromptSubmit":
+            return deferred_advice(self._service, self._asker.session)
         return refusal(hold) if hold else HookAnswer()
 
     def _holds(self) -> list[StandingHold]:
@@ -117,7 +126,7 @@ class HookCall:
         else:
             introduced.add(asker)
 
-    def _judge_call(self) -> list[Objection]:
+    def _judge_call(self, question: Question) -> list[Objection]:
         """The rules have seen the call when this returns."""
         service, agent, report = self._service, self._agent, self._report
         self._catch_up()
@@ -127,19 +136,19 @@ class HookCall:
             attempt = attempt_of(self._memory().readers, agent, report, setting, service.clock())
             with admitting(db):
                 event_id = admit_attempt(db, agent, attempt)
-                service.writer.questions[event_id] = Question(self._asker.session)
+                service.writer.questions[event_id] = question
             try:
                 service.tick_and_derive()
             finally:
                 service.writer.questions.pop(event_id, None)
             with admitting(db):
-                fires = answer_late(db, event_id)
-        return [Objection(fire.rule, fire.level, fire.message, fire.id) for fire in fires]
+                fires = answer_late(db, event_id, question, service.writer.now)
+        return [Objection.of(fire) for fire in fires]
 
     def _record_refused(self, hook_parent: int) -> None:
         try:
             self._introduce(hook_parent)
-            self._judge_call()
+            self._judge_call(Question(self._asker.session))  # No allowance passes a stop.
         except Exception:
             _log.exception("a refused call was not journalled")
 

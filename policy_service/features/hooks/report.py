@@ -1,5 +1,7 @@
 """What an agent tells its hook."""
 
+import json
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,17 @@ class HookInput(Struct):
     tool_name: str = ""
     tool_use_id: str = ""
     tool_input: dict[str, Any] = {}
+    stop_hook_active: bool = True
+    """Whether a hook has sent the agent back in this turn. In doubt it has, so that no loop can start."""
+
+    def request_hash(self) -> str:
+        """The same only for the same tool, input and folder. The agent's remarks on its call are left out."""
+        asked = {key: value for key, value in self.tool_input.items() if key not in self._remarks()}
+        return sha256(json.dumps([self.tool_name, self.cwd, asked], sort_keys=True).encode()).hexdigest()
+
+    def _remarks(self) -> tuple[str, ...]:
+        """To an MCP tool, a description may be the very thing that it writes."""
+        return () if self.tool_name.startswith("mcp__") else ("description",)
 
     def transcripts(self, agent: Agent) -> list[Path]:
         """Those that exist so far: the session's, then the subagent's own."""

@@ -1,0 +1,80 @@
+"""The end of a turn, as its hook reports it, and the advice that it leaves for the next."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+
+from aggregates.admission import admit, admitting
+from fleet_memory.agents.agent import Agent
+from fleet_memory.agents.base import HookContext
+from fleet_memory.agents.formats import Readers
+from fleet_memory.derive.hooked import admit_turn_end
+from fleet_memory.ingest.editions import apply_source_settings
+from fleet_memory.ingest.tally import IngestTally
+from harness_policy.store.database import UnusableStoreError
+from policy_engine.live.fire_log import answer_late, has_deferred, take_deferred
+from policy_engine.live.questions import Question, begin_turn
+from policy_service.features.hooks.answers import HookAnswer, Objection, answer_to_call, answer_to_turn_end
+from policy_service.features.hooks.attempts import setting_of
+from policy_service.features.hooks.report import HookInput
+from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+_READING_SECONDS = 4.0
+"""How long the end of a turn waits for its transcript to be read."""
+
+
+def is_judged(service: Service, report: HookInput) -> bool:
+    """Whether any rule has a use for the end of this turn. A subagent's is not the run's."""
+    wanted = any(each.rule.on == "turn_end" for each in service.writer.running)
+    return wanted and bool(report.session_id) and not report.agent_id
+
+
+def judge_turn_end(
+    service: Service,
+    agent: Agent,
+    report: HookInput,
+    project: str,
+    readers: Readers,
+    read: Callable[[], None],
+) -> HookAnswer:
+    """`read` brings the session's transcript up to date."""
+    reading = Thread(target=read, daemon=True)
+    reading.start()
+    reading.join(_READING_SECONDS)
+    if reading.is_alive():
+        _log.warning("a turn's end is judged before its transcript is read, so windows may lack events")
+    question, questions = Question(report.session_id, ends_turn=True), service.writer.questions
+    with service.writing() as db:
+        apply_source_settings(db, service.config.source_settings, IngestTally())
+        with admitting(db, urgent=True):
+            if not report.stop_hook_active:
+                begin_turn(db, report.session_id)
+            setting = setting_of(db, agent, report, project)
+            reader = readers.of_agent(agent.name, Path(report.transcript_path), setting.reader_state)
+            context = HookContext(report.session_id, report.cwd, project, setting.branch)
+            event_id = admit_turn_end(db, reader.hooked_turn_end(context, service.clock()))
+            questions[event_id] = question
+        try:
+            service.tick_and_derive()
+        finally:
+            questions.pop(event_id, None)
+        fires = admit(db, lambda: answer_late(db, event_id, question, service.writer.now))
+    return answer_to_turn_end([Objection.of(fire) for fire in fires])
+
+
+def deferred_advice(service: Service, session: str) -> HookAnswer:
+    """What the ends of earlier turns left for this one, from the rules that are still in force."""
+    on_turns = [each for each in service.writer.running if each.rule.on == "turn_end"]
+    if not on_turns:
+        return HookAnswer()
+    in_force = {each.version for each in on_turns if each.acts}
+    with suppress(UnusableStoreError), service.writing() as db:  # No prompt is refused for want of advice.
+        if has_deferred(db, session):
+            with admitting(db, urgent=True):
+                fires = take_deferred(db, session, in_force)
+            return answer_to_call([Objection.of(fire) for fire in fires])
+    return HookAnswer()
