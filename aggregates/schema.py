@@ -72,7 +72,19 @@ FLAGS = {
 _RUN = (
     "harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens", "model", "cost_cents",
 )  # fmt: skip
-_CALL = (*_RUN, "tool", "action", "digest", "paths", "path", "programs", "flags", "commands", "args")
+_CALL = (
+    *_RUN,
+    "tool",
+    "action",
+    "digest",
+    "paths",
+    "path",
+    "programs",
+    "flags",
+    "commands",
+    "args",
+    "changed_paths",
+)
 _EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session")
 _COLLISION = (*_EDGE, "scope", "harnesses", "runs")
 _FACT = (
@@ -163,6 +175,7 @@ FIELDS = {
         Field("untrusted", "bool", "Whether the fact rests on an untrusted source."),
         Field("commands", "list", "Each simple command of a shell call, without wrappers or secrets."),
         Field("args", "list", "For other tools, `key=value` for each short input."),
+        Field("changed_paths", "list", "Those of `paths` that the call writes, moves or removes."),
         Field("model", "string", "The model that the agent was using."),
     )
 }
@@ -180,6 +193,10 @@ ENTRY_KEYS = {"path": "paths", "program": "programs", "flag": "flags"}
 
 TEXT_FIELDS = ("commands", "args")
 """Command text, which stays on the machine. `aggregates.command_text` keeps it from readers."""
+
+FILES_OF_ACTION = """if(changed_paths = [], paths, [p FOR p IN paths
+    IF NOT suffix(p, '/') AND (action = 'edit' OR NOT list_contains(changed_paths, p))])"""
+"""SQL for the files that a call's action is about: no folders, nor what a check's call changes besides."""
 
 SUMMABLE_FIELDS = ("tokens", "cost_cents", "duration_ms")
 

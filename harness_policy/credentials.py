@@ -1,25 +1,30 @@
 """Which words of a command look like credentials, and which may be kept as a program or a path."""
 
 import re
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import cache, lru_cache
 
-# A format has a start of its own. Tokens without one are found by their randomness.
+# Formats that detect-secrets lacks. Tokens without a format are found by their randomness.
 _TOKEN = re.compile(
     r"""(?<![A-Za-z0-9])(?:
-        gh[pousr]_[A-Za-z0-9]{16} | github_pat_\w{20} | GR1348941[\w-]{20}
-      | gl(?:pat|dt|rt|ft|ptt|cbt|oas|imt|soat|ffct|agent)-[\w-]{16}
-      | (?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{12} | AIza[\w-]{30} | ya29\.[\w-]{20} | GOCSPX-[\w-]{20}
+        github_pat_\w{20} | GR1348941[\w-]{20} | gl(?:pat|dt|rt|ft|ptt|cbt|oas|imt|soat|ffct|agent)-[\w-]{16}
+      | AIza[\w-]{30} | ya29\.[\w-]{20} | GOCSPX-[\w-]{20}
       | sk-(?:ant|proj|svcacct|admin|live|test|or)-[\w-]{12} | sk-[A-Za-z0-9]{20}
-      | [sr]k_(?:live|test|prod)_[A-Za-z0-9]{8} | xox[abeoprs]-[\w-]{10} | xapp-\d-[\w-]{10}
-      | (?:npm|hf|whsec|gsk|dop_v1|doo_v1|shpat|shpss|lin_api|sbp|glsa|ntn|pul|dapi)[_-]?(?=[a-z]*+[A-Z0-9])
+      | [sr]k_(?:test|prod)_[A-Za-z0-9]{8} | (?:xoxe|xapp-\d)-[\w-]{10}
+      | (?:hf|whsec|gsk|dop_v1|doo_v1|shpat|shpss|lin_api|sbp|glsa|ntn|pul|dapi)[_-]?(?=[a-z]*+[A-Z0-9])
         [A-Za-z0-9]{30}
-      | pypi-AgE[\w-]{20} | SG\.[\w-]{16,32}\.[\w-]{16} | hv[sb]\.[\w-]{24} | dp\.(?:pt|st)\.[\w.-]{30}
-      | AGE-SECRET-KEY-1 | eyJ[\w-]{8,2000}\.eyJ | PRIVATE\ KEY-----
+      | pypi-AgE[\w-]{20} | hv[sb]\.[\w-]{24} | dp\.(?:pt|st)\.[\w.-]{30}
+      | AGE-SECRET-KEY-1 | PRIVATE\ KEY-----
     )""",
     re.X | re.A,
 )
+_UNLIKE_A_NAME = re.compile(
+    r"[A-Z]{16}|(?:(?:[a-z][A-Z]{2}|[A-Za-z]\d++[A-Za-z])[\w-]{0,40}?){2}|\d{9}-\w|eyJ"
+)
+"""A word without this is in no listed format, but for a rare chance."""
 # A path's normal form has one slash after the scheme.
 _LOGIN = re.compile(r"(?:^|/)[^/:@\s]*+:[^/@\s]++@|:/[^/:@\s]*+:[^@\s]{1,200}@")
+_HASH = re.compile(r"(?<![A-Za-z0-9])[0-9a-f]{4,}(?![A-Za-z0-9])(?<!\d{9})(?!-us\d)")
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]++)=[^=]")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _ENCODED = re.compile(r"[A-Za-z0-9+/_-]{20,}={0,2}")
@@ -55,6 +60,25 @@ def looks_like_credential(word: str) -> bool:
         return not word.replace("-", "").isdigit()
     if _ENCODED.fullmatch(word) and sum(map(str.isupper, word)) * 5 > len(word) and _is_random(word):
         return True
+    return _has_random_run(word) or _is_listed(word[:1024])
+
+
+def _is_listed(word: str) -> bool:
+    return bool(_UNLIKE_A_NAME.search(_HASH.sub("", word))) and any(
+        pattern.search(word) for pattern in _listed_formats()
+    )
+
+
+@cache
+def _listed_formats() -> list[re.Pattern[str]]:
+    """Loading them takes 0.25 s, so they are asked last, and only of a word that is unlike a name."""
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+
+    detectors: Iterable[object] = get_mapping_from_secret_type_to_class().values()
+    return [pattern for detector in detectors for pattern in getattr(detector, "denylist", ())]
+
+
+def _has_random_run(word: str) -> bool:
     return any(
         _is_random(run) and not run.isalpha() and not _HEX.fullmatch(run)
         for run in _RUN.findall(word)

@@ -19,6 +19,7 @@ SORTS = {
     "branch": "branch",
     "path": "path",
     "paths": "path",
+    "changed_paths": "path",
     "digest": "digest",
     "cause_digest": "digest",
     "from": "node",

@@ -23,6 +23,9 @@ from fleet_memory.settings import IDLE_CLOSE
 K = TypeVar("K")
 V = TypeVar("V")
 
+LATEST = 2**62
+"""A hook asks for the branch as it is now, whatever the clocks say."""
+
 MAX_REMEMBERED = 256
 """The most waiting calls, and the most results without a call, that a reader keeps."""
 
@@ -110,6 +113,8 @@ class State(msgspec.Struct):
     waiting: dict[str, Waiting] = {}
     early: dict[str, Reply] = {}
     """Results that came before their calls."""
+    branches: dict[str, str] = {}
+    """By the root of a checkout, the branch that a call has switched it to."""
     last_event: int = 0
     """The time of the file's latest run event."""
 
@@ -263,6 +268,8 @@ class BaseReader(ABC, Generic[S, L]):
             self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.tokens)
         if waiting.refused:
             self._mark_person("refusal", call_id, waiting.at, waiting.origin, waiting.instance)
+        for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():
+            remember(self._state.branches, root, branch)
         waiting.reported = waiting.at
         return result
 
@@ -338,8 +345,8 @@ class BaseReader(ABC, Generic[S, L]):
                 session=origin.session,
                 project=origin.project,
                 claim=origin.claim,
-                repo=origin.repo,
-                branch=origin.branch,
+                repo=call.repo or origin.repo,
+                branch=origin.branch if call.branch is None else call.branch,
                 tokens=tokens,
                 tool=waiting.tool,
                 action=call.action,
@@ -350,6 +357,7 @@ class BaseReader(ABC, Generic[S, L]):
                 flags=call.flags,
                 commands=call.commands,
                 args=call.args,
+                changed_paths=call.changed_paths,
                 instance=waiting.instance,
                 folder=origin.folder,
             )

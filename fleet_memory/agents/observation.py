@@ -37,6 +37,7 @@ class Observation(msgspec.Struct, gc=False):
     flags: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
+    changed_paths: tuple[str, ...] = ()
     model: str = ""
     cost_cents: int = 0
     mark: str = ""

@@ -43,6 +43,13 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Output of this many lines was cut off by `head`, so a failure may have followed."""
     commands: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
+    changed_paths: tuple[str, ...] = ()
+    repo: str = ""
+    """Set if it acts in another checkout than the one that it starts in."""
+    branch: str | None = None
+    """Set if it acts on another branch than the one that it starts on."""
+    switches: tuple[tuple[str, str], ...] = ()
+    """The root of each checkout whose branch it switches, with the new branch."""
 
 
 def digest_of(*parts: str) -> str:
@@ -52,6 +59,20 @@ def digest_of(*parts: str) -> str:
 def listed(entries: Iterable[str]) -> tuple[str, ...]:
     """The first distinct entries, as many as an event's list holds."""
     return tuple(dict.fromkeys(entries))[:MAX_LIST_LENGTH]
+
+
+def with_changed(paths: Iterable[str], changed: tuple[str, ...]) -> tuple[str, ...]:
+    """Where there is no room for all, those that are changed stay."""
+    distinct = tuple(dict.fromkeys((*paths, *changed)))
+    return distinct if len(distinct) <= MAX_LIST_LENGTH else listed((*changed, *distinct))
+
+
+def listed_changes(paths: Iterable[str]) -> tuple[str, ...]:
+    """Of too many, one of each folder comes first, so that many files in one hide no other."""
+    distinct = tuple(dict.fromkeys(paths))
+    if len(distinct) <= MAX_LIST_LENGTH:
+        return distinct
+    return listed((*{path.rpartition("/")[0]: path for path in distinct}.values(), *distinct))
 
 
 def listed_commands(commands: Iterable[str]) -> tuple[str, ...]:
@@ -89,10 +110,14 @@ def merge(calls: Sequence[Call]) -> Call:
     leading = [call for call in calls if call.action == action]
     # Paths become `edited` and `verified` edges by the action, so files that were only read stay out.
     touching = leading if action in ("verify", "edit") else calls
+    changed = listed_changes(path for call in calls for path in call.changed_paths)
+    acting = next(
+        (call for call in calls if PUBLISHING.intersection(call.flags)), calls[0] if calls else Call("")
+    )
     return Call(
         action,
         _joint_digest(leading if action == "verify" else calls),
-        listed(path for call in touching for path in call.paths),
+        with_changed((path for call in touching for path in call.paths), changed),
         listed(program for call in calls for program in call.programs),
         in_order({flag for call in calls for flag in call.flags}),
         nonzero_fails=all(call.nonzero_fails for call in calls) and action == "verify",
@@ -101,6 +126,10 @@ def merge(calls: Sequence[Call]) -> Call:
         line_limit=max((call.line_limit for call in leading), default=0),
         commands=listed_commands(command for call in calls for command in call.commands),
         args=listed(entry for call in calls for entry in call.args),
+        changed_paths=changed,
+        repo=acting.repo,
+        branch=acting.branch,
+        switches=tuple(dict(each for call in calls for each in call.switches).items()),
     )
 
 

@@ -1,21 +1,21 @@
-"""From a `ToolCall` to a `Call`. Nothing here looks at the disk or the clock, so that a hook and a
+"""From a `ToolCall` to a `Call`. Only a reader's `Locate` looks at the disk, so that a hook and a
 transcript give the same call for the same input.
 """
 
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
-from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed
+from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed_changes
 from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.inputs import args_of
-from fleet_memory.calls.places import Place
+from fleet_memory.calls.places import Place, is_other_checkout
 from fleet_memory.calls.shell.programs.checks import Checks
-from fleet_memory.calls.shell.script import classify_script
+from fleet_memory.calls.shell.script import Outcome, classify_script
 from fleet_memory.settings import SourceSettings
 from harness_policy.credentials import is_skill
 
@@ -37,6 +37,10 @@ _LONGEST_CACHED = 2048
 _ENCODER = json.JSONEncoder(sort_keys=True, default=repr, check_circular=False)
 
 
+Locate = Callable[[str], tuple[Place, str]]
+"""From a call's working folder, or "", to its place and branch."""
+
+
 class Classifier:
     """Works out a call's action, paths, programs and flags. It remembers recent commands."""
 
@@ -44,9 +48,11 @@ class Classifier:
         self._checks = Checks(settings.verify_commands)
         self._cached = lru_cache(_CACHED_COMMANDS)(classify_script)
 
-    def shell(self, command: str | list[str], place: Place, branch: str) -> Call:
-        """`command` is a script, or the arguments of a process."""
-        return self._script(_script_of(command), place.cwd, place, branch)
+    def shell(
+        self, command: str | list[str], place: Place, branch: str, locate: Locate | None = None
+    ) -> Call:
+        """`command` is a script, or the arguments of a process. `locate` follows it into another checkout."""
+        return self._script(_script_of(command), place.cwd, place, branch, locate)
 
     def patch(self, text: str, place: Place) -> Call:
         return self.edit(patched_paths(text), place, text)
@@ -55,10 +61,13 @@ class Classifier:
         """`content` is whatever describes the change."""
         text = content if isinstance(content, str) else _canonical(content)
         touches = Touches(place)
-        edited = listed(found for path in paths if path for found in touches.edit(path, place.cwd, text))
-        return Call("edit", digest_of("edit", *(edited or paths), text), edited, (), in_order(touches.flags))
+        edited = listed_changes(
+            found for path in paths if path for found in touches.edit(path, place.cwd, text)
+        )
+        digest = digest_of("edit", *(edited or paths), text)
+        return Call("edit", digest, edited, (), in_order(touches.flags), changed_paths=edited)
 
-    def tool(self, request: ToolCall, place: Place, branch: str) -> Call:
+    def tool(self, request: ToolCall, place: Place, branch: str, locate: Locate | None = None) -> Call:
         """Any tool of any agent."""
         name, arguments = request.tool, request.arguments
         if not isinstance(arguments, Mapping):
@@ -67,7 +76,7 @@ class Classifier:
             workdir = _text(arguments, "workdir", "working_directory")
             folder = resolve(workdir, place.cwd, place) if workdir else place.cwd
             return self._script(
-                _script_of(arguments.get("command") or arguments.get("cmd")), folder, place, branch
+                _script_of(arguments.get("command") or arguments.get("cmd")), folder, place, branch, locate
             )
         if name == "apply_patch":
             return self.patch(_text(arguments, "input", "patch", "command"), place)
@@ -76,7 +85,7 @@ class Classifier:
             script = _text(arguments, "command")
             script = _ESCAPED_BREAK.sub(" ", _HERE_STRING.sub("''", script)).replace("\\", "/")
             script = _POWERSHELL_ASSIGNMENT.sub(r"\1=", script)
-            return replace(call, commands=self._script(script, place.cwd, place, branch).commands)
+            return replace(call, commands=self._script(script, place.cwd, place, branch, None).commands)
         return replace(call, args=args_of(arguments))
 
     def _other(self, name: str, arguments: Mapping[str, object], place: Place) -> Call:
@@ -95,11 +104,35 @@ class Classifier:
         digest = digest_of(name, paths[0] if paths else path, _canonical(rest))
         return Call(action, digest, tuple(paths) if action == "read" else (), (), in_order(touches.flags))
 
-    def _script(self, script: str, folder: str, place: Place, branch: str) -> Call:
-        classify = self._cached if len(script) <= _LONGEST_CACHED else classify_script
-        return classify(
-            script, folder, place, branch if in_repo(folder, place) is not None else "", self._checks
+    def _script(self, script: str, folder: str, place: Place, branch: str, locate: Locate | None) -> Call:
+        """A call that changes files of its own checkout acts there, wherever else it goes."""
+        call, acts_in = self._outcome(script, folder, place, branch)
+        if locate is None or acts_in == place.cwd or not acts_in.startswith("/"):
+            return call
+        there, its_branch = locate(acts_in)
+        if not is_other_checkout(there, place):
+            return call
+        moved = self._outcome(script, folder, there, its_branch).call
+        if call.changed_paths and in_repo(there.root, place) is None:
+            return replace(call, flags=_with_default_branch(call, moved))
+        return replace(
+            call,
+            repo=there.repo,
+            branch=its_branch if moved.branch is None else moved.branch,
+            paths=moved.paths,
+            changed_paths=moved.changed_paths,
+            flags=_with_default_branch(call, moved),
+            switches=moved.switches,
         )
+
+    def _outcome(self, script: str, folder: str, place: Place, branch: str) -> Outcome:
+        classify = self._cached if len(script) <= _LONGEST_CACHED else classify_script
+        return classify(script, folder, place, branch, self._checks)
+
+
+def _with_default_branch(call: Call, moved: Call) -> tuple[str, ...]:
+    """Only the other checkout knows whether its branch is the default."""
+    return in_order({*call.flags, *{"pushes-default"}.intersection(moved.flags)})
 
 
 def _script_of(command: object) -> str:

@@ -103,6 +103,15 @@ class Touches:
             self.flags.add("secret-path")
         return _storable(in_repo(resolve(path, folder, self._place), self._place))
 
+    def change(self, path: str, folder: str) -> list[str]:
+        """For a file that is changed otherwise than by an edit. A folder keeps its last slash."""
+        found = _storable(in_repo(resolve(path, folder, self._place), self._place))
+        return (
+            [f"{each}/" for each in found if len(each.encode()) < MAX_STRING_BYTES]
+            if path[-1] == "/"
+            else found
+        )
+
     def edit(self, path: str, folder: str, content: str) -> list[str]:
         if is_secret(path):
             self.flags.add("secret-path")

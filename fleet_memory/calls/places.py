@@ -111,6 +111,14 @@ def switched_branch(root: str, since: int, until: int) -> str | None:
     return None if branch == ".invalid" else branch if is_branch else ""  # The former is reftable's.
 
 
+def is_other_checkout(there: Place, here: Place) -> bool:
+    """A folder below a checkout that is gone would be taken for a project of its own."""
+    if there.root == here.root or not here.root.startswith("/"):
+        return False
+    is_own = bool(_AGENT_WORKTREE.fullmatch(there.root)) or os.path.exists(f"{there.root}/.git")  # noqa: PTH110
+    return is_own or not is_within(there.root, here.root)
+
+
 def repo_key(url: str) -> str:
     """`<host>/<owner>/<name>`, without credentials or port. Empty for a remote that is a folder."""
     url = url.strip()[:MAX_STRING_BYTES]

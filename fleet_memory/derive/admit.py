@@ -43,7 +43,9 @@ _KEEP_PLACES = """
     UPDATE offered SET repo = known.repo_key, project = known.project, digest = known.digest,
         folder = if(known.folder = '', offered.folder, known.folder),
         paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
-                 FOR path IN offered.paths]
+                 FOR path IN offered.paths],
+        changed_paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
+                         FOR path IN offered.changed_paths]
     FROM (
         SELECT DISTINCT ON (id) * FROM (
             SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated

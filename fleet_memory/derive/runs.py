@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from aggregates.schema import FILES_OF_ACTION
 from fleet_memory.derive.reconcile import branch_node, compare, file_node, fingerprint, run_node
 from fleet_memory.settings import ABANDONED, IDLE_CLOSE
 from harness_policy.store.sql import Database, run
@@ -33,7 +34,7 @@ _ACTS = f"""
 _TOUCHES = f"""
     CREATE OR REPLACE TEMP TABLE touches AS
     FROM (
-        SELECT context, repo_number, closed_at, at_us, unnest(paths) AS path,
+        SELECT context, repo_number, closed_at, at_us, unnest({FILES_OF_ACTION}) AS path,
             CASE action WHEN 'edit' THEN 'edited' WHEN 'read' THEN 'read' ELSE 'verified' END AS edge
         FROM {_ACTS} AND type = 'tool' AND action IN ('edit', 'read', 'verify') AND result <> 'denied'
             AND (action <> 'edit' OR result <> 'failed')

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from aggregates.admission import admitting
 from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.schema import FILES_OF_ACTION
 from fleet_memory.derive.reconcile import IS_DERIVED_ID, branch_node, encoded, file_node, run_node
 from harness_policy.nodes import Node
 from harness_policy.store.sql import Database, run, scalar
@@ -84,7 +85,13 @@ _LINKS = (
         '"session" <> run',
     ),
 )
-_TOUCH = _Link("file", EDGE_OF_CALL, "unnest(paths)", file_node("repo", "name"), "repo <> '' AND paths <> []")
+_TOUCH = _Link(
+    "file",
+    EDGE_OF_CALL,
+    f"unnest({FILES_OF_ACTION})",
+    file_node("repo", "name"),
+    "repo <> '' AND paths <> []",
+)
 
 
 def _journal_edges(*, afresh: bool, runs: str = "run <> ''", near: Node | None = None) -> str:

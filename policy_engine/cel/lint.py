@@ -28,6 +28,7 @@ _Compared = tuple[str, Literal, Kind]
 
 _EMPTY = {"string": '""', "int": "0", "bool": "false", "list": "[]"}
 _KINDS: dict[object, Kind] = {kind: kind for kind in TYPES}
+_PATH_FIELDS = ("path", "paths", "changed_paths")
 _CALL_KEYS = {"flag", "action", "tool", "digest", "program", "path"}
 _WRAPPER = re.compile(
     r"(?:sudo|doas|npx|bunx|uvx|xargs|timeout|nohup|(?:uv|poetry|pipx) run|(?:npm|pnpm|bundle) exec"
@@ -181,7 +182,7 @@ def _comparisons(node: Node, kind: Kind, variables: tuple[str | None, ...]) -> I
     if isinstance(node, Call) and node.function in ("==", "!=", "in", "startsWith"):
         for subject, other in (node.arguments, node.arguments[::-1]):
             name = _field_name(subject, variables)
-            if name and (node.function != "startsWith" or name in ("path", "paths")):
+            if name and (node.function != "startsWith" or name in _PATH_FIELDS):
                 yield from ((name, literal, kind) for literal in _strings(other))
     for position, child in enumerate(children(node)):
         bound = (_field_name(node.over, variables),) if isinstance(node, Comprehension) and position else ()
@@ -204,9 +205,9 @@ def _value(field: str, literal: Literal, kind: Kind) -> Iterator[CelWarning]:
         if field == "type" and text in KIND_OF_TYPE:
             hint = OTHER_TYPE.format(kind, KIND_OF_TYPE[text])
         yield Doubt.UNKNOWN_VALUE.at(literal, found=text, field=field, hint=hint)
-    if field in ("path", "paths") and text.startswith(("/", "~/", "./")):
+    if field in _PATH_FIELDS and text.startswith(("/", "~/", "./")):
         yield Doubt.ABSOLUTE_PATH.at(literal, found=text)
-    if field in ("path", "paths", "branch", "repo", "harness", "tool") and "*" in text:
+    if field in (*_PATH_FIELDS, "branch", "repo", "harness", "tool") and "*" in text:
         yield Doubt.GLOB.at(literal, found=text)
     if field == "programs" and (" -" in text or len(text.split()) > 2):
         yield Doubt.ARGUMENTS.at(literal, found=text)

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from fleet_memory.agents.base import (
+    LATEST,
     BaseReader,
     HookContext,
     Origin,
@@ -37,7 +38,7 @@ from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
-from fleet_memory.calls.places import Place, Places
+from fleet_memory.calls.places import Place, Places, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
 from fleet_memory.settings import IDLE_CLOSE
 
@@ -99,8 +100,9 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             state.cwd = context.cwd or first
         if context.branch is not None:
             state.branch = context.branch
+            state.branches.clear()
         origin, place = self._origin(context.session or state.session or self._path.stem, _OWN)
-        return self._classifier.tool(request, place, origin.branch), origin
+        return self._classify(request, origin, place, LATEST)
 
     def _decode(self, line: bytes) -> list[Line]:
         return _LINES.decode(line)
@@ -131,8 +133,24 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             state.subagent = line.is_sidechain
         state.cwd = line.cwd
         state.session = line.session_id or state.session
-        if line.git_branch is not None:
+        if line.git_branch is not None and line.git_branch != state.branch:
             state.branch = line.git_branch
+            state.branches.pop(self._places.locate(state.cwd, start=state.start).root, None)
+
+    def _classify(self, request: ToolCall, origin: Origin, place: Place, at: int) -> tuple[Call, Origin]:
+        """A line names the branch of its own folder only, and may lag behind a switch."""
+        state = self._state
+
+        def locate(folder: str) -> tuple[Place, str]:
+            there = self._places.locate(folder, start=state.start)
+            if there.root == place.root:
+                return there, origin.branch
+            branch = switched_branch(there.root, 0, at)
+            return there, state.branches.get(there.root, "") if branch is None else branch_name(branch)
+
+        if place.root in state.branches:
+            origin = msgspec.structs.replace(origin, branch=state.branches[place.root])
+        return self._classifier.tool(request, place, origin.branch, locate), origin
 
     def _locate(self, line: Line, rank: str = _OWN) -> tuple[Origin, Place]:
         state = self._state
@@ -224,7 +242,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         instance = instance_of(at, uuid, [block.name, block.input])
         if self._is_repeated_line(call_id, instance):
             return
-        call = self._classifier.tool(ToolCall(block.name, block.input), place, origin.branch)
+        call, origin = self._classify(ToolCall(block.name, block.input), origin, place, at)
         waiting = Waiting(
             clipped(block.name),
             call,

@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from fleet_memory.agents.base import (
+    LATEST,
     MAX_REMEMBERED,
     BaseReader,
     Origin,
@@ -30,7 +31,6 @@ from fleet_memory.agents.codex.lines import (
     texts_of,
 )
 from fleet_memory.agents.codex.requests import (
-    Locate,
     classify,
     classify_typed,
     command_text,
@@ -40,6 +40,7 @@ from fleet_memory.agents.codex.requests import (
 )
 from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
+from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
 
@@ -80,8 +81,11 @@ class CallFollower(BaseReader[CodexState, Line]):
         home = self._places.locate(state.start, state.remote, state.start)
         place = self._places.locate(folder, state.remote, state.start)
         named, since = (state.origin.branch, state.branch_named_at) if place.root == home.root else ("", 0)
-        branch = switched_branch(place.root, since, at) if told is None else told
-        return place, named if branch is None else branch_name(branch)
+        is_told = (
+            told is not None and place.root == self._places.locate(state.cwd, state.remote, state.start).root
+        )
+        branch = told if is_told else switched_branch(place.root, since, at if told is None else LATEST)
+        return place, state.branches.get(place.root, named) if branch is None else branch_name(branch)
 
     def _read_call(self, payload: Payload, at: int) -> None:
         state = self._state

@@ -3,7 +3,6 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,11 +15,8 @@ from fleet_memory.agents.codex.script import scan
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.calls.call import Call, ToolCall
-from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.classify import Classifier, Locate
 from fleet_memory.calls.places import Place
-
-Locate = Callable[[str], tuple[Place, str]]
-"""From a call's working folder, or "", to its place and branch."""
 
 _ARGUMENTS = LineDecoder(dict[str, Any])
 _SHELL_TOOLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
@@ -112,7 +108,7 @@ def classify(classifier: Classifier, locate: Locate, request: ToolCall) -> tuple
     command = command_text(arguments.get("cmd") or arguments.get("command"))
     if command.startswith("apply_patch") and "*** Begin Patch" in command:
         return classifier.patch(command, place), Job(), workdir
-    call = classifier.shell(command, place, branch)
+    call = classifier.shell(command, place, branch, locate)
     commands = [Command(key_of(command), call.action == "verify")]
     return call, Job(commands, takes_commands=bool(_OPENS_SHELL.search(command[:4096]))), workdir
 
@@ -124,7 +120,13 @@ def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tup
     job = Job(script=True, computes=script.computes, polled=script.polled[:MAX_REMEMBERED])
     calls = [classifier.patch(patch, locate("")[0]) for patch in script.patches]
     for text, folder in script.commands:
-        calls.append(classifier.shell(text, *locate(folder)))
+        there, its_branch = locate(folder)
+        call = classifier.shell(text, there, its_branch, locate)
+        if there.root != place.root and not call.repo:
+            call = structs.replace(
+                call, repo=there.repo, branch=its_branch if call.branch is None else call.branch
+            )
+        calls.append(call)
         job.commands.append(Command(key_of(text), calls[-1].action == "verify"))
         job.takes_commands |= bool(_OPENS_SHELL.search(text[:4096]))
     calls += [

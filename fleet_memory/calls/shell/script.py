@@ -1,14 +1,27 @@
 """Follows a script step by step, and sums up what it does."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from fleet_memory.calls.call import PUBLISHING, Call, digest_of, in_order, listed, listed_commands
+from msgspec import structs
+
+from fleet_memory.calls.call import (
+    PUBLISHING,
+    Call,
+    digest_of,
+    in_order,
+    listed,
+    listed_changes,
+    listed_commands,
+    with_changed,
+)
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.scrub import CUT
+from fleet_memory.calls.scrub import CUT, scrubbed
 from fleet_memory.calls.shell.commands import commands_of, hides_output
 from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
+from fleet_memory.calls.shell.programs.changes import changed_by
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
 from fleet_memory.calls.shell.programs.git import branch_after, git_flags
 from fleet_memory.calls.shell.programs.options import names, split_options
@@ -20,142 +33,35 @@ from fleet_memory.calls.shell.programs.utilities import (
     use_of,
 )
 from fleet_memory.calls.shell.programs.wrappers import Invocation, inner_script, unwrap
-from harness_policy.credentials import is_known_file, is_path, names_credential
-
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
-_LONGEST_VALUE = 512
-_MAX_VARIABLES = 64
-
-_COUNT = re.compile(r"[0-9]{1,9}")
-_LONGEST_PIPELINE = 16
+from fleet_memory.calls.shell.scope import Scope
+from fleet_memory.calls.shell.status import deciding, echoes_status, line_limit
+from harness_policy.credentials import is_path
 
 _DECLARATIONS = names("export local declare readonly")
 _NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")
+_NO_BRANCH = re.compile(r"[$`~^\s]|@\{|^(?:-|HEAD|origin/.*|[0-9a-f]{7,40})$")
+_PREPARING = names("mkdir mktemp rm cp mv touch chmod source")
 _MAX_MODE_CHANGES = 8
 _INNER_SCRIPT_DEPTH = 4
 """A script inside a script is parsed anew, so it counts as several levels of nesting."""
 
 
-@dataclass(slots=True)
-class Scope:
-    """A shell's state at one step: its folder, variables and options."""
+class Outcome(NamedTuple):
+    """A script's call, and the folder of the command that matters most in it."""
 
+    call: Call
     folder: str
-    variables: dict[str, str] = field(default_factory=dict)
-    exported: frozenset[str] = frozenset()
-    errexit: bool = False
-    pipefail: bool = False
-    hides_output: bool = False
-    """What is printed goes to a file, a pipe or a variable."""
-    filled_in: tuple[tuple[str, str], ...] = ()
-    """The variables, with their values, that an outer shell put into this one's script."""
-
-    def subshell(self) -> "Scope":
-        return replace(self, variables=dict(self.variables))
-
-    def environment(self, assignments: list[str]) -> dict[str, str]:
-        """What a command with these `NAME=value` words before it is given."""
-        inherited = {name: value for name, value in self.variables.items() if name in self.exported}
-        return inherited | dict(word.partition("=")[::2] for word in assignments)
-
-    def assign(self, step: ShellStep) -> None:
-        for assignment in step.assignments:
-            name, _, value = self.expand(assignment).partition("=")
-            if name in self.variables or len(self.variables) < _MAX_VARIABLES:
-                self.variables[name] = value if len(value) <= _LONGEST_VALUE else UNKNOWN_FOLDER
-                if step.words[:1] == ["export"]:
-                    self.exported |= {name}
-
-    def expand(self, word: str) -> str:
-        return _VARIABLE.sub(self._value, word, count=8) if "$" in word else word
-
-    def _value(self, variable: re.Match[str]) -> str:
-        name = variable[1] or variable[2]
-        value = self.variables.get(name, {"HOME": "~", "PWD": self.folder}.get(name, variable[0]))
-        return (
-            variable[0]
-            if names_credential(name) and not (is_known_file(value) or is_secret(value))
-            else value
-        )
-
-    def used_in(self, words: list[str]) -> tuple[tuple[str, str], ...]:
-        used = {found[1] or found[2] for word in words for found in _VARIABLE.finditer(word)}
-        return (*self.filled_in, *(each for each in self.variables.items() if each[0] in used and each[1]))
-
-    def as_written(self, step: ShellStep) -> ShellStep:
-        """With the outer shell's variables in place of their values, which are never stored."""
-        for name, value in self.filled_in:
-            if len(value) > 3:
-                step = replace(step, words=[word.replace(value, f"${name}") for word in step.words])
-        return step
-
-    def set_modes(self, arguments: list[str]) -> None:
-        """`arguments` are those of `set`, or of a shell."""
-        on = True
-        for word in arguments:
-            if word[:1] in ("-", "+") and word[1:].isalpha():
-                on = word[0] == "-"
-                self.errexit = on if "e" in word else self.errexit
-            elif word in ("errexit", "pipefail"):
-                setattr(self, word, on)
 
 
-def deciding(steps: list[ShellStep], *, errexit: bool, pipefail: bool) -> list[bool]:
-    """For each step, whether its failure makes the list of `steps` fail."""
-    decides = [False] * len(steps)
-    # Both describe the pipeline after the step in hand: whether it decides, and whether `&&` before it would.
-    pipeline = chain = False
-    for index in range(len(steps) - 1, -1, -1):
-        step = steps[index]
-        if index == len(steps) - 1:
-            pipeline = chain = step.then != "&"
-        elif step.then == "&&":
-            pipeline = chain
-        elif step.then == "||":
-            pipeline = chain = _gives_up(steps[index + 1])
-        elif step.then != "|":
-            # `set -e` spares every command of an `&&` list but its last.
-            chain = step.then == ";" and steps[index + 1].words == ["exit", "$?"]
-            pipeline = chain or (errexit and step.then == ";")
-        decides[index] = pipeline and not step.negated and (pipefail or step.then != "|")
-    return decides
-
-
-def _gives_up(step: ShellStep) -> bool:
-    words = step.body[-1].words if step.body and step.group == "braces" else step.words
-    return words[:1] == ["exit"] and words[1:] != ["0"] and (len(words) > 1 or not step.body)
-
-
-def echoes_status(steps: list[ShellStep], index: int) -> bool:
-    """Whether the next command prints this one's exit status: `make test; echo "exit: $?"`."""
-    rest = _pipeline_after(steps, index)
-    end = index + len(rest)
-    if steps[end].then != ";" or end + 1 == len(steps) or steps[end + 1].words[:1] != ["echo"]:
-        return False
-    return ("${PIPESTATUS[0]}" if rest else "$?") in " ".join(steps[end + 1].words)
-
-
-def line_limit(steps: list[ShellStep], index: int) -> int:
-    """How many lines a `head` lets through of this step's output, or 0 without one."""
-    for step in _pipeline_after(steps, index):
-        if step.words[:1] == ["head"]:
-            count = _COUNT.search(" ".join(step.words))
-            return int(count[0]) if count else 10
-    return 0
-
-
-def _pipeline_after(steps: list[ShellStep], index: int) -> list[ShellStep]:
-    end = index
-    while steps[end].then == "|" and end + 1 < len(steps) and end - index < _LONGEST_PIPELINE:
-        end += 1
-    return steps[index + 1 : end + 1]
-
-
-def classify_script(script: str, folder: str, place: Place, branch: str, checks: Checks) -> Call:
-    """`folder` is where the script starts."""
+def classify_script(script: str, folder: str, place: Place, branch: str, checks: Checks) -> Outcome:
+    """`folder` is where the script starts, and `branch` is that of `place`."""
     run = _Run(place, branch, checks)
     run.follow(parse(script), Scope(folder), True, 0)
-    return run.call(digest_of(_spelling(folder, place), script.strip()))
+    call = run.call(digest_of(_spelling(folder, place), script.strip()))
+    _, acts_in, acts_on = run.main_act
+    switches = ((place.root, run.branch),) if run.branch != branch else ()
+    call = structs.replace(call, branch=None if acts_on == branch else acts_on, switches=switches)
+    return Outcome(call, acts_in or folder)
 
 
 def _spelling(folder: str, place: Place) -> str:
@@ -168,10 +74,22 @@ def _is_file(word: str) -> bool:
     return not _NOT_LITERAL.search(word) and is_path(word)
 
 
+def _weight(invocation: Invocation, action: str) -> int:
+    """How much a command says of where its call acts. Looking and making ready say least."""
+    if invocation.program == "git" and invocation.subcommand in PUBLISHING:
+        return 4
+    if invocation.program == "git" and invocation.subcommand in ("checkout", "switch", "fetch", "clone"):
+        return 2
+    return 1 if role_in_status(invocation, action) != "work" or invocation.program in _PREPARING else 3
+
+
 class _Run:
     def __init__(self, place: Place, branch: str, checks: Checks) -> None:
         self._place = place
-        self._branch = branch
+        self.branch = branch
+        self.main_act = (0, "", branch)
+        """The weight, the folder and the branch of the first among the weightiest commands."""
+        self._changed: list[str] = []
         self._checks = checks
         self._touches = Touches(place)
         self._actions: set[str] = set()
@@ -190,7 +108,10 @@ class _Run:
 
     def call(self, digest: str) -> Call:
         action = self._action()
-        paths = listed(self._paths[action if action in self._paths else "read"])
+        changed = listed_changes(self._changed)
+        # What a call only reads is not named beside what it changes.
+        own = self._paths.get(action, [] if changed else self._paths["read"])
+        paths = with_changed(own, changed)
         programs, flags, deciders = listed(self._programs), in_order(self._touches.flags), self._deciders
         if action != "verify":
             answers, works = "answer" in deciders, "work" in deciders or "check" in deciders
@@ -203,6 +124,7 @@ class _Run:
                 flags,
                 nonzero_unclear=unclear,
                 one_is_answer=answers and not works,
+                changed_paths=changed,
                 commands=listed_commands(self._commands),
             )
         return Call(
@@ -216,6 +138,7 @@ class _Run:
             nonzero_unclear="check" in deciders and len(self._verified) > 1,
             echoes_status=self._echoed_checks == len(self._verified),
             line_limit=self._line_limit,
+            changed_paths=changed,
             commands=listed_commands(self._commands),
         )
 
@@ -225,7 +148,7 @@ class _Run:
             return "verify"
         if self._paths["edit"] or self._edits_repo or ("edit" in actions and "exec" not in actions):
             return "edit"
-        if "exec" in actions:
+        if "exec" in actions or self._changed:
             return "exec"
         return "search" if "search" in actions else "read" if "read" in actions else "exec"
 
@@ -254,6 +177,8 @@ class _Run:
     ) -> None:
         if step.is_cut:
             self._commands.append(CUT)
+        if step.outputs:
+            self._change([scope.expand(path) for path in step.outputs], scope.folder)
         for inner in step.substitutions:
             self.follow(inner, replace(scope.subshell(), hides_output=True), False, depth + 1)
         if step.body is not None:
@@ -279,6 +204,7 @@ class _Run:
             self._commands += commands if script is None else commands[:-1]
         if invocation in self._checks:
             self._verify(invocation, folder, decides)
+            self._note_act(3, folder)
             return
         depth += _INNER_SCRIPT_DEPTH
         if script is not None:
@@ -292,12 +218,28 @@ class _Run:
         self._steer(invocation, scope, folder)
         action = self._use(invocation, step, piped, scope, folder)
         self._actions.add(action)
+        self._change(changed_by(invocation), folder)
+        if action and invocation.program != "cd":
+            self._note_act(_weight(invocation, action), folder)
         if decides and (role := role_in_status(invocation, action)):
             self._deciders.append(role)
         if invocation.program == "find" and depth < MAX_DEPTH:
             for words in run_by_find(step.words):
                 found = ShellStep(words, substitutions=step.substitutions)
                 self._command(found, None, scope.subshell(), False, depth)
+
+    def _note_act(self, weight: int, folder: str) -> None:
+        if weight > self.main_act[0]:
+            self.main_act = (weight, folder, self.branch)
+
+    def _change(self, files: list[str], folder: str) -> None:
+        """Of a path with a pattern or a variable in it, the folder before that is known."""
+        for path in files:
+            if open_part := _NOT_LITERAL.search(path):
+                path = path[: path.rfind("/", 0, open_part.start()) + 1]
+                path = path or ("./" if open_part[0] in "*?" else "")
+            if path and is_path(path):
+                self._changed += self._touches.change(path, folder)
 
     def _verify(self, invocation: Invocation, folder: str, decides: bool) -> None:
         self._actions.add("exec")  # What the call is if a commit or a push came first.
@@ -319,11 +261,13 @@ class _Run:
             scope.set_modes(arguments)
         elif program == "git":
             here = in_repo(folder, self._place) is not None
-            branch = self._branch if here else ""
+            branch = self.branch if here else ""
             environment = scope.environment(invocation.assignments)
             self._touches.flags |= git_flags(invocation, environment, branch, self._place.default_branches)
             if here:
-                self._branch = branch_after(invocation, branch)
+                after = branch_after(invocation, branch)
+                is_name = after.isprintable() and len(after) <= 200 and not _NO_BRANCH.search(after)
+                self.branch = after if is_name and scrubbed(after) == after else ""
         elif deletes_recursively(program, arguments):
             self._touches.flags.add("recursive-delete")
 
@@ -335,7 +279,9 @@ class _Run:
         if program in ("apply_patch", "applypatch"):
             patch = step.words[-1] if arguments else step.stdin or (piped.stdin if piped else "")
             for path in patched_paths(patch):
-                self._paths["edit"] += self._touches.edit(path, folder, patch)
+                edited = self._touches.edit(path, folder, patch)
+                self._paths["edit"] += edited
+                self._changed += edited
             return "edit"
         action, files, mentions = use_of(invocation)
         if mentions and any(map(is_secret, mentions)):
@@ -360,6 +306,7 @@ class _Run:
                 self._paths[action] += found
 
     def _edit(self, files: list[str], folder: str, content: str) -> None:
+        self._change(files, folder)
         for path in filter(None, files):
             found = self._touches.edit(path, UNKNOWN_FOLDER if path[0] in "$`" else folder, content)
             if found and not _NOT_LITERAL.search(path):

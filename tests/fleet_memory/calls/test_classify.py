@@ -153,10 +153,11 @@ def test_huge_and_deep_commands_keep_what_came_first(piece):
 @pytest.mark.parametrize(
     "harmless", ["git push --force-with-lease", "git push --force --dry-run", "rm -rf ./out"]
 )
-def test_a_command_that_the_limit_cuts_in_two_earns_no_flag(harmless):
+def test_a_command_at_the_limit_of_a_piece_is_read_whole(harmless):
+    whole = tool("Bash", command=f"git commit\n{harmless}").flags
     for kept in range(len(harmless)):
         start = "git commit\n#".ljust(32_000 - kept - 1, "x")
-        assert tool("Bash", command=f"{start}\n{harmless}").flags == ("commit",), harmless[:kept]
+        assert tool("Bash", command=f"{start}\n{harmless}").flags == whole, harmless[:kept]
 
 
 def test_nor_does_one_that_is_cut_after_a_huge_here_document():

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tree_sitter import Node
 
@@ -16,6 +17,7 @@ _UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUAT
 _MASK = {ord(char): 0xFDD0 + number for number, char in enumerate("|(){}")}  # Unicode's noncharacters
 _UNMASK = {masked: plain for plain, masked in _MASK.items()}
 UNREAD = "$unread"
+_MAX_PIECES = 8
 _MAX_FAULTS = 16
 _LEXEME = re.compile(
     r"""\\. | '[^']*+' | "(?:[^"\\]++|\\.)*+" | (?<!\S)\#[^\n]*+
@@ -23,6 +25,8 @@ _LEXEME = re.compile(
     re.X | re.S,
 )
 """What hides a line end from a shell, and the line ends and quotes that are left."""
+
+_ENDS = re.compile(rf"(?P<end>[\n;]|&&) | {_LEXEME.pattern}", re.X | re.S)
 
 _OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
 # The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
@@ -77,14 +81,38 @@ class ShellStep:
 
 
 def parse(script: str, depth: int = 0) -> list[ShellStep]:
-    """What lies below MAX_DEPTH, or past the limits of size, is left out."""
+    """What lies below MAX_DEPTH is left out. A long script is read in pieces, up to a limit."""
     is_huge = len(script) > _MAX_WITH_HEREDOCS
     script, bodies = without_heredocs(script[:_MAX_WITH_HEREDOCS]) if "<<" in script else (script, {})
+    steps: list[ShellStep] = []
+    for left in range(_MAX_PIECES if depth == 0 else 1, 0, -1):
+        head = _head(script)
+        if len(head) == len(script) or left == 1:
+            steps += _piece(head, depth, is_cut=is_huge or len(head) < len(script))
+            break
+        ends = (found.end() for found in _ENDS.finditer(script) if found["end"])
+        end = next(ends, len(script))
+        for later in takewhile(len(head).__ge__, ends):
+            end = later
+        steps += _piece(head[:end].rstrip("&|; "), depth, is_cut=end > len(head))
+        steps.append(ShellStep([UNREAD], is_cut=True))  # A group may have been split.
+        script = script[end:]
+    if bodies:
+        _restore_heredocs(steps, bodies)
+    return steps
+
+
+def _head(script: str) -> str:
+    """As much as the parser takes at once."""
     head = script[:_MAX_CHARACTERS]
     if len(head) > _MAX_PUNCTUATION and _UP_TO_MAX_PUNCTUATION.match(head):
         head = _LEXEME.sub(_masked, head)
         head = enough[0] if (enough := _UP_TO_MAX_PUNCTUATION.match(head)) else head
-    if is_cut := is_huge or len(head) < len(script):
+    return head
+
+
+def _piece(head: str, depth: int, *, is_cut: bool) -> list[ShellStep]:
+    if is_cut:
         head += UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [ShellStep(words, then=then) for words, then in commands]
@@ -95,8 +123,6 @@ def parse(script: str, depth: int = 0) -> list[ShellStep]:
         if steps and UNREAD in "".join(steps[-1].words):
             steps.pop()
         steps.append(ShellStep([UNREAD], is_cut=True))
-    if bodies:
-        _restore_heredocs(steps, bodies)
     return steps
 
 
