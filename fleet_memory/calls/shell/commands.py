@@ -20,6 +20,8 @@ _REMOTE = names("ssh watch tmux screen")
 """A word of theirs with a space in it is a script."""
 _PLAIN = re.compile(rf"""(?:[^\s'"\\;&|<>()`#]|{SECRET}|{LEFT_OUT}|{CUT}|(?<=.)\#)++""")
 _SUBSTITUTION = re.compile(r"(?:[$<>]\(|`).*", re.S)
+_CMDLET = re.compile(r"[A-Z][a-z]+-[A-Za-z]+")
+_VERSIONED = re.compile(r"@(?:latest|next|[v^~]?\d[\d.]*)$|^@|/@")
 _MAX_WORDS = 512
 _MAX_NESTING = 2
 _ROOM = MAX_STRING_BYTES - len(CUT) - 1
@@ -48,8 +50,8 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
     if "$" in words[0] and is_known_program(invocation.program):
         words[0] = invocation.program
     kept = public_words(words)
-    if invocation.program and invocation.program not in invocation.programs and "$" not in words[0]:
-        kept[0] = kept[0] if _is_cmdlet(words[0]) else SECRET
+    if _may_be_password(invocation, words[0]):
+        kept[0] = SECRET
     return [*found, _line(kept, is_cut)]
 
 
@@ -61,9 +63,13 @@ def hides_output(steps: Sequence[ShellStep], index: int) -> bool:
     return _DATABASES.isdisjoint(steps[index + 1].words)
 
 
-def _is_cmdlet(word: str) -> bool:
-    verb, dash, noun = word.partition("-")
-    return bool(dash) and verb.istitle() and verb.isalpha() and noun.isalpha()
+def _may_be_password(invocation: Invocation, first: str) -> bool:
+    """As after `TOKEN= `, or when it is typed at a prompt."""
+    if first[:1] == "$" or _CMDLET.fullmatch(first) or is_known_program(first):
+        return False
+    if invocation.program not in invocation.programs:
+        return first not in (".", ":", "[")
+    return "@" in first and not _VERSIONED.search(first)
 
 
 def _elided(substitution: re.Match[str]) -> str:
@@ -122,6 +128,7 @@ def _listed(steps: list[ShellStep], hides: bool, nesting: int) -> list[str]:
 def _line(words: list[str], is_cut: bool = False) -> str:
     """Past the limit the longest words are shortened first, so that one long word hides no other."""
     line = " ".join(map(_quoted, words))
+    is_cut = is_cut or CUT in line
     if len(line.encode()) > _ROOM:
         is_cut = True
         for limit in (800, 400, 200, 80, 24):

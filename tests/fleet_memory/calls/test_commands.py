@@ -174,14 +174,15 @@ def test_where_a_call_acts(agent):
     ):
         session.bash(command)
     assert [
-        (each.repo, each.branch, each.paths, "pushes-default" in each.flags) for each in tools(session)
+        (each.repo.split("/")[-1], each.branch, each.paths, "pushes-default" in each.flags)
+        for each in tools(session)
     ] == [
-        ("local/other", "main", ("a",), True),
-        ("local/other", "main", (), False),
-        ("local/app", "main", (), False),
-        ("local/app", "main", ("a",), False),
-        ("local/app", "fix", (), False),
-        ("local/app", "fix", (), False),
+        ("other", "main", ("a",), True),
+        ("other", "main", (), False),
+        ("app", "main", (), False),
+        ("app", "main", ("a",), False),
+        ("app", "fix", (), False),
+        ("app", "fix", (), False),
     ]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleet_memory.calls.scrub import LEFT_OUT, SECRET, hidden, scrubbed
 from fleet_memory.calls.shell.programs.options import names
-from harness_policy.credentials import names_credential
+from harness_policy.credentials import has_known_extension, names_credential
 
 
 class _Options(NamedTuple):
@@ -20,7 +20,6 @@ class _Options(NamedTuple):
 
 
 _P = _Options(names("-p"))
-_FORGE = _Options(text=names("-m -t -b -n -d -c --desc"))
 _MYSQL = names("mysql mysqldump mysqladmin mysqlimport mysqlsh mariadb mariadb-dump 7z 7za unrar rar")
 """Their `-p` takes a value only if it is attached."""
 _OPTIONS = {
@@ -32,7 +31,8 @@ _OPTIONS = {
     **dict.fromkeys(names("ldapsearch ldapadd ldapmodify"), _Options(names("-w"))),
     **dict.fromkeys(names("http https xh"), _Options(login=names("-a"))),
     **dict.fromkeys(names("git hg svn jj"), _Options(text=names("-m"), switches="aqsSnvefiupk")),
-    **dict.fromkeys(names("gh glab tea"), _FORGE),
+    **dict.fromkeys(names("glab tea"), _Options(text=names("-m -t -d"))),
+    "gh": _Options(text=names("-t -b -n -c --desc")),
     **dict.fromkeys(names("npm pnpm yarn"), _Options(text=names("-m"))),
     "curl": _Options(names("-b"), login=names("-u -U --user --proxy-user"), switches="sSfLkivIG"),
     "smbclient": _Options(login=names("-U --user")),
@@ -57,9 +57,12 @@ _SQL = re.compile(
     r"|replace|revoke|select|set|show|start|truncate|update|use|vacuum|with)\b",
     re.I,
 )
+_OPTION = re.compile(r"-[A-Za-z]|--(?:[a-z][a-z-]*+(?:=.*)?)?", re.S)
+"""Where a value was expected, it shows that the option before it was a switch."""
 _FIELD = re.compile(r"(?:body|title|message|content|description)=")
 _GIT_SWITCHED = names("branch checkout switch revert cherry-pick diff log show rebase")
 """Their `-m` gives no message."""
+_GIT_WORDY = names("commit tag merge stash notes")
 
 
 def public_words(words: list[str]) -> list[str]:
@@ -69,11 +72,7 @@ def public_words(words: list[str]) -> list[str]:
     keeps_hashes = program in ("git", "gh", "glab")
     kept, fate = [scrubbed(words[0])], ""
     for index, word in enumerate(words[1:], 1):
-        if (
-            fate
-            and (fate == "text" or word[:2] != "--")
-            and not (fate == "secret" and len(word) == 2 and word[0] == "-")
-        ):
+        if fate and not _OPTION.fullmatch(word):
             kept.append(_value(word, fate))
             fate = ""
         elif word[:1] == "-":
@@ -85,7 +84,7 @@ def public_words(words: list[str]) -> list[str]:
             fate = "secret" if _introduces_secret(words, index) else ""
             if word in _OPTIONS and of not in ("git", "gh", "glab"):
                 options, of = _OPTIONS[word], word
-            elif of == "git" and index == 1 and word in _GIT_SWITCHED:
+            elif of == "git" and word in _GIT_SWITCHED and _GIT_WORDY.isdisjoint(words[:index]):
                 options = _Options()
     return kept
 
@@ -105,6 +104,8 @@ def _option(word: str, options: _Options, program: str) -> tuple[str, str, str]:
 def _fate(option: str, options: _Options) -> str:
     if option in options.text or option in _TEXT:
         return "text"
+    if option == "--key":
+        return "key"
     if option in options.login:
         return "login"
     if option in options.secret or option in _SECRET or (len(option) > 3 and names_credential(option)):
@@ -116,6 +117,8 @@ def _value(word: str, fate: str) -> str:
     if fate == "variable":
         assignment = _ASSIGNMENT.match(word)
         return _emptied(assignment[0]) if assignment else scrubbed(word)
+    if fate == "key" and has_known_extension(word):  # Of an object in a bucket, or of a certificate.
+        return scrubbed(word)
     if fate == "login":
         user, *password = re.split("[:%]", word, maxsplit=1)
         return f"{scrubbed(user)}:{SECRET}" if password and password[0] else hidden(word)
