@@ -158,6 +158,8 @@ class RuleBacktest(Model):
     missing: Missing | None = None
     unseen: Unseen | None = None
     warnings: list[str]
+    unpriced_models: list[str] = []
+    """For a rule that reads `cost_cents`, the models whose use that leaves out. Blank once redacted."""
     fires: list[Fire]
     outcomes: FiredOutcomes = Field(default_factory=FiredOutcomes)
     sweep: list[Sweep] | None = None

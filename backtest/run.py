@@ -15,6 +15,7 @@ from backtest.sweep import describe_sweep, variants_to_try
 from backtest.testing.aliases import fields_named
 from backtest.unseen import unseen_calls
 from fleet_memory.agents.table import agent_titles
+from fleet_memory.derive.lookups import unpriced_models
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import format_duration, to_datetime
@@ -110,6 +111,7 @@ def _backtest_rule(
     fires = describe_fires(db, rule, level, tally)
     if rule.level.holds:
         add_holds(db, rule, tally, fires, slices)
+    reads_cost = "cost_cents" in fields_named(program)
     return RuleBacktest(
         rule=rule.name,
         description=rule.description,
@@ -131,6 +133,7 @@ def _backtest_rule(
         missing=None if fires else missing_events(db, program, span),
         unseen=unseen_calls(db, program, span),
         warnings=[warning.message for warning in entry.file.warnings],
+        unpriced_models=unpriced_models(db, span.since, span.until) if reads_cost else [],
         fires=fires,
         sweep=describe_sweep(program, variants, tally) if sweep else None,
         instruction=rule.message if rule.level.answers else "",

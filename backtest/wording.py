@@ -149,6 +149,14 @@ def power(rule: RuleBacktest) -> str:
     return f"A fire {rule.level.effect(rule.target)}.{listed}"
 
 
+def warnings(rule: RuleBacktest) -> list[str]:
+    """Those about the rule's text, after one about the cost that it cannot see."""
+    if not rule.unpriced_models:
+        return rule.warnings
+    models = ", ".join(filter(None, rule.unpriced_models)) or counted(len(rule.unpriced_models), "model")
+    return [f"cost_cents leaves out the use of {models}, for which no price is known", *rule.warnings]
+
+
 def level(rule: RuleBacktest) -> str:
     return (
         rule.level

@@ -146,7 +146,9 @@ def _bars(result: Backtest) -> _Bars:
 def _is_silent(rule: RuleBacktest) -> bool:
     """Whether there is nothing to say of the rule but that it did not fire."""
     near_miss = any(point.fires for sweep in rule.sweep or () for point in sweep.points)
-    return not (rule.fires or rule.unseen or rule.against or rule.eval_errors or rule.warnings or near_miss)
+    return not (
+        rule.fires or rule.unseen or rule.against or rule.eval_errors or wording.warnings(rule) or near_miss
+    )
 
 
 def _fire_lists(rule: RuleBacktest) -> dict[str, list[Fire]]:

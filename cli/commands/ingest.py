@@ -126,6 +126,8 @@ def _summary(result: "IngestResult") -> Iterator[str]:
         yield from _contents(result.contents)
     if skipped := result.unknown_line_types:
         yield f"  Skipped   {counted(sum(skipped.values()), 'line')} of unknown type: {_commonest(skipped)}"
+    if unpriced := result.unpriced_models:
+        yield f"  Unpriced  {printable(', '.join(unpriced))} (left out of cost_cents)"
     if result.twin_repos:
         yield "\nA repository seems to have two keys. To join them, add this to policy.toml and ingest again:"
         yield "  [repos]"

@@ -86,7 +86,7 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
             or rule.fires
             or rule.unseen
             or rule.eval_errors
-            or rule.warnings
+            or wording.warnings(rule)
             or rule.against
             or rule.sweep
         ):
@@ -149,7 +149,7 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
         lines.append(
             (f"{said}, at event {example.event_id}: {example.expression}: {example.cause}.", "yellow")
         )
-    lines += [(f"warning: {warning}", "yellow") for warning in rule.warnings]
+    lines += [(f"warning: {warning}", "yellow") for warning in wording.warnings(rule)]
     for line, style in lines:
         if line:
             out.print(Padding.indent(Text(printable(line.strip()), style), 2))

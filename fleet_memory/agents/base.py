@@ -1,4 +1,4 @@
-"""What the agents' readers do alike: keep calls until they end, carry tokens, and notice silence."""
+"""What the agents' readers do alike: keep calls until they end, carry tokens and cost, and notice silence."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -14,6 +14,7 @@ from fleet_memory.agents.observation import (
     ask_the_same,
     began_at,
 )
+from fleet_memory.agents.prices import NANOS_PER_CENT, Cost, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
@@ -78,6 +79,12 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     """Later lines may tell more of what it does, so its start is given once it is flagged or has ended."""
     refused: bool = False
     """By the person."""
+    model: str = ""
+    cost: Cost = Cost()
+    """Set along with `tokens`."""
+    first_line: int = 0
+    line: int = 0
+    """The lines where it was asked for, and last heard of."""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -91,6 +98,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     denied: bool = False
     verdict: str | None = None
     refused: bool = False
+    line: int = 0
 
 
 class Turn(msgspec.Struct, array_like=True):
@@ -99,6 +107,10 @@ class Turn(msgspec.Struct, array_like=True):
     key: str
     at: int
     origin: Origin
+    line: int = 0
+
+    def go_on(self, at: int, line: int) -> None:
+        self.at, self.line = max(self.at, at), line
 
 
 class State(msgspec.Struct):
@@ -117,6 +129,11 @@ class State(msgspec.Struct):
     """By the root of a checkout, the branch that a call has switched it to."""
     last_event: int = 0
     """The time of the file's latest run event."""
+    model: str = ""
+    cost: Cost = Cost()
+    """Like `tokens`, what no event has taken yet."""
+    remainder: int | None = None
+    """The fraction of a cent that the file's events have yet to carry."""
 
 
 S = TypeVar("S", bound=State)
@@ -135,6 +152,7 @@ class BaseReader(ABC, Generic[S, L]):
         fresh = self._fresh_state()
         self._state: S = msgspec.msgpack.decode(state, type=type(fresh)) if state else fresh
         self._read_batch = ReadBatch()
+        self._line = 0
 
     @staticmethod
     @abstractmethod
@@ -158,7 +176,8 @@ class BaseReader(ABC, Generic[S, L]):
         """The attempt that the transcript will give for a call. Feed no line afterwards."""
         call, origin = self._classify_hooked(request, context, now)
         # The lowest claim, so that the transcript's copy does not replace it.
-        waiting = Waiting(clipped(request.tool), call, msgspec.structs.replace(origin, claim=""), now)
+        origin = msgspec.structs.replace(origin, claim="")
+        waiting = Waiting(clipped(request.tool), call, origin, now, model=self._state.model)
         self._attempt(call_id or f"{origin.session}:{now}", waiting)
         return self._read_batch.observations.pop()
 
@@ -170,7 +189,8 @@ class BaseReader(ABC, Generic[S, L]):
         self._mark("turn-end", turn.key if turn else f"{origin.session}:{now}", now, origin)
         return self._read_batch.observations.pop()
 
-    def feed(self, line: bytes) -> None:
+    def feed(self, line: bytes, number: int = 0) -> None:
+        self._line = number
         try:
             for record in self._decode(line):
                 self._read(record)
@@ -238,13 +258,14 @@ class BaseReader(ABC, Generic[S, L]):
         if len(state.waiting) >= MAX_REMEMBERED:
             self._end_call(next(iter(state.waiting)))
         state.waiting[call_id] = waiting
+        waiting.first_line = waiting.line = self._line
         if not waiting.unfolding:
             self._attempt(call_id, waiting)
 
     def _attempt(self, call_id: str, waiting: Waiting) -> None:
         waiting.unfolding = False
-        # It carries no tokens, since a hook's report of the same attempt may be the one that is kept.
-        self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", 0)
+        # It carries no tokens or cost, since a hook's report of the same attempt may be the one that is kept.
+        self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", waiting.first_line)
 
     def _end_call(self, call_id: str) -> None:
         self._report(call_id)
@@ -263,11 +284,12 @@ class BaseReader(ABC, Generic[S, L]):
         code = self._exit_code(call_id)
         result = "denied" if waiting.denied else result_of(waiting.call, code, "", waiting.verdict)
         if waiting.tokens is None:
-            waiting.tokens = self._take_tokens()
+            waiting.tokens, waiting.cost = self._take_usage(call_id)
         if result != "unknown" or not waiting.reported:
-            self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.tokens)
+            seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.line)
+            _charge(seen, waiting.tokens, waiting.cost)
         if waiting.refused:
-            self._mark_person("refusal", call_id, waiting.at, waiting.origin, waiting.instance)
+            self._mark_call("refusal", call_id, waiting, waiting.at)
         for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():
             remember(self._state.branches, root, branch)
         waiting.reported = waiting.at
@@ -285,14 +307,21 @@ class BaseReader(ABC, Generic[S, L]):
         turn, state.turn = state.turn, None
         if turn is None:
             return
-        if not state.subagent:
-            self._mark("turn-end", turn.key, turn.at, turn.origin)
-        elif state.tokens:
-            self._mark("", turn.key, turn.at, turn.origin)
+        if not state.subagent or state.tokens or state.cost.nanos:
+            self._mark("" if state.subagent else "turn-end", turn.key, turn.at, turn.origin).line = turn.line
 
-    def _take_tokens(self) -> int:
-        tokens, self._state.tokens = self._state.tokens, 0
-        return tokens
+    def _spend(self, tokens: int, cost: Cost) -> None:
+        self._state.tokens += tokens
+        self._state.cost += cost
+
+    def _take_usage(self, key: str) -> tuple[int, Cost]:
+        state = self._state
+        tokens, cost, state.tokens, state.cost = state.tokens, state.cost, 0, Cost()
+        if cost.nanos:
+            if state.remainder is None:
+                state.remainder = scattered_remainder(key) if state.subagent else NANOS_PER_CENT // 2
+            cost, state.remainder = cost.in_cents(state.remainder)
+        return tokens, cost
 
     def _is_in_run(self, at: int) -> bool:
         """False if an event at this time may open a run, and so give the run its name."""
@@ -302,16 +331,21 @@ class BaseReader(ABC, Generic[S, L]):
         """The turn lasts until now, so that rules see this mark before the turn's end."""
         state = self._state
         if state.turn:
-            state.turn.at = max(state.turn.at, at)
+            state.turn.go_on(at, self._line)
         if not state.subagent and (state.turn or self._is_in_run(at)):
             self._mark_person("interrupt", key, at, origin)
 
     def _mark_answer(self, call_id: str, waiting: Waiting) -> None:
         """The person has answered a question. It follows the call's result, which a prompt would precede."""
-        self._mark_person("user-message", call_id, waiting.at + 1, waiting.origin, waiting.instance)
+        self._mark_call("user-message", call_id, waiting, waiting.at + 1)
 
-    def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> None:
-        self._mark_person(mark, key, at, origin, instance).tokens = self._take_tokens()
+    def _mark_call(self, mark: str, call_id: str, waiting: Waiting, at: int) -> None:
+        self._mark_person(mark, call_id, at, waiting.origin, waiting.instance).line = waiting.line
+
+    def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> Observation:
+        seen = self._mark_person(mark, key, at, origin, instance)
+        _charge(seen, *self._take_usage(key))
+        return seen
 
     def _mark_person(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> Observation:
         """A mark without tokens. A subagent's copy of the conversation lacks these, but has the tokens."""
@@ -328,15 +362,19 @@ class BaseReader(ABC, Generic[S, L]):
                 claim=origin.claim,
                 repo=origin.repo,
                 branch=origin.branch,
+                model=self._state.model,
+                line=self._line,
                 mark=mark,
                 instance=instance,
                 folder=origin.folder,
             )
         )
 
-    def _emit_call(self, event_id: str, event_type: str, waiting: Waiting, result: str, tokens: int) -> None:
+    def _emit_call(
+        self, event_id: str, event_type: str, waiting: Waiting, result: str, line: int
+    ) -> Observation:
         origin, call = waiting.origin, waiting.call
-        self._emit(
+        return self._emit(
             Observation(
                 id=event_id,
                 type=event_type,
@@ -347,7 +385,8 @@ class BaseReader(ABC, Generic[S, L]):
                 claim=origin.claim,
                 repo=call.repo or origin.repo,
                 branch=origin.branch if call.branch is None else call.branch,
-                tokens=tokens,
+                model=waiting.model,
+                line=line,
                 tool=waiting.tool,
                 action=call.action,
                 result=result,
@@ -370,6 +409,15 @@ class BaseReader(ABC, Generic[S, L]):
         return seen
 
 
+def _charge(seen: Observation, tokens: int, cost: Cost) -> None:
+    seen.tokens, seen.cost_cents, seen.cost_nanos, seen.unpriced = (
+        tokens,
+        cost.cents,
+        cost.nanos,
+        cost.unpriced,
+    )
+
+
 def branch_name(branch: str) -> str:
     return "" if branch == "HEAD" else clipped(branch)
 
@@ -379,9 +427,9 @@ def clipped(name: str) -> str:
     return name[:_MAX_NAME]
 
 
-def token_count(number: int) -> int:
+def token_count(number: int | None) -> int:
     """A count that no model call could have used is no count."""
-    return number if 0 <= number <= _MAX_TOKENS else 0
+    return number if number and 0 < number <= _MAX_TOKENS else 0
 
 
 def remember(recent: dict[K, V], key: K, value: V, limit: int = MAX_REMEMBERED) -> None:

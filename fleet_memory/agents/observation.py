@@ -47,6 +47,13 @@ class Observation(msgspec.Struct, gc=False):
     """When its file was made. Of two files with one claim, the older is the original."""
     folder: str = ""
     """The path of the project's folder, since unrelated projects may have one name."""
+    cost_nanos: int = 0
+    """Its exact cost, in billionths of a dollar. `cost_cents` carries the fractions on to later events."""
+    unpriced: str = ""
+    """A model whose use the cost leaves out, since it has no price."""
+    file_key: int = 0
+    line: int = 0
+    """Where it was read. 0 for a hook's report."""
 
     @property
     def is_plain_start(self) -> bool:
@@ -122,7 +129,7 @@ class BadLineError(ValueError):
 class Reader(Protocol):
     """Reads one file. Stopping at any line and resuming from `state` gives the same observations."""
 
-    def feed(self, line: bytes) -> None:
+    def feed(self, line: bytes, number: int = 0) -> None:
         """Take one whole, non-blank line. After a BadLineError the reader can go on."""
 
     def drain(self, now: int) -> ReadBatch:

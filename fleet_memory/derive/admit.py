@@ -9,9 +9,10 @@ import msgspec
 
 from aggregates.admission import ID_HASH, append, append_events, id_hash, last_seq
 from fleet_memory.agents.observation import IS_PLAIN_START, Observation
+from fleet_memory.derive.locations import share_locations
 from fleet_memory.derive.namesakes import name_offered
 from fleet_memory.derive.reconcile import DERIVED_ID, IS_DERIVED_ID
-from fleet_memory.derive.turn_ends import with_hooked_ids
+from fleet_memory.derive.turn_ends import drop_repeated_ends, with_hooked_ids
 from harness_policy.store.sql import Database, columns, insert_few, run, scalar, stage
 
 _BITS_A_ROW = 48
@@ -21,12 +22,13 @@ _MOST_ADDED = 20_000
 
 _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
 _SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
+_SAID = [name for name in _SHAPE if name not in ("file_key", "line")]
 _STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
 
-# The lowest wins. Every field takes part, so that the order of import decides only between two sessions
-# of which nothing tells the original: the one that has the call then keeps it.
+# The lowest wins. All that an event says takes part, so that the order of import decides only between two
+# sessions of which nothing tells the original: the one that has the call then keeps it.
 _EVIDENCE = "claim, result = 'unknown', file_born_us"
-_PRECEDENCE = f"""{_EVIDENCE}, "session", at_us, {columns(_SHAPE)}"""
+_PRECEDENCE = f"""{_EVIDENCE}, "session", at_us, {columns(_SAID)}"""
 
 # Of two such sessions that arrive together, the original is taken to be the first with work of its own.
 _DROP_COPIES = f"""
@@ -222,6 +224,8 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     stage(db, "offered", with_hooked_ids(db, observations), _SHAPE)
     name_offered(db)
     db.execute(_DROP_COPIES)
+    if any(seen.type == "mark" and seen.mark in ("", "turn-end") for seen in observations):
+        drop_repeated_ends(db)
     ranks = f"({_EVIDENCE}) AS evidence, ({_PRECEDENCE}) AS precedence"
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE contested AS
@@ -231,7 +235,10 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         FROM (SELECT *, {ranks} FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
         JOIN (SELECT id, "session", {ranks} FROM offered) offer USING (id)
         CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
-    if scalar(db, "SELECT bool_or(beaten) FROM contested"):
+    any_beaten = scalar(db, "SELECT bool_or(beaten) FROM contested")
+    if any_beaten is not None:
+        share_locations(db)
+    if any_beaten:
         db.execute(_KEEP_PLACES)
     unseen = "(FROM offered ANTI JOIN contested USING (id))"
     db.execute(f"""INSERT INTO stand_ins

@@ -163,7 +163,7 @@ def attribute_sessions(db: Database, now: int) -> None:
     _retire_effects(db, values)
     if has_ties:
         db.execute("""INSERT INTO stale_closes SELECT run FROM ledger_runs
-                      WHERE closed_us IS NOT NULL AND tokens > 0
+                      WHERE closed_us IS NOT NULL AND (tokens > 0 OR cost_cents > 0)
                           AND run IN (SELECT run FROM session_runs UNION SELECT run FROM dropped)""")
 
     for step in (

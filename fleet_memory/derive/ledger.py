@@ -73,11 +73,13 @@ _OPENED = f"""SELECT 'ledger:opened:' || run AS id, 'opened' AS type, opened_us 
 # The run's total is what the ledger says, however much of it the transcripts have told.
 _CLOSED = f"""
     SELECT 'ledger:closed:' || run AS id, 'closed' AS type, closed_us AS at_us, {_COMMON},
-        outcome, reason, cause_digest, exit_code, cost_cents, duration_ms,
+        outcome, reason, cause_digest, exit_code, duration_ms,
+        greatest(cost_cents - coalesce(charged, 0), 0)::BIGINT AS cost_cents,
         greatest(tokens - coalesce(told, 0), 0)::BIGINT AS tokens
     FROM ledger_runs SEMI JOIN stale_closes USING (run) LEFT JOIN (
-        SELECT run, sum(tokens) AS told FROM journal SEMI JOIN stale_closes USING (run)
-        WHERE origin = 'transcript' AND tokens > 0 GROUP BY run
+        SELECT run, sum(tokens) AS told, sum(cost_cents) AS charged
+        FROM journal SEMI JOIN stale_closes USING (run)
+        WHERE origin = 'transcript' AND (tokens > 0 OR cost_cents > 0) GROUP BY run
     ) USING (run) WHERE closed_us IS NOT NULL"""
 
 _LATEST_RUN = """SELECT run, closed_us IS NULL FROM ledger_runs WHERE harness = ? AND opened_us IS NOT NULL

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 
+from fleet_memory.agents.prices import has_price
 from fleet_memory.derive.namesakes import PLAIN_ID
 from harness_policy.store.sql import Database, run, scalar
 
@@ -77,6 +78,18 @@ def count_unknown_verifies(db: Database, ids: Collection[str]) -> int:
     query = f"""SELECT count(*) FROM observations WHERE result = 'unknown' AND action = 'verify'
                     AND {PLAIN_ID} IN (SELECT unnest($ids::JSON::VARCHAR[]))"""
     return int(scalar(db, query, {"ids": json.dumps(list(ids))}))
+
+
+def unpriced_models(db: Database, since: int, until: int) -> list[str]:
+    """The models whose use in that time `cost_cents` leaves out. A snapshot has only its events to go by."""
+    span = {"since": since, "until": until}
+    if scalar(db, "SELECT count(*) FROM duckdb_tables() WHERE table_name = 'observations'"):
+        query = """SELECT DISTINCT unpriced FROM observations
+                   WHERE unpriced <> '' AND at_us BETWEEN $since AND $until"""
+        return sorted(model for (model,) in run(db, query, span).fetchall())
+    query = """SELECT model FROM journal WHERE model <> '' AND time_us BETWEEN $since AND $until
+               GROUP BY model HAVING sum(tokens) > 0 AND sum(cost_cents) = 0"""
+    return sorted(model for (model,) in run(db, query, span).fetchall() if not has_price(model))
 
 
 def repo_aliases(db: Database) -> dict[str, str]:

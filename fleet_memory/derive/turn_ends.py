@@ -30,6 +30,21 @@ _STORED = (
     "SELECT id FROM observations WHERE mark = 'turn-end' AND id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
 )
 
+_REPEATED = """
+    CREATE OR REPLACE TEMP TABLE repeated AS
+    WITH ends AS (
+        SELECT id FROM offered WHERE mark = 'turn-end'
+        UNION ALL SELECT transcript_id FROM hooked_turn_ends
+        UNION ALL SELECT id FROM observations WHERE mark = 'turn-end'
+            AND id IN (SELECT regexp_replace(id, '::', ':turn-end:') FROM offered WHERE type = 'mark'))
+    SELECT id, "session", at_us FROM (FROM observations UNION ALL BY NAME FROM offered)
+    WHERE type = 'mark' AND mark = '' AND id IN (SELECT regexp_replace(id, ':turn-end:', '::') FROM ends)"""
+_DROP_REPEATED = """
+    DELETE FROM offered WHERE id IN (SELECT id FROM repeated);
+    DELETE FROM observations WHERE id IN (SELECT id FROM repeated);
+    INSERT INTO stale_sessions SELECT coalesce(root, "session"), at_us, NULL
+    FROM repeated LEFT JOIN subagents USING ("session")"""
+
 
 class _Hooked(NamedTuple):
     id: str
@@ -81,6 +96,15 @@ def with_hooked_ids(db: Database, observations: list[Observation]) -> list[Obser
     return [
         msgspec.structs.replace(each, id=ids[each.id]) if each.id in ids else each for each in observations
     ]
+
+
+def drop_repeated_ends(db: Database) -> None:
+    """A subagent's file may repeat its parent's turns, and ends each with a nameless mark for its tokens.
+
+    Those marks leave the temporary table `offered`, or the store, whichever file came first.
+    """
+    if scalar(db, _REPEATED):
+        db.execute(_DROP_REPEATED)
 
 
 def _is_transcribed_end(seen: Observation) -> bool:

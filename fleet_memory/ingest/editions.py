@@ -2,12 +2,16 @@
 
 import json
 import os
+from collections.abc import Collection
+from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from aggregates.admission import admitting
 from aggregates.pruning import note_reading_again, pruning
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.derive.admit import begin_edition, map_repos
+from fleet_memory.derive.locations import file_key, lines_of
 from fleet_memory.derive.lookups import repo_aliases, stored_readers
 from fleet_memory.ingest.discover import Source, file_source
 from fleet_memory.ingest.tally import IngestTally
@@ -21,12 +25,13 @@ The next ingest then reads every transcript again. A release that stops giving a
 an id, must also delete the old observations in a migration: a new reading replaces by id.
 """
 
+_PRICES_VERSION = version("genai-prices")
 _OUTDATE = "UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'native'"
 
 
 def apply_source_settings(db: Database, settings: SourceSettings, tally: IngestTally) -> None:
     """Apply a changed `[repos]`, and mark all transcripts as outdated if they now read otherwise."""
-    readers = json.dumps([READERS_VERSION, sorted(set(settings.verify_commands))])
+    readers = json.dumps([READERS_VERSION, sorted(set(settings.verify_commands)), _PRICES_VERSION])
     aliases = {
         key: repo.encode()[:MAX_STRING_BYTES].decode(errors="ignore")
         for key, repo in settings.repo_aliases.items()
@@ -96,3 +101,21 @@ def transcripts_read_by(db: Database, adapter: str) -> list[Path]:
 def transcript_of(db: Database, session: str) -> Path | None:
     query = "SELECT file FROM transcript_cursors WHERE ends_with(file::VARCHAR, ? || '.jsonl') LIMIT 1"
     return next((Path(os.fsdecode(file)) for (file,) in db.execute(query, [session]).fetchall()), None)
+
+
+class Location(NamedTuple):
+    """A line of a transcript, counted from 1."""
+
+    path: Path
+    line: int
+
+
+def locations_of(db: Database, event_ids: Collection[str]) -> dict[str, Location]:
+    """For those of the events that were read from a file. It may have been compressed or deleted since."""
+    lines = lines_of(db, event_ids)
+    files = {file_key(key): key for (key,) in db.execute("SELECT file FROM transcript_cursors").fetchall()}
+    return {
+        event_id: Location(Path(source.path if (source := _still_there(file)) else os.fsdecode(file)), line)
+        for event_id, (key, line) in lines.items()
+        if (file := files.get(key))
+    }

@@ -50,6 +50,7 @@ class IngestTally:
     """The file and number of each half-written last line."""
     unknown_keys: Counter[str] = field(default_factory=Counter)
     unknown_line_types: Counter[str] = field(default_factory=Counter)
+    unpriced_models: set[str] = field(default_factory=set)
     odd_events: int = 0
     first_oddity: Problem | None = None
 

@@ -122,6 +122,7 @@ class Doubt(_Wording):
 
     UNKNOWN_VALUE = '"{found}" is not a known value of {field}{hint}'
     NEVER_SET = 'an event of type {types} never sets "{field}", so it is always {empty}'
+    CLOSED_COST = 'a "closed" event has only the cost that transcripts have not given; leave "type" out'
     CONTRADICTION = "this can never hold together with the earlier condition on {field}"
     ABSOLUTE_PATH = 'paths are relative to the repository\'s root, so none starts like "{found}"'
     GLOB = '"{found}" is compared letter for letter; for a pattern use matches(), startsWith() or endsWith()'

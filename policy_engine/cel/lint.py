@@ -158,6 +158,8 @@ def _aggregate(node: Aggregate) -> Iterator[CelWarning]:
             yield from _never_set(value, key, kind, types)
     if node.function in ("count", "count_since") and _matches_a_call_twice(node.selector):
         yield Doubt.COUNTED_TWICE.at(node)
+    if node.field == "cost_cents" and "closed" in _selected(node.selector).get("type", ()):
+        yield Doubt.CLOSED_COST.at(node)
 
 
 def _matches_a_call_twice(selector: Selector) -> bool:

@@ -80,6 +80,8 @@ class IngestResult(IngestCounts):
     """Whether transcripts were read again since the retention was raised over pruned history."""
     pruned_before: datetime | None
     """Unchanged transcripts may hold events from before this time that the service has deleted."""
+    unpriced_models: list[str] = []
+    """The models whose use `cost_cents` leaves out, since they have no price."""
 
     @property
     def counts(self) -> IngestCounts:
@@ -111,6 +113,7 @@ def result_of(tally: IngestTally, looked_in: list[str]) -> IngestResult:
         first_oddity=_problem(tally.first_oddity) if tally.first_oddity else None,
         unknown_keys=_ranked(tally.unknown_keys),
         unknown_line_types=_ranked(tally.unknown_line_types),
+        unpriced_models=sorted(tally.unpriced_models),
         past_retention=max(tally.past_retention, 0),
         recovering=tally.recovering,
         pruned_before=to_datetime(tally.pruned_before) if tally.pruned_before else None,

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleet_memory.agents.base import Reply
+from fleet_memory.agents.base import Reply, clipped, token_count
+from fleet_memory.agents.prices import Used
 
 _NEVER_RAN = re.compile(
     r"""(?:<tool_use_error>)?(?:Error:\ )?(?:
@@ -54,18 +55,49 @@ class Block(Struct, gc=False):
     content: str | list[Text] | None = None
 
 
+class CacheWrites(Struct, gc=False):
+    """The cache writes that are kept longer, and cost more."""
+
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class ServerTools(Struct, gc=False):
+    """What the model's provider ran for it."""
+
+    web_search_requests: int | None = None
+
+
 class Usage(Struct, gc=False):
-    """The tokens of one model call."""
+    """The tokens of one message, or of one of the model calls behind it."""
 
     input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
     output_tokens: int | None = None
+    cache_creation: CacheWrites | None = None
+    server_tool_use: ServerTools | None = None
+    model: str | None = None
+    iterations: "list[Usage] | None" = None
+
+    def used(self) -> Used:
+        written = token_count(self.cache_creation_input_tokens)
+        lasting = token_count(self.cache_creation.ephemeral_1h_input_tokens) if self.cache_creation else 0
+        lasting = min(lasting, written)
+        return Used(
+            token_count(self.input_tokens),
+            written - lasting,
+            lasting,
+            token_count(self.cache_read_input_tokens),
+            token_count(self.output_tokens),
+            token_count(self.server_tool_use.web_search_requests) if self.server_tool_use else 0,
+        )
 
 
 class Message(Struct, gc=False):
     """The `message` of a `user` or `assistant` line."""
 
     id: str = ""
+    model: str = ""
     content: str | list[Block] = ""
     stop_reason: str | None = None
     usage: Usage | None = None
@@ -135,6 +167,21 @@ class Signs(Struct, rename="camel", gc=False):
     session_id: str = ""
     leaf_uuid: str = ""
     message_id: str = ""
+
+
+def model_of(message: Message) -> str:
+    return "" if message.model == "<synthetic>" else clipped(message.model)
+
+
+def model_calls(usage: Usage, model: str) -> list[tuple[str, Used]]:
+    """The calls behind one message, each with its model. Its totals leave out an advisor's."""
+    whole = usage.used()
+    if not usage.iterations:
+        return [(model, whole)]
+    calls = [(clipped(each.model or model), each.used()) for each in usage.iterations]
+    if sum(used.tokens for _, used in calls) < whole.tokens:
+        return [(model, whole)]
+    return [*calls, (model, Used(web_searches=whole.web_searches))]
 
 
 def in_background(call: Block) -> bool:

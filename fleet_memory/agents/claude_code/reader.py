@@ -17,7 +17,6 @@ from fleet_memory.agents.base import (
     branch_name,
     clipped,
     remember,
-    token_count,
 )
 from fleet_memory.agents.claude_code.lines import (
     Block,
@@ -31,11 +30,14 @@ from fleet_memory.agents.claude_code.lines import (
     is_interrupt,
     is_sent_back,
     is_typed,
+    model_calls,
+    model_of,
     output_of,
     reply_of,
 )
 from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError, instance_of
+from fleet_memory.agents.prices import Cost, cost_of, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place, Places, switched_branch
@@ -67,6 +69,8 @@ class _State(State):
     branch: str = ""
     usage: dict[str, int] = msgspec.field(default_factory=dict)
     """The tokens counted so far for each recent message."""
+    charged: dict[str, int] = msgspec.field(default_factory=dict)
+    """The same for their cost."""
     ended: str = ""
     """The message that ended the last turn."""
     refused_in: str = ""
@@ -196,9 +200,11 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         key = message.id or _key_of(line, origin, at)
         command, state.command, state.interrupted = state.command, None, False
         if command and at - command.at < IDLE_CLOSE:
-            self._mark_person("user-message", command.key, command.at, command.origin)
-        used = self._new_tokens(key, message)
-        state.tokens += used
+            self._mark_person("user-message", command.key, command.at, command.origin).line = command.line
+        model = model_of(message) or state.model
+        if self._is_own_thread(line):
+            state.model = model
+        self._spend(*self._new_usage(key, message, at))
         if line.is_api_error_message:
             self._mark_line("error", line, at)
         last_type = "text"
@@ -207,9 +213,9 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
                 last_type = block.type
                 if last_type == "tool_use":
                     uuid = (line.forked_from and line.forked_from.message_uuid) or line.uuid
-                    self._read_call(block, uuid, at, origin, place, None)
+                    self._read_call(block, uuid, at, origin, place, model, None)
         if at and self._is_own_thread(line) and key != state.ended:
-            state.turn = Turn(key, at, origin)
+            state.turn = Turn(key, at, origin, self._line)
             if message.stop_reason in _LAST_STOPS and last_type == "text":
                 self._end_turn()
 
@@ -218,24 +224,31 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             self._state.ended = self._state.turn.key
         super()._end_turn()
 
-    def _new_tokens(self, key: str, message: Message) -> int:
+    def _new_usage(self, key: str, message: Message, at: int) -> tuple[int, Cost]:
         """A message's usage is repeated on each of its lines, and may grow from one to the next."""
-        usage = message.usage
-        if usage is None:
-            return 0
-        total = token_count(
-            (usage.input_tokens or 0) + (usage.cache_creation_input_tokens or 0) + (usage.output_tokens or 0)
-        )
-        counted = self._state.usage.get(key, 0)
-        if total <= counted:
-            return 0
-        remember(self._state.usage, key, total, _RECENT_MESSAGES)
-        return total - counted
+        state, tokens, cost = self._state, 0, Cost()
+        for model, used in model_calls(message.usage, model_of(message)) if message.usage else ():
+            tokens += used.tokens
+            cost += cost_of(used, model, at)
+        counted, charged = state.usage.get(key, 0), state.charged.get(key, 0)
+        if key in state.usage and tokens <= counted:
+            return 0, Cost()
+        remember(state.usage, key, tokens, _RECENT_MESSAGES)
+        remember(state.charged, key, max(cost.nanos, charged), _RECENT_MESSAGES)
+        return tokens - counted, Cost(max(cost.nanos - charged, 0), cost.unpriced)
 
     def _read_call(
-        self, block: Block, uuid: str, at: int, origin: Origin, place: Place, tokens: int | None
+        self,
+        block: Block,
+        uuid: str,
+        at: int,
+        origin: Origin,
+        place: Place,
+        model: str,
+        own_usage: tuple[int, Cost] | None,
     ) -> None:
         state = self._state
+        tokens, cost = own_usage or (None, Cost())
         call_id = clipped(block.id)
         if not call_id:
             raise BadLineError("a tool call has no id")
@@ -250,6 +263,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             at,
             background=in_background(block),
             tokens=tokens,
+            cost=cost,
+            model=model,
             instance=instance,
         )
         self._begin_call(call_id, waiting)
@@ -266,6 +281,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             found = True
             call_id, output = clipped(block.tool_use_id), output_of(block)
             reply = reply_of(block, output, line, at)
+            reply.line = self._line
             if reply.refused and (turn := self._state.turn) and cancels_siblings(output):
                 reply.refused, self._state.refused_in = self._state.refused_in != turn.key, turn.key
             waiting = self._state.waiting.get(call_id)
@@ -279,7 +295,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
 
     def _answer(self, call_id: str, reply: Reply) -> None:
         waiting = self._state.waiting[call_id]
-        waiting.at = max(waiting.at, reply.at)
+        waiting.at, waiting.line = max(waiting.at, reply.at), reply.line
         waiting.exit_code = None if waiting.background and not reply.exit_code else reply.exit_code
         waiting.denied, waiting.refused, waiting.verdict = reply.denied, reply.refused, reply.verdict
         self._end_call(call_id)
@@ -297,7 +313,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             self._interrupt(_key_of(line, origin, at), at, origin)
         if has_results:
             if state.turn:
-                state.turn.at = max(state.turn.at, at)
+                state.turn.go_on(at, self._line)
         elif is_sent_back(content):
             self._end_turn()
         elif not (line.is_meta or line.is_compact_summary):
@@ -326,7 +342,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             self._mark_line("user-message", line, at)
         elif at:
             origin = self._locate(line)[0]
-            self._state.command = Turn(_key_of(line, origin, at), at, origin)
+            self._state.command = Turn(_key_of(line, origin, at), at, origin, self._line)
 
     def _read_nested(self, line: Line, nested: Nested, at: int) -> None:
         """Tokens stay on their own call, so that they give way with it when the subagent's file is read."""
@@ -338,8 +354,9 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         for block in message.content:
             if block.type == "tool_use":
                 origin, place = self._locate(line, _PROGRESS)
-                tokens = self._new_tokens(message.id or block.id, message)
-                self._read_call(block, nested.uuid, at, origin, place, tokens)
+                tokens, cost = self._new_usage(message.id or block.id, message, at)
+                usage = tokens, cost.in_cents(scattered_remainder(block.id))[0]
+                self._read_call(block, nested.uuid, at, origin, place, model_of(message), usage)
 
     def _read_system(self, line: Line, at: int) -> None:
         turn = self._state.turn
@@ -350,7 +367,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         elif line.subtype == "local_command" and not line.is_sidechain and is_command(line, line.content):
             self._read_command(line, at)
         elif line.subtype in ("turn_duration", "stop_hook_summary") and turn and self._is_own_thread(line):
-            turn.at = max(turn.at, at)
+            turn.go_on(at, self._line)
             self._end_turn()
 
     def _read_attachment(self, line: Line, at: int) -> None:

@@ -43,6 +43,10 @@ from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import summary_verdict
+from harness_policy.times import MINUTE
+
+_POLLING_REPORT = MINUTE
+"""How long the tokens of a loop of polls may wait for an event."""
 
 
 class CodexState(State):
@@ -66,6 +70,9 @@ class CodexState(State):
     usage: tuple[int, int, int] = (0, 0, 0)
     """The thread's last totals: input, cached input and output."""
     branch_named_at: int = 0
+    service_tier: str = ""
+    spawned: bool = False
+    """Whether it is a spawned thread that has had no turn yet. It may begin with its parent's history."""
 
 
 class CallFollower(BaseReader[CodexState, Line]):
@@ -108,7 +115,8 @@ class CallFollower(BaseReader[CodexState, Line]):
         if self._is_repeated_line(call_id, instance) and not state.jobs[call_id].returned:
             return
         unfolding = job.script and not is_flagged(call.flags)
-        self._begin_call(call_id, Waiting(tool, call, origin, at, instance=instance, unfolding=unfolding))
+        waiting = Waiting(tool, call, origin, at, instance=instance, unfolding=unfolding, model=state.model)
+        self._begin_call(call_id, waiting)
         state.jobs[call_id] = job
         if tool == "spawn_agent":
             self._mark("subagent", call_id, at, origin, instance)
@@ -154,6 +162,14 @@ class CallFollower(BaseReader[CodexState, Line]):
                 self._hear_poll(starter, process, output, at)
             elif starter in state.jobs and not output.denied:
                 self._hear_return(starter, output, more, at)
+            if (state.tokens or state.cost.nanos) and at - state.last_event >= _POLLING_REPORT:
+                polled = state.waiting.get(starter)
+                self._mark(
+                    "",
+                    f"{state.origin.session}:{at}:{call_id}",
+                    at,
+                    polled.origin if polled else state.origin,
+                )
         elif call_id in state.jobs:
             waiting = state.waiting[call_id]
             self._hear_return(call_id, output, more, at)
@@ -262,7 +278,7 @@ class CallFollower(BaseReader[CodexState, Line]):
 
     def _settle(self, call_id: str, text: str, at: int) -> None:
         waiting, job = self._state.waiting[call_id], self._state.jobs[call_id]
-        waiting.at = max(waiting.at, at)
+        waiting.at, waiting.line = max(waiting.at, at), self._line
         if waiting.call.action == "verify" and waiting.verdict != "failed":
             waiting.verdict = summary_verdict(text, waiting.call) or waiting.verdict
         # A paginated file reports each command when it ends, which may be after its script has.

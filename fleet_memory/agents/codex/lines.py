@@ -61,6 +61,7 @@ class Usage(Struct, gc=False):
 
     input_tokens: int = 0
     cached_input_tokens: int = 0
+    cache_write_input_tokens: int = 0
     output_tokens: int = 0
 
 
@@ -69,6 +70,12 @@ class Info(Struct, gc=False):
 
     total_token_usage: Usage | None = None
     last_token_usage: Usage | None = None
+
+
+class Settings(Struct, gc=False):
+    """What a thread is set to use."""
+
+    service_tier: str | None = None
 
 
 class Text(Struct, gc=False):
@@ -109,6 +116,8 @@ class Payload(EndReport, gc=False):
     history_mode: str | None = None
     git: Git | None = None
     turn_id: str | None = None
+    model: str | None = None
+    thread_settings: Settings | None = None
     reason: str | None = None
     role: str = ""
     content: msgspec.Raw = msgspec.Raw()

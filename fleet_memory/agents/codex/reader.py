@@ -5,9 +5,10 @@ from functools import partial
 
 from fleet_memory.agents.base import HookContext, Origin, Turn, branch_name, clipped, token_count
 from fleet_memory.agents.codex.calls import CallFollower, CodexState
-from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent, is_sent_back
+from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent, Usage, is_sent_back
 from fleet_memory.agents.decoding import LineDecoder, read_time
 from fleet_memory.agents.observation import BadLineError
+from fleet_memory.agents.prices import Used, cost_of
 from fleet_memory.calls.call import Call, ToolCall
 from harness_policy.times import SECOND
 
@@ -23,7 +24,7 @@ _WITHOUT_EVENTS = frozenset((
     "world_state", "inter_agent_communication_metadata", "message", "reasoning", "agent_message",
     "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_call",
     "web_search_end", "tool_search_call", "tool_search_output", "sub_agent_activity",
-    "thread_settings_applied", "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end",
+    "collab_waiting_end", "collab_agent_spawn_end", "collab_agent_interaction_end",
     "collab_close_end", "entered_review_mode", "exited_review_mode", "additional_tools",
     "token_usage_record",
 ))  # fmt: skip
@@ -73,14 +74,14 @@ class CodexReader(CallFollower):
             self._skip(line.type)
         elif line.type == "session_meta":
             self._read_meta(payload, at)
-        elif state.copying and self._is_copied(payload, at - before):
+        elif (state.copying or self._begins_copy(payload)) and self._is_copied(payload, at - before):
             return
         elif line.type == "response_item":
             self._read_item(payload, at)
         elif line.type == "event_msg":
             self._read_event(payload, at)
         elif line.type == "turn_context":
-            state.cwd = payload.cwd or state.cwd
+            state.cwd, state.model = payload.cwd or state.cwd, clipped(payload.model or state.model)
         elif line.type == "compacted":
             self._mark_turn("compaction", at)
         elif line.type not in _WITHOUT_EVENTS:
@@ -94,8 +95,9 @@ class CodexReader(CallFollower):
             state.identified, state.copying = True, bool(meta.forked_from_id)
             state.start, state.paginated = meta.cwd or "", meta.history_mode == "paginated"
             if isinstance(meta.source, Source) and meta.source.subagent is not None:
-                state.subagent = True
-                parent = clipped(_parent_of(meta, meta.source.subagent))
+                state.subagent, source = True, meta.source.subagent
+                state.spawned = isinstance(source, Subagent) and source.thread_spawn is not None
+                parent = clipped(_parent_of(meta, source))
                 if parent not in ("", session):
                     self._read_batch.parents[session] = parent
         elif session != state.origin.session:
@@ -120,6 +122,14 @@ class CodexReader(CallFollower):
             folder=place.folder,
         )
 
+    def _begins_copy(self, payload: Payload) -> bool:
+        """Whether a spawned thread's first turn is older than the thread, though nothing names a fork."""
+        state = self._state
+        if not state.spawned or payload.type != "task_started":
+            return False
+        state.spawned, turn = False, payload.turn_id or ""
+        return all(map(_TIME_ORDERED.fullmatch, (turn, state.origin.session))) and turn < state.origin.session
+
     def _is_copied(self, payload: Payload, pause: int) -> bool:
         """A fork's own work starts with the first turn that is younger than the fork.
 
@@ -133,7 +143,9 @@ class CodexReader(CallFollower):
         else:
             state.copying = pause < _COPYING_PAUSE
         if state.copying and payload.info is not None:
-            self._new_tokens(payload.info)
+            self._new_usage(payload.info)
+        if payload.model:
+            state.model = clipped(payload.model)
         return state.copying
 
     def _read_item(self, payload: Payload, at: int) -> None:
@@ -148,15 +160,24 @@ class CodexReader(CallFollower):
         if kind != "message":
             self._keep_turn(at)
         elif is_sent_back(payload):
+            self._read_sending_back(at)
+
+    def _read_sending_back(self, at: int) -> None:
+        """Only a turn's last end has a `task_complete`. A paginated file tells of each other one twice."""
+        if self._state.turn:
             self._keep_turn(at)
             self._end_turn()
 
     def _read_event(self, payload: Payload, at: int) -> None:
         state, kind, item = self._state, payload.type, payload.item
         if kind == "token_count":
-            if payload.info is not None and (used := self._new_tokens(payload.info)):
-                state.tokens += used
+            if payload.info is not None and any(used := self._new_usage(payload.info)):
+                self._spend(used.tokens, cost_of(used, state.model, at, state.service_tier))
                 self._keep_turn(at)
+        elif kind == "thread_settings_applied":
+            state.service_tier = clipped(
+                (payload.thread_settings and payload.thread_settings.service_tier) or ""
+            )
         elif kind in _REPORTS:
             self._read_report(clipped(payload.call_id or ""), payload, at)
         elif kind == "item_completed" and item is not None and item.type in _REPORT_ITEMS:
@@ -164,9 +185,7 @@ class CodexReader(CallFollower):
         elif kind == "user_message" or (kind == "item_completed" and item and item.type == "UserMessage"):
             self._read_prompt(at)
         elif kind == "item_completed" and item is not None and item.type == "HookPrompt":
-            # A hook has sent the agent back from a turn's end. Only the last end has a `task_complete`.
-            self._keep_turn(at)
-            self._end_turn()
+            self._read_sending_back(at)
         elif kind == "task_started":
             self._end_turn()
             state.turn_id, state.marks = clipped(payload.turn_id or ""), {}
@@ -190,7 +209,7 @@ class CodexReader(CallFollower):
                 self._interrupt(self._next_key("interrupt", at), at, self._state.origin)
             self._end_turn()
 
-    def _new_tokens(self, info: Info) -> int:
+    def _new_usage(self, info: Info) -> Used:
         """A repeated record has the same totals. Totals can restart, so the last call's usage counts."""
         total, last = info.total_token_usage, info.last_token_usage
         before = self._state.usage
@@ -199,17 +218,22 @@ class CodexReader(CallFollower):
             read, cached, written = (count if 0 <= count < 2**63 else 0 for count in counts)
             self._state.usage = (read, cached, written)
             if self._state.usage == before:
-                return 0
-            if last is None:
-                return token_count(read - cached + written - (before[0] - before[1] + before[2]))
-        return token_count(last.input_tokens - last.cached_input_tokens + last.output_tokens) if last else 0
+                return Used()
+            last = last or Usage(read - before[0], cached - before[1], output_tokens=written - before[2])
+        if last is None:
+            return Used()
+        fresh = token_count(last.input_tokens - last.cached_input_tokens)
+        stored = min(token_count(last.cache_write_input_tokens), fresh)
+        return Used(
+            fresh - stored, stored, 0, token_count(last.cached_input_tokens), token_count(last.output_tokens)
+        )
 
     def _keep_turn(self, at: int) -> None:
         state = self._state
         if state.turn is not None:
-            state.turn.at = max(state.turn.at, at)
+            state.turn.go_on(at, self._line)
         elif at:
-            state.turn = Turn(self._next_key("turn-end", at), at, state.origin)
+            state.turn = Turn(self._next_key("turn-end", at), at, state.origin, self._line)
 
     def _mark_turn(self, mark: str, at: int) -> None:
         self._mark(mark, self._next_key(mark, at), at, self._state.origin)

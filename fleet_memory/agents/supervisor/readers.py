@@ -88,7 +88,7 @@ class LedgerReader(StatelessReader):
         first = _LINES.decode(line)[0]
         return bool(first.v and first.seq and first.run_id)
 
-    def feed(self, line: bytes) -> None:
+    def feed(self, line: bytes, number: int = 0) -> None:
         for record in _LINES.decode(line):
             if record.v > 1:
                 raise BadLineError("the ledger's version is not 1; upgrade harness-policy")
@@ -149,7 +149,7 @@ class TelemetryReader(StatelessReader):
     def claims(line: bytes) -> bool:
         return _SCHEMAS.decode(line)[0].schema.startswith("harness.telemetry/")
 
-    def feed(self, line: bytes) -> None:
+    def feed(self, line: bytes, number: int = 0) -> None:
         for record in _TELEMETRY_LINES.decode(line):
             texts = {key: clipped(value) for key, value in record.items() if isinstance(value, str)}
             if texts.get("schema") != _SCHEMA:
@@ -161,6 +161,7 @@ class TelemetryReader(StatelessReader):
             cwd = record["agent.session.cwd"] if "agent.session.cwd" in texts else ""
             place = self._places.locate(cwd)
             seen = _observation(texts, place)
+            seen.line = number
             if kind == "tool":
                 self._describe_call(seen, record, texts, place)
             else:
@@ -209,4 +210,5 @@ def _observation(texts: dict[str, str], place: Place) -> Observation:
         session=session,
         project=texts["harness.name"],
         repo=place.repo,
+        model=texts.get("agent.model", ""),
     )

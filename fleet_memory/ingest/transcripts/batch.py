@@ -111,6 +111,7 @@ class TranscriptBatch:
                 if seen.type == "tool":
                     tally.actions[seen.action] += 1
         tally.repos.update(self._aliases.get(key, key) for key in {seen.repo for seen in self._observations})
+        tally.unpriced_models.update(seen.unpriced for seen in self._observations if seen.unpriced)
         self._subagents.update(self._parents)
         tally.sessions.update(seen.session for seen in self._observations)
         tally.sessions.update(self._parents.values())

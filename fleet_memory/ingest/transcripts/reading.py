@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fleet_memory.agents.formats import Readers
 from fleet_memory.agents.observation import BadLineError, ReadBatch, Reader
+from fleet_memory.derive.locations import file_key
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Position
 from fleet_memory.ingest.opening import Cursor, Opened
@@ -40,11 +41,12 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
     reader = readers.open(start.adapter, Path(source.path.removesuffix(".zst")), start.state or None)
     bad_lines: list[tuple[int, str]] = []
     handed_over, born = start.position.offset, _born(source.path)
+    key = file_key(source.key)
 
     def reading(position: Position, clock: int, stamp: str) -> Reading:
         read_batch = reader.drain(clock)
         for seen in read_batch.observations:
-            seen.file_born_us = born
+            seen.file_born_us, seen.file_key = born, key
         cursor = Cursor(start.adapter, position, reader.state(), reader.deadline(), stamp)
         return Reading(source, read_batch, cursor, bad_lines, not start.position.offset)
 
@@ -73,7 +75,7 @@ def _feed(reader: Reader, chunk: Chunk) -> list[tuple[int, str]]:
     for number, line in enumerate(BytesIO(chunk.data), chunk.first_line):
         if not line.isspace():
             try:
-                reader.feed(line)
+                reader.feed(line, number)
             except BadLineError as error:
                 bad_lines.append((number, str(error)))
     return bad_lines

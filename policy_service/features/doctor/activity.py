@@ -9,6 +9,7 @@ from pathlib import Path
 
 from aggregates.pruning import pruning
 from backtest import wording
+from fleet_memory.derive.lookups import unpriced_models
 from fleet_memory.ingest.follow import SourceActivity
 from harness_policy.store.database import NO_ROOM
 from harness_policy.store.sql import Database, run
@@ -61,6 +62,15 @@ def check_clock(db: Database, journal_time: int, now: int) -> Iterator[DoctorFin
             "rules still act, but their `now` and the times of new fires are that much ahead",
             "set the clock if it is wrong; otherwise time in which the service is stopped makes up for it",
         )
+
+
+def check_prices(db: Database, now: int) -> Iterator[DoctorFinding]:
+    if models := unpriced_models(db, now - 7 * DAY, now):
+        problem = f"no price is known for {', '.join(models)}, so cost_cents leaves out part of the last week"
+        remedy = (
+            "upgrade the package genai-prices and restart the service, or limit `tokens` for those models"
+        )
+        yield warning("price", problem, remedy)
 
 
 def check_source(source: SourceActivity, now: int) -> Iterator[DoctorFinding]:

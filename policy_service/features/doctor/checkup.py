@@ -43,6 +43,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             kept = (service.config if service else config).memory.rules.journal_retention
             when = "within 10 minutes" if service else "once the service runs"
             yield from activity.check_retention(db, kept, workspace.now(), when)
+            yield from activity.check_prices(db, workspace.now())
             yield from activity.check_clock(db, journal_time, workspace.now())
             yield from activity.check_actions(db, journal_time)
         if service:

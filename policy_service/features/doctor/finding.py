@@ -26,6 +26,7 @@ Check = Literal[
     "action",
     "notify",
     "schedule",
+    "price",
 ]
 
 
