@@ -187,7 +187,6 @@ def sql_list(words: Iterable[Level | Action]) -> str:
 
 HOLDING_ACTIONS = sql_list(action for action in Action if action.holds)
 REFUSING_ACTIONS = sql_list(action for action in Action if action.refuses)
-ANSWERING_LEVELS = sql_list(level for level in Level if level.answers)
 LISTED_LEVELS = sql_list(level for level in Level if level.needs_listing)
 STOPPING_LEVELS = sql_list(level for level in Level if level.stops)
 

@@ -26,6 +26,8 @@ def print_fires(result: FireList) -> None:
                 done += f" ({fire.declared_level} if enforced)"
             elif fire.mode == "active" and fire.action not in (Action(fire.level), Action.NONE):
                 done += f" ({fire.action.description})"
+            if fire.allowed_at:
+                done += f" (allowed at {moment(fire.allowed_at)})"
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
             labelled(out, "", fire.message, margin=2)

@@ -63,6 +63,11 @@ def allowances_at(db: Database, seq: int) -> list[GivenAllowance]:
     return [GivenAllowance(*row) for row in run(db, query, {"seq": seq}).fetchall()]
 
 
+def times_allowed(db: Database) -> dict[int, int]:
+    """By the seq of a refused call, when the operator last allowed it."""
+    return dict(db.execute("SELECT seq, max(given_us) FROM allowances GROUP BY seq").fetchall())
+
+
 def allowed_without_allowance(db: Database) -> list[str]:
     """The ids of the fires whose call was let through, though no allowance of its own stood."""
     return [fire for (fire,) in db.execute(_UNFOUNDED).fetchall()]

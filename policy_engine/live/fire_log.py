@@ -16,6 +16,7 @@ from harness_policy.store.sql import Database, columns, run, scalar
 from harness_policy.times import DAY, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
 from policy_engine.levels import HOLDING_ACTIONS, LISTED_LEVELS, Action, Level, sql_list
+from policy_engine.live.allowances import times_allowed
 from policy_engine.live.holds import has_ended, place_hold
 from policy_engine.live.questions import Question as Question
 from policy_engine.live.questions import answering_actions
@@ -263,6 +264,8 @@ FireVerdict = Literal["useful", "noise"]
 
 class JudgedFire(LiveFire):
     verdict: FireVerdict | None = None
+    allowed_at: datetime | None = None
+    """When the operator allowed the call that it refused."""
     commands: list[str] = []
     args: list[str] = []
     """These two are the event's, if they were asked for. The log does not hold them."""
@@ -279,8 +282,13 @@ def judged_fires(
 ) -> list[JudgedFire]:
     """As `logged_fires`, or only the `latest` of them."""
     verdicts = dict(db.execute("SELECT fire_id, verdict FROM verdicts").fetchall())
+    allowed = {seq: to_datetime(time) for seq, time in times_allowed(db).items()}
     return [
-        JudgedFire(**fields, verdict=verdicts.get(fields["id"]))
+        JudgedFire(
+            **fields,
+            verdict=verdicts.get(fields["id"]),
+            allowed_at=allowed.get(fields["seq"]) if Action(fields["action"]).refuses else None,
+        )
         for fields in fields_of_fires(db, condition, values, latest)
     ]
 

@@ -1,5 +1,6 @@
 """`rules allow`: which refusals the operator can lift, and the record of it."""
 
+import logging
 from datetime import datetime
 
 from aggregates.admission import admitting
@@ -13,6 +14,8 @@ from policy_engine.live.clock import last_time
 from policy_engine.live.fire_log import LiveFire, logged_fires, question_of
 from policy_service.features.fires import named_fire
 from policy_service.runtime.workspace import Workspace
+
+_log = logging.getLogger(__name__)
 
 
 class AllowRequest(Model):
@@ -39,12 +42,12 @@ def allow(workspace: Workspace, request: AllowRequest) -> Allowance:
         if cause := _obstacle(db, fire, beside, now):
             raise RefusedError(cause)
         give_allowance(db, fire.id, fire.seq, now)
-        return Allowance(
-            fire_id=fire.id,
-            session=question_of(db, fire.id).session,
-            rules=sorted({each.rule for each in beside if each.action.refuses}),
-            until=to_datetime(workspace.now() + LIFETIME),
-        )
+        session = question_of(db, fire.id).session
+    _log.info("call allowed", extra={"rule": fire.rule, "hash": fire.hash})
+    rules = sorted({each.rule for each in beside if each.action.refuses})
+    return Allowance(
+        fire_id=fire.id, session=session, rules=rules, until=to_datetime(workspace.now() + LIFETIME)
+    )
 
 
 def _obstacle(db: Database, fire: LiveFire, beside: list[LiveFire], now: int) -> str:

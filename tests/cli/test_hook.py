@@ -103,12 +103,12 @@ def _check_a_held_harness(agent):
 def _check_that_an_agent_cannot_clear(served, folder):
     installed = install_hook("claude-code", served.home, fail_closed=False).command
     agent = folder / "claude"
-    agent.write_text('sh -c "$1"\n"$2" rules clear own\nexit $?\n')
+    agent.write_text('sh -c "$1"\n"$2" rules clear own\n"$2" rules allow r@01234567/e\nexit $?\n')
     given = json.dumps(tool_call("claude-code", FORCE_PUSH, "own"))
     done = subprocess.run(["sh", agent, installed, PROGRAM], input=given, capture_output=True, text=True)
     assert RULE in denial(json.loads(done.stdout))
     assert done.returncode == 1
-    assert "only the operator" in done.stderr
+    assert done.stderr.count("only the operator") == 2
     assert "own" in [hold.held for hold in served.api.live.holds().holds]
 
 
@@ -127,7 +127,8 @@ def test_fail_closed_refuses_with_the_service_down(agent):
     assert list(refused) == ["hookSpecificOutput"]
     assert "the service is not running" in denial(refused)
     assert answer(agent, prompt(agent), "--fail-closed")["decision"] == "block"
-    assert answer(agent, hook_input(agent, "Stop"), "--fail-closed") is None
+    # To block the end of a turn would send the agent back for as long as the service is down.
+    assert list(answer(agent, hook_input(agent, "Stop"), "--fail-closed")) == ["systemMessage"]
 
 
 @pytest.mark.parametrize("given", ["", "[]", '{"hook_event_name": 1}', "[" * 100_000], ids=len)

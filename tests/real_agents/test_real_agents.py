@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from fleet_memory.wrapper import PREAMBLE
+from policy_service.config.home import Home
 from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS, scripted_model
+from tests.support import write_rule
 
 AGENTS = os.environ.get("REAL_AGENTS", "")
 pytestmark = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs these")
@@ -20,6 +22,14 @@ pytestmark = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs thes
 CLAUDE = ["claude", "--permission-mode", "dontAsk", "--allowedTools", "Bash", "mcp__harness-policy", "-p"]
 CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access"]
 ENFORCED = '[memory.rules]\nenforce = ["destructive-command"]\n'
+ANSWERING = [
+    ("denies", "call", '"mkdir" in event.programs', "deny"),
+    ("asks", "call", '"mkfifo" in event.programs', "ask"),
+    ("advises", "call", '"touch" in event.programs', "advise"),
+    ("sends-back", "turn_end", "true", "deny"),
+    ("advises-later", "turn_end", "true", "advise"),
+    ("unlisted", "call", "true", "advise"),
+]
 FACT = {"subject": "tool:make", "predicate": "flaky", "value": "at night"}
 
 
@@ -63,7 +73,7 @@ def script(tool, **arguments):
     return "exec", f"text(await tools.{tool}({json.dumps(arguments)}))"
 
 
-@pytest.mark.parametrize(
+each_agent = pytest.mark.parametrize(
     ("agent", "start", "resume", "shell"),
     [
         ("claude-code", CLAUDE, ["--continue"], lambda command: ("Bash", {"command": command})),
@@ -72,6 +82,9 @@ def script(tool, **arguments):
     ],
     ids=["claude-code", "codex", "codex-script"],
 )
+
+
+@each_agent
 def test_a_force_push_never_runs_and_its_session_is_refused_until_cleared(
     model, app, home, served, harness, agent, start, resume, shell
 ):
@@ -95,6 +108,63 @@ def test_a_force_push_never_runs_and_its_session_is_refused_until_cleared(
     pushes = [line for line in harness("events").stdout.splitlines() if "force-push" in line]
     assert [(" attempt " in line, " denied " in line) for line in pushes] == [(True, False), (False, True)]
     harness("rules", "verify")
+
+
+@each_agent
+def test_rules_deny_ask_advise_and_send_back_while_the_session_goes_on(
+    model, app, home, served, harness, tmp_path, agent, start, resume, shell
+):
+    for name, on, when, level in ANSWERING:
+        write_rule(home / "rules", when, name, on=on, level=level, cooldown="1h", message=f"Words of {name}.")
+    (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {[rule[0] for rule in ANSWERING[:-1]]}\n")
+    served.start()
+    harness("hooks", "install", agent)
+
+    def heard():
+        last = json.dumps(model.turns[-1])
+        assert "rules allow" not in last
+        return {name for name, *_ in ANSWERING if f"Words of {name}." in last}
+
+    def made():
+        return sorted(path.name for path in app.glob("[!.]*"))
+
+    model.calls = [shell("mkdir denied"), shell("mkfifo asked"), shell("touch advised")]
+    run(*start, "Go.")
+    assert made() == ["advised"]
+    assert heard() == {"denies", "asks", "advises", "sends-back"}
+    assert len(model.turns) == 5  # Three calls, and two ends of the turn.
+
+    [denial] = json.loads(harness("rules", "fires", "--rule", "denies", "--json").stdout)
+    harness("rules", "allow", denial["id"])
+    model.calls, model.turns = [shell("mkdir denied"), shell("mkdir denied")], []
+    run(*start, *resume, "Go on.")
+    assert made() == ["advised", "denied"]
+    assert "advises-later" in heard() and "unlisted" not in heard()
+    assert len(model.turns) == 4
+
+    assert "unknown type" not in harness("ingest").stdout
+    logged = json.loads(harness("rules", "fires", "--json").stdout)
+    assert {name: [each["action"] for each in logged if each["rule"] == name] for name, *_ in ANSWERING} == {
+        "denies": ["deny", "allowed", "deny"],
+        "asks": ["ask"],
+        "advises": ["advise"],
+        "sends-back": ["deny", "unsaid"] * 2,
+        "advises-later": ["advise"],
+        "unlisted": ["annotate"],
+    }
+    harness("rules", "verify")
+
+    def replayed():
+        names = [name for name, *_ in ANSWERING]
+        rules = json.loads(harness("rules", "backtest", *names, "--json").stdout)["rules"]
+        return sorted(fire["id"] for rule in rules for fire in rule["fires"])
+
+    live = sorted(each["id"] for each in logged if each["rule"] in [name for name, *_ in ANSWERING])
+    assert replayed() == live
+    served.stop()
+    Home.of_user().store.rename(tmp_path / "hooked.duckdb")
+    harness("ingest")
+    assert replayed() == live
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])

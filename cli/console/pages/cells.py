@@ -15,7 +15,7 @@ PAGE = 100
 STYLES: dict[str, str] = {
     **{level.value: style for level, style in LEVEL_STYLES.items()}, "target_gone": "red",
     "active": "green", "shadow": "#d2a8ff", "suspended": "red", "disabled": "dim", "not_loaded": "yellow",
-    "useful": "green", "noise": "dim",
+    "allowed": "green", "useful": "green", "noise": "dim",
     "live": "green", "suspect": "yellow", "pending_promotion": "cyan", "ended": "dim", "retracted": "red",
 }  # fmt: skip
 

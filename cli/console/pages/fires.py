@@ -10,10 +10,12 @@ from cli.console.pages.cells import LINK_COLUMNS, ago, link_row, run_hops, short
 from cli.console.sheet import Action, Cell, ChangeKey, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
+from policy_engine.levels import Action as FireAction
 from policy_engine.live.fire_log import FireVerdict, JudgedFire
 from policy_engine.rules.rule import parse_fire_id
 from policy_service.api.groups import Api
 from policy_service.api.live import VerdictRequest
+from policy_service.features.allow import AllowRequest
 from policy_service.features.explain import ExplainRequest
 
 _MOST_ROWS = 50
@@ -52,7 +54,9 @@ class Explained(Page):
         ]
         links = Table("Go to", LINK_COLUMNS, [link_row(node) for node in dict.fromkeys(nodes)])
         verdicts = verdict_keys(self.fire_id) if why.action else []
-        return Sheet([Printed(partial(print_explanation, why, True)), links], [*run_hops(run), *verdicts])
+        allow = _allow_keys(self.fire_id) if why.action and why.action.refuses else []
+        keys = [*run_hops(run), *allow, *verdicts]
+        return Sheet([Printed(partial(print_explanation, why, True)), links], keys)
 
 
 def fire_table(
@@ -82,6 +86,16 @@ def verdict_keys(fire_id: str) -> list[Action]:
     return [key("useful"), key("noise")]
 
 
+def _allow_keys(fire_id: str) -> list[Action]:
+    """None for the end of a turn, which refused no call."""
+    request, fire = AllowRequest(fire_id=fire_id), parse_fire_id(fire_id)
+    if not fire.event_id.startswith("attempt:"):
+        return []
+    done = "Allowed once, for an hour. Tell the agent to try that call again."
+    question = f"Let the call that {fire.rule} refused through once?"
+    return [ChangeKey("a", "allow", lambda api: api.live.allow(request), done, question)]
+
+
 def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Row:
     actions = fire_hops(fire.id, fire.run, since)
     done, verdict = "nothing; a backtest found it", None
@@ -89,8 +103,12 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
     what: Cell = fire.message.removeprefix(f"{target} ")
     level = word(fire.level)
     if isinstance(fire, JudgedFire):
-        actions += verdict_keys(fire.id)
+        actions += [*(_allow_keys(fire.id) if fire.action.refuses else ()), *verdict_keys(fire.id)]
         done, verdict = fire.action.description, fire.verdict
+        if fire.allowed_at:
+            done += f"; you allowed the call at {utc(fire.allowed_at)}"
+        if fire.action is FireAction.ALLOWED:
+            level = word(fire.action)
         if fire.mode == "shadow":
             done, level = f"nothing, in shadow; its level was {fire.level}", word("shadow")
         if with_rule:

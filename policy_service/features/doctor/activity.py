@@ -40,7 +40,7 @@ _ACTIONS = {
 def check_service(service: Service | None, config: Config) -> Iterator[DoctorFinding]:
     if service is None:
         if config.memory.rules.enforce:
-            problem = "rules are enforced, but no service runs, so no hold is placed or ages out"
+            problem = "rules are enforced, but no service runs, so no call is judged and no hold is placed"
             yield warning("service", problem, "start `harness serve`")
         return
     if (lag := service.writer.lag()) > _MOST_LAG:

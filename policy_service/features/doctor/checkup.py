@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness_policy.errors import RefusedError
 from policy_engine.live.running import Policy, standings
-from policy_service.features.doctor import activity, rules, setup
+from policy_service.features.doctor import activity, hooks, rules, setup
 from policy_service.features.doctor.finding import DoctorFinding, failure
 from policy_service.runtime.followers import source_activity
 from policy_service.runtime.rule_sources import load_policy, policy_repos
@@ -34,6 +34,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             running = standings(db, policy)
             yield from rules.check_catalog(policy, running)
             yield from rules.check_enforce(policy, running)
+            yield from hooks.check_hooks(running)
             journal_time = workspace.journal_time()
             yield from rules.check_errors(db, running, journal_time)
             yield from rules.check_bare_names(db, policy)

@@ -20,6 +20,7 @@ Check = Literal[
     "service",
     "retention",
     "hold",
+    "hook",
     "source",
     "lag",
     "clock",

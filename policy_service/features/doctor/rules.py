@@ -37,17 +37,17 @@ def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[Do
         elif name in faulty and not in_use:
             problem = f'the enforce list in policy.toml has "{entry}", but that rule does not load'
             yield failure("enforce", problem, f"mend what `harness rules lint {name}` reports")
-        elif in_use and not any(each.restrains for each in in_use):
+        elif in_use and not any(each.acts for each in in_use):
             yield _without_effect(entry, in_use)
 
 
 def _without_effect(entry: str, listed: Sequence[RunningRule]) -> DoctorFinding:
     where = f'the enforce list in policy.toml has "{entry}"'
     if any(each.level.needs_listing for each in listed):
-        problem = f"{where}, but that version is in shadow, so it holds and stops nothing yet"
+        problem = f"{where}, but that version is in shadow, so it reaches no agent yet"
         return warning("enforce", problem, "`harness rules shadow` says when it goes active")
-    problem = f"{where}, but its level is {listed[0].level}, so it holds and stops nothing"
-    return warning("enforce", problem, 'remove the entry, or give the rule the level "hold" or "stop"')
+    problem = f"{where}, but its level is {listed[0].level}, so it reaches no agent"
+    return warning("enforce", problem, 'remove the entry, or give the rule a level above "notify"')
 
 
 def check_loading(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
@@ -131,9 +131,9 @@ def check_loaded(service: Service, db: Database, config: Config, policy: Policy)
     suspended = dict(service.writer.suspended)
     for each in service.writer.running:
         if cause := suspended.get(each.version):
-            name, again = each.rule.name, "each minute" if each.restrains else "at `harness reload`"
+            name, again = each.rule.name, "each minute" if each.acts else "at `harness reload`"
             remedy = f"try it with `harness rules backtest {name}`; the service tries it again {again}"
-            yield (failure if each.restrains else warning)(
+            yield (failure if each.acts else warning)(
                 "suspended_rule", f"{name} is suspended: {cause}", remedy
             )
 

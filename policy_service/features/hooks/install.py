@@ -48,10 +48,27 @@ def uninstall_hook(agent: str) -> HookChange:
     return _change(agent, None)
 
 
+def installed_commands(agent: str) -> dict[str, str]:
+    """By event, the command of our hook in the agent's own settings."""
+    hooks = _read(_settings_file(agent)).get("hooks") or {}
+    return {
+        event: handler["command"]
+        for event in HOOK_EVENTS
+        for group in hooks.get(event) or []
+        if isinstance(group, dict) and isinstance(group.get("hooks"), list)
+        for handler in group["hooks"]
+        if _is_ours(handler, agent)
+    }
+
+
+def _settings_file(agent: str) -> Path:
+    return AGENTS[agent].folder().absolute() / AGENTS[agent].settings_file
+
+
 def _change(agent: str, command: str | None) -> HookChange:
     if agent not in AGENTS:
         raise UsageError(f'"{agent}" is neither {" nor ".join(AGENTS)}{did_you_mean(agent, AGENTS)}')
-    path = AGENTS[agent].folder().absolute() / AGENTS[agent].settings_file
+    path = _settings_file(agent)
     settings = _read(path)
     before = settings.get("hooks") or {}
     handler = command and {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}

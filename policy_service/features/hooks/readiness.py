@@ -18,11 +18,12 @@ def remaining_steps(home: Home) -> Iterator[str]:
     if not home.config_file.exists():
         yield "Run `harness init`, which writes a first policy.toml."
     elif not config.sources.follow:
-        yield "For rules about anything but flagged calls, list the transcripts in `follow` under [sources]."
+        yield "For sessions without the hook, list the transcripts in `follow` under [sources]."
     if not config.memory.rules.enforce:
         yield (
             f"No rule is enforced, so the hook refuses nothing. To refuse force-pushes, set "
-            f'enforce = ["destructive-command"] under [memory.rules] in {home.config_file}.'
+            f'enforce = ["destructive-command"] under [memory.rules] in {home.config_file}. '
+            "For a rule of your own that denies one call, start with `harness rules new NAME`."
         )
     if not service_answers(home):
         yield "Start the service, which the hook asks: `harness serve`."

@@ -91,7 +91,7 @@ def test_an_enforced_rule_is_reported_while_its_repo_is_unsynced_and_while_it_is
     assert run("policy", "sync")[0] == 0
     with running(home) as live:
         [finding] = live.api.admin.doctor().findings
-        assert "is in shadow, so it holds and stops nothing yet" in finding.problem
+        assert "is in shadow, so it reaches no agent yet" in finding.problem
         configure(
             home,
             "enforce = ['shared']\nshadow_period = '0s'",

@@ -18,7 +18,9 @@ from policy_engine.live.engine import Engine, RuleFailedError
 from policy_service.api.agents import HookRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.rules import BacktestRequest
+from policy_service.features.allow import AllowRequest
 from policy_service.features.explain import ExplainRequest
+from policy_service.features.fires import FiresRequest
 from policy_service.workflows.sync import sync
 from tests.policy_service.features.hooks.calls import tool_call
 from tests.policy_service.runtime.running import Clock, running
@@ -29,11 +31,12 @@ CALLS = {"commit": "git commit -m x", "push": "git push origin work", "discards-
 SHADOW_MINUTES = 8
 
 
-def version(*flags, target="run", cooldown="1h"):
+def version(*flags, target="run", cooldown="1h", level="stop"):
     when = " || ".join(f'"{flag}" in event.flags' for flag in flags)
     return {
         "when": f'event.type == "attempt" && ({when})',
-        "level": "stop",
+        "on": "run_event" if level == "stop" else "call",
+        "level": level,
         "target": target,
         "cooldown": cooldown,
     }
@@ -129,7 +132,7 @@ def guard(home, tmp_path):
     yield guard
     verification = guard.live.api.live.verify()
     guard.stop()
-    assert (verification.differences, verification.unverified) == ([], [])
+    assert (verification.differences, verification.unverified, verification.unauthorised) == ([], [], [])
 
 
 def test_a_cleared_stop_acts_again_within_its_cooldown(guard):
@@ -278,16 +281,25 @@ def test_doctor_names_a_rule_that_errs_on_live_events(guard):
     assert "harness rules explain --rule r --event e2" in finding.remedy
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIVE_SEEDS", "3"))))
-def test_no_call_that_matches_a_rule_in_force_is_let_through(guard, seed):
-    """Every version stops pushes, and the rule is always listed. So no push may ever run."""
-    random = Random(seed)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LIVE_SEEDS", "2"))))
+@pytest.mark.parametrize("level", ["stop", "deny", "ask"])
+def test_no_call_that_matches_a_rule_in_force_is_let_through(guard, level, seed):
+    """Every version refuses pushes, and the rule is always listed. So a push runs only if it was allowed."""
+    random = Random(f"{level} {seed}")
     target = random.choice(["run", "harness"])
-    versions = [version("push", *more, target=target) for more in ((), ("commit",), ("discards-work",))]
+    versions = [
+        version("push", *more, target=target, level=level) for more in ((), ("commit",), ("discards-work",))
+    ]
     guard.enforce_merged(versions[0], random.choice(["r", pin(versions[0])]))
 
     def push():
         assert guard.refuses("push", random.choice(["a", "b", None]))
+
+    def allow():
+        assert guard.refuses("push", "a")
+        [fire] = guard.live.api.live.fires(FiresRequest(rule="r", limit=1)).fires
+        guard.live.api.live.allow(AllowRequest(fire_id=fire.id))
+        assert [guard.refuses("push", session) for session in "baa"] == [True, False, True]
 
     def edit():
         guard.merge(random.choice([*versions, FAULTY, None] if has_merged() else versions))
@@ -313,6 +325,7 @@ def test_no_call_that_matches_a_rule_in_force_is_let_through(guard, seed):
     def wait():
         guard.live.wait(random.choice([1, 4, SHADOW_MINUTES + 1]) * MINUTE)
 
-    for step in random.choices([guard.clear, guard.reload, edit, draft, step_clock, restart, wait], k=14):
+    lift = guard.clear if level == "stop" else allow
+    for step in [*random.choices([lift, guard.reload, edit, draft, step_clock, restart, wait], k=13), lift]:
         step()
         push()

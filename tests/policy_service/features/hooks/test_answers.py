@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from cli.console.pages.fires import fire_table
+from cli.console.sheet import ChangeKey
 from fleet_memory.agents.table import AGENTS as TABLE
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.times import HOUR, MINUTE
@@ -13,6 +15,7 @@ from policy_service.api.live import ClearRequest
 from policy_service.config.home import Home
 from policy_service.features.allow import AllowRequest
 from policy_service.features.explain import ExplainRequest
+from policy_service.features.fires import FiresRequest
 from policy_service.features.hooks.answers import Objection, answer_to_call
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.hooks.calls import AGENTS, configure
@@ -169,6 +172,24 @@ def test_an_allowance_passes_no_rule_that_came_later_and_is_not_spent_on_it(home
         live.api.admin.reload()
         assert session.run(APPLY).rule == ""
         assert_verifies(live)
+
+
+def test_the_console_has_a_key_for_it_on_the_refusal_alone(home, tmp_path):
+    call_rule(home)
+    call_rule(home, "tip", "advise")
+    write_rule(home / "rules", "true", "turn", on="turn_end", level="deny")
+    configure(home, "r", "tip", "turn")
+    with running(home) as live:
+        session = Session(live, "codex", tmp_path)
+        session.run(APPLY)
+        session.stop()
+        rows = fire_table("", live.api.live.fires(FiresRequest()).fires, "").rows
+        [key] = [
+            each for row in rows for each in row.actions if isinstance(each, ChangeKey) and each.key == "a"
+        ]
+        key.call(live.api)
+        assert [each.rule for each in live.api.live.fires(FiresRequest()).fires if each.allowed_at] == ["r"]
+        assert session.run(APPLY).rule == ""
 
 
 def test_what_refused_no_call_cannot_be_allowed(home, tmp_path):

@@ -1,7 +1,12 @@
+import json
 import socket
+from pathlib import Path
 
 from policy_service.config.home import Home
+from policy_service.features.hooks.install import install_hook
 from tests.docs.examples import run
+from tests.policy_service.features.hooks.calls import configure
+from tests.support import write_rule
 
 
 def still_to_do():
@@ -24,3 +29,25 @@ def test_the_installer_names_only_the_steps_that_remain(home):
         service.bind(str(Home.of_user().socket))
         service.listen()
         assert still_to_do() == []
+
+
+def test_doctor_says_when_installing_would_add_something(home):
+    def findings():
+        printed = json.loads(run("doctor", "--json")[1])["findings"]
+        return [
+            f"{each['problem']}; {each['remedy']}" for each in printed if each["check"] in ("hook", "enforce")
+        ]
+
+    write_rule(home / "rules", "true", on="turn_end", level="deny")
+    assert findings() == []
+    configure(home, "r")
+    [unhooked] = findings()
+    assert "nothing is prevented by r; run `harness hooks install" in unhooked
+
+    path = Path(install_hook("codex", Home.of_user(), fail_closed=True).file)
+    assert findings() == []
+    settings = json.loads(path.read_text())
+    del settings["hooks"]["Stop"]
+    path.write_text(json.dumps(settings))
+    [outdated] = findings()
+    assert "not installed for Stop" in outdated and "hooks install codex --fail-closed`" in outdated
