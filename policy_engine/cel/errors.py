@@ -127,10 +127,20 @@ class Doubt(_Wording):
     ABSOLUTE_PATH = 'paths are relative to the repository\'s root, so none starts like "{found}"'
     GLOB = '"{found}" is compared letter for letter; for a pattern use matches(), startsWith() or endsWith()'
     COUNTED_TWICE = 'a flagged call counts twice, as its attempt and as its tool event; add "type": "tool"'
+    CALLS_UNEVENLY = (
+        'this counts a flagged call twice, and any other only once it has ended; add "kind": "call" to count '
+        'starts, or "type": "tool" to count ends'
+    )
+    ONLY_FLAGGED = (
+        'only a flagged call has an attempt; to count every call, write "kind": "call" in its place'
+    )
+    UNFLAGGED_ATTEMPT = 'only a flagged call has an attempt, and this tests no such flag; use on = "call"'
+    ALWAYS_SHOWN = 'in a rule on {kind}, event.{field} is always "{value}"; remove this condition'
+    STOPS_LATE = 'this stops the run only after the call has run; to refuse the call, use on = "call"'
     QUOTED_FIELD = '"{found}" in quotes is that text itself; for the field, remove the quotes'
     TOOL_CASE = 'tool names are compared letter for letter, and Claude Code spells "{found}" as "{spelling}"'
-    ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see flags'
     WRAPPER = 'commands are stored without "{found}"; name the program that it runs, or test event.programs'
+    ARGUMENTS = 'programs holds names such as "git push" and no arguments, so never "{found}"; see invokes()'
 
     def at(self, span: Located, /, **details: object) -> CelWarning:
         return CelWarning(self._text(details), span.start, span.end)
@@ -150,6 +160,7 @@ QUOTE = '; a string needs quotes: "{}"'
 ONE_OF = "; expected one of {}"
 OTHER_KIND = "; that is a field of a {}"
 OTHER_TYPE = " for a {}; it needs the kind {}"
+NO_RESULT_YET = '; it has not run yet, so count earlier results, as with {"type": "tool", "result": "failed"}'
 NOT_IN = "; write `!(x in list)`"
 USE_IN = "; to test a list, write `x in list`"
 COMPARE = "; compare it with something, as in `{}`"

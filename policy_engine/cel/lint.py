@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, TYPES, Kind, fields_of_type
+from aggregates.schema import ENTRY_KEYS, FIELDS, KIND_OF_TYPE, SHOWN_AS, TYPES, Kind, fields_of_type
 from harness_policy.errors import did_you_mean
 from policy_engine.cel.errors import ONE_OF, OTHER_TYPE, CelWarning, Doubt
 from policy_engine.cel.tree import (
@@ -16,6 +16,8 @@ from policy_engine.cel.tree import (
     Selector,
     Variable,
     children,
+    fields_read,
+    has_aggregate,
     operands,
     walk,
 )
@@ -34,6 +36,8 @@ _WRAPPER = re.compile(
     r"(?:sudo|doas|npx|bunx|uvx|xargs|timeout|nohup|(?:uv|poetry|pipx) run|(?:npm|pnpm|bundle) exec"
     r"|python3? -m|(?:ba|z)?sh -c|eval)(?!\S)"
 )
+_WHAT_A_CALL_DOES = {"tool", "programs", "commands", "args", "paths", "path", "flags"}
+_HOW_A_CALL_ENDED = {"result", "is_error", "tokens", "cost_cents"}
 _TOOLS = {
     name.lower(): name
     for name in (
@@ -56,12 +60,16 @@ def warnings(root: Node, kind: Kind) -> tuple[CelWarning, ...]:
     found, compared = list(_guards(root, kind, {})), list(_comparisons(root, kind, ()))
     for node in walk(root):
         if isinstance(node, Aggregate):
-            found.extend(_aggregate(node))
+            found.extend(_aggregate(node, kind))
             compared.extend(_selector_values(node))
         elif isinstance(node, Call) and node.function == "invokes":
             (literal,) = _strings(node.arguments[1])
             if wrapper := _WRAPPER.match(str(literal.value)):
                 found.append(Doubt.WRAPPER.at(literal, found=wrapper[0]))
+        elif isinstance(node, Call) and node.function in ("==", "!=", "in"):
+            found.extend(_always_shown(node, kind))
+    if kind == "run_event":
+        found.extend(_unflagged_attempts(root))
     tools = {literal.value for field, literal, _ in compared if field == "tool"}
     for field, literal, of_kind in compared:
         found.extend(_value(field, literal, of_kind))
@@ -69,6 +77,32 @@ def warnings(root: Node, kind: Kind) -> tuple[CelWarning, ...]:
         if field == "tool" and (spelling := _TOOLS.get(str(literal.value).lower())) and spelling not in tools:
             found.append(Doubt.TOOL_CASE.at(literal, found=literal.value, spelling=spelling))
     return tuple(sorted(set(found), key=lambda finding: (finding.start, finding.message)))
+
+
+def late_stops(root: Node, kind: Kind) -> Iterator[CelWarning]:
+    """For a rule that stops: its alternatives that choose a call by what it does, but see only its end."""
+    for branch in operands(root, "||") if kind == "run_event" else ():
+        plain = [part for part in operands(branch, "&&") if not has_aggregate(part)]
+        read, types = frozenset().union(*map(fields_read, plain)), _required(branch).get("type")
+        sees_only_ends = types == {"tool"} or (types is None and "flags" not in read)
+        if sees_only_ends and read & _WHAT_A_CALL_DOES and not read & _HOW_A_CALL_ENDED:
+            yield Doubt.STOPS_LATE.at(branch)
+
+
+def _unflagged_attempts(root: Node) -> Iterator[CelWarning]:
+    for branch in operands(root, "||"):
+        flags = {text.value for name, text, _ in _comparisons(branch, "run_event", ()) if name == "flags"}
+        tests_a_flag = "flags" in fields_read(branch) and flags != {"code-edit"}
+        if _required(branch).get("type") == {"attempt"} and not tests_a_flag:
+            waiting = (part for part in operands(branch, "&&") if "type" in _required(part))
+            yield Doubt.UNFLAGGED_ATTEMPT.at(next(waiting))
+
+
+def _always_shown(comparison: Call, kind: Kind) -> Iterator[CelWarning]:
+    for subject, other in (comparison.arguments, comparison.arguments[::-1]):
+        texts = [literal.value for literal in _strings(other)]
+        if isinstance(subject, Literal) and subject.shown_as and texts and subject.value not in texts:
+            yield Doubt.ALWAYS_SHOWN.at(comparison, kind=kind, field=subject.shown_as, value=subject.value)
 
 
 def _strings(node: Node) -> list[Literal]:
@@ -148,7 +182,7 @@ def _never_set(node: Node, name: str, kind: Kind, guarded: Iterable[str]) -> Ite
         yield Doubt.NEVER_SET.at(node, types=listed, field=field, empty=_EMPTY[FIELDS[field].type])
 
 
-def _aggregate(node: Aggregate) -> Iterator[CelWarning]:
+def _aggregate(node: Aggregate, on: Kind) -> Iterator[CelWarning]:
     for selector in filter(None, (node.selector, node.reset)):
         sort = _selected(selector)
         kind, types = _KINDS[min(sort["kind"])], sort.get("type", ())
@@ -156,8 +190,10 @@ def _aggregate(node: Aggregate) -> Iterator[CelWarning]:
             yield from _never_set(node, node.field, kind, types)
         for key, value in selector:
             yield from _never_set(value, key, kind, types)
+        if on in SHOWN_AS and types == {"attempt"} and "flag" not in dict(selector):
+            yield Doubt.ONLY_FLAGGED.at(dict(selector)["type"])
     if node.function in ("count", "count_since") and _matches_a_call_twice(node.selector):
-        yield Doubt.COUNTED_TWICE.at(node)
+        yield (Doubt.CALLS_UNEVENLY if on == "call" else Doubt.COUNTED_TWICE).at(node)
     if node.field == "cost_cents" and "closed" in _selected(node.selector).get("type", ()):
         yield Doubt.CLOSED_COST.at(node)
 

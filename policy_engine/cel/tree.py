@@ -53,6 +53,8 @@ class Literal(Node):
     """Also `duration("1h")` and `timestamp("…")` of a literal, whose value is in microseconds."""
 
     value: Value
+    shown_as: str = field(default="", compare=False, kw_only=True)
+    """The field that was written here, if rules of this kind always read `value` in it."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from harness_policy.text import printable
 from harness_policy.times import DAY, HOUR, MINUTE
 from harness_policy.toml import TomlError, key_offset, line_and_column, parse_toml, value_offset
 from policy_engine.cel.errors import CelError
+from policy_engine.cel.lint import late_stops
 from policy_engine.cel.program import compile_expression
 from policy_engine.levels import RULE_NAME, Level
 from policy_engine.rules import message
@@ -148,7 +149,8 @@ def _conflicts(keys: _Keys, stem: str) -> Iterator[tuple[str, str]]:
 
 
 def _warnings(rule: Rule, text: str) -> Iterator[Problem]:
-    for finding in rule.program.warnings:
+    late = late_stops(rule.program.root, rule.on) if rule.level.stops else ()
+    for finding in (*rule.program.warnings, *late):
         yield _in_string("lint", finding.message, text, "when", finding.start, finding.end)
     if rule.on == "tick" and rule.target != "fleet":
         said = f'a tick has no {rule.target}, so this rule fires without acting; use target "fleet"'

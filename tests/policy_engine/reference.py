@@ -18,13 +18,17 @@ AFTER_EVERY_ROW = float("inf")
 CHOICES = {
     "harness": ["a", "b", ""],
     "run": ["a#1", "a#2", "b#1"],
+    "repo": ["r", "s", ""],
     "digest": ["x", "y", ""],
     "is_error": [True, False],
     "path": ["p", "q", "r", ""],
     "flag": ["push", "commit"],
-    "type": ["tool", "mark", "edge_added"],
+    "type": ["tool", "attempt", "mark", "edge_added"],
 }
 LISTS = {"path": "paths", "flag": "flags"}
+KINDS = ["run_event", "run_event", "run_event", "call", "call", "turn_end", "graph_event", "tick"]
+ANSWERS = {"call": ["advise", "ask", "deny"], "turn_end": ["advise", "deny"]}
+SHOWN_TYPES = {"call": "attempt", "turn_end": "mark"}
 COMPARISONS = {">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 
 
@@ -33,8 +37,12 @@ def random_rows(random, count):
     rows = []
     for _ in range(count):
         at = START + random.randrange(40) * 30 * SECOND + random.choice([0, 0, 0, 0, 1, -1])
-        fields = {name: random.choice(CHOICES[name]) for name in ("harness", "run", "digest", "is_error")}
-        event_type = random.choice(["tool", "tool", "tool", "mark", "edge_added"])
+        fields = {
+            name: random.choice(CHOICES[name]) for name in ("harness", "run", "repo", "digest", "is_error")
+        }
+        event_type = random.choice(["tool"] * 4 + ["call", "call", "attempt", "mark", "mark", "edge_added"])
+        if event_type == "mark":
+            fields["mark"] = random.choice(["turn-end", "turn-end", "compaction"])
         paths = random.choices(CHOICES["path"], k=random.randrange(2 if event_type == "edge_added" else 4))
         flags = random.choices(CHOICES["flag"], k=random.randrange(3))
         rows.append(row(at, event_type, paths=paths, flags=flags, tokens=random.randrange(-1, 5), **fields))
@@ -113,8 +121,20 @@ def _entries(each, key):
     return each[LISTS[key]] if key in LISTS else [each[key]]
 
 
+def sees(kind, each):
+    """Whether rules on `kind` are evaluated at the row, and selectors of that kind count it."""
+    if kind == "call":
+        return each["type"] in ("attempt", "call")
+    if kind == "turn_end":
+        return each["type"] == "mark" and each["mark"] == "turn-end"
+    return each["kind"] == kind
+
+
 def _selects(selector, each):
-    return all(value in _entries(each, key) for key, value in selector.items())
+    return all(
+        sees(value, each) if key == "kind" else value in _entries(each, key)
+        for key, value in selector.items()
+    )
 
 
 def _constant(value):
@@ -126,16 +146,17 @@ def _field(name):
 
 
 def _random_selector(random, on):
-    kind = random.choice(["run_event", "run_event", "run_event", "graph_event"])
-    keys = list(CHOICES) if kind == "run_event" else ["harness", "run", "path"]
+    kind = random.choice(["run_event", "run_event", "run_event", "call", "graph_event"])
+    keys = list(CHOICES) if kind == "run_event" else ["harness", "run", "repo", "path"]
+    keys += ["digest", "flag"] * (kind == "call")
     selector = {"kind": _constant(kind)}
     for key in random.sample(keys, random.randrange(3)):
         options = [_constant(random.choice(CHOICES[key]))]
-        if on != "tick" and key in ("harness", "run", "path", "type"):
+        if on != "tick" and key in ("harness", "run", "repo", "type", *["path"] * (on != "turn_end")):
             options += [_field(key)] * 2
-        if on == "run_event" and key in ("digest", "is_error"):
+        if (on, key) in (("run_event", "digest"), ("run_event", "is_error"), ("call", "digest")):
             options += [_field(key)] * 2
-        if on == "run_event" and key in LISTS:
+        if on in ("run_event", "call") and key in LISTS:
             name = LISTS[key]
             options.append((f"event.{name}[1]", lambda event, name=name: (event[name][1:] or [ERROR])[0]))
         if on != "tick" and key == "run":
@@ -148,7 +169,9 @@ def _random_aggregate(random, on):
     function = random.choice(["count", "distinct", "exists", "count_since", "sum"])
     selector, field = _random_selector(random, on), ""
     if function == "sum":
-        field, selector["kind"] = "tokens", _constant("run_event")
+        field = "tokens"
+        if selector["kind"][0] != '"call"':
+            selector["kind"] = _constant("run_event")
     elif function == "distinct":
         of_runs = ["tokens", "is_error"] if selector["kind"][0] == '"run_event"' else []
         field = random.choice(["run", "harness", "path", *of_runs])
@@ -170,8 +193,10 @@ def _combine(values, absorbing):
 
 
 class RandomRule:
-    def __init__(self, random, on=None, level="notify", aggregates=()):
-        self.on = on or random.choice(["run_event", "run_event", "run_event", "graph_event", "tick"])
+    def __init__(self, random, on=None, level=None, aggregates=(), levels=("notify",)):
+        """Without a `level` it has one of `levels`, or one that answers its kind."""
+        self.on = on or random.choice(KINDS)
+        level = level or random.choice([*levels, *ANSWERS.get(self.on, ())])
         self.aggregates = list(aggregates) or [
             _random_aggregate(random, self.on) for _ in range(random.choice([0, 1, 1, 1, 2, 3]))
         ]
@@ -180,14 +205,16 @@ class RandomRule:
             (left, first), (right, second), *rest = parts
             parts = [(f"({left} || {right})", lambda *at: _combine([first(*at), second(*at)], True)), *rest]
         self.conjuncts = [*random.sample(self._guards(), random.randrange(not parts, 3)), *parts]
-        self.target = random.choice(["run", "harness"] + ["node", "fleet"] * (level == "notify"))
-        self.cooldown = random.choice([60, 90, 180]) * SECOND
+        wider = ["repo", "node"] * (level not in ("hold", "stop")) + ["fleet"] * (level == "notify")
+        self.target = random.choice(["run", "harness", *wider])
+        cooldown = random.choice([60, 90, 180])
+        self.cooldown = 0 if level in ("ask", "deny") else cooldown * SECOND
         self.when = " && ".join(text for text, _ in self.conjuncts)
         self.keys = {
             "on": self.on,
             "target": self.target,
             "level": level,
-            "cooldown": f"{self.cooldown // SECOND}s",
+            "cooldown": f"{cooldown}s",
         }
         self.rule = make_rule(self.when, **self.keys)
 
@@ -196,7 +223,7 @@ class RandomRule:
             ("now.getMinutes() % 3 != 0", lambda event, now, values: now // MINUTE % 60 % 3 != 0),
             ('event.type != "mark"', lambda event, now, values: event["type"] != "mark"),
         ]
-        if self.on == "run_event":
+        if self.on in ("run_event", "call"):
             guards += [
                 ('"push" in event.flags', lambda event, now, values: "push" in event["flags"]),
                 (
@@ -220,6 +247,7 @@ class RandomRule:
 
     def evaluate(self, history, event, now, seq):
         """(True, False or ERROR; the aggregates' values)."""
+        event = event | {"type": SHOWN_TYPES.get(self.on, event["type"])}
         values = [aggregate.value(history, event, now, seq) for aggregate in self.aggregates]
         return _combine([holds(event, now, values) for _, holds in self.conjuncts], False), values
 
@@ -234,7 +262,7 @@ class RandomRule:
 
     def replay(self, history, since, until):
         """The fires as (event, key, values), the number suppressed, and the number of errors."""
-        events = [each for each in history if each["kind"] == self.on and since <= each["at_us"] <= until]
+        events = [each for each in history if sees(self.on, each) and since <= each["at_us"] <= until]
         if self.on == "tick":
             events = [{"type": "tick", "at_us": at, "seq": AFTER_EVERY_ROW} for at in _ticks(since, until)]
         fires, suppressed, errors, last = [], 0, 0, {}

@@ -77,6 +77,8 @@ def _selector(syntax: Syntax, default: Kind, check: _Check) -> tuple[Kind, Selec
 
 def near_field(name: str, kind: Kind, known: Sequence[str]) -> str:
     """A hint for a field name that is not among `known`."""
+    if kind == "call" and name in ("result", "is_error"):
+        return errors.NO_RESULT_YET
     owners = [other for other in TYPES if name in fields_of_kind(other)]
     if owners and kind not in owners:
         return errors.OTHER_KIND.format(" or a ".join(owners))

@@ -117,8 +117,9 @@ def _select(form: Form, scope: _Scope) -> Field | Call:
 
 
 def _as_shown(node: Node, scope: _Scope) -> Node:
-    shown = SHOWN_AS.get(scope.kind, {}).get(node.name) if isinstance(node, Field) else None
-    return Literal(node.start, node.end, STRING, shown) if shown else node
+    if isinstance(node, Field) and (shown := SHOWN_AS.get(scope.kind, {}).get(node.name)):
+        return Literal(node.start, node.end, STRING, shown, shown_as=node.name)
+    return node
 
 
 def _has(form: Form, scope: _Scope) -> Node:

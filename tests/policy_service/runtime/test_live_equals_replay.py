@@ -23,7 +23,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_engine.verify.replay import verify
 from policy_service.runtime.writer import Writer
-from tests.policy_engine.reference import AFTER_EVERY_ROW, RandomRule, random_rows, random_streak
+from tests.policy_engine.reference import AFTER_EVERY_ROW, RandomRule, random_rows, random_streak, sees
 from tests.support import START, rows_query, rule_text
 
 SHADOW_PERIOD = 4 * MINUTE
@@ -48,7 +48,8 @@ class Fleet:
 
     def _version(self, name):
         streak = {"on": "run_event", "aggregates": [random_streak(self.random)]} if name == "d" else {}
-        model = RandomRule(self.random, level=self.random.choice(["notify", "hold", "stop"]), **streak)
+        calls = {"on": "call"} if name == "c" else {}
+        model = RandomRule(self.random, levels=["notify", "hold", "stop"], **streak | calls)
         file = load_rule(RuleText(path=f"{name}.toml", text=rule_text(model.when, name, **model.keys)))
         return model, file
 
@@ -99,7 +100,7 @@ class Fleet:
         return {
             version
             for model, version, mode, listed in self.rules
-            if mode == "active" and listed and model.keys["level"] != "notify"
+            if mode == "active" and listed and model.keys["level"] in ("hold", "stop")
         }
 
     def _start(self):
@@ -113,8 +114,8 @@ class Fleet:
         return [dict(zip(["at_us", *names], row, strict=True)) for row in rows]
 
     def _expect(self, history, event, now, seq):
-        for model, version, mode, _ in self.rules:
-            if model.on != event["kind"]:
+        for model, version, mode, listed in self.rules:
+            if not sees(model.on, event):
                 continue
             verdict, values = model.evaluate(history, event, now, seq)
             key = model.key(event)
@@ -123,7 +124,9 @@ class Fleet:
             last = self.held.get(hold, 0) if holds else self.last_fires.get((version, key), 0)
             if verdict and now >= last + model.cooldown:
                 self.last_fires[version, key] = now
-                self.expected.append((now, *version, key, values, mode))
+                level = model.keys["level"]
+                level = level if listed else "annotate" if level == "advise" else "notify"
+                self.expected.append((now, *version, key, values, mode, level))
                 if holds:
                     self.held[hold] = now
                     self.may_restrain.add((now, *version, key))
@@ -213,9 +216,10 @@ def test_live_equals_replay_and_only_listed_rules_restrain(db, seed):
         fleet.check_standing_holds()
 
     fires = logged_fires(db)
-    assert sorted((to_micros(f.at), f.rule, f.hash, f.target, f.aggregates, f.mode) for f in fires) == sorted(
-        fleet.expected
-    )
+    logged = [(to_micros(f.at), f.rule, f.hash, f.target, f.aggregates, f.mode, f.level) for f in fires]
+    assert sorted(logged) == sorted(fleet.expected)
+    # No hook was waiting for any of these events.
+    assert not {fire.action for fire in fires} & {"advise", "ask", "deny"}
     result = verify(db)
     assert (result.differences, result.unverified, result.fires) == ([], [], len(fires))
 
