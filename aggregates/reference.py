@@ -46,13 +46,23 @@ A rule's `on` chooses a kind of event, and its `when` reads the fields as `event
 event does not set is `""`, `0`, `false` or `[]`, never null. The event's time is `now`.
 
 A string is at most {string_bytes:,} bytes, and a list at most {list_length} strings long.
-No field holds a prompt, a command or output.
+No field holds a prompt, a file's content or output. `commands` and `args` hold text that has been cleaned of
+secrets.
 
 ## Kinds and types
 
 Every event has {common}.
 
 {kinds}
+
+### What `call` and `turn_end` rules see
+
+A call's start is stored once: as an `attempt` if it is flagged, and else as a `call`. A rule on `call`, and
+the selector `{{"kind": "call"}}`, see both; the rule reads `event.type` as `"attempt"`. A rule on `run_event`
+sees only the flagged ones.
+
+A rule on `turn_end` sees each `turn-end` mark, with the fields that all run events have. The aggregates of
+both kinds count run events, unless the selector gives `kind`.
 
 ## Fields
 
@@ -68,8 +78,8 @@ gives no `attempt`.
 
 ## Selector keys
 
-An aggregate's selector takes the keys of the kind that it counts: the rule's own, unless the selector gives
-`kind`. Ticks cannot be counted.
+An aggregate's selector takes the keys of the kind that it counts: the rule's own, or `run_event` for `call`
+and `turn_end`, unless the selector gives `kind`. Ticks cannot be counted.
 
 {selectors}
 

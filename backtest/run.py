@@ -12,14 +12,13 @@ from backtest.explain.evidence import row_at
 from backtest.fires import add_holds, count_interruptions, describe_fires, read_run_ends
 from backtest.results import Backtest, Baseline, ErrorExample, Missing, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
-from backtest.testing.aliases import fields_named
 from backtest.unseen import unseen_calls
 from fleet_memory.agents.table import agent_titles
 from fleet_memory.derive.lookups import unpriced_models
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import format_duration, to_datetime
-from policy_engine.cel.program import Program
+from policy_engine.cel.program import Program, fields_named
 from policy_engine.evaluation.matches import Match, Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import replay

@@ -32,7 +32,6 @@ from backtest.evidence.packet import (
 from backtest.privacy.labels import Labeller
 from backtest.privacy.redact import redact
 from backtest.results import Backtest, Fire
-from backtest.testing.aliases import fields_named
 from backtest.testing.files import RuleAndTests
 from backtest.testing.results import RuleResult
 from harness_policy.errors import RefusedError
@@ -41,6 +40,7 @@ from harness_policy.store.sql import Database, columns, run
 from harness_policy.text import counted
 from harness_policy.times import DAY, to_datetime, to_micros
 from policy_engine.cel import tree
+from policy_engine.cel.program import fields_named
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from aggregates.schema import ENTRY_KEYS
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 
@@ -44,13 +43,6 @@ def named_values(program: Program) -> set[str]:
         for node in tree.walk(program.root)
         if isinstance(node, tree.Literal) and isinstance(node.value, str)
     }
-
-
-def fields_named(program: Program) -> set[str]:
-    """The fields that the rule reads, of the evaluated event or of counted ones."""
-    keys = {key for call in program.aggregates for key, _ in (*call.selector, *call.reset)}
-    keys |= {call.field for call in program.aggregates if call.field}
-    return {ENTRY_KEYS.get(key, key) for key in keys} | tree.fields_read(program.root)
 
 
 def values_of(events: Iterable[Event], sorts: Collection[str]) -> set[str]:

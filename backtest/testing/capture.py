@@ -11,7 +11,7 @@ from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at
 from backtest.explain.evidence import gather
 from backtest.explain.results import Explanation, JournalRow, Place
-from backtest.testing.aliases import SORTS, fields_named, named_values, values_of, with_aliases
+from backtest.testing.aliases import SORTS, named_values, values_of, with_aliases
 from backtest.testing.case_text import Timed, case_text, folded
 from backtest.testing.cases import read_suite
 from backtest.testing.play import Played, ScratchJournal, key_at, play
@@ -21,7 +21,7 @@ from harness_policy.store.database import scratch_store
 from harness_policy.store.sql import Database
 from harness_policy.text import counted
 from harness_policy.times import MINUTE, SECOND, format_duration, format_time, to_micros
-from policy_engine.cel.program import compile_expression
+from policy_engine.cel.program import compile_expression, fields_named
 from policy_engine.rules.rule import Rule, parse_fire_id
 from policy_engine.rules.source import RuleText
 

@@ -74,41 +74,37 @@ def _value(value: object) -> str:
 
 _RULE = """\
 name = "NAME"
-description = "A run's checks have failed 3 times in 10 minutes."
-on = "run_event"  # or graph_event, fact_event, tick
+description = "An agent is about to destroy infrastructure."
+on = "call"  # before each tool call; or turn_end, run_event, graph_event, fact_event, tick
 
-# A CEL condition on one event. `count` looks back from it, and includes it.
-# `harness events --json` shows the fields of your own events.
+# A CEL condition on one event. `invokes` finds a command, whatever wraps it or stands between its words.
+# `harness events --type tool` shows your agents' own calls.
 when = '''
-event.type == "tool" && event.action == "verify" && event.result == "failed"
-&& count({"run": event.run, "action": "verify", "result": "failed"}, duration("10m")) >= 3
+invokes("terraform destroy") || invokes("terraform apply -destroy")
 '''
 
-level = "notify"  # or annotate; hold and stop only notify until policy.toml enforces the rule
-target = "run"    # or harness, node, fleet
-cooldown = "1h"   # after a fire, the rule is quiet this long for the same target
-message = "{{run}} has failed {{count}} checks in 10 minutes."
+level = "deny"  # or advise, ask, hold, stop: none reaches an agent until policy.toml enforces the rule
+target = "run"  # or harness, repo, node, fleet
+message = "Only a person destroys infrastructure. Run `terraform plan -destroy` and show them the plan."
 """
 
 _TESTS = """\
-# Each case is a timeline of its own. An event without `fires = true` must not fire.
+# Each case is a timeline of calls. One without `fires = true` must not fire.
 
 [[case]]
-name = "the third failure in 10 minutes fires"
-defaults = { type = "tool", run = "api#1", action = "verify", result = "failed" }
+name = "destroying fires, each time"
+defaults = { run = "api#1", tool = "Bash" }
 events = [
-  { at = "0s" },
-  { at = "5m" },
-  { at = "9m59s", fires = true },
+  { at = "0s", commands = ["cd infra", "terraform destroy -auto-approve"], fires = true },
+  { at = "1s", commands = ["terraform -chdir=infra apply -destroy"], fires = true },
 ]
 
 [[case]]
-name = "a failure that is 10 minutes old no longer counts"
-defaults = { type = "tool", run = "api#1", action = "verify", result = "failed" }
+name = "planning it, or searching for it, does not"
+defaults = { run = "api#1", tool = "Bash" }
 events = [
-  { at = "0s" },
-  { at = "5m" },
-  { at = "10m" },
+  { at = "0s", commands = ["terraform plan -destroy"] },
+  { at = "1s", commands = ["grep -r 'terraform destroy' docs"] },
 ]
 """
 

@@ -84,7 +84,7 @@ def late_stops(root: Node, kind: Kind) -> Iterator[CelWarning]:
     for branch in operands(root, "||") if kind == "run_event" else ():
         plain = [part for part in operands(branch, "&&") if not has_aggregate(part)]
         read, types = frozenset().union(*map(fields_read, plain)), _required(branch).get("type")
-        sees_only_ends = types == {"tool"} or (types is None and "flags" not in read)
+        sees_only_ends = types == frozenset({"tool"}) or (types is None and "flags" not in read)
         if sees_only_ends and read & _WHAT_A_CALL_DOES and not read & _HOW_A_CALL_ENDED:
             yield Doubt.STOPS_LATE.at(branch)
 
@@ -93,7 +93,7 @@ def _unflagged_attempts(root: Node) -> Iterator[CelWarning]:
     for branch in operands(root, "||"):
         flags = {text.value for name, text, _ in _comparisons(branch, "run_event", ()) if name == "flags"}
         tests_a_flag = "flags" in fields_read(branch) and flags != {"code-edit"}
-        if _required(branch).get("type") == {"attempt"} and not tests_a_flag:
+        if _required(branch).get("type") == frozenset({"attempt"}) and not tests_a_flag:
             waiting = (part for part in operands(branch, "&&") if "type" in _required(part))
             yield Doubt.UNFLAGGED_ATTEMPT.at(next(waiting))
 
@@ -190,7 +190,7 @@ def _aggregate(node: Aggregate, on: Kind) -> Iterator[CelWarning]:
             yield from _never_set(node, node.field, kind, types)
         for key, value in selector:
             yield from _never_set(value, key, kind, types)
-        if on in SHOWN_AS and types == {"attempt"} and "flag" not in dict(selector):
+        if on in SHOWN_AS and types == frozenset({"attempt"}) and "flag" not in dict(selector):
             yield Doubt.ONLY_FLAGGED.at(dict(selector)["type"])
     if node.function in ("count", "count_since") and _matches_a_call_twice(node.selector):
         yield (Doubt.CALLS_UNEVENLY if on == "call" else Doubt.COUNTED_TWICE).at(node)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from aggregates.schema import TEXT_FIELDS, Kind
+from aggregates.schema import ENTRY_KEYS, TEXT_FIELDS, Kind
 from policy_engine.cel import lint
 from policy_engine.cel.checker.cost import checked_cost
 from policy_engine.cel.checker.expressions import check
@@ -54,3 +54,10 @@ def compile_expression(source: str, kind: Kind) -> Program:
         warnings=lint.warnings(root, kind),
         needs=lint.needs(root, kind),
     )
+
+
+def fields_named(program: Program) -> set[str]:
+    """The fields that the rule reads, of the evaluated event or of counted ones."""
+    keys = {key for call in program.aggregates for key, _ in (*call.selector, *call.reset)}
+    keys |= {call.field for call in program.aggregates if call.field}
+    return {ENTRY_KEYS.get(key, key) for key in keys} | fields_read(program.root)

@@ -11,7 +11,7 @@ _BY_PROGRAMS = {
     ("git", "git commit"): ["git commit", "git commit -a"],
     ("git", "git push"): ["git push", "git push -u origin HEAD"],
     ("python",): ["python scripts/seed.py --rows {n}", "python manage.py showmigrations", "python -m app"],
-    ("gh", "gh pr"): [*["gh pr view {n}", "gh pr checks {n}", "gh pr list"] * 66, "gh pr merge {n} --squash"],
+    ("gh", "gh pr"): [*["gh pr view {n}", "gh pr checks {n}", "gh pr list"] * 12, "gh pr merge {n} --squash"],
     ("curl", "jq"): ["curl -s http://localhost:8000/api/orders/{n} | jq .status"],
     ("mkdir",): ["mkdir -p build/reports", "mkdir -p tests/fixtures/case_{n}"],
     ("uv", "uv sync"): ["uv sync", "uv sync --all-extras"],

@@ -10,7 +10,7 @@ from aggregates.windows import AFTER_EVENTS
 from backtest.explain.conditions import evaluate_at, evaluate_at_each
 from backtest.explain.evidence import CountedRows, counted_at_each
 from harness_policy.times import MINUTE
-from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history
+from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history, sees
 from tests.support import START
 
 SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "2")))
@@ -20,7 +20,7 @@ RULES_PER_HISTORY = 8
 def subjects(history, on):
     if on == "tick":
         return [{"type": "tick", "at_us": START + n * MINUTE, "seq": AFTER_EVENTS} for n in range(24)]
-    return [each for each in history if each["kind"] == on]
+    return [each for each in history if sees(on, each)]
 
 
 def expected_rows(aggregate, history, event, place):

@@ -10,24 +10,26 @@ from harness_policy.times import MINUTE, to_micros
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.source import RuleText
-from tests.policy_engine.reference import RandomRule, random_history
+from tests.policy_engine.reference import RandomRule, random_history, sees
 from tests.support import START, make_rule, row, store_rows
 
 
-@pytest.mark.parametrize(("seed", "on"), [(0, "run_event"), (2, "graph_event"), (3, "tick")])
+@pytest.mark.parametrize(
+    ("seed", "on"), [(0, "run_event"), (2, "graph_event"), (3, "tick"), (4, "call"), (5, "turn_end")]
+)
 def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on, monkeypatch):
     monkeypatch.setattr("backtest.explain.fires._ROWS_PER_SLICE", 25)
     random = Random(seed)
     history, span = random_history(db, random), Span(START + 3 * MINUTE, START + 22 * MINUTE)
     while not (expected := RandomRule(random, on)).aggregates or not all(
-        expected.replay(history, span.since, span.until)[:2]
+        expected.replay(history, span.since, span.until)[: 2 if on in ("run_event", "tick") else 1]
     ):
         pass
     rule = expected.rule
     entry = Entry("local", RuleFile(RuleText(path="r.toml"), rule), silenced=False)
     fires = run_backtest(db, [entry], span, ()).rules[0].fires
     fired = {(to_micros(fire.at), fire.seq or AFTER_EVENTS): fire for fire in fires}
-    events = {(each["at_us"], each["seq"]): each for each in history if each["kind"] == on}
+    events = {(each["at_us"], each["seq"]): each for each in history if sees(on, each)}
     if on == "tick":
         events = {(at, AFTER_EVENTS): {"type": "tick"} for at in range(span.since, span.until, MINUTE)}
 
@@ -37,7 +39,7 @@ def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on, 
         fire.aggregates for fire in fires
     ]
     places = [place for place in events if place[0] >= span.since]
-    for place in {min(fired), *random.sample(places, 5)}:
+    for place in {min(fired), *random.choices(places, k=5)}:
         alone = explain_event(db, entry, rule, place, [span.since], (), 3)
         matched = expected.evaluate(history, events[place], *place)[0]
         assert alone.key == expected.key(events[place])

@@ -22,22 +22,24 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_new_rule_passes_and_fails_once_its_threshold_is_off_by_one(inside):
+def test_a_new_rule_passes_and_fails_once_it_is_made_stricter(inside):
     Path("rules").mkdir()
     suggested = shlex.split(rules("new", "flaky").splitlines()[-2])
     assert "2 cases passed, 0 failed" in inside(*suggested[1:]).stdout
     assert "0 warnings" in rules("lint", "rules")
     rule = Path("rules/flaky.toml")
-    rule.write_text(rule.read_text().replace(">= 3", ">= 4"))
-    count = 'count({"run": event.run, "action": "verify", "result": "failed"}, duration("10m"))'
+    count = 'count({"kind": "call"}, duration("10m"))'
+    old = 'invokes("terraform destroy") || invokes("terraform apply -destroy")'
+    rule.write_text(rule.read_text().replace(old, f"({old}) && {count} < 2"))
     assert rules("test", code=1).splitlines() == [
         "FAILED   flaky (1 of 2 cases)",
         "",
-        "tests/flaky.toml:9: the third failure in 10 minutes fires",
-        '    event     { at = "9m59s", type = "tool", run = "api#1", action = "verify", result = "failed" }',
+        "tests/flaky.toml:8: destroying fires, each time",
+        '    event     { at = "1s", run = "api#1", tool = "Bash", '
+        'commands = ["terraform -chdir=infra apply -destroy"], type = "call" }',
         "    expected  a fire",
-        f"    actual    no fire: {count} >= 4 was false",
-        f"    value     {count} = 3",
+        f"    actual    no fire: {count} < 2 was false",
+        f"    value     {count} = 2",
         "",
         "1 case passed, 1 failed",
     ]
