@@ -117,7 +117,7 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     column for every kind.
     """
     if not isinstance(db, LiveCursor):
-        return append_history(db, rows, origin, values)
+        return _insert(db, rows, origin, values or {}, _time_it_had(db, origin, "at_us"), live=False)
     moment = db.moment
     now = moment.clock
     # A row that replaces another was admitted before, and must not fire a second time. The exception is an
@@ -147,12 +147,22 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
         )
     if total > fresh:
         late = "SELECT * EXCLUDE (fresh) FROM arriving WHERE NOT fresh"
-        _insert(db, late, origin, {}, _time_of_history(db, moment), live=False)
+        _insert(db, late, origin, {}, _time_it_had(db, origin, _time_of_history(db, moment)), live=False)
     if fresh:
         before = last_seq(db)
         _insert(db, "SELECT * EXCLUDE (fresh) FROM arriving WHERE fresh", origin, {}, moment.time, live=True)
         db.writer.evaluate(db, before)
     return int(total)
+
+
+def _time_it_had(db: Database, origin: Origin, otherwise: str) -> str:
+    """SQL for a row's time. One that arrived live keeps that of its arrival when it is read again."""
+    moved = "FROM superseded old WHERE old.time_us <> old.at_us"
+    if origin == "native" or not scalar(db, f"SELECT EXISTS ({moved})"):
+        return otherwise
+    # In another run, it has other neighbours.
+    same = "old.id = new.id AND old.at_us = new.at_us AND old.run = new.run"
+    return f"coalesce((SELECT arg_max(old.time_us, old.seq) {moved} AND {same}), {otherwise})"
 
 
 def _time_of_history(db: Database, moment: Moment) -> str:

@@ -35,6 +35,7 @@ from policy_service.rpc.server.listen import serving
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.runtime.logs import RuleLog
+from policy_service.runtime.rereading import Rereader
 from policy_service.runtime.service import Service
 from policy_service.runtime.workspace import Workspace
 from policy_service.workflows.jobs import scheduled_jobs
@@ -62,6 +63,7 @@ class Job:
 def jobs_of(service: Service) -> list[Job]:
     outbox = Outbox(service)
     followers = Followers(service)
+    rereader = Rereader(service)
     episodes = EpisodeJob(service)
     facts = FactUpkeep(service)
 
@@ -75,6 +77,8 @@ def jobs_of(service: Service) -> list[Job]:
         Job("time", service.tick_and_derive, 1.0),
         Job("followers", followers.read_recent, 0.4, followers.more_recent),
         Job("backlog", followers.read_backlog, 0.4, followers.more_backlog),
+        Job("rereading", rereader.step, 2.0, rereader.more, rest_seconds=0.4),
+        Job("erasing", service.erase_unwanted_text, 30.0, pauses_first=True),
         Job("recovery", service.recover, 0.5),
         # The first pause is the operator's time to heed the warning at the start.
         Job("retention", service.prune, 600.0, pauses_first=True),

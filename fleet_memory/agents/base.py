@@ -209,6 +209,8 @@ class BaseReader(ABC, Generic[S, L]):
         return state.clock + IDLE_CLOSE if state.turn or self._awaited() else None
 
     def state(self) -> bytes:
+        for waiting in self._state.waiting.values():
+            waiting.call = self._classifier.as_kept(waiting.call)
         return msgspec.msgpack.encode(self._state)
 
     def _advance(self, at: int) -> int:
@@ -373,7 +375,7 @@ class BaseReader(ABC, Generic[S, L]):
     def _emit_call(
         self, event_id: str, event_type: str, waiting: Waiting, result: str, line: int
     ) -> Observation:
-        origin, call = waiting.origin, waiting.call
+        origin, call = waiting.origin, self._classifier.as_kept(waiting.call)
         return self._emit(
             Observation(
                 id=event_id,

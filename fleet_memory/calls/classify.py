@@ -45,8 +45,13 @@ class Classifier:
     """Works out a call's action, paths, programs and flags. It remembers recent commands."""
 
     def __init__(self, settings: SourceSettings) -> None:
+        self._keeps_text = settings.commands
         self._checks = Checks(settings.verify_commands)
         self._cached = lru_cache(_CACHED_COMMANDS)(classify_script)
+
+    def as_kept(self, call: Call) -> Call:
+        """Without its command text, if the operator has turned that off."""
+        return call if self._keeps_text else replace(call, commands=(), args=())
 
     def shell(
         self, command: str | list[str], place: Place, branch: str, locate: Locate | None = None

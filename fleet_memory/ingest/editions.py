@@ -31,7 +31,9 @@ _OUTDATE = "UPDATE transcript_cursors SET outdated = true WHERE adapter <> 'nati
 
 def apply_source_settings(db: Database, settings: SourceSettings, tally: IngestTally) -> None:
     """Apply a changed `[repos]`, and mark all transcripts as outdated if they now read otherwise."""
-    readers = json.dumps([READERS_VERSION, sorted(set(settings.verify_commands)), _PRICES_VERSION])
+    readers = json.dumps(
+        [READERS_VERSION, sorted(set(settings.verify_commands)), _PRICES_VERSION, settings.commands]
+    )
     aliases = {
         key: repo.encode()[:MAX_STRING_BYTES].decode(errors="ignore")
         for key, repo in settings.repo_aliases.items()

@@ -40,7 +40,7 @@ class Importer:
         self._on_bytes = on_bytes
         self._bytes_done = 0
         self._readers = Readers(self._settings)
-        self._native = NativeBatch(db, tally, now)
+        self._native = NativeBatch(db, tally, now, settings.commands)
         self._transcripts = TranscriptBatch(db, tally, now, settings.repo_aliases)
 
     def read(self, sources: list[Source]) -> None:
@@ -67,7 +67,7 @@ class Importer:
                 opened = replace(opened, chunks=self._reported(source, opened.chunks))
                 if opened.native and self._history_until:
                     until = self._history_until(source, opened.start is None)
-                    follow_events(self._db, opened, self._tally, self._now, until)
+                    follow_events(self._db, opened, self._tally, self._now, until, self._settings.commands)
                 elif opened.native:
                     self._native.add_file(source.label, opened.chunks)
                 elif opened.start:

@@ -14,10 +14,12 @@ from duckdb import DuckDBPyConnection
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import creating_privately, make_private
+from harness_policy.store.backup import replace_with_copy
 from harness_policy.store.log import hidden_damage
 from harness_policy.store.migrations import FORMAT_VERSION, migrate, stored_version
 from harness_policy.store.migrations.cleaning import clean_store
-from harness_policy.store.sql import Database
+from harness_policy.store.migrations.erasing import erase_rows, note_file_clean
+from harness_policy.store.sql import Database, scalar
 
 MEMORY_LIMIT = "1200MB"
 """DuckDB spills to disk past this, which leaves the whole process room under 2 GB."""
@@ -40,6 +42,8 @@ DISK_ERRORS = (
 NO_ROOM = (ENOSPC, EDQUOT, EFBIG)
 
 _DAMAGE = re.compile("[Cc]orrupt|not a valid DuckDB|read enough bytes|sqlite_scanner|INTERNAL Error")
+_REPLACED = "file_was_replaced"
+"""Marks a database whose file is gone. DuckDB hands it out again until its last query has ended."""
 _RESTORE = "and restore a backup by copying it to the store's place; without one, a new store is started"
 
 
@@ -104,6 +108,16 @@ def open_store(
             yield db
 
 
+def erase_text(path: Path, wait_seconds: float = LOCK_WAIT_SECONDS) -> None:
+    """Leave no command text in the store's file. This process must have closed its connections to it."""
+    with open_store(path, write=True, wait_seconds=wait_seconds) as db:
+        erase_rows(db)
+        replace_with_copy(db, path)
+        db.execute(f"ATTACH ':memory:' AS {_REPLACED}")
+    with open_store(path, write=True, wait_seconds=wait_seconds) as db:
+        note_file_clean(db)
+
+
 @contextmanager
 def reporting_faults(path: Path) -> Iterator[None]:
     """A failing disk or a damaged file, met in the block, becomes a message with its remedy."""
@@ -149,18 +163,20 @@ def _connect(path: Path, write: bool, wait_seconds: float) -> DuckDBPyConnection
     deadline = time.monotonic() + wait_seconds
     while True:
         try:
-            return _configured(duckdb.connect(path, read_only=not write, config=dict(_SETTINGS)))  # type: ignore[arg-type]
+            db = duckdb.connect(path, read_only=not write, config=dict(_SETTINGS))  # type: ignore[arg-type]
+            if not scalar(db, f"SELECT count(*) FROM duckdb_databases() WHERE database_name = '{_REPLACED}'"):
+                return _configured(db)
+            db.close()
         except (duckdb.IOException, duckdb.ConnectionException) as error:
             # The second is how another thread's use of the file, in the other mode, shows.
             said = str(error).lower()
             if "set lock" not in said and "different configuration" not in said:
                 raise
-            if time.monotonic() >= deadline:
-                message = f"another command is using the store {path}; try again when it has finished"
-                raise BusyStoreError(message) from error
-            time.sleep(0.05)
         except (duckdb.Error, UnicodeDecodeError) as error:  # The second, when DuckDB quotes damaged bytes.
             raise UnusableStoreError(path, error) from error
+        if time.monotonic() >= deadline:
+            raise BusyStoreError(f"another command is using the store {path}; try again when it has finished")
+        time.sleep(0.05)
 
 
 def _configured(db: DuckDBPyConnection) -> DuckDBPyConnection:

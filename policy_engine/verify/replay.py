@@ -12,6 +12,7 @@ from aggregates.journal import Span, as_it_was, live_ticks, rewinds, ticks_as_th
 from aggregates.pruning import pruning
 from harness_policy.models import Model
 from harness_policy.store.migrations.cleaning import last_cleaned
+from harness_policy.store.migrations.erasing import last_erased
 from harness_policy.store.sql import Database
 from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import cooldown_scope, find_matches, target_key, target_of
@@ -201,7 +202,7 @@ def _verify_between(
 def _versions(
     db: Database, after: int, pruned_before: int, cleaned_before: Mapping[tuple[str, str], int]
 ) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
-    versions, unverified = {}, []
+    versions, unverified, erased_until = {}, [], last_erased(db)
     for name, rule_hash, text, first_run, _ in stored_versions(db):
         rule = load_rule(RuleText(path=f"{name}.toml", text=text)).rule
         if rule is None or rule.hash != rule_hash:
@@ -210,14 +211,17 @@ def _versions(
         cleaned = (
             cleaned_before.get((name, rule_hash), 0) if _READS_WORDS.search(rule.program.normalised) else 0
         )
-        version = versions[name, rule_hash] = _Version(db, rule, max(pruned_before, cleaned), after)
+        losses = {
+            "its look-back was pruned": pruned_before,
+            "secrets that it read were taken out": cleaned,
+            "the command text that it read was erased": erased_until + 1
+            if erased_until and rule.program.text_fields
+            else 0,
+        }
+        reason = max(losses, key=losses.__getitem__)
+        version = versions[name, rule_hash] = _Version(db, rule, losses[reason], after)
         if first_run < version.since:
             until = to_datetime(version.since)
-            reason = (
-                "secrets that it read were taken out"
-                if cleaned > pruned_before
-                else "its look-back was pruned"
-            )
             unverified.append(Unverified(rule=name, hash=rule_hash, until=until, reason=reason))
     return versions, unverified
 

@@ -134,7 +134,9 @@ class EventService(OperationGroup):
         workspace = self.workspace
         if request.lines.removesuffix("\n").count("\n") >= MAX_SENT_LINES:
             raise RefusedError(f"send at most {MAX_SENT_LINES:,} lines at a time, or use `harness ingest`")
-        events, problems = read_sent(workspace.writing, request.lines, workspace.now())
+        events, problems = read_sent(
+            workspace.writing, request.lines, workspace.now(), workspace.config.sources.commands
+        )
         if workspace.caller and workspace.caller.harnesses is not None:
             _check_own(events, workspace.caller.harnesses)
         batch = list(events.values())

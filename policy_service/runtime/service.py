@@ -12,7 +12,8 @@ from aggregates.admission import LiveCursor
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.edges import expire_edges
-from harness_policy.store.database import open_store, reporting_faults
+from harness_policy.store.database import erase_text, open_store, reporting_faults
+from harness_policy.store.migrations.erasing import holds_text
 from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
 from policy_engine.live.clock import kept_from
@@ -55,6 +56,7 @@ class Service:
         self.intake = Intake(self._writing_for_intake)
         self.metrics = Metrics(self.writer, self.reading)
         self.episode_provider: ExternalEpisodes | None = None
+        self.erase_unwanted_text()
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
@@ -94,6 +96,7 @@ class Service:
             with self.reading() as db:
                 self.writer.reload(db, policy)
             self.config = config
+            self.erase_unwanted_text()
         _log.info("reloaded", extra={"rules": len(self.writer.running)})
         return policy
 
@@ -127,11 +130,27 @@ class Service:
             with self._db.cursor() as cursor:
                 cursor.execute("SELECT 1")
         except (duckdb.FatalException, duckdb.ConnectionException):
-            with self.writer.paused():
-                self._disconnect()
+            self._reopen()
+            _log.warning("store opened again")
+
+    def erase_unwanted_text(self) -> None:
+        """Under `commands = false`. Repeat it: a reading that began before a reload may store more."""
+        if self.config.sources.commands:
+            return
+        with self.reading() as db:
+            if not holds_text(db):
+                return
+        self._reopen(lambda: erase_text(self.home.store))
+        _log.info("command text erased")
+
+    def _reopen(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        with self.writer.paused():
+            self._disconnect()
+            try:
+                meanwhile()
+            finally:
                 self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
                 self._open_intake_cursor()
-            _log.warning("store opened again")
 
     def close(self) -> None:
         """Keep the shadow time served, end the queries that still run, and let go of the store."""

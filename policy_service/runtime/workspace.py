@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ from aggregates.command_text import LimitedCursor, TextAccess
 from aggregates.schema import EMPTY_COLUMNS
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
-from harness_policy.store.database import LOCK_WAIT_SECONDS, open_store
+from harness_policy.store.database import LOCK_WAIT_SECONDS, erase_text, open_store
+from harness_policy.store.migrations.erasing import holds_text
 from harness_policy.store.snapshot import open_snapshot
 from harness_policy.store.sql import Database, transaction
 from harness_policy.times import clock
@@ -116,5 +117,16 @@ class Workspace:
         """Write only inside `aggregates.admission.admitting`."""
         return self.service.writing() if self.service else self._opened(write=True)
 
-    def _opened(self, *, write: bool) -> AbstractContextManager[Database]:
-        return open_store(self.home.store, write=write, wait_seconds=self.lock_wait)
+    @contextmanager
+    def _opened(self, *, write: bool) -> Iterator[Database]:
+        """With no service, the first command after `commands = false` erases what is stored."""
+        keeps_text = True
+        with suppress(RefusedError):  # Much can be done with a faulty policy.toml.
+            keeps_text = self.config.sources.commands
+        with open_store(self.home.store, write=write, wait_seconds=self.lock_wait) as db:
+            if keeps_text or not holds_text(db):
+                yield db
+                return
+        erase_text(self.home.store, self.lock_wait)
+        with open_store(self.home.store, write=write, wait_seconds=self.lock_wait) as db:
+            yield db

@@ -1,7 +1,9 @@
 """The `commands` of a shell call: each simple command as the text that is stored."""
 
 import re
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from aggregates.schema import MAX_STRING_BYTES
@@ -53,6 +55,15 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
     if _may_be_password(invocation, words[0]):
         kept[0] = SECRET
     return [*found, _line(kept, is_cut)]
+
+
+def commands_in(text: str) -> list[str]:
+    """Of a script, or of a command that was stored before, whose `<secret>` is no redirection."""
+    if any(mark in text for mark in (SECRET, LEFT_OUT, CUT, "$(...)")):
+        with suppress(ValueError):
+            if " ".join(map(_quoted, words := shlex.split(text))) == text:
+                return [_line(public_words(words))]
+    return _listed(parse(text), False, 0)
 
 
 def hides_output(steps: Sequence[ShellStep], index: int) -> bool:

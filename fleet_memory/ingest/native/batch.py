@@ -9,6 +9,8 @@ import msgspec
 
 from aggregates.admission import admit, admitting, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.schema import TEXT_FIELDS
+from fleet_memory.calls.given import cleaned
 from fleet_memory.derive.admit import admit_native
 from fleet_memory.derive.lookups import with_root_sessions
 from fleet_memory.ingest.lines import Chunk, Position
@@ -16,7 +18,7 @@ from fleet_memory.ingest.native import check, queries
 from fleet_memory.ingest.native.check import Checked, NativeLines, find_oddities
 from fleet_memory.ingest.opening import NATIVE, Cursor, Opened, save_cursors
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, IngestTally, Problem
-from harness_policy.store.sql import Database, run, scalar
+from harness_policy.store.sql import Database, run, scalar, stage
 
 # Each admission scans the journal's ids, so batches are as large as the memory limit comfortably allows.
 _BATCH_LINES = 480_000
@@ -33,7 +35,8 @@ _HISTORY = 'SELECT "session", at_us FROM native_events WHERE at_us <= $until'
 class NativeBatch:
     """Native lines that wait to be admitted together."""
 
-    def __init__(self, db: Database, tally: IngestTally, now: int) -> None:
+    def __init__(self, db: Database, tally: IngestTally, now: int, keeps_text: bool) -> None:
+        self._keeps_text = keeps_text
         self._db = db
         self._tally = tally
         self._now = now
@@ -77,6 +80,8 @@ class NativeBatch:
         self._number_identical_lines()
         self._drop_repeated_ids()
         self._count(checked)
+        for name in set(TEXT_FIELDS).intersection(checked.fields):
+            self._clean(name)
 
         def store() -> int:
             first()
@@ -127,6 +132,17 @@ class NativeBatch:
                 AS twice
             WHERE native_checked.id = twice.id AND ordinal > first""")
 
+    def _clean(self, name: str) -> None:
+        db = self._db
+        if not self._keeps_text:
+            db.execute(f"UPDATE native_checked SET {name} = []")
+            return
+        given = db.execute(f"SELECT DISTINCT {name} FROM native_checked").fetchall()
+        changes = [{"old": old, "new": new} for (old,) in given if (new := cleaned(name, old)) != old]
+        stage(db, "native_cleaned", changes, {"old": ["VARCHAR"], "new": ["VARCHAR"]})
+        db.execute(f"""UPDATE native_checked SET {name} = new FROM native_cleaned WHERE {name} = old;
+                       DROP TABLE native_cleaned""")
+
     def _count(self, checked: Checked) -> None:
         tally, known = self._tally, checked.shapes
         groups = self._db.execute("""SELECT shape, type, action, result, count(*), min(at_us), max(at_us)
@@ -148,9 +164,11 @@ class NativeBatch:
             tally.first_oddity = tally.first_oddity or Problem(self._files[file], line, complaint)
 
 
-def follow_events(db: Database, opened: Opened, tally: IngestTally, now: int, history_until: int) -> None:
+def follow_events(
+    db: Database, opened: Opened, tally: IngestTally, now: int, history_until: int, keeps_text: bool
+) -> None:
     """The cursor's state is the ids of the latest lines that gave none, so that their copies stay apart."""
-    source, batch = opened.source, NativeBatch(db, tally, now)
+    source, batch = opened.source, NativeBatch(db, tally, now, keeps_text)
     cursor = opened.start or Cursor(NATIVE, Position(), b"[]", None, "")
 
     def note(position: Position) -> None:

@@ -21,8 +21,10 @@ from aggregates.schema import (
     MAX_LIST_LENGTH,
     MAX_STRING_BYTES,
     RESULTS,
+    TEXT_FIELDS,
     fields_of_type,
 )
+from fleet_memory.calls.given import cleaned
 from fleet_memory.derive.admit import IdBloomFilter, admit_events
 from fleet_memory.ingest.native.check import NativeLines
 from harness_policy.store.sql import Database, columns
@@ -105,7 +107,7 @@ def _normalised(given: Event, at_us: int) -> Event | None:
 
 
 def read_sent(
-    opening: Callable[[], AbstractContextManager[Database]], text: str, now: int
+    opening: Callable[[], AbstractContextManager[Database]], text: str, now: int, keeps_text: bool = True
 ) -> tuple[dict[int, Event], dict[int, str]]:
     """By line number, the valid events and why each other line is rejected. It changes nothing stored.
 
@@ -136,6 +138,10 @@ def read_sent(
         copies[content := events[number]["id"]] += 1
         if copies[content] > 1:
             events[number]["id"] += f"-{copies[content]}"
+    for event in events.values():
+        for name in TEXT_FIELDS:
+            if (given := event.pop(name, None)) and keeps_text and (kept := cleaned(name, given)):
+                event[name] = kept
     return dict(sorted(events.items())), problems
 
 

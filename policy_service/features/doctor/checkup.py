@@ -35,6 +35,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             yield from rules.check_catalog(policy, running)
             yield from rules.check_enforce(policy, running)
             yield from hooks.check_hooks(running)
+            yield from rules.check_command_text(config, running)
             journal_time = workspace.journal_time()
             yield from rules.check_errors(db, running, journal_time)
             yield from rules.check_bare_names(db, policy)
@@ -60,5 +61,6 @@ def check_start(workspace: Workspace, policy: Policy) -> Iterator[DoctorFinding]
     yield from rules.check_repos(policy_repos(workspace.home, workspace.config))
     with workspace.reading() as db:
         yield from rules.check_loading(db, policy)
+        yield from rules.check_command_text(workspace.config, standings(db, policy))
     yield from setup.check_setup(workspace.config, workspace.home.config_file)
     yield from setup.check_unfollowed(workspace.config, workspace.home.config_file)

@@ -10,6 +10,7 @@ Check = Literal[
     "disabled_rule",
     "suspended_rule",
     "rule_error",
+    "no_command_text",
     "changed_rule",
     "policy_repo",
     "not_reloaded",

@@ -63,6 +63,19 @@ def check_loading(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
     yield from check_enforce(policy, running)
 
 
+def check_command_text(config: Config, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
+    """Such a rule loads and runs, so nothing else shows that it is blind."""
+    for each in running:
+        if each.rule.program.text_fields and not config.sources.commands:
+            is_listed = each.level.needs_listing
+            yield (failure if is_listed else warning)(
+                "no_command_text",
+                f"the {'enforced rule' if is_listed else 'rule'} {each.rule.name} reads command text, and "
+                "[sources] has commands = false, so it sees none and cannot catch what it is meant to",
+                "remove commands = false, or rewrite the rule with programs, paths and flags",
+            )
+
+
 def _meanwhile(entry: Entry, running: Sequence[RunningRule]) -> str:
     others = [each.rule for each in running if each.rule.name == entry.file.name and each.mode == "active"]
     return f"; meanwhile {pinning_entry(others[0])} stays in force" if others else ""

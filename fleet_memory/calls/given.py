@@ -1,0 +1,27 @@
+"""Cleaning the `commands` and `args` that a native event brings, as those of a transcript are."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.calls.call import listed, listed_commands
+from fleet_memory.calls.inputs import args_of
+from fleet_memory.calls.scrub import scrubbed, visible
+from fleet_memory.calls.shell.commands import commands_in
+
+
+def cleaned(field: str, entries: Sequence[str]) -> list[str]:
+    """What is stored of a list field of command text. Text that was exported from a store stays as it is."""
+    if field == "commands":
+        return list(listed_commands(each for entry in entries for each in _commands(entry)))
+    return list(listed(each for entry in entries for each in _args(entry)))
+
+
+_commands = lru_cache(8192)(commands_in)
+
+
+def _args(entry: str) -> list[str]:
+    name, equals, value = entry.partition("=")
+    outer, dot, key = name.rpartition(".")
+    found = [scrubbed(outer) + dot + each for each in args_of({key: value})] if equals else [scrubbed(entry)]
+    return [visible(each).encode()[:MAX_STRING_BYTES].decode(errors="ignore") for each in found]
