@@ -2,8 +2,11 @@
 
 import pytest
 
+from aggregates.journal import Span
+from harness_policy.times import to_micros
 from policy_engine.levels import Level
 from policy_service.features.hooks.answers import Objection, answer_to_call
+from tests.backtest.test_run import backtest
 from tests.fleet_memory.agents.builders import ClaudeCode, Codex
 from tests.fleet_memory.agents.reading import marks, observe, tools
 from tests.fleet_memory.ingest.test_namesakes import take
@@ -139,3 +142,12 @@ def test_so_does_one_in_codex():
     thread.line("response_item", type="message", role="user", content=feedback).bash("pytest").reply()
     assert marks(thread) == ["user-message", "turn-end", "turn-end"]
     assert len({each.id for each in observe(thread) if each.mark == "turn-end"}) == 2
+
+
+def test_a_rule_on_turn_ends_can_skip_an_interrupted_turn(db, tmp_path):
+    session = ClaudeCode().prompt().edit("a.py").prompt(INTERRUPTED).prompt().reply(message="whole")
+    take(db, session.write(tmp_path / "s1.jsonl"))
+    when = """count_since({"run": event.run, "mark": "interrupt"},
+        {"run": event.run, "mark": "user-message"}, duration("1d")) == 0"""
+    fires = backtest(db, " ".join(when.split()), Span(0, to_micros(session.now)), on="turn_end").fires
+    assert [fire.event_id for fire in fires] == ["claude-code:turn-end:whole"]

@@ -182,3 +182,11 @@ def test_a_model_without_a_price_is_named_wherever_cost_matters(db, tmp_path):
     assert list(check_prices(db, span.until + 7 * DAY)) == []
     assert "oracle-9" in wording.warnings(backtest(db, 'sum("cost_cents", {}, duration("1d")) > 5', span))[0]
     assert wording.warnings(backtest(db, "event.tokens > 5", span)) == []
+
+
+def test_a_daily_limit_sees_the_cost_of_the_turn_under_way(db, tmp_path):
+    session = ClaudeCode().prompt().bash("ls").bash("ls").bash("ls", call_id="third")
+    take(db, using(session, output_tokens=40_000).write(tmp_path / "s1.jsonl"))
+    when = 'sum("cost_cents", {"repo": event.repo}, duration("24h")) >= 100'
+    fires = backtest(db, when, Span(0, to_micros(session.now)), on="call").fires
+    assert [fire.event_id for fire in fires] == ["attempt:claude-code:third"]
