@@ -62,6 +62,7 @@ AUTHORED: _Fields = {
 """Quoted from a rule. Names that the fires show are replaced; `names_of_fleet_in` finds the others."""
 
 REPLACED: _Fields = {
+    RuleBacktest: {"unpriced_models"},
     Fire: {"id", "event_id", "target", "message", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
     ErrorExample: {"event_id"},
     Outcomes: {"known"},

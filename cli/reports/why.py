@@ -18,7 +18,14 @@ _MARGIN = 9
 _ROOM = _WIDTH - _MARGIN
 _RESULTS = {"ok": "passed", "failed": "failed", "unknown": "unknown", "denied": "denied"}
 _SETBACKS = ("failed", "denied")
-_MARKS = {"user-message": "prompt", "subagent": "subagent", "compaction": "compaction", "error": "error"}
+_MARKS = {
+    "user-message": "prompt",
+    "subagent": "subagent",
+    "compaction": "compaction",
+    "error": "error",
+    "interrupt": "interrupt",
+    "refusal": "refusal",
+}
 
 
 def story_lines(story: RunStory) -> list[str]:
@@ -110,6 +117,8 @@ def _ending(story: RunStory) -> str:
         return brief.outcome + (f" ({details})" if details else "") + f" at {minute(brief.closed)}"
     if not brief.unsupervised:
         return f"with no outcome at {minute(brief.closed)}"
+    if [step.what for step in story.last_steps[-2:]] == ["interrupt", "turn-end"]:
+        return f"was interrupted at {last}, and left idle"
     if answered:
         return f"finished its turn at {last}, and was left idle"
     return f"went silent {'in mid-turn ' * ('user-message' in story.marks)}at {last}"

@@ -8,7 +8,7 @@ import pytest
 from fleet_memory.agents.formats import Readers, adapter_of
 from fleet_memory.settings import SourceSettings
 from harness_policy.times import SECOND
-from tests.fleet_memory.agents.reading import read_lines, read_resuming, winners
+from tests.fleet_memory.agents.reading import read_lines, read_resuming, winners, without_starts
 
 CALLS = {
     "git-sync/claude": 1315,
@@ -90,4 +90,5 @@ def test_no_event_comes_twice_or_in_a_burst(files):
     known = {each.id for each in everything if each.result != "unknown"}
     replaced = sum(each.result == "unknown" and each.id in known for each in everything)
     assert len(everything) - replaced == len(events_in(files))
-    assert max(Counter((each.session, each.at_us // SECOND) for each in everything).values()) < 25
+    seconds = Counter((each.session, each.at_us // SECOND) for each in without_starts(everything))
+    assert max(seconds.values()) < 25
