@@ -18,9 +18,7 @@ _TOKEN = re.compile(
     )""",
     re.X | re.A,
 )
-_UNLIKE_A_NAME = re.compile(
-    r"[A-Z]{16}|(?:(?:[a-z][A-Z]{2}|[A-Za-z]\d++[A-Za-z])[\w-]{0,40}?){2}|\d{9}-\w|eyJ"
-)
+_UNLIKE_A_NAME = re.compile(r"[A-Z]{16}|(?:[A-Za-z]\d++[A-Za-z][\w-]{0,24}?){2}|\d{9}-\w|eyJ")
 """A word without this is in no listed format, but for a rare chance."""
 # A path's normal form has one slash after the scheme.
 _LOGIN = re.compile(r"(?:^|/)[^/:@\s]*+:[^/@\s]++@|:/[^/:@\s]*+:[^@\s]{1,200}@")

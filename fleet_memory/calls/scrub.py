@@ -3,7 +3,13 @@
 import re
 from functools import lru_cache
 
-from harness_policy.credentials import is_known_file, looks_like_credential, names_credential, without_key
+from harness_policy.credentials import (
+    is_known_file,
+    is_known_program,
+    looks_like_credential,
+    names_credential,
+    without_key,
+)
 
 SECRET = "<secret>"
 LEFT_OUT = "<text>"
@@ -33,8 +39,15 @@ _INTRODUCED = re.compile(
 _VARIABLE = re.compile(r"\$(?:[A-Z_][A-Z\d_]*|\{\w+\})")
 _CHUNK = re.compile(r"[\w.+/-]{16,}+={0,2}(?![\w])|[\w.+/-]{16,}+", re.A)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
-_HASH = re.compile(r"[0-9a-f]{7,40}(?:\.{2,3}[0-9a-f]{7,40})?")
+_HASH = re.compile(r"[0-9a-f]{7,40}")
 _LONG_HEX = re.compile(r"(?<![0-9a-z])[0-9a-f]{32,}(?![0-9a-z]|[_.]\w)", re.I)
+_WORDS = re.compile(r"(?:[^\W\d]++[,.:;?!]?\s++){6}")
+_SQL = re.compile(
+    r"(?:alter|begin|call|comment|copy|create|delete|do|drop|explain|grant|insert|lock|merge|refresh|rename"
+    r"|replace|revoke|select|set|show|start|truncate|update|use|vacuum|with)\b",
+    re.I,
+)
+_IDENTIFIER = re.compile(r"(?=(?:[^aeiou]*+[aeiou]){4})[A-Z]?[a-z]{3,12}+(?:[A-Z]{1,6}+[a-z]{3,12}+)++")
 _WEBHOOK = re.compile(r"(hooks\.slack\.com/\w+/|/api/webhooks/|api\.telegram\.org/bot)[^\s'\"]+")
 
 
@@ -50,6 +63,11 @@ def hidden(value: str) -> str:
     """What stands for a credential's value. The name of a variable or of a file gives nothing away."""
     is_file = value.startswith(("./", "../", "~/", "/")) and is_known_file(value.rpartition("/")[2])
     return scrubbed(value) if not value or is_file or _VARIABLE.fullmatch(value) else SECRET
+
+
+def is_sentence(text: str) -> bool:
+    """Whether it starts as prose does, such as the prompt for another agent. SQL and commands do not."""
+    return bool(_WORDS.match(text)) and not _SQL.match(text) and not is_known_program(text.split(None, 1)[0])
 
 
 def visible(text: str) -> str:
@@ -101,6 +119,8 @@ def _chunk(chunk: str, keeps_hashes: bool) -> str:
 
 @lru_cache(8192)
 def _name(name: str, keeps_hashes: bool) -> str:
-    if len(name) < 16 or _UUID.fullmatch(name) or (keeps_hashes and _HASH.fullmatch(name)):
+    if len(name) < 16 or _UUID.fullmatch(name) or _IDENTIFIER.fullmatch(name):
+        return name
+    if keeps_hashes and all(len(part) < 16 or _HASH.fullmatch(part.strip(".")) for part in name.split("..")):
         return name
     return SECRET if looks_like_credential(name) or _LONG_HEX.search(name) else name

@@ -1,8 +1,9 @@
 """The baseline: replaying a whole journal row by row, with a covering SQLite index for each aggregate.
 
-It takes rules on events, not on ticks, that use neither `now` nor `invokes`.
+It takes rules on events, not on ticks, that do not use `now`.
 """
 
+import json
 import re
 import sqlite3
 import tomllib
@@ -21,6 +22,7 @@ from aggregates.schema import ENTRY_KEYS, SHOWN_AS, Kind, seen_by
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns
 from harness_policy.times import parse_duration
+from policy_engine.cel.invokes import patterns_of
 
 Selector = Mapping[str, object]
 
@@ -147,9 +149,19 @@ def replay(journal: Database, rule_files: Sequence[Path]) -> BaselineReplay:
     return BaselineReplay(seconds - windows.loading_seconds, {rule.name: rule.verdict for rule in rules})
 
 
+def _in_plain_cel(when: str) -> str:
+    """With each `invokes` written out as the patterns that it stands for."""
+
+    def written_out(call: re.Match[str]) -> str:
+        tests = (f"c.matches({json.dumps(pattern)})" for pattern in patterns_of(call[2]))
+        return f"event.commands.exists(c, {' && '.join(tests)})"
+
+    return re.sub(r"""\binvokes\((["'])(.*?)\1\)""", written_out, when)
+
+
 class _Rule:
     def __init__(self, keys: Mapping[str, str]) -> None:
-        self.name, self.on, self.when = keys["name"], cast(Kind, keys["on"]), keys["when"]
+        self.name, self.on, self.when = keys["name"], cast(Kind, keys["on"]), _in_plain_cel(keys["when"])
         self.verdict = Verdict()
         self._target = keys["target"]
         self._cooldown = 0 if keys["level"] in ("ask", "deny") else parse_duration(keys.get("cooldown", "1h"))

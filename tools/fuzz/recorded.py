@@ -1,5 +1,6 @@
 """Checks of what programs write. Each raises where an input breaks a reader, or is lost without a word."""
 
+import shlex
 from codecs import BOM_UTF8
 from contextlib import suppress
 from io import BytesIO
@@ -12,7 +13,7 @@ from aggregates.schema import ACTIONS, FLAGS, MAX_LIST_LENGTH, MAX_STRING_BYTES
 from fleet_memory.agents.formats import Readers
 from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch
 from fleet_memory.agents.table import AGENTS
-from fleet_memory.calls.call import Call
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.ingest.native.sent import read_sent
@@ -31,6 +32,7 @@ _NOW = START + 400 * DAY
 _SETTINGS = SourceSettings()
 _CLASSIFIER = Classifier(_SETTINGS)
 _READERS = Readers(_SETTINGS)
+_TOKEN = "ghp_" + "q7Zx1Lk9Vb3N" * 3
 _PLACE = Place("/w/app", "/w/app", "forge.example/acme/app", "app")
 
 
@@ -42,6 +44,22 @@ def shell(data: bytes, scratch: Scratch) -> bool:
     assert call.action in ACTIONS and set(call.flags) <= set(FLAGS)
     _check_limits(call)
     return bool(call.programs)
+
+
+def cleaner(data: bytes, scratch: Scratch) -> bool:
+    """Whatever stands around a token, it is not kept. What is kept splits as a shell's words do."""
+    text = data.decode(errors="replace").replace("§", f" {_TOKEN} ")
+    given = {"command": f"{text} {_TOKEN}", "url": f"{text}/{_TOKEN}", "name": text}
+    calls = [
+        _CLASSIFIER.tool(ToolCall(tool, given), _PLACE, "main") for tool in ("Bash", "PowerShell", "mcp__a")
+    ]
+    for call in calls:
+        assert _TOKEN[-20:] not in repr(call)
+        _check_limits(call)
+        for entry in (*call.commands, *call.args):
+            assert entry.replace("\n", "").replace("\t", "").isprintable()
+        assert all(map(shlex.split, call.commands))
+    return bool(calls[0].commands)
 
 
 def transcript(adapter: str, data: bytes, scratch: Scratch) -> bool:

@@ -57,6 +57,9 @@ TARGETS = {
         partial(seeds.strings_in, "tests/harness_policy/test_nodes.py", r"^\w+:"), words, written.node
     ),
     "shell": Target(partial(seeds.strings_in, "tests/fleet_memory/calls/*.py", " "), words, recorded.shell),
+    "cleaner": Target(
+        partial(seeds.strings_in, "tests/fleet_memory/calls/*.py", " "), words, recorded.cleaner
+    ),
     "claude-code": Target(
         partial(seeds.transcripts, "claude"), json_lines, partial(recorded.transcript, "claude-code")
     ),

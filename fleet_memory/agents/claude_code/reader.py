@@ -323,6 +323,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         """A subagent's turns end where its parent's would, since its file may repeat the parent's."""
         state = self._state
         if typed := is_typed(line, content):
+            # By now the lines name the branch, even if `git checkout` was given a folder.
+            state.branches.pop(self._places.locate(state.cwd, start=state.start).root, None)
             # The conversation has moved on. Only the calls of a subagent in the background are still awaited.
             for call_id in [key for key, waiting in state.waiting.items() if waiting.tokens is None]:
                 self._give_up(call_id)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.scrub import CUT, LEFT_OUT, SECRET, visible
-from fleet_memory.calls.shell.parsing.syntax import ShellStep, parse
+from fleet_memory.calls.shell.parsing.syntax import UNREAD, ShellStep, parse
 from fleet_memory.calls.shell.programs.options import names
 from fleet_memory.calls.shell.programs.private import public_words
 from fleet_memory.calls.shell.programs.utilities import use_of
@@ -48,7 +48,7 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
         known = invocation.programs[-1:] if is_known_program(invocation.program) else []
         return [f"{name} {CUT}" if len(words) > len(name.split()) else name for name in known]
     is_cut = len(words) > _MAX_WORDS
-    words = _without_text(invocation, words[:_MAX_WORDS], hides_output, nesting)
+    words = _without_text(invocation, words[:_MAX_WORDS], hides_output, bool(step.outputs), nesting)
     if "$" in words[0] and is_known_program(invocation.program):
         words[0] = invocation.program
     kept = public_words(words)
@@ -89,18 +89,20 @@ def _elided(substitution: re.Match[str]) -> str:
     return "$(...)" + (text[end + 1 :] if end > 0 and "`" not in text[end + 1 :] else "")
 
 
-def _without_text(invocation: Invocation, words: list[str], hides_output: bool, nesting: int) -> list[str]:
+def _without_text(
+    invocation: Invocation, words: list[str], hides_output: bool, step_writes: bool, nesting: int
+) -> list[str]:
     program = invocation.program
     if program in ("apply_patch", "applypatch") or (
         program in _PRINTERS and (hides_output or program[0] < "a")
     ):
         return [words[0], *[LEFT_OUT][: len(words) - 1]]
-    if program in _EDITORS and ((use := use_of(invocation)).action == "edit" or hides_output):
+    if program in _EDITORS and ((use := use_of(invocation)).action == "edit" or step_writes):
         kept = [word if word in use.files or _is_switch(word) else LEFT_OUT for word in words[1:]]
         return [words[0], *kept]
     for index, word in enumerate(words):
         if " " in word and index and (program in _REMOTE or _follows_shell(words, index)):
-            words[index] = _script(word, nesting + 1)
+            words[index] = cleaned_script(word, nesting + 1)
     return words
 
 
@@ -117,7 +119,7 @@ def _follows_shell(words: list[str], index: int) -> bool:
     )
 
 
-def _script(script: str, nesting: int) -> str:
+def cleaned_script(script: str, nesting: int = 1) -> str:
     """A script that runs elsewhere stays one word, and is cleaned as one that runs here."""
     return "; ".join(_listed(parse(script), False, nesting)) if nesting <= _MAX_NESTING else CUT
 
@@ -130,9 +132,10 @@ def _listed(steps: list[ShellStep], hides: bool, nesting: int) -> list[str]:
             found += _listed(inner, True, nesting)
         if step.body is not None:
             found += _listed(step.body, step_hides, nesting)
-        elif step.words:
+        elif step.words and step.words != [UNREAD]:
             invocation = unwrap(step.words, step.assignments, is_sure=not step.may_be_text)
             found += commands_of(invocation, step, step_hides, nesting)
+        found += [CUT] * step.is_cut
     return found
 
 
@@ -142,7 +145,7 @@ def _line(words: list[str], is_cut: bool = False) -> str:
     is_cut = is_cut or CUT in line
     if len(line.encode()) > _ROOM:
         is_cut = True
-        for limit in (800, 400, 200, 80, 24):
+        for limit in (800, 400, 200, 100):
             quoted = [_quoted(word if len(word) <= limit else word[:limit] + CUT) for word in words]
             if len((line := " ".join(quoted)).encode()) <= _ROOM:
                 break

@@ -60,7 +60,8 @@ def test_commands(script, commands):
     [
         "rm -rf ~ $HOME/a *.o",
         "psql -c 'drop table if exists old users cascade'",
-        f"git revert {HASH}",
+        f"git revert {HASH} {HASH}...HEAD",
+        "rg -n SocketsHttpHandler",
         f"kubectl --context prod delete pod api-7d9f8b6c5d-x2x4z {UUID}",
         "git push origin feature/JIRA-1234-add-oauth2-login",
         "docker run -p 80:80 -u 1000:1000 app",
@@ -129,6 +130,8 @@ def test_args():
         *("sql=DROP\nTABLE a", "url=https://a:<secret>@h/?sig=<secret>"),
     )
     assert tool("Edit", file_path="a.py", old_string="a", new_string="b").args == ("file_path=a.py",)
+    given = {"environment": "production", "env": {"A": "b"}, "command": "mysql -pX", "why": "it is so " * 3}
+    assert tool("mcp__ops__run", **given).args == ("environment=production", "command=mysql -p<secret>")
     assert tool("Bash", command="ls", description="d").args == ()
 
 

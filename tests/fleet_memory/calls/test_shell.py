@@ -96,7 +96,7 @@ PATHS = {
     "web/a.ts": ["cd web && cat a.ts", "D=web; head -n 3 $D/a.ts", "cd ~/shop/web; sed -n -e 1p a.ts"],
     "web/a.ts b.ts": ["(cd web; cat a.ts); cat b.ts"],
     "app/(shop)/[id].tsx": ["cat 'app/(shop)/[id].tsx'"],
-    "tests/test_a.py": ["pytest -c ci.ini tests/test_a.py::test_one > out.txt"],
+    "tests/test_a.py out.txt": ["pytest -c ci.ini tests/test_a.py::test_one > out.txt"],
     "b.py": ["cat a.py; sed -i.bak s/a/b/ b.py"],
     "": ["cat *.py $X", "cd $X && cat a.py", "cd /etc && cat hosts", "rg x a.py", "go test ./..."],
 }

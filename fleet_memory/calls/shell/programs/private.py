@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fleet_memory.calls.scrub import LEFT_OUT, SECRET, hidden, scrubbed
+from fleet_memory.calls.scrub import LEFT_OUT, SECRET, hidden, is_sentence, scrubbed
 from fleet_memory.calls.shell.programs.options import names
 from harness_policy.credentials import has_known_extension, names_credential
 
@@ -48,15 +48,8 @@ _DECLARING = names("export declare local readonly typeset env")
 _TAKES_VARIABLES = names("make gmake just task")
 """`make deploy ENV=prod` says what is done."""
 _SETS = names("set add config put setenv")
-_PROSE = re.compile(r"(?:[^\W\d]++[,.:;?!]?\s++){6}")
-"""A sentence, such as the prompt for another agent."""
 _ASSIGNMENT = re.compile(r"[A-Za-z_][\w.-]*\+?=")
 _SHOUTED_ASSIGNMENT = re.compile(r"[A-Z_][A-Z\d_]*=")
-_SQL = re.compile(
-    r"(?:alter|begin|call|comment|copy|create|delete|do|drop|explain|grant|insert|lock|merge|refresh|rename"
-    r"|replace|revoke|select|set|show|start|truncate|update|use|vacuum|with)\b",
-    re.I,
-)
 _OPTION = re.compile(r"-[A-Za-z]|--(?:[a-z][a-z-]*+(?:=.*)?)?", re.S)
 """Where a value was expected, it shows that the option before it was a switch."""
 _FIELD = re.compile(r"(?:body|title|message|content|description)=")
@@ -94,6 +87,8 @@ def _option(word: str, options: _Options, program: str) -> tuple[str, str, str]:
     name, equals, value = word.partition("=")
     if fate := _fate(name, options):
         return name + equals, value, "" if program in _MYSQL and word == "-p" else fate
+    if word[:2] == "-H" and ":" in word:
+        return "-H", word[2:], "header"
     if word[1:2] != "-":
         rest = word[1:].lstrip(options.switches)
         if rest and (fate := _fate(f"-{rest[0]}", options)):
@@ -117,7 +112,8 @@ def _value(word: str, fate: str) -> str:
     if fate == "variable":
         assignment = _ASSIGNMENT.match(word)
         return _emptied(assignment[0]) if assignment else scrubbed(word)
-    if fate == "key" and has_known_extension(word):  # Of an object in a bucket, or of a certificate.
+    # A key may be that of an object in a bucket, or a certificate's file.
+    if fate == "header" or (fate == "key" and has_known_extension(word)):
         return scrubbed(word)
     if fate == "login":
         user, *password = re.split("[:%]", word, maxsplit=1)
@@ -132,7 +128,7 @@ def _operand(word: str, program: str, keeps_hashes: bool) -> str:
             return _emptied(assignment[0])
         if program in ("gh", "glab") and (field := _FIELD.match(word)):
             return field[0] + LEFT_OUT
-    if " " in word and _PROSE.match(word) and not _SQL.match(word):
+    if is_sentence(word):
         return LEFT_OUT
     return scrubbed(word, keeps_hashes=keeps_hashes)
 
