@@ -19,7 +19,7 @@ from fleet_memory.facts.fact import asserted_by
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.text import counted
 from harness_policy.times import to_datetime
-from policy_engine.levels import Level
+from policy_engine.levels import Action, Level
 from policy_engine.live.fire_log import fields_of_fires
 
 _MOST_LISTED = 200
@@ -138,7 +138,7 @@ def _measure_fires(db: Database, values: dict[str, object]) -> FiresMeasurement:
         events=events,
         evaluated_live=live,
         fires=len(fires),
-        above_annotate=sum(fire.action.level not in (None, Level.ANNOTATE) for fire in fires),
+        above_annotate=sum(Action(fire.action).level not in (None, Level.ANNOTATE) for fire in fires),
         latest=fires[-_MOST_LISTED:],
     )
 

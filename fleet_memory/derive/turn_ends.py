@@ -87,7 +87,8 @@ def with_hooked_ids(db: Database, observations: list[Observation]) -> list[Obser
             if end.id == each.id or (end.id not in stored and _are_near(end, each))
         )
         for _, _, transcript_id, hooked_id in closest_first:
-            if transcript_id not in ids and waiting.pop(hooked_id, None):
+            if transcript_id not in ids and hooked_id in waiting:
+                del waiting[hooked_id]
                 ids[transcript_id] = hooked_id
                 paired = "UPDATE hooked_turn_ends SET transcript_id = ? WHERE id = ?"
                 db.execute(paired, [transcript_id, hooked_id])

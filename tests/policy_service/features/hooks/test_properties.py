@@ -7,12 +7,14 @@ from random import Random
 
 import pytest
 
+from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_engine.levels import Level
 from policy_service.api.events import IngestRequest
 from policy_service.api.groups import Api
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home
+from policy_service.features.allow import AllowRequest
 from policy_service.features.fires import FiresRequest
 from policy_service.runtime.workspace import Workspace
 from tests.policy_service.features.hooks.calls import AGENTS, configure
@@ -78,6 +80,9 @@ def test_no_unlisted_or_shadow_rule_says_or_does_anything_to_an_agent(home, tmp_
     fired = {rule for (rule,) in guard.live.rows("SELECT DISTINCT rule FROM fires")}
     assert heard and fired >= {*names["local"], *names["merged"]}
     assert guard.live.rows("FROM holds") == []
+    shadowed = guard.live.api.live.fires(FiresRequest(rule="merged-call-deny")).fires[-1]
+    with pytest.raises(RefusedError, match="was in shadow"):
+        guard.live.api.live.allow(AllowRequest(fire_id=shadowed.id))
     assert_verifies(guard.live)
     guard.stop()
 
