@@ -16,7 +16,7 @@ from harness_policy.times import SECOND, format_time, to_datetime, to_micros
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.replay import RuleTally
 from policy_engine.levels import Level
-from policy_engine.rules.message import EVENT_FIELDS, TICK_FIELDS, fill_message
+from policy_engine.rules.message import EVENT_FIELDS, PLACEHOLDER, TICK_FIELDS, fill_message
 from policy_engine.rules.rule import Rule, fire_id
 
 _EVENTS_AT_ONCE = 10_000
@@ -24,6 +24,7 @@ _EVENTS_AT_ONCE = 10_000
 
 def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> list[Fire]:
     is_tick = rule.on == "tick"
+    named = set(PLACEHOLDER.findall(rule.message))
     fires = []
     for ((time, seq, *aggregates), key), event in zip(tally.fires, _events(db, tally, is_tick), strict=True):
         fires.append(
@@ -38,6 +39,7 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> 
                 message=fill_message(rule.message, rule.name, level, time, event, aggregates),
                 **{name: event[name] for name in ("harness", "run", "repo", "branch", "path")},
                 **text_of(event),
+                quoted=[event["tool"]] * ("tool" in named) + event["programs"] * ("programs" in named),
             )
         )
     return fires

@@ -41,6 +41,8 @@ class Fire(Model):
     commands: list[str] = []
     args: list[str] = []
     """These two are the event's, if they were asked for."""
+    quoted: list[str] = []
+    """The tool and the programs, if the message names them."""
 
 
 class ErrorExample(Model):

@@ -63,7 +63,7 @@ AUTHORED: _Fields = {
 
 REPLACED: _Fields = {
     RuleBacktest: {"unpriced_models"},
-    Fire: {"id", "event_id", "target", "message", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
+    Fire: {"id", "event_id", "target", "message", "quoted", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
     ErrorExample: {"event_id"},
     Outcomes: {"known"},
     FiredOutcomes: {"known"},
@@ -131,11 +131,14 @@ class _Redactor:
             labels["path"] = self._label("file", file_node(fire.repo, fire.path))
         rule, hash_prefix, _ = parse_fire_id(fire.id)
         event = self._event(fire.event_id)
+        names = {name: self._label("tool", name) for name in fire.quoted}
+        names |= {getattr(fire, field): label for field, label in labels.items()}
         return labels | {
             "id": fire_id(rule, hash_prefix, event),
             "event_id": event,
             "target": self._target(fire, labels),
-            "message": _message(fire, labels),
+            "message": _message(fire.message, names),
+            "quoted": [names[name] for name in fire.quoted],
             **{name: [] for name in TEXT_FIELDS},
         }
 
@@ -170,13 +173,12 @@ class _Redactor:
         )
 
 
-def _message(fire: Fire, labels: dict[str, str]) -> str:
+def _message(message: str, names: dict[str, str]) -> str:
     """A name such as `main` is replaced only as a whole word, which leaves "remains" alone."""
-    names = {getattr(fire, field): label for field, label in labels.items() if label}
     spans = [
         (start, start + len(name), label)
         for name, label in names.items()
-        if name in fire.message
-        for start in (occurrences if is_distinctive(name) else whole_occurrences)(name, fire.message)
+        if name and name in message
+        for start in (occurrences if is_distinctive(name) else whole_occurrences)(name, message)
     ]
-    return replace_spans(fire.message, spans)
+    return replace_spans(message, spans)

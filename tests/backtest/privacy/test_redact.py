@@ -103,3 +103,12 @@ def test_messages_stay_readable(db, message, branch, expected):
     (fire,) = redact(result, KEY).rules[0].fires
     assert fire.message == expected.format(**dict(fire))
     assert fire.target == fire.run
+
+
+def test_a_quoted_tool_or_program_and_a_repo_as_target_get_labels(db):
+    store_rows(db, [failure(1, tool="mcp__zebra__query", programs=["git", "wombat-deploy"])])
+    rule = rule_text("true", target="repo", message="{{tool}} ran {{programs}}")
+    (fire,) = redact(run_backtest(db, [entry(rule)], SPAN, ()), KEY).rules[0].fires
+    assert fire.message == "{} ran {}, {}".format(*fire.quoted)
+    assert fire.target == fire.repo
+    assert [secret for secret in SECRETS if secret in fire.model_dump_json()] == []

@@ -93,6 +93,18 @@ def test_a_change_is_set_against_the_present_version(fleet, baseline, said):
     assert said in prepared.body
 
 
+def test_a_new_message_to_agents_is_a_change_that_serves_its_shadow(home):
+    store(home, [row(START, "call", run="walrus#1", tokens=2, **NAMES)])
+    old, new = (rule_text(WHEN, on="call", level="deny", message=said) for said in ("Wait.", "Ask first."))
+
+    body = published(prepare(home, new, TESTS.replace('type = "tool", ', ""), old, public=True))
+
+    assert "**What agents are told:** Ask first." in body
+    assert "The message to agents was" in body
+    assert "It first serves 7d in shadow" in body
+    assert "lint passed, tests passed, backtest passed." in body
+
+
 def test_a_starter_is_the_present_version_of_its_name(fleet):
     prepared = prepare(fleet, rule_text(WHEN, "edit-conflict"), name="edit-conflict")
 
@@ -105,16 +117,18 @@ def test_a_starter_is_the_present_version_of_its_name(fleet):
     [
         ('enforce = ["r"]', "stop", "after its shadow it will **stop runs"),
         ('enforce = ["r"]\nshadow_period = "0s"', "hold", "once synced it will **hold harnesses"),
-        ('enforce = ["r"]', "notify", "at level notify it holds or stops nothing"),
+        ('enforce = ["r"]', "notify", "at level notify it acts on no agent"),
         ('enforce = ["r@0123456789abcdef"]', "stop", "pinned to another version"),
         ('disable = ["r"]', "stop", "disable list"),
+        ('enforce = ["r"]', "deny", "it will **refuse agents' calls"),
+        ('enforce = ["r"]', "advise", "it will **give its message to agents"),
         ('enforce = ["r-2"]', "stop", None),
     ],
 )
 def test_the_body_opens_with_what_the_operators_lists_would_do(home, settings, level, warning):
     (home / "policy.toml").write_text(f"[memory.rules]\n{settings}\n")
 
-    first, second, *_ = prepare(home, rule_text(WHEN, level=level)).body.splitlines()
+    first, second, *_ = prepare(home, rule_text(WHEN, on="call", level=level)).body.splitlines()
 
     assert (first == "> [!WARNING]") == bool(warning)
     assert (warning or "") in second
