@@ -297,7 +297,7 @@ def test_no_call_that_matches_a_rule_in_force_is_let_through(guard, level, seed)
 
     def allow():
         assert guard.refuses("push", "a")
-        [fire] = guard.live.api.live.fires(FiresRequest(rule="r", limit=1)).fires
+        [fire] = guard.live.api.live.fires(FiresRequest(rule="r", mode="active", limit=1)).fires
         guard.live.api.live.allow(AllowRequest(fire_id=fire.id))
         assert [guard.refuses("push", session) for session in "baa"] == [True, False, True]
 
