@@ -70,7 +70,9 @@ def test_a_result_may_precede_its_call():
 
 
 def test_an_attempt_comes_at_once_and_silence_ends_the_call():
-    session = ClaudeCode().call("Bash", {"command": "git push --force secret-remote"}, "toolu_1", tokens=7)
+    session = ClaudeCode().call(
+        "Bash", {"command": "git push -f https://a:secret-remote@h"}, "toolu_1", tokens=7
+    )
     reader = Readers(SourceSettings()).open("claude-code", Path("s1.jsonl"), None)
     reader.feed(session.lines()[0])
     [attempt] = reader.drain(T0).observations
