@@ -40,6 +40,7 @@ _VARIABLE = re.compile(r"\$(?:[A-Z_][A-Z\d_]*|\{\w+\})")
 _CHUNK = re.compile(r"[\w.+/-]{16,}+={0,2}(?![\w])|[\w.+/-]{16,}+", re.A)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _HASH = re.compile(r"[0-9a-f]{7,40}")
+_DIGEST = re.compile(r"(?<=sha256:)[0-9a-f]{64}(?![\w.+/-])")
 _LONG_HEX = re.compile(r"(?<![0-9a-z])[0-9a-f]{32,}(?![0-9a-z]|[_.]\w)", re.I)
 _WORDS = re.compile(r"(?:[^\W\d]++[,.:;?!]?\s++){6}")
 _SQL = re.compile(
@@ -89,7 +90,9 @@ def _scrubbed(text: str, keeps_hashes: bool) -> str:
         text = _INTRODUCED.sub(rf"\1{SECRET}", _PRIVATE_KEY.sub(SECRET, text))
     if "=" in text or ":" in text:
         text = _without_named(text)
-    return _CHUNK.sub(lambda chunk: _chunk(chunk[0], keeps_hashes), text)
+    return _CHUNK.sub(
+        lambda chunk: chunk[0] if _DIGEST.match(text, chunk.start()) else _chunk(chunk[0], keeps_hashes), text
+    )
 
 
 def _without_named(text: str) -> str:

@@ -14,9 +14,11 @@ from fleet_memory.agents.codex.lines import Payload
 from fleet_memory.agents.codex.script import scan
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError
-from fleet_memory.calls.call import Call, ToolCall
+from fleet_memory.calls.call import Call, ToolCall, listed_commands
 from fleet_memory.calls.classify import Classifier, Locate
 from fleet_memory.calls.places import Place
+from fleet_memory.calls.scrub import CUT
+from harness_policy.credentials import is_known_program
 
 _ARGUMENTS = LineDecoder(dict[str, Any])
 _SHELL_TOOLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
@@ -89,8 +91,12 @@ def classify_typed(classifier: Classifier, text: str, place: Place, branch: str,
     if first >= len(lines):
         return Call("exec")
     call = classifier.shell("\n".join(lines[first:]), place, branch)
+    # A line that starts with no well-known program may be a passphrase.
+    commands = listed_commands(
+        each if is_known_program(each.partition(" ")[0]) else CUT for each in call.commands
+    )
     # An exit code is that of the shell, and not of what was typed.
-    return structs.replace(call, zero_passes=False, nonzero_fails=False)
+    return structs.replace(call, zero_passes=False, nonzero_fails=False, commands=commands)
 
 
 def classify(classifier: Classifier, locate: Locate, request: ToolCall) -> tuple[Call, Job, str]:

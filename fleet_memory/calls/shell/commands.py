@@ -13,11 +13,12 @@ from fleet_memory.calls.shell.programs.options import names
 from fleet_memory.calls.shell.programs.private import public_words
 from fleet_memory.calls.shell.programs.utilities import use_of
 from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation, unwrap
-from harness_policy.credentials import is_known_program
+from harness_policy.credentials import is_known_program, is_known_subcommand
 
 _PRINTERS = names("echo printf print yes Write-Output Set-Content Add-Content Out-File")
 _DATABASES = names("psql mysql mariadb sqlite3 duckdb sqlcmd mongosh clickhouse-client")
 _EDITORS = names("sed gsed perl yq awk gawk")
+_RUNS_PACKAGES = names("pnpm yarn bun")
 _REMOTE = names("ssh watch tmux screen")
 """A word of theirs with a space in it is a script."""
 _PLAIN = re.compile(rf"""(?:[^\s'"\\;&|<>()`#]|{SECRET}|{LEFT_OUT}|{CUT}|(?<=.)\#)++""")
@@ -53,8 +54,17 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
         words[0] = invocation.program
     kept = public_words(words)
     if _may_be_password(invocation, words[0]):
-        kept[0] = SECRET
-    return [*found, _line(kept, is_cut)]
+        kept[0], is_cut = SECRET, is_cut or " " in words[0]
+    found.append(_line(kept, is_cut))
+    # `pnpm prisma migrate` runs prisma, but the text does not tell such a program from a package's script.
+    if (
+        invocation.program in _RUNS_PACKAGES
+        and kept[1:]
+        and is_known_program(kept[1])
+        and not is_known_subcommand(kept[1])
+    ):
+        found.append(_line(kept[1:], is_cut))
+    return found
 
 
 def commands_in(text: str) -> list[str]:

@@ -40,6 +40,8 @@ def tool(name, **arguments):
         ('TF=terraform; D=prod; $TF apply $D; sh -c "ls $D"', "terraform apply $D ¦ ls $D"),
         ("git commit -am 'fix it' --message=more", "git commit -am <text> --message=<text>"),
         ("git commit -m \"$(cat <<'E'\nfix\nE\n)\"", "cat ¦ git commit -m <text>"),
+        ("pnpm prisma migrate; pnpm install", "pnpm prisma migrate ¦ prisma migrate ¦ pnpm install"),
+        ("fly secrets set a=b", "fly secrets set a=<text>"),
         ("git -C a branch -m old new", "git -C a branch -m old new"),
         ("gh pr create -t a -b b", "gh pr create -t <text> -b <text>"),
         ("cat > a <<E\nrm x\nE\nwc <<< text", "cat ¦ wc"),
@@ -66,6 +68,8 @@ def test_commands(script, commands):
         "git push origin feature/JIRA-1234-add-oauth2-login",
         "docker run -p 80:80 -u 1000:1000 app",
         "mysql -p shop",
+        "aws secretsmanager delete-secret --secret-id prod/db",
+        f"docker pull app:1@sha256:{'3f2a9c1e' * 8}",
         "make deploy ENV=prod",
         "npm i a@npm:b@1.2.3 @types/node@20",
         "cat db/3f2a9c1e7b4d5a6f8e9d0c1b2a3f4e5d_add_users.py",
@@ -110,6 +114,11 @@ def test_powershell_and_merged_calls():
     assert (both.commands, both.paths, both.changed_paths) == (("pytest a.py", "rm b"), ("a.py", "b"), ("b",))
 
 
+def test_what_is_typed_may_be_a_passphrase():
+    session = Codex().call("write_stdin", {"session_id": 1, "chars": "git pull\ncorrect horse battery\n"})
+    assert [each.commands for each in tools(session)] == [("git pull", "<cut>")]
+
+
 def test_args():
     given = {
         "project": "prod",
@@ -140,6 +149,7 @@ def test_args():
     [
         ("cat m/a && rm b", "b"),
         ("cat m/a && python x.py; pytest m/test_a.py", ""),
+        ("git checkout main -- m/a; git restore -s HEAD n; git checkout o", "m/a n"),
         ("pytest && rm m/x", "m/x"),
         ("rm -r m; git rm -q n/a; git mv o p", "m n/a o p"),
         ("cp m/a b; cp c d m; mv e n/", "b m/c m/d e n/e"),

@@ -45,6 +45,8 @@ _TEXT = names("--message --body --title --notes --subject --description --commen
 _SECRET = names("--requirepass --secret-string --oauth2-bearer --value")
 _ENVIRONMENT = names("-e --env --build-arg --set-env-vars --from-literal --var -var")
 _DECLARING = names("export declare local readonly typeset env")
+_STORES = names("secret secrets kv env config:set")
+"""After these subcommands, `name=value` stores a value."""
 _TAKES_VARIABLES = names("make gmake just task")
 """`make deploy ENV=prod` says what is done."""
 _SETS = names("set add config put setenv")
@@ -63,6 +65,7 @@ def public_words(words: list[str]) -> list[str]:
     program = words[0].rpartition("/")[2]
     options, of = _OPTIONS.get(program, _Options()), program
     keeps_hashes = program in ("git", "gh", "glab")
+    declares = program in _DECLARING
     kept, fate = [scrubbed(words[0])], ""
     for index, word in enumerate(words[1:], 1):
         if fate and not _OPTION.fullmatch(word):
@@ -73,7 +76,8 @@ def public_words(words: list[str]) -> list[str]:
             kept.append(name + _value(value, fate) if fate and value else scrubbed(word))
             fate = "" if value else fate
         else:
-            kept.append(_operand(word, program, keeps_hashes))
+            declares = declares or word in _STORES
+            kept.append(_operand(word, program, keeps_hashes, declares))
             fate = "secret" if _introduces_secret(words, index) else ""
             if word in _OPTIONS and of not in ("git", "gh", "glab"):
                 options, of = _OPTIONS[word], word
@@ -99,6 +103,8 @@ def _option(word: str, options: _Options, program: str) -> tuple[str, str, str]:
 def _fate(option: str, options: _Options) -> str:
     if option in options.text or option in _TEXT:
         return "text"
+    if option in ("--key-id", "--secret-id"):  # They name what holds the secret.
+        return ""
     if option == "--key":
         return "key"
     if option in options.login:
@@ -121,9 +127,9 @@ def _value(word: str, fate: str) -> str:
     return LEFT_OUT if fate == "text" else hidden(word)
 
 
-def _operand(word: str, program: str, keeps_hashes: bool) -> str:
+def _operand(word: str, program: str, keeps_hashes: bool, declares: bool) -> str:
     if "=" in word:
-        assignment = (_ASSIGNMENT if program in _DECLARING else _SHOUTED_ASSIGNMENT).match(word)
+        assignment = (_ASSIGNMENT if declares else _SHOUTED_ASSIGNMENT).match(word)
         if assignment and program not in _TAKES_VARIABLES:
             return _emptied(assignment[0])
         if program in ("gh", "glab") and (field := _FIELD.match(word)):
