@@ -17,13 +17,16 @@ _WITHOUT_START = """
         FROM journal WHERE type IN ('tool', 'attempt', 'call') AND time_us <= $until GROUP BY "session"
     ) WHERE lacking > 0"""
 
-# A shell call always has text. Another may have no short input, so it lacks text only if its whole run does.
+# A shell call always has text. Another may have no short input, so it lacks text only in a run that has none
+# where some was to be expected.
 _WITHOUT_TEXT = f"""
     SELECT coalesce(sum(lacking), 0) FROM (
         SELECT count(*) FILTER (is_bare AND is_shell)
-            + if(bool_and(is_bare), count(*) FILTER (NOT is_shell AND ({{could_have}})), 0) AS lacking
+            + if(bool_and(is_bare) AND bool_or(is_shell OR tells),
+                count(*) FILTER (NOT is_shell AND ({{could_have}})), 0) AS lacking
         FROM (
             SELECT run, action, len(commands) + len(args) = 0 AS is_bare,
+                origin = 'native' OR action <> 'other' OR tool ^@ 'mcp__' AS tells,
                 len(programs) > 0 AND NOT programs[1] ^@ 'skill:' AS is_shell
             FROM journal WHERE {_IN_SPAN} AND {{calls}}
         ) GROUP BY run)"""

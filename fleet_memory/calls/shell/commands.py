@@ -69,10 +69,13 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
 
 def commands_in(text: str) -> list[str]:
     """Of a script, or of a command that was stored before, whose `<secret>` is no redirection."""
+    if text == CUT:
+        return [CUT]
     if any(mark in text for mark in (SECRET, LEFT_OUT, CUT, "$(...)")):
         with suppress(ValueError):
             if " ".join(map(_quoted, words := shlex.split(text))) == text:
-                return [_line(public_words(words))]
+                is_cut = words[-1] == CUT
+                return [_line(public_words(words[:-1] if is_cut else words), is_cut)]
     return _listed(parse(text), False, 0)
 
 

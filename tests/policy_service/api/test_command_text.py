@@ -8,6 +8,7 @@ import duckdb
 import httpx
 import pytest
 
+from fleet_memory.calls.given import cleaned
 from harness_policy.times import MINUTE, SECOND, to_datetime
 from policy_service.api.agents import HookRequest, ToolCall
 from policy_service.api.events import IngestRequest, SendRequest
@@ -282,6 +283,11 @@ def test_native_text_is_cleaned_and_survives_a_round_trip(inside, tmp_path, monk
     monkeypatch.setenv("HARNESS_POLICY_HOME", str(tmp_path / "other"))
     inside("ingest", tmp_path / "again.jsonl")
     assert inside(*listing).stdout == exported
+
+
+@pytest.mark.parametrize("stored", ["<cut>", "git add a.txt b.t<cut> <cut>", "echo '$(...)' 'a b' <secret>"])
+def test_stored_text_is_left_as_it_is(stored):
+    assert cleaned("commands", [stored]) == [stored]
 
 
 def in_the_files(home):
