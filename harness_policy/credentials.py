@@ -62,9 +62,8 @@ def looks_like_credential(word: str) -> bool:
 
 
 def _is_listed(word: str) -> bool:
-    return bool(_UNLIKE_A_NAME.search(_HASH.sub("", word))) and any(
-        pattern.search(word) for pattern in _listed_formats()
-    )
+    is_suspect = _ENCODED.search(word) and _UNLIKE_A_NAME.search(_HASH.sub("", word))
+    return bool(is_suspect) and any(pattern.search(word) for pattern in _listed_formats())
 
 
 @cache
