@@ -17,13 +17,21 @@ from aggregates.schema import FIELDS
 from harness_policy.times import MINUTE, SECOND, to_micros
 from policy_engine.live.fire_log import logged_fires
 from policy_engine.live.holds import end_holds
+from policy_engine.live.questions import Question
 from policy_engine.live.running import Policy
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_engine.verify.replay import verify
 from policy_service.runtime.writer import Writer
-from tests.policy_engine.reference import AFTER_EVERY_ROW, RandomRule, random_rows, random_streak, sees
+from tests.policy_engine.reference import (
+    AFTER_EVERY_ROW,
+    ANSWERS,
+    RandomRule,
+    random_rows,
+    random_streak,
+    sees,
+)
 from tests.support import START, rows_query, rule_text
 
 SHADOW_PERIOD = 4 * MINUTE
@@ -42,16 +50,25 @@ class Fleet:
         self.versions = {name: [self._version(name) for _ in range(2)] for name in NAMES}
         self.served, self.last_fires, self.expected, self.may_restrain = {}, {}, [], set()
         self.rules, self.held, self.known, self.was_active = [], {}, {}, set()
-        self.ids = iter(range(10**6))
+        self.ids, self.asked, self.may_answer = iter(range(10**6)), set(), set()
         self._choose_policy()
         self._start()
 
     def _version(self, name):
         streak = {"on": "run_event", "aggregates": [random_streak(self.random)]} if name == "d" else {}
-        calls = {"on": "call"} if name == "c" else {}
-        model = RandomRule(self.random, levels=["notify", "hold", "stop"], **streak | calls)
+        levels = ["notify", "hold", "stop"]
+        model = self._eager_answerer() if name == "c" else RandomRule(self.random, levels=levels, **streak)
         file = load_rule(RuleText(path=f"{name}.toml", text=rule_text(model.when, name, **model.keys)))
         return model, file
+
+    def _eager_answerer(self):
+        """Few events are calls, so an answer is rare unless the rule matches many of them."""
+        rows = sorted(random_rows(self.random, 30), key=lambda each: each["at_us"])
+        rows = [each | {"seq": seq} for seq, each in enumerate(rows)]
+        while True:
+            model = RandomRule(self.random, "call", levels=())
+            if len(model.replay(rows, 0, rows[-1]["at_us"])[0]) >= sum(sees("call", r) for r in rows) / 2:
+                return model
 
     def _choose_policy(self):
         random, self.files, entries, enforce, disable = self.random, {}, [], [], []
@@ -127,6 +144,8 @@ class Fleet:
                 level = model.keys["level"]
                 level = level if listed else "annotate" if level == "advise" else "notify"
                 self.expected.append((now, *version, key, values, mode, level))
+                if mode == "active" and level in ANSWERS["call"] and event.get("id") in self.asked:
+                    self.may_answer.add((event["id"], *version, level))
                 if holds:
                     self.held[hold] = now
                     self.may_restrain.add((now, *version, key))
@@ -154,6 +173,10 @@ class Fleet:
             | {"at_us": self.now - self.random.choice(ages), "id": f"e{next(self.ids)}", "ordinal": index}
             for index, each in enumerate(random_rows(self.random, self.random.choice([1, 1, 3, 8])))
         ]
+        for each in rows:
+            if sees("call", each) and self.random.random() < 0.7:
+                self.asked.add(each["id"])
+                self.writer.questions[each["id"]] = Question("session")
         append(db, rows_query(), "native", {"rows": json.dumps(rows)})
         return {each["id"] for each in rows if each["at_us"] >= self.now - MAX_CLOCK_SKEW}
 
@@ -216,10 +239,10 @@ def test_live_equals_replay_and_only_listed_rules_restrain(db, seed):
         fleet.check_standing_holds()
 
     fires = logged_fires(db)
-    logged = [(to_micros(f.at), f.rule, f.hash, f.target, f.aggregates, f.mode, f.level) for f in fires]
+    logged = [(to_micros(f.at), f.rule, f.hash, f.target, f.aggregates, f.mode, str(f.level)) for f in fires]
     assert sorted(logged) == sorted(fleet.expected)
-    # No hook was waiting for any of these events.
-    assert not {fire.action for fire in fires} & {"advise", "ask", "deny"}
+    answers = {(f.event_id, f.rule, f.hash, f.action) for f in fires if f.action in ANSWERS["call"]}
+    assert answers == fleet.may_answer
     result = verify(db)
     assert (result.differences, result.unverified, result.fires) == ([], [], len(fires))
 
