@@ -89,8 +89,10 @@ class Bench:
         if events not in self._ingested:
             home = self.new_home()
             timing = self.time(HARNESS, "ingest", "--json", self.month_file(events), home=home)
-            if (admitted := json.loads(timing.output)["admitted"]) != events:
-                raise BenchmarkError(f"ingest admitted {admitted:,} of {events:,} events")
+            with self.month_file(events).open("rb") as month:
+                lines = sum(1 for _ in month)  # The starts of calls come on top of `events`.
+            if (admitted := json.loads(timing.output)["admitted"]) != lines:
+                raise BenchmarkError(f"ingest admitted {admitted:,} of {lines:,} events")
             self._ingested[events] = home, timing
         return self._ingested[events]
 

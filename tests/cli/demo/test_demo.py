@@ -52,7 +52,7 @@ def test_the_report_says_that_it_is_synthetic_and_ends_with_what_to_try(demo, ha
     (page,) = tmp_path.iterdir()
     assert page.as_uri() in report
     assert "synthetic fleet" in page.read_text(encoding="utf-8")
-    assert report.startswith("A synthetic fleet: 20,000 events")
+    assert report.startswith("A synthetic fleet: 37,531 events")
     assert all(incident.name in report for incident in demo.incidents)
     assert [line.split("#")[0].strip() for line in report.splitlines()[-2:]] == [
         "harness ingest",

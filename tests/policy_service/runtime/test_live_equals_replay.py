@@ -240,7 +240,7 @@ def test_live_equals_replay_and_only_listed_rules_restrain(db, seed):
 
     fires = logged_fires(db)
     logged = [(to_micros(f.at), f.rule, f.hash, f.target, f.aggregates, f.mode, str(f.level)) for f in fires]
-    assert sorted(logged) == sorted(fleet.expected)
+    assert sorted(logged, key=repr) == sorted(fleet.expected, key=repr)
     answers = {(f.event_id, f.rule, f.hash, f.action) for f in fires if f.action in ANSWERS["call"]}
     assert answers == fleet.may_answer
     result = verify(db)
