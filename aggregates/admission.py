@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS, seen_by
-from harness_policy.store.sql import Database, insert_few, run, scalar, transaction
+from harness_policy.store.sql import Database, database_name, insert_few, run, scalar, stage, transaction
 
 Origin = Literal["native", "transcript", "derived"]
 _Result = TypeVar("_Result")
@@ -182,12 +182,8 @@ def _time_of_history(db: Database, moment: Moment) -> str:
 def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Origin) -> int:
     """As `append`, for events in memory, which may leave out empty fields. Gives the last seq before them."""
     before = last_seq(db)
-    if isinstance(db, LiveCursor) and _are_plainly_fresh(db, events):
-        live = _EMPTY | {"time_us": db.moment.time, "live": True, "origin": origin}
-        rows = [
-            {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
-            for seq, event in enumerate(sorted(events, key=itemgetter("at_us")), before + 1)
-        ]
+    if isinstance(db, LiveCursor) and _are_plainly_fresh(db, events, origin):
+        rows = _live_rows(sorted(events, key=itemgetter("at_us")), origin, db.moment.time, before)
         insert_few(db, "journal", _ROW_SHAPE, rows)
         db.execute(f"UPDATE admission SET last_seq = {before + len(rows)}")
         db.writer.evaluate(db, before)
@@ -201,10 +197,23 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
     return before
 
 
-def _are_plainly_fresh(db: LiveCursor, events: Sequence[Mapping[str, Any]]) -> bool:
+def _live_rows(
+    events: Sequence[Mapping[str, Any]], origin: Origin, time: int, after_seq: int
+) -> list[dict[str, Any]]:
+    live = _EMPTY | {"time_us": time, "live": True, "origin": origin}
+    return [
+        {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
+        for seq, event in enumerate(events, after_seq + 1)
+    ]
+
+
+def _are_plainly_fresh(db: LiveCursor, events: Sequence[Mapping[str, Any]], origin: Origin) -> bool:
     """True of most sent events, which spares them the table in which `append` sorts live from history."""
     now = db.moment.clock
     if not events or min(event["at_us"] for event in events) < now - MAX_CLOCK_SKEW:
+        return False
+    times = ", ".join(f"{event['at_us']:d}" for event in events)
+    if origin != "native" and scalar(db, f"SELECT count(*) FROM backlog WHERE at_us IN ({times})"):
         return False
     hashes = ", ".join(str(id_hash(event["id"])) for event in events)
     replaced = f"SELECT count(*) FROM superseded WHERE at_us >= {now - _REPLACED_WITHIN}"
@@ -232,6 +241,17 @@ def remove(db: Database, condition: str, values: Mapping[str, object] | None = N
             return
         take_seq(db)
     run(db, f"DELETE FROM journal WHERE {condition}", values)
+
+
+def show_with_journal(db: Database, events: Sequence[Mapping[str, Any]], time: int, *, alone: bool) -> None:
+    """On this cursor, let `journal` end with the events, as live rows of that time. Nothing is stored.
+
+    With `alone` it has no other rows, and `db` need be no store.
+    """
+    before = 0 if alone else last_seq(db)
+    stage(db, "unstored", _live_rows(events, "transcript", time, before), _ROW_SHAPE)
+    stored = "" if alone else f"FROM {database_name(db)}.main.journal UNION ALL BY NAME"
+    db.execute(f"CREATE OR REPLACE TEMP VIEW journal AS {stored} FROM unstored")
 
 
 def clear_scratch_journal(db: Database) -> None:

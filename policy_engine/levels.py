@@ -111,6 +111,11 @@ class Action(_Word):
         return _LESSER[self][0] if self in _LESSER else Level(self)
 
     @property
+    def is_said(self) -> bool:
+        """Whether a hook that waits gives the agent its message."""
+        return self not in _LESSER and Level(self).needs_listing
+
+    @property
     def refuses(self) -> bool:
         """Whether it kept one call from running, or one turn from ending."""
         return self.level is not None and self.level.interrupts

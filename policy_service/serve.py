@@ -34,6 +34,7 @@ from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.rpc.server.listen import serving
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
+from policy_service.runtime.hook_queue import hook_queue
 from policy_service.runtime.logs import RuleLog
 from policy_service.runtime.rereading import Rereader
 from policy_service.runtime.service import Service
@@ -162,6 +163,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         open_store(home.store, write=True) as db,
         closing(Service(home, db, clock)) as service,
         working(jobs_of(service)),
+        hook_queue(service).working(),
         serving(service),
         working([schedules_of(service)]),  # Last, since a firing calls the socket.
     ):

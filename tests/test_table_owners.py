@@ -20,7 +20,7 @@ TABLES_OF = {
         verdicts""",
     "fleet_memory.derive": """derivation ledger_lines ledger_runs observations presences reading repo_aliases
         run_extents session_ties stale_closes stale_nodes stale_runs stale_sessions stand_ins subagents
-        web_sessions hooked_turn_ends""",
+        session_tails web_sessions hooked_turn_ends""",
     "fleet_memory.episodes": "episode_ledger episodes",
     "fleet_memory.facts": "facts fact_anchors fact_changes fact_exposures fact_reverifications fact_votes",
     "fleet_memory.graph": """carried_edges synced_dependencies synced_edges synced_files synced_pulls

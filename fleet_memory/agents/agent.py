@@ -19,6 +19,8 @@ class HookDialect:
 
     project_variable = ""
     """The variable, if any, in which a hook gets the folder where the session began."""
+    script_tool = script_part = ""
+    """A tool that runs a script as one call, and how the ids begin under which its parts reach the hook."""
 
     def refusal(self, event: str, for_model: str, for_user: str, halts: bool) -> dict[str, object]:
         """What to print, or nothing to refuse by exit code. `halts` asks to end the turn too, if it can."""
@@ -48,10 +50,6 @@ class HookDialect:
     def as_transcribed(self, tool: str, arguments: "dict[str, Any]") -> "tuple[str, dict[str, Any]]":
         """A hooked call's tool and arguments, as the agent's transcript will give them."""
         return tool, arguments
-
-    def script_tool(self, call_id: str) -> str:
-        """If a hooked call is a part of a script that the transcript shows as one call, that call's tool."""
-        return ""
 
 
 class OneShotCommand:
@@ -95,8 +93,8 @@ class Agent:
 
         return Path(os.environ.get(self.home_variable) or self.home).expanduser()
 
-    def subagent_transcripts(self, transcript: "Path", subagent: str) -> "list[Path]":
-        """Where the file of a session's subagent may lie, if a hook gives only the session's."""
+    def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
+        """Where a subagent's file may lie, if a hook gives only the session's. Unnamed, those of all."""
         return []
 
     def model_in(self, line: object) -> str | None:

@@ -21,8 +21,8 @@ _MOST_ADDED = 20_000
 """Past this many new rows, it is quicker to start afresh."""
 
 _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
-_SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
-_SAID = [name for name in _SHAPE if name not in ("file_key", "line")]
+OBSERVATION_SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
+_SAID = [name for name in OBSERVATION_SHAPE if name not in ("file_key", "line")]
 _STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
 
 # The lowest wins. All that an event says takes part, so that the order of import decides only between two
@@ -66,11 +66,19 @@ class IdBloomFilter:
     def __init__(self, db: Database) -> None:
         self._fill(db)
 
-    def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
-        """False only if no row and no observation has one of the ids.
+    def __contains__(self, event_id: str) -> bool:
+        """False only if no row had the id at the last `refresh`."""
+        return all(self._bytes[byte] & bit for byte, bit in self._places(id_hash(event_id)))
 
-        Call it before the turn appends anything: the seqs of rows that are rolled back are given again.
-        """
+    def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
+        """False only if no row and no observation has one of the ids. It begins with a `refresh`."""
+        self.refresh(db)
+        if any(each in self for each in ids):
+            return True
+        return bool(scalar(db, "SELECT count(*) FROM stale_sessions WHERE due IS NULL"))
+
+    def refresh(self, db: Database) -> None:
+        """Call it before the turn appends anything: the seqs of rows that are rolled back are given again."""
         added = db.execute(
             f"SELECT seq, id_hash FROM journal WHERE seq > {self._seen_seq} LIMIT {_MOST_ADDED}"
         ).fetchall()
@@ -82,10 +90,6 @@ class IdBloomFilter:
                 self._seen_seq = max(self._seen_seq, seq)
                 for byte, bit in self._places(hashed):
                     self._bytes[byte] |= bit
-        hashes = map(id_hash, ids)
-        if any(all(self._bytes[byte] & bit for byte, bit in self._places(each)) for each in hashes):
-            return True
-        return bool(scalar(db, "SELECT count(*) FROM stale_sessions WHERE due IS NULL"))
 
     def _fill(self, db: Database) -> None:
         rows = min(max(scalar(db, "SELECT count(*) FROM journal"), _FEWEST_ROWS), _MOST_ROWS)
@@ -171,8 +175,7 @@ def admit_events(
     new = [event for event in events if event["id"] not in taken]
     if new:
         before = append_events(db, new, "native")
-        if notes := _stale_runs_of(new):
-            insert_few(db, "stale_runs", _STALE_RUN, notes)
+        note_stale_runs_of(db, new)
         if any(DERIVED_ID.fullmatch(event["id"]) for event in new):
             _note_stand_ins(db, before)
     return [event["id"] for event in new]
@@ -197,15 +200,17 @@ def _note_stale_runs(db: Database, after_seq: int) -> None:
                    WHERE seq > {after_seq} AND kind = 'run_event' AND run <> '' GROUP BY run""")
 
 
-def _stale_runs_of(events: Sequence[Mapping[str, Any]]) -> list[dict[str, object]]:
-    """The notes of `_note_stale_runs`, without its search of the journal."""
+def note_stale_runs_of(db: Database, events: Sequence[Mapping[str, Any]]) -> None:
+    """As `_note_stale_runs`, without its search of the journal."""
     times = defaultdict(list)
     for event in events:
         if event["kind"] == "run_event" and event.get("run"):
             times[event["run"]].append(event["at_us"])
-    return [
+    notes = [
         {"run": name, "since": min(at), "until": max(at), "weight": len(at)} for name, at in times.items()
     ]
+    if notes:
+        insert_few(db, "stale_runs", _STALE_RUN, notes)
 
 
 def _note_stand_ins(db: Database, after_seq: int) -> None:
@@ -221,7 +226,7 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     _record_parents(db, parents)
     if not observations:
         return 0
-    stage(db, "offered", with_hooked_ids(db, observations), _SHAPE)
+    stage(db, "offered", with_hooked_ids(db, observations), OBSERVATION_SHAPE)
     name_offered(db)
     db.execute(_DROP_COPIES)
     if any(seen.type == "mark" and seen.mark in ("", "turn-end") for seen in observations):

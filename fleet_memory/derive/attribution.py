@@ -5,9 +5,12 @@ from aggregates.schema import FIELDS
 from fleet_memory.agents.observation import IS_PLAIN_START, STAND_IN_CLAIM, Observation
 from fleet_memory.derive.namesakes import IS_HOOKED
 from fleet_memory.derive.reconcile import fingerprint, reconcile
+from fleet_memory.derive.scripts import IS_PART, IS_SCRIPT
+from fleet_memory.derive.tails import Phase
 from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
 from fleet_memory.settings import IDLE_CLOSE
 from harness_policy.store.sql import Database, run, scalar
+from harness_policy.times import NEVER
 
 _DUE = """
     CREATE OR REPLACE TEMP TABLE due_sessions AS
@@ -46,8 +49,14 @@ _TIED = """(
     LEFT JOIN tied_spans ON root = "session" AND at_us >= since AND at_us < until)"""
 _UNTIED = "(SELECT *, NULL::VARCHAR AS tied_harness, NULL::VARCHAR AS tied_run FROM {0})"
 
+_TOLD_IN_PARTS = f"""
+    SELECT 'attempt:' || script.id FROM (FROM sightings WHERE type = 'tool' AND {IS_SCRIPT}) script
+    ASOF JOIN (SELECT "session", at_us FROM sightings WHERE {IS_PART}) part USING ("session", at_us)
+    WHERE part.at_us >= try_cast(left(instance, 18) AS BIGINT)"""
+
 # At one instant a prompt comes before the calls, an attempt before its result, and other marks last.
 # A call that its session's hook has yet to report is judged then, with the results that came meanwhile.
+# A script whose parts the hook has reported has no start of its own.
 _MOMENTS = f"""
     CREATE OR REPLACE TEMP TABLE moments AS
     SELECT *, {IS_PLAIN_START} AS is_call, row_number() OVER (
@@ -58,7 +67,7 @@ _MOMENTS = f"""
     ) AS ordinal
     FROM {{0}} WHERE type <> 'attempt' OR {IS_HOOKED}
         OR "session" NOT IN (SELECT "session" FROM sightings WHERE {IS_HOOKED})
-        OR id IN (SELECT 'attempt:' || id FROM sightings WHERE type = 'tool')"""
+        OR id IN (SELECT 'attempt:' || id FROM sightings WHERE type = 'tool' EXCEPT {_TOLD_IN_PARTS})"""
 
 # Run events alone say where a run begins and ends, and give it its name. A plain start after a silence joins
 # the run that follows, which until then is named as the call's result will name it.
@@ -129,6 +138,31 @@ _EVENTS = f"""
           FROM session_runs) USING (ordinal)
     JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
+_TAILS = f"""
+    INSERT INTO session_tails
+    SELECT "session", harness, run,
+        CASE WHEN has_telemetry THEN '{Phase.UNKNOWN}' WHEN NOT unsupervised THEN '{Phase.TIED}'
+             WHEN NOT has_events THEN '{Phase.STARTS}' WHEN last_at + $idle > $now THEN '{Phase.OPEN}'
+             ELSE '{Phase.CLOSED}' END,
+        first_at, last_at, hooked, []
+    FROM (FROM session_runs QUALIFY head = max(head) OVER (PARTITION BY "session")) JOIN (
+        SELECT "session", bool_or({IS_HOOKED}) AS hooked, bool_or({IS_TELEMETRY}) AS has_telemetry
+        FROM moments GROUP BY ALL
+    ) USING ("session")"""
+
+_OWN_TAILS = '"session" IN (SELECT "session" FROM due_sessions)'
+
+_WITH_WITHHELD = """
+    UPDATE session_tails SET withheld = ids FROM (
+        SELECT "session" AS root, list(id) AS ids FROM sightings
+        WHERE type = 'attempt' AND id NOT IN (SELECT unnest([id, 'attempt:' || id]) FROM moments) GROUP BY ALL
+    ) WHERE root = "session"
+"""
+
+_WITH_CHANGING_TIES = f"""
+    UPDATE session_tails SET phase = '{Phase.UNKNOWN}' FROM tied_spans span
+    WHERE root = "session" AND until > first_at AND (span.run <> session_tails.run OR until < {NEVER})"""
+
 _PART = """
     JOIN due_sessions USING ("session")
     WHERE at_us >= since AND at_us >= $earliest AND kind IN ('run_event', 'call')"""
@@ -165,6 +199,13 @@ def attribute_sessions(db: Database, now: int) -> None:
         db.execute("""INSERT INTO stale_closes SELECT run FROM ledger_runs
                       WHERE closed_us IS NOT NULL AND (tokens > 0 OR cost_cents > 0)
                           AND run IN (SELECT run FROM session_runs UNION SELECT run FROM dropped)""")
+
+    db.execute(f"DELETE FROM session_tails WHERE {_OWN_TAILS}")
+    run(db, _TAILS, values)
+    if scalar(db, f"SELECT bool_or(hooked) FROM session_tails WHERE {_OWN_TAILS}"):
+        db.execute(_WITH_WITHHELD)
+    if has_ties:
+        db.execute(_WITH_CHANGING_TIES)
 
     for step in (
         """INSERT INTO stale_runs

@@ -12,12 +12,15 @@ _GRACE = DAY
 
 _GOES_ON = "run IN (SELECT run FROM run_extents WHERE until >= $before)"
 
+_ROOTS_WITH_OBSERVATIONS = """
+    SELECT coalesce(root, "session") FROM (SELECT DISTINCT "session" FROM observations)
+    LEFT JOIN subagents USING ("session")"""
+
 _SOURCES = (
     f"DELETE FROM observations WHERE at_us < $before + {_GRACE} AND id IN (SELECT id FROM {EXPIRED})",
     f"DELETE FROM stand_ins WHERE id IN (SELECT id FROM {EXPIRED})",
     f"""DELETE FROM subagents WHERE root IN (SELECT "session" FROM {EXPIRED}) AND root NOT IN (
-           SELECT coalesce(root, "session") FROM (SELECT DISTINCT "session" FROM observations)
-           LEFT JOIN subagents USING ("session"))""",
+           {_ROOTS_WITH_OBSERVATIONS})""",
 )
 
 
@@ -43,6 +46,10 @@ def prune_runs(pruner: Pruner) -> None:
     pruner.delete("presences", f"until < $before AND NOT {_GOES_ON} OR until < $before - {_GRACE}")
     pruner.delete("hooked_turn_ends", f"at_us < $before - {_GRACE}")
     pruner.delete("run_extents", "until < $before")
+    pruner.delete(
+        "session_tails",
+        f"""last_at < $before AND "session" NOT IN ({_ROOTS_WITH_OBSERVATIONS})""",
+    )
     pruner.delete("session_ties", "tied_us < $before AND run NOT IN (SELECT run FROM run_extents)")
     pruner.delete("ledger_runs", f"closed_us < $before - {_GRACE}")
     pruner.delete("ledger_lines", "at_us < $before AND run NOT IN (SELECT run FROM ledger_runs)")

@@ -3,10 +3,10 @@
 import msgspec
 
 from aggregates.journal import MAX_CLOCK_SKEW, was_live
-from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.admit import admit_observations
 from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
+from fleet_memory.derive.scripts import IS_SCRIPT, is_part
 from fleet_memory.derive.turn_ends import is_taken, note_hooked, unreported_turn_end
 from harness_policy.store.sql import Database, run, scalar
 
@@ -15,7 +15,7 @@ _NAMESAKES = f"""
     SELECT (SELECT count(*) FROM observations WHERE {PLAIN_ID} IN ($id, $call))
         + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
 
-# The latest attempt of the session's transcripts that no hook has reported, and whose call has no result.
+# The latest attempt of the session's transcripts that no hook has reported, and whose call had no result yet.
 # Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
 _UNREPORTED = f"""
     WITH own AS (
@@ -23,21 +23,25 @@ _UNREPORTED = f"""
         WHERE "session" IN (SELECT $session UNION SELECT "session" FROM subagents WHERE root = $session)
     )
     SELECT id, instance,
-        list_has_all(flags, $flags::VARCHAR[]) AND id NOT IN (SELECT 'attempt:' || id FROM own)
+        list_has_all(flags, $flags::VARCHAR[])
+            AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE at_us <= $reported)
     FROM own
     WHERE type = 'attempt' AND NOT {IS_HOOKED} AND {{}}
-        AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND result <> 'unknown')
+        AND id NOT IN (
+            SELECT 'attempt:' || id FROM own
+            WHERE type = 'tool' AND result <> 'unknown' AND at_us <= $reported)
     ORDER BY at_us DESC LIMIT 1"""
 
 _ITS_LINE = f"""{PLAIN_ID} = $id
     AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
 
 # A transcript may have one call for a whole script, whose commands reach the hook under ids of their own.
-_ITS_SCRIPT = """tool = $script AND at_us >= $fresh AND list_has_all(flags, $flags::VARCHAR[])
-    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool')"""
+_ITS_SCRIPT = f"""{IS_SCRIPT} AND at_us BETWEEN $fresh AND $reported
+    AND list_has_all(flags, $flags::VARCHAR[])
+    AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND at_us <= $reported)"""
 
 
-def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> str:
+def admit_attempt(db: Database, attempt: Observation) -> str:
     """Have the rules see a reported call, unless they have just seen it in its transcript. Gives its id.
 
     Each report is a call of its own, whatever its id. The journal may hold it as history: it waited long to
@@ -50,11 +54,10 @@ def admit_attempt(db: Database, agent: Agent, attempt: Observation) -> str:
         "digest": attempt.digest,
         "flags": list(attempt.flags),
         "programs": list(attempt.programs),
+        "reported": attempt.at_us,
         "fresh": attempt.at_us - MAX_CLOCK_SKEW,
     }
-    script = agent.hook.script_tool(attempt.id.removeprefix(f"attempt:{agent.name}:"))
-    values["script"] = script
-    alike = _ITS_SCRIPT if script else _ITS_LINE
+    alike = _ITS_SCRIPT if is_part(attempt) else _ITS_LINE
     for event_id, instance, was_judged_alike in run(db, _UNREPORTED.format(alike), values).fetchall():
         if not was_live(db, event_id):
             admit_observations(db, [msgspec.structs.replace(attempt, id=event_id)], {})

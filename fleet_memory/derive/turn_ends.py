@@ -70,12 +70,27 @@ def is_taken(db: Database, event_id: str) -> bool:
     return bool(scalar(db, query, {"id": event_id}))
 
 
+def maybe_hooked(db: Database, observations: list[Observation]) -> set[str]:
+    """The ids that `with_hooked_ids` may change. It only reads."""
+    ends = {each.id: each for each in observations if _is_transcribed_end(each)}
+    hooked = [_Hooked(*row) for row in run(db, _HOOKED, _sought(ends)).fetchall()] if ends else []
+    return {
+        name
+        for name, end in ends.items()
+        if any(name in (each.id, each.transcript_id) or _are_near(end, each) for each in hooked)
+    }
+
+
+def _sought(ends: dict[str, Observation]) -> dict[str, str]:
+    return {"ids": json.dumps([*ends]), "sessions": json.dumps([*{each.session for each in ends.values()}])}
+
+
 def with_hooked_ids(db: Database, observations: list[Observation]) -> list[Observation]:
     """The observations, with each turn's end that a hook reported first under the id that it got then."""
     ends = {each.id: each for each in observations if _is_transcribed_end(each)}
     if not ends:
         return observations
-    values = {"ids": json.dumps([*ends]), "sessions": json.dumps([*{each.session for each in ends.values()}])}
+    values = _sought(ends)
     hooked = [_Hooked(*row) for row in run(db, _HOOKED, values).fetchall()]
     ids = {each.transcript_id: each.id for each in hooked if each.transcript_id}
     if waiting := {each.id: each for each in hooked if not each.transcript_id}:
@@ -106,6 +121,13 @@ def drop_repeated_ends(db: Database) -> None:
     """
     if scalar(db, _REPEATED):
         db.execute(_DROP_REPEATED)
+
+
+def twin_of_end(mark: Observation) -> str:
+    """The other id of a turn's end that `drop_repeated_ends` looks for. Any other mark has only its own."""
+    if mark.mark == "turn-end":
+        return mark.id.replace(":turn-end:", "::", 1)
+    return mark.id if mark.mark else mark.id.replace("::", ":turn-end:", 1)
 
 
 def _is_transcribed_end(seen: Observation) -> bool:

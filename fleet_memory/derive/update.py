@@ -21,7 +21,7 @@ _BATCH_WEIGHT = 750_000
 """About how many rows one transaction reads, which bounds its memory."""
 
 _deriving = threading.Lock()
-"""Between a snapshot and its turn, nobody else may derive."""
+"""Between a snapshot and its turn, nobody else may derive runs or collisions."""
 
 _IS_DUE = "(due IS NULL OR due <= $now)"
 
@@ -67,6 +67,15 @@ def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
         pass
     while _update_nodes(db, values):
         pass
+
+
+def attribute_stale(db: Database, now: int) -> None:
+    """The first stage alone, in the caller's turn, for a hook that waits.
+
+    It may come between a snapshot and its turn, since it leaves notes on the runs that it changes.
+    """
+    if scalar(db, "SELECT count(*) FROM stale_sessions WHERE due IS NULL"):
+        attribute_sessions(db, now)
 
 
 def _update_runs(db: Database, values: Mapping[str, int]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from fleet_memory.agents.formats import Readers
+from fleet_memory.derive.admit import IdBloomFilter
 from fleet_memory.ingest.discover import HistoryUntil, Source
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.native.batch import NativeBatch, follow_events
@@ -29,8 +30,9 @@ class Importer:
         tally: IngestTally,
         on_bytes: Callable[[int], None],
         history_until: HistoryUntil | None = None,
+        id_filter: IdBloomFilter | None = None,
     ) -> None:
-        """A follower gives `history_until`. It also goes on in event files where it stopped."""
+        """A follower gives the last two. It also goes on in event files where it stopped."""
         self._history_until = history_until
         self._db = db
         # `[repos]` is applied on admission, so that it can change without the transcripts.
@@ -41,7 +43,7 @@ class Importer:
         self._bytes_done = 0
         self._readers = Readers(self._settings)
         self._native = NativeBatch(db, tally, now, settings.commands)
-        self._transcripts = TranscriptBatch(db, tally, now, settings.repo_aliases)
+        self._transcripts = TranscriptBatch(db, tally, now, settings.repo_aliases, id_filter)
 
     def read(self, sources: list[Source]) -> None:
         cursors = load_cursors(self._db, [source.key for source in sources])
@@ -84,6 +86,8 @@ class Importer:
     def _add(self, reading: Reading) -> None:
         until = self._history_until(reading.source, reading.from_top) if self._history_until else 0
         self._transcripts.add(reading, until)
+        if self._transcripts.is_full:
+            self._transcripts.admit()
 
     def _finish(self, source: Source, unfinished_line: int | None) -> None:
         self._tally.files_read += 1

@@ -18,6 +18,7 @@ MAX_LINE_BYTES = 64 * 2**20
 """A longer line is passed over without being held in memory. Transcripts embed images, hence the size."""
 
 _BLOCK_BYTES = 4 * 2**20
+_ALWAYS_CHECKED_BYTES = 2**16
 
 
 class UnreadableError(Exception):
@@ -57,17 +58,26 @@ class Lines:
         self._stream = stream
         self._chunks = self._read()
         self.position = Position()
+        self.checked = Position()
+        """After `skip_to`: a place from which the next one may begin to check."""
         self.unfinished_line: int | None = None
         """After the last chunk: the number of a half-written last line, which no chunk holds."""
 
     def __iter__(self) -> Iterator[Chunk]:
         return self._chunks
 
-    def skip_to(self, position: Position) -> bool:
-        """Pass over what was read before. False if the stream no longer begins that way; it is then spent."""
+    def skip_to(self, position: Position, checked: Position | None = None) -> bool:
+        """Pass over what was read before. False if the stream no longer begins that way; it is then spent.
+
+        What lies before `checked`, from an earlier opening of the same file, is taken on trust.
+        """
         offset = fingerprint = 0
-        while block := self._stream.read(min(position.offset - offset, _BLOCK_BYTES)):
-            offset, fingerprint = offset + len(block), zlib.crc32(block, fingerprint)
+        if checked and 0 < checked.offset <= position.offset - _ALWAYS_CHECKED_BYTES:
+            offset, fingerprint = self._stream.seek(checked.offset), checked.fingerprint
+        for end in (position.offset - _ALWAYS_CHECKED_BYTES, position.offset):
+            self.checked = Position(offset, 0, fingerprint)
+            while offset < end and (block := self._stream.read(min(end - offset, _BLOCK_BYTES))):
+                offset, fingerprint = offset + len(block), zlib.crc32(block, fingerprint)
         self.position = position
         return (offset, fingerprint) == (position.offset, position.fingerprint)
 

@@ -116,11 +116,11 @@ class Opened:
 
 
 @contextmanager
-def open_source(source: Source, cursor: Cursor | None) -> Iterator[Opened]:
-    """Raises UnreadableError, also while the chunks are read."""
+def open_source(source: Source, cursor: Cursor | None, checked: Position | None = None) -> Iterator[Opened]:
+    """Raises UnreadableError, also while the chunks are read. `checked` is as for `Lines.skip_to`."""
     if cursor:
         with open_lines(source.path) as lines:
-            if lines.skip_to(cursor.position):
+            if lines.skip_to(cursor.position, checked):
                 yield Opened(source, lines, lines, cursor.adapter == NATIVE, cursor)
                 return
     with open_lines(source.path) as lines:

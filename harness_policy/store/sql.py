@@ -36,7 +36,7 @@ def scalar(db: Database, query: str, values: Mapping[str, object] | None = None)
 
 
 def insert_few(
-    db: Database, table: str, shape: Mapping[str, str], rows: Sequence[Mapping[str, object]]
+    db: Database, table: str, shape: Mapping[str, object], rows: Sequence[Mapping[str, object]]
 ) -> None:
     """Insert `rows`, whose columns and SQL types `shape` gives. A table must always get the same shape.
 

@@ -44,16 +44,22 @@ def give_allowance(db: Database, fire_id: str, seq: int, now: int) -> None:
     db.execute("INSERT INTO allowances (fire_id, seq, given_us) VALUES (?, ?, ?)", [fire_id, seq, now])
 
 
+def standing_allowance(
+    db: Database, session: str, request: str, versions: Collection[tuple[str, str]], now: int
+) -> int | None:
+    """The seq of its refusal, if one stands for that request and covers all these rule versions."""
+    values = {"session": session, "request": request, "versions": [*map("@".join, versions)], "now": now}
+    return next((seq for (seq,) in run(db, _STANDING, values).fetchall()), None)
+
+
 def use_allowance(
     db: Database, session: str, request: str, versions: Collection[tuple[str, str]], seq: int, now: int
 ) -> bool:
-    """Spend one on the call at `seq`, if one stands for that request and covers all these rule versions."""
-    values = {"session": session, "request": request, "versions": [*map("@".join, versions)], "now": now}
-    found = run(db, _STANDING, values).fetchall()
-    for (refused,) in found:
+    """Spend a standing one on the call at `seq`, if there is one."""
+    if refused := standing_allowance(db, session, request, versions, now):
         spend = "UPDATE allowances SET used_seq = ?, used_us = ? WHERE seq = ? AND used_seq IS NULL"
         db.execute(spend, [seq, now, refused])
-    return bool(found)
+    return bool(refused)
 
 
 def allowances_at(db: Database, seq: int) -> list[GivenAllowance]:

@@ -138,7 +138,8 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 class Prefilter:
     """Says in Python, for one rule, whether a row can match at all."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, with_bounds: bool = True) -> None:
+        self._with_bounds = with_bounds
         self.upper_bounds: list[UpperBound] = []
         """The caller keeps these up to date with every row of the journal."""
         self._value = _unknown if program.kind == "tick" else self._compile(program.root)
@@ -172,7 +173,7 @@ class Prefilter:
         return _unknown
 
     def _reaches(self, call: tree.Aggregate, least: int) -> PartialValue:
-        if not UpperBound.suits(call):
+        if not (self._with_bounds and UpperBound.suits(call)):
             return _unknown
         self.upper_bounds.append(upper := UpperBound(call))
         return lambda row: False if upper.at(row) < least else None

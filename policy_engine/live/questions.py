@@ -1,6 +1,6 @@
 """What the fires of one event do about a hook that waits for their verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from harness_policy.store.sql import Database
@@ -17,6 +17,8 @@ class Question(NamedTuple):
     request: str = ""
     """A hash of the call, by which an allowance knows it. Without it, none applies."""
     ends_turn: bool = False
+    told: Callable[[], Mapping[Version, Action] | None] = lambda: None
+    """Gives what the hook has answered without waiting. If None, it will give the answer that is logged."""
 
 
 def answering_actions(
@@ -33,6 +35,11 @@ def answering_actions(
             version: _at_turn_end(db, question.session, version[0], levels[version], is_stopped)
             for version in actions
         }
+    if (told := question.told()) is not None:
+        actions = {version: told[version] for version in actions if version in told}
+        if allowed := [version for version in actions if actions[version] is Action.ALLOWED]:
+            use_allowance(db, question.session, question.request, allowed, seq, now)
+        return actions
     refusing = [version for version in actions if levels[version].interrupts]
     may_pass = refusing and question.request and not is_stopped
     if may_pass and use_allowance(db, question.session, question.request, refusing, seq, now):

@@ -10,10 +10,9 @@ from fleet_memory.agents.table import AGENTS
 from fleet_memory.wrapper import Wrapped
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model, reason_of
-from harness_policy.store.database import UnusableStoreError
 from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.calling import CallingAgent, calling_agent, roles_of
-from policy_service.features.hooks.answers import HookAnswer, unrecorded_refusal
+from policy_service.features.hooks.answers import HookAnswer
 from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -84,7 +83,6 @@ class AgentService(OperationGroup):
         from policy_service.features.hooks.checkpoint import HookCall
         from policy_service.features.hooks.report import read_hook_input
         from policy_service.features.hooks.restraint import Asker
-        from policy_service.features.hooks.unrecorded import unrecorded_stop
 
         service = self.workspace.service
         if service is None:
@@ -93,13 +91,7 @@ class AgentService(OperationGroup):
         asker = Asker(report.session_id, request.harness, request.run)
         agent = AGENTS[request.agent]
         project = request.project_folder if agent.hook.project_variable else ""
-        call = HookCall(service, agent, report, asker, project)
-        try:
-            answer = call.answer(request.parent_pid)
-        except UnusableStoreError:
-            if stop := unrecorded_stop(service, agent, report, asker, project):
-                return unrecorded_refusal(*stop)
-            raise
+        answer = HookCall(service, agent, report, asker, project).answer(request.parent_pid)
         starts = report.hook_event_name == "SessionStart" and not answer.rule
         return HookAnswer(briefing=self._briefing()) if starts else answer
 

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
@@ -25,6 +26,7 @@ from fleet_memory.ingest.importer import Importer
 from fleet_memory.ingest.lines import UnreadableError
 from fleet_memory.ingest.opening import open_source
 from fleet_memory.ingest.tally import IngestTally
+from fleet_memory.ingest.transcripts.latest import SHORT_BYTES
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE
 from policy_service.runtime.service import Service
@@ -32,7 +34,6 @@ from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
-_SHORT_BYTES = 2**20
 _STEP_BYTES = 8 * 2**20
 _STEP_FILES = 200
 """What one step reads is derived in one write transaction, so these bound how long live events wait."""
@@ -123,6 +124,8 @@ class Followers:
         with self._lock:
             taken = self._take(short=short)
         try:
+            if taken:
+                self._service.flush_hooks()  # A call's start comes before its result.
             for followed, files in taken.items():
                 sources = [each.source for each in files]
                 tally = _import(self._service, sources, followed.history_until)
@@ -141,7 +144,7 @@ class Followers:
             (followed, each)
             for followed in self._sources.values()
             for each in followed.waiting.values()
-            if (each.active and each.unread <= _SHORT_BYTES) == short
+            if (each.active and each.unread <= SHORT_BYTES) == short
         ]
         offered.sort(key=lambda pair: (not pair[1].active, pair[1].unread if pair[1].active else 0))
         taken: dict[FollowedSource, list[Waiting]] = {}
@@ -171,14 +174,15 @@ def catch_up(service: Service, path: Path) -> None:
         apply_source_settings(db, service.config.source_settings, IngestTally())
         done = progress_of(db, [source.key]).get(source.key, Progress())
     if done.stamp != source.stamp and (done.offset or _is_transcript(source)):
-        followers = _followers.get(service)
-
-        def history_until(source: Source, from_top: bool) -> int:
-            until = followers.history_until(source, from_top) if followers else None
-            return until or (ALL_TIME if from_top else 0)
-
-        _import(service, [source], history_until)
+        _import(service, [source], partial(history_until, service))
     service.tick_and_derive()
+
+
+def history_until(service: Service, source: Source, from_top: bool) -> int:
+    """Up to what time the events of an agent's transcript are history, whether it is followed or not."""
+    followers = _followers.get(service)
+    until = followers.history_until(source, from_top) if followers else None
+    return until or (ALL_TIME if from_top else 0)
 
 
 def source_activity(workspace: Workspace) -> list[SourceActivity]:
@@ -188,10 +192,12 @@ def source_activity(workspace: Workspace) -> list[SourceActivity]:
     return [saved.get(str(path), SourceActivity(str(path))) for path in workspace.config.sources.follow]
 
 
-def _import(service: Service, sources: list[Source], history_until: HistoryUntil) -> IngestTally:
+def _import(service: Service, sources: list[Source], until: HistoryUntil) -> IngestTally:
     tally, settings = IngestTally(), service.config.source_settings
     with service.writing() as db:
-        Importer(db, settings, service.clock(), tally, lambda _: None, history_until).read(sources)
+        Importer(db, settings, service.clock(), tally, lambda _: None, until, service.intake.id_filter).read(
+            sources
+        )
     for file, line, _ in tally.problems:  # The cause may quote an agent.
         _log.warning("a source has a fault", extra={"file": file, "line": line})
     return tally

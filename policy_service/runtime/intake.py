@@ -24,7 +24,8 @@ class Intake:
     def __init__(self, writing: Callable[[], AbstractContextManager[Database]]) -> None:
         self._writing = writing
         with writing() as db:
-            self._id_filter = IdBloomFilter(db)
+            self.id_filter = IdBloomFilter(db)
+            """For any write to use, in its turn."""
         self._lock = threading.Lock()
         self._waiting: list[_Sent] = []
         """The first of them asks for the next write, and does the work for all."""
@@ -57,7 +58,7 @@ class Intake:
         with self._writing() as db, admitting(db, urgent=True):
             if not group:
                 group += self._take_waiting()
-            return admit_sent(db, [events for events, _ in group], self._id_filter)
+            return admit_sent(db, [events for events, _ in group], self.id_filter)
 
     def _take_waiting(self) -> list[_Sent]:
         with self._lock:

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cached_property
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -12,7 +13,7 @@ from aggregates.admission import LiveCursor
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.edges import expire_edges
-from harness_policy.store.database import erase_text, open_store, reporting_faults
+from harness_policy.store.database import blank_database, erase_text, open_store, reporting_faults
 from harness_policy.store.migrations.erasing import holds_text
 from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
@@ -52,9 +53,12 @@ class Service:
         check_urls(self.config)
         with self.reading() as cursor:
             self.writer = Writer(cursor, load_policy(home, self.config), clock)
-        self._open_intake_cursor()
-        self.intake = Intake(self._writing_for_intake)
+        self._open_shared_cursor()
+        self.intake = Intake(self.writing_often)
         self.metrics = Metrics(self.writer, self.reading)
+        self.flush_hooks: Callable[[], None] = lambda: None
+        """Waits a little until the calls that hooks were answered for are in the store."""
+        self._opened = ExitStack()
         self.episode_provider: ExternalEpisodes | None = None
         self.erase_unwanted_text()
 
@@ -65,10 +69,13 @@ class Service:
             yield cursor
 
     @contextmanager
-    def _writing_for_intake(self) -> Iterator[Database]:
-        """As `writing`, but each write gets the same cursor, and so its prepared statements."""
-        with self._using(lambda: nullcontext(self._intake_cursor)):
-            yield self._intake_writer
+    def writing_often(self) -> Iterator[Database]:
+        """As `writing`, but each write gets the same cursor, and so its prepared statements.
+
+        Use it only inside `admitting`.
+        """
+        with self._using(lambda: nullcontext(self._shared_cursor)):
+            yield self._shared_writer
 
     @contextmanager
     def _using(
@@ -93,6 +100,7 @@ class Service:
             config = load_config(self.home.config_file)
             policy = load_policy(self.home, config)
             check_urls(config)
+            self.flush_hooks()  # A call is journalled under the rules that let it through.
             with self.reading() as db:
                 self.writer.reload(db, policy)
             self.config = config
@@ -111,8 +119,17 @@ class Service:
         """Pass the ticks that are due, and derive what follows from new rows and from silence."""
         with self.writing() as db:
             self.writer.catch_up(db)
-            settings, until = self.config.source_settings, self.writer.moment.clock - _STRAGGLERS
-            update_derived(db, settings, until)
+            update_derived(db, self.config.source_settings, self.settled_until)
+
+    @property
+    def settled_until(self) -> int:
+        """Up to when silence counts."""
+        return self.writer.moment.clock - _STRAGGLERS
+
+    @cached_property
+    def blank(self) -> DuckDBPyConnection:
+        """A database in memory, for what must go on while the store cannot be used."""
+        return self._opened.enter_context(blank_database())
 
     def prune(self) -> int:
         """Delete what is past a retention that the operator has set. Gives how many journal rows went."""
@@ -150,7 +167,7 @@ class Service:
                 meanwhile()
             finally:
                 self._db = _sparing(self._reopened.enter_context(open_store(self.home.store, write=True)))
-                self._open_intake_cursor()
+                self._open_shared_cursor()
 
     def close(self) -> None:
         """Keep the shadow time served, end the queries that still run, and let go of the store."""
@@ -159,12 +176,13 @@ class Service:
                 self.writer.close(db)
         finally:
             self._disconnect()
+            self._opened.close()
             if self.episode_provider:
                 self.episode_provider.close()
 
-    def _open_intake_cursor(self) -> None:
-        self._intake_cursor = self._db.cursor()
-        self._intake_writer = LiveCursor(self._intake_cursor, self.writer)
+    def _open_shared_cursor(self) -> None:
+        self._shared_cursor = self._db.cursor()
+        self._shared_writer = LiveCursor(self._shared_cursor, self.writer)
 
     def _disconnect(self) -> None:
         for cursor in self._cursors.copy():

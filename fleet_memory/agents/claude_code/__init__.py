@@ -65,9 +65,12 @@ class ClaudeCode(Agent):
 
         return ClaudeCodeReader
 
-    def subagent_transcripts(self, transcript: "Path", subagent: str) -> "list[Path]":
+    def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
         top = transcript.with_suffix("") / "subagents"
-        return [folder / f"agent-{subagent}.jsonl" for folder in (top, *sorted(top.glob("workflows/*")))]
+        folders = top, *sorted(top.glob("workflows/*"))
+        if subagent:
+            return [folder / f"agent-{subagent}.jsonl" for folder in folders]
+        return [path for folder in folders for path in folder.glob("agent-*.jsonl")]
 
     def model_in(self, line: object) -> str | None:
         match line:

@@ -12,13 +12,12 @@ if TYPE_CHECKING:
 class _Hook(HookDialect):
     """It cannot halt: Codex takes `continue` and `stopReason` for a failed hook, and runs the call."""
 
+    script_tool, script_part = "exec", "exec-"
+
     def as_transcribed(self, tool: str, arguments: "dict[str, Any]") -> "tuple[str, dict[str, Any]]":
         if tool == "apply_patch":
             return tool, {"input": arguments.get("command") or arguments.get("input")}
         return "exec_command" if tool == "Bash" else tool, arguments
-
-    def script_tool(self, call_id: str) -> str:
-        return "exec" if call_id.startswith("exec-") else ""
 
 
 class Codex(Agent):

@@ -1,11 +1,12 @@
 """Admitting readings a batch at a time, each batch together with its cursors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from aggregates.admission import admitting, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.observation import LedgerLine, Observation
-from fleet_memory.derive.admit import admit_observations, note_web_sessions
+from fleet_memory.derive.admit import IdBloomFilter, admit_observations, note_web_sessions
+from fleet_memory.derive.increment import Increment
 from fleet_memory.derive.ledger import admit_ledger
 from fleet_memory.derive.lookups import count_unknown_verifies, with_root_sessions
 from fleet_memory.ingest.discover import Source
@@ -22,7 +23,16 @@ _BATCH_OBSERVATIONS = 20_000
 class TranscriptBatch:
     """Readings of transcripts that wait to be admitted together."""
 
-    def __init__(self, db: Database, tally: IngestTally, now: int, repo_aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        db: Database,
+        tally: IngestTally,
+        now: int,
+        repo_aliases: Mapping[str, str],
+        id_filter: IdBloomFilter | None = None,
+    ) -> None:
+        """With the service's `id_filter`, what only goes on at a session's end is journalled at once."""
+        self._id_filter = id_filter
         self._aliases = repo_aliases
         self._db = db
         self._tally = tally
@@ -41,7 +51,6 @@ class TranscriptBatch:
         self._subagents: set[str] = set()
 
     def add(self, reading: Reading, history_until: int) -> None:
-        """Take a reading, admitting if that fills the batch."""
         source, read_batch = reading.source, reading.read_batch
         for line, cause in reading.bad_lines:
             self._tally.reject_line(source.label, line, cause)
@@ -62,8 +71,10 @@ class TranscriptBatch:
         self._web_sessions |= read_batch.web_sessions
         if source.key and source.key not in self._premature:
             self._cursors[source.key] = reading.cursor
-        if len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS:
-            self.admit()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS
 
     def _is_due(self, source: Source, at: int) -> bool:
         if at > self._latest:
@@ -76,19 +87,30 @@ class TranscriptBatch:
         if not (self._observations or self._parents or self._cursors or self._ledger):
             return
         with admitting(self._db):
-            self._tally.admitted += admit_observations(self._db, self._observations, self._parents)
-            if self._backlog:
-                instants = [{"session": session, "at_us": at} for session, at in self._backlog]
-                stage(self._db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
-                note_backlog(self._db, with_root_sessions("FROM instants"), self._now)
-            if self._ledger:
-                self._tally.admitted += admit_ledger(self._db, self._ledger)
-            if self._web_sessions:
-                note_web_sessions(self._db, self._web_sessions)
-            save_cursors(self._db, self._cursors)
+            self.store().append(self._db)
         self._count()
         self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
         self._ledger, self._web_sessions = [], set()
+
+    def store(self, reports: Sequence[Observation] = ()) -> Increment:
+        """All of `admit` but the increment's `append`, in the caller's transaction. `reports` are hooks'."""
+        db, increment = self._db, Increment(self._observations, self._parents, reports)
+        if self._id_filter and not self._ledger:
+            increment.plan(db, self._id_filter)
+        self._tally.admitted += increment.store(db) + admit_observations(
+            db, increment.left, increment.left_parents
+        )
+        if self._backlog:
+            instants = [{"session": session, "at_us": at} for session, at in self._backlog]
+            stage(db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
+            note_backlog(db, with_root_sessions("FROM instants"), self._now)
+        if self._ledger:
+            self._tally.admitted += admit_ledger(db, self._ledger)
+        if self._web_sessions:
+            note_web_sessions(db, self._web_sessions)
+        if self._cursors:
+            save_cursors(db, self._cursors)
+        return increment
 
     def finish(self) -> None:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""

@@ -109,5 +109,5 @@ def unrecorded_refusal(rule: str, message: str) -> HookAnswer:
         rule=rule,
         level=Level.STOP,
         for_model=f"{cause}\n{_HEED}",
-        for_user=f"{cause}\nThe store could not record this, so no hold stands. Run `harness doctor`.",
+        for_user=f"{cause}\nThe store has yet to record this stop. If that lasts, run `harness doctor`.",
     )

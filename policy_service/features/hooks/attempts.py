@@ -13,9 +13,6 @@ from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.formats import Readers
 from fleet_memory.agents.observation import Observation
 from fleet_memory.calls.call import ToolCall
-from fleet_memory.ingest.discover import file_source
-from fleet_memory.ingest.opening import load_cursors
-from harness_policy.store.sql import Database
 from policy_service.features.hooks.report import HookInput
 
 
@@ -34,17 +31,7 @@ def attempt_of(readers: Readers, agent: Agent, report: HookInput, setting: Setti
     return reader.hooked_attempt(report.tool_use_id, request, context, now)
 
 
-def setting_of(db: Database, agent: Agent, report: HookInput, project_folder: str) -> Setting:
-    """With the branch that is checked out, and where the reading of the transcript stands."""
-    state = None
-    for path in report.transcripts(agent):
-        key = file_source(str(path), str(path.resolve()), path.stat(), named=True).key
-        if cursor := load_cursors(db, [key]).get(key):
-            state = cursor.state or state
-    return Setting(project_folder, _branch_at(report.cwd), state)
-
-
-def _branch_at(folder: str) -> str | None:
+def branch_at(folder: str) -> str | None:
     """None outside a checkout."""
     try:
         found = pygit2.discover_repository(folder) if folder.startswith("/") else None

@@ -1,49 +1,56 @@
 """One call of a hook, as the service handles it."""
 
 import logging
-from dataclasses import dataclass, field, replace
-from threading import Thread
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
 from weakref import WeakKeyDictionary
 
-from aggregates.admission import admitting
+from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.agent import Agent
-from fleet_memory.agents.formats import Readers
+from fleet_memory.agents.base import remember
 from fleet_memory.calls.places import Places
-from fleet_memory.derive.hooked import admit_attempt
-from fleet_memory.derive.ties import tie_session
-from fleet_memory.ingest.editions import apply_source_settings
-from fleet_memory.ingest.tally import IngestTally
-from fleet_memory.settings import SourceSettings
-from harness_policy.errors import RefusedError
-from harness_policy.times import MINUTE
-from policy_engine.live.fire_log import Question, answer_late
+from fleet_memory.ingest.transcripts.latest import Latest
+from harness_policy.store.database import UnusableStoreError
+from harness_policy.times import MINUTE, SECOND
 from policy_engine.live.holds import StandingHold, standing_holds
-from policy_service.features.hooks.answers import HookAnswer, Objection, answer_to_call, refusal
-from policy_service.features.hooks.attempts import attempt_of, setting_of
+from policy_engine.live.screen import Screen
+from policy_service.features.hooks.answers import HookAnswer, answer_to_call, refusal, unrecorded_refusal
+from policy_service.features.hooks.attempts import Setting, attempt_of, branch_at
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
 from policy_service.features.hooks.turns import deferred_advice, is_judged, judge_turn_end
+from policy_service.features.hooks.verdict import WINDOW_SECONDS, Verdict
 from policy_service.processes.agent_process import agent_process
 from policy_service.processes.registry import HookedSession, note_session, register_agent
-from policy_service.runtime.followers import catch_up
-from policy_service.runtime.policy import running_rules
+from policy_service.runtime.hook_queue import Report, hook_queue
 from policy_service.runtime.service import Service
-from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 3
-"""How long a refusal waits for its call to be journalled. At its deadline the hook lets work through."""
+_AT_ONCE = SECOND
+"""A report that repeats another this soon after its answer comes from a hook that is installed twice."""
+_MOST_SESSIONS = 1024
+
+
+@dataclass
+class _Answering:
+    answer: Future[HookAnswer] = field(default_factory=Future)
+    answered_at: int | None = None
 
 
 @dataclass
 class _Memory:
-    """What spares an ordinary call the disk. It lasts a minute, since checkouts and remotes change."""
+    """What the calls of one service's hooks remember of each other."""
 
-    settings: SourceSettings
-    until: int
-    readers: Readers
-    introduced: set[Asker] = field(default_factory=set)
+    lock: Lock = field(default_factory=Lock)
+    screen: Screen = field(default_factory=Screen)
+    introduced: dict[Asker, int] = field(default_factory=dict)
+    transcripts: dict[str, dict[Path, None]] = field(default_factory=dict)
+    """By session, those that its hooks have named."""
+    calls: dict[tuple[Asker, str, str], _Answering] = field(default_factory=dict)
 
 
 _memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
@@ -55,39 +62,102 @@ class HookCall:
     def __init__(self, service: Service, agent: Agent, report: HookInput, asker: Asker, project: str) -> None:
         self._service, self._agent, self._report, self._asker = service, agent, report, asker
         self._project = project
-        # `[repos]` is applied on admission.
-        self._settings = replace(service.config.source_settings, repo_aliases={})
+        self._queue, self._memory = hook_queue(service), _memories.setdefault(service, _Memory())
 
     def answer(self, hook_parent: int) -> HookAnswer:
         """To what the agent is about to do."""
         event = self._report.hook_event_name
         if event == "PreToolUse":
-            if stop := self._stop():
-                recording = Thread(target=self._record_refused, args=[hook_parent], daemon=True)
-                recording.start()
-                recording.join(_PATIENCE_SECONDS)
-                return refusal(stop)
-            self._introduce(hook_parent)
-            objections = self._judge_call(Question(self._asker.session, self._report.request_hash()))
-            return refusal(stop, objections) if (stop := self._stop()) else answer_to_call(objections)
+            return self._answer_once(hook_parent)
         if event == "Stop" and is_judged(self._service, self._report) and not self._stop():
-            self._introduce(hook_parent)
-            readers = self._memory().readers
+            if not self._catch_up(hook_parent, wait=True):
+                _log.warning(
+                    "a turn's end is judged before its transcript is read, so windows may lack events"
+                )
+            setting = self._setting(self._latest())
             return judge_turn_end(
-                self._service, self._agent, self._report, self._project, readers, self._catch_up
+                self._service, self._agent, self._report, setting, self._queue.reader.readers
             )
         if event not in ("SessionStart", "UserPromptSubmit"):
             return HookAnswer()
-        self._memory().introduced.discard(self._asker)  # A resumed session has a new process.
-        self._introduce(hook_parent)
-        hold = None if self._report.source == "compact" else self._hold()
-        if not hold and event == "UserPromptSubmit":
-            return deferred_advice(self._service, self._asker.session)
-        return refusal(hold) if hold else HookAnswer()
+        self._memory.introduced.pop(self._asker, None)  # A resumed session has a new process.
+        may_be_held = self._report.source != "compact" and bool(self._holds())
+        # Only its transcript may show that a session was already running. Else it is read for later calls.
+        self._catch_up(hook_parent, wait=may_be_held)
+        if may_be_held and (hold := self._hold()):
+            return refusal(hold)
+        if stop := self._unrecorded_stop():
+            return stop
+        return (
+            deferred_advice(self._service, self._asker.session)
+            if event == "UserPromptSubmit"
+            else HookAnswer()
+        )
+
+    def _answer_once(self, hook_parent: int) -> HookAnswer:
+        request, own, clock = self._report.request_hash(), _Answering(), self._service.clock
+        key = self._asker, self._report.tool_use_id, request
+        with self._memory.lock:
+            first = self._memory.calls.get(key) if self._report.tool_use_id else None
+            if not first or (first.answered_at and not 0 <= clock() - first.answered_at < _AT_ONCE):
+                remember(self._memory.calls, key, first := own, _MOST_SESSIONS)
+        if first is own:
+            try:
+                own.answer.set_result(self._answer_call(hook_parent, request))
+            except BaseException as error:
+                own.answer.set_exception(error)
+                self._memory.calls.pop(key, None)
+            own.answered_at = clock()
+        return first.answer.result()
+
+    def _answer_call(self, hook_parent: int, request: str) -> HookAnswer:
+        report, latest, now = self._own_report(hook_parent), self._latest(), self._service.clock()
+        # The start comes after all that its transcript holds, whatever the agent's clock says.
+        times = [seen.at_us + 1 for each in latest.readings for seen in each.read_batch.observations]
+        at = max([now, *(time for time in times if time < now + MAX_CLOCK_SKEW)])
+        report.attempt = attempt_of(
+            self._queue.reader.readers, self._agent, self._report, self._setting(latest), at
+        )
+        stop = fault = None
+        try:
+            stop = self._stop()
+        except UnusableStoreError as error:
+            fault = error
+        if refused := refusal(stop) if stop else self._unrecorded_stop():
+            report.told = {}
+            self._queue.submit(report)
+            return refused
+        report.request = request
+        objections = Verdict(
+            self._service, self._queue, self._memory.screen, report, self._asker
+        ).objections()
+        if report.settled.is_set() and not report.fault and (stop := self._stop()):
+            return refusal(stop, objections)
+        if report.told and (stopping := [each for each in objections if each.level.stops]):
+            return unrecorded_refusal(stopping[0].rule, stopping[0].message)
+        answer = answer_to_call(objections)
+        if fault and not answer.rule:
+            raise fault  # The hook then goes by the holds that were last written down.
+        return answer
+
+    def _unrecorded_stop(self) -> HookAnswer | None:
+        """A stop that the session was told of, and whose hold waits for the store."""
+        for report in self._queue.unstored():
+            for matched, action in (report.told or {}).items():
+                if (
+                    action.stops
+                    and report.session == self._asker.session
+                    and self._is_in_force(matched.running.version)
+                ):
+                    return unrecorded_refusal(matched.running.rule.name, matched.message)
+        return None
+
+    def _is_in_force(self, version: tuple[str, str]) -> bool:
+        return any(each.restrains and each.version == version for each in self._service.writer.running)
 
     def _holds(self) -> list[StandingHold]:
         with self._service.reading() as db:
-            return standing_holds(db, running_rules(Workspace.of(self._service), db))
+            return standing_holds(db, self._service.writer.running)
 
     def _stop(self) -> StandingHold | None:
         if not (holds := self._holds()):
@@ -96,9 +166,6 @@ class HookCall:
             return stop_on(db, holds, self._asker, self._service.clock())
 
     def _hold(self) -> StandingHold | None:
-        if not self._holds():
-            return None
-        self._catch_up()  # Only its transcript may show that the session was already running.
         places = Places(self._service.config.source_settings)
         project = Project(self._agent.name, self._project or self._report.cwd, places)
         now = self._service.clock()
@@ -106,62 +173,49 @@ class HookCall:
         with self._service.reading() as db:
             return hold_on(db, self._holds(), self._asker, project, now, lead)
 
-    def _introduce(self, hook_parent: int) -> None:
-        """Note the agent's process, and the session's run. If that fails, the holds are still looked at."""
-        asker, introduced = self._asker, self._memory().introduced
-        if asker in introduced:
-            return
+    def _catch_up(self, hook_parent: int, *, wait: bool) -> bool:
+        """Have the session's transcripts read. Gives whether the rules have seen them."""
+        report = self._own_report(hook_parent)
+        report.told = None if wait else {}
+        self._queue.submit(report)
+        return report.settled.wait(WINDOW_SECONDS if wait else 0) and not report.fault
+
+    def _own_report(self, hook_parent: int) -> Report:
+        asker, memory, now = self._asker, self._memory, self._service.clock()
+        with memory.lock:
+            named = memory.transcripts.pop(asker.session, {})
+            for path in self._report.transcripts(self._agent):
+                remember(named, path, None)
+            if asker.session:
+                remember(memory.transcripts, asker.session, named, _MOST_SESSIONS)
+            if is_new := not 0 <= now - memory.introduced.get(asker, 0) < MINUTE:
+                remember(memory.introduced, asker, now, _MOST_SESSIONS)
+            paths = [*named]
+        if is_new:
+            self._register(hook_parent)
+        is_tied = is_new and asker.session and asker.harness and asker.run
+        tie = (asker.harness, asker.run) if is_tied else None
+        return Report(asker.session, [*paths, *self._report.subagent_transcripts(self._agent)], tie)
+
+    def _register(self, hook_parent: int) -> None:
+        """Note the agent's process. If that fails, the holds are still looked at."""
+        asker, home = self._asker, self._service.home
         try:
             if pid := agent_process(self._agent, hook_parent):
-                register_agent(self._service.home, pid, asker.run or self._agent.name)
+                register_agent(home, pid, asker.run or self._agent.name)
                 if asker.session:
                     path = self._report.transcript_path
                     own = path if path.startswith("/") and path.endswith(".jsonl") else ""
-                    note_session(self._service.home, pid, HookedSession(asker.session, own))
-            if asker.session and asker.harness and asker.run:
-                with self._service.writing() as db, admitting(db):
-                    tie_session(db, asker.session, asker.harness, asker.run, self._service.clock())
+                    note_session(home, pid, HookedSession(asker.session, own))
         except Exception:
             _log.exception("a hooked session was not registered")
-        else:
-            introduced.add(asker)
+            self._memory.introduced.pop(asker, None)
 
-    def _judge_call(self, question: Question) -> list[Objection]:
-        """The rules have seen the call when this returns."""
-        service, agent, report = self._service, self._agent, self._report
-        self._catch_up()
-        with service.writing() as db:
-            apply_source_settings(db, service.config.source_settings, IngestTally())
-            setting = setting_of(db, agent, report, self._project)
-            attempt = attempt_of(self._memory().readers, agent, report, setting, service.clock())
-            with admitting(db):
-                event_id = admit_attempt(db, agent, attempt)
-                service.writer.questions[event_id] = question
-            try:
-                service.tick_and_derive()
-            finally:
-                service.writer.questions.pop(event_id, None)
-            with admitting(db):
-                fires = answer_late(db, event_id, question, service.writer.now)
-        return [Objection.of(fire) for fire in fires]
+    def _latest(self) -> Latest:
+        """What the hook's own transcripts hold beyond the store."""
+        with suppress(UnusableStoreError), self._service.reading() as db:
+            return self._queue.reader.read(db, self._report.transcripts(self._agent), self._service.clock())
+        return Latest()
 
-    def _record_refused(self, hook_parent: int) -> None:
-        try:
-            self._introduce(hook_parent)
-            self._judge_call(Question(self._asker.session))  # No allowance passes a stop.
-        except Exception:
-            _log.exception("a refused call was not journalled")
-
-    def _catch_up(self) -> None:
-        """A transcript that cannot be read is no reason to leave the call unchecked."""
-        for path in self._report.transcripts(self._agent):
-            try:
-                catch_up(self._service, path)
-            except (RefusedError, OSError):
-                _log.warning("a hook's transcript cannot be read", extra={"file": str(path)})
-
-    def _memory(self) -> _Memory:
-        now, memory = self._service.clock(), _memories.get(self._service)
-        if memory is None or memory.settings != self._settings or not now < memory.until <= now + MINUTE:
-            memory = _memories[self._service] = _Memory(self._settings, now + MINUTE, Readers(self._settings))
-        return memory
+    def _setting(self, latest: Latest) -> Setting:
+        return Setting(self._project, branch_at(self._report.cwd), latest.state)

@@ -50,6 +50,13 @@ class HookInput(Struct):
         except (OSError, ValueError):
             return []
 
+    def subagent_transcripts(self, agent: Agent) -> list[Path]:
+        """Those of all the session's subagents, where the agent keeps them by the session's."""
+        try:
+            return [path for main in self.transcripts(agent)[:1] for path in agent.subagent_transcripts(main)]
+        except OSError:
+            return []
+
 
 _REPORTS = LineDecoder(HookInput)
 

@@ -1,10 +1,7 @@
 """The end of a turn, as its hook reports it, and the advice that it leaves for the next."""
 
-import logging
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from threading import Thread
 
 from aggregates.admission import admit, admitting
 from fleet_memory.agents.agent import Agent
@@ -17,14 +14,9 @@ from harness_policy.store.database import UnusableStoreError
 from policy_engine.live.fire_log import answer_late, has_deferred, take_deferred
 from policy_engine.live.questions import Question, begin_turn
 from policy_service.features.hooks.answers import HookAnswer, Objection, answer_to_call, answer_to_turn_end
-from policy_service.features.hooks.attempts import setting_of
+from policy_service.features.hooks.attempts import Setting
 from policy_service.features.hooks.report import HookInput
 from policy_service.runtime.service import Service
-
-_log = logging.getLogger(__name__)
-
-_READING_SECONDS = 4.0
-"""How long the end of a turn waits for its transcript to be read."""
 
 
 def is_judged(service: Service, report: HookInput) -> bool:
@@ -34,28 +26,17 @@ def is_judged(service: Service, report: HookInput) -> bool:
 
 
 def judge_turn_end(
-    service: Service,
-    agent: Agent,
-    report: HookInput,
-    project: str,
-    readers: Readers,
-    read: Callable[[], None],
+    service: Service, agent: Agent, report: HookInput, setting: Setting, readers: Readers
 ) -> HookAnswer:
-    """`read` brings the session's transcript up to date."""
-    reading = Thread(target=read, daemon=True)
-    reading.start()
-    reading.join(_READING_SECONDS)
-    if reading.is_alive():
-        _log.warning("a turn's end is judged before its transcript is read, so windows may lack events")
+    """Bring the session's transcript up to date first."""
     question, questions = Question(report.session_id, ends_turn=True), service.writer.questions
     with service.writing() as db:
         apply_source_settings(db, service.config.source_settings, IngestTally())
         with admitting(db, urgent=True):
             if not report.stop_hook_active:
                 begin_turn(db, report.session_id)
-            setting = setting_of(db, agent, report, project)
             reader = readers.of_agent(agent.name, Path(report.transcript_path), setting.reader_state)
-            context = HookContext(report.session_id, report.cwd, project, setting.branch)
+            context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)
             event_id = admit_turn_end(db, reader.hooked_turn_end(context, service.clock()))
             questions[event_id] = question
         try:

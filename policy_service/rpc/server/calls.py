@@ -220,6 +220,8 @@ class ProcedureApp(ConnectASGIApplication[None]):
         def answer(value: object, droppable: bool = False) -> None:
             answers.put(to_message(value, procedure.response, self._method.output), droppable=droppable)
 
+        if procedure.operation.name != "AnswerHook":
+            self._live.flush_hooks()  # Whoever asks after a hook was answered finds its call.
         api = Api(replace(Workspace.of(self._live), caller=caller))
         arguments = [] if procedure.request.model is Empty else [self._request(sent)]
         options = {"on_progress": partial(answer, droppable=True)} if procedure.progress else {}

@@ -1,9 +1,7 @@
-import threading
-
 import pytest
 
 from harness_policy.times import MINUTE
-from policy_service.features.hooks import checkpoint, turns
+from policy_service.features.hooks import checkpoint
 from tests.policy_service.features.hooks.calls import AGENTS, configure
 from tests.policy_service.features.hooks.sessions import Session, actions, assert_verifies
 from tests.policy_service.runtime.running import Clock, running
@@ -78,14 +76,11 @@ def test_advice_comes_once_at_the_next_turn_and_only_while_it_is_listed(home, tm
 def test_a_transcript_that_cannot_be_read_in_time_does_not_keep_the_answer(home, tmp_path, monkeypatch):
     turn_rule(home)
     configure(home, "r")
-    over = threading.Event()
     with running(home) as live, monkeypatch.context() as patch:
         session = Session(live, "claude-code", tmp_path)
         session.prompt()
-        patch.setattr(turns, "_READING_SECONDS", 0)
-        patch.setattr(checkpoint.HookCall, "_catch_up", lambda _: over.wait(30))
+        patch.setattr(checkpoint.HookCall, "_catch_up", lambda *_, **__: False)
         assert session.stop().rule == "r"
-        over.set()
         session.read()
         assert (actions(live), live.rows(MARKS)) == (["deny"], [(1, 7)])
 

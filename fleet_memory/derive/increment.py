@@ -1,0 +1,361 @@
+"""An optimisation: admitting what merely goes on at the end of a session, with no search of all history.
+
+It writes the observations and journal rows that `admit_observations`, `admit_attempt` and attribution would,
+and leaves to them every session of which that is not certain. Attribution still goes over each session later.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import md5
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from aggregates.admission import append_events, id_hash
+from aggregates.journal import MAX_CLOCK_SKEW
+from aggregates.schema import FIELDS
+from fleet_memory.agents.observation import Observation, began_at
+from fleet_memory.derive.admit import OBSERVATION_SHAPE, IdBloomFilter, note_stale_runs_of
+from fleet_memory.derive.lookups import repo_aliases
+from fleet_memory.derive.namesakes import PLAIN_ID
+from fleet_memory.derive.scripts import IS_PART, IS_SCRIPT, is_part, is_script
+from fleet_memory.derive.tails import Phase, Tail, load_tails, save_tails
+from fleet_memory.derive.turn_ends import maybe_hooked, twin_of_end
+from fleet_memory.settings import IDLE_CLOSE
+from harness_policy.store.sql import Database, columns, insert_few, run
+
+Event = dict[str, Any]
+
+_MOST_OBSERVATIONS = 1000
+_RECENT = 2 * IDLE_CLOSE
+"""Any older observation is in the journal, or attribution has noted it as withheld."""
+
+_ATTEMPT = "attempt:"
+_STORED_SHAPE = OBSERVATION_SHAPE | {"repo_key": "VARCHAR", "edition": "INTEGER"}
+_LINK = dict.fromkeys(("session", "parent", "root"), "VARCHAR")
+_NOTE = {"session": "VARCHAR", "since": "BIGINT", "due": "BIGINT"}
+_IDS = "(SELECT unnest($ids::JSON::VARCHAR[]))"
+
+
+class _NotPlainError(Exception):
+    """The case needs the full path."""
+
+
+def event_of(seen: Observation, tail: Tail, aliases: Mapping[str, str]) -> Event:
+    """The journal's row for an observation that has just extended `tail`."""
+    event = {name: value for name, value in asdict(seen).items() if name in FIELDS} | {
+        "at_us": seen.at_us,
+        "kind": "run_event",
+        "session": tail.session,
+        "harness": tail.harness,
+        "run": tail.run,
+        "unsupervised": tail.phase != Phase.TIED,
+        "repo": aliases.get(seen.repo, seen.repo),
+        "is_error": seen.result == "failed",
+        "path": seen.paths[0] if seen.paths else "",
+    }
+    return event | {"kind": "call", "type": "call"} if seen.is_plain_start else event
+
+
+class _Session:
+    """What a batch does to one root session."""
+
+    def __init__(self, tail: Tail, stored: Mapping[str, Observation], journalled: set[str]) -> None:
+        self.tail, self._known, self._journalled = tail, dict(stored), journalled
+        self.written: dict[str, Observation] = {}
+        self.released: dict[str, Observation] = {}
+        """Those that enter the journal."""
+        self.named: dict[int, str] = {}
+        self.opened: list[Event] = []
+        self.events: list[Event] = []
+
+    def read(self, seen: Observation) -> None:
+        """Take what a transcript gave."""
+        known = self._known.get(seen.id)
+        if known == seen:
+            return
+        if known and _is_hooked(known) and seen.type == "attempt" and seen.claim:
+            if not known.instance and _are_alike(known, seen, began_at(seen.instance or "0")):
+                self._write(_with_line(known, seen))
+            elif known.instance != seen.instance:
+                raise _NotPlainError
+            return
+        if known or seen.id.startswith("telemetry:") or _is_hooked(seen):
+            raise _NotPlainError
+        if seen.type == "attempt":
+            _require(seen.id.removeprefix(_ATTEMPT) not in self._known)
+            self._write(seen, release=not self.tail.hooked)
+            return
+        _require(seen.type != "mark" or twin_of_end(seen) not in self._known)
+        if start := self._known.get(_ATTEMPT + seen.id):
+            _require(start.instance == seen.instance and seen.type == "tool")
+            if not self._is_journalled(start.id) and not self._has_parts(seen):
+                self.released[start.id] = start
+        self._write(seen, release=True)
+
+    def report(self, number: int, attempt: Observation) -> None:
+        """Take what a hook reported."""
+        if (known := self._known.get(attempt.id)) and _with_line(known, attempt) == attempt:
+            self.named[number] = attempt.id  # A write that seemed to fail, or to be under way, stored it.
+            return
+        line = self._script_of(attempt) if is_part(attempt) else self._known.get(attempt.id)
+        if line:
+            _require(is_part(attempt) or _are_alike(attempt, line, attempt.at_us))
+            _require(not _is_hooked(line) and not self._is_journalled(line.id))
+            _require(attempt.repo == line.repo or not attempt.repo.startswith("local/"))
+            attempt = _with_line(replace(attempt, id=line.id), line)
+        else:
+            _require(attempt.id not in self._known)
+        _require(attempt.id.removeprefix(_ATTEMPT) not in self._known)
+        self._write(attempt, release=True)
+        self.named[number] = attempt.id
+
+    def attribute(self, aliases: Mapping[str, str]) -> None:
+        # An event at the very instant at which the run began could come first, and so rename it.
+        began = self.tail.first_at
+        for seen in sorted(self.released.values(), key=_order):
+            was_open = self.tail.phase in (Phase.OPEN, Phase.TIED)
+            _require(seen.at_us != began and self.tail.extend(seen))
+            self.events.append(event := event_of(seen, self.tail, aliases))
+            if not was_open and self.tail.phase == Phase.OPEN:
+                shared = ("kind", "at_us", "harness", "run", "adapter", "session", "repo", "branch")
+                name = f"opened:{md5(self.tail.run.encode()).hexdigest()[:24]}"
+                opened = {"id": name, "type": "opened", "unsupervised": True}
+                self.opened.append({key: event[key] for key in shared} | opened)
+
+    def _write(self, seen: Observation, release: bool = False) -> None:
+        self._known[seen.id] = self.written[seen.id] = seen
+        if release:
+            self.released[seen.id] = seen
+
+    def _is_journalled(self, event_id: str) -> bool:
+        return event_id in self._journalled or event_id in self.released
+
+    def _script_of(self, part: Observation) -> Observation | None:
+        """The script's start, if it is still unreported: its first part takes its place."""
+        waiting = [
+            each
+            for each in self._known.values()
+            if each.type == "attempt" and is_script(each) and not _is_hooked(each)
+            if 0 <= part.at_us - each.at_us <= MAX_CLOCK_SKEW and set(part.flags) <= set(each.flags)
+            if each.id.removeprefix(_ATTEMPT) not in self._known
+        ]
+        return max(waiting, key=_order, default=None)
+
+    def _has_parts(self, result: Observation) -> bool:
+        return is_script(result) and any(
+            _is_hooked(each) and is_part(each) and began_at(result.instance) <= each.at_us <= result.at_us
+            for each in self._known.values()
+        )
+
+
+class Increment:
+    """The plain part of a batch, and what is left of it.
+
+    Inside `admitting`, call `plan` and `store`, admit what is left, note any backlog, and call `append`.
+    """
+
+    def __init__(
+        self, observations: list[Observation], parents: dict[str, str], reports: Sequence[Observation] = ()
+    ) -> None:
+        """`reports` are the starts that hooks gave."""
+        self.left, self.left_parents, self._reports = observations, parents, reports
+        self.named: dict[int, str] = {}
+        """By its place in `reports`, the event id of each start that is not left."""
+        self._sessions: list[_Session] = []
+        self._links: list[dict[str, str]] = []
+        self._stored: dict[str, Observation] = {}
+        self._roots: dict[str, str] = {}
+
+    def plan(self, db: Database, id_filter: IdBloomFilter | None) -> None:
+        """It only reads. Without the filter, as on a snapshot, the plan is good for its `events` alone."""
+        self._db, self._id_filter = db, id_filter
+        if not (self.left or self._reports) or len(self.left) > _MOST_OBSERVATIONS:
+            return
+        try:
+            self._plan(self.left, self.left_parents, self._reports)
+        except _NotPlainError:
+            self._links = []
+            return
+        plain = {each.tail.session for each in self._sessions}
+        self.left = [each for each in self.left if self._roots[each.session] not in plain]
+        self.left_parents = {}
+        self.named = {number: name for each in self._sessions for number, name in each.named.items()}
+
+    @property
+    def events(self) -> list[Event]:
+        """The rows that `append` gives the journal."""
+        return [event for each in self._sessions for event in (*each.opened, *each.events)]
+
+    def store(self, db: Database) -> int:
+        """Write all but the journal. Gives how many observations were new, plain starts aside."""
+        changed = [each for each in self._sessions if each.written]
+        if self._links:
+            insert_few(db, "subagents", _LINK, self._links)
+        if not (written := [seen for each in changed for seen in each.written.values()]):
+            return 0
+        if replaced := [self._stored[seen.id] for seen in written if seen.id in self._stored]:
+            since, ids = min(each.at_us for each in replaced), json.dumps([each.id for each in replaced])
+            run(db, f"DELETE FROM observations WHERE at_us >= {since} AND id IN {_IDS}", {"ids": ids})
+        rows = [
+            asdict(seen)
+            | {
+                "repo": self._aliases.get(seen.repo, seen.repo),
+                "repo_key": seen.repo,
+                "edition": self._edition,
+            }
+            for seen in written
+        ]
+        insert_few(db, "observations", _STORED_SHAPE, rows)
+        save_tails(db, [each.tail for each in changed])
+        insert_few(db, "stale_sessions", _NOTE, [self._note(each) for each in changed])
+        return sum(seen.id not in self._stored and not seen.is_plain_start for seen in written)
+
+    def append(self, db: Database) -> None:
+        opened = [event for each in self._sessions for event in each.opened]
+        events = [event for each in self._sessions for event in each.events]
+        if opened:
+            append_events(db, opened, "derived")
+        if events:
+            append_events(db, events, "transcript")
+            note_stale_runs_of(db, events)
+
+    def _note(self, session: _Session) -> dict[str, object]:
+        """Due when the run may close, or sooner."""
+        touched = {*session.written, *session.released}
+        seen = [*session.written.values(), *session.released.values()]
+        since = min(each.at_us for each in (*seen, *filter(None, map(self._stored.get, touched))))
+        due = min(max(each.at_us for each in seen), session.tail.last_at or since) + IDLE_CLOSE
+        return {"session": session.tail.session, "since": since, "due": due}
+
+    def _plan(
+        self, observations: list[Observation], parents: dict[str, str], reports: Sequence[Observation]
+    ) -> None:
+        offered = [*observations, *reports]
+        tails = self._find_sessions({each.session for each in offered}, parents)
+        # A transcript is taken in its own order, and a report before the first line that is dated later.
+        steps = defaultdict[str, list[tuple[int | None, Observation]]](list)
+        for seen in observations:
+            steps[self._roots[seen.session]].append((None, seen))
+        for number, attempt in sorted(enumerate(reports), key=lambda each: each[1].at_us):
+            own = steps[root := self._roots[attempt.session]]
+            later = (place for place, (_, seen) in enumerate(own) if seen.at_us > attempt.at_us)
+            own.insert(next(later, len(own)), (number, attempt))
+            tails[root].hooked = True
+        calls = {root: {*_ids_of_calls(seen for _, seen in own)} for root, own in steps.items()}
+        wanted = Counter(name for names in calls.values() for name in names)
+        self._aliases = repo_aliases(self._db)
+        taken = self._find_stored(offered, [*wanted])
+        if self._id_filter:
+            self._id_filter.refresh(self._db)
+        taken |= self._journalled([name for name in wanted if name not in self._stored])
+        taken |= {name for name in wanted if wanted[name] > 1} | maybe_hooked(self._db, observations)
+        starts = [each for each in self._stored.values() if each.type == "attempt" and not _is_hooked(each)]
+        journalled = {each.id for each in self._stored.values() if _is_hooked(each)} | self._journalled(
+            [each.id for each in starts], min((each.at_us for each in starts), default=0)
+        )
+        for root, own in steps.items():
+            stored = {
+                name: each for name, each in self._stored.items() if self._roots.get(each.session) == root
+            }
+            if tails[root].phase == Phase.UNKNOWN or calls[root] & (taken | self._stored.keys() - stored):
+                continue
+            session = _Session(tails[root], stored, journalled)
+            try:
+                for place, seen in own:
+                    session.read(seen) if place is None else session.report(place, seen)
+                session.attribute(self._aliases)
+                _require(not self._journalled([each["id"] for each in session.opened]))
+            except _NotPlainError:
+                continue
+            self._sessions.append(session)
+
+    def _find_sessions(self, sessions: set[str], parents: dict[str, str]) -> dict[str, Tail]:
+        """Note each session's root, and give the roots' tails. A new link must lead to a new session."""
+        sessions = sessions | {*parents, *parents.values()}
+        query = """FROM subagents WHERE list_contains($sessions::JSON::VARCHAR[], "session")
+                   OR list_contains($sessions::JSON::VARCHAR[], parent)"""
+        links = run(self._db, query, {"sessions": json.dumps([*sessions])}).fetchall()
+        stored = {session: parent for session, parent, _ in links}
+        self._roots = {session: session for session in sessions} | {each[0]: each[2] for each in links}
+        new = {child: parent for child, parent in parents.items() if stored.get(child) != parent}
+        for child, parent in new.items():
+            _require(bool(parent) and parent not in new and child not in (*stored, *stored.values()))
+            self._roots[child] = self._roots[parent]
+            self._links.append({"session": child, "parent": parent, "root": self._roots[parent]})
+        tails = load_tails(self._db, {*self._roots.values(), *new})
+        _require(all(tails[child].phase == Phase.NEW for child in new))
+        return tails
+
+    def _find_stored(self, offered: list[Observation], ids: list[str]) -> set[str]:
+        """Fetch the recent observations of the same calls. Gives the ids that are taken by other ones."""
+        db, values = self._db, {"ids": json.dumps(ids)}
+        self._edition, is_behind, withheld = run(
+            db,
+            """SELECT edition, (SELECT count(*) FROM stale_sessions WHERE due IS NULL),
+                   (SELECT flatten(list(withheld)) FROM session_tails WHERE withheld <> []) FROM reading""",
+        ).fetchall()[0]
+        began = min(min(each.at_us, began_at(each.instance or str(each.at_us))) for each in offered)
+        # What attribution has yet to reach may be of any age.
+        since = 0 if is_behind and self._id_filter else began - _RECENT
+        select = f"SELECT edition, {columns(OBSERVATION_SHAPE)} FROM (SELECT * REPLACE (repo_key AS repo)"
+        rows = run(db, f"{select} FROM observations WHERE at_us >= {since} AND {PLAIN_ID} IN {_IDS})", values)
+        found = rows.fetchall()
+        if scripted := {each.session for each in offered if is_script(each) or is_part(each)}:
+            family = [each for each, root in self._roots.items() if root in map(self._roots.get, scripted)]
+            query = f"""{select} FROM observations WHERE at_us >= {began - MAX_CLOCK_SKEW}
+                AND list_contains(?::JSON::VARCHAR[], "session") AND ({IS_SCRIPT} OR {IS_PART}))"""
+            found += db.execute(query, [json.dumps(family)]).fetchall()
+        taken = set()
+        for edition, *fields in found:
+            seen = msgspec.convert(dict(zip(OBSERVATION_SHAPE, fields, strict=True)), Observation)
+            self._stored[seen.id] = seen
+            if edition != self._edition or "~" in seen.id:
+                taken |= {seen.id, seen.id.rpartition("~")[0]}
+        return taken | {*(withheld or ())} - self._stored.keys()
+
+    def _journalled(self, ids: list[str], since: int = 0) -> set[str]:
+        """Those of the ids that the journal has."""
+        hashes = [id_hash(each) for each in ids if self._id_filter is None or each in self._id_filter]
+        if not hashes:
+            return set()
+        listed = ", ".join(map(str, hashes))
+        query = f"SELECT id_hash FROM journal WHERE at_us >= {since} AND id_hash IN ({listed})"
+        found = {hashed for (hashed,) in self._db.execute(query).fetchall()}
+        return {each for each in ids if id_hash(each) in found}
+
+
+def _ids_of_calls(observations: Iterator[Observation]) -> Iterator[str]:
+    for seen in observations:
+        call = seen.id.removeprefix(_ATTEMPT)
+        yield from (call, twin_of_end(seen) if seen.type == "mark" else _ATTEMPT + call)
+
+
+def _order(seen: Observation) -> tuple[int, int, str]:
+    """That of attribution."""
+    return (
+        seen.at_us,
+        0 if seen.mark == "user-message" else {"attempt": 1, "tool": 2}.get(seen.type, 3),
+        seen.id,
+    )
+
+
+def _with_line(reported: Observation, line: Observation) -> Observation:
+    return replace(reported, instance=line.instance, file_key=line.file_key, line=line.line)
+
+
+def _is_hooked(seen: Observation) -> bool:
+    return seen.type == "attempt" and not seen.claim
+
+
+def _are_alike(reported: Observation, line: Observation, began: int) -> bool:
+    """An agent may tidy a command between its transcript and its hook."""
+    alike = (reported.flags, reported.programs) == (line.flags, line.programs)
+    return reported.digest == line.digest or (alike and abs(reported.at_us - began) <= MAX_CLOCK_SKEW)
+
+
+def _require(is_plain: bool) -> None:
+    if not is_plain:
+        raise _NotPlainError

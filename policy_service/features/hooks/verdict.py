@@ -1,0 +1,170 @@
+"""What the acting rules say to a call: from the write that journals it, or from beside a busy writer.
+
+Either way the one evaluator decides, and the fire log records what the agent was told.
+"""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from threading import Semaphore
+
+from aggregates.admission import last_seq, show_with_journal
+from fleet_memory.agents.observation import Observation
+from fleet_memory.derive.increment import Event, Increment, event_of
+from fleet_memory.derive.lookups import root_session
+from fleet_memory.derive.tails import Phase, Tail, load_tails
+from harness_policy.store.database import UnusableStoreError
+from harness_policy.store.sql import transaction
+from policy_engine.levels import Action
+from policy_engine.live.allowances import standing_allowance
+from policy_engine.live.fire_log import last_fires
+from policy_engine.live.running import RunningRule
+from policy_engine.live.screen import Matched, Screen
+from policy_service.features.hooks.answers import Objection
+from policy_service.features.hooks.restraint import Asker
+from policy_service.runtime.hook_queue import HookQueue, Report
+from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+WRITE_SECONDS = 0.08
+"""How long a call waits for its write before it is judged beside the writer."""
+WINDOW_SECONDS = 3.0
+"""How long it waits for windows that only the write can bring up to date."""
+
+_UNKNOWN_FIELDS = dict.fromkeys(("id", "harness", "run", "session", "unsupervised"))
+"""What only admission can tell."""
+
+_aside = Semaphore(2)
+"""More at once would take the cores from the write that most of them are about to get."""
+
+Told = Mapping[Matched, Action]
+
+
+class Verdict:
+    """The judging of one call's start."""
+
+    def __init__(
+        self, service: Service, queue: HookQueue, screen: Screen, report: Report, asker: Asker
+    ) -> None:
+        self._service, self._queue, self._screen = service, queue, screen
+        self._report, self._asker = report, asker
+        self._aliases = service.config.source_settings.repo_aliases
+
+    @property
+    def _attempt(self) -> Observation:
+        assert self._report.attempt
+        return self._report.attempt
+
+    def objections(self) -> list[Objection]:
+        """Submits the report. Raises the store's fault if that leaves the call unchecked."""
+        report, writer = self._report, self._service.writer
+        awake = [each for each in writer.running if each.version not in writer.suspended]
+        row = event_of(self._attempt, Tail(""), self._aliases) | _UNKNOWN_FIELDS
+        if not (rules := self._screen.candidates(awake, row)):
+            report.told = {}
+            self._queue.submit(report)
+            return []
+        deadline = time.monotonic() + WINDOW_SECONDS
+        self._queue.submit(report)
+        if not self._is_stored(WRITE_SECONDS):
+            with _aside:
+                told, skipped = ({}, []) if self._is_stored(0) else self._judge_aside(rules)
+            is_refused = any(action is Action.DENY or action.stops for action in told.values())
+            if not self._is_stored(deadline - time.monotonic() if skipped and not is_refused else 0) and (
+                report.answer_early(told)
+                or (not self._is_stored(WINDOW_SECONDS) and report.answer_early(told, force=True))
+            ):
+                return self._early(told, skipped)
+        return [Objection.of(fire) for fire in report.fires]
+
+    def _is_stored(self, seconds: float) -> bool:
+        return self._report.settled.wait(max(seconds, 0)) and not self._report.fault
+
+    def _early(self, told: Told, skipped: list[RunningRule]) -> list[Objection]:
+        if skipped:
+            names = [each.rule.name for each in skipped]
+            _log.warning("windowed rules skipped", extra={"rules": names, "event": self._attempt.id})
+        said = [each for each, action in told.items() if action.is_said]
+        if (fault := self._report.fault) and not said:
+            raise fault
+        return [
+            Objection(each.running.rule.name, each.running.level, each.message, each.fire_id) for each in said
+        ]
+
+    def _judge_aside(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
+        """What to tell the agent, and the rules whose windows cannot be had. A hold can wait."""
+        rules = [each for each in rules if each.level.answers or each.level.stops]
+        windowed = [each for each in rules if each.rule.program.aggregates]
+        now, matched = self._service.writer.time(), None
+        with suppress(UnusableStoreError):
+            matched = self._with_windows(rules, now) if windowed else None
+        if matched is not None:
+            return self._actions(matched, now), []
+        event = self._likely_event()
+        with self._service.blank.cursor() as db:
+            show_with_journal(db, [event], now, alone=True)
+            matched = list(
+                self._screen.matches(db, [each for each in rules if each not in windowed], event, 1, now)
+            )
+        return self._actions(matched, now), windowed
+
+    def _with_windows(self, rules: list[RunningRule], now: int) -> list[Matched] | None:
+        """On a snapshot, followed by what the write will add. None if only the write can tell that."""
+        starts = [each.attempt for each in self._earlier() if each.attempt] + [self._attempt]
+        reader = self._queue.reader
+        with self._service.reading() as db, transaction(db):
+            latest = reader.read(db, reader.changed(self._report.transcripts), self._service.clock())
+            batches = [each.read_batch for each in latest.readings]
+            parents = {child: parent for each in batches for child, parent in each.parents.items()}
+            increment = Increment([seen for each in batches for seen in each.observations], parents, starts)
+            increment.plan(db, None)
+            events = increment.events
+            own = [n for n, event in enumerate(events) if event["id"] == increment.named.get(len(starts) - 1)]
+            if latest.long or not own:
+                return None
+            seq = last_seq(db) + own[0] + 1
+            show_with_journal(db, events, now, alone=False)
+            return list(self._screen.matches(db, rules, events[own[0]], seq, now))
+
+    def _likely_event(self) -> Event:
+        """With the run that the session is known to be in, or else the one that this call would begin."""
+        asker, attempt = self._asker, self._attempt
+        tail = Tail(attempt.session)
+        with suppress(UnusableStoreError), self._service.reading() as db:
+            root = root_session(db, attempt.session)
+            tail = load_tails(db, [root])[root]
+        if asker.harness and asker.run:
+            tail = Tail(tail.session, asker.harness, asker.run, Phase.TIED)
+        elif not tail.extend(attempt) and not tail.run:
+            (tail := Tail(tail.session)).extend(attempt)
+        return event_of(attempt, tail, self._aliases)
+
+    def _actions(self, matched: Sequence[Matched], now: int) -> Told:
+        """As the fire log will: advice obeys its cooldown, and an allowance lets the call through once."""
+        report, earlier = self._report, self._earlier()
+        actions = {each: Action(each.running.level) for each in matched}
+        unlogged = {(each.running.version, each.key) for other in earlier for each in other.told or ()}
+        is_spent = any(
+            (other.session, other.request) == (report.session, report.request)
+            and Action.ALLOWED in (other.told or {}).values()
+            for other in earlier
+        )
+        with suppress(UnusableStoreError), self._service.reading() as db:
+            for each in matched:
+                version, cooldown = each.running.version, each.running.rule.fire_cooldown
+                if actions[each] is Action.ADVISE and (
+                    (version, each.key) in unlogged or each.key in last_fires(db, version, now - cooldown)
+                ):
+                    del actions[each]
+            refusing = [each for each, action in actions.items() if action.refuses]
+            may_pass = refusing and not is_spent and not any(action.stops for action in actions.values())
+            versions = [each.running.version for each in refusing]
+            if may_pass and standing_allowance(db, report.session, report.request, versions, now):
+                actions |= dict.fromkeys(refusing, Action.ALLOWED)
+        return actions
+
+    def _earlier(self) -> list[Report]:
+        queued = self._queue.unstored()
+        return queued[: queued.index(self._report)] if self._report in queued else queued

@@ -1,0 +1,302 @@
+"""What hooks report, on its way into the store. Reports that wait together share one urgent write."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from weakref import WeakKeyDictionary, ref
+
+from msgspec.structs import replace
+
+from aggregates.admission import admitting, despite_failing_rules
+from fleet_memory.agents.observation import Observation
+from fleet_memory.derive.hooked import admit_attempt
+from fleet_memory.derive.ties import tie_session
+from fleet_memory.derive.update import attribute_stale
+from fleet_memory.ingest.editions import apply_source_settings
+from fleet_memory.ingest.tally import IngestTally
+from fleet_memory.ingest.transcripts.batch import TranscriptBatch
+from fleet_memory.ingest.transcripts.latest import LatestReader
+from harness_policy.errors import RefusedError
+from harness_policy.store.database import UnusableStoreError
+from harness_policy.store.sql import Database
+from harness_policy.times import MINUTE
+from policy_engine.levels import Action
+from policy_engine.live.engine import Outcome
+from policy_engine.live.fire_log import LiveFire, answer_late
+from policy_engine.live.questions import Question, Version
+from policy_engine.live.screen import Matched
+from policy_service.runtime.followers import catch_up, history_until
+from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+MAX_QUEUED = 10_000
+"""While the store cannot be written, further reports are answered, and left to their transcripts."""
+
+_MOST_AT_ONCE = 100
+_LINGER_SECONDS = 0.1
+"""How long a report that nobody waits for may wait for others."""
+_RETRY_SECONDS = 1.0
+_FLUSH_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Report:
+    """One call of a hook: transcripts to bring up to date, and perhaps a call's start to journal then."""
+
+    session: str
+    transcripts: Sequence[Path]
+    tie: tuple[str, str] | None = None
+    """The harness and run that the session works for, if the store may not know."""
+    attempt: Observation | None = None
+    request: str = ""
+    """As in `Question`."""
+    told: Mapping[Matched, Action] | None = None
+    """What the agent was told without waiting for the write. None while its hook waits."""
+    fires: list[LiveFire] = field(default_factory=list)
+    """Once it is stored, those that answer the hook."""
+    fault: Exception | None = None
+    settled: threading.Event = field(default_factory=threading.Event)
+    """Set once it is stored, or a write has failed."""
+    _is_promised: bool = False
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def answer_early(self, told: Mapping[Matched, Action], *, force: bool = False) -> bool:
+        """False if the log already says that the hook gives the write's answer, which is then imminent."""
+        with self._lock:
+            if self._is_promised and not (force or self.fault):
+                return False
+            self.told = told
+            return True
+
+    def question(self) -> Question:
+        return Question(self.session, self.request, told=self._told)
+
+    def _told(self) -> Mapping[Version, Action] | None:
+        with self._lock:
+            self._is_promised = self.told is None
+            return None if self.told is None else {each.running.version: a for each, a in self.told.items()}
+
+
+class HookQueue:
+    """Stores reports in order. Outside `working`, each is stored before `submit` returns."""
+
+    def __init__(self, service: Service) -> None:
+        self._served = ref(service)
+        self._lock, self._storing = threading.Condition(), threading.Lock()
+        self._queued: list[Report] = []
+        self._is_awaited = self._is_working = self._is_stopping = False
+        self._long: dict[Path, str] = {}
+        """Transcripts that are being read in the background, with their sessions, whose reports wait."""
+        self._reader: tuple[object, int, LatestReader] | None = None
+        self._tuned: object = None
+        self._fires: list[LiveFire] | None = None
+        service.writer.listeners.append(self._hear)
+
+    @property
+    def _service(self) -> Service:
+        service = self._served()
+        assert service
+        return service
+
+    @property
+    def reader(self) -> LatestReader:
+        """It lasts a minute, since checkouts and remotes change."""
+        settings, now = self._service.config.source_settings, self._service.clock()
+        if not self._reader or self._reader[0] != settings or not 0 <= now - self._reader[1] < MINUTE:
+            self._reader = settings, now, LatestReader(settings)
+        return self._reader[2]
+
+    def submit(self, report: Report) -> None:
+        with self._lock:
+            own = [
+                each.attempt.at_us for each in self._queued if each.attempt and each.session == report.session
+            ]
+            if report.attempt and own:  # A session's starts are journalled by their times.
+                report.attempt = replace(report.attempt, at_us=max(report.attempt.at_us, own[-1] + 1))
+            if len(self._queued) >= MAX_QUEUED:
+                report.fault = RefusedError(f"{MAX_QUEUED} calls wait to be stored")
+                report.settled.set()
+                return
+            self._queued.append(report)
+            self._is_awaited |= report.told is None
+            self._lock.notify()
+        if not self._is_working:
+            self._drain()
+
+    def unstored(self) -> list[Report]:
+        """In order. The first may have been stored a moment ago."""
+        with self._lock:
+            return list(self._queued)
+
+    def flush(self) -> None:
+        """Wait a little until all reports are stored, but for those with long transcripts."""
+        with self._lock:
+            ready = self._ready()
+            self._is_awaited |= bool(ready)
+            self._lock.notify()
+        if ready:
+            ready[-1].settled.wait(_FLUSH_SECONDS)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """During the block, a thread stores the reports. What is left is stored at its end."""
+        thread = threading.Thread(target=self._work, name="hooks", daemon=True)
+        self._is_working, self._is_stopping, self._service.flush_hooks = True, False, self.flush
+        thread.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._is_stopping = True
+                self._lock.notify()
+            thread.join(2 * _FLUSH_SECONDS)
+            self._is_working = False
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                self._lock.wait_for(lambda: self._ready() or self._is_stopping)
+                pause = _RETRY_SECONDS if any(each.fault for each in self._queued[:1]) else _LINGER_SECONDS
+                self._lock.wait_for(lambda: self._is_awaited or self._is_stopping, pause)
+                self._is_awaited, is_last = False, self._is_stopping
+            self._drain()
+            if is_last:
+                return
+
+    def _ready(self) -> list[Report]:
+        waiting = () if self._is_stopping else set(self._long.values())
+        return [each for each in self._queued if each.session not in waiting]
+
+    def _drain(self) -> None:
+        """Store those that are ready now."""
+        with self._storing:
+            with self._lock:
+                left = len(self._ready())
+            try:
+                while left > 0:
+                    left -= self._store_next(_MOST_AT_ONCE) or left
+            except UnusableStoreError as error:
+                if not any(each.fault for each in self.unstored()):
+                    _log.error("hooked calls wait for the store", extra={"cause": str(error)})
+                for report in self.unstored():
+                    report.fault = error
+                    report.settled.set()
+        if not self._is_working and self._long:
+            for path in list(self._long):
+                self._read_long(path)
+            self._drain()
+
+    def _store_next(self, most: int) -> int:
+        """Gives how many it took. One report that cannot be stored must not take the others with it."""
+        group: list[Report] = []
+        fault = None
+        try:
+            self._tune()
+            despite_failing_rules(partial(self._commit, group, most))
+        except UnusableStoreError:
+            raise
+        except Exception as error:
+            if len(group) > 1:
+                return sum(self._store_next(1) for _ in group)
+            _log.exception("a hooked call was not journalled")
+            group, fault = group or self._ready()[:1], error
+        with self._lock:
+            self._queued = [each for each in self._queued if each not in group]
+        for report in group:
+            report.fault = fault
+            report.settled.set()
+        return len(group)
+
+    def _tune(self) -> None:
+        if (settings := self._service.config.source_settings) != self._tuned:
+            with self._service.writing() as db:
+                apply_source_settings(db, settings, IngestTally())
+            self._tuned = settings
+
+    def _commit(self, group: list[Report], most: int) -> None:
+        """Fill `group` with those that are ready when the write's turn comes, and store them."""
+        writer, asked = self._service.writer, dict[str, Report]()
+        try:
+            with self._service.writing_often() as db, admitting(db, urgent=True):
+                with self._lock:
+                    group[:] = self._ready()[:most]
+                self._fires = fires = []
+                late = self._admit(db, group, asked)
+        finally:
+            self._fires = None
+            for event_id in asked:
+                writer.questions.pop(event_id, None)
+        for event_id, report in asked.items():
+            own = (fire for fire in fires if fire.event_id == event_id)
+            report.fires = late.get(event_id, [fire for fire in own if fire.action.is_said])
+
+    def _admit(
+        self, db: Database, group: list[Report], asked: dict[str, Report]
+    ) -> dict[str, list[LiveFire]]:
+        """Gives the answering fires of the starts that the rules may have seen before."""
+        service = self._service
+        batch = self._read(db, group)
+        for report in group:
+            if report.tie:
+                tie_session(db, report.session, *report.tie, service.clock())
+        starts = {report: report.attempt for report in group if report.attempt}
+        increment = batch.store([*starts.values()])
+        late = []
+        for number, (report, attempt) in enumerate(starts.items()):
+            if (event_id := increment.named.get(number)) is None:
+                late.append(event_id := admit_attempt(db, attempt))
+            asked[event_id], service.writer.questions[event_id] = report, report.question()
+        increment.append(db)
+        if late or increment.left or any(each.told is None and not each.attempt for each in group):
+            attribute_stale(db, service.settled_until)
+        return {each: answer_late(db, each, asked[each].question(), service.writer.now) for each in late}
+
+    def _read(self, db: Database, group: list[Report]) -> TranscriptBatch:
+        """Reports whose transcripts are long leave `group`, and wait while those are read."""
+        service, reader = self._service, self.reader
+        now, sessions = service.clock(), {path: each.session for each in group for path in each.transcripts}
+        latest = reader.read(db, reader.changed(sessions), now)
+        for path in () if self._is_stopping else latest.long:
+            with self._lock:
+                is_new, self._long[path] = path not in self._long, sessions[path]
+                group[:] = [each for each in group if each.session != sessions[path]]
+            if is_new and self._is_working:
+                threading.Thread(target=self._read_long, args=[path], name="transcript", daemon=True).start()
+        aliases = service.config.source_settings.repo_aliases
+        batch = TranscriptBatch(db, IngestTally(), now, aliases, service.intake.id_filter)
+        for reading in latest.readings:
+            batch.add(reading, history_until(service, reading.source, reading.from_top))
+        return batch
+
+    def _read_long(self, path: Path) -> None:
+        try:
+            despite_failing_rules(partial(catch_up, self._service, path))
+        except Exception as error:
+            cause = type(error).__name__
+            _log.warning("a hook's transcript cannot be read", extra={"file": str(path), "cause": cause})
+        with self._lock:
+            del self._long[path]
+            for report in self._queued:  # However that went, they wait for it only once.
+                report.transcripts = [each for each in report.transcripts if each != path]
+            self._is_awaited = True
+            self._lock.notify()
+
+    def _hear(self, outcome: Outcome) -> None:
+        if self._fires is not None:
+            self._fires += outcome.fires
+
+
+_queues: WeakKeyDictionary[Service, HookQueue] = WeakKeyDictionary()
+_making = threading.Lock()
+
+
+def hook_queue(service: Service) -> HookQueue:
+    with _making:
+        if service not in _queues:
+            _queues[service] = HookQueue(service)
+        return _queues[service]
