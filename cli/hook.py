@@ -5,18 +5,23 @@ Agents take exit code 2 as a refusal, and "allow" would skip the user's own perm
 no output.
 """
 
-# pathlib, contextlib, socket and signal would each add milliseconds to every call.
+# json, pathlib, contextlib, socket and signal would each add milliseconds to every call.
 # ruff: noqa: PTH103, PTH108, PTH110, PTH111, PTH117, PTH118, PTH120, PTH204, SIM105
 
+import _json
 import _signal  # type: ignore[import-not-found]
 import _socket
-import json
 import os
 import sys
 import time
 
 from fleet_memory.agents.agent import HOOK_EVENTS, HookDialect
 from fleet_memory.agents.table import AGENTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 DEADLINE_SECONDS = 10.0
 """Below the timeout that the installer gives the agent, so that this program decides what a delay means."""
@@ -58,14 +63,14 @@ class _Hook:
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if briefing := reply.get("briefing"):
-            _write(1, json.dumps(self._dialect.briefing(self._event, briefing)))
+            _write(1, _encode(self._dialect.briefing(self._event, briefing)))
         return 0
 
     def _ask(self) -> dict[str, str]:
         """The service's answer."""
         understood = self._read_arguments()
-        raw = _read_input()
-        fields = self._fields = _fields_of(raw)
+        text = _read_input()
+        fields = self._fields = _fields_of(text)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
         if self._event not in HOOK_EVENTS:
             return {}
@@ -79,8 +84,8 @@ class _Hook:
             "project_folder": _variable(self._dialect.project_variable),
         }
         # No rule reads a prompt, so a large one need not travel.
-        whole = self._event != "UserPromptSubmit" or len(raw) <= _MAX_PROMPT_BYTES
-        text = raw.decode("utf-8-sig", "replace") if whole else json.dumps(fields)
+        whole = self._event != "UserPromptSubmit" or len(text) <= _MAX_PROMPT_BYTES
+        text = text if whole else _encode(fields)
         with _connect(self._socket) as connection:
             reply = connection.post({**self._request, "input": text})
         _remove(self._beside_socket("hook-warned"))
@@ -112,21 +117,21 @@ class _Hook:
             return self._refuse(reason, f"{reason} {remedy}", halts=False)
         if self._is_news():
             note = f"harness-policy is letting work through unchecked: {cause}. Run `harness doctor`."
-            _write(1, json.dumps(self._dialect.warning(note)))
+            _write(1, _encode(self._dialect.warning(note)))
         return 0
 
     def _refuse(self, for_model: str, for_user: str, halts: bool = True) -> int:
         return self._print(self._dialect.refusal(self._event, for_model, for_user, halts), for_model)
 
     def _print(self, answer: dict[str, object], for_model: str) -> int:
-        if answer and _write(1, json.dumps(answer)):
+        if answer and _write(1, _encode(answer)):
             return 0
         _write(2, for_model)
         return _REFUSED
 
     def _is_news(self) -> bool:
         """A session is told of a fault once, and again after an hour or after the service has answered."""
-        marker, session = self._beside_socket("hook-warned"), json.dumps(self._session[:200]) + "\n"
+        marker, session = self._beside_socket("hook-warned"), _encode(self._session[:200]) + "\n"
         try:
             os.makedirs(os.path.dirname(marker), 0o700, exist_ok=True)
             if os.path.exists(marker) and time.time() - os.path.getmtime(marker) > _QUIET_SECONDS:
@@ -153,12 +158,12 @@ class _Connection(_socket.socket):
 
     def post(self, request: dict[str, object]) -> dict[str, str]:
         """One call in Connect's JSON. With HTTP/1.0 the reply is unchunked, and ends with the stream."""
-        body = json.dumps(request, ensure_ascii=False).encode(errors="replace")
+        body = _encode(request, _json.encode_basestring).encode(errors="replace")
         head = b"POST %s HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n" % _ROUTE
         self.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
         head, _, body = b"".join(iter(lambda: self.recv(2**16), b"")).partition(b"\r\n\r\n")
         try:
-            reply: dict[str, str] = dict(json.loads(body))
+            reply: dict[str, str] = dict(_decode(body.decode()))
         except (ValueError, TypeError):
             raise ValueError("the service's answer cannot be read") from None
         if head.split()[1:2] != [b"200"]:
@@ -192,20 +197,20 @@ def _connect(path: str) -> _Connection:
     return connection
 
 
-def _read_input() -> bytes:
+def _read_input() -> str:
     with open(0, "rb", closefd=False) as stdin:
         if stdin.isatty():
             raise ValueError(f"the agent's JSON is expected on standard input; {_USAGE}")
         raw = stdin.read(_MAX_INPUT_BYTES + 1)
     if len(raw) > _MAX_INPUT_BYTES:
         raise ValueError(f"the hook's input is larger than {_MAX_INPUT_BYTES >> 20} MiB")
-    return raw
+    return raw.decode(errors="replace").removeprefix("\ufeff")
 
 
-def _fields_of(raw: bytes) -> dict[str, str]:
+def _fields_of(text: str) -> dict[str, str]:
     """The input's short texts: all that is needed to look for a hold."""
     try:
-        found = json.loads(raw.decode("utf-8-sig", "replace"), strict=False, parse_int=float)
+        found = _decode(text)
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, dict) or not isinstance(found.get("hook_event_name"), str):
@@ -216,6 +221,29 @@ def _fields_of(raw: bytes) -> dict[str, str]:
         if isinstance(value, str)
         and key in ("hook_event_name", "session_id", "transcript_path", "cwd", "source")
     }
+
+
+class _Lenient:
+    """The options of `json`'s scanner. Strings may hold control characters, and numbers be of any size."""
+
+    strict = False
+    object_hook = object_pairs_hook = None
+    parse_int = parse_float = parse_constant = float
+
+
+def _decode(text: str) -> "Any":
+    text = text.strip()
+    try:
+        value, end = _json.make_scanner(_Lenient)(text, 0)  # type: ignore[arg-type]
+    except (StopIteration, SystemError):  # The second, since it finds no `json` to take its error from.
+        end = -1
+    if end != len(text):
+        raise ValueError("no JSON")
+    return value
+
+
+def _encode(value: object, quote: "Callable[[str], str]" = _json.encode_basestring_ascii) -> str:
+    return "".join(_json.make_encoder(None, str, quote, None, ": ", ", ", False, False, False)(value, 0))
 
 
 def _variable(name: str) -> str:

@@ -92,6 +92,10 @@ def was_unsupervised(db: Database, run_id: str) -> bool:
     return bool(scalar(db, query, {"run": run_id}))
 
 
+def hold_scope(rule: Rule, harness: str, unsupervised: bool) -> Literal["harness", "session"]:
+    return "session" if rule.target == "run" and (unsupervised or not harness) else "harness"
+
+
 def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:
     """The only function that makes a hold."""
     if not running.restrains:
@@ -109,8 +113,7 @@ def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, messa
             {**values, "run": run_id},
         ).fetchall()[0]
         session = session or known_session or run_id
-    only_session = running.rule.target == "run" and (unsupervised or not harness)
-    scope = "session" if only_session else "harness"
+    scope = hold_scope(running.rule, harness, unsupervised)
     db.execute(
         """INSERT INTO holds
            (fire_id, rule, hash, level, scope, harness, "session", run, message, seq, since_us)

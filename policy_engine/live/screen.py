@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from aggregates.journal import Span
 from aggregates.schema import is_seen_by
 from harness_policy.store.sql import Database
+from harness_policy.times import to_datetime
 from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
+from policy_engine.live.holds import StandingHold, hold_scope
 from policy_engine.live.prefilter import Prefilter, Row
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.message import fill_message
@@ -22,6 +24,22 @@ class Matched:
     key: str
     fire_id: str
     message: str
+    event: Row
+
+    def as_hold(self, now: int) -> StandingHold:
+        """The hold that its fire will place."""
+        rule, event = self.running.rule, self.event
+        return StandingHold(
+            fire_id=self.fire_id,
+            rule=rule.name,
+            hash=rule.hash,
+            level=self.running.level,
+            scope=hold_scope(rule, event["harness"], event["unsupervised"]),
+            message=self.message,
+            since=to_datetime(now),
+            false_since=None,
+            **{name: event[name] for name in ("harness", "session", "run")},
+        )
 
 
 class Screen:
@@ -51,7 +69,7 @@ class Screen:
             for key, matches in find_matches(db, plan, rule.target, Span(now, now), True).by_key.items():
                 for match in (match for match in matches if match[1] == seq):
                     message = fill_message(rule.message, rule.name, each.level, now, event, match[2:])
-                    yield Matched(each, key, fire_id(rule.name, rule.hash, event["id"]), message)
+                    yield Matched(each, key, fire_id(rule.name, rule.hash, event["id"]), message, event)
 
     def _prefilter(self, running: RunningRule) -> Prefilter:
         if running.version not in self._prefilters:

@@ -55,7 +55,7 @@ def test_the_installed_hook_is_safe_from_what_python_imports_first(project, home
     assert '"deny"' in subprocess.check_output(command, shell=True, input=CALL, text=True)
 
 
-@pytest.mark.parametrize("fault", ["sys.modules['cli.hook'] = None", "import json; del json.dumps"])
+@pytest.mark.parametrize("fault", ["sys.modules['cli.hook'] = None", "import _json; del _json.make_encoder"])
 def test_a_crash_of_the_hook_refuses_only_when_closed(fault):
     def hook(*flags):
         script = f"import sys; {fault}; from harness_policy.launcher import main; main()"

@@ -101,13 +101,3 @@ def refusal(hold: StandingHold, objections: Sequence[Objection] = ()) -> HookAns
         for_user=f"{cause}\nTo clear the hold, run this in a terminal outside the agent: "
         f"{clear_command(hold)}",
     )
-
-
-def unrecorded_refusal(rule: str, message: str) -> HookAnswer:
-    cause = f"The harness-policy rule {rule} refuses this call: {printable(clipped(message, 1000))}"
-    return HookAnswer(
-        rule=rule,
-        level=Level.STOP,
-        for_model=f"{cause}\n{_HEED}",
-        for_user=f"{cause}\nThe store has yet to record this stop. If that lasts, run `harness doctor`.",
-    )

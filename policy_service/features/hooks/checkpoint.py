@@ -17,7 +17,7 @@ from harness_policy.store.database import UnusableStoreError
 from harness_policy.times import MINUTE, SECOND
 from policy_engine.live.holds import StandingHold, standing_holds
 from policy_engine.live.screen import Screen
-from policy_service.features.hooks.answers import HookAnswer, answer_to_call, refusal, unrecorded_refusal
+from policy_service.features.hooks.answers import HookAnswer, answer_to_call, refusal
 from policy_service.features.hooks.attempts import Setting, attempt_of, branch_at
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
@@ -63,6 +63,7 @@ class HookCall:
         self._service, self._agent, self._report, self._asker = service, agent, report, asker
         self._project = project
         self._queue, self._memory = hook_queue(service), _memories.setdefault(service, _Memory())
+        self._fault: UnusableStoreError | None = None
 
     def answer(self, hook_parent: int) -> HookAnswer:
         """To what the agent is about to do."""
@@ -81,13 +82,13 @@ class HookCall:
         if event not in ("SessionStart", "UserPromptSubmit"):
             return HookAnswer()
         self._memory.introduced.pop(self._asker, None)  # A resumed session has a new process.
+        if self._report.source != "compact" and (stop := self._unstored_stop()):
+            return refusal(stop)
         may_be_held = self._report.source != "compact" and bool(self._holds())
         # Only its transcript may show that a session was already running. Else it is read for later calls.
         self._catch_up(hook_parent, wait=may_be_held)
         if may_be_held and (hold := self._hold()):
             return refusal(hold)
-        if stop := self._unrecorded_stop():
-            return stop
         return (
             deferred_advice(self._service, self._asker.session)
             if event == "UserPromptSubmit"
@@ -118,48 +119,47 @@ class HookCall:
         report.attempt = attempt_of(
             self._queue.reader.readers, self._agent, self._report, self._setting(latest), at
         )
-        stop = fault = None
-        try:
-            stop = self._stop()
-        except UnusableStoreError as error:
-            fault = error
-        if refused := refusal(stop) if stop else self._unrecorded_stop():
+        if stop := self._known_stop():
             report.told = {}
             self._queue.submit(report)
-            return refused
-        report.request = request
-        objections = Verdict(
-            self._service, self._queue, self._memory.screen, report, self._asker
-        ).objections()
-        if report.settled.is_set() and not report.fault and (stop := self._stop()):
+            return refusal(stop)
+        report.request, screen = request, self._memory.screen
+        objections = Verdict(self._service, self._queue, screen, report, self._asker).objections()
+        # What its transcript held may have stopped the session too.
+        if stop := self._told_stop(report) or (self._known_stop() if report.settled.is_set() else None):
             return refusal(stop, objections)
-        if report.told and (stopping := [each for each in objections if each.level.stops]):
-            return unrecorded_refusal(stopping[0].rule, stopping[0].message)
         answer = answer_to_call(objections)
-        if fault and not answer.rule:
-            raise fault  # The hook then goes by the holds that were last written down.
+        if self._fault and not answer.rule:
+            raise self._fault  # The hook then goes by the holds that were last written down.
         return answer
 
-    def _unrecorded_stop(self) -> HookAnswer | None:
-        """A stop that the session was told of, and whose hold waits for the store."""
-        for report in self._queue.unstored():
-            for matched, action in (report.told or {}).items():
-                if (
-                    action.stops
-                    and report.session == self._asker.session
-                    and self._is_in_force(matched.running.version)
-                ):
-                    return unrecorded_refusal(matched.running.rule.name, matched.message)
+    def _known_stop(self) -> StandingHold | None:
+        """A store that cannot be read leaves the call to the rules that need none."""
+        try:
+            return self._stop()
+        except UnusableStoreError as error:
+            self._fault = error
+            return None
+
+    def _told_stop(self, report: Report) -> StandingHold | None:
+        in_force = {each.version for each in self._service.writer.running if each.restrains}
+        for matched, action in (report.told or {}).items():
+            if action.stops and matched.running.version in in_force:
+                return matched.as_hold(self._service.clock())
         return None
 
-    def _is_in_force(self, version: tuple[str, str]) -> bool:
-        return any(each.restrains and each.version == version for each in self._service.writer.running)
+    def _unstored_stop(self) -> StandingHold | None:
+        """A stop that the session was told of, and whose hold waits for the store."""
+        own = (each for each in self._queue.unstored() if each.told and each.session == self._asker.session)
+        return next(filter(None, map(self._told_stop, own)), None)
 
     def _holds(self) -> list[StandingHold]:
         with self._service.reading() as db:
             return standing_holds(db, self._service.writer.running)
 
     def _stop(self) -> StandingHold | None:
+        if unstored := self._unstored_stop():  # First, since it may be stored at any moment.
+            return unstored
         if not (holds := self._holds()):
             return None
         with self._service.reading() as db:

@@ -21,7 +21,9 @@ TIMEOUT_SECONDS = 15
 
 _PROGRAM = "harness-policy"
 _WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
-"""Python imports a few modules before the launcher can take the user's folders off its path."""
+"""How earlier installs began."""
+_BY_PYTHON = ["-EPc", "from harness_policy.launcher import main; main()"]
+"""Quicker than the installed script, which may import `re`. It takes no module from the user's folders."""
 _MAX_BYTES = 4 * 2**20
 
 
@@ -36,8 +38,8 @@ class HookChange(Model):
 
 
 def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
-    prefix = [] if is_found_by_pythonpath() else _WITHOUT_PYTHONPATH
-    words = [*prefix, installed_program(), "hook", agent, *(["--fail-closed"] if fail_closed else [])]
+    program = [installed_program()] if is_found_by_pythonpath() else [sys.executable, *_BY_PYTHON]
+    words = [*program, "hook", agent, *(["--fail-closed"] if fail_closed else [])]
     # The agent may be started without these variables.
     if os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME"):
         words += ["--socket", str(home.socket)]
@@ -107,6 +109,8 @@ def _is_ours(handler: object, agent: str) -> bool:
         words = shlex.split(command) if isinstance(command, str) else []
     except ValueError:
         return False
+    if words[1:5] == [*_BY_PYTHON, "hook", agent]:
+        return True
     if words[: len(_WITHOUT_PYTHONPATH)] == _WITHOUT_PYTHONPATH:
         del words[: len(_WITHOUT_PYTHONPATH)]
     return words[1:3] == ["hook", agent] and Path(words[0]).name in (_PROGRAM, "harness")

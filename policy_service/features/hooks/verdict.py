@@ -16,7 +16,7 @@ from fleet_memory.derive.lookups import root_session
 from fleet_memory.derive.tails import Phase, Tail, load_tails
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import transaction
-from policy_engine.levels import Action
+from policy_engine.levels import Action, Level
 from policy_engine.live.allowances import standing_allowance
 from policy_engine.live.fire_log import last_fires
 from policy_engine.live.running import RunningRule
@@ -32,6 +32,8 @@ WRITE_SECONDS = 0.08
 """How long a call waits for its write before it is judged beside the writer."""
 WINDOW_SECONDS = 3.0
 """How long it waits for windows that only the write can bring up to date."""
+_HOLD_SECONDS = 1.0
+"""How long it waits for its hold to be durable."""
 
 _UNKNOWN_FIELDS = dict.fromkeys(("id", "harness", "run", "session", "unsupervised"))
 """What only admission can tell."""
@@ -40,6 +42,13 @@ _aside = Semaphore(2)
 """More at once would take the cores from the write that most of them are about to get."""
 
 Told = Mapping[Matched, Action]
+
+
+def _patience(told: Told, skipped: list[RunningRule]) -> float:
+    """How long the write is still worth waiting for, in all."""
+    if skipped and not any(action is Action.DENY or action.stops for action in told.values()):
+        return WINDOW_SECONDS
+    return _HOLD_SECONDS if any(action.holds for action in told.values()) else 0
 
 
 class Verdict:
@@ -66,17 +75,17 @@ class Verdict:
             report.told = {}
             self._queue.submit(report)
             return []
-        deadline = time.monotonic() + WINDOW_SECONDS
+        began = time.monotonic()
         self._queue.submit(report)
         if not self._is_stored(WRITE_SECONDS):
             with _aside:
                 told, skipped = ({}, []) if self._is_stored(0) else self._judge_aside(rules)
-            is_refused = any(action is Action.DENY or action.stops for action in told.values())
-            if not self._is_stored(deadline - time.monotonic() if skipped and not is_refused else 0) and (
-                report.answer_early(told)
-                or (not self._is_stored(WINDOW_SECONDS) and report.answer_early(told, force=True))
-            ):
-                return self._early(told, skipped)
+            if not self._is_stored(began + _patience(told, skipped) - time.monotonic()):
+                if report.answer_early(told):
+                    return self._early(told, skipped)
+                if not self._is_stored(WINDOW_SECONDS):
+                    report.answer_early(told, force=True)
+                    return self._early(told, skipped)
         return [Objection.of(fire) for fire in report.fires]
 
     def _is_stored(self, seconds: float) -> bool:
@@ -87,15 +96,14 @@ class Verdict:
             names = [each.rule.name for each in skipped]
             _log.warning("windowed rules skipped", extra={"rules": names, "event": self._attempt.id})
         said = [each for each, action in told.items() if action.is_said]
-        if (fault := self._report.fault) and not said:
+        if (fault := self._report.fault) and all(each.running.level is Level.HOLD for each in said):
             raise fault
         return [
             Objection(each.running.rule.name, each.running.level, each.message, each.fire_id) for each in said
         ]
 
     def _judge_aside(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
-        """What to tell the agent, and the rules whose windows cannot be had. A hold can wait."""
-        rules = [each for each in rules if each.level.answers or each.level.stops]
+        """What to tell the agent, and the rules whose windows cannot be had."""
         windowed = [each for each in rules if each.rule.program.aggregates]
         now, matched = self._service.writer.time(), None
         with suppress(UnusableStoreError):
@@ -108,7 +116,7 @@ class Verdict:
             matched = list(
                 self._screen.matches(db, [each for each in rules if each not in windowed], event, 1, now)
             )
-        return self._actions(matched, now), windowed
+        return self._actions(matched, now), [each for each in windowed if each.level is not Level.HOLD]
 
     def _with_windows(self, rules: list[RunningRule], now: int) -> list[Matched] | None:
         """On a snapshot, followed by what the write will add. None if only the write can tell that."""

@@ -65,6 +65,7 @@ def test_installing_again_replaces_the_hook_where_it_stands(settings):
 
 def test_a_handler_that_shares_our_group_survives(settings):
     group = {"hooks": [{"command": "/old/harness-policy hook claude-code"}, {"command": "theirs"}]}
+    group["hooks"].append({"command": "/usr/bin/env PYTHONPATH= /old/harness-policy hook claude-code"})
     settings.write_text(json.dumps({"hooks": {"PreToolUse": [group]}}))
     uninstall_hook("claude-code")
     assert commands(settings, "PreToolUse") == ["theirs"]
@@ -104,7 +105,7 @@ def test_codex_gets_its_own_file_and_the_socket_of_this_home(tmp_path, monkeypat
     assert not (tmp_path / "codex").exists()
     install("codex")
     [command] = commands(tmp_path / "codex" / "hooks.json", "PreToolUse")
-    program, *arguments = shlex.split(command.removeprefix("/usr/bin/env PYTHONPATH= "))
+    program, _, _, *arguments = shlex.split(command)
     assert Path(program).is_absolute()
     assert arguments == ["hook", "codex", "--socket", str(Home.of_user().socket)]
 
