@@ -30,6 +30,7 @@ from policy_service.runtime.writer import Writer
 _log = logging.getLogger(__name__)
 
 _THREADS = "SELECT current_setting('threads')"
+_IDLE_WAIT_SECONDS = 10
 _STRAGGLERS = 10 * SECOND
 """How long after a deadline a late event may still show that there was no silence."""
 
@@ -46,6 +47,8 @@ class Service:
 
         self.home, self.clock, self._db = home, clock, _sparing(db)
         self._cursors: set[DuckDBPyConnection] = set()
+        self._users, self._users_changed = 0, threading.Condition()
+        """How many cursors are in use. Whoever holds the condition's lock keeps new ones waiting."""
         self._reopened, self._reloading = ExitStack(), threading.Lock()
         self.config = load_config(home.config_file)
         """The last good one."""
@@ -65,7 +68,7 @@ class Service:
     @contextmanager
     def reading(self) -> Iterator[Database]:
         """A cursor for one thread."""
-        with self._using(self._db.cursor) as cursor:
+        with self._using(self._new_cursor) as cursor:
             yield cursor
 
     @contextmanager
@@ -81,17 +84,32 @@ class Service:
     def _using(
         self, opening: Callable[[], AbstractContextManager[DuckDBPyConnection]]
     ) -> Iterator[DuckDBPyConnection]:
-        with reporting_faults(self.home.store), opening() as cursor:
+        with self._as_user(), reporting_faults(self.home.store), opening() as cursor:
             self._cursors.add(cursor)
             try:
                 yield cursor
             finally:
                 self._cursors.discard(cursor)
 
+    def _new_cursor(self) -> DuckDBPyConnection:
+        """Of the connection as it is after any wait."""
+        return self._db.cursor()
+
+    @contextmanager
+    def _as_user(self) -> Iterator[None]:
+        with self._users_changed:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._users_changed:
+                self._users -= 1
+                self._users_changed.notify_all()
+
     @contextmanager
     def writing(self) -> Iterator[Database]:
         """A cursor whose `admitting` blocks wait for the writer. Write only inside those."""
-        with self._using(self._db.cursor) as cursor:
+        with self._using(self._new_cursor) as cursor:
             yield LiveCursor(cursor, self.writer)
 
     def reload(self) -> Policy:
@@ -144,7 +162,7 @@ class Service:
     def recover(self) -> None:
         """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""
         try:
-            with self._db.cursor() as cursor:
+            with self._as_user(), self._db.cursor() as cursor:
                 cursor.execute("SELECT 1")
         except (duckdb.FatalException, duckdb.ConnectionException):
             self._reopen()
@@ -157,7 +175,12 @@ class Service:
         with self.reading() as db:
             if not holds_text(db):
                 return
-        self._reopen(lambda: erase_text(self.home.store))
+        with self._users_changed:
+            # No call may fail for this, least of all a hook's.
+            if not self._users_changed.wait_for(lambda: not self._users, _IDLE_WAIT_SECONDS):
+                _log.warning("command text is not erased yet, since the store is busy")
+                return
+            self._reopen(lambda: erase_text(self.home.store))
         _log.info("command text erased")
 
     def _reopen(self, meanwhile: Callable[[], None] = lambda: None) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import duckdb
 import httpx
@@ -344,3 +345,15 @@ def test_a_service_erases_it_at_a_reload_and_stores_no_more(home, tmp_path, insi
         with live.service.reading() as db:
             db.execute("CHECKPOINT")
         assert not in_the_files(home)
+
+
+def test_no_call_fails_while_a_service_erases_it(home):
+    with following(home) as live, ThreadPoolExecutor(1) as pool:
+        send(live)
+        (home / "policy.toml").write_text(OFF)
+        erasing = pool.submit(live.api.admin.reload)
+        while not erasing.done():
+            live.service.recover()
+            assert live.rows("SELECT count(*) FROM journal") == [(1,)]
+            wait([erasing], 0.01)
+        assert erasing.result().reloaded and live.rows("SELECT commands FROM journal") == [([],)]
