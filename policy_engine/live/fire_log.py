@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -133,10 +133,14 @@ def _answer(db: Database, fires: Sequence[LiveFire], question: Question, now: in
         fire.action = actions.get((fire.rule, fire.hash), fire.action)
 
 
-def answer_late(db: Database, event_id: str, question: Question, now: int) -> list[LiveFire]:
-    """The fires whose messages the hook gives. Those that were logged before it asked answer it now."""
+def answer_late(
+    db: Database, event_id: str, question: Question, running: Iterable[RunningRule], now: int
+) -> list[LiveFire]:
+    """The fires whose messages the hook gives. One logged before it asked answers if still listed."""
     own, event = "event_id = $event AND mode = 'active'", {"event": event_id}
-    if late := logged_fires(db, f"{own} AND asked_by IS NULL", event):
+    in_force = {each.version for each in running if each.acts}
+    unasked = logged_fires(db, f"{own} AND asked_by IS NULL", event)
+    if late := [fire for fire in unasked if (fire.rule, fire.hash) in in_force]:
         _answer(db, late, question, now)
         update = 'UPDATE fires SET "action" = ?, asked_by = ?, request = ? WHERE id = ?'
         for fire in late:

@@ -254,7 +254,8 @@ class HookQueue:
         increment.append(db)
         if late or increment.left or any(each.told is None and not each.attempt for each in group):
             attribute_stale(db, service.settled_until)
-        return {each: answer_late(db, each, asked[each].question(), service.writer.now) for each in late}
+        running, now = service.writer.running, service.writer.now
+        return {each: answer_late(db, each, asked[each].question(), running, now) for each in late}
 
     def _read(self, db: Database, group: list[Report]) -> TranscriptBatch:
         """Reports whose transcripts are long leave `group`, and wait while those are read."""

@@ -1,13 +1,16 @@
 """The end of a turn, as its hook reports it, and the advice that it leaves for the next."""
 
+import logging
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from aggregates.admission import admit, admitting
+from aggregates.admission import admitting
 from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.formats import Readers
 from fleet_memory.derive.hooked import admit_turn_end
+from fleet_memory.derive.update import attribute_stale
 from fleet_memory.ingest.editions import apply_source_settings
 from fleet_memory.ingest.tally import IngestTally
 from harness_policy.store.database import UnusableStoreError
@@ -17,6 +20,11 @@ from policy_service.features.hooks.answers import HookAnswer, Objection, answer_
 from policy_service.features.hooks.attempts import Setting
 from policy_service.features.hooks.report import HookInput
 from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 6.0
+"""For the write to begin. After that the hook is about to give up, and the log must not claim an answer."""
 
 
 def is_judged(service: Service, report: HookInput) -> bool:
@@ -29,21 +37,25 @@ def judge_turn_end(
     service: Service, agent: Agent, report: HookInput, setting: Setting, readers: Readers
 ) -> HookAnswer:
     """Bring the session's transcript up to date first."""
-    question, questions = Question(report.session_id, ends_turn=True), service.writer.questions
+    question, writer = Question(report.session_id, ends_turn=True), service.writer
+    context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     with service.writing() as db:
         apply_source_settings(db, service.config.source_settings, IngestTally())
         with admitting(db, urgent=True):
             if not report.stop_hook_active:
                 begin_turn(db, report.session_id)
+            if time.monotonic() > deadline:
+                _log.warning("a turn's end was not judged, since the store was busy")
+                return HookAnswer()
             reader = readers.of_agent(agent.name, Path(report.transcript_path), setting.reader_state)
-            context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)
             event_id = admit_turn_end(db, reader.hooked_turn_end(context, service.clock()))
-            questions[event_id] = question
-        try:
-            service.tick_and_derive()
-        finally:
-            questions.pop(event_id, None)
-        fires = admit(db, lambda: answer_late(db, event_id, question, service.writer.now))
+            writer.questions[event_id] = question
+            try:
+                attribute_stale(db, service.settled_until)
+            finally:
+                del writer.questions[event_id]
+            fires = answer_late(db, event_id, question, writer.running, writer.now)
     return answer_to_turn_end([Objection.of(fire) for fire in fires])
 
 
@@ -52,10 +64,13 @@ def deferred_advice(service: Service, session: str) -> HookAnswer:
     on_turns = [each for each in service.writer.running if each.rule.on == "turn_end"]
     if not on_turns:
         return HookAnswer()
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     in_force = {each.version for each in on_turns if each.acts}
     with suppress(UnusableStoreError), service.writing() as db:  # No prompt is refused for want of advice.
         if has_deferred(db, session):
             with admitting(db, urgent=True):
+                if time.monotonic() > deadline:
+                    return HookAnswer()
                 fires = take_deferred(db, session, in_force)
             return answer_to_call([Objection.of(fire) for fire in fires])
     return HookAnswer()

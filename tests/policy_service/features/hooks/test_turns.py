@@ -1,7 +1,7 @@
 import pytest
 
 from harness_policy.times import MINUTE
-from policy_service.features.hooks import checkpoint
+from policy_service.features.hooks import checkpoint, turns
 from tests.policy_service.features.hooks.calls import AGENTS, configure
 from tests.policy_service.features.hooks.sessions import Session, actions, assert_verifies
 from tests.policy_service.runtime.running import Clock, running
@@ -83,6 +83,33 @@ def test_a_transcript_that_cannot_be_read_in_time_does_not_keep_the_answer(home,
         assert session.stop().rule == "r"
         session.read()
         assert (actions(live), live.rows(MARKS)) == (["deny"], [(1, 7)])
+
+
+def test_the_log_claims_no_answer_that_came_too_late(home, tmp_path, monkeypatch):
+    turn_rule(home)
+    configure(home, "r")
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", -1)
+    with running(home) as live:
+        session = Session(live, "codex", tmp_path, "followed")
+        session.prompt()
+        assert session.stop().rule == ""
+        session.read()
+        assert actions(live) == ["notify"]
+
+
+def test_a_rule_that_was_unlisted_since_its_fire_says_nothing(home, tmp_path):
+    turn_rule(home)
+    configure(home, "r")
+    with running(home) as live:
+        session = Session(live, "claude-code", tmp_path, "followed")
+        session.prompt()
+        session.read()
+        session.lines.reply()
+        session.read()
+        assert actions(live) == ["notify"]
+        configure(home)
+        live.api.admin.reload()
+        assert (session.hook("Stop", stop_hook_active=False).rule, actions(live)) == ("", ["notify"])
 
 
 def test_nothing_is_done_for_a_subagent_or_without_a_rule_on_turn_ends(home, tmp_path):
