@@ -93,7 +93,7 @@ def print_verification(result: Verification) -> None:
     if not result.ok:
         faults = len(result.differences) + len(result.unauthorised)
         print(f"Failed: {counted(faults, 'difference')} in a replay of {replayed}.")
-    elif result.rows or result.ticks or result.fires:
+    elif result.rows or result.ticks or result.fires or result.unverified:
         gaps = ", apart from what is unverified above" if result.unverified else ""
         print(f"No difference{gaps}: a replay of {replayed} gives the log's {counted(result.fires, 'fire')}.")
     else:
