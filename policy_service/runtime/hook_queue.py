@@ -23,7 +23,7 @@ from fleet_memory.ingest.transcripts.latest import LatestReader
 from harness_policy.errors import RefusedError
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import Database
-from harness_policy.times import MINUTE
+from harness_policy.times import MINUTE, NEVER
 from policy_engine.levels import Action
 from policy_engine.live.engine import Outcome
 from policy_engine.live.fire_log import LiveFire, answer_late
@@ -225,7 +225,7 @@ class HookQueue:
             with self._service.writing_often() as db, admitting(db, urgent=True):
                 with self._lock:
                     group[:] = self._ready()[:most]
-                self._fires = fires = []
+                self._fires = fires = list[LiveFire]()
                 late = self._admit(db, group, asked)
         finally:
             self._fires = None
@@ -234,6 +234,9 @@ class HookQueue:
         for event_id, report in asked.items():
             own = (fire for fire in fires if fire.event_id == event_id)
             report.fires = late.get(event_id, [fire for fire in own if fire.action.is_said])
+            said = {each.running.rule.name for each, action in (report.told or {}).items() if action.is_said}
+            if unlogged := sorted(said - {fire.rule for fire in report.fires}):
+                _log.warning("an answer has no fire", extra={"rules": unlogged, "event": event_id})
 
     def _admit(
         self, db: Database, group: list[Report], asked: dict[str, Report]
@@ -270,8 +273,11 @@ class HookQueue:
                 threading.Thread(target=self._read_long, args=[path], name="transcript", daemon=True).start()
         aliases = service.config.source_settings.repo_aliases
         batch = TranscriptBatch(db, IngestTally(), now, aliases, service.intake.id_filter)
+        # History would come before a start in its windows, so nothing that followed one may pass for that.
+        first = {each.session: each.attempt.at_us for each in reversed(group) if each.attempt}
         for reading in latest.readings:
-            batch.add(reading, history_until(service, reading.source, reading.from_top))
+            until = history_until(service, reading.source, reading.from_top)
+            batch.add(reading, min(until, first.get(sessions[Path(reading.source.path)], NEVER) - 1))
         return batch
 
     def _read_long(self, path: Path) -> None:

@@ -104,12 +104,11 @@ class Verdict:
 
     def _judge_aside(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
         """What to tell the agent, and the rules whose windows cannot be had."""
-        windowed = [each for each in rules if each.rule.program.aggregates]
-        now, matched = self._service.writer.time(), None
+        now = self._service.writer.time()
         with suppress(UnusableStoreError):
-            matched = self._with_windows(rules, now) if windowed else None
-        if matched is not None:
-            return self._actions(matched, now), []
+            if (matched := self._with_windows(rules, now)) is not None:
+                return self._actions(matched, now), []
+        windowed = [each for each in rules if each.rule.program.aggregates]
         event = self._likely_event()
         with self._service.blank.cursor() as db:
             show_with_journal(db, [event], now, alone=True)
@@ -137,16 +136,17 @@ class Verdict:
             return list(self._screen.matches(db, rules, events[own[0]], seq, now))
 
     def _likely_event(self) -> Event:
-        """With the run that the session is known to be in, or else the one that this call would begin."""
+        """With the run that the session is known to be in, or else that which its first start begins."""
         asker, attempt = self._asker, self._attempt
         tail = Tail(attempt.session)
         with suppress(UnusableStoreError), self._service.reading() as db:
             root = root_session(db, attempt.session)
             tail = load_tails(db, [root])[root]
+        own = [each.attempt for each in self._earlier() if each.attempt and each.session == asker.session]
         if asker.harness and asker.run:
             tail = Tail(tail.session, asker.harness, asker.run, Phase.TIED)
-        elif not tail.extend(attempt) and not tail.run:
-            (tail := Tail(tail.session)).extend(attempt)
+        elif not tail.extend(first := [*own, attempt][0]) and not tail.run:
+            (tail := Tail(tail.session)).extend(first)
         return event_of(attempt, tail, self._aliases)
 
     def _actions(self, matched: Sequence[Matched], now: int) -> Told:

@@ -31,10 +31,10 @@ class CorpusSummary(msgspec.Struct):
     distinct_commands: int
 
 
-def write_corpus(folder: Path, size: int) -> None:
+def write_corpus(folder: Path, size: int, seed: int = 1) -> None:
     """At least `size` bytes of sessions over 30 days, about half of them by each agent."""
     start = to_datetime(END - _DAYS * DAY)
-    script = SessionScript(Random(1), start)
+    script = SessionScript(Random(seed), start)
     encode = msgspec.json.Encoder().encode_lines
     written = 0
     while written < size:

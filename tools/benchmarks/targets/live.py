@@ -1,8 +1,8 @@
 """How long an event waits until it and its fires are committed, on a busy service with a month stored."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from statistics import quantiles
 from threading import Event
 
@@ -15,7 +15,7 @@ from tools.benchmarks.serving import load
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import write_rules
 
-_STARTERS = [path.stem for path in RULES_FOLDER.glob("*.toml")]
+STARTERS = [path.stem for path in RULES_FOLDER.glob("*.toml")]
 _RULES = 50
 _SECONDS = 30
 """Of each phase. Together they take in a tick."""
@@ -24,7 +24,7 @@ _TARGET_MS = 250
 
 def measure(bench: Bench) -> Iterator[Row]:
     home = bench.with_recent_month(bench.usual_events)
-    write_rules(home.rules_folder, _RULES - len(_STARTERS))
+    write_rules(home.rules_folder, _RULES - len(STARTERS))
     half = load.RATE * max(round(_SECONDS * min(bench.scale, 1)), 2)
     events = load.traffic(home.state_folder, 2 * half)
     with Served(home.state_folder) as served:
@@ -32,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         if (running := api.admin.reload().rules) != _RULES:
             raise BenchmarkError(f"the service runs {running} rules, not {_RULES}")
         alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half])
-        with _backtesting(api):
+        with backtesting(api):
             beside = _phase(api, "The same during backtests", events[half:])
         if not (check := api.live.verify()).ok or check.unverified or check.rows < len(events):
             raise BenchmarkError(
@@ -60,19 +60,24 @@ def _phase(api: Api, what: str, events: list[load.Event]) -> Row:
     )
 
 
-@contextmanager
-def _backtesting(api: Api) -> Iterator[None]:
+def backtesting(api: Api) -> AbstractContextManager[None]:
     """The service backtests the starter pack over the month, again and again until the block ends."""
+    return repeating(lambda: api.rules.backtest(BacktestRequest(names=STARTERS)))
+
+
+@contextmanager
+def repeating(work: Callable[[], object], pause_seconds: float = 0) -> Iterator[None]:
     ended = Event()
 
     def repeat() -> None:
         while not ended.is_set():
-            api.rules.backtest(BacktestRequest(names=_STARTERS))
+            work()
+            ended.wait(pause_seconds)
 
     with ThreadPoolExecutor(1) as thread:
-        backtests = thread.submit(repeat)
+        repeats = thread.submit(repeat)
         try:
             yield
         finally:
             ended.set()
-    backtests.result()
+    repeats.result()

@@ -60,6 +60,8 @@ class Session:
         answer = self.hook(
             "PreToolUse", tool_name="Bash", tool_use_id=lines.last_call, tool_input=asked, cwd=cwd
         )
+        self.live.clock.now += SECOND // 10
+        self._write()
         if self.is_codex:
             lines.output("Command blocked by PreToolUse hook: no") if answer.rule else lines.exited()
         else:
