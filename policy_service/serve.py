@@ -94,7 +94,9 @@ def jobs_of(service: Service) -> list[Job]:
 
 
 def schedules_of(service: Service) -> Job:
-    scheduler = Scheduler(service.home, service.clock, lambda: scheduled_jobs(service.config))
+    scheduler = Scheduler(
+        service.home, service.clock, lambda: scheduled_jobs(service.config, service.take_up)
+    )
     return Job("schedules", scheduler.step, 1.0)
 
 

@@ -128,6 +128,7 @@ class RemoteConfig(Model):
 class PolicyRepoConfig(RemoteConfig):
     """`[policy_repo.NAME]`."""
 
+    sync_schedule: Schedule = None
     reviewers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     public: Annotated[bool, Field(strict=True)] = True

@@ -19,6 +19,7 @@ from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
 from policy_engine.live.clock import kept_from
 from policy_engine.live.running import Policy
+from policy_engine.rules.source import RuleText
 from policy_service.config.home import Home
 from policy_service.config.settings import load_config
 from policy_service.runtime.intake import Intake
@@ -125,6 +126,22 @@ class Service:
             self.erase_unwanted_text()
         _log.info("reloaded", extra={"rules": len(self.writer.running)})
         return policy
+
+    def take_up(self, policy_repo: str) -> None:
+        """Read the rules again if that repo has new ones. An edit of `policy.toml` waits for `reload`."""
+
+        def texts(policy: Policy) -> list[RuleText] | None:
+            own = [entry.file.origin for entry in policy.entries if entry.source == policy_repo]
+            return None if policy_repo in policy.unread else own
+
+        with self._reloading:
+            policy = load_policy(self.home, self.config)
+            if texts(policy) == texts(self.writer.policy):
+                return
+            self.flush_hooks()
+            with self.reading() as db:
+                self.writer.reload(db, policy)
+        _log.info("reloaded", extra={"rules": len(self.writer.running)})
 
     @property
     def needs_restart(self) -> bool:

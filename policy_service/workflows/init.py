@@ -54,6 +54,8 @@ disable = []
 # [policy_repo.ops]
 # remote = "https://forge.example/acme/policy.git"
 # credential_file = "~/.config/harness-policy/ops.token"
+# When the service runs `harness policy sync` for it. Off unless set.
+# sync_schedule = "*/15 * * * *"
 """
 _USUAL_FOLDERS = ", ".join(f'"{agent.home}/{agent.transcript_folders[0]}"' for agent in AGENTS.values())
 _FOLLOW_EXAMPLE = f"# follow = [{_USUAL_FOLDERS}]"

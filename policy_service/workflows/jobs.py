@@ -1,19 +1,30 @@
 """The work of each scheduled job. A built-in one is a function here and a line in `job_schedules`."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from threading import Event
 
 from harness_policy.launcher import python_command
 from harness_policy.text import counted
-from policy_service.config.settings import Config
+from policy_service.config.settings import Config, PolicyRepoConfig
 from policy_service.features.schedules.firing import Assignment, FiringResult, JobLock, Order, order_of
-from policy_service.features.schedules.scheduler import MINE_JOB, SYNC_JOB, ScheduledJob, job_schedules
+from policy_service.features.schedules.scheduler import (
+    MINE_JOB,
+    SYNC_JOB,
+    ScheduledJob,
+    job_schedules,
+    policy_sync_job,
+)
 from policy_service.rpc.connect import connect
+from policy_service.workflows.sync import SyncOrder
 
 
-def scheduled_jobs(config: Config) -> list[ScheduledJob]:
-    built_in = {MINE_JOB: _mine, SYNC_JOB: _sync_graph}
+def scheduled_jobs(config: Config, take_up: Callable[[str], None] = lambda name: None) -> list[ScheduledJob]:
+    """`take_up` is called with the name of each policy repo that has been synced."""
+    built_in: dict[str, Callable[[JobLock], FiringResult]] = {MINE_JOB: _mine, SYNC_JOB: _sync_graph}
+    for name, repo in config.policy_repo.items():
+        built_in[policy_sync_job(name)] = partial(_sync_rules, name, repo, take_up)
     return [
         ScheduledJob(name, schedule, built_in.get(name) or partial(run_one_shot, order_of(config, name)))
         for name, schedule in job_schedules(config).items()
@@ -29,10 +40,23 @@ def _mine(job_lock: JobLock) -> FiringResult:
 
 
 def _sync_graph(job_lock: JobLock) -> FiringResult:
-    """In a child process, so that the service never holds a forge token."""
     home = job_lock.record.home
     folders = json.dumps([str(home.config_folder), str(home.state_folder)])
-    code = job_lock.run_child(python_command("policy_service.workflows.graph_sync"), folders.encode())
+    return _sync_in_child(job_lock, "policy_service.workflows.graph_sync", folders)
+
+
+def _sync_rules(
+    name: str, repo: PolicyRepoConfig, take_up: Callable[[str], None], job_lock: JobLock
+) -> FiringResult:
+    order = SyncOrder(home=job_lock.record.home, name=name, repo=repo).model_dump_json(exclude_unset=True)
+    result = _sync_in_child(job_lock, "policy_service.workflows.scheduled_sync", order)
+    take_up(name)
+    return result
+
+
+def _sync_in_child(job_lock: JobLock, module: str, given: str) -> FiringResult:
+    """So that the service never holds a forge token."""
+    code = job_lock.run_child(python_command(module), given.encode())
     said = job_lock.record.output()[0].strip() or f"it ended with code {code}; see {job_lock.record.stderr}"
     return FiringResult("failed" if code else "success", said)
 

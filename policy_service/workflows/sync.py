@@ -6,6 +6,8 @@ from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.source import RepoRules
+from policy_service.config.home import Home
+from policy_service.config.settings import PolicyRepoConfig
 from policy_service.features.facts import pinned_weights
 from policy_service.processes.probe import service_answers
 from policy_service.rpc.connect import connect
@@ -44,14 +46,28 @@ class Sync(Model):
     """Of a weights file that is there, but with which votes promote no fact."""
 
 
-def sync(workspace: Workspace, name: str | None = None) -> Sync:
-    """Sync the policy repo `name`, or each one, and have a running service reload."""
+class SyncOrder(Model):
+    """A sync on a schedule. The settings are those that the service runs with, whatever the files now say."""
+
+    home: Home
+    name: str
+    repo: PolicyRepoConfig
+
+
+def fetch_rules(workspace: Workspace, name: str | None) -> Sync:
+    """Sync the policy repo `name`, or each one."""
     results = {each: _sync_one(workspace, each) for each in _names(workspace, name)}
     done = Sync(ok=all(each.state != "failed" for each in results.values()), repos=list(results.values()))
     for entry in loaded_rules(workspace):
         if entry.source in results and entry.file.errors:
             results[entry.source].faulty.append(RuleCheck.of(entry.file))
             done.ok &= entry.silenced
+    return done
+
+
+def sync(workspace: Workspace, name: str | None = None) -> Sync:
+    """As `fetch_rules`, and have a running service reload."""
+    done = fetch_rules(workspace, name)
     if (weights := pinned_weights(workspace)).source and weights.fault:
         done.weights_fault = weights.fault
     if service_answers(workspace.home):

@@ -104,7 +104,14 @@ def job_schedules(config: Config) -> dict[str, str | None]:
     schedules[MINE_JOB] = config.memory.mine_schedule
     if config.graph.repo:
         schedules[SYNC_JOB] = config.graph.sync_schedule
+    for name, repo in config.policy_repo.items():
+        if repo.sync_schedule:
+            schedules[policy_sync_job(name)] = repo.sync_schedule
     return schedules
+
+
+def policy_sync_job(repo: str) -> str:
+    return f"policy sync {repo}"
 
 
 def read_marks(home: Home) -> dict[str, Mark]:
