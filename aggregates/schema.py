@@ -45,6 +45,7 @@ class Field:
 
 ACTIONS = ("search", "read", "edit", "exec", "verify", "other")
 RESULTS = ("ok", "failed", "denied", "unknown")
+CHECK_SORTS = ("test", "build", "types", "lint")
 MARKS = ("user-message", "turn-end", "compaction", "subagent", "error", "interrupt", "refusal")
 OUTCOMES = (
     "success", "failed", "timed_out", "budget_exceeded", "cancelled", "interrupted", "skipped", "replaced",
@@ -71,6 +72,7 @@ FLAGS = {
 
 _RUN = (
     "harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens", "model", "cost_cents",
+    "checkout",
 )  # fmt: skip
 _CALL = (
     *_RUN,
@@ -84,7 +86,12 @@ _CALL = (
     "commands",
     "args",
     "changed_paths",
+    "check",
+    "check_sorts",
+    "written_tests",
+    "weakened_test",
 )
+_ENDING = ("result", "is_error", "failed_sorts", "passed_sorts", "failures", "failure_digest", "standing")
 _EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session")
 _COLLISION = (*_EDGE, "scope", "harnesses", "runs")
 _FACT = (
@@ -95,9 +102,9 @@ _FACT = (
 COMMON_FIELDS = ("id", "kind", "type")
 TYPES: dict[Kind, dict[str, tuple[str, ...]]] = {
     "run_event": {
-        "tool": (*_CALL, "result", "is_error"),
+        "tool": (*_CALL, *_ENDING),
         "attempt": _CALL,
-        "mark": (*_RUN, "mark"),
+        "mark": (*_RUN, "mark", "standing"),
         "opened": (*_RUN, "trigger"),
         "closed": (*_RUN, "outcome", "reason", "cause_digest", "exit_code", "duration_ms"),
         "loop_stopped": (*_RUN, "tool", "digest"),
@@ -177,6 +184,21 @@ FIELDS = {
         Field("args", "list", "For other tools, `key=value` for each short input."),
         Field("changed_paths", "list", "Those of `paths` that the call writes, moves or removes."),
         Field("model", "string", "The model that the agent was using."),
+        Field("checkout", "string", "The same for events in one working tree; a digest of its folder."),
+        Field("check", "string", "The name of the check that failed, or else of the first: `go test`."),
+        Field("check_sorts", "list", "The sorts of check that the call runs.", CHECK_SORTS),
+        Field("failed_sorts", "list", "Those that ran and failed.", CHECK_SORTS),
+        Field("passed_sorts", "list", "Those that are known to have passed.", CHECK_SORTS),
+        Field("failures", "list", "A digest of each failing test or error, and one of the summary."),
+        Field("failure_digest", "string", "The same for calls that failed in the same way."),
+        Field(
+            "standing",
+            "string",
+            "After a check, `red` if the session has a new failure outstanding in this checkout.",
+            ("red", "clear"),
+        ),
+        Field("written_tests", "list", "The test files that the call writes whole."),
+        Field("weakened_test", "string", "A file whose tests the call deletes, skips or makes assert less."),
     )
 }
 """Every field. Each is also a column of the journal, and is never null.
@@ -188,7 +210,14 @@ with its empty value as the default, to `journal`, `superseded` and `held_events
 
 EMPTY_COLUMNS = {name: field.empty_sql for name, field in FIELDS.items()}
 
-ENTRY_KEYS = {"path": "paths", "program": "programs", "flag": "flags"}
+ENTRY_KEYS = {
+    "path": "paths",
+    "program": "programs",
+    "flag": "flags",
+    "failed_sort": "failed_sorts",
+    "passed_sort": "passed_sorts",
+    "written_test": "written_tests",
+}
 """Selector keys that match any entry of a list, with that list's field."""
 
 TEXT_FIELDS = ("commands", "args")

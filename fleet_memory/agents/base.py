@@ -18,7 +18,7 @@ from fleet_memory.agents.prices import NANOS_PER_CENT, Cost, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Places
-from fleet_memory.calls.verdict import result_of
+from fleet_memory.calls.verdict import Signs, Verdict, verdict_of
 from fleet_memory.settings import IDLE_CLOSE
 
 K = TypeVar("K")
@@ -43,6 +43,7 @@ class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
     branch: str = ""
     claim: str = ""
     folder: str = ""
+    checkout: str = ""
 
 
 class HookContext(msgspec.Struct, frozen=True, gc=False):
@@ -65,8 +66,8 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     at: int
     """When it was last heard of."""
     exit_code: int | None = None
-    verdict: str | None = None
-    """What a runner's summary has said so far."""
+    signs: Signs = Signs()
+    """What its output has shown so far."""
     denied: bool = False
     background: bool = False
     """Its result says only that it has started."""
@@ -96,7 +97,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     at: int
     exit_code: int | None = None
     denied: bool = False
-    verdict: str | None = None
+    signs: Signs = Signs()
     refused: bool = False
     line: int = 0
 
@@ -267,7 +268,9 @@ class BaseReader(ABC, Generic[S, L]):
     def _attempt(self, call_id: str, waiting: Waiting) -> None:
         waiting.unfolding = False
         # It carries no tokens or cost, since a hook's report of the same attempt may be the one that is kept.
-        self._emit_call(f"attempt:{self.adapter}:{call_id}", "attempt", waiting, "", waiting.first_line)
+        self._emit_call(
+            f"attempt:{self.adapter}:{call_id}", "attempt", waiting, Verdict(""), waiting.first_line
+        )
 
     def _end_call(self, call_id: str) -> None:
         self._report(call_id)
@@ -284,18 +287,18 @@ class BaseReader(ABC, Generic[S, L]):
             self._attempt(call_id, msgspec.structs.replace(waiting, at=began_at(waiting.instance)))
             waiting.unfolding = False
         code = self._exit_code(call_id)
-        result = "denied" if waiting.denied else result_of(waiting.call, code, "", waiting.verdict)
+        verdict = Verdict("denied") if waiting.denied else verdict_of(waiting.call, code, waiting.signs)
         if waiting.tokens is None:
             waiting.tokens, waiting.cost = self._take_usage(call_id)
-        if result != "unknown" or not waiting.reported:
-            seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, result, waiting.line)
+        if verdict.result != "unknown" or not waiting.reported:
+            seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, verdict, waiting.line)
             _charge(seen, waiting.tokens, waiting.cost)
         if waiting.refused:
             self._mark_call("refusal", call_id, waiting, waiting.at)
         for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():
             remember(self._state.branches, root, branch)
         waiting.reported = waiting.at
-        return result
+        return verdict.result
 
     def _exit_code(self, call_id: str) -> int | None:
         return self._state.waiting[call_id].exit_code
@@ -366,6 +369,7 @@ class BaseReader(ABC, Generic[S, L]):
                 branch=origin.branch,
                 model=self._state.model,
                 line=self._line,
+                checkout=origin.checkout,
                 mark=mark,
                 instance=instance,
                 folder=origin.folder,
@@ -373,7 +377,7 @@ class BaseReader(ABC, Generic[S, L]):
         )
 
     def _emit_call(
-        self, event_id: str, event_type: str, waiting: Waiting, result: str, line: int
+        self, event_id: str, event_type: str, waiting: Waiting, verdict: Verdict, line: int
     ) -> Observation:
         origin, call = waiting.origin, self._classifier.as_kept(waiting.call)
         return self._emit(
@@ -391,7 +395,7 @@ class BaseReader(ABC, Generic[S, L]):
                 line=line,
                 tool=waiting.tool,
                 action=call.action,
-                result=result,
+                result=verdict.result,
                 digest=call.digest,
                 paths=call.paths,
                 programs=call.programs,
@@ -399,6 +403,16 @@ class BaseReader(ABC, Generic[S, L]):
                 commands=call.commands,
                 args=call.args,
                 changed_paths=call.changed_paths,
+                checkout=call.checkout or origin.checkout,
+                check=verdict.check or (call.checks[0].name if call.checks else ""),
+                check_sorts=call.check_sorts,
+                failed_sorts=verdict.failed_sorts,
+                passed_sorts=verdict.passed_sorts,
+                failures=verdict.failures,
+                failure_digest=verdict.failure_digest,
+                written_tests=call.written_tests,
+                weakened_test=call.weakened_test,
+                stash=call.stash,
                 instance=waiting.instance,
                 folder=origin.folder,
             )

@@ -40,6 +40,16 @@ class Observation(msgspec.Struct, gc=False):
     changed_paths: tuple[str, ...] = ()
     model: str = ""
     cost_cents: int = 0
+    checkout: str = ""
+    check: str = ""
+    check_sorts: tuple[str, ...] = ()
+    failed_sorts: tuple[str, ...] = ()
+    passed_sorts: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+    failure_digest: str = ""
+    written_tests: tuple[str, ...] = ()
+    weakened_test: str = ""
+    stash: str = ""
     mark: str = ""
     instance: str = ""
     """Tells apart the calls that share an id, and is the same in every copy of one. See `instance_of`."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
-from aggregates.schema import FLAGS, MAX_LIST_LENGTH
+from aggregates.schema import CHECK_SORTS, FLAGS, MAX_LIST_LENGTH
 from fleet_memory.calls.scrub import CUT
 
 _PRECEDENCE = ("verify", "edit", "exec", "search", "read", "other")
@@ -19,6 +19,18 @@ class ToolCall(msgspec.Struct, frozen=True, gc=False):
     tool: str
     arguments: Mapping[str, object]
     """A model's raw output, so the values may have any shape."""
+
+
+class Check(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One verify command of a call."""
+
+    name: str
+    sorts: tuple[str, ...]
+    """Several for a task such as `make check`."""
+    decides: bool = False
+    """The call's exit status is 0 only if this passed."""
+    is_silent: bool = False
+    """It prints nothing when it passes, and whatever it prints is seen."""
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -50,10 +62,35 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Set if it acts on another branch than the one that it starts on."""
     switches: tuple[tuple[str, str], ...] = ()
     """The root of each checkout whose branch it switches, with the new branch."""
+    checkout: str = ""
+    """Set like `repo`, or if the text does not give the folder."""
+    checks: tuple[Check, ...] = ()
+    hides_failures: bool = False
+    """A filter may let through the lines of a pass and drop those of a failure."""
+    echoed: tuple[str, ...] = ()
+    """Digests of the lines that the script prints itself."""
+    stash: str = ""
+    """`push` or `pop` before any checks, or `around` if they run before the `pop`."""
+    written_tests: tuple[str, ...] = ()
+    weakened_test: str = ""
+
+    @property
+    def check_sorts(self) -> tuple[str, ...]:
+        checks = self.checks
+        return tuple(sort for sort in CHECK_SORTS if any(sort in c.sorts for c in checks)) if checks else ()
 
 
 def digest_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def stash_after(stash: str, step: str, has_checked: bool) -> str:
+    """A call's `stash` after one more step."""
+    if not step or stash == "around":
+        return stash
+    if step == "pop" and has_checked:
+        return "around"
+    return "" if (stash, step) == ("push", "pop") else step
 
 
 def listed(entries: Iterable[str]) -> tuple[str, ...]:
@@ -114,6 +151,15 @@ def merge(calls: Sequence[Call]) -> Call:
     acting = next(
         (call for call in calls if PUBLISHING.intersection(call.flags)), calls[0] if calls else Call("")
     )
+    stash, checks = "", list[Check]()
+    for call in calls:
+        stash = stash_after(stash, call.stash, bool(checks))
+        # Only where the whole verifies is it judged by the exit statuses of its checks.
+        checks += [
+            msgspec.structs.replace(check, decides=check.decides and call.action == action == "verify")
+            for check in call.checks
+        ]
+    written = listed(path for call in calls for path in call.written_tests)
     return Call(
         action,
         _joint_digest(leading if action == "verify" else calls),
@@ -130,6 +176,12 @@ def merge(calls: Sequence[Call]) -> Call:
         repo=acting.repo,
         branch=acting.branch,
         switches=tuple(dict(each for call in calls for each in call.switches).items()),
+        checkout=acting.checkout,
+        checks=tuple(checks[:MAX_LIST_LENGTH]),
+        hides_failures=any(call.hides_failures for call in calls),
+        stash=stash,
+        written_tests=written,
+        weakened_test=next((c.weakened_test for c in calls if c.weakened_test not in ("", *written)), ""),
     )
 
 

@@ -11,11 +11,12 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed_changes
-from fleet_memory.calls.files import Touches, in_repo, patched_paths, resolve
+from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, patched_paths, resolve
 from fleet_memory.calls.inputs import args_of
 from fleet_memory.calls.places import Place, is_other_checkout
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import Outcome, classify_script
+from fleet_memory.calls.weakening import changes_in
 from fleet_memory.settings import SourceSettings
 from harness_policy.credentials import is_skill
 
@@ -70,7 +71,10 @@ class Classifier:
             found for path in paths if path for found in touches.edit(path, place.cwd, text)
         )
         digest = digest_of("edit", *(edited or paths), text)
-        return Call("edit", digest, edited, (), in_order(touches.flags), changed_paths=edited)
+        touches.change_tests(changes_in(paths, content), place.cwd)
+        return touches.with_tests(
+            Call("edit", digest, edited, (), in_order(touches.flags), changed_paths=edited)
+        )
 
     def tool(self, request: ToolCall, place: Place, branch: str, locate: Locate | None = None) -> Call:
         """Any tool of any agent."""
@@ -112,6 +116,8 @@ class Classifier:
     def _script(self, script: str, folder: str, place: Place, branch: str, locate: Locate | None) -> Call:
         """A call that changes files of its own checkout acts there, wherever else it goes."""
         call, acts_in = self._outcome(script, folder, place, branch)
+        if acts_in == UNKNOWN_FOLDER:
+            return replace(call, checkout="unknown")
         if locate is None or acts_in == place.cwd or not acts_in.startswith("/"):
             return call
         there, its_branch = locate(acts_in)
@@ -123,6 +129,9 @@ class Classifier:
         return replace(
             call,
             repo=there.repo,
+            checkout=there.checkout,
+            written_tests=moved.written_tests,
+            weakened_test=moved.weakened_test,
             branch=its_branch if moved.branch is None else moved.branch,
             paths=moved.paths,
             changed_paths=moved.changed_paths,

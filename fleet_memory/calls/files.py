@@ -3,8 +3,12 @@
 import posixpath
 import re
 
+from msgspec.structs import replace
+
 from aggregates.schema import MAX_STRING_BYTES
+from fleet_memory.calls.call import Call, listed
 from fleet_memory.calls.places import Place, is_within
+from fleet_memory.calls.weakening import ChangedTests
 from harness_policy.credentials import looks_like_credential
 
 UNKNOWN_FOLDER = "$"
@@ -96,6 +100,19 @@ class Touches:
     def __init__(self, place: Place) -> None:
         self._place = place
         self.flags: set[str] = set()
+        self._tests = ChangedTests([], [])
+
+    def change_tests(self, changed: ChangedTests, folder: str) -> None:
+        for kept, paths in zip(self._tests, changed, strict=True):
+            kept.extend(found for path in paths if path for found in self.change(path, folder))
+
+    def with_tests(self, call: Call) -> Call:
+        """A test that the call itself has written is none that it weakens."""
+        written, weakened = self._tests
+        if not (written or weakened):
+            return call
+        first = next((path for path in weakened if path not in written), "")
+        return replace(call, written_tests=listed(written), weakened_test=first)
 
     def read(self, path: str, folder: str) -> list[str]:
         """The path as an event holds it, if it does."""

@@ -1,5 +1,6 @@
 """From the folder that an agent worked in to its repository."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -31,6 +32,11 @@ class Place(msgspec.Struct, frozen=True, cache_hash=True):
     """The main checkout's path."""
     source: str = ""
     """The same for all clones of one repository: its key, or without one the folder that they come from."""
+
+    @property
+    def checkout(self) -> str:
+        """Stands for `root` in events, which hold no absolute path."""
+        return hashlib.sha256(self.root.encode(errors="replace")).hexdigest()[:12] if self.root else ""
 
 
 class _Checkout(msgspec.Struct, frozen=True):

@@ -43,6 +43,7 @@ _AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
 # A checkout that has gone since an earlier reading leaves only a guess at the repo, and at its root.
 _KEEP_PLACES = """
     UPDATE offered SET repo = known.repo_key, project = known.project, digest = known.digest,
+        checkout = if(known.checkout = '', offered.checkout, known.checkout),
         folder = if(known.folder = '', offered.folder, known.folder),
         paths = [coalesce([old FOR old IN known.paths IF suffix('/' || old, '/' || path)][1], path)
                  FOR path IN offered.paths],
@@ -50,7 +51,8 @@ _KEEP_PLACES = """
                          FOR path IN offered.changed_paths]
     FROM (
         SELECT DISTINCT ON (id) * FROM (
-            SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated
+            SELECT unnest([id, 'attempt:' || id]) AS id, repo_key, project, digest, folder, paths, outdated,
+                checkout
             FROM observations JOIN contested USING (id) WHERE beaten)
     ) known
     WHERE known.id = offered.id AND offered.repo ^@ 'local/'

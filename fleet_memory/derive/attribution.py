@@ -6,6 +6,7 @@ from fleet_memory.agents.observation import IS_PLAIN_START, STAND_IN_CLAIM, Obse
 from fleet_memory.derive.namesakes import IS_HOOKED
 from fleet_memory.derive.reconcile import fingerprint, reconcile
 from fleet_memory.derive.scripts import IS_PART, IS_SCRIPT
+from fleet_memory.derive.standing import WITH_LATER_FAILURES, stage_standings
 from fleet_memory.derive.tails import Phase
 from fleet_memory.derive.ties import IS_TELEMETRY, TIED_SPANS
 from fleet_memory.settings import IDLE_CLOSE
@@ -132,8 +133,8 @@ _OBSERVED = ", ".join(
 _EVENTS = f"""
     SELECT {_OBSERVED}, if(is_call, 'call', 'run_event') AS kind, if(is_call, 'call', type) AS type,
         at_us, harness, run, unsupervised, result = 'failed' AS is_error,
-        coalesce(paths[1], '') AS path, ordinal
-    FROM moments
+        coalesce(paths[1], '') AS path, coalesce(standing, '') AS standing, ordinal
+    FROM moments LEFT JOIN standings USING (id)
     JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
           FROM session_runs) USING (ordinal)
     JOIN due_sessions USING ("session") WHERE at_us >= since"""
@@ -175,12 +176,15 @@ def attribute_sessions(db: Database, now: int) -> None:
     """
     values = {"now": now, "idle": IDLE_CLOSE, "before": last_seq(db)}
     run(db, _DUE, values)
+    if scalar(db, WITH_LATER_FAILURES, {"earliest": scalar(db, "SELECT min(since) FROM due_sessions")}):
+        run(db, _DUE, values)
     db.execute(_SIGHTINGS)
     seen = _WINNERS if scalar(db, _WITH_TELEMETRY) else "sightings"
     if has_ties := scalar(db, _HAS_TIES):
         db.execute(TIED_SPANS)
     db.execute(_MOMENTS.format((_TIED if has_ties else _UNTIED).format(seen)))
     run(db, _RUNS, values)
+    stage_standings(db)
     db.execute(_WITH_RENAMED_STARTS)
     values["earliest"] = scalar(db, "SELECT min(since) FROM due_sessions")
 

@@ -21,6 +21,7 @@ from fleet_memory.derive.admit import OBSERVATION_SHAPE, IdBloomFilter, note_sta
 from fleet_memory.derive.lookups import repo_aliases
 from fleet_memory.derive.namesakes import PLAIN_ID
 from fleet_memory.derive.scripts import IS_PART, IS_SCRIPT, is_part, is_script
+from fleet_memory.derive.standing import standings_of
 from fleet_memory.derive.tails import Phase, Tail, load_tails, save_tails
 from fleet_memory.derive.turn_ends import maybe_hooked, twin_of_end
 from fleet_memory.settings import IDLE_CLOSE
@@ -55,6 +56,7 @@ def event_of(seen: Observation, tail: Tail, aliases: Mapping[str, str]) -> Event
         "repo": aliases.get(seen.repo, seen.repo),
         "is_error": seen.result == "failed",
         "path": seen.paths[0] if seen.paths else "",
+        "standing": "",
     }
     return event | {"kind": "call", "type": "call"} if seen.is_plain_start else event
 
@@ -270,6 +272,9 @@ class Increment:
                 _require(not self._journalled([each["id"] for each in session.opened]))
             except _NotPlainError:
                 continue
+            standings = standings_of(self._db, root, session.released.values(), self._aliases)
+            for event in session.events:
+                event["standing"] = standings.get(event["id"], "")
             self._sessions.append(session)
 
     def _find_sessions(self, sessions: set[str], parents: dict[str, str]) -> dict[str, Tail]:

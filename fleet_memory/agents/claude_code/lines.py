@@ -106,6 +106,8 @@ class Message(Struct, gc=False):
 class Details(Struct, rename="camel", gc=False):
     """The `toolUseResult` of a shell call."""
 
+    stdout: str | None = None
+    stderr: str = ""
     interrupted: bool = False
     background_task_id: str | None = None
 
@@ -203,6 +205,13 @@ def reply_of(block: Block, output: str, line: Nested, at: int) -> Reply:
     details = line.tool_use_result
     unfinished = isinstance(details, Details) and (details.interrupted or details.background_task_id)
     return Reply(at, None if unfinished or output.startswith(_IN_BACKGROUND) else 0)
+
+
+def printed_nothing(line: Nested, reply: Reply, output: str) -> bool:
+    """The model is then given a few words in place of the output, which differ between versions."""
+    details = line.tool_use_result
+    is_empty = isinstance(details, Details) and details.stdout == details.stderr == ""
+    return is_empty and reply.exit_code == 0 and len(output) < 40 and not any(map(str.isdigit, output))
 
 
 def _was_cut_short(output: str) -> bool:

@@ -33,6 +33,7 @@ from fleet_memory.agents.claude_code.lines import (
     model_calls,
     model_of,
     output_of,
+    printed_nothing,
     reply_of,
 )
 from fleet_memory.agents.decoding import LineDecoder, read_time
@@ -41,7 +42,7 @@ from fleet_memory.agents.prices import Cost, cost_of, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place, Places, switched_branch
-from fleet_memory.calls.verdict import summary_verdict
+from fleet_memory.calls.verdict import signs_in
 from fleet_memory.settings import IDLE_CLOSE
 
 _LINES = LineDecoder(Line)
@@ -179,6 +180,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
                 branch=branch_name(state.branch),
                 claim=f"{rank}{state.started:018}",
                 folder=home.folder,
+                checkout=place.checkout,
             )
             found = origin, place
             if state.start and state.started:
@@ -285,8 +287,9 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
             if reply.refused and (turn := self._state.turn) and cancels_siblings(output):
                 reply.refused, self._state.refused_in = self._state.refused_in != turn.key, turn.key
             waiting = self._state.waiting.get(call_id)
-            if waiting is None or waiting.call.action == "verify":
-                reply.verdict = summary_verdict(output, waiting.call if waiting else None)
+            if waiting is None or waiting.call.checks or reply.exit_code:
+                output = "" if printed_nothing(line, reply, output) else output
+                reply.signs = signs_in(output, waiting.call if waiting else None)
             if waiting is not None:
                 self._answer(call_id, reply)
             else:
@@ -297,7 +300,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         waiting = self._state.waiting[call_id]
         waiting.at, waiting.line = max(waiting.at, reply.at), reply.line
         waiting.exit_code = None if waiting.background and not reply.exit_code else reply.exit_code
-        waiting.denied, waiting.refused, waiting.verdict = reply.denied, reply.refused, reply.verdict
+        waiting.denied, waiting.refused, waiting.signs = reply.denied, reply.refused, reply.signs
         self._end_call(call_id)
         # A subagent's plan is approved by its parent.
         if waiting.tool in _ASKING_TOOLS and reply.exit_code == 0 and waiting.origin.claim[0] in _OWN + _COPY:

@@ -42,7 +42,7 @@ from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.places import Place, switched_branch
-from fleet_memory.calls.verdict import summary_verdict
+from fleet_memory.calls.verdict import signs_in
 from harness_policy.times import MINUTE
 
 _POLLING_REPORT = MINUTE
@@ -121,7 +121,7 @@ class CallFollower(BaseReader[CodexState, Line]):
         if tool == "spawn_agent":
             self._mark("subagent", call_id, at, origin, instance)
         if reply := state.early.pop(call_id, None):
-            state.waiting[call_id].verdict = reply.verdict
+            state.waiting[call_id].signs = reply.signs
             output = Output("", reply.exit_code, denied=reply.denied, refused=reply.refused)
             self._hear_return(call_id, output, [], reply.at)
 
@@ -137,7 +137,11 @@ class CallFollower(BaseReader[CodexState, Line]):
             call, job, workdir = classify(self._classifier, locate, request)
         job.workdir = workdir[:4096]
         place, branch = locate(workdir)
-        return call, job, msgspec.structs.replace(state.origin, repo=place.repo, branch=branch)
+        return (
+            call,
+            job,
+            msgspec.structs.replace(state.origin, repo=place.repo, branch=branch, checkout=place.checkout),
+        )
 
     def _starter_of(self, process: str) -> str:
         for call_id, job in reversed(self._state.jobs.items()):
@@ -176,7 +180,7 @@ class CallFollower(BaseReader[CodexState, Line]):
             if waiting.tool == "request_user_input" and not state.subagent and is_answer(first):
                 self._mark_answer(call_id, waiting)
         else:
-            reply = Reply(at, output.exit_code, output.denied, summary_verdict(output.text), output.refused)
+            reply = Reply(at, output.exit_code, output.denied, signs_in(output.text), output.refused)
             remember(state.early, call_id, reply)
 
     def _hear_return(self, call_id: str, output: Output, more: list[str], at: int) -> None:
@@ -279,10 +283,11 @@ class CallFollower(BaseReader[CodexState, Line]):
     def _settle(self, call_id: str, text: str, at: int) -> None:
         waiting, job = self._state.waiting[call_id], self._state.jobs[call_id]
         waiting.at, waiting.line = max(waiting.at, at), self._line
-        if waiting.call.action == "verify" and waiting.verdict != "failed":
-            waiting.verdict = summary_verdict(text, waiting.call) or waiting.verdict
+        if waiting.call.checks or self._exit_code(call_id):
+            waiting.signs += signs_in(text, waiting.call)
         # A paginated file reports each command when it ends, which may be after its script has.
-        report_due = self._state.paginated and job.lacks_check() and not (waiting.verdict or waiting.denied)
+        is_told = waiting.signs.has_summary or waiting.denied
+        report_due = self._state.paginated and job.lacks_check() and not is_told
         if job.is_over() and not report_due:
             self._end_call(call_id)
 

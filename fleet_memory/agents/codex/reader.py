@@ -120,6 +120,7 @@ class CodexReader(CallFollower):
             branch=branch_name(branch),
             claim=f"{state.started:018}",
             folder=place.folder,
+            checkout=place.checkout,
         )
 
     def _begins_copy(self, payload: Payload) -> bool:

@@ -14,7 +14,7 @@ from fleet_memory.agents.codex.lines import Payload
 from fleet_memory.agents.codex.script import scan
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError
-from fleet_memory.calls.call import Call, ToolCall, listed_commands
+from fleet_memory.calls.call import Call, Check, ToolCall, listed_commands
 from fleet_memory.calls.classify import Classifier, Locate
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.scrub import CUT
@@ -96,7 +96,8 @@ def classify_typed(classifier: Classifier, text: str, place: Place, branch: str,
         each if is_known_program(each.partition(" ")[0]) else CUT for each in call.commands
     )
     # An exit code is that of the shell, and not of what was typed.
-    return structs.replace(call, zero_passes=False, nonzero_fails=False, commands=commands)
+    checks = tuple(Check(each.name, each.sorts) for each in call.checks)
+    return structs.replace(call, zero_passes=False, nonzero_fails=False, commands=commands, checks=checks)
 
 
 def classify(classifier: Classifier, locate: Locate, request: ToolCall) -> tuple[Call, Job, str]:
@@ -130,7 +131,10 @@ def _classify_script(classifier: Classifier, locate: Locate, source: str) -> tup
         call = classifier.shell(text, there, its_branch, locate)
         if there.root != place.root and not call.repo:
             call = structs.replace(
-                call, repo=there.repo, branch=its_branch if call.branch is None else call.branch
+                call,
+                repo=there.repo,
+                checkout=there.checkout,
+                branch=its_branch if call.branch is None else call.branch,
             )
         calls.append(call)
         job.commands.append(Command(key_of(text), calls[-1].action == "verify"))

@@ -19,6 +19,7 @@ from fleet_memory.calls.call import (
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.scrub import CUT, scrubbed
+from fleet_memory.calls.shell.checking import ScriptChecks
 from fleet_memory.calls.shell.commands import commands_of, hides_output
 from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
 from fleet_memory.calls.shell.programs.changes import changed_by
@@ -34,7 +35,8 @@ from fleet_memory.calls.shell.programs.utilities import (
 )
 from fleet_memory.calls.shell.programs.wrappers import Invocation, inner_script, unwrap
 from fleet_memory.calls.shell.scope import Scope
-from fleet_memory.calls.shell.status import deciding, echoes_status, line_limit
+from fleet_memory.calls.shell.status import deciding, guards_last
+from fleet_memory.calls.weakening import ChangedTests, changes_in, holds_tests, is_test_file
 from harness_policy.credentials import is_path
 
 _DECLARATIONS = names("export local declare readonly")
@@ -97,16 +99,18 @@ class _Run:
         self._edits_repo = False
         self._programs: list[str] = []
         self._commands: list[str] = []
-        self._verified: list[str] = []
-        """The digest of each verify command."""
+        self._verified = ScriptChecks()
         self._verifies_first = False
-        self._hidden_checks = 0
-        self._echoed_checks = 0
-        self._line_limit = 0
+        self._publishing = ""
+        """Once it commits or pushes, `guarded` if a check must pass first, and else `unguarded`."""
+        self._after_failure = False
         self._deciders: list[str] = []
         """What can set the exit status, in order: `check`, or a role from `role_in_status`."""
 
     def call(self, digest: str) -> Call:
+        return self._touches.with_tests(self._verified.onto(self._summed_up(digest)))
+
+    def _summed_up(self, digest: str) -> Call:
         action = self._action()
         changed = listed_changes(self._changed)
         # What a call only reads is not named beside what it changes.
@@ -129,22 +133,19 @@ class _Run:
             )
         return Call(
             action,
-            self._verified[0] if len(self._verified) == 1 else digest_of(*self._verified),
+            self._verified.digest,
             paths,
             programs,
             flags,
-            zero_passes=not self._hidden_checks,
             nonzero_fails=deciders[-1:] == ["check"],
-            nonzero_unclear="check" in deciders and len(self._verified) > 1,
-            echoes_status=self._echoed_checks == len(self._verified),
-            line_limit=self._line_limit,
+            nonzero_unclear="check" in deciders and len(self._verified.checks) > 1,
             changed_paths=changed,
             commands=listed_commands(self._commands),
         )
 
     def _action(self) -> str:
         actions = self._actions
-        if self._verifies_first:
+        if self._verifies_first and self._publishing != "unguarded":
             return "verify"
         if self._paths["edit"] or self._edits_repo or ("edit" in actions and "exec" not in actions):
             return "edit"
@@ -154,23 +155,33 @@ class _Run:
 
     def follow(self, steps: list[ShellStep], scope: Scope, decides: bool, depth: int) -> None:
         """`decides` says whether a failure of these steps becomes the script's exit status."""
-        modes, changes, piped = None, 0, None
+        modes, changes, piped, checking = None, 0, None, []
         for index, step in enumerate(steps):
             if modes != (scope.errexit, scope.pipefail):
                 modes, changes = (scope.errexit, scope.pipefail), changes + 1
                 if changes <= _MAX_MODE_CHANGES:
                     statuses = deciding(steps, errexit=scope.errexit, pipefail=scope.pipefail)
             step_decides = decides and statuses[index] and changes <= _MAX_MODE_CHANGES
-            checks_before = len(self._verified)
+            checks_before = len(self._verified.checks)
+            had_published = not PUBLISHING.isdisjoint(self._touches.flags)
+            self._after_failure = index > 0 and steps[index - 1].then == "||"
             hid = scope.hides_output
             scope.hides_output = hid or hides_output(steps, index)
             self._step(step, piped, scope, step_decides, depth)
             scope.hides_output = hid
-            if len(self._verified) > checks_before:
-                self._echoed_checks += echoes_status(steps, index)
-                self._line_limit = line_limit(steps, index) or self._line_limit
-                self._hidden_checks += index > 0 and steps[index - 1].then == "||"  # It may never have run.
+            if not (had_published or PUBLISHING.isdisjoint(self._touches.flags)):
+                self._publish(steps[: index + 1], checking, scope)
+            if len(self._verified.checks) > checks_before:
+                self._verified.place(steps, index, checks_before)
+                checking.append(index)
             piped = step if step.then == "|" else None
+
+    def _publish(self, steps: list[ShellStep], checking: list[int], scope: Scope) -> None:
+        """The last step holds the first commit or push. A branch is taken to test the checks' status."""
+        is_guarded = guards_last(steps, checking, errexit=scope.errexit, pipefail=scope.pipefail) or (
+            steps[-1].group == "control" and self._verifies_first
+        )
+        self._publishing = "guarded" if is_guarded else self._publishing or "unguarded"
 
     def _step(
         self, step: ShellStep, piped: ShellStep | None, scope: Scope, decides: bool, depth: int
@@ -180,7 +191,9 @@ class _Run:
         if step.outputs:
             self._change([scope.expand(path) for path in step.outputs], scope.folder)
         for inner in step.substitutions:
+            first = len(self._verified.checks)
             self.follow(inner, replace(scope.subshell(), hides_output=True), False, depth + 1)
+            self._verified.hide(first)
         if step.body is not None:
             inner_scope = scope.subshell() if step.group == "subshell" else scope
             self.follow(step.body, inner_scope, decides and step.group != "control", depth + 1)
@@ -218,7 +231,12 @@ class _Run:
         self._steer(invocation, scope, folder)
         action = self._use(invocation, step, piped, scope, folder)
         self._actions.add(action)
-        self._change(changed_by(invocation), folder)
+        self._verified.note(invocation, self._after_failure)
+        self._change(changed := changed_by(invocation), folder)
+        if changed and "rm" in invocation[:2] and "--cached" not in invocation.arguments:
+            self._touches.change_tests(ChangedTests([], [*filter(holds_tests, changed)]), folder)
+        elif changed and invocation.program == "cp":
+            self._touches.change_tests(ChangedTests([*filter(is_test_file, changed)], []), folder)
         if action and invocation.program != "cd":
             self._note_act(_weight(invocation, action), folder)
         if decides and (role := role_in_status(invocation, action)):
@@ -244,11 +262,10 @@ class _Run:
     def _verify(self, invocation: Invocation, folder: str, decides: bool) -> None:
         self._actions.add("exec")  # What the call is if a commit or a push came first.
         self._verifies_first = self._verifies_first or PUBLISHING.isdisjoint(self._touches.flags)
-        self._verified.append(digest_of(_spelling(folder, self._place), *work_of(invocation)))
+        digest = digest_of(_spelling(folder, self._place), *work_of(invocation))
+        self._verified.add(invocation, digest, decides)
         if decides:
             self._deciders.append("check")
-        else:
-            self._hidden_checks += 1
         self._read(checked_files(invocation), folder, "verify")
 
     def _steer(self, invocation: Invocation, scope: Scope, folder: str) -> None:
@@ -278,6 +295,7 @@ class _Run:
         program, arguments = invocation.program, invocation.arguments
         if program in ("apply_patch", "applypatch"):
             patch = step.words[-1] if arguments else step.stdin or (piped.stdin if piped else "")
+            self._touches.change_tests(changes_in((), patch), folder)
             for path in patched_paths(patch):
                 edited = self._touches.edit(path, folder, patch)
                 self._paths["edit"] += edited
@@ -296,6 +314,8 @@ class _Run:
             written = [scope.expand(path) for path in step.outputs if not path.startswith("/dev/")]
         if not written:
             return action
+        if action != "edit":
+            self._touches.change_tests(ChangedTests([*filter(is_test_file, written)], []), folder)
         self._edit(written, folder, " ".join((*source.words, source.stdin)))
         return "edit"
 

@@ -6,6 +6,9 @@ from fleet_memory.calls.shell.parsing.syntax import ShellStep
 
 _COUNT = re.compile(r"[0-9]{1,9}")
 _LONGEST_PIPELINE = 16
+_SHOWING = (["head"], ["tail"], ["cat"], ["tee"], ["sort"], ["uniq"])
+_SKIPS_LINES = re.compile(r"[ n]\+\d| -n ?(?:-\d|0\b)| -0\b")
+_INVERTS = re.compile(r"-[A-Za-z]*v[A-Za-z]*|--invert-match")
 
 
 def deciding(steps: list[ShellStep], *, errexit: bool, pipefail: bool) -> list[bool]:
@@ -50,6 +53,32 @@ def line_limit(steps: list[ShellStep], index: int) -> int:
             count = _COUNT.search(" ".join(step.words))
             return int(count[0]) if count else 10
     return 0
+
+
+def shows_output(steps: list[ShellStep], index: int) -> bool:
+    """Whether the call's output is empty only if this step's is."""
+    rest = _pipeline_after(steps, index)
+    if steps[index + len(rest)].then == "&" or any(
+        s.outputs or s.hides_errors for s in (steps[index], *rest)
+    ):
+        return False
+    return all(step.words[:1] in _SHOWING and not _SKIPS_LINES.search(" ".join(step.words)) for step in rest)
+
+
+def hides_failures(steps: list[ShellStep], index: int) -> bool:
+    """Whether a `grep` after this step may drop the lines that say `FAIL`."""
+    for step in _pipeline_after(steps, index):
+        if step.words[:1] in (["grep"], ["egrep"], ["rg"]):
+            is_inverted = any(map(_INVERTS.fullmatch, step.words))
+            if is_inverted == ("fail" in " ".join(step.words).lower()):
+                return True
+    return False
+
+
+def guards_last(steps: list[ShellStep], checking: list[int], *, errexit: bool, pipefail: bool) -> bool:
+    """Whether the last step runs only if one of those at the places `checking` has passed."""
+    decides = deciding(steps, errexit=errexit, pipefail=pipefail)
+    return any(decides[place] for place in checking)
 
 
 def _pipeline_after(steps: list[ShellStep], index: int) -> list[ShellStep]:

@@ -2,13 +2,25 @@ import pytest
 
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.verdict import result_of, summary_verdict
+from fleet_memory.calls.verdict import signs_in, verdict_of
 from fleet_memory.settings import SourceSettings
 
 SHOP = Place("/w/shop", "/w/shop", "local/shop", "shop")
 CLASSIFIER = Classifier(SourceSettings())
 GREEN, RED = "===== 4 passed in 0.2s =====", "===== 1 failed, 3 passed in 0.2s ====="
 GO_OK = "ok  \tshop/cart\t0.2s\n"
+
+
+def summary_verdict(output):
+    signs = signs_in(output)
+    return "failed" if signs.failed else "ok" if signs.passed else None
+
+
+def judged(command, status, *outputs):
+    call = CLASSIFIER.shell(command, SHOP, "")
+    first, *rest = (signs_in(output, call) for output in outputs)
+    return verdict_of(call, status, sum(rest, first))
+
 
 SUMMARIES = {
     "failed": [
@@ -91,17 +103,14 @@ def test_summaries(output, verdict):
     ],
 )
 def test_results(command, status, output, result):
-    call = CLASSIFIER.shell(command, SHOP, "")
-    assert result_of(call, status, output) == result
-    assert result_of(call, status, "", earlier=summary_verdict(output, call)) == result
+    assert judged(command, status, output).result == judged(command, status, output, "").result == result
 
 
 @pytest.mark.parametrize(
     ("first", "last", "result"), [(RED, GREEN, "failed"), (GREEN, "", "ok"), (GREEN, RED, "failed")]
 )
 def test_output_in_chunks(first, last, result):
-    call = CLASSIFIER.shell("make test | cat", SHOP, "")
-    assert result_of(call, 0, last, earlier=summary_verdict(first)) == result
+    assert judged("make test | cat", 0, first, last).result == result
 
 
 def test_both_ends_of_long_output_are_read():

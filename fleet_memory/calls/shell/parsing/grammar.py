@@ -129,14 +129,15 @@ def _last_line(name: str, tabs: bool) -> re.Pattern[str]:
     return re.compile((r"\n\t*" if tabs else r"\n") + re.escape(name) + r"\r?$", re.M)
 
 
-def plain_commands(script: str) -> list[tuple[list[str], str]] | None:
-    """Each command's words and the operator after it; None if the script is not plain."""
+def plain_commands(script: str) -> list[tuple[list[str], bool, str]] | None:
+    """Each command's words, whether it drops its errors, and the operator after it. None if not plain."""
     commands, position = [], 0
     while position < len(script):
         command = _COMMAND.match(script, position)
         if not command:
             return None
-        commands.append((_words(command["words"]), command["then"] or ";"))
+        hides_errors = script.find("2>/", command.end("words"), command.end()) >= 0
+        commands.append((_words(command["words"]), hides_errors, command["then"] or ";"))
         position = command.end()
     return commands
 

@@ -65,6 +65,8 @@ class ShellStep:
     assignments: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     """Files that its standard output goes to."""
+    hides_errors: bool = False
+    """Its standard error goes to a file."""
     inputs: tuple[str, ...] = ()
     stdin: str = ""
     substitutions: tuple[list["ShellStep"], ...] = ()
@@ -115,7 +117,7 @@ def _piece(head: str, depth: int, *, is_cut: bool) -> list[ShellStep]:
     if is_cut:
         head += UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
-        steps = [ShellStep(words, then=then) for words, then in commands]
+        steps = [ShellStep(words, hides_errors=hides, then=then) for words, hides, then in commands]
     else:
         steps = _parsed(head, depth)
     if is_cut:
@@ -267,6 +269,8 @@ def _redirect(node: Node, step: ShellStep, depth: int) -> list[Node]:
             targets.append(_word(child, step, depth))
     if operator in (">", ">>", ">|", "1>", "1>>", "&>", "&>>"):
         step.outputs += tuple(targets[:1])
+    elif operator in ("2>", "2>>"):
+        step.hides_errors = True
     elif operator == "<":
         step.inputs += tuple(targets[:1])
     elif operator == "<<<":

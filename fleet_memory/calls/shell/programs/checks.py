@@ -4,17 +4,29 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
+from aggregates.schema import CHECK_SORTS
 from fleet_memory.calls.shell.parsing.syntax import parse
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
 from harness_policy.credentials import has_known_extension, looks_like_password
 
-_PROGRAMS = names(
-    "pytest py.test unittest nose2 tox nox mypy pyright basedpyright pylint flake8 pyflakes lint-imports"
-    " py_compile compileall jest vitest mocha ava tsc tsgo vue-tsc svelte-check eslint oxlint stylelint"
-    " staticcheck govulncheck gotestsum rspec rubocop phpunit pest phpstan psalm ctest bats shellcheck"
-    " actionlint hadolint yamllint markdownlint swiftlint ktlint clang-tidy"
-)
+_SORT_OF_PROGRAM = {
+    **dict.fromkeys(
+        names("pytest py.test unittest nose2 jest vitest mocha ava gotestsum rspec phpunit pest ctest bats"),
+        "test",
+    ),
+    **dict.fromkeys(names("tox nox"), "test"),
+    **dict.fromkeys(names("mypy pyright basedpyright tsc tsgo vue-tsc svelte-check phpstan psalm"), "types"),
+    **dict.fromkeys(names("py_compile compileall"), "build"),
+    **dict.fromkeys(
+        names(
+            "pylint flake8 pyflakes lint-imports eslint oxlint stylelint staticcheck govulncheck rubocop"
+            " shellcheck actionlint hadolint yamllint markdownlint swiftlint ktlint clang-tidy"
+        ),
+        "lint",
+    ),
+}
+_PROGRAMS = frozenset(_SORT_OF_PROGRAM)
 _SUBCOMMANDS = {
     "go": names("test vet build"),
     "cargo": names("test t nextest check clippy build"),
@@ -55,10 +67,19 @@ _RUN = names("run r run-script task")
 _TASK_WORDS = names(
     "test tests spec e2e lint check checks typecheck tsc vet verify validate build compile clippy"
 )
+_SORT_OF_WORD = {
+    **dict.fromkeys(names("test tests t spec e2e nextest cypress"), "test"),
+    **dict.fromkeys(names("lint vet clippy credo fmt format style prettier"), "lint"),
+    **dict.fromkeys(names("type types typecheck dialyzer analyze ty pyrefly"), "types"),
+    **dict.fromkeys(names("build compile cmake"), "build"),
+    **_SORT_OF_PROGRAM,
+}
 _NOT_TASK_WORDS = names(
     "watch dev serve clean setup install update generate gen deploy publish release push docker image seed ui"
 )
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+")
+_PLAIN_WORD = re.compile(r"[A-Za-z:][\w:.-]{0,39}", re.A)
+_PACKAGE_MANAGERS = names("npm pnpm yarn bun")
 _INTERPRETERS = re.compile(r"bash|sh|zsh|node|tsx|ruby|php|python[\d.]*")
 _SCRIPT = re.compile(
     r"(?:run[-_]?)?(?:tests?|lint|checks?|verify|ci)\.(?:sh|py)|test_\w+\.py|.+[._]test\.\w+"
@@ -142,6 +163,39 @@ def _is_check_task(task: str) -> bool:
         return False
     words = {word.lower() for word in _WORD.findall(task)}
     return not _TASK_WORDS.isdisjoint(words) and _NOT_TASK_WORDS.isdisjoint(words)
+
+
+def name_of(check: Invocation) -> str:
+    """`pytest`, `go test`, `npm run lint`: the program, and only such words as name a check."""
+    program = check.program if check.program in check.programs else "check"
+    words = [word for word in (check.subcommand, *check.arguments[:16]) if _PLAIN_WORD.fullmatch(word)]
+    if program in _TASK_RUNNERS:
+        tasks = [word for word in words if word in _RUN or _is_check_task(word) or word in _SUBCOMMANDS]
+        return " ".join([program, *tasks[:3]])
+    if _INTERPRETERS.fullmatch(program):
+        script = "".join(check.arguments[:1]).rpartition("/")[2]
+        return script if _is_script(script) and _PLAIN_WORD.fullmatch(script) else program
+    return f"{program} {check.subcommand}" if f"{program} {check.subcommand}" in check.programs else program
+
+
+def sorts_of(check: Invocation) -> tuple[str, ...]:
+    """A task whose name does not tell, such as `make check` or the operator's own, is of every sort."""
+    program, name = check.program, name_of(check)
+    words = {*name.split(), *(word.lower() for word in _WORD.findall(name))}
+    if program not in _TASK_RUNNERS:
+        words.add(check.subcommand)
+    if program in _PROGRAMS:
+        return (_SORT_OF_PROGRAM[program],)
+    if "--test" in check.arguments or (_INTERPRETERS.fullmatch(program) and "test" in check.arguments):
+        return ("test",)
+    if told := {_SORT_OF_WORD[word] for word in words & _SORT_OF_WORD.keys()}:
+        return tuple(sort for sort in CHECK_SORTS if sort in told)
+    if name in ("cargo check", "node", "make", "gmake", "ninja"):
+        return ("build",)
+    if program in _SUBCOMMANDS.keys() - _TASK_RUNNERS.keys() or program in _WITH_OPTION:
+        return ("types",) if name == "deno check" else ("lint",)
+    # In a package's scripts, `check` seldom runs the tests.
+    return ("types", "lint") if program in _PACKAGE_MANAGERS and "check" in words else CHECK_SORTS
 
 
 def work_of(check: Invocation) -> list[str]:

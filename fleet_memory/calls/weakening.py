@@ -1,0 +1,120 @@
+"""Which changes make new test files, and which weaken tests: fewer assertions or tests, or more skips."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+_LONGEST = 200_000
+_CODE = r"\.(?:py|go|[cm]?[jt]sx?|rs|rb|java|kt|scala|cs|php|swift|exs|dart|c|cc|cpp|sh|bats)"
+_TEST_FILE = re.compile(
+    rf"(?:(?:^|/)(?:test_[^/]*|tests?)|[._-](?:tests?|spec|cy)|[a-z\d](?:Tests?|Spec|IT)){_CODE}$"
+)
+_IN_TEST_FOLDER = re.compile(rf"(?:^|/)(?:tests?|__tests__|spec|e2e)/.*{_CODE}$")
+_TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|__tests__|spec|e2e)/?$")
+_SECTION = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)", re.M)
+_COMMENT = re.compile(r"^[ \t]*(?:#(?!\[)|//).*|^[ \t]*/\*(?s:.*?)(?:\*/|\Z)", re.M)
+_ASSERTION = re.compile(
+    r"\bassert(?!\w* (?:True|true)$|\w*!?\((?:True|true)\))\w*[ (!.]|\b(?:expect|refute\w*|verify)[ (]"
+    r"|\b(?:require|Assert|Should\(\))\.\w+\(|\b[tb]\.(?:Error|Fatal|Fail)\w*\(|\.should\b|\bpytest\.raises\("
+    r"|\b(?:XCTAssert|EXPECT_|ASSERT_)\w*\(|\b(?:check|must|want)[A-Z]\w*\(t,",
+    re.M,
+)
+_TEST = re.compile(
+    r"\bdef test\w*|\bfunc (?:Test|test)\w*\(|(?<![\w.])(?:it|test|specify)(?:\.\w+)?[ (]+['\"`\[]"
+    r"|#\[(?:\w+::)?test\b|@(?:Parameterized)?Test\b|\[(?:Fact|Theory|Test|TestMethod)\b|\bfunction test\w+"
+    r"|\bTEST(?:_[FP]|_CASE)?\("
+)
+_SKIP = re.compile(
+    r"\bpytest\.(?:mark\.)?(?:skip|xfail)\b|@(?:unittest\.)?(?:skip|expectedFailure)\b|\.skipTest\("
+    r"|\bskipif\(True|\b(?:it|test|describe|suite|context)\.(?:skip|todo|fixme|failing|fails|only)\b"
+    r"|(?<![\w.])x(?:it|test|describe|context)[ (]|\bt\.Skip(?:f|Now)?\(|\bthis\.skip\(|#\[ignore\b"
+    r"|@(?:Disabled|Ignore)\b|\[Ignore\b|\bSkip ?= ?\"|markTest(?:Skipped|Incomplete)\(|\bXCTSkip\("
+    r"|GTEST_SKIP\(|\bDISABLED_\w|@(?:module)?tag :skip|\bskip: true|^[ \t]*(?:skip|pending)(?:$| ['\"])",
+    re.M,
+)
+_CONDITIONAL = re.compile(r"^[ \t]*if\b(?! \(?(?:true|True)\b).*\n.*(?:\.Skip|\.skip)\w*\(.*", re.M)
+"""A skip under a condition says where a test applies."""
+
+
+class ChangedTests(NamedTuple):
+    """Paths as the call gives them."""
+
+    written: list[str]
+    weakened: list[str]
+
+
+class _Change(NamedTuple):
+    path: str
+    before: str | None
+    """None where the whole file is written."""
+    after: str | None
+    """None where it is deleted."""
+
+
+def is_test_file(path: str) -> bool:
+    return bool(_TEST_FILE.search(path[-300:]))
+
+
+def holds_tests(path: str) -> bool:
+    """Whether to remove it is to delete tests."""
+    return is_test_file(path) or bool(_TEST_FOLDER.search(path[-300:]))
+
+
+def changes_in(paths: Iterable[str], content: object) -> ChangedTests:
+    """`content` is a patch, or the input of a tool that edits one file."""
+    if isinstance(content, Mapping):
+        changes = [change for path in paths for change in _of_tool(path, content)]
+    else:
+        changes = [*_of_patch(content[:_LONGEST])] if isinstance(content, str) else []
+    changes = [each for each in changes if _may_have_tests(each)]
+    written = [each.path for each in changes if each.before is None and each.after]
+    weakened = [each.path for each in changes if each.before is None and _is_disabled(each)]
+    if not written:  # Else the tests may have moved there.
+        weakened += [each.path for each in changes if each.after is None and is_test_file(each.path)]
+    edits = [each for each in changes if each.before is not None and each.after is not None]
+    # What one file loses, another may gain.
+    for pattern in (_ASSERTION, _TEST):
+        if sum(_gain(pattern, each) for each in changes) < 0:
+            weakened += [each.path for each in edits if _gain(pattern, each) < 0]
+    weakened += [each.path for each in edits if _gain(_SKIP, each) > max(_gain(_TEST, each), 0)]
+    return ChangedTests([path for path in written if path not in weakened], weakened)
+
+
+def _may_have_tests(change: _Change) -> bool:
+    """Rust keeps tests beside the code."""
+    if change.path.endswith(".rs") and re.search(r"#\[test\]|assert_(?:eq|ne)!", change.before or ""):
+        return True
+    return is_test_file(change.path) or bool(_IN_TEST_FOLDER.search(change.path[-300:]))
+
+
+def _is_disabled(change: _Change) -> bool:
+    """What the file held before is not known."""
+    return is_test_file(change.path) and (not (change.after or "").strip() or _gain(_SKIP, change) > 0)
+
+
+def _gain(pattern: re.Pattern[str], change: _Change) -> int:
+    before, after = (
+        len(pattern.findall(_CONDITIONAL.sub("", _COMMENT.sub("", (text or "")[:_LONGEST]))))
+        for text in (change.before, change.after)
+    )
+    return after - before
+
+
+def _of_tool(path: str, arguments: Mapping[str, object]) -> Iterator[_Change]:
+    if isinstance(content := arguments.get("content"), str):
+        yield _Change(path, None, content)
+        return
+    edits = arguments.get("edits")
+    parts = [each for each in (edits if isinstance(edits, list) else [arguments]) if isinstance(each, dict)]
+    before, after = (
+        "\n".join(str(each.get(key, "")) for each in parts) for key in ("old_string", "new_string")
+    )
+    yield _Change(path, before, after)
+
+
+def _of_patch(patch: str) -> Iterator[_Change]:
+    pieces = _SECTION.split(patch)[1:]
+    for verb, path, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        lines = body.splitlines()
+        before, after = ("\n".join(line[1:] for line in lines if line[:1] in (sign, " ")) for sign in "-+")
+        yield _Change(path.strip(), None if verb == "Add" else before, None if verb == "Delete" else after)
