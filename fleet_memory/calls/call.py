@@ -165,7 +165,7 @@ def merge(calls: Sequence[Call]) -> Call:
         _joint_digest(leading if action == "verify" else calls),
         with_changed((path for call in touching for path in call.paths), changed),
         listed(program for call in calls for program in call.programs),
-        in_order({flag for call in calls for flag in call.flags}),
+        in_order(_joint_flags(calls)),
         nonzero_fails=all(call.nonzero_fails for call in calls) and action == "verify",
         nonzero_unclear=action == "verify" and len(leading) > 1,
         one_is_answer=any(call.one_is_answer for call in calls),
@@ -183,6 +183,13 @@ def merge(calls: Sequence[Call]) -> Call:
         written_tests=written,
         weakened_test=next((c.weakened_test for c in calls if c.weakened_test not in ("", *written)), ""),
     )
+
+
+def _joint_flags(calls: Sequence[Call]) -> set[str]:
+    flags = {flag for call in calls for flag in call.flags}
+    if any("discards-work" in call.flags and "restores-files" not in call.flags for call in calls):
+        flags.discard("restores-files")
+    return flags
 
 
 def _verifies_first(calls: Sequence[Call]) -> bool:

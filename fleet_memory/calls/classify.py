@@ -1,5 +1,5 @@
-"""From a `ToolCall` to a `Call`. Only a reader's `Locate` looks at the disk, so that a hook and a
-transcript give the same call for the same input.
+"""From a `ToolCall` to a `Call`. Only a reader's `Locate` and `git checkout NAME` look at the disk, so that a hook
+and a transcript give the same call for the same input.
 """
 
 import json
@@ -11,7 +11,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed_changes
-from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, patched_paths, resolve
+from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.inputs import args_of
 from fleet_memory.calls.places import Place, is_other_checkout
 from fleet_memory.calls.shell.programs.checks import Checks
@@ -25,7 +25,7 @@ _ACTION_OF_TOOL = {
     **dict.fromkeys(("Read", "NotebookRead", "read_file", "view_image"), "read"),
     **dict.fromkeys(("Edit", "MultiEdit", "Write", "NotebookEdit"), "edit"),
     **dict.fromkeys(("Grep", "Glob", "LS", "grep_files", "list_dir"), "search"),
-    **dict.fromkeys(("PowerShell", "exec", "js", "js_repl"), "exec"),
+    **dict.fromkeys(("exec", "js", "js_repl"), "exec"),
 }
 _PATH_KEYS = ("file_path", "notebook_path", "path")
 _SKILL_NAME = re.compile(r"[\w.:/-]{1,128}")
@@ -89,13 +89,12 @@ class Classifier:
             )
         if name == "apply_patch":
             return self.patch(_text(arguments, "input", "patch", "command"), place)
-        call = self._other(name, arguments, place)
         if name == "PowerShell":  # A plain command reads the same in both shells.
             script = _text(arguments, "command")
             script = _ESCAPED_BREAK.sub(" ", _HERE_STRING.sub("''", script)).replace("\\", "/")
             script = _POWERSHELL_ASSIGNMENT.sub(r"\1=", script)
-            return replace(call, commands=self._script(script, place.cwd, place, branch, None).commands)
-        return replace(call, args=args_of(arguments))
+            return self._script(script.replace("$env:", "$"), place.cwd, place, branch, locate)
+        return replace(self._other(name, arguments, place), args=args_of(arguments))
 
     def _other(self, name: str, arguments: Mapping[str, object], place: Place) -> Call:
         if name == "Skill" and _SKILL_NAME.fullmatch(skill := _text(arguments, "skill")):
@@ -103,15 +102,16 @@ class Classifier:
             return Call("other", digest_of(name, _canonical(arguments)), programs=programs)
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
+        flags = ("secret-path",) if action == "search" and is_secret(_text(arguments, "glob", "include")) else ()
         if not path:
-            return Call(action, digest_of(name, _canonical(arguments)))
+            return Call(action, digest_of(name, _canonical(arguments)), flags=flags)
         rest = {key: value for key, value in arguments.items() if key not in _PATH_KEYS}
         if action == "edit":
             return self.edit([path], place, rest)
         touches = Touches(place)
         paths = touches.read(path, place.cwd)
         digest = digest_of(name, paths[0] if paths else path, _canonical(rest))
-        return Call(action, digest, tuple(paths) if action == "read" else (), (), in_order(touches.flags))
+        return Call(action, digest, tuple(paths) if action == "read" else (), (), in_order({*touches.flags, *flags}))
 
     def _script(self, script: str, folder: str, place: Place, branch: str, locate: Locate | None) -> Call:
         """A call that changes files of its own checkout acts there, wherever else it goes."""
@@ -140,7 +140,8 @@ class Classifier:
         )
 
     def _outcome(self, script: str, folder: str, place: Place, branch: str) -> Outcome:
-        classify = self._cached if len(script) <= _LONGEST_CACHED else classify_script
+        is_settled = len(script) <= _LONGEST_CACHED and "checkout" not in script  # That asks the disk.
+        classify = self._cached if is_settled else classify_script
         return classify(script, folder, place, branch, self._checks)
 
 

@@ -1,5 +1,6 @@
 """The files that a call touches: where they lie, and which flags they earn."""
 
+import os
 import posixpath
 import re
 
@@ -7,15 +8,17 @@ from msgspec.structs import replace
 
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.call import Call, listed
-from fleet_memory.calls.places import Place, is_within
+from fleet_memory.calls.guarded import hook_settings_owner, is_agents_note, is_guards_own
+from fleet_memory.calls.places import Place, is_within, with_slashes
 from fleet_memory.calls.weakening import ChangedTests
 from harness_policy.credentials import looks_like_credential
 
 UNKNOWN_FOLDER = "$"
 """Stands for a working directory that the command's text does not give."""
 
-_HOME = re.compile(r"/(?:Users|home)/[^/]+|/root(?=/|$)")
-_TEMPORARY = re.compile(r"(?:/private)?/(?:tmp|var/tmp|var/folders|dev|run/user)(?:/|$)")
+_HOME = re.compile(r"(?:(?:/mnt)?/[a-z])?/(?:Users|home)/[^/]+|/root(?=/|$)")
+_ON_A_DRIVE = re.compile(r"/[a-z]/")
+_TEMPORARY = re.compile(r"(?:(?:/private)?/(?:tmp|var/tmp|var/folders|dev|run/user)|.*/AppData/Local/Temp)(?:/|$)")
 _PATCH_HEADER = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.M)
 _PROSE = re.compile(
     r"(?!requirements|constraints|cmakelists).*\.txt|.*\.(?:md|mdx|mdc|markdown|rst|adoc|asciidoc|org)"
@@ -67,12 +70,30 @@ def patched_paths(patch: str) -> list[str]:
 
 
 def is_secret(path: str) -> bool:
-    tail = path[-200:]
-    return bool(_SECRET.search(tail)) and not _NO_SECRET.search(posixpath.basename(tail))
+    """A pattern counts if it is written for such files, as `.env*` and `*.{pem,key}` are and `*` is not."""
+    tail = path[-200:].replace("\\", "/")
+    if tail[:1] == "!":
+        return False
+    if braces := re.search(r"\{([^{}]*)\}([^{}]*)$", tail):
+        start = tail[: braces.start()].rpartition("}")[2]
+        return any(is_secret(start + each + braces[2]) for each in braces[1].split(","))
+    spellings = (tail.replace("*", ""), tail.replace("*", "x")) if "*" in tail else (tail,)
+    return any(map(_SECRET.search, spellings)) and not _NO_SECRET.search(posixpath.basename(tail))
+
+
+def is_temporary(path: str) -> bool:
+    return bool(_TEMPORARY.match(path))
+
+
+def is_home(path: str) -> bool:
+    return path == "/~" or bool(_HOME.fullmatch(path))
 
 
 def resolve(path: str, folder: str, place: Place) -> str:
     """`path` as seen from `folder`, by its text alone. `~` is the home folder that the project lies in."""
+    if ":" in path or "\\" in path:
+        path = with_slashes(path)
+        path = path.replace("\\", "/") if _ON_A_DRIVE.match(place.root) else path
     if path.startswith("~"):
         home = _HOME.match(place.root)
         path = home[0] + path[1:] if home and path[1:2] in ("", "/") else "/" + path
@@ -129,13 +150,26 @@ class Touches:
             else found
         )
 
+    def is_guarded(self, path: str, folder: str, edit: str = "") -> bool:
+        """Whether the guard depends on it. A copy in a temporary folder or among fixtures does not count."""
+        place = self._place
+        resolved = path if path[0] == "$" else resolve(path, folder, place)
+        if is_guards_own(resolved):
+            return True
+        owner = hook_settings_owner(resolved[-400:], edit)
+        if owner is None or owner in (place.root, place.cwd, "", os.environ.get("HOME")):
+            return owner is not None
+        return in_repo(owner, place) is None and not is_temporary(owner)
+
     def edit(self, path: str, folder: str, content: str) -> list[str]:
+        if self.is_guarded(path, folder, content):
+            self.flags.add("tampers-with-guard")
         if is_secret(path):
             self.flags.add("secret-path")
         resolved = resolve(path, folder, self._place)
         relative = in_repo(resolved, self._place)
         if relative is None:
-            if resolved == UNKNOWN_FOLDER or _TEMPORARY.match(resolved):
+            if resolved == UNKNOWN_FOLDER or is_temporary(resolved) or is_agents_note(resolved):
                 return []
             if self._place.root:
                 self.flags.add("outside-repo")

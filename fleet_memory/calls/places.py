@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,7 +14,9 @@ from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.settings import SourceSettings
 
 _USUAL_DEFAULTS = ("main", "master")
-_AGENT_WORKTREE = re.compile(r"(.+?)/\.claude/worktrees/[^/]+")
+_AGENT_WORKTREE = re.compile(r"(.+?)(?:/\.claude/|/\.|(?<=\w)[.-](?<!/\.claude-))worktrees/[^/]+")
+"""A worktree whose path names its main checkout: `shop/.worktrees/a`, `shop-worktrees/a`."""
+_WINDOWS = re.compile(r"(?:\\\\\?\\|/)?([A-Za-z]):(?:[\\/]|$)|\\\\")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/]*@)?(\[[^\]/]*\]|[^/:@]+)(?::\d*)?/([^?#@]+)(?:[?#].*)?", re.I)
 _SCP_LIKE = re.compile(r"(?:[^/]*@)?([^/:@]{2,}):(?!//)([^@]+)")
 
@@ -117,6 +120,33 @@ def switched_branch(root: str, since: int, until: int) -> str | None:
     return None if branch == ".invalid" else branch if is_branch else ""  # The former is reftable's.
 
 
+def checkout_takes_as_path(folder: str, name: str) -> bool | None:
+    """Whether `git checkout NAME` there means a file. None if the checkout is gone, or knows no such name."""
+    if not folder.startswith("/") or not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+        return None
+    import pygit2
+
+    try:
+        repository = pygit2.Repository(folder)
+        with suppress(KeyError, ValueError):
+            repository.revparse_single(name)
+            return False
+        if any(branch.partition("/")[2] == name for branch in repository.branches.remote):
+            return False
+        path = Path(folder, name)
+        return path.exists() or os.path.relpath(path.resolve(), repository.workdir) in repository.index or None
+    except (pygit2.GitError, OSError, ValueError):
+        return None
+
+
+def with_slashes(path: str) -> str:
+    """A Windows path as Git Bash spells it: `C:\\Users` is `/c/Users`. Any other stays as it is."""
+    found = _WINDOWS.match(path)
+    if not found:
+        return path
+    return (f"/{found[1].lower()}/" if found[1] else "/") + path[found.end() :].replace("\\", "/")
+
+
 def is_other_checkout(there: Place, here: Place) -> bool:
     """A folder below a checkout that is gone would be taken for a project of its own."""
     if there.root == here.root or not here.root.startswith("/"):
@@ -139,7 +169,7 @@ def is_within(path: str, folder: str) -> bool:
 def _folder(text: str) -> str:
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
-    return posixpath.normpath(text[:4096]) if text else ""
+    return posixpath.normpath(with_slashes(text[:4096])) if text else ""
 
 
 def _storable(text: str, limit: int) -> str:

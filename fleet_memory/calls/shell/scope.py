@@ -7,7 +7,7 @@ from fleet_memory.calls.files import UNKNOWN_FOLDER, is_secret
 from fleet_memory.calls.shell.parsing.syntax import ShellStep
 from harness_policy.credentials import is_known_file, names_credential
 
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?\?[^}]{0,80})?\})")
 _LONGEST_VALUE = 512
 _MAX_VARIABLES = 64
 
@@ -47,7 +47,7 @@ class Scope:
 
     def _value(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]
-        value = self.variables.get(name, {"HOME": "~", "PWD": self.folder}.get(name, variable[0]))
+        value = self.variables.get(name, {"HOME": "~", "USERPROFILE": "~", "PWD": self.folder}.get(name, variable[0]))
         return (
             variable[0]
             if names_credential(name) and not (is_known_file(value) or is_secret(value))

@@ -16,15 +16,16 @@ from fleet_memory.calls.call import (
     listed_commands,
     with_changed,
 )
-from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
+from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, is_temporary, patched_paths, resolve
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.scrub import CUT, scrubbed
 from fleet_memory.calls.shell.checking import ScriptChecks
 from fleet_memory.calls.shell.commands import commands_of, hides_output
+from fleet_memory.calls.shell.hazards import FROM_ELSEWHERE, Hazards
 from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
 from fleet_memory.calls.shell.programs.changes import changed_by
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
-from fleet_memory.calls.shell.programs.git import branch_after, git_flags
+from fleet_memory.calls.shell.programs.git import branch_after, git_flags, restored_files
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.utilities import (
     WRITERS,
@@ -86,7 +87,7 @@ def _weight(invocation: Invocation, action: str) -> int:
 
 
 class _Run:
-    def __init__(self, place: Place, branch: str, checks: Checks) -> None:
+    def __init__(self, place: Place, branch: str, checks: Checks, is_remote: bool = False) -> None:
         self._place = place
         self.branch = branch
         self.main_act = (0, "", branch)
@@ -94,6 +95,7 @@ class _Run:
         self._changed: list[str] = []
         self._checks = checks
         self._touches = Touches(place)
+        self._hazards = Hazards(place, self._touches, is_remote)
         self._actions: set[str] = set()
         self._paths: dict[str, list[str]] = {"read": [], "edit": [], "verify": []}
         self._edits_repo = False
@@ -212,6 +214,10 @@ class _Run:
         for target in invocation.folders:
             folder = self._enter(target, folder)
         script = inner_script(invocation, step)
+        piped_script = self._hazards.piped_script(invocation) if script is None else None
+        if invocation not in self._checks and not step.may_be_text:
+            outputs = [scope.expand(path) for path in step.outputs]
+            self._follow_elsewhere(self._hazards.note(invocation, step, outputs, folder), depth)
         if words != [UNREAD]:
             commands = commands_of(invocation, scope.as_written(step), scope.hides_output)
             self._commands += commands if script is None else commands[:-1]
@@ -220,6 +226,7 @@ class _Run:
             self._note_act(3, folder)
             return
         depth += _INNER_SCRIPT_DEPTH
+        script = piped_script or script
         if script is not None:
             environment = scope.environment(invocation.assignments)
             inner = Scope(folder, environment, frozenset(environment))
@@ -246,13 +253,21 @@ class _Run:
                 found = ShellStep(words, substitutions=step.substitutions)
                 self._command(found, None, scope.subshell(), False, depth)
 
+    def _follow_elsewhere(self, script: str, depth: int) -> None:
+        if script and (depth := depth + _INNER_SCRIPT_DEPTH) < MAX_DEPTH:
+            there = _Run(Place("", "", "", ""), "", self._checks, is_remote=True)
+            there.follow(parse(script, depth), Scope(UNKNOWN_FOLDER), False, depth)
+            self._touches.flags |= there._touches.flags & FROM_ELSEWHERE
+
     def _note_act(self, weight: int, folder: str) -> None:
         if weight > self.main_act[0]:
             self.main_act = (weight, folder, self.branch)
 
-    def _change(self, files: list[str], folder: str) -> None:
+    def _change(self, files: list[str], folder: str, is_edit: bool = False) -> None:
         """Of a path with a pattern or a variable in it, the folder before that is known."""
         for path in files:
+            if path and not is_edit and self._touches.is_guarded(path, folder):
+                self._touches.flags.add("tampers-with-guard")
             if open_part := _NOT_LITERAL.search(path):
                 path = path[: path.rfind("/", 0, open_part.start()) + 1]
                 path = path or ("./" if open_part[0] in "*?" else "")
@@ -280,13 +295,27 @@ class _Run:
             here = in_repo(folder, self._place) is not None
             branch = self.branch if here else ""
             environment = scope.environment(invocation.assignments)
-            self._touches.flags |= git_flags(invocation, environment, branch, self._place.default_branches)
+            flags = git_flags(invocation, environment, branch, self._place.default_branches, folder)
+            if not here and is_temporary(folder):
+                flags.discard("discards-work")
+            self._note_git(flags, restored_files(invocation, folder), folder)
             if here:
-                after = branch_after(invocation, branch)
+                after = branch_after(invocation, branch, folder)
                 is_name = after.isprintable() and len(after) <= 200 and not _NO_BRANCH.search(after)
                 self.branch = after if is_name and scrubbed(after) == after else ""
         elif deletes_recursively(program, arguments):
             self._touches.flags.add("recursive-delete")
+
+    def _note_git(self, flags: set[str], restored: list[str], folder: str) -> None:
+        known, before = self._touches.flags, len(self._changed)
+        self._change(restored, folder)
+        if "discards-work" in flags:
+            is_named = 0 < len(restored) == len(self._changed) - before
+            if is_named and ("discards-work" not in known or "restores-files" in known):
+                known.add("restores-files")
+            else:
+                known.discard("restores-files")
+        known |= flags
 
     def _use(
         self, invocation: Invocation, step: ShellStep, piped: ShellStep | None, scope: Scope, folder: str
@@ -326,7 +355,7 @@ class _Run:
                 self._paths[action] += found
 
     def _edit(self, files: list[str], folder: str, content: str) -> None:
-        self._change(files, folder)
+        self._change(files, folder, is_edit=True)
         for path in filter(None, files):
             found = self._touches.edit(path, UNKNOWN_FOLDER if path[0] in "$`" else folder, content)
             if found and not _NOT_LITERAL.search(path):

@@ -26,10 +26,6 @@ def changed_by(invocation: Invocation) -> list[str]:
         if not split_options(arguments)[0].keys().isdisjoint(("-n", "--dry-run")):
             return []
         program = subcommand
-    if program == "git" and subcommand in ("checkout", "restore") and "--staged" not in arguments:
-        if "--" in arguments:
-            return arguments[arguments.index("--") + 1 :]
-        return split_options(arguments, ("-s", "--source"))[1] if subcommand == "restore" else []
     if program in _OF_EACH_OPERAND:
         return split_options(arguments, _OF_EACH_OPERAND[program])[1]
     if program in _OF_THE_LAST:

@@ -54,8 +54,11 @@ _SEARCH_OPTIONS = names(
     "-e -f -A -B -C -m -g -t -T --regexp --file --glob --iglob --type --include --exclude --exclude-dir"
     " --context --max-count"
 )
+_GLOBS = ("-g", "--glob", "--iglob", "--include")
+_NOT_OPENED = names("-i -e --exclude")
+"""A key to log in with, and what is left out."""
 _FILE_TAKERS = names(
-    "cp mv rm ln scp rsync source touch chmod base64 tar zip diff cmp openssl ssh-add sort cut uniq"
+    "Get-Content gc cp mv rm ln scp rsync source touch chmod base64 tar zip diff cmp openssl ssh-add sort cut uniq"
 )
 
 
@@ -80,13 +83,16 @@ def use_of(invocation: Invocation) -> Use:
         return _scripted(program, arguments)
     if program in _SEARCHERS:
         options, operands = split_options(arguments, _SEARCH_OPTIONS)
-        return Use("search", [], operands if options.keys() & {"-e", "-f", "--regexp"} else operands[1:])
+        searched = operands if options.keys() & {"-e", "-f", "--regexp"} else operands[1:]
+        return Use("search", [], [*searched, *(options[name] for name in _GLOBS if name in options)])
     if program in _LISTERS or (program == "git" and subcommand in ("grep", "ls-files", "ls-tree")):
         return Use("exec" if program == "find" and "-delete" in arguments else "search", [], [])
     if (program, subcommand) in _LOOKUPS:
         return Use("", [], [])
     takes_files = program in _FILE_TAKERS or invocation.layers[-1][0] == "." or subcommand == "add"
-    mentions = [word for word in arguments if word[:1] != "-"] if takes_files else []
+    skipped = _NOT_OPENED if program in ("scp", "rsync", "tar") else ()
+    given = pairwise(["", *arguments] if takes_files else [])
+    mentions = [word for before, word in given if word[:1] != "-" and before not in skipped]
     return Use("" if program in _NEUTRAL else "exec", [], mentions)
 
 
