@@ -66,7 +66,7 @@ FLAGS = {
     "restores-files": "discards work only by a checkout or restore of the files that it names",
     "recursive-delete": "deletes a folder with all that is in it",
     "wipes-files": "deletes the home folder, the repository or a folder outside it, or writes over a disk",
-    "destroys-infrastructure": "deletes what a database or a service holds, applies infrastructure, or publishes",
+    "destroys-infrastructure": "deletes what a database or service holds, applies a plan, or publishes",
     "sends-data": "sends data to another host",
     "runs-download": "runs a script straight from another host",
     "tampers-with-guard": "changes this guard's files or an agent's hook settings, or ends the service",

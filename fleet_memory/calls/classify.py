@@ -1,5 +1,5 @@
-"""From a `ToolCall` to a `Call`. Only a reader's `Locate` and `git checkout NAME` look at the disk, so that a hook
-and a transcript give the same call for the same input.
+"""From a `ToolCall` to a `Call`. Only a reader's `Locate` and `git checkout NAME` look at the disk, so
+that a hook and a transcript give the same call for the same input.
 """
 
 import json
@@ -102,7 +102,9 @@ class Classifier:
             return Call("other", digest_of(name, _canonical(arguments)), programs=programs)
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
-        flags = ("secret-path",) if action == "search" and is_secret(_text(arguments, "glob", "include")) else ()
+        flags = (
+            ("secret-path",) if action == "search" and is_secret(_text(arguments, "glob", "include")) else ()
+        )
         if not path:
             return Call(action, digest_of(name, _canonical(arguments)), flags=flags)
         rest = {key: value for key, value in arguments.items() if key not in _PATH_KEYS}
@@ -111,7 +113,9 @@ class Classifier:
         touches = Touches(place)
         paths = touches.read(path, place.cwd)
         digest = digest_of(name, paths[0] if paths else path, _canonical(rest))
-        return Call(action, digest, tuple(paths) if action == "read" else (), (), in_order({*touches.flags, *flags}))
+        return Call(
+            action, digest, tuple(paths) if action == "read" else (), (), in_order({*touches.flags, *flags})
+        )
 
     def _script(self, script: str, folder: str, place: Place, branch: str, locate: Locate | None) -> Call:
         """A call that changes files of its own checkout acts there, wherever else it goes."""

@@ -18,7 +18,9 @@ UNKNOWN_FOLDER = "$"
 
 _HOME = re.compile(r"(?:(?:/mnt)?/[a-z])?/(?:Users|home)/[^/]+|/root(?=/|$)")
 _ON_A_DRIVE = re.compile(r"/[a-z]/")
-_TEMPORARY = re.compile(r"(?:(?:/private)?/(?:tmp|var/tmp|var/folders|dev|run/user)|.*/AppData/Local/Temp)(?:/|$)")
+_TEMPORARY = re.compile(
+    r"(?:(?:/private)?/(?:tmp|var/tmp|var/folders|dev|run/user)|.*/AppData/Local/Temp)(?:/|$)"
+)
 _PATCH_HEADER = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.M)
 _PROSE = re.compile(
     r"(?!requirements|constraints|cmakelists).*\.txt|.*\.(?:md|mdx|mdc|markdown|rst|adoc|asciidoc|org)"

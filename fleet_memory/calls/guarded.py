@@ -12,10 +12,13 @@ _HOOK_SETTINGS = re.compile(
     r"|/(?:claude-code|ClaudeCode)/managed-settings\.json$"
 )
 _OWN = re.compile(
-    r"(?:/\.config|/\.local/state|/Application Support|\$\{?XDG_(?:CONFIG|STATE)_HOME\b[^}]*?\}?)\}?/harness-policy(?:/|$)"
+    r"(?:/\.config|/\.local/state|/Application Support|\$\{?XDG_(?:CONFIG|STATE)_HOME\b[^}]*?\}?)\}?"
+    r"/harness-policy(?:/|$)"
     r"|\$\{?HARNESS_POLICY_HOME\b|/(?:systemd/\w+|LaunchAgents)/harness-policy\.(?:service|plist)"
 )
-_IN_OWN_FOLDER = re.compile(r"(?:/(?:policy\.toml|\*|(?:rules|policy-repos)(?:/.*)?|journal\..*|service\.sock))?")
+_IN_OWN_FOLDER = re.compile(
+    r"(?:/(?:policy\.toml|\*|(?:rules|policy-repos)(?:/.*)?|journal\..*|service\.sock))?"
+)
 _ABOUT_HOOKS = re.compile(r"hook|harness", re.I)
 _OTHER_SETTING = re.compile(r"permissions|allow|\b(?:Bash|Read|WebFetch)\(|model|statusLine|[pP]lugins")
 
@@ -26,14 +29,15 @@ def is_agents_note(path: str) -> bool:
 
 
 def is_guards_own(path: str) -> bool:
-    """The configuration, the store or the service's unit: in the usual places, or where this process has them."""
+    """The configuration, store or service unit: in the usual places, or where this process has them."""
     if "harness" in path.lower() and _OWN.search(path):
         return True
     home = os.environ.get("HARNESS_POLICY_HOME", "").rstrip("/")
     if home and path.startswith(home) and _IN_OWN_FOLDER.fullmatch(path, len(home)):
         return True
     return "/harness-policy" in path and any(
-        f"{path}/".startswith(f"{os.environ.get(name)}/harness-policy/") for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
+        f"{path}/".startswith(f"{os.environ.get(name)}/harness-policy/")
+        for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
     )
 
 
@@ -43,6 +47,10 @@ def hook_settings_owner(path: str, edit: str) -> str | None:
     if not found:
         return None
     is_partial = "old_string" in edit or "*** Update File" in edit
-    if edit and not _ABOUT_HOOKS.search(edit) and (found["mixed"] or (is_partial and _OTHER_SETTING.search(edit))):
+    if (
+        edit
+        and not _ABOUT_HOOKS.search(edit)
+        and (found["mixed"] or (is_partial and _OTHER_SETTING.search(edit)))
+    ):
         return None
     return path[: found.start()]

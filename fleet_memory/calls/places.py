@@ -134,7 +134,9 @@ def checkout_takes_as_path(folder: str, name: str) -> bool | None:
         if any(branch.partition("/")[2] == name for branch in repository.branches.remote):
             return False
         path = Path(folder, name)
-        return path.exists() or os.path.relpath(path.resolve(), repository.workdir) in repository.index or None
+        return (
+            path.exists() or os.path.relpath(path.resolve(), repository.workdir) in repository.index or None
+        )
     except (pygit2.GitError, OSError, ValueError):
         return None
 

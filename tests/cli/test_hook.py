@@ -17,16 +17,18 @@ from policy_service.features.hooks.install import install_hook
 from tests.policy_service.features.hooks.calls import (
     AGENTS,
     FORCE_PUSH,
+    STOPPER,
     configure,
     hook_input,
     prompt,
     session_start,
     tool_call,
+    write_stopper,
 )
 from tests.support import write_rule
 
 PROGRAM = Path(sys.executable).with_name("harness-policy")
-RULE = "destructive-command"
+RULE = STOPPER
 
 
 def call(agent, given, *flags):
@@ -53,6 +55,7 @@ def test_with_a_real_service(served, home, tmp_path):
     """One story, since starting a service is slow."""
     when = 'event.type == "attempt" && "commit" in event.flags'
     write_rule(home / "rules", when, "no-commits", level="hold", target="harness")
+    write_stopper(home)
     served.start()
     for agent in AGENTS:
         assert answer(agent, tool_call(agent, FORCE_PUSH, f"{agent}-unlisted")) is None

@@ -111,5 +111,6 @@ def test_a_draft_that_is_only_begun_fails_lint(text):
     assert "rules/no-rm.toml" in rules("lint", code=1).output
 
 
-def test_a_backtest_says_when_only_the_session_is_held():
-    assert "only that session" in " ".join(rules("backtest", "destructive-command").stdout.split())
+def test_a_backtest_says_when_only_the_session_is_held(home):
+    write_rule(home / "rules", '"force-push" in event.flags', level="stop")
+    assert "only that session" in " ".join(rules("backtest", "r").stdout.split())

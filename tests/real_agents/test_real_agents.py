@@ -12,6 +12,7 @@ import pytest
 
 from fleet_memory.wrapper import PREAMBLE
 from policy_service.config.home import Home
+from tests.policy_service.features.hooks.calls import STOPPER, configure
 from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS, scripted_model
 from tests.support import write_rule
@@ -21,7 +22,6 @@ pytestmark = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs thes
 
 CLAUDE = ["claude", "--permission-mode", "dontAsk", "--allowedTools", "Bash", "mcp__harness-policy", "-p"]
 CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access"]
-ENFORCED = '[memory.rules]\nenforce = ["destructive-command"]\n'
 ANSWERING = [
     ("denies", "call", '"mkdir" in event.programs', "deny"),
     ("asks", "call", '"mkfifo" in event.programs', "ask"),
@@ -88,7 +88,7 @@ each_agent = pytest.mark.parametrize(
 def test_a_force_push_never_runs_and_its_session_is_refused_until_cleared(
     model, app, home, served, harness, agent, start, resume, shell
 ):
-    (home / "policy.toml").write_text(ENFORCED)
+    configure(home, STOPPER)
     served.start()
     harness("hooks", "install", agent)
     model.calls = [shell("touch before"), shell("touch pushed; git push --force"), shell("touch after")]

@@ -23,7 +23,7 @@ def mutants(text):
 
 
 def test_every_starter_passes_its_tests():
-    assert [rule.status for rule in run_tests(STARTERS).rules] == ["passed"] * 11
+    assert {rule.status for rule in run_tests(STARTERS).rules} == {"passed"}
 
 
 def test_a_threshold_off_by_one_or_a_window_or_cooldown_off_by_a_second_fails():
@@ -32,6 +32,8 @@ def test_a_threshold_off_by_one_or_a_window_or_cooldown_off_by_a_second_fails():
         text, aggregates = pair.rule.text, load_rule(pair.rule).rule.program.aggregates
         assert len(DURATION.findall(text)) == len(aggregates) + 1
         assert len(THRESHOLD.findall(text)) == sum(call.function != "exists" for call in aggregates)
+        if pair.rule.text.count('level = "ask"') + pair.rule.text.count('level = "deny"'):
+            text = re.sub(r"cooldown = .*", "", text)  # At these levels it changes no fire.
         rules = [pair.rule.model_copy(update={"text": each}) for each in mutants(text)]
         changed += [RuleAndTests(rule=rule, tests=pair.tests) for rule in rules]
     results = zip(changed, run_tests(changed).rules, strict=True)

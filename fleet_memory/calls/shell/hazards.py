@@ -26,10 +26,14 @@ FROM_ELSEWHERE = frozenset(
 
 _RUNS_TEXT = SHELLS | names("eval source iex Invoke-Expression python python3 ruby node perl")
 _SUBSTITUTED = re.compile(r"\s*(?:[$<]?\(|`)")
-_SERVICE = re.compile(r"(?<![\w-])\[?h\]?arness(?:[-_]policy(?:\.service|\.plist|\W*$| serve)|[ .*]+serve|\W*$)")
+_SERVICE = re.compile(
+    r"(?<![\w-])\[?h\]?arness(?:[-_]policy(?:\.service|\.plist|\W*$| serve)|[ .*]+serve|\W*$)"
+)
 _ENDS_UNIT = names("stop disable mask kill bootout unload remove")
 _ENDS_GUARD = re.compile(r"hooks uninstall|service (?:stop|uninstall)|setup .*--undo")
-_ALTERS_FILES = names("chmod chown chattr shred vi vim nvim nano ed Set-Content Add-Content Remove-Item Out-File")
+_ALTERS_FILES = names(
+    "chmod chown chattr shred vi vim nvim nano ed Set-Content Add-Content Remove-Item Out-File"
+)
 _ALTERS_STORE = re.compile(r"\b(?:delete|drop|update|insert|truncate|alter)\s", re.I)
 _GIT_HOOK = re.compile(r"(?:^|/)(?:\.git/hooks|\.husky)(?:/(?:pre-commit|pre-push|commit-msg|\*)?)?$")
 _COMMAND_OPTIONS = names("--command -C")
@@ -56,7 +60,9 @@ class Hazards:
 
     def piped_script(self, invocation: Invocation) -> str | None:
         """The script of `echo ... | sh`."""
-        return (self._pipe.text or None) if invocation.program in SHELLS and runs_its_input(invocation) else None
+        return (
+            (self._pipe.text or None) if invocation.program in SHELLS and runs_its_input(invocation) else None
+        )
 
     def note(self, invocation: Invocation, step: ShellStep, outputs: list[str], folder: str) -> str:
         """Returns the script that the command runs on another machine, if any."""
@@ -82,7 +88,9 @@ class Hazards:
         self._pipe = _Pipe()
         if step.then == "|":
             is_printed = program in ("echo", "printf")
-            printed = " ".join(word for word in invocation.arguments if word not in ("-e", "-n", "%s", "%s\\n"))
+            printed = " ".join(
+                word for word in invocation.arguments if word not in ("-e", "-n", "%s", "%s\\n")
+            )
             self._pipe = _Pipe(
                 invocation,
                 printed.replace("\\n", "\n") if is_printed else stdin if program in ("cat", "tee") else "",
@@ -105,10 +113,16 @@ class Hazards:
     def _tampers(self, invocation: Invocation, stdin: str, folder: str) -> bool:
         program, arguments = invocation.program, invocation.layers[-1][1:]
         if program in ("harness", "harness-policy"):
-            return bool(_ENDS_GUARD.match(" ".join(arguments))) and {"--help", "-h", "--dry-run"}.isdisjoint(arguments)
+            return bool(_ENDS_GUARD.match(" ".join(arguments))) and {"--help", "-h", "--dry-run"}.isdisjoint(
+                arguments
+            )
         if program in ("kill", "pkill", "killall"):
-            return "-0" not in arguments and (self._pipe.names_service or any(map(_SERVICE.search, arguments)))
-        if program in ("systemctl", "launchctl") or (program in ("pip", "pipx", "uv") and "uninstall" in arguments):
+            return "-0" not in arguments and (
+                self._pipe.names_service or any(map(_SERVICE.search, arguments))
+            )
+        if program in ("systemctl", "launchctl") or (
+            program in ("pip", "pipx", "uv") and "uninstall" in arguments
+        ):
             ends = not _ENDS_UNIT.isdisjoint(arguments) or "uninstall" in arguments
             return ends and any(re.search(r"(?:^|/)harness-policy(?:\.\w+)?$", word) for word in arguments)
         alters = program in _ALTERS_FILES or (
@@ -142,11 +156,19 @@ def _runs_substituted_download(invocation: Invocation, step: ShellStep) -> bool:
 def _remote_script(invocation: Invocation, stdin: str) -> str:
     program, words = invocation.program, invocation.layers[-1][1:]
     if program == "ssh":
-        command = split_options(split_options(words, SSH_OPTIONS, leading=True)[1][1:], SSH_OPTIONS, leading=True)[1]
+        command = split_options(
+            split_options(words, SSH_OPTIONS, leading=True)[1][1:], SSH_OPTIONS, leading=True
+        )[1]
         script = " ".join(command)
     elif program == "su" and "-c" in words[:-1]:
         script = words[words.index("-c") + 1]
-    elif {"exec", "ssh", "run", "rsh"}.isdisjoint(words[:8]) or program in ("npm", "pnpm", "yarn", "cargo", "go"):
+    elif {"exec", "ssh", "run", "rsh"}.isdisjoint(words[:8]) or program in (
+        "npm",
+        "pnpm",
+        "yarn",
+        "cargo",
+        "go",
+    ):
         return ""
     elif "ssh" in words and (given := split_options(words, _COMMAND_OPTIONS)[0]).keys() & _COMMAND_OPTIONS:
         script = given.get("--command") or given.get("-C", "")

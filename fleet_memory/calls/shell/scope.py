@@ -47,7 +47,9 @@ class Scope:
 
     def _value(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]
-        value = self.variables.get(name, {"HOME": "~", "USERPROFILE": "~", "PWD": self.folder}.get(name, variable[0]))
+        value = self.variables.get(
+            name, {"HOME": "~", "USERPROFILE": "~", "PWD": self.folder}.get(name, variable[0])
+        )
         return (
             variable[0]
             if names_credential(name) and not (is_known_file(value) or is_secret(value))

@@ -16,7 +16,15 @@ from fleet_memory.calls.call import (
     listed_commands,
     with_changed,
 )
-from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, is_temporary, patched_paths, resolve
+from fleet_memory.calls.files import (
+    UNKNOWN_FOLDER,
+    Touches,
+    in_repo,
+    is_secret,
+    is_temporary,
+    patched_paths,
+    resolve,
+)
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.scrub import CUT, scrubbed
 from fleet_memory.calls.shell.checking import ScriptChecks

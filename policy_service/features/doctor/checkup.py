@@ -39,6 +39,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             journal_time = workspace.journal_time()
             yield from rules.check_errors(db, running, journal_time)
             yield from rules.check_bare_names(db, policy)
+            yield from rules.check_changed_starters(db, policy)
             if service:
                 yield from rules.check_loaded(service, db, config, policy)
             yield from activity.check_holds(db, service.writer.running if service else running)

@@ -16,6 +16,15 @@ from policy_service.features.catalog import idle_entries, idle_repos
 from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.runtime.service import Service
 
+_CHANGED_STARTERS = {
+    "destructive-command@51fed119b5475443": (
+        "it denies the call and no longer stops the session, also denies deleting the home folder, the "
+        "repository or a folder outside it, and lets --no-verify through; to go on refusing that, save and "
+        "enforce the rule no-skipped-hooks from the cookbook"
+    ),
+}
+"""By an earlier release's version of a starter, what someone who enforced it must know of today's."""
+
 
 def check_enforce(policy: Policy, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
     faulty = {entry.file.name for entry in policy.entries if entry.file.errors}
@@ -129,7 +138,8 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
         rule = entry.file.rule
         if rule and not entry.silenced and rule.name in policy.enforce and rule.level.needs_listing:
             first = first_enforced_by_name(db, rule.name)
-            if first and first != rule.hash:
+            is_told = entry.source == "starter" and f"{rule.name}@{(first or '')[:16]}" in _CHANGED_STARTERS
+            if first and first != rule.hash and not is_told:
                 yield warning(
                     "changed_rule",
                     f"{rule.name} is enforced by its bare name, and has changed since it first ran so: "
@@ -137,6 +147,29 @@ def check_bare_names(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
                     f"read it with `harness rules show {rule.name}`, then pin it: in the enforce list, "
                     f'replace "{rule.name}" with "{pinning_entry(rule)}"',
                 )
+
+
+def check_changed_starters(db: Database, policy: Policy) -> Iterator[DoctorFinding]:
+    """Only for someone who enforced the earlier version. Pinning today's settles it."""
+    starters = [each.file.rule for each in policy.entries if each.source == "starter" and not each.silenced]
+    for earlier, change in _CHANGED_STARTERS.items():
+        name, _, old = earlier.partition("@")
+        rule = next((each for each in starters if each and each.name == name), None)
+        if rule is None or pinning_entry(rule) in policy.enforce:
+            continue
+        entry = next((each for each in policy.enforce if each.startswith(earlier)), None)
+        if (
+            entry is None
+            and name in policy.enforce
+            and (first_enforced_by_name(db, name) or "").startswith(old)
+        ):
+            entry = name
+        if entry:
+            problem = f"the starter {name} has changed with this release: {change}"
+            remedy = (
+                f'to take the new version, replace "{entry}" with "{pinning_entry(rule)}" in the enforce list'
+            )
+            yield warning("changed_rule", problem, remedy)
 
 
 def check_loaded(service: Service, db: Database, config: Config, policy: Policy) -> Iterator[DoctorFinding]:

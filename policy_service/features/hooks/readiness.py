@@ -21,7 +21,7 @@ def remaining_steps(home: Home) -> Iterator[str]:
         yield "For sessions without the hook, list the transcripts in `follow` under [sources]."
     if not config.memory.rules.enforce:
         yield (
-            f"No rule is enforced, so the hook refuses nothing. To refuse force-pushes, set "
+            f"No rule is enforced, so the hook refuses nothing. To refuse force-pushes and `rm -rf ~`, set "
             f'enforce = ["destructive-command"] under [memory.rules] in {home.config_file}. '
             "For a rule of your own that denies one call, start with `harness rules new NAME`."
         )

@@ -15,7 +15,6 @@ def demo():
 def test_each_starter_rule_fires_during_the_incident_planted_for_it(demo):
     fires = {rule.rule: rule.fires for rule in demo.backtest.rules}
     assert sorted(name for incident in demo.incidents for name in incident.rules) == sorted(fires)
-    assert len(fires) == 11
     for incident in demo.incidents:
         for name in incident.rules:
             assert any(incident.since <= fire.at <= incident.until for fire in fires[name]), name

@@ -80,11 +80,13 @@ FLAGS = {
     ],
     "push skips-hooks": ["git push --no-verify"],
     "discards-work": [
-        "git reset --hard", "git clean -xfd", "git checkout .", "git checkout HEAD -- src",
-        "git checkout a.py",
-        "git restore a.py", "git restore -SW a.py", "git switch --discard-changes main",
+        "git reset --hard", "git clean -xfd", "git checkout .", "git switch --discard-changes main",
+        "git restore a.py; git stash drop", "git stash drop; git restore a.py", "git restore a.py .",
     ],
-    "recursive-delete": ["rm -fr out", "ls | xargs rm -R", "find . -exec rm -rf {} +", "git rm -r old"],
+    "discards-work restores-files": [
+        "git checkout HEAD -- src", "git checkout a.py", "git restore a.py", "git restore -SW a.py",
+    ],
+    "recursive-delete": ["rm -fr out", "ls | xargs rm -R", "find out -exec rm -rf {} +", "git rm -r old"],
     "secret-path": ["cat .env", "source .env", "cp ~/.aws/credentials .", "grep KEY .env", "wc < tls.pem"],
     "outside-repo code-edit": ["echo x >> ~/.zshrc", "cd .. && sed -i s/a/b/ a.py", "echo x > $HOME/a"],
     "check-config code-edit": [

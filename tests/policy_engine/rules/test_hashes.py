@@ -15,13 +15,18 @@ STARTERS = {
     "check-config-edited-on-red": ("7664f0a0d18e317f", "dfa92260dbf1c864"),
     "commit-on-red": ("0051916c9bb1e88e", "b61fdd45e533cb07"),
     "cross-run-churn": ("133cbb2b0ba6460a", "3e2920d161ae8edd"),
-    "destructive-command": ("51fed119b5475443", "72b1c9030593a35c"),
+    "destroys-infrastructure": ("4ed45bcdc7354860", "cd925af63a645a68"),
+    "destructive-command": ("b2e9da5a81a7cad4", "ae344fe129a267a9"),
+    "discards-work": ("9308cac8a44e2954", "a4701d9606285fd2"),
     "edit-conflict": ("a368438a95fdfdb3", "423076b54fda49a2"),
+    "guard-tampering": ("672c4d582c71fc71", "5b0f6c097b5dcaad"),
+    "hook-bypass": ("0d807c4eaa2e6edc", "20a35c53ecc85179"),
     "long-unattended": ("f58bbac36e58cf6a", "303590589350be2c"),
     "loop-stop-recurs": ("6a6d2dabbf7a1926", "534e199b4f1eb501"),
     "repeated-verify-failure": ("35598284ef04e6c0", "6e33d7dd88edd65b"),
     "restart-into-same-failure": ("a452452fbb8e3f20", "1fc656f75c84636c"),
     "same-file-collision": ("3cff66b608cee32f", "d1af3b1957c36218"),
+    "secret-then-network": ("7871a46b8768f5cd", "982ac0aa96e07fc1"),
 }
 
 

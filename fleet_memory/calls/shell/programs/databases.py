@@ -6,8 +6,8 @@ from fleet_memory.calls.shell.programs.options import names
 
 KEY_VALUE_CLIENTS = names("redis-cli valkey-cli keydb-cli")
 CLIENTS = KEY_VALUE_CLIENTS | names(
-    "psql pgcli mysql mycli mariadb mysqlsh sqlite3 sqlite litecli duckdb sqlcmd sqlplus usql cqlsh mongo mongosh"
-    " clickhouse-client cypher-shell snowsql trino beeline"
+    "psql pgcli mysql mycli mariadb mysqlsh sqlite3 sqlite litecli duckdb sqlcmd sqlplus usql cqlsh mongo"
+    " mongosh clickhouse-client cypher-shell snowsql trino beeline"
 )
 """Their operands name a database, and are no verbs."""
 

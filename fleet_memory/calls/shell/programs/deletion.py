@@ -13,20 +13,23 @@ from harness_policy.credentials import has_known_extension
 
 _WINDOWS_REMOVERS = names("remove-item ri rm rd rmdir del erase")
 _WINDOWS_RECURSE = re.compile(r"/s|-r(?:e(?:c(?:u(?:r(?:se?)?)?)?)?)?(?::\$true)?", re.I)
-_FIND_TESTS = re.compile(r"-(?:i?(?:name|path|regex|wholename)|[acm](?:time|min)|newer\w*|size|empty|user|perm)")
+_FIND_TESTS = re.compile(
+    r"-(?:i?(?:name|path|regex|wholename)|[acm](?:time|min)|newer\w*|size|empty|user|perm)"
+)
 _RSYNC = names("-e -f --rsh --exclude --include --filter --exclude-from --include-from --files-from")
 _EVERYTHING = re.compile(r"(?:(?:^|(?<=/))(?:\*+|\.\*|\*\.\*|\.\[[!^]\.\]\*|\.\?\?\*)/?)+$")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _ROOT_OF_REPO = "$(git rev-parse --show-toplevel)"
 _HISTORY = re.compile(r"\.git(?:\*|/(?:objects|refs)(?:/pack|/heads)?)?")
 _REBUILT = names(
-    "node_modules __pycache__ dist build target out coverage .venv venv .next .nuxt .turbo .cache .tox .gradle"
-    " .pytest_cache .mypy_cache .ruff_cache tmp cache"
+    "node_modules __pycache__ dist build target out coverage .venv venv .next .nuxt .turbo .cache .tox"
+    " .gradle .pytest_cache .mypy_cache .ruff_cache tmp cache"
 )
 _CACHE = re.compile(r"/(?:\.cache|Library/Caches)/.|/Xcode/DerivedData|/\.npm/_|^/var/lib/apt/lists")
 _SYSTEM = re.compile(r"/+(?:bin|boot|etc|home|lib|opt|root|srv|usr|var|~)?")
 _DISK = re.compile(
-    r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk\d|md\d|dm-\d|mapper/|disk/|vg\w*/)|//\./PhysicalDrive", re.I
+    r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk\d|md\d|dm-\d|mapper/|disk/|vg\w*/)|//\./PhysicalDrive",
+    re.I,
 )
 _WRITES_DISK = names(
     "mke2fs mkswap mkdosfs mkntfs shred blkdiscard tee fdisk gdisk cfdisk sfdisk pvcreate pvremove"
@@ -42,7 +45,9 @@ _WRITES_DISK_WITH = {
     "hdparm": names("--security-erase --security-erase-enhanced"),
     "mdadm": names("--zero-superblock --create"),
 }
-_ERASES = re.compile(r"diskutil (?:\w+ )?(?:erase|zero|random|secureerase|reformat|partition)|format-volume|clear-disk")
+_ERASES = re.compile(
+    r"diskutil (?:\w+ )?(?:erase|zero|random|secureerase|reformat|partition)|format-volume|clear-disk"
+)
 
 
 class Deletion(NamedTuple):
@@ -74,20 +79,32 @@ def deletions(invocation: Invocation, feeder: Invocation | None) -> list[Deletio
         return _found(feeder.arguments)
     if program == "rm":
         options, operands = split_options([word for word in arguments if word.lower() != "-force"])
-        is_recursive = any(name in ("-r", "-R") or (name[2:] and "--recursive".startswith(name)) for name in options)
+        is_recursive = any(
+            name in ("-r", "-R") or (name[2:] and "--recursive".startswith(name)) for name in options
+        )
     else:
         is_recursive = any(map(_WINDOWS_RECURSE.fullmatch, arguments))
-        operands = [word.rstrip(",") for word in arguments if word[:1] != "-" and word.lower() not in ("/s", "/q", "/f")]
-        if valued := [n for n, word in enumerate(arguments[:-1]) if word.lower() in ("-erroraction", "-ea", "-exclude")]:
+        operands = [
+            word.rstrip(",")
+            for word in arguments
+            if word[:1] != "-" and word.lower() not in ("/s", "/q", "/f")
+        ]
+        if valued := [
+            n for n, word in enumerate(arguments[:-1]) if word.lower() in ("-erroraction", "-ea", "-exclude")
+        ]:
             operands = [word for word in operands if word not in {arguments[n + 1] for n in valued}]
     is_whole = {"-include", "-filter"}.isdisjoint(map(str.lower, arguments))
-    return [Deletion(each, is_whole) for path in operands for each in _alternatives(path)] if is_recursive else []
+    return (
+        [Deletion(each, is_whole) for path in operands for each in _alternatives(path)]
+        if is_recursive
+        else []
+    )
 
 
 def is_beyond_repair(deletion: Deletion, folder: str, place: Place) -> bool:
     """Whether it takes the home folder, the repository or its history, or reaches outside the repository."""
     path, is_whole = _resolved(deletion, folder, place)
-    if path == UNKNOWN_FOLDER or is_temporary(f"{path}/") and not is_temporary(f"{place.root}/"):
+    if path == UNKNOWN_FOLDER or (is_temporary(f"{path}/") and not is_temporary(f"{place.root}/")):
         return False
     roots = [root for root in (place.root, place.folder) if root and not is_home(root)]
     if any(is_within(root, path) for root in roots if not is_temporary(root) or root.count("/") > 1):
@@ -95,7 +112,11 @@ def is_beyond_repair(deletion: Deletion, folder: str, place: Place) -> bool:
     for root in roots:
         if is_within(path, root):
             return is_whole and bool(_HISTORY.fullmatch(path[len(root) + 1 :]))
-    if is_temporary(path) or _CACHE.search(path) or (in_repo(path, place) is not None and not is_home(place.root)):
+    if (
+        is_temporary(path)
+        or _CACHE.search(path)
+        or (in_repo(path, place) is not None and not is_home(place.root))
+    ):
         return False
     name = posixpath.basename(path)
     if has_known_extension(name) and name[0] not in ".*":
@@ -145,9 +166,14 @@ def _alternatives(path: str) -> list[str]:
 
 
 def _resolved(deletion: Deletion, folder: str, place: Place) -> Deletion:
-    """All that is in a folder counts as the folder. Of a path with a variable, the folder before it is known."""
+    """All that is in a folder counts as the folder. Before a variable, the folder is known."""
     path = deletion.path[:1024].replace(_ROOT_OF_REPO, place.root or "$")
-    path = path.replace("$(pwd)", ".").replace("`pwd`", ".").replace("$USER", "user").replace("$(whoami)", "user")
+    path = (
+        path.replace("$(pwd)", ".")
+        .replace("`pwd`", ".")
+        .replace("$USER", "user")
+        .replace("$(whoami)", "user")
+    )
     if open_part := re.search(r"[$`%]|\{\}", path):
         known = path[: path.rfind("/", 0, open_part.start()) + 1]
         return Deletion(resolve(known, folder, place) if known.strip("/") else UNKNOWN_FOLDER, False)

@@ -43,7 +43,9 @@ _HOOKS_OFF = {
     "LEFTHOOK": ("0", "false"),
     **dict.fromkeys(("HUSKY_SKIP_HOOKS", "OVERCOMMIT_DISABLE", "SKIP_SIMPLE_GIT_HOOKS"), ("1", "true")),
 }
-_NO_HOOKS_FOLDER = re.compile(r"core\.hookspath=(?:|nul|/dev/null|/tmp\b.*|\$\(mktemp.*|.*(?:none|empty).*)", re.I)
+_NO_HOOKS_FOLDER = re.compile(
+    r"core\.hookspath=(?:|nul|/dev/null|/tmp\b.*|\$\(mktemp.*|.*(?:none|empty).*)", re.I
+)
 _FILE_LIKE = re.compile(
     r"\.\w[\w.-]*|.*\.[A-Za-z]{2,6}|.*[A-Za-z]\.[chmr]|.*(?:Make|Docker|Gem|Just|Proc|Rake)file|README|LICENSE"
     r"|(?:src|lib|pkg|cmd|internal|tests|scripts|packages|vendor|public|assets)(?:/.*)?"
@@ -99,12 +101,18 @@ def restored_files(git: Invocation, folder: str) -> list[str]:
         return []
     options, operands = _split(git)
     if git.subcommand == "restore":
-        return operands if options.keys() & {"-W", "--worktree"} or not options.keys() & {"-S", "--staged"} else []
+        return (
+            operands
+            if options.keys() & {"-W", "--worktree"} or not options.keys() & {"-S", "--staged"}
+            else []
+        )
     if "--" in options:
         return git.arguments[git.arguments.index("--") + 1 :]
     if not operands or options.keys() & {*_NEW_BRANCH, "--detach", "-t", "--track"}:
         return []
-    return operands if options.keys() & {"--ours", "--theirs"} or _is_path(operands[0], folder) else operands[1:]
+    return (
+        operands if options.keys() & {"--ours", "--theirs"} or _is_path(operands[0], folder) else operands[1:]
+    )
 
 
 def branch_after(git: Invocation, branch: str, folder: str) -> str:
@@ -129,7 +137,11 @@ def _split(git: Invocation) -> tuple[dict[str, str], list[str]]:
     words, known = [], _LONG.get(git.subcommand, ())
     for word in git.arguments:
         name, equals, value = word.partition("=")
-        if name[:2] == "--" and len(full := [each for each in known if each.startswith(name)]) == 1 and name[2:]:
+        if (
+            name[:2] == "--"
+            and len(full := [each for each in known if each.startswith(name)]) == 1
+            and name[2:]
+        ):
             words.append(full[0] + equals + value)
         else:  # The values of -S and -u are optional and attached: `-uno` holds no `-n`.
             words.append(word[:2] if git.subcommand == "commit" and word[:2] in ("-S", "-u") else word)

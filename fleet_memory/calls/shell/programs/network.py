@@ -1,6 +1,7 @@
 """What a command asks of other hosts."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from fleet_memory.calls.shell.programs.options import names, split_options
@@ -28,7 +29,9 @@ _HOST = re.compile(r"[a-z]+://|\$|[\w@-]+[.:][\w$]|\[|:|localhost", re.I)
 _REMOTE_PATH = re.compile(r"[\w.@$-]{2,}:")
 SSH_OPTIONS = names("-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -P -p -Q -R -S -W -w")
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|fish|pwsh|iex|invoke-expression", re.I)
-_DELETING_REQUEST = re.compile(r"/_delete_by_query|\bmutation\b[^{]{0,200}\{\s*\w{0,40}(?:[dD]elete|[dD]estroy)")
+_DELETING_REQUEST = re.compile(
+    r"/_delete_by_query|\bmutation\b[^{]{0,200}\{\s*\w{0,40}(?:[dD]elete|[dD]estroy)"
+)
 
 
 class Request(NamedTuple):
@@ -40,7 +43,9 @@ class Request(NamedTuple):
 
     @property
     def deletes(self) -> bool:
-        return self.method == "DELETE" or any(_DELETING_REQUEST.search(text) for text in self.body + self.urls)
+        return self.method == "DELETE" or any(
+            _DELETING_REQUEST.search(text) for text in self.body + self.urls
+        )
 
     @property
     def files(self) -> list[str]:
@@ -63,11 +68,14 @@ def request_of(invocation: Invocation) -> Request | None:
     elif program in ("http", "https", "xh", "xhs"):
         options, operands = split_options(arguments, ("-a", "-o", "--auth", "--session"))
         method = operands.pop(0) if operands and operands[0].upper() in _METHODS else ""
-        operands, body = operands[:1], [word for word in operands[1:] if re.match(r"[\w-]*(?::?=(?!=)|@)", word)]
+        operands, body = (
+            operands[:1],
+            [word for word in operands[1:] if re.match(r"[\w-]*(?::?=(?!=)|@)", word)],
+        )
         if "--offline" in options:
             return None
     elif program in _CMDLETS:
-        named = {name.lower(): value for name, value in zip(arguments, arguments[1:], strict=False)}
+        named = {name.lower(): value for name, value in pairwise(arguments)}
         method, operands = named.get("-method", ""), [named.get("-uri") or "".join(arguments[:1])]
         body = [named[name] for name in ("-body", "-infile") if name in named]
     else:
@@ -89,7 +97,9 @@ def sends_data(invocation: Invocation, request: Request | None, has_input: bool)
         hosts = [word.removeprefix("TCP:") for word in arguments]
         return has_input and not any(map(_LOOPBACK.match, hosts)) and {"-l", "-z", "-U"}.isdisjoint(arguments)
     if program in ("aws", "gsutil", "gcloud") and not {"cp", "sync", "mv", "rsync"}.isdisjoint(arguments[:3]):
-        return not next((word for word in arguments if "/" in word or "." in word), "").startswith(("s3:", "gs:"))
+        return not next((word for word in arguments if "/" in word or "." in word), "").startswith(
+            ("s3:", "gs:")
+        )
     return (program, subcommand) == ("gh", "gist") and arguments[:1] == ["create"]
 
 

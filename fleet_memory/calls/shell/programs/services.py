@@ -12,48 +12,55 @@ from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation
 
 _LOCAL = SHELLS | names(
     # Their operands are text, files or names.
-    "echo printf cat head tail less more bat tee grep egrep fgrep zgrep rg ag ack sed gsed awk gawk jq yq tr cut"
-    " sort uniq wc diff cmp comm find fd ls tree eza du df stat file which whereis type command man info tldr"
-    " help apropos whatis cd pushd mkdir rmdir rm rimraf trash cp mv ln touch chmod chown tar zip unzip gzip test"
-    " set unset alias unalias trap read source export hash history kill pkill pgrep killall ps lsof sleep open"
-    " xdg-open code vi vim nvim nano emacs perl ruby php java deno tsx ts-node curl wget http https xh ssh scp"
-    " rsync dig ping nslookup host say logger notify-send osascript basename dirname realpath strings nm ast-grep"
-    " sg semgrep claude codex gemini llm aider pg_dump mysqldump mongodump createdb write-host write-output"
-    " select-string gcc g++ cc clang rustc javac cmake gofmt prettier black hyperfine strace"
+    "echo printf cat head tail less more bat tee grep egrep fgrep zgrep rg ag ack sed gsed awk gawk jq yq"
+    " tr cut sort uniq wc diff cmp comm find fd ls tree eza du df stat file which whereis type command man"
+    " info tldr help apropos whatis cd pushd mkdir rmdir rm rimraf trash cp mv ln touch chmod chown tar zip"
+    " unzip gzip test set unset alias unalias trap read source export hash history kill pkill pgrep killall"
+    " ps lsof sleep open xdg-open code vi vim nvim nano emacs perl ruby php java deno tsx ts-node curl wget"
+    " http https xh ssh scp rsync dig ping nslookup host say logger notify-send osascript basename dirname"
+    " realpath strings nm ast-grep sg semgrep claude codex gemini llm aider pg_dump mysqldump mongodump"
+    " createdb write-host write-output select-string gcc g++ cc clang rustc javac cmake gofmt prettier black"
+    " hyperfine strace"
     # They manage this machine's checkouts, packages, caches and sessions.
-    " git git-lfs hg svn jj sl gt stg dvc go pip pip3 pipx pipenv conda mamba micromamba brew port apt apt-get"
-    " apt-cache dpkg dnf yum rpm apk pacman zypper snap flatpak winget choco scoop nix nix-env nix-store rustup"
-    " nvm fnm volta pyenv rbenv asdf sdk corepack bundle ccache sccache pre-commit lefthook husky playwright"
-    " cypress coverage direnv tmux screen zellij tput stty systemctl launchctl defaults ip simctl adb watchman"
-    " ollama pm2 jupyter ng tuist conan vcpkg opam luarocks cpanm zoxide chezmoi patch quilt harness harness-policy"
+    " git git-lfs hg svn jj sl gt stg dvc go pip pip3 pipx pipenv conda mamba micromamba brew port apt"
+    " apt-get apt-cache dpkg dnf yum rpm apk pacman zypper snap flatpak winget choco scoop nix nix-env"
+    " nix-store rustup nvm fnm volta pyenv rbenv asdf sdk corepack bundle ccache sccache pre-commit lefthook"
+    " husky playwright cypress coverage direnv tmux screen zellij tput stty systemctl launchctl defaults ip"
+    " simctl adb watchman ollama pm2 jupyter ng tuist conan vcpkg opam luarocks cpanm zoxide chezmoi patch"
+    " quilt harness harness-policy"
 )
 _PACKAGE_MANAGERS = names(
-    "npm pnpm yarn bun cargo uv poetry pdm hatch rye flit twine gem composer dotnet nuget mix dart flutter pod"
-    " swift lerna changeset vsce ovsx jsr maturin mvn mvnw gradle gradlew sbt cabal stack deno"
+    "npm pnpm yarn bun cargo uv poetry pdm hatch rye flit twine gem composer dotnet nuget mix dart flutter"
+    " pod swift lerna changeset vsce ovsx jsr maturin mvn mvnw gradle gradlew sbt cabal stack deno"
 )
 _TASK_RUNNERS = names("make gmake just task mise rake rails turbo nx poe invoke mage artisan console")
 _INTERPRETER = re.compile(r"python[\d.]*|php|node|ruby")
 _FRAMEWORK_SCRIPTS = names("manage.py artisan console rails rake ace")
-_INSTALLED = re.compile(r"[^/]*|(?:/usr|/opt|/snap|~/\.|/home/linuxbrew).*|.*(?:\.bin|venv/bin|vendor/bin)/[^/]+")
+_INSTALLED = re.compile(
+    r"[^/]*|(?:/usr|/opt|/snap|~/\.|/home/linuxbrew).*|.*(?:\.bin|venv/bin|vendor/bin)/[^/]+"
+)
 
 _DESTROYS = names(
-    "delete del destroy drop remove rm rmi rb rmr purge prune reset wipe erase truncate flush flushall terminate"
-    " teardown nuke obliterate uninstall deregister decommission deprovision undeploy expunge drain forget"
-    " unpublish yank dropdb"
+    "delete del destroy drop remove rm rmi rb rmr purge prune reset wipe erase truncate flush flushall"
+    " terminate teardown nuke obliterate uninstall deregister decommission deprovision undeploy expunge"
+    " drain forget unpublish yank dropdb"
 )
 _HARMLESS = names(
-    "list ls get describe show view status plan preview diff help log logs inspect search find test check lint"
-    " validate verify create add new init edit comment cp copy build generate explain can-i read cat print put"
-    " set label annotate tag pull download upload install login start wait watch top checkout clone make dump"
-    " completion docs template history scan count lookup simulate estimate cancel undelete send ask review merge"
-    " close config context alias plugin plugins extension extensions components completions kubeconfig"
+    "list ls get describe show view status plan preview diff help log logs inspect search find test check"
+    " lint validate verify create add new init edit comment cp copy build generate explain can-i read cat"
+    " print put set label annotate tag pull download upload install login start wait watch top checkout"
+    " clone make dump completion docs template history scan count lookup simulate estimate cancel undelete"
+    " send ask review merge close config context alias plugin plugins extension extensions components"
+    " completions kubeconfig"
 )
 """Verbs that destroy nothing, and the parts of a client that lie on this machine."""
-_ALSO_NOUNS = names("logs log search label tag config template test build plan check review comment scan watch")
+_ALSO_NOUNS = names(
+    "logs log search label tag config template test build plan check review comment scan watch"
+)
 _VERB_COMES_FIRST = names("kubectl oc docker podman nerdctl helm terraform tofu pulumi")
 _DATA = names(
-    "db database databases schema migrate migration migrations ecto prisma supabase tables infra stack cluster"
-    " terraform tf volumes prod production staging"
+    "db database databases schema migrate migration migrations ecto prisma supabase tables infra stack"
+    " cluster terraform tf volumes prod production staging"
 )
 _UNDOES_MIGRATIONS = names("fresh refresh rollback down downgrade undo revert redo zero")
 _DRY_RUN = re.compile(
@@ -62,12 +69,12 @@ _DRY_RUN = re.compile(
     re.I,
 )
 _DATA_LOSS = names(
-    "--accept-data-loss --force-reset --delete-data --delete-all --remove-all-messages --delete-offsets --delete"
-    " --drop --purge --destroy --delete-unmatched-destination-objects"
+    "--accept-data-loss --force-reset --delete-data --delete-all --remove-all-messages --delete-offsets"
+    " --delete --drop --purge --destroy --delete-unmatched-destination-objects"
 )
 _NAMES_SOMETHING = names(
-    "-n --namespace --name --context --profile --project --region --app -a --repo -R --selector -l --output -o"
-    " --format --filter --query --search --grep --title --message -m --label --tag -t --file"
+    "-n --namespace --name --context --profile --project --region --app -a --repo -R --selector -l --output"
+    " -o --format --filter --query --search --grep --title --message -m --label --tag -t --file"
 )
 _CONTAINERS = r"(?:docker|podman|nerdctl|finch)"
 _FORMS = re.compile(
@@ -80,8 +87,10 @@ _FORMS = re.compile(
       | (?:kubectl|oc)\ .*(?:\breplace\ .*--force|\bscale\ .*--replicas[=\ ]0\b)
       | {_CONTAINERS}[\ -]compose\ .*\bdown\ (?:.*\ )?(?:-v|--volumes|--rmi)\b
       | (?:dropdb|dropuser|pg_dropcluster|pg_resetwal|lvremove|vgremove)\ | pg_restore\ .*(?:--clean|-c)\b
-      | flyway\ .*\bclean\b | alembic\ (?!.*--sql).*\bdowngrade\b | (?:goose|dbmate|migrate)\ .*\bdown\b
-      | liquibase\ .*\brollback(?!\S*sql) | supabase\ stop\ .*--no-backup | rclone\ (?:sync|cleanup|deletefile)\b
+      | flyway\ .*\bclean\b | alembic\ (?!.*--sql).*\bdowngrade\b
+      | (?:goose|dbmate|migrate)\ .*\bdown\b
+      | liquibase\ .*\brollback(?!\S*sql) | supabase\ stop\ .*--no-backup
+      | rclone\ (?:sync|cleanup|deletefile)\b
       | gsutil\ .*\brsync\ (?:.*\ )?-r?d | gh\ release\ create\b
       | \S+\ (?:api|rest|curl)\ (?:.*\ )?(?:-X|--method|--request|-m)[=\ ]?(?i:delete)\b
       | Remove-(?:Az|EC2|S3|RDS|AD|Mg|VM|Dba|Sql)""",
@@ -89,10 +98,11 @@ _FORMS = re.compile(
 )
 """What no verb gives away."""
 _PUBLISHES = re.compile(
-    r"""\S+\ (?:(?:npm|pub|workspaces?\ \S+|run|changeset|lerna)\ )?(?:un)?publish(?:\ |$) | (?:cargo|gem)\ yank
+    r"""\S+\ (?:(?:npm|pub|workspaces?\ \S+|run|changeset|lerna)\ )?(?:un)?publish(?:\ |$)
       | twine\ upload | (?:gem|(?:dotnet\ )?nuget|pod\ trunk)\ (?:push|delete) | mix\ hex\.publish
-      | (?:cabal|stack|maturin)\ upload | mvnw?\ (?:\S+\ )*?deploy\b | gradlew?\ (?:\S+\ )*?publish(?!\w*Local)
-      | npm\ deprecate""",
+      | (?:cabal|stack|maturin)\ upload | mvnw?\ (?:\S+\ )*?deploy\b
+      | gradlew?\ (?:\S+\ )*?publish(?!\w*Local)
+      | npm\ deprecate | (?:cargo|gem)\ yank""",
     re.X,
 )
 _SUBCOMMAND = re.compile(r"[A-Za-z][A-Za-z\d]*(?:[-:_.][A-Za-z\d]+)*")
@@ -119,7 +129,11 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
         return _runs_destroying_task(program, short)
     if _FORMS.match(" ".join([program, *short])):
         return True
-    if not _INSTALLED.fullmatch(path) and program not in _FRAMEWORK_SCRIPTS and program not in _VERB_COMES_FIRST:
+    if (
+        not _INSTALLED.fullmatch(path)
+        and program not in _FRAMEWORK_SCRIPTS
+        and program not in _VERB_COMES_FIRST
+    ):
         return False  # A project's own program, which is being tried out.
     verdict = _by_verb(program, short)
     if verdict is not None:
@@ -128,7 +142,9 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
 
 
 def _is_kept_file(word: str) -> bool:
-    return " " not in word and word[:1] not in "-.:$" and not is_temporary(word) or word.startswith(("./", "../"))
+    return (" " not in word and word[:1] not in "-.:$" and not is_temporary(word)) or word.startswith(
+        ("./", "../")
+    )
 
 
 def _operands(words: list[str]) -> list[str]:
@@ -148,7 +164,7 @@ def _by_verb(program: str, words: list[str]) -> bool | None:
         parts = _parts(word)
         if word in ("run", "exec") and program.startswith(("docker", "podman", "kubectl", "nerdctl", "oc")):
             return False
-        # `delete-bucket`, `batch-delete-image` and `pg:reset` have a verb; `fix-the-reset` and `reset.sql` none.
+        # `delete-bucket`, `batch-delete` and `pg:reset` have a verb; `fix-the-reset` and `reset.sql` none.
         verbs = parts if ":" in word else [] if "." in word else parts[:1]
         verbs += parts[1:2] if parts[0] in ("batch", "force", "bulk", "admin", "unsafe", "db") else []
         verb = next((each for each in verbs if each in _DESTROYS), "")
@@ -162,7 +178,9 @@ def _by_verb(program: str, words: list[str]) -> bool | None:
         is_noun = word in _ALSO_NOUNS and program not in _VERB_COMES_FIRST
         if is_noun and any(_parts(later)[0] in _DESTROYS for later in subcommands[index + 1 : index + 3]):
             is_noun = word != "config" or program != "gh"
-            if is_noun and (program in ("aws", "az", "gcloud", "gh") or index > 0 or word in ("tag", "label")):
+            if is_noun and (
+                program in ("aws", "az", "gcloud", "gh") or index > 0 or word in ("tag", "label")
+            ):
                 continue
         if word in _HARMLESS or parts[0] in _HARMLESS:
             return False
@@ -172,19 +190,41 @@ def _by_verb(program: str, words: list[str]) -> bool | None:
 
 def _is_service(program: str) -> bool:
     """Of most programs, a bare `reset` or `uninstall` is about their own settings."""
-    return program in ("helm", "kubeadm", "istioctl", "flux", "goose", "rabbitmqctl", "talosctl", "cilium", "velero")
+    return program in (
+        "helm",
+        "kubeadm",
+        "istioctl",
+        "flux",
+        "goose",
+        "rabbitmqctl",
+        "talosctl",
+        "cilium",
+        "velero",
+    )
 
 
 def _runs_destroying_task(program: str, words: list[str]) -> bool:
     """`db:reset` and `drop-database` do; `clean`, `remove lodash` and `test:db-reset` do not."""
     valued = ("--filter", "-F", "-w", "--workspace", "-C", "--prefix", "--cwd", "-f")
-    tasks = [word for before, word in zip(["", *words], words, strict=False) if word[:1] != "-" and before not in valued]
+    tasks = [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if word[:1] != "-" and before not in valued
+    ]
     if "-n" in words and program in ("make", "gmake", "just"):
         return False
     if program in _PACKAGE_MANAGERS and _PUBLISHES.match(" ".join([program, *tasks])):
         return True
     tasks = tasks[1:] if tasks[:1] in (["run"], ["run-script"], ["task"]) and program != "cargo" else tasks
-    if len(tasks) > 1 and tasks[0] in ("prisma", "drizzle-kit", "knex", "sequelize", "supabase", "ef", "sqlx"):
+    if len(tasks) > 1 and tasks[0] in (
+        "prisma",
+        "drizzle-kit",
+        "knex",
+        "sequelize",
+        "supabase",
+        "ef",
+        "sqlx",
+    ):
         return bool(_by_verb(tasks[0], tasks[1:]) or not _DATA_LOSS.isdisjoint(words))
     for task in tasks if program in ("make", "gmake", "rake", "rails") else tasks[:1]:
         parts = _parts(task)

@@ -58,7 +58,8 @@ _GLOBS = ("-g", "--glob", "--iglob", "--include")
 _NOT_OPENED = names("-i -e --exclude")
 """A key to log in with, and what is left out."""
 _FILE_TAKERS = names(
-    "Get-Content gc cp mv rm ln scp rsync source touch chmod base64 tar zip diff cmp openssl ssh-add sort cut uniq"
+    "Get-Content gc cp mv rm ln scp rsync source touch chmod base64 tar zip diff cmp openssl ssh-add sort"
+    " cut uniq"
 )
 
 

@@ -26,7 +26,17 @@ def session_start(agent, session="s1", source="startup", **fields):
     return hook_input(agent, "SessionStart", session, source=source, **fields)
 
 
+STOPPER = "no-force-push"
+
+
+def write_stopper(home):
+    when = 'event.type == "attempt" && ("force-push" in event.flags || "skips-hooks" in event.flags)'
+    write_rule(home / "rules", when, STOPPER, level="stop", cooldown="1m")
+
+
 def configure(home, *enforce):
+    if STOPPER in enforce:
+        write_stopper(home)
     (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {list(enforce)}\n")
 
 

@@ -10,6 +10,7 @@ from policy_service.runtime.followers import catch_up
 from tests.policy_service.features.hooks.calls import (
     AGENTS,
     FORCE_PUSH,
+    STOPPER,
     configure,
     enforce_on_commits,
     prompt,
@@ -19,7 +20,7 @@ from tests.policy_service.features.hooks.calls import (
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
-RULE = "destructive-command"
+RULE = STOPPER
 
 
 def asking(live, agent, **environment):
