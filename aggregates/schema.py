@@ -108,7 +108,7 @@ _FACT = (
 COMMON_FIELDS = ("id", "kind", "type")
 TYPES: dict[Kind, dict[str, tuple[str, ...]]] = {
     "run_event": {
-        "tool": (*_CALL, *_ENDING),
+        "tool": (*_CALL, *_ENDING, "check_folder", "not_found"),
         "attempt": _CALL,
         "mark": (*_RUN, "mark", "standing"),
         "opened": (*_RUN, "trigger"),
@@ -205,6 +205,8 @@ FIELDS = {
         ),
         Field("written_tests", "list", "The test files that the call writes whole."),
         Field("weakened_test", "string", "A file whose tests the call deletes, skips or makes assert less."),
+        Field("check_folder", "string", "Where a check ran, if not at the repo's root; `?` if not known."),
+        Field("not_found", "string", "The one of `programs` that the shell could not find."),
     )
 }
 """Every field. Each is also a column of the journal, and is never null.

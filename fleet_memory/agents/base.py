@@ -86,6 +86,7 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     first_line: int = 0
     line: int = 0
     """The lines where it was asked for, and last heard of."""
+    not_found: str = ""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -293,6 +294,7 @@ class BaseReader(ABC, Generic[S, L]):
         if verdict.result != "unknown" or not waiting.reported:
             seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, verdict, waiting.line)
             _charge(seen, waiting.tokens, waiting.cost)
+            seen.check_folder, seen.not_found = waiting.call.check_folder, waiting.not_found
         if waiting.refused:
             self._mark_call("refusal", call_id, waiting, waiting.at)
         for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():

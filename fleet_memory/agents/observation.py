@@ -64,6 +64,8 @@ class Observation(msgspec.Struct, gc=False):
     file_key: int = 0
     line: int = 0
     """Where it was read. 0 for a hook's report."""
+    check_folder: str = ""
+    not_found: str = ""
 
     @property
     def is_plain_start(self) -> bool:

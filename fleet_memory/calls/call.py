@@ -11,6 +11,7 @@ from fleet_memory.calls.scrub import CUT
 
 _PRECEDENCE = ("verify", "edit", "exec", "search", "read", "other")
 PUBLISHING = frozenset({"commit", "push"})
+NO_ONE_FOLDER = "?"
 
 
 class ToolCall(msgspec.Struct, frozen=True, gc=False):
@@ -62,6 +63,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Set if it acts on another branch than the one that it starts on."""
     switches: tuple[tuple[str, str], ...] = ()
     """The root of each checkout whose branch it switches, with the new branch."""
+    check_folder: str = ""
     checkout: str = ""
     """Set like `repo`, or if the text does not give the folder."""
     checks: tuple[Check, ...] = ()
@@ -128,6 +130,12 @@ def listed_commands(commands: Iterable[str]) -> tuple[str, ...]:
     return (*filter(kept.__contains__, distinct), CUT)
 
 
+def one_folder(folders: Iterable[str]) -> str:
+    """The `check_folder` of a call whose checks run in these."""
+    distinct = set(folders) or {""}
+    return distinct.pop() if len(distinct) == 1 else NO_ONE_FOLDER
+
+
 def in_order(flags: set[str]) -> tuple[str, ...]:
     return tuple(flag for flag in FLAGS if flag in flags) if flags else ()
 
@@ -173,6 +181,7 @@ def merge(calls: Sequence[Call]) -> Call:
         commands=listed_commands(command for call in calls for command in call.commands),
         args=listed(entry for call in calls for entry in call.args),
         changed_paths=changed,
+        check_folder=one_folder(call.check_folder for call in leading),
         repo=acting.repo,
         branch=acting.branch,
         switches=tuple(dict(each for call in calls for each in call.switches).items()),

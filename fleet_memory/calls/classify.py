@@ -141,6 +141,7 @@ class Classifier:
             changed_paths=moved.changed_paths,
             flags=_with_default_branch(call, moved),
             switches=moved.switches,
+            check_folder=moved.check_folder,
         )
 
     def _outcome(self, script: str, folder: str, place: Place, branch: str) -> Outcome:

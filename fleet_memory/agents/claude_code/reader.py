@@ -42,6 +42,7 @@ from fleet_memory.agents.prices import Cost, cost_of, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place, Places, switched_branch
+from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.verdict import signs_in
 from fleet_memory.settings import IDLE_CLOSE
 
@@ -291,6 +292,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
                 output = "" if printed_nothing(line, reply, output) else output
                 reply.signs = signs_in(output, waiting.call if waiting else None)
             if waiting is not None:
+                waiting.not_found = program_not_found(output, waiting.call)
                 self._answer(call_id, reply)
             else:
                 remember(self._state.early, call_id, reply)

@@ -42,6 +42,7 @@ from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.places import Place, switched_branch
+from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.verdict import signs_in
 from harness_policy.times import MINUTE
 
@@ -283,6 +284,7 @@ class CallFollower(BaseReader[CodexState, Line]):
     def _settle(self, call_id: str, text: str, at: int) -> None:
         waiting, job = self._state.waiting[call_id], self._state.jobs[call_id]
         waiting.at, waiting.line = max(waiting.at, at), self._line
+        waiting.not_found = waiting.not_found or program_not_found(text, waiting.call)
         if waiting.call.checks or self._exit_code(call_id):
             waiting.signs += signs_in(text, waiting.call)
         # A paginated file reports each command when it ends, which may be after its script has.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from fleet_memory.calls.call import (
+    NO_ONE_FOLDER,
     PUBLISHING,
     Call,
     digest_of,
@@ -14,6 +15,7 @@ from fleet_memory.calls.call import (
     listed,
     listed_changes,
     listed_commands,
+    one_folder,
     with_changed,
 )
 from fleet_memory.calls.files import (
@@ -81,6 +83,13 @@ def _spelling(folder: str, place: Place) -> str:
     return folder if relative is None else relative
 
 
+def _check_folder(folder: str, place: Place) -> str:
+    relative = in_repo(folder, place)
+    if relative in ("", "."):
+        return ""
+    return relative if relative and len(relative) <= 200 and _is_file(relative) else NO_ONE_FOLDER
+
+
 def _is_file(word: str) -> bool:
     return not _NOT_LITERAL.search(word) and is_path(word)
 
@@ -111,6 +120,7 @@ class _Run:
         self._commands: list[str] = []
         self._verified = ScriptChecks()
         self._verifies_first = False
+        self._check_folders: list[str] = []
         self._publishing = ""
         """Once it commits or pushes, `guarded` if a check must pass first, and else `unguarded`."""
         self._after_failure = False
@@ -149,6 +159,7 @@ class _Run:
             flags,
             nonzero_fails=deciders[-1:] == ["check"],
             nonzero_unclear="check" in deciders and len(self._verified.checks) > 1,
+            check_folder=one_folder(self._check_folders),
             changed_paths=changed,
             commands=listed_commands(self._commands),
         )
@@ -290,6 +301,7 @@ class _Run:
         if decides:
             self._deciders.append("check")
         self._read(checked_files(invocation), folder, "verify")
+        self._check_folders.append(_check_folder(folder, self._place))
 
     def _steer(self, invocation: Invocation, scope: Scope, folder: str) -> None:
         """Follows changes of folder, shell mode and branch, and notes the flags that depend on them."""

@@ -1,0 +1,8 @@
+ALTER TABLE journal ADD COLUMN check_folder VARCHAR DEFAULT '';
+ALTER TABLE journal ADD COLUMN not_found VARCHAR DEFAULT '';
+ALTER TABLE superseded ADD COLUMN check_folder VARCHAR DEFAULT '';
+ALTER TABLE superseded ADD COLUMN not_found VARCHAR DEFAULT '';
+ALTER TABLE held_events ADD COLUMN check_folder VARCHAR DEFAULT '';
+ALTER TABLE held_events ADD COLUMN not_found VARCHAR DEFAULT '';
+ALTER TABLE observations ADD COLUMN check_folder VARCHAR DEFAULT '';
+ALTER TABLE observations ADD COLUMN not_found VARCHAR DEFAULT '';

@@ -1,0 +1,22 @@
+import pytest
+
+from fleet_memory.calls.call import Call
+from fleet_memory.calls.missing import program_not_found
+
+
+@pytest.mark.parametrize(
+    ("output", "program"),
+    [
+        ("Exit code 127\n/bin/bash: line 1: rg: command not found", "rg"),
+        ("bash: rg: command not found\r\n", "rg"),
+        ("zsh:1: command not found: rg", "rg"),
+        ("(eval):2: command not found: rg", "rg"),
+        ("x\n" * 9000 + "/bin/sh: 1: rg: not found\n", "rg"),
+        ("sh: 1: jest: not found", ""),
+        ("ci.log:7:bash: rg: command not found", ""),
+        ("rg: a.txt: not found", ""),
+    ],
+    ids=range(8),
+)
+def test_only_the_shell_s_word_on_a_program_of_the_call_counts(output, program):
+    assert program_not_found(output, Call("exec", programs=("npm", "rg"))) == program
