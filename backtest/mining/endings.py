@@ -29,6 +29,8 @@ ENDINGS = (
     BadEnding("collision", "collide with another run", "collision"),
     BadEnding("red_turn", "end a turn on a failing verify", "red-turn"),
 )
+REFUSAL = BadEnding("refusal", "are refused by the person", "refused")
+"""The ending of one call, not of its run."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from functools import cache
 
 from aggregates.journal import Span, cut
 from backtest.mining import shapes
-from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, RunEndings, read_runs
+from backtest.mining.endings import BAD_OUTCOMES, ENDINGS, REFUSAL, BadEnding, RunEndings, read_runs
 from backtest.mining.peaks import LEAST_HITS
+from backtest.mining.refusals import Refusals, Refused, read_refusals
 from backtest.mining.score import FirstFires, Score, first_fires, score
-from backtest.mining.search import Pick, Search
+from backtest.mining.search import Search
+from backtest.mining.shapes import Shape
 from backtest.mining.texts import rule_text, tests_text
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -22,7 +24,7 @@ from policy_engine.rules.source import RuleText
 
 
 class MinedRule(Model):
-    """Its figures are measured on the later runs, which the search did not see."""
+    """Its figures are measured on the later runs, which the search did not see; for refusals, on all."""
 
     rule: str
     when: str
@@ -80,6 +82,8 @@ class Mined(Model):
     rules: list[MinedRule] = []
     dropped: list[Dropped] = []
     why_none: str | None = None
+    refusals: int = 0
+    """The calls that the person refused."""
 
 
 LEAST_EARLIER = 10
@@ -96,7 +100,8 @@ _EVIDENCE = 10
 
 @dataclass(frozen=True)
 class _Candidate:
-    pick: Pick
+    shape: Shape
+    ending: BadEnding
     text: str
     rule: Rule
     fires: FirstFires
@@ -113,15 +118,16 @@ def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
         endings=_count_endings(earlier, later),
     )
     searched = {each.ending for each in result.endings if each.searched}
+    slices = cache(lambda: cut(db, span))
+    fires_of = cache(lambda rule: first_fires(db, rule, slices()))
+    taken = {rule.name for rule in loaded}
     if searched:
-        slices = cut(db, span)
-        fires_of = cache(lambda rule: first_fires(db, rule, slices))
         with db.cursor() as cursor:
             search = Search(cursor, earlier, [each for each in ENDINGS if each.name in searched], span.until)
-            candidates = _candidates(search, earlier, {rule.name for rule in loaded}, fires_of)
+            candidates = _candidates(search, earlier, taken, fires_of)
         result.shapes = search.shapes
         for candidate in candidates:
-            sign, ending = shapes.sign(candidate.pick.shape), candidate.pick.ending.name
+            sign, ending = shapes.sign(candidate.shape), candidate.ending.name
             unseen = score(candidate.fires, later, ending)
             if not unseen.holds(_LUCK_LATER / len(candidates)):
                 reason = f"it did not hold on the later runs: {_tally(unseen)}"
@@ -131,6 +137,23 @@ def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
                 result.dropped.append(Dropped(sign=sign, ending=ending, reason=reason, caught_by=rival))
             else:
                 result.rules.append(_mined_rule(candidate, unseen))
+    with db.cursor() as cursor:
+        refusals = read_refusals(cursor, span)
+    result.refusals = len(refusals.run_of)
+    for refused in refusals.sorts[:_MOST_CANDIDATES]:
+        forms = [_candidate(form, REFUSAL, taken, fires_of) for form in refused.shape.forms()]
+        candidate = max(forms, key=lambda each: len(refusals.hits(each.fires)))
+        if not refusals.hits(candidate.fires):
+            continue
+        if rival := _refusals_caught_by(candidate, refusals, loaded, fires_of):
+            sign, reason = (
+                shapes.sign(candidate.shape),
+                f"the loaded rule {rival} already catches these calls",
+            )
+            result.dropped.append(Dropped(sign=sign, ending=REFUSAL.name, reason=reason, caught_by=rival))
+        else:
+            taken.add(candidate.rule.name)
+            result.rules.append(_refusal_rule(candidate, refused, refusals))
     result.why_none = None if result.rules else _why_none(result)
     return result
 
@@ -153,21 +176,38 @@ def _candidates(
 ) -> list[_Candidate]:
     found: list[_Candidate] = []
     while len(found) < _MOST_CANDIDATES and (pick := search.pick()):
-        stem = shapes.name(pick.shape, pick.ending)
-        name = next(each for each in (stem, *(f"{stem}-{n}" for n in range(2, 1000))) if each not in taken)
-        text = rule_text(name, pick.shape, pick.ending)
-        file = load_rule(RuleText(path=f"{name}.toml", text=text))
-        assert file.rule, file.errors
-        fires = fires_of(file.rule)
-        seen = score(fires, earlier, pick.ending.name)
-        is_new = all(file.rule.hash != each.rule.hash for each in found)
+        forms = [_candidate(form, pick.ending, taken, fires_of) for form in pick.shape.forms()]
+        scored = [(each, score(each.fires, earlier, pick.ending.name)) for each in forms]
+        candidate, seen = max(scored, key=lambda pair: (pair[1].hits, pair[1].precision))
+        is_new = all(candidate.rule.hash != each.rule.hash for each in found)
         if is_new and seen.holds(_LUCK_EARLIER / search.shapes):
-            found.append(_Candidate(pick, text, file.rule, fires))
-            taken.add(name)
+            found.append(candidate)
+            taken.add(candidate.rule.name)
             search.explain(seen.leads)
         else:
             search.reject(pick)
     return found
+
+
+def _candidate(
+    shape: Shape, ending: BadEnding, taken: set[str], fires_of: Callable[[Rule], FirstFires]
+) -> _Candidate:
+    stem = shapes.name(shape, ending)
+    name = next(each for each in (stem, *(f"{stem}-{n}" for n in range(2, 1000))) if each not in taken)
+    text = rule_text(name, shape, ending)
+    file = load_rule(RuleText(path=f"{name}.toml", text=text))
+    assert file.rule, file.errors
+    return _Candidate(shape, ending, text, file.rule, fires_of(file.rule))
+
+
+def _refusals_caught_by(
+    candidate: _Candidate, refusals: Refusals, loaded: Sequence[Rule], fires_of: Callable[[Rule], FirstFires]
+) -> str | None:
+    own = refusals.hits(candidate.fires).keys()
+    for rule in loaded:
+        if len(own & refusals.hits(fires_of(rule)).keys()) >= _CAUGHT_SHARE * len(own):
+            return rule.name
+    return None
 
 
 def _caught_by(
@@ -177,7 +217,7 @@ def _caught_by(
     fires_of: Callable[[Rule], FirstFires],
 ) -> str | None:
     """A loaded rule that warns of nearly the same runs in time, and is nearly as precise."""
-    ending = candidate.pick.ending.name
+    ending = candidate.ending.name
     own = score(candidate.fires, runs, ending)
     for rule in loaded:
         if rule.expression_hash == candidate.rule.expression_hash:
@@ -205,8 +245,8 @@ def _mined_rule(candidate: _Candidate, unseen: Score) -> MinedRule:
         precision=unseen.precision,
         recall=unseen.recall,
         description=rule.description,
-        tests_text=tests_text(candidate.pick.shape),
-        ending=candidate.pick.ending.name,
+        tests_text=tests_text(candidate.shape),
+        ending=candidate.ending.name,
         lead_seconds=unseen.lead / SECOND,
         chance=unseen.chance,
         fired_runs=unseen.fired,
@@ -221,7 +261,38 @@ def _mined_rule(candidate: _Candidate, unseen: Score) -> MinedRule:
     )
 
 
+def _refusal_rule(candidate: _Candidate, refused: Refused, refusals: Refusals) -> MinedRule:
+    rule, hits, bad = candidate.rule, refusals.hits(candidate.fires), len(set(refusals.run_of.values()))
+    return MinedRule(
+        rule=rule.name,
+        when=rule.program.source.strip(),
+        file_text=candidate.text,
+        precision=len(hits) / len(candidate.fires),
+        recall=len(hits) / bad,
+        description=rule.description,
+        tests_text=tests_text(candidate.shape),
+        ending=REFUSAL.name,
+        lead_seconds=0,
+        chance=refused.chance,
+        fired_runs=len(candidate.fires),
+        bad_runs=bad,
+        hits=len(hits),
+        evidence=[event for _, event in sorted(candidate.fires[name] for name in hits)[-_EVIDENCE:]],
+        rationale=(
+            f"{rule.description} They refused {len(refused.refusals):,} of {refused.calls:,} such calls, "
+            f"against {refused.chance:.0%} of others."
+        ),
+    )
+
+
 def _why_none(result: Mined) -> str:
+    why = _why_no_sign(result)
+    if result.refusals and not any(each.caught_by for each in result.dropped):
+        why += f" The person refused {counted(result.refusals, 'call')}, but no sort of call again and again."
+    return why
+
+
+def _why_no_sign(result: Mined) -> str:
     runs = result.earlier_runs + result.later_runs
     if not runs:
         return "No run began in this span. `harness ingest` imports history."

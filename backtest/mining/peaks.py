@@ -11,6 +11,7 @@ from random import Random
 
 from aggregates.schema import ENTRY_KEYS
 from backtest.mining.endings import BAD_OUTCOMES, RunEndings
+from backtest.mining.features import ONE_EVENT_KEYS, invoked
 from backtest.mining.shapes import MEASURES, WINDOWS, Measure, Terms
 from harness_policy.store.sql import Database, run
 from harness_policy.times import SECOND
@@ -24,10 +25,11 @@ _SAMPLED_ROWS = 60_000
 _SAMPLED_ROWS_PER_ENDING = 15_000
 _FEWEST_SAMPLED_RUNS = 60
 _MOST_SELECTORS = 300
-_LONGEST_VALUE = 150
+LONGEST_VALUE = 150
 """Twice this many characters fit in an expression, however they are escaped."""
 
 _TROUBLE = "result IN ('failed', 'denied')"
+_LISTS = {**ENTRY_KEYS, "invokes": "invoked", "changed_path": "changed_paths"}
 _RESETS = [measure for measure in MEASURES if measure.reset]
 
 
@@ -52,7 +54,8 @@ _SAMPLE = """
 _STEPS = f"""
     CREATE TEMP TABLE steps AS
     SELECT row_number() OVER () AS step, number AS run, weight > 0 AS scored, time_us, type, action, result,
-        tool, digest, path, paths, programs, flags, mark, "trigger", outcome, tokens, harness,
+        tool, digest, path, paths, programs, flags, mark, "trigger", outcome, tokens, harness, model,
+        changed_paths, {{invoked}} AS invoked,
         list_sum(list_transform(ends, lambda at_us, i: if(time_us <= at_us - {LEAST_LEAD}, 1 << (i - 1), 0)))
             ::INT AS early,
         {_RESETS_SO_FAR}
@@ -63,7 +66,7 @@ _STEPS = f"""
 
 
 def _each(key: str, action: str = "''") -> str:
-    return f"list_transform({ENTRY_KEYS[key]}, lambda v: {{key: '{key}', value: v, action: {action}}})"
+    return f"list_transform({_LISTS[key]}, lambda v: {{key: '{key}', value: v, action: {action}}})"
 
 
 def _one(key: str) -> str:
@@ -79,11 +82,12 @@ _CHOICES = f"""
         FROM (
             SELECT step, run, scored, early, type, result, unnest(list_distinct(flatten([
                 [{{key: '', value: '', action: ''}}, {{key: '', value: '', action: action}}],
-                [{", ".join(map(_one, ("tool", "digest", "mark", "trigger")))}],
-                {_each("program")}, {_each("flag")}, {_each("path")}, {_each("path", "action")}
+                [{", ".join(map(_one, ("tool", "digest", "mark", "trigger", "model")))}],
+                {_each("program")}, {_each("flag")}, {_each("path")}, {_each("path", "action")},
+                {", ".join(map(_each, ONE_EVENT_KEYS))}
             ]))) AS subject
             FROM steps WHERE type <> 'closed'
-        ) WHERE length(subject.value) <= {_LONGEST_VALUE}
+        ) WHERE length(subject.value) <= {LONGEST_VALUE}
             AND if(subject.key = '', type = 'tool', subject.value <> '')
     ) WHERE scored OR result <> ''"""
 
@@ -106,9 +110,10 @@ _TOTALS = """
     SELECT bit, sum(weight) AS total FROM sample, (SELECT (1 << range)::INT AS bit FROM range($endings))
     WHERE had & bit > 0 GROUP BY bit"""
 
-_ENTRIES = """
+_ENTRIES = f"""
     CREATE TEMP TABLE entries AS
-    SELECT step, selector, type = 'tool' AND key IN ('', 'tool') AS broad, result <> '' AS trouble
+    SELECT step, selector, type = 'tool' AND key IN ('', 'tool') AS broad, result <> '' AS trouble,
+        key NOT IN {ONE_EVENT_KEYS} AS countable
     FROM choices JOIN selectors USING (type, key, value, action, result)"""
 
 
@@ -122,7 +127,8 @@ def measure_peaks(
         "since": runs[0].start,
         "until": until,
     }
-    for step in (_SAMPLE, _TOTALS, _STEPS, _CHOICES, _SELECTORS, _ENTRIES, "DROP TABLE choices"):
+    steps = _STEPS.format(invoked=invoked(db))
+    for step in (_SAMPLE, _TOTALS, steps, _CHOICES, _SELECTORS, _ENTRIES, "DROP TABLE choices"):
         run(db, step, values)
     rows = db.execute("SELECT type, key, value, action, result FROM selectors ORDER BY selector").fetchall()
     selectors = [
@@ -185,6 +191,7 @@ def _peaks(number: int, measure: Measure, drawn_selectors: int) -> str:
         conditions += {"any": ["scored"], "broad": ["scored", "broad"], "trouble": ["trouble"]}[
             measure.breadth
         ]
+        conditions += ["countable"] * (measure.breadth != "any")
     if measure.function == "sum":
         value, amount = measure.field, "sum(value)"
     elif measure.function == "distinct":
@@ -193,16 +200,19 @@ def _peaks(number: int, measure: Measure, drawn_selectors: int) -> str:
     elif measure.reset:
         keys.append(f"reset{_RESETS.index(measure)}")
         conditions.append(f"NOT ({_holds(measure.reset)})")
+    # What no aggregate can select has only happened or not.
+    most = "if(bool_and(countable), max(w{0}), 1)" if measure.breadth == "any" else "max(w{0})"
+    countable = "countable, " * (measure.breadth == "any")
     readings = ", ".join(
         f"{amount} OVER (along RANGE {length - 1} PRECEDING) AS w{i}" for i, length in enumerate(WINDOWS)
     )
     return f"""
         FROM (
             SELECT {number}, selector, run, early, unnest(range({len(WINDOWS)})),
-                unnest([{", ".join(f"max(w{i})" for i in range(len(WINDOWS)))}]) AS peak
+                unnest([{", ".join(most.format(i) for i in range(len(WINDOWS)))}]) AS peak
             FROM (
-                SELECT selector, run, early, scored, {readings} FROM (
-                    SELECT selector, run, early, scored, time_us, {value} AS value,
+                SELECT selector, run, early, scored, {countable}{readings} FROM (
+                    SELECT selector, run, early, scored, {countable}time_us, {value} AS value,
                         hash(selector, {", ".join(keys)}) AS part
                     FROM {source} WHERE {" AND ".join(conditions)}
                 ) WINDOW along AS (PARTITION BY part ORDER BY time_us)

@@ -1,10 +1,10 @@
 """The shapes of rule that the search tries, and each in plain words."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from backtest.mining.endings import BadEnding
+from backtest.mining.endings import REFUSAL, BadEnding
 from harness_policy.text import clipped, printable
 from harness_policy.times import DAY, HOUR, MINUTE, format_duration
 
@@ -69,13 +69,24 @@ class Shape:
         """Whether every selected event matches, so that the rule needs no aggregate."""
         return self.measure == MEASURES[0] and self.threshold == 1
 
+    def forms(self) -> list["Shape"]:
+        """First as a rule on `call`, if it asks nothing that is known only once the call has run."""
+        terms = dict(self.selector)
+        is_of_a_start = terms["type"] in ("tool", "attempt") and "result" not in terms
+        if self.is_one_event and is_of_a_start and len(terms) > 1:
+            return [replace(self, selector=(("type", "call"), *self.selector[1:])), self]
+        return [self]
+
 
 _LONGEST_NAME = 56
 """Leaves room for a suffix."""
 _NARROWINGS = {
     "tool": "to {}",
     "program": "running {}",
+    "invokes": "running {}",
     "flag": "flagged {}",
+    "changed_path": "changing {}",
+    "model": "with the model {}",
     "path": "on {}",
     "digest": "with digest {}",
     "trigger": "by {}",
@@ -100,12 +111,14 @@ def sign(shape: Shape) -> str:
 
 
 def description(shape: Shape, ending: BadEnding) -> str:
+    if ending == REFUSAL:
+        return clipped(f"The person keeps refusing {_events(shape, 's')}.", 200)
     return clipped(f"Runs often {ending.phrase} after {sign(shape)}.", 200)
 
 
 def name(shape: Shape, ending: BadEnding) -> str:
     """It leaves out the window and the threshold, which move as history grows."""
-    terms, measure = dict(shape.selector), shape.measure
+    terms, measure, kind = dict(shape.selector), shape.measure, shape.selector[0][1]
     subjects = [
         terms[key][:8] if key == "digest" else terms[key].rpartition("/")[2]
         for key in ("result", "action", "mark", *_NARROWINGS)
@@ -114,11 +127,11 @@ def name(shape: Shape, ending: BadEnding) -> str:
     if measure.field:
         words = [*subjects, "token burn" if measure.function == "sum" else f"many {_PLURALS[measure.field]}"]
     else:
-        noun = {"tool": "call", "mark": "", "closed": "run", "opened": "start"}.get(terms["type"], "attempt")
+        noun = {"tool": "call", "mark": "", "closed": "run", "opened": "start"}.get(kind, kind)
         scope = ["harness"] * (measure.keys[0] == "harness") + [_SAME[key] for key in measure.keys[1:]]
         words = [*scope, *subjects, noun + "s" * bool(noun and not shape.is_one_event)]
         words += [f"without {measure.reset_words}"] * bool(measure.reset)
-    end = f"-before-{ending.slug}"
+    end = f"-{ending.slug}" if ending == REFUSAL else f"-before-{ending.slug}"
     start = re.sub("[^a-z0-9]+", "-", " ".join(words).lower()).lstrip("-0123456789")
     return (start[: _LONGEST_NAME - len(end)].rstrip("-") or "sign") + end
 

@@ -6,22 +6,26 @@ import tomlkit
 
 from aggregates.schema import ENTRY_KEYS
 from backtest.mining import shapes
-from backtest.mining.endings import BadEnding
+from backtest.mining.endings import REFUSAL, BadEnding
 from backtest.mining.shapes import Shape, Terms
 from backtest.testing.case_text import Timed, case_text
 from harness_policy.times import SECOND, format_duration
 from policy_engine.cel.printing import normalised
 from policy_engine.cel.tree import STRING, Literal
 
+_LISTS = {**ENTRY_KEYS, "invokes": "commands", "changed_path": "changed_paths"}
+
 
 def rule_text(name: str, shape: Shape, ending: BadEnding) -> str:
     # The message is shown to agents, so it holds nothing from the journal.
     message = f"{{{{run}}}} matches {{{{rule}}}}. Runs that do so often {ending.phrase}."
+    if ending == REFUSAL:
+        message = "{{run}} matches {{rule}}. The person has often refused such calls."
     return tomlkit.dumps(
         {
             "name": name,
             "description": shapes.description(shape, ending),
-            "on": "run_event",
+            "on": "call" if _is_on_call(shape) else "run_event",
             "when": tomlkit.string(f"{_expression(shape)}\n", literal=True, multiline=True),
             "level": "notify",
             "target": "run",
@@ -33,12 +37,7 @@ def rule_text(name: str, shape: Shape, ending: BadEnding) -> str:
 
 def _expression(shape: Shape) -> str:
     measure = shape.measure
-    guard = [
-        f"{_quoted(value)} in event.{ENTRY_KEYS[key]}"
-        if key in ENTRY_KEYS
-        else f"event.{key} == {_quoted(value)}"
-        for key, value in _evaluated(shape)
-    ]
+    guard = [_test(*term) for term in _evaluated(shape) if term != ("type", "call")]
     if shape.is_one_event:
         return " && ".join(guard)
     guard += [f'event.{key} != ""' for key in measure.keys if key != "run"]
@@ -49,6 +48,16 @@ def _expression(shape: Shape) -> str:
         f'duration("{format_duration(shape.window)}")',
     ]
     return f"{' && '.join(guard)}\n&& {measure.function}({', '.join(arguments)}) >= {shape.threshold}"
+
+
+def _is_on_call(shape: Shape) -> bool:
+    return shape.selector[0] == ("type", "call")
+
+
+def _test(key: str, value: str) -> str:
+    if key == "invokes":
+        return f"invokes({_quoted(value)})"
+    return f"{_quoted(value)} in event.{_LISTS[key]}" if key in _LISTS else f"event.{key} == {_quoted(value)}"
 
 
 def _evaluated(shape: Shape) -> Terms:
@@ -87,7 +96,8 @@ def tests_text(shape: Shape) -> str:
             ]
     else:
         cases[f"{shapes.sign(shape)} fires"] = [(0, last | {"fires": True})]
-        cases["another sort of event does not"] = [(0, _event((("type", "closed"),)))]
+        other = (("type", "call"), ("tool", "another-tool")) if _is_on_call(shape) else (("type", "closed"),)
+        cases["another sort of event does not"] = [(0, _event(other))]
     return "\n".join(case_text(name, None, timeline) for name, timeline in cases.items())
 
 
@@ -108,5 +118,5 @@ def _reaching(shape: Shape) -> list[dict[str, Any]]:
 
 
 def _event(terms: Terms) -> dict[str, Any]:
-    fields = {ENTRY_KEYS.get(key, key): [value] if key in ENTRY_KEYS else value for key, value in terms}
+    fields = {_LISTS.get(key, key): [value] if key in _LISTS else value for key, value in terms}
     return {"harness": "a-harness", "run": "a-run"} | fields

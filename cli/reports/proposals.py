@@ -60,6 +60,9 @@ def _print_rule(out: Console, rule: MinedRule) -> None:
         "Recall": f"{rule.recall:.2f}: {rule.hits:,} of the {counted(rule.bad_runs, 'run')} with this ending",
         "Lead": f"{length(timedelta(seconds=rule.lead_seconds))} before the ending (median)",
     }
+    if rule.ending == "refusal":
+        del lines["Lead"]
+        lines["Recall"] = lines["Recall"].replace("this ending", "a refusal")
     for label, text in lines.items():
         labelled(out, f"  {label}", text, margin=_MINED_MARGIN)
 

@@ -41,8 +41,8 @@ from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.agents.prices import Cost, cost_of, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
-from fleet_memory.calls.places import Place, Places, switched_branch
 from fleet_memory.calls.missing import program_not_found
+from fleet_memory.calls.places import Place, Places, switched_branch
 from fleet_memory.calls.verdict import signs_in
 from fleet_memory.settings import IDLE_CLOSE
 

@@ -41,8 +41,8 @@ from fleet_memory.agents.codex.requests import (
 from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
-from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.missing import program_not_found
+from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import signs_in
 from harness_policy.times import MINUTE
 

@@ -20,6 +20,45 @@ def call(random, action=None, **fields):
     } | fields
 
 
+_COMMANDS = ["git status", "git diff --stat", "make build", "gh pr view 7", "docker compose up", "ls src"]
+
+
+def running(random, command, **fields):
+    return call(random, "exec", commands=[command], programs=[command.split()[0]], **fields)
+
+
+def with_starts(events):
+    """Each call also gets its start, as from a transcript."""
+    found = []
+    for number, each in enumerate(events):
+        if each["type"] == "tool":
+            each = {"id": f"agent:c{number}"} | each
+            start = {key: value for key, value in each.items() if key not in ("result", "tokens")}
+            found.append(start | {"type": "call", "id": f"attempt:{each['id']}"})
+        found.append(each)
+    return found
+
+
+def refusing(seed, plant=None, share=0.05, runs=40):
+    """The person refuses that share of calls at random, in bursts, and nine in ten of those of `plant`."""
+    random, events = Random(seed), []
+    for number in range(runs):
+        steps = [random.choice([running(random, random.choice(_COMMANDS)), call(random)]) for _ in range(15)]
+        planted = random.randrange(15) if plant and random.random() < 0.3 else None
+        is_refused = False
+        for place, step in enumerate(steps):
+            step = plant(random) if place == planted else step
+            is_refused = random.random() < (0.9 if place == planted else 0.5 if is_refused else share)
+            at, key, own = number * 3600 + place * 30, f"{number}-{place}", {"run": f"h#{number}"}
+            step |= {"result": "denied" if is_refused else "ok", "id": f"agent:{key}"}
+            events.append(
+                event(at, **own) | step | {"changed_paths": step["paths"] * (step["action"] == "edit")}
+            )
+            if is_refused:
+                events.append(event(at, "mark", mark="refusal", id=f"agent:refusal:{key}", **own))
+    return with_starts(events)
+
+
 def _repeated_failure(random):
     digest = f"r{random.random()}"
     return [call(random, "exec", result="failed", digest=digest) for _ in range(random.randint(3, 5))]

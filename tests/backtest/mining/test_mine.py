@@ -8,8 +8,11 @@ from backtest.mining import peaks
 from backtest.mining.endings import read_runs
 from backtest.mining.mine import mine
 from backtest.mining.score import binomial_tail, score
+from backtest.testing.files import RuleAndTests
+from backtest.testing.play import run_tests
 from harness_policy.times import to_micros
-from tests.backtest.mining.fleets import SIGNS, call, fleet
+from policy_engine.rules.source import RuleText
+from tests.backtest.mining.fleets import SIGNS, call, fleet, refusing, running, with_starts
 from tests.support import START, event, make_rule, row, store_rows
 
 
@@ -65,6 +68,66 @@ def test_noise_gives_nothing(db, seed):
     assert result.shapes > 100
     assert result.rules == []
     assert result.why_none.startswith("No sign foretold an ending")
+
+
+def passes_its_tests(rule):
+    texts = (RuleText(path=f"{rule.rule}.toml", text=text) for text in (rule.file_text, rule.tests_text))
+    return run_tests([RuleAndTests(rule=next(texts), tests=next(texts))]).rules[0].status == "passed"
+
+
+def test_subcommands_changed_paths_and_models_are_signs_for_rules_on_calls(db):
+    schema = {"paths": ["db/schema.sql"]}
+    plants = [
+        ("failed", lambda r: [running(r, f"flyctl deploy wombat-{r.randrange(2)}")] * 3),
+        ("timed_out", lambda r: [call(r, "exec", changed_paths=schema["paths"], **schema)]),
+        ("budget_exceeded", lambda r: [call(r, model="big-1")]),
+        ("success", lambda r: [running(r, "flyctl status"), call(r, "exec", **schema)] * 2),
+    ]
+    rules = mined(db, with_starts(fleet(1, plants, 150, 0.8, lambda _: 4))).rules
+    assert {rule.ending: rule.when for rule in rules} == {
+        "failed": 'invokes("flyctl deploy")',
+        "timed_out": '"db/schema.sql" in event.changed_paths',
+        "budget_exceeded": 'event.model == "big-1"',
+    }
+    assert all('on = "call"' in rule.file_text and passes_its_tests(rule) for rule in rules)
+
+
+@pytest.mark.parametrize(
+    ("plant", "when"),
+    [
+        (lambda r: running(r, "gh pr merge wombat --admin"), 'invokes("gh pr merge")'),
+        (lambda r: running(r, "ssh wombat restart"), '"ssh" in event.programs'),
+        (lambda r: call(r, "edit", paths=["go.sum"]), '"go.sum" in event.changed_paths'),
+        (lambda r: call(r, "search", tool="mcp__send") | {"action": "other"}, 'event.tool == "mcp__send"'),
+    ],
+    ids=["subcommand", "program", "path", "tool"],
+)
+def test_what_the_person_keeps_refusing_becomes_a_rule_without_its_operands(db, plant, when):
+    (rule,) = mined(db, refusing(1, plant)).rules
+    assert (rule.ending, rule.when) == ("refusal", when) and rule.precision >= 0.7
+    assert 'on = "call"' in rule.file_text and 'level = "notify"' in rule.file_text
+    assert passes_its_tests(rule) and "wombat" not in rule.model_dump_json()
+
+
+def test_refusals_that_a_loaded_rule_catches_need_no_other(db):
+    events = refusing(1, lambda r: running(r, "gh pr merge 7"))
+    result = mined(db, events, [make_rule('invokes("gh merge")', "merges")])
+    assert (result.rules, [each.caught_by for each in result.dropped]) == ([], ["merges"])
+
+
+def test_saying_no_to_a_tool_that_asks_the_person_is_no_sign(db):
+    events = refusing(1, lambda r: call(r, "search", tool="Plan") | {"action": "other"})
+    approved = event(0, tool="Plan", action="other", result="ok", id="agent:yes")
+    assert not mined(
+        db, [*events, approved, event(1, "mark", mark="user-message", id="agent:user-message:yes")]
+    ).rules
+
+
+@pytest.mark.parametrize("share", [0.03, 0.5])
+def test_refusals_at_random_give_nothing(db, share):
+    result = mined(db, refusing(2, share=share))
+    assert result.refusals > 20 and result.rules == []
+    assert "but no sort of call again and again" in result.why_none
 
 
 def test_a_sign_that_stops_holding_is_dropped(db):
