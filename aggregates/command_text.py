@@ -21,13 +21,13 @@ _BLANKS = ", ".join(f"{FIELDS[name].empty_sql} AS {name}" for name in TEXT_FIELD
 class LimitedCursor:
     """A cursor with a `TextAccess`, which the cursors made from it have too."""
 
-    def __init__(self, db: Database, access: TextAccess) -> None:
-        self._db, self.access = db, access
+    def __init__(self, db: Database, access: TextAccess, shows_transcripts: bool = False) -> None:
+        self._db, self.access, self.shows_transcripts = db, access, shows_transcripts
         self.execute, self.begin, self.commit, self.rollback = db.execute, db.begin, db.commit, db.rollback
         show_as_stored(self, "journal")
 
     def cursor(self) -> DuckDBPyConnection:
-        return cast(DuckDBPyConnection, LimitedCursor(self._db.cursor(), self.access))
+        return cast(DuckDBPyConnection, LimitedCursor(self._db.cursor(), self.access, self.shows_transcripts))
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +39,11 @@ class LimitedCursor:
 def text_access(db: Database) -> TextAccess:
     """Any other cursor is the product's own, and serves no caller."""
     return db.access if isinstance(db, LimitedCursor) else "shown"
+
+
+def shows_transcripts(db: Database) -> bool:
+    """Whether the reader may learn where the transcripts lie, and what they say."""
+    return isinstance(db, LimitedCursor) and db.shows_transcripts
 
 
 def stored(db: Database, table: str) -> str:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
+from aggregates.details import FireDetails
 from aggregates.schema import Kind
 from harness_policy.models import Model
 from policy_engine.levels import Level
@@ -43,6 +44,8 @@ class Fire(Model):
     """These two are the event's, if they were asked for."""
     quoted: list[str] = []
     """The tool and the programs, if the message names them."""
+    details: FireDetails | None = None
+    """Only for the moments, and for as many of a rule's latest fires as were asked for."""
 
 
 class ErrorExample(Model):
@@ -191,3 +194,5 @@ class Backtest(Model):
     rules: list[RuleBacktest]
     disabled: list[RuleCheck]
     """The rules that did not load."""
+    moments: list[str] | None = None
+    """The ids of the few fires most worth a look, strongest level first. None unless they were asked for."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Protocol
 
+from aggregates.details import FireDetails
 from backtest.results import Backtest, Fire, Outcomes, RuleBacktest, Unseen
 from harness_policy.text import clipped, counted
 from harness_policy.times import DAY, MINUTE, format_duration, to_micros
@@ -20,6 +22,7 @@ _TARGET_PLURALS = {"harness": "harnesses"}
 _SMALLEST_RATE = 0.01
 _MOST_OUTCOMES = 3
 _MOST_TEXT = 300
+_MOST_NAME = 120
 
 NO_THRESHOLD = "Nothing to sweep: the rule compares no aggregate with a number."
 
@@ -177,6 +180,59 @@ def reaching_agents(rules: Iterable[RuleBacktest]) -> int:
 def command_text(call: _Call) -> str:
     """On one line, but not yet printable."""
     return clipped(" ; ".join(call.commands) or " ".join(call.args), _MOST_TEXT)
+
+
+def call_text(details: FireDetails) -> str:
+    """Without command text, a shell call goes by its programs."""
+    if details.commands:
+        return command_text(details)
+    inputs = command_text(details) or ", ".join(details.programs or details.paths)
+    return clipped(f"{details.tool} {inputs}".strip(), _MOST_TEXT)
+
+
+def failing_text(details: FireDetails, at: datetime | None = None) -> str:
+    """With the fire's time, it says how long before it each check last failed."""
+
+    def age(failed: datetime) -> str:
+        return f" ({length(at - failed)} earlier)" if at and at - failed >= timedelta(seconds=1) else ""
+
+    return ", ".join(clipped(check.name, _MOST_NAME) + age(check.at) for check in details.failing_checks)
+
+
+def transcript_text(details: FireDetails) -> str:
+    """As an editor takes it."""
+    if not (place := details.transcript):
+        return ""
+    path = Path(place.path)
+    return f"{'~' / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path}:{place.line}"
+
+
+def detail_lines(details: FireDetails | None, at: datetime) -> dict[str, str]:
+    """By label, what there is to say of a fire at that time. The texts are not yet printable."""
+    if not details:
+        return {}
+    call, failing = call_text(details), failing_text(details, at)
+    lines = {
+        "Call": call + f" ({details.result})" * (details.result in ("failed", "denied")),
+        "Also ran": clipped(" ; ".join(details.other_commands), _MOST_NAME),
+        "Failing": "" if failing == call else failing,
+        "Source": transcript_text(details),
+    }
+    return {label: text for label, text in lines.items() if text}
+
+
+def gist(rule: RuleBacktest, fire: Fire) -> str:
+    """What happened. The message of a rule that answers agents is advice for them, and does not say."""
+    return rule.description if rule.declared_level.answers else fire.message
+
+
+def place(fire: Fire) -> str:
+    where = f"{fire.repo}@{fire.branch}" if fire.repo and fire.branch else fire.repo or fire.harness
+    return where and f"in {clipped(where, _MOST_NAME)}"
+
+
+def strength(rule: RuleBacktest) -> str:
+    return rule.declared_level + " if enforced" * (rule.level != rule.declared_level)
 
 
 def hold_heading(rule: RuleBacktest) -> str:

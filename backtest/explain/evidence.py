@@ -1,20 +1,25 @@
 """What a rule saw at each of some rows: the row, the conditions' values, and the aggregates' rows."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aggregates.command_text import text_access
+from aggregates.details import FireDetails
 from aggregates.journal import rows_by_seq
-from aggregates.schema import FIELDS, TEXT_FIELDS, fields_of_type
+from aggregates.schema import FIELDS, TEXT_FIELDS, TYPES, fields_of_type
 from aggregates.windows import AFTER_EVENTS, counted_seqs
 from backtest.explain.conditions import Evaluation, evaluate_at_each, source_of
+from backtest.explain.details import counts_failures, describe
 from backtest.explain.results import AggregateReading, Condition, JournalRow, Place, subject_ids, subjects_at
 from harness_policy.store.sql import Database, run
 from harness_policy.times import format_duration, format_time, to_datetime
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 from policy_engine.evaluation.plan import Plan
+
+_ROWS_FOR_CHECKS = 50
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,16 @@ class CountedRows:
 
 
 def counted_at_each(
-    db: Database, program: Program, places: Sequence[Place], most: int | None
+    db: Database,
+    program: Program,
+    places: Sequence[Place],
+    most: int | None,
+    only: Collection[int] | None = None,
 ) -> list[list[CountedRows]]:
-    """For each place, which must be of the program's kind, what each aggregate counted there."""
+    """For each place, which must be of the program's kind, what each aggregate counted there.
+
+    With `only`, the aggregates at other positions are given as empty.
+    """
     plan, (subjects, span) = Plan.of(program), subjects_at(program.kind, places)
     found = [
         {
@@ -42,7 +54,9 @@ def counted_at_each(
                 db, counted_seqs(subjects, window, span, most), plan.values
             ).fetchall()
         }
-        for window in plan.windows
+        if only is None or index in only
+        else {}
+        for index, window in enumerate(plan.windows)
     ]
     return [
         [by_subject.get(subject_id, CountedRows()) for by_subject in found]
@@ -58,6 +72,7 @@ class Evidence:
     matched: bool | None
     conditions: list[Condition]
     aggregates: list[AggregateReading]
+    details: FireDetails | None = None
 
 
 def gather(db: Database, program: Program, places: Sequence[Place], most_rows: int) -> list[Evidence]:
@@ -83,7 +98,40 @@ def gather(db: Database, program: Program, places: Sequence[Place], most_rows: i
         if program.text_fields and text_access(db) != "shown":
             _leave_out_text(program, conditions, aggregates)
         found.append(Evidence(row, evaluation.matched, conditions, aggregates))
-    return found
+    indexes = [call.index for call in program.aggregates if counts_failures(call)]
+    failures = [[row for index in indexes for row in each.aggregates[index].rows] for each in found]
+    details = describe(db, program, calls_behind(db, [each.row for each in found]), failures)
+    return [replace(each, details=its) for each, its in zip(found, details, strict=True)]
+
+
+def details_by_id(
+    db: Database, program: Program | None, event_ids: Collection[str]
+) -> dict[str, FireDetails]:
+    """For fires of one rule, with no evaluation. A tick has none, nor has an event that was pruned."""
+    query = """SELECT time_us, seq FROM journal
+               WHERE id_hash IN (SELECT md5_number_lower(unnest(?::JSON::VARCHAR[])))"""
+    places: list[Place] = db.execute(query, [json.dumps(list(event_ids))]).fetchall()
+    if not places:
+        return {}
+    counted: list[list[int]] = [[] for _ in places]
+    if program and (indexes := [call.index for call in program.aggregates if counts_failures(call)]):
+        counts = counted_at_each(db, program, places, _ROWS_FOR_CHECKS, indexes)
+        counted = [[seq for each in at_place for seq in each.seqs] for at_place in counts]
+    rows = _stored_rows(db, {seq for _, seq in places}.union(*counted))
+    own = [rows[seq] for _, seq in places]
+    details = describe(db, program, calls_behind(db, own), [[rows[seq] for seq in seqs] for seqs in counted])
+    return {row.event["id"]: its for row, its in zip(own, details, strict=True)}
+
+
+def calls_behind(db: Database, rows: Sequence[JournalRow]) -> list[JournalRow]:
+    """Each row, or for an edge or a collision the call of its run that brought it about."""
+    derived = [row.seq for row in rows if row.event["type"] in TYPES["graph_event"]]
+    query = """SELECT own.seq, arg_max(made.seq, (list_contains(made.paths, own.path), made.seq))
+               FROM journal own JOIN journal made ON made.run = own.run AND made.at_us = own.at_us
+               WHERE own.seq IN (SELECT unnest(?::JSON::BIGINT[])) AND made.type = 'tool' GROUP BY own.seq"""
+    causes = dict(db.execute(query, [json.dumps(derived)]).fetchall()) if derived else {}
+    calls = _stored_rows(db, causes.values()) if causes else {}
+    return [calls[causes[row.seq]] if row.seq in causes else row for row in rows]
 
 
 def _leave_out_text(program: Program, conditions: list[Condition], readings: list[AggregateReading]) -> None:

@@ -12,7 +12,7 @@ from aggregates.pruning import pruning
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import level_reason, mode_of
 from backtest.explain.conditions import wrong_kind
-from backtest.explain.evidence import Evidence, gather, row_at
+from backtest.explain.evidence import Evidence, details_by_id, gather, row_at
 from backtest.explain.results import Cooldown, Explanation, JournalRow, Place, Verdict
 from backtest.fires import describe_fires
 from backtest.results import Fire
@@ -33,7 +33,7 @@ from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import RuleTally, past_cooldown
 from policy_engine.levels import Action, effective_level
 from policy_engine.live.allowances import allowances_at
-from policy_engine.live.fire_log import LiveFire, time_when_fired
+from policy_engine.live.fire_log import JudgedFire, LiveFire, time_when_fired
 from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
@@ -59,6 +59,25 @@ def explain_fires(
     return [
         as_fire(entry, rule, enforce, found[place], fire) for fire, place in zip(fires, places, strict=True)
     ]
+
+
+def add_details(db: Database, rule: Rule | None, fires: Sequence[Fire] | Sequence[JudgedFire]) -> None:
+    """Without their rule, fires get all but the failing checks and the order of their commands."""
+    found = details_by_id(db, rule and rule.program, [fire.event_id for fire in fires]) if fires else {}
+    for fire in fires:
+        fire.details = found.get(fire.event_id)
+
+
+def add_logged_details(db: Database, fires: Sequence[JudgedFire]) -> None:
+    """From the journal as it is now, which is far quicker than as it was at each."""
+    for version in {(fire.rule, fire.hash) for fire in fires}:
+        own = [fire for fire in fires if (fire.rule, fire.hash) == version]
+        add_details(db, _stored_version(db, version).file.rule, own)
+
+
+def _stored_version(db: Database, version: tuple[str, str]) -> Entry:
+    text = next((each.text for each in stored_versions(db, version)), "")
+    return Entry("history", load_rule(RuleText(path=f"{version[0]}.toml", text=text)), False)
 
 
 def as_fire(
@@ -106,6 +125,7 @@ def as_verdict(
         declared_level=rule.level,
         level=effective_level(rule.name, rule.hash, rule.level, enforce),
         level_reason=level_reason(rule, enforce),
+        details=evidence.details,
     )
 
 
@@ -119,10 +139,7 @@ _ONLY_THE_LOG = "`harness rules fires --json` has what was logged"
 
 def explain_logged(db: Database, fire: LiveFire, catalog: Sequence[Entry], most_rows: int) -> Explanation:
     values, time = fire.model_dump(), to_micros(fire.at)
-    text = next((each.text for each in stored_versions(db, (fire.rule, fire.hash))), "")
-    entry = _loaded_version(fire, catalog) or Entry(
-        "history", load_rule(RuleText(path=f"{fire.rule}.toml", text=text)), False
-    )
+    entry = _loaded_version(fire, catalog) or _stored_version(db, (fire.rule, fire.hash))
     if not (rule := entry.file.rule):
         raise RefusedError(f'that version of "{fire.rule}" no longer loads; {_ONLY_THE_LOG}')
     time = time_when_fired(db, fire.seq)

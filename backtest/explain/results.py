@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
+from aggregates.details import FireDetails
 from aggregates.journal import Span
 from aggregates.schema import Kind
+from fleet_memory.ingest.excerpt import Excerpt
 from harness_policy.models import Model
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.levels import Action, Level
@@ -130,3 +132,7 @@ class Explanation(Model):
     action: Action | None = None
     """What the service did. Set exactly for a logged fire, whose mode and level are those of its time."""
     notes: list[str] = []
+    details: FireDetails | None = None
+    """None for an event of the wrong kind."""
+    context: Excerpt | None = None
+    """None unless it was asked for."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
+from aggregates.details import FailingCheck, FireDetails, TranscriptLine
 from aggregates.schema import OUTCOMES, TEXT_FIELDS
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import (
@@ -62,6 +63,10 @@ AUTHORED: _Fields = {
 """Quoted from a rule. Names that the fires show are replaced; `names_of_fleet_in` finds the others."""
 
 REPLACED: _Fields = {
+    Backtest: {"moments"},
+    FireDetails: set(FireDetails.model_fields) - {"failing_checks", "transcript"},
+    FailingCheck: {"name", "event_id"},
+    TranscriptLine: {"path"},
     RuleBacktest: {"unpriced_models"},
     Fire: {"id", "event_id", "target", "message", "quoted", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
     ErrorExample: {"event_id"},
@@ -111,6 +116,8 @@ class _Redactor:
 
     def _replacements(self, model: Model) -> dict[str, Any]:
         match model:
+            case Backtest():
+                return {"moments": None}
             case Fire():
                 return self._of_fire(model)
             case ErrorExample():
@@ -139,6 +146,7 @@ class _Redactor:
             "target": self._target(fire, labels),
             "message": _message(fire.message, names),
             "quoted": [names[name] for name in fire.quoted],
+            "details": None,
             **{name: [] for name in TEXT_FIELDS},
         }
 

@@ -13,6 +13,7 @@ from markupsafe import Markup
 from aggregates.schema import ENTRY_KEYS
 from backtest import wording
 from backtest.explain.results import AggregateReading, Explanation
+from backtest.moments import moments_of
 from backtest.reports import charts
 from backtest.results import Backtest, Fire, RuleBacktest
 from harness_policy.text import clipped, counted, printable
@@ -46,6 +47,7 @@ def render_html(
         "result": result,
         "explain_command": explain_command,
         "synthetic": synthetic,
+        "moments": moments_of(result),
         "rules": sorted(result.rules, key=wording.prominence, reverse=True),
         "fires": [fire for rule in result.rules for fire in rule.fires],
         "per_day": sum(wording.fires_per_day(result, rule) for rule in result.rules),

@@ -45,7 +45,10 @@ def open_console(
 @app.command()
 def why(
     name: Annotated[
-        str | None, typer.Argument(metavar="[RUN|HARNESS]", help="A run, or a harness for its latest run.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", help="A run, a harness for its latest run, or a session's id or its start."
+        ),
     ] = None,
     branch: Annotated[
         str | None, typer.Option(metavar="REPO@BRANCH", help="Show what changed since its last green run.")
@@ -56,7 +59,7 @@ def why(
 ) -> None:
     """Tell what a run did, what fired, and how it ended."""
     if (name is None) == (branch is None):
-        raise UsageError("give a run or a harness, or else --branch REPO@BRANCH")
+        raise UsageError("give a run, a harness or a session, or else --branch REPO@BRANCH")
     from cli.reports.why import branch_lines, story_lines
     from policy_service.api.graph import WhyBranchRequest, WhyRequest
 

@@ -40,9 +40,10 @@ def fires(
 ) -> None:
     """List the fires that the service logged, oldest first."""
     from cli.reports.live import print_fires
-    from policy_service.features.fires import FiresRequest
+    from policy_service.features.fires import MOST_DETAILED, FiresRequest
 
     request = FiresRequest(
+        details=MOST_DETAILED,
         rule=rule,
         mode=mode,
         since=since,

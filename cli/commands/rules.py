@@ -93,7 +93,7 @@ def backtest(
 
     Nothing is stored or acted on.
     """
-    from cli.reports.backtest import Commands
+    from cli.reports.backtest import Commands, fires_shown
     from cli.reports.rules import problem_lines
     from policy_service.api.rules import BacktestRequest
 
@@ -101,6 +101,9 @@ def backtest(
     choice = rule_choice(rules) if rules else every_loaded_rule()
     request = BacktestRequest(names=choice.names, files=choice.files, since=since, until=until, sweep=sweep)
     request.commands = showing(with_commands, report is Format.table)
+    if report in (Format.table, Format.json):
+        request.moments = not rules and not sweep
+        request.details = 0 if request.moments else fires_shown(len(choice.names) + len(choice.files), sweep)
     if against is not None:
         request.baselines = _baseline(request, against)
     api = server.connect(snapshot)
@@ -230,6 +233,9 @@ def explain(
     every_row: Annotated[
         bool, typer.Option("--all", help="List all counted rows, up to 10,000 for each aggregate.")
     ] = False,
+    context: Annotated[
+        bool, typer.Option("--context", help="Show the turns around the event, read from its transcript.")
+    ] = False,
     commands: WithCommands = False,
     as_json: Json = False,
     snapshot: Snapshot = None,
@@ -247,7 +253,8 @@ def explain(
         since=since,
         until=until,
         most_rows=MAX_LISTED_ROWS if every_row or as_json else _LATEST_ROWS,
-        commands=showing(commands, not as_json),
+        commands=showing(commands, context or not as_json),
+        context=context,
     )
     result = server.connect(snapshot).rules.explain(request)
     if rule is None and result.source == "file":

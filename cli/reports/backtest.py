@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import wrap
 from typing import Self
 
 from rich.console import Console
@@ -11,14 +12,17 @@ from rich.table import Table
 from rich.text import Text
 
 from backtest import wording
+from backtest.moments import by_strength, moments_of
 from backtest.results import Backtest, Fire, RuleBacktest, Sweep
 from cli.output import report
-from cli.reports.layout import LEVEL_STYLES, plain_table, sparkline
+from cli.reports.layout import LEVEL_STYLES, labelled, plain_table, print_details, sparkline
 from harness_policy.text import clipped, counted, printable, shell_word
+from policy_engine.levels import Level
 from policy_service.api.rules import BacktestRequest
 
 _FIRES_OF_ONE_RULE = 20
 _FIRES_OF_EACH_RULE = 3
+_MOST_MESSAGE = 400
 _MESSAGE_COLUMN = len("  2026-10-01 12:00:00  ")
 _SPARK_BARS = 31
 _WIDTH_FOR_SPARKS = 120
@@ -48,7 +52,8 @@ class Commands:
 
     def explain(self, rule: RuleBacktest, fire: Fire) -> str:
         file = ["--rule", self._argument(rule)] if rule.source == "file" else []
-        return self._command("explain", fire.id, *file)
+        context = ["--context"] if fire.details and fire.details.transcript else []
+        return self._command("explain", fire.id, *file, *context)
 
     def explain_silence(self, rule: RuleBacktest, fire: Fire) -> str:
         """For the event of `fire`, which is another rule's."""
@@ -64,6 +69,11 @@ class Commands:
         return " ".join(map(shell_word, ("harness", "rules", *words, *self.options)))
 
 
+def fires_shown(rules: int, sweep: bool) -> int:
+    """Of each rule, in the full report of that many."""
+    return _FIRES_OF_ONE_RULE if rules == 1 and not sweep else _FIRES_OF_EACH_RULE
+
+
 def print_backtest(result: Backtest, commands: Commands | None = None) -> None:
     """Without `commands` it suggests none, as for a store that will not outlive the report."""
     with report() as out:
@@ -76,6 +86,9 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
         out.print("Run `harness ingest` to import history, or widen the span with `--since all`.")
         return
     out.print(Text.assemble(("Backtest ", "bold"), wording.period(result)))
+    if result.moments is not None and len(result.rules) > 1:
+        _print_overview(out, result, commands)
+        return
     if all_runs := wording.all_outcomes(result):
         out.print(printable(all_runs))
     alone = len(result.rules) == 1
@@ -102,8 +115,71 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
             out.print(Text.assemble("\n", (", ".join(unswept), "bold"), f". {wording.NO_THRESHOLD}"))
     if commands:
         _print_commands(out, ranked, commands)
+    _print_earlier(out, result)
+
+
+def _print_earlier(out: Console, result: Backtest) -> None:
     if result.earlier_rows:
         out.print(f"\n{counted(result.earlier_rows, 'older event')} can be replayed with `--since all`.")
+
+
+def _print_overview(out: Console, result: Backtest, commands: Commands | None) -> None:
+    """The moments, a line for each rule that gave such fires, and one for each sort of other rule."""
+    moments, ranked = moments_of(result), by_strength(result.rules)
+    out.print(Text("\nMost worth a look", "bold") if moments else "\nNothing here needs a look.")
+    for number, (rule, fire) in enumerate(moments, 1):
+        level = (wording.strength(rule), LEVEL_STYLES[rule.declared_level])
+        out.print(Text.assemble(f"\n{number}. ", (rule.rule, "bold"), "  ", level))
+        labelled(out, "", clipped(wording.gist(rule, fire), _MOST_MESSAGE), margin=3)
+        lines = {"When": f"{wording.minute(fire.at)} {wording.place(fire)}"}
+        lines |= wording.detail_lines(fire.details, fire.at)
+        print_details(out, lines | ({"Fire": shell_word(fire.id)} if commands else {}), 3)
+    fired = [rule for rule in ranked if rule.fires]
+    if listed := [rule for rule in fired if rule.declared_level > Level.ANNOTATE]:
+        out.print()
+        out.print(_summary(result, listed, with_sparks=out.width >= _WIDTH_FOR_SPARKS))
+    out.print()
+    _print_folded(out, ranked)
+    _print_earlier(out, result)
+    if commands and fired:
+        out.print(f"\nFor one rule's full report:\n  {commands.backtest(fired[0])}", soft_wrap=True)
+    if commands and moments:
+        out.print(f"Next, look into the first moment:\n  {commands.explain(*moments[0])}", soft_wrap=True)
+    elif commands and not fired:
+        out.print("\nNext, to have the rules watch your agents as they work:\n  harness init")
+
+
+def _print_folded(out: Console, rules: list[RuleBacktest]) -> None:
+    silent = [rule for rule in rules if not rule.fires and not rule.unseen]
+    folded = {
+        "Only annotating:": [
+            f"{rule.rule} ({len(rule.fires):,})"
+            for rule in rules
+            if rule.fires and rule.declared_level is Level.ANNOTATE
+        ],
+        "No fires:": [rule.rule for rule in silent if not rule.missing],
+        "This history cannot trigger:": [rule.rule for rule in silent if rule.missing],
+    }
+    for label, names in folded.items():
+        if names:
+            _print_hanging(out, f"{label} {', '.join(names)}.", "dim")
+    # These make a count unsure, so they are never folded away. Rules with the same one share it.
+    doubts: dict[str, list[str]] = {}
+    for rule in rules:
+        errors = (
+            rule.eval_errors
+            and f"{counted(rule.eval_errors, 'evaluation')} gave an error, which is no match."
+        )
+        warnings = (f"warning: {warning}" for warning in wording.warnings(rule))
+        for doubt in filter(None, (rule.unseen and wording.unseen(rule.unseen), errors, *warnings)):
+            doubts.setdefault(str(doubt), []).append(rule.rule)
+    for doubt, names in doubts.items():
+        _print_hanging(out, f"{', '.join(names)}: {doubt}", "yellow")
+
+
+def _print_hanging(out: Console, text: str, style: str) -> None:
+    for line in wrap(printable(text), out.width, subsequent_indent="  ", break_on_hyphens=False):
+        out.print(Text(line, style))
 
 
 def _summary(result: Backtest, rules: list[RuleBacktest], with_sparks: bool) -> Table:
@@ -138,6 +214,7 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
         (f"{wording.frequency(result, rule)} {wording.silence(rule)}", ""),
         (wording.interruptions(rule), ""),
         (wording.fired_outcomes(result, rule), ""),
+        (rule.instruction and f"Agents are told: {rule.instruction}", ""),
     ]
     if rule.against:
         change = f"{wording.change(rule)} {wording.changed_settings(rule)}"
@@ -153,7 +230,7 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
     for line, style in lines:
         if line:
             out.print(Padding.indent(Text(printable(line.strip()), style), 2))
-    most = _FIRES_OF_ONE_RULE if alone and not rule.sweep else _FIRES_OF_EACH_RULE
+    most = fires_shown(len(result.rules), rule.sweep is not None)
     lists = {"Gained:": rule.gained, "Lost:": rule.lost} if rule.against else {"": rule.fires}
     for heading, fires in lists.items():
         if not fires:
@@ -175,23 +252,18 @@ def _print_rule(out: Console, result: Backtest, rule: RuleBacktest, commands: Co
 def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: bool, lost: bool) -> None:
     """A lost fire is the baseline's, so its id and its hold say nothing of `rule`."""
     for fire in fires:
-        text = Text(clipped(printable(fire.message), 400))
-        if fire.target not in fire.message and rule.target in ("run", "harness", "repo"):
-            text.append(f" ({clipped(printable(fire.target), 120)})")
+        # What agents are told has been given once, above.
+        text = wording.place(fire) if rule.instruction else clipped(fire.message, _MOST_MESSAGE)
+        if fire.target not in text and rule.target in ("run", "harness", "repo"):
+            text += f" ({clipped(fire.target, 120)})"
         if fire.hold and not lost:
-            text.append(f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}.", "yellow")
-        if said := wording.command_text(fire):
-            text.append(f"\n{printable(said)}", "cyan")
-        table = plain_table()
-        table.show_header = False
-        table.add_column(no_wrap=True, style="dim")
-        table.add_column(overflow="fold")
-        table.add_row(wording.moment(fire.at), text)
-        out.print(Padding.indent(table, 2))
+            text += f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}."
+        out.print()
+        labelled(out, Text(f"  {wording.moment(fire.at)}", "bold"), text or "-", margin=_MESSAGE_COLUMN)
+        lines = wording.detail_lines(fire.details, fire.at) or {"Call": wording.command_text(fire)}
         if with_ids:
-            name = f"event {shell_word(fire.event_id)}" if lost else shell_word(fire.id)
-            # Never folded, so that it can be copied whole.
-            out.print(Text(f"{'':{_MESSAGE_COLUMN}}{name}", "dim"), soft_wrap=True)
+            lines |= {"Event": shell_word(fire.event_id)} if lost else {"Fire": shell_word(fire.id)}
+        print_details(out, lines, 4)
 
 
 def _sweep(sweep: Sweep) -> Table:

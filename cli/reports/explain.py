@@ -9,14 +9,16 @@ from rich.text import Text
 
 from aggregates.schema import ENTRY_KEYS
 from backtest.explain.results import AggregateReading, Condition, Explanation, JournalRow
-from backtest.wording import moment
+from backtest.wording import detail_lines, moment
 from cli.output import report
 from cli.reports.events import event_details
-from cli.reports.layout import MARGIN, labelled
+from cli.reports.layout import MARGIN, labelled, print_details
+from fleet_memory.ingest.excerpt import Excerpt
 from harness_policy.text import counted
 from harness_policy.times import format_duration, format_time, to_micros
 
 _VERDICT_STYLES = {"fired": "bold red", "suppressed": "bold yellow", "error": "bold yellow"}
+_SPEAKER_STYLES = {"person": "green", "task": "green", "call": "cyan", "result": "dim", "error": "red"}
 _TRUTHS = {True: ("true", "green"), False: ("false", "red"), None: ("error", "yellow")}
 
 
@@ -28,6 +30,9 @@ def print_explanation(result: Explanation, every_row: bool) -> None:
         if result.fire_id:
             labelled(out, "Fire", result.fire_id)
             labelled(out, "Message", result.message or "")
+        print_details(out, detail_lines(result.details, result.row.at))
+        if result.context:
+            _print_context(out, result.context)
         _print_event(out, result.row)
         if result.conditions:
             out.print()
@@ -48,6 +53,18 @@ def print_explanation(result: Explanation, every_row: bool) -> None:
 
 def mode_text(mode: str, reason: str | None) -> str:
     return mode.replace("_", " ") + (f": {reason}" if reason else "")
+
+
+def _print_context(out: Console, context: Excerpt) -> None:
+    out.print()
+    labelled(out, "Context", context.problem or "From the transcript; > marks the event.", style="yellow")
+    for number, said in enumerate(context.lines):
+        if number == 1 and context.left_out:
+            labelled(out, "", f"… {context.left_out:,} more", style="dim")
+        label = Text(f"{'>' if said.is_event else ' '} {said.speaker.capitalize()}", "bold")
+        style = "bold" if said.is_event else _SPEAKER_STYLES.get(said.speaker, "")
+        labelled(out, label, said.text or "(no output)", style=style)
+    out.print()
 
 
 def _print_event(out: Console, row: JournalRow) -> None:

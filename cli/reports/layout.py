@@ -1,6 +1,6 @@
 """Labelled text and tables, as every report lays them out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from textwrap import wrap
 
 from rich.console import Console
@@ -19,6 +19,8 @@ LEVEL_STYLES = {
     Level.STOP: "red",
 }
 MARGIN = 10
+_WHOLE = ("Source", "Fire", "Event")
+_DETAIL_STYLES = {"Call": "cyan", "Failing": "red"}
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _GLUE = "\0"
 """Stands for a space at which a line should not break. `printable` leaves no such character."""
@@ -38,6 +40,16 @@ def labelled(out: Console, label: str | Text, *parts: str, margin: int = MARGIN,
         gap = " " * (margin - len(head))
         out.print(Text.assemble(head, gap, (line.replace(_GLUE, " "), style)), soft_wrap=True)
         head = Text()
+
+
+def print_details(out: Console, lines: Mapping[str, str], indent: int = 0) -> None:
+    """A fire's details, by label. A transcript's path is never folded, so that it can be opened."""
+    for label, text in lines.items():
+        head = Text(" " * indent + label, "dim" if indent else "bold")
+        if label in _WHOLE:
+            out.print(Text.assemble(head, " " * (MARGIN - len(label)), printable(text)), soft_wrap=True)
+        else:
+            labelled(out, head, text, margin=indent + MARGIN, style=_DETAIL_STYLES.get(label, "dim"))
 
 
 def plain_table(*headings: str) -> Table:

@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
-from backtest.wording import command_text, moment
+from backtest.wording import command_text, detail_lines, moment
 from cli.output import report
-from cli.reports.layout import labelled
+from cli.reports.layout import labelled, print_details
 from harness_policy.text import counted, printable
 from policy_engine.levels import Action
 from policy_engine.verify.replay import Verification
@@ -31,8 +31,7 @@ def print_fires(result: FireList) -> None:
             words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
             labelled(out, "", fire.message, margin=2)
-            if said := command_text(fire):
-                labelled(out, "", said, margin=2, style="cyan")
+            print_details(out, detail_lines(fire.details, fire.at) or {"Call": command_text(fire)}, 2)
             labelled(out, "", fire.id, margin=2, style="dim")
         shown, more = len(result.fires), ""
         if shown < result.total:

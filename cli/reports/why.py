@@ -6,14 +6,15 @@ from urllib.parse import unquote
 
 from rich.cells import cell_len
 
-from backtest.wording import command_text, length, minute
+from backtest.wording import call_text, command_text, failing_text, length, minute, transcript_text
 from fleet_memory.graph.why.branch import BranchStory
 from fleet_memory.graph.why.runs import RunBrief
-from fleet_memory.graph.why.story import RunStory
+from fleet_memory.graph.why.story import RuleFires, RunStory
 from harness_policy.text import clipped, counted, printable
 
 _WIDTH = 77
 """What the console has left of 80 columns."""
+_MOST_LINES = 23
 _MARGIN = 9
 _ROOM = _WIDTH - _MARGIN
 _RESULTS = {"ok": "passed", "failed": "failed", "unknown": "unknown", "denied": "denied"}
@@ -29,7 +30,7 @@ _MARKS = {
 
 
 def story_lines(story: RunStory) -> list[str]:
-    """At most 23, which leaves one for the prompt."""
+    """The earlier runs get the room that is left. A fire's id and its transcript are never cut."""
     brief = story.brief
     cost = f"${story.cost_cents / 100:,.2f}" if story.cost_cents else ""
     # A close without an outcome is only a guess, made after a silence.
@@ -43,9 +44,12 @@ def story_lines(story: RunStory) -> list[str]:
     calls = [f"{count:,} {action}" for action, count in story.actions.items()]
     marks = [counted(story.marks[mark], noun) for mark, noun in _MARKS.items() if mark in story.marks]
     said = [text for step in story.last_steps if (text := command_text(step))]
-    earlier = story.earlier[:4] if said else story.earlier
-    return [
+    others = [run.removeprefix(brief.harness) for run in story.session_runs[1:]]
+    lines = [
         _cut(brief.run, _WIDTH),
+        *_row(
+            "Session", _listed([f"the fires are also of its runs {others[0]}", *others[1:]]) if others else ""
+        ),
         *_row("Where", *_places(story.places)),
         *_row("Began", _listed(began)),
         *_row("Ended", _ending(story)),
@@ -64,11 +68,12 @@ def story_lines(story: RunStory) -> list[str]:
         *_row("Checks", *_checks(story)),
         *_row("Notable", _listed(_notable(story))),
         *_row("Collided", _listed([_collision(node, runs) for node, runs in story.collisions.items()])),
-        *_row("Fired", *_fired(story)),
+        *_fired(story),
         *_row("Held", f"now, by {', '.join(story.held_by)}" if story.held_by else ""),
         *_row("Last", _last_steps(story), *said[-1:]),
-        *_row("Before", *[_earlier(each, brief) for each in earlier] or ["no earlier run of this harness"]),
     ]
+    earlier = [_earlier(each, brief) for each in story.earlier] or ["no earlier run of this harness"]
+    return [*lines, *_row("Before", *earlier[: max(_MOST_LINES - len(lines), 1)])]
 
 
 def branch_lines(story: BranchStory) -> list[str]:
@@ -183,11 +188,27 @@ def _notable(story: RunStory) -> list[str]:
     ]
 
 
-def _fired(story: RunStory) -> list[str]:
-    if not story.fired:
-        return ["nothing" if story.evaluated_live else "not evaluated live; see `harness rules backtest`"]
-    names = [f"{_times(each.rule, each.fires)} ({each.action})" for each in story.fired]
-    return [names[0], f"  {story.fired[0].message}", _listed(names[1:])]
+def _fired(story: RunStory) -> Iterator[str]:
+    if story.fired:
+        yield from _fires("Fired", story.fired)
+    elif story.evaluated_live:
+        yield from _row("Fired", "nothing")
+    if story.backtest_fired:
+        yield from _fires("Backtest", story.backtest_fired)
+    elif not story.evaluated_live:
+        yield from _row("Backtest", "none of today's rules would have fired")
+
+
+def _fires(label: str, fired: Sequence[RuleFires]) -> Iterator[str]:
+    names, first = [f"{_times(each.rule, each.fires)} ({each.action})" for each in fired], fired[0]
+    yield from _row(label, names[0], f"  {first.message}")
+    whole = [first.fire_id]
+    if details := first.details:
+        call, failing = call_text(details), failing_text(details)
+        yield from _row("", call and f"  {call}", failing and f"  failing: {failing}")
+        whole.insert(0, transcript_text(details))
+    yield from (f"{'':{_MARGIN}}  {printable(text)}" for text in whole if text)
+    yield from _row("", _listed(names[1:]))
 
 
 def _collision(node: str, runs: Sequence[str]) -> str:

@@ -6,10 +6,12 @@ nothing at their top but one another, not even `typing`, and an agent imports it
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from pathlib import Path
     from typing import Any
 
     from fleet_memory.agents.base import BaseReader
+    from fleet_memory.agents.conversation import Remark
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
 
@@ -96,6 +98,10 @@ class Agent:
     def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
         """Where a subagent's file may lie, if a hook gives only the session's. Unnamed, those of all."""
         return []
+
+    def remarks_in(self, line: bytes) -> "Iterable[Remark]":
+        """What is said and done on a line of its transcript. It may raise BadLineError."""
+        return ()
 
     def model_in(self, line: object) -> str | None:
         """The model that a decoded line of its transcript names. What a model says does not count."""

@@ -14,6 +14,7 @@ from fleet_memory.derive.admit import begin_edition, map_repos
 from fleet_memory.derive.locations import file_key, lines_of
 from fleet_memory.derive.lookups import repo_aliases, stored_readers
 from fleet_memory.ingest.discover import Source, file_source
+from fleet_memory.ingest.lines import Position
 from fleet_memory.ingest.tally import IngestTally
 from fleet_memory.settings import SourceSettings
 from harness_policy.store.sql import Database, run
@@ -121,3 +122,10 @@ def locations_of(db: Database, event_ids: Collection[str]) -> dict[str, Location
         for event_id, (key, line) in lines.items()
         if (file := files.get(key))
     }
+
+
+def cursor_of(db: Database, path: Path) -> tuple[str, Position] | None:
+    """The format of a `Location`'s file, and how far it has been read."""
+    query = 'SELECT adapter, "offset", line, fingerprint FROM transcript_cursors WHERE file = ?'
+    rows = db.execute(query, [os.fsencode(path).removesuffix(b".zst")]).fetchall()
+    return next(((adapter, Position(*position)) for adapter, *position in rows), None)

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from aggregates.command_text import text_by_id
+from aggregates.details import FireDetails
 from aggregates.journal import as_dated_at, log_as_it_was
 from aggregates.schema import is_seen_by
 from harness_policy.models import Model
@@ -273,6 +274,8 @@ class JudgedFire(LiveFire):
     commands: list[str] = []
     args: list[str] = []
     """These two are the event's, if they were asked for. The log does not hold them."""
+    details: FireDetails | None = None
+    """Likewise."""
 
 
 def with_text(db: Database, fires: list[JudgedFire]) -> list[JudgedFire]:
@@ -338,14 +341,14 @@ class FireGroup(NamedTuple):
     message: str
 
 
-def fires_of_run(db: Database, run_id: str) -> list[FireGroup]:
+def fires_of_runs(db: Database, runs: Collection[str]) -> list[FireGroup]:
     """What did most comes first."""
     query = f"""
         SELECT rule, if(mode = 'shadow', mode, action) AS done, count(*),
             arg_max(id, seq), arg_max(message, seq)
-        FROM fires WHERE run = ? GROUP BY rule, done
+        FROM fires WHERE list_contains(?, run) GROUP BY rule, done
         ORDER BY list_position({sql_list(Action)}, done) DESC NULLS LAST, max(seq) DESC, rule"""
-    return [FireGroup(*row) for row in db.execute(query, [run_id]).fetchall()]
+    return [FireGroup(*row) for row in db.execute(query, [list(runs)]).fetchall()]
 
 
 def fires_on(

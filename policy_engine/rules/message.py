@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aggregates.schema import FIELDS
+from aggregates.schema import FIELDS, SHOWN_AS
 from harness_policy.text import clipped
 from harness_policy.times import format_time
 
@@ -31,6 +31,8 @@ def fill_message(
                 return format_time(time)
             case "count":
                 return str(aggregates[0]).lower() if aggregates and aggregates[0] is not None else ""
+            case "type" if event["type"] == "call":  # Only rules on `call` see a plain start.
+                return SHOWN_AS["call"]["type"]
             case "flags" | "programs" as name:
                 return clipped(", ".join(event[name]), _MOST_CHARACTERS)
             case name:

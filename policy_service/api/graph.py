@@ -147,9 +147,9 @@ class GraphService(OperationGroup):
                 repos=latest("repo"), harnesses=latest("harness"), runs=latest("run", f"LIMIT {_LATEST_RUNS}")
             )
 
-    @operation("GraphService", "WhyRun", "read")
+    @operation("GraphService", "WhyRun", "read", heavy=True)
     def why_run(self, request: WhyRequest) -> RunStory:
-        return run_story(self.workspace, request.name, request.commands)
+        return run_story(self.workspace, request.name, request.commands, backtest=True)
 
     @operation("GraphService", "WhyBranch", "read")
     def why_branch(self, request: WhyBranchRequest) -> BranchStory:

@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Annotated
 
+from pydantic import Field
+
+from backtest.explain.fires import add_details, explain_fires
 from backtest.explain.results import Explanation
+from backtest.moments import choose_moments, moments_of
 from backtest.results import Backtest
 from backtest.run import run_backtest
 from harness_policy.errors import RefusedError, UsageError
@@ -23,6 +28,7 @@ from policy_service.features.catalog import (
     idle_repos,
 )
 from policy_service.features.explain import ExplainRequest, explain, only_entry
+from policy_service.features.fires import MOST_DETAILED
 from policy_service.runtime.period import USUAL_SINCE, stored_span
 from policy_service.runtime.policy import RuleChoice, chosen_rules, loaded_rules
 from policy_service.runtime.rule_sources import policy_repos
@@ -37,6 +43,10 @@ class BacktestRequest(RuleChoice, ShowingRequest):
     sweep: bool = False
     baselines: dict[str, str | RuleText] = {}
     """By the name of a chosen rule, what to compare it against: a loaded rule's name, or a file."""
+    moments: bool = False
+    """Whether to choose the few fires most worth a look, and give them their details."""
+    details: Annotated[int, Field(ge=0, le=MOST_DETAILED)] = 0
+    """How many of each rule's latest fires get their details."""
 
     @property
     def whose(self) -> RulesOf:
@@ -92,12 +102,12 @@ class RuleService(OperationGroup):
     @operation("RuleService", "Report", "read", heavy=True)
     def report(self, request: BacktestRequest) -> BacktestReport:
         """Always sweeps. The store stays open throughout, so the explanations see the backtest's rows."""
-        from backtest.explain.fires import explain_fires
         from backtest.reports.html import MAX_COUNTED_ROWS, listed_fires
 
         entries, enforce = chosen_rules(self.workspace, request), self.workspace.config.memory.rules.enforce
+        more = {"sweep": True, "moments": len(entries) > 1}
         with self.workspace.reading(request.whose, request.commands) as db:
-            result = backtest_entries(self.workspace, db, entries, request.model_copy(update={"sweep": True}))
+            result = backtest_entries(self.workspace, db, entries, request.model_copy(update=more))
             loaded = [entry for entry in entries if entry.file.rule]
             listed, explanations = listed_fires(result), []
             for entry, replayed in zip(loaded, result.rules, strict=True):
@@ -145,7 +155,14 @@ def backtest_entries(
     baselines = {name: _baseline(workspace, given) for name, given in request.baselines.items()}
     span = stored_span(db, request.since, request.until, workspace.now())
     enforce = workspace.config.memory.rules.enforce
-    return run_backtest(db, entries, span, enforce, sweep=request.sweep, baselines=baselines)
+    result = run_backtest(db, entries, span, enforce, sweep=request.sweep, baselines=baselines)
+    result.moments = choose_moments(result.rules) if request.moments else None
+    moments = moments_of(result)
+    rules = [entry.file.rule for entry in entries if entry.file.rule]
+    for rule, replayed in zip(rules, result.rules, strict=True):
+        latest = (replayed.gained or replayed.fires)[-request.details :] if request.details else []
+        add_details(db, rule, [*latest, *(fire for its, fire in moments if its is replayed)])
+    return result
 
 
 def _baseline(workspace: Workspace, given: str | RuleText) -> Entry:

@@ -6,9 +6,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from aggregates.command_text import shows_transcripts
 from aggregates.windows import AFTER_EVENTS
 from backtest.explain.authority import mode_of
+from backtest.explain.evidence import calls_behind
+from backtest.explain.fires import explain_event, explain_logged, notes_on_text
 from backtest.explain.results import Explanation, Place
+from fleet_memory.ingest.editions import locations_of
+from fleet_memory.ingest.excerpt import read_excerpt
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped, shell_word, storable
@@ -46,6 +51,8 @@ class ExplainRequest(ShowingRequest):
     until: str | None = None
     most_rows: Annotated[int, Field(ge=0, le=MAX_LISTED_ROWS)] = MAX_LISTED_ROWS
     """For each aggregate."""
+    context: bool = False
+    """Whether to read the turns around the event from its transcript. That needs `commands` too."""
 
 
 def _loaded(entry: Entry) -> Rule:
@@ -104,8 +111,20 @@ def _replay_starts(db: Database, request: ExplainRequest, time: int, now: int) -
 
 
 def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
-    from backtest.explain.fires import explain_event, notes_on_text
+    explained = _explain(workspace, request)
+    if request.context:
+        with workspace.reading(show=request.commands) as db:
+            if not shows_transcripts(db):
+                raise RefusedError(
+                    "a transcript is shown only to its owner, on its machine and from the store; "
+                    "leave out --context, or run this in a terminal of your own without --server or --journal"
+                )
+            event_id = calls_behind(db, [explained.row])[0].event["id"]
+            explained.context = read_excerpt(db, locations_of(db, [event_id]).get(event_id))
+    return explained
 
+
+def _explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
     if request.fire_id is not None and request.event_id is None:
         fire = parse_fire_id(request.fire_id)
         if logged := _explain_logged(workspace, request):
@@ -132,8 +151,6 @@ def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
 
 def _explain_logged(workspace: Workspace, request: ExplainRequest) -> Explanation | None:
     """None if the service logged no such fire, or if the request is for a backtest's."""
-    from backtest.explain.fires import explain_logged
-
     if workspace.snapshot or request.since is not None or request.until is not None:
         return None
     with workspace.reading_log("operator", request.commands) as db:

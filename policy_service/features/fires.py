@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from backtest.explain.fires import add_logged_details
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -19,6 +20,7 @@ from policy_service.runtime.policy import loaded_rules
 from policy_service.runtime.workspace import ShowingRequest, Workspace
 
 _MOST_NAMED = 10
+MOST_DETAILED = 200
 
 
 class FiresRequest(ShowingRequest):
@@ -31,6 +33,8 @@ class FiresRequest(ShowingRequest):
     limit: Annotated[int, Field(ge=1, le=10**9)] | None = None
     """Keep only this many, the latest."""
     until: str | None = None
+    details: Annotated[int, Field(ge=0, le=MOST_DETAILED)] = 0
+    """How many of the latest get their details."""
 
 
 class FireList(Model):
@@ -123,12 +127,14 @@ def read_fire_log(workspace: Workspace, request: FiresRequest) -> FireList:
     since, until = logged_bounds(request.since, request.until, workspace.journal_time())
     tests += [] if until is None else ["time_us <= $until"]
     condition = " AND ".join(["time_us >= $since", *tests])
-    with workspace.reading_log(show=request.commands) as db:
+    with workspace.reading_log("operator", request.commands) as db:
         if request.rule is not None:
             _check_rule(workspace, db, request.rule)
         values = request.model_dump() | {"since": since, "until": until}
         total = count_fires(db, condition, values)
-        return FireList(fires=with_text(db, judged_fires(db, condition, values, request.limit)), total=total)
+        fires = with_text(db, judged_fires(db, condition, values, request.limit))
+        add_logged_details(db, fires[::-1][: request.details])
+        return FireList(fires=fires, total=total)
 
 
 def _check_rule(workspace: Workspace, db: Database, name: str) -> None:

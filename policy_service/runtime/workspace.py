@@ -71,8 +71,10 @@ class Workspace:
     def reading(self, rules: RulesOf = "nobody", show: Showing = "no") -> Iterator[Database]:
         """Every operation reads through this. The journal has command text only as far as these two ask."""
         access = self._text_access(rules, show)
+        # `share_commands` does not reach to transcripts, and a snapshot knows of none.
+        shows_transcripts = access == "shown" and not self._outsider and not self.snapshot
         with self._journal() as db:
-            yield LimitedCursor(db, access)
+            yield LimitedCursor(db, access, shows_transcripts)
 
     def _journal(self) -> AbstractContextManager[Database]:
         if self.service:

@@ -32,7 +32,9 @@ class Feed(Page):
         contradictions = api.facts.contradictions().contradictions
         proposals = api.proposals.listing(ProposalFilter()).proposals
         latest = api.live.fires(
-            FiresRequest(mode="active", since="1d", limit=_LATEST_FIRES, commands="if_allowed")
+            FiresRequest(
+                mode="active", since="1d", limit=_LATEST_FIRES, details=_LATEST_FIRES, commands="if_allowed"
+            )
         )
         promotions = len(pending.facts) + pending.omitted
         waiting = len(holds) + len(contradictions) + len(proposals) + promotions

@@ -1,11 +1,11 @@
 """A fire as a row, its explanation, and the hops from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from backtest.results import Fire
-from backtest.wording import command_text
+from backtest.wording import command_text, detail_lines
 from cli.console.pages.cells import LINK_COLUMNS, ago, link_row, run_hops, short_name, utc, word
 from cli.console.sheet import Action, Cell, ChangeKey, Column, Hop, Page, Printed, Row, Sheet, Table
 from cli.reports.explain import print_explanation
@@ -28,6 +28,7 @@ class Explained(Page):
     fire_id: str
     since: str | None = None
     """That of the backtest which found it."""
+    context: bool = False
 
     live = False
     store_use = "read"
@@ -35,12 +36,16 @@ class Explained(Page):
 
     @property
     def title(self) -> str:
-        return f"why {parse_fire_id(self.fire_id).rule} fired"
+        return "transcript" if self.context else f"why {parse_fire_id(self.fire_id).rule} fired"
 
     def load(self, api: Api) -> Sheet:
         why = api.rules.explain(
             ExplainRequest(
-                fire_id=self.fire_id, since=self.since, most_rows=_MOST_ROWS, commands="if_allowed"
+                fire_id=self.fire_id,
+                since=self.since,
+                most_rows=_MOST_ROWS,
+                commands="if_allowed",
+                context=self.context,
             )
         )
         event = why.row.event
@@ -56,6 +61,8 @@ class Explained(Page):
         verdicts = verdict_keys(self.fire_id) if why.action else []
         allow = _allow_keys(self.fire_id) if why.action and why.action.refuses else []
         keys = [*run_hops(run), *allow, *verdicts]
+        if why.details and why.details.transcript and not self.context:
+            keys.append(Hop("t", "transcript", replace(self, context=True)))
         return Sheet([Printed(partial(print_explanation, why, True)), links], keys)
 
 
@@ -119,7 +126,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
         actions,
         [
             ("Message", fire.message),
-            ("Call", command_text(fire)),
+            *(detail_lines(fire.details, fire.at) or {"Call": command_text(fire)}).items(),
             ("Action", done),
             ("Where", " ".join(filter(None, (fire.repo, fire.branch and f"on {fire.branch}", fire.path)))),
             ("When", utc(fire.at)),

@@ -59,7 +59,9 @@ class RulePage(Page):
         return self.name
 
     def load(self, api: Api) -> Sheet:
-        found = api.live.fires(FiresRequest(rule=self.name, limit=self.offset + PAGE, commands="if_allowed"))
+        found = api.live.fires(
+            FiresRequest(rule=self.name, limit=self.offset + PAGE, details=PAGE, commands="if_allowed")
+        )
         if not (shown := found.fires[::-1][self.offset :]):
             advice = (
                 "`harness serve` logs live fires. Press b to see where it would have fired in your history."
@@ -109,7 +111,7 @@ class BacktestPage(Page):
 
     def load(self, api: Api) -> Sheet:
         result = self.result or api.rules.backtest(
-            BacktestRequest(names=[self.name], since=self.since, commands="if_allowed")
+            BacktestRequest(names=[self.name], since=self.since, details=PAGE, commands="if_allowed")
         )
         if not result.rules:
             return empty("This rule does not load.", "Go back and press d to see why.")

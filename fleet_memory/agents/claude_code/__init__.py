@@ -4,9 +4,11 @@ from fleet_memory.agents.agent import Agent, HookDialect, OneShotCommand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from pathlib import Path
 
     from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
+    from fleet_memory.agents.conversation import Remark
 
 
 class _Hook(HookDialect):
@@ -71,6 +73,11 @@ class ClaudeCode(Agent):
         if subagent:
             return [folder / f"agent-{subagent}.jsonl" for folder in folders]
         return [path for folder in folders for path in folder.glob("agent-*.jsonl")]
+
+    def remarks_in(self, line: bytes) -> "Iterable[Remark]":
+        from fleet_memory.agents.claude_code.conversation import remarks_in
+
+        return remarks_in(line)
 
     def model_in(self, line: object) -> str | None:
         match line:

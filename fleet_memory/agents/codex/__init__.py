@@ -4,9 +4,11 @@ from fleet_memory.agents.agent import Agent, HookDialect
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from fleet_memory.agents.codex.reader import CodexReader
+    from fleet_memory.agents.conversation import Remark
 
 
 class _Hook(HookDialect):
@@ -38,6 +40,11 @@ class Codex(Agent):
         from fleet_memory.agents.codex.reader import CodexReader
 
         return CodexReader
+
+    def remarks_in(self, line: bytes) -> "Iterable[Remark]":
+        from fleet_memory.agents.codex.conversation import remarks_in
+
+        return remarks_in(line)
 
     def model_in(self, line: object) -> str | None:
         match line:

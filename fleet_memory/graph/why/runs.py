@@ -1,6 +1,7 @@
 """Runs in brief: how each began and ended, and what its checks said."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from fleet_memory.calls.shell.programs.checks import CHECKERS
@@ -47,6 +48,11 @@ _WORKS = """p NOT IN ('cd', 'env', 'time', 'source', 'echo', 'printf', 'true',
     'head', 'tail', 'grep', 'cat', 'sed', 'wc', 'tee', 'sort', 'uniq')"""
 WHAT = f"coalesce({_programs(_CHECKS)}, {_programs(_WORKS)}, programs[1], nullif(tool, ''), action)"
 """SQL that names a call: its checks, else programs that do more than set up or filter, else its tool."""
+
+
+def call_names(db: Database, seqs: Collection[int]) -> dict[int, str]:
+    query = f"SELECT seq, {WHAT} FROM journal WHERE seq IN (SELECT unnest(?::JSON::BIGINT[]))"
+    return dict(db.execute(query, [json.dumps(list(seqs))]).fetchall()) if seqs else {}
 
 
 def run_briefs(db: Database, condition: str, values: Mapping[str, object]) -> list[RunBrief]:

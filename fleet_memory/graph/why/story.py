@@ -1,9 +1,12 @@
 """One run: what it did, what fired, and how it and the runs before it ended."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Literal, Protocol
 
+from aggregates.command_text import readable_journal
+from aggregates.details import FireDetails
+from aggregates.journal import Span
 from fleet_memory.graph.edges import EDGE_OF_CALL
 from fleet_memory.graph.why.runs import WHAT, RunBrief, run_briefs
 from harness_policy.errors import RefusedError, did_you_mean
@@ -16,6 +19,7 @@ from harness_policy.times import to_datetime, to_micros
 _EARLIER_RUNS = 5
 _MOST_LISTED = 50
 _LAST_STEPS = 5
+_SHORTEST_PREFIX = 4
 _CALLS = "(FROM told WHERE type = 'tool')"
 
 
@@ -41,11 +45,13 @@ class RuleFires(Model):
 
     rule: str
     action: str
-    """`shadow`, or what was done."""
+    """`shadow`, or what was done. For the fires of a backtest, the rule's declared level."""
     fires: int
     fire_id: str
     message: str
     """These two are of the latest."""
+    details: FireDetails | None = None
+    """Only for the first of a story's logged fires, and the first of its backtest's."""
 
 
 class RunStory(Model):
@@ -80,6 +86,10 @@ class RunStory(Model):
     last_steps: list[RunStep]
     earlier: list[RunBrief]
     """Of the same harness, newest first."""
+    backtest_fired: list[RuleFires] = []
+    """What today's rules give at the events that the service never saw live, strongest level first."""
+    session_runs: list[str] = []
+    """If a session was asked for, its runs, newest first. The fires are then those of them all."""
 
 
 class HeldTarget(Protocol):
@@ -92,7 +102,44 @@ class HeldTarget(Protocol):
     run: str
 
 
-def find_run(db: Database, name: str) -> str:
+def find_runs(db: Database, name: str) -> tuple[list[str], bool]:
+    """What `find_run` gives, or else a session's runs, newest first; and whether it is a session."""
+    try:
+        return [find_run(db, name, "run, harness or session")], False
+    except RefusedError:
+        if runs := _runs_of_session(db, name):
+            return runs, True
+        raise
+
+
+def _runs_of_session(db: Database, name: str) -> list[str]:
+    """`name` is its id, its node's id, or the start of its id."""
+    name = parse_node(name).parts[-1] if name.startswith("session:") else name
+    query = f"""SELECT "session", list(run ORDER BY started DESC, run DESC) FROM (
+                    SELECT "session", run, min(at_us) AS started FROM journal
+                    WHERE kind = 'run_event' AND run <> '' AND "session" <> run AND "session" <> ''
+                        AND ("session" = $name OR length($name) >= {_SHORTEST_PREFIX} AND "session" ^@ $name)
+                    GROUP BY ALL
+                ) GROUP BY "session" ORDER BY "session" LIMIT 4"""
+    found: dict[str, list[str]] = dict(run(db, query, {"name": name}).fetchall())
+    if len(found) > 1 and name not in found:
+        some = ", ".join(clipped(each, 200) for each in found)
+        raise RefusedError(
+            f'several sessions begin with "{clipped(name, 200)}", such as {some}; give more of it'
+        )
+    return next(iter(found.values()), [])
+
+
+def imported_rows(db: Database, runs: Collection[str]) -> tuple[Span, set[int]] | None:
+    """The span and the seqs of those events of the runs that the service never saw live."""
+    query = (
+        "SELECT min(time_us), max(time_us), list(seq) FROM journal WHERE NOT live AND list_contains(?, run)"
+    )
+    ((since, until, seqs),) = db.execute(query, [list(runs)]).fetchall()
+    return (Span(since, until), set(seqs)) if seqs else None
+
+
+def find_run(db: Database, name: str, sought: str = "run or harness") -> str:
     """The run of that name, or the latest run of the harness of that name. A node id does too."""
     names = [name]
     if name.startswith(("run:", "harness:")):
@@ -118,7 +165,7 @@ def find_run(db: Database, name: str) -> str:
     ]
     latest = f"; the latest is {known[0]}" if known else "; `harness ingest` imports history"
     raise RefusedError(
-        f'the journal has no run or harness "{clipped(name, 200)}"{did_you_mean(name, known) or latest}'
+        f'the journal has no {sought} "{clipped(name, 200)}"{did_you_mean(name, known) or latest}'
     )
 
 
@@ -134,7 +181,7 @@ def story_of(db: Database, name: str, fired: list[RuleFires], holds: Iterable[He
     run(
         db,
         f"""CREATE OR REPLACE TEMP TABLE told AS SELECT *, {WHAT} AS what, {EDGE_OF_CALL} AS touch
-            FROM journal WHERE kind = 'run_event' AND run = $run""",
+            FROM {readable_journal(db)} WHERE kind = 'run_event' AND run = $run""",
         values,
     )
     trigger, tokens, cost, failed, edits_since, loop_stops, live, sessions = run(
