@@ -187,7 +187,7 @@ def call_text(details: FireDetails) -> str:
     if details.commands:
         return command_text(details)
     inputs = command_text(details) or ", ".join(details.programs or details.paths)
-    return clipped(f"{details.tool} {inputs}".strip(), _MOST_TEXT)
+    return clipped(" ".join(filter(None, (details.tool, inputs))), _MOST_TEXT)
 
 
 def failing_text(details: FireDetails, at: datetime | None = None) -> str:

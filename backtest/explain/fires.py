@@ -63,7 +63,8 @@ def explain_fires(
 
 def add_details(db: Database, rule: Rule | None, fires: Sequence[Fire] | Sequence[JudgedFire]) -> None:
     """Without their rule, fires get all but the failing checks and the order of their commands."""
-    found = details_by_id(db, rule and rule.program, [fire.event_id for fire in fires]) if fires else {}
+    program = rule.program if rule else None
+    found = details_by_id(db, program, [fire.event_id for fire in fires]) if fires else {}
     for fire in fires:
         fire.details = found.get(fire.event_id)
 

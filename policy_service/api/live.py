@@ -1,6 +1,7 @@
 """What the service has recorded: its fires, its holds, the operator's verdicts, and their summaries."""
 
 from aggregates.admission import admitting
+from backtest.explain.fires import add_logged_details
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.times import DAY
@@ -12,6 +13,7 @@ from policy_engine.live.fire_log import (
     fires_by_day,
     judged_fires,
     record_verdict,
+    with_text,
 )
 from policy_engine.live.holds import end_holds, expected_ends, standing_holds
 from policy_engine.verify.replay import Verification, verify
@@ -28,6 +30,7 @@ from policy_service.features.fires import (
     with_expiry,
 )
 from policy_service.runtime.policy import running_rules
+from policy_service.runtime.workspace import ShowingRequest
 
 _LATEST_OF_A_RULE = 3
 _DAYS = 14
@@ -69,6 +72,10 @@ class ShadowFires(Model):
     unjudged: int
     latest: list[JudgedFire]
     """Of those, newest first."""
+
+
+class UnjudgedRequest(ShowingRequest):
+    """Whether the shadow fires that wait are to come with command text."""
 
 
 class ShadowFeed(Model):
@@ -143,16 +150,18 @@ class LiveService(OperationGroup):
             return verify(db)
 
     @operation("RuleService", "ListUnjudgedFires", "read")
-    def unjudged(self) -> ShadowFeed:
+    def unjudged(self, request: UnjudgedRequest) -> ShadowFeed:
         """The shadow fires that wait for a verdict, by rule."""
         found = []
-        with self.workspace.reading_log() as db:
+        with self.workspace.reading_log("operator", request.commands) as db:
             versions = (each.version for each in running_rules(self.workspace, db) if each.mode == "shadow")
             for rule, rule_hash in sorted(versions):
                 values = {"rule": rule, "hash": rule_hash}
                 unjudged = f"mode = 'shadow' AND rule = $rule AND hash = $hash AND {UNJUDGED}"
                 if count := count_fires(db, unjudged, values):
                     fires = judged_fires(db, unjudged, values, _LATEST_OF_A_RULE)
+                    fires = with_text(db, fires)
+                    add_logged_details(db, fires)
                     found.append(ShadowFires(rule=rule, unjudged=count, latest=fires[::-1]))
         return ShadowFeed(rules=found)
 

@@ -7,7 +7,7 @@ from cli.console.sheet import Block, ChangeKey, Column, Hop, Page, Prose, Row, S
 from harness_policy.text import counted
 from policy_service.api.facts import Contradiction, FactPaging
 from policy_service.api.groups import Api
-from policy_service.api.live import ClearRequest, ShadowFires
+from policy_service.api.live import ClearRequest, ShadowFires, UnjudgedRequest
 from policy_service.api.proposals import ProposalFilter
 from policy_service.features.fires import FiresRequest, ListedHold
 from policy_service.features.proposals.models import ProposalSummary
@@ -27,7 +27,8 @@ class Feed(Page):
     title = "Feed"
 
     def load(self, api: Api) -> Sheet:
-        holds, shadow = api.live.holds().holds, api.live.unjudged().rules
+        holds = api.live.holds().holds
+        shadow = api.live.unjudged(UnjudgedRequest(commands="if_allowed")).rules
         pending = api.facts.pending(FactPaging(limit=_MOST_PENDING, tell=False))
         contradictions = api.facts.contradictions().contradictions
         proposals = api.proposals.listing(ProposalFilter()).proposals

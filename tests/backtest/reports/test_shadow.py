@@ -1,7 +1,12 @@
+import json
+
 from backtest.reports.review import render_shadow
 from backtest.shadow import Shadow, ShadowFire, ShadowRule
 from harness_policy.times import to_datetime
-from tests.support import START
+from policy_service.api.live import UnjudgedRequest
+from tests.policy_service.runtime.running import running
+from tests.policy_service.workflows.remotes import Checkout, configure, sync_only
+from tests.support import START, rule_text
 
 AT = to_datetime(START)
 
@@ -31,3 +36,21 @@ def test_foreign_text_stays_in_its_cell():
 def test_a_large_report_fits_and_keeps_the_failing_rule():
     text = render_shadow(shadow(300, "x" * 500), 5_000)
     assert len(text) < 5_000 and "`r299` is above the limit" in text and "more rules are" in text
+
+
+def test_a_rule_on_calls_is_reported_with_its_commands_and_refuses_nothing(home, tmp_path, inside):
+    rule = rule_text('invokes("terraform apply")', "applies", on="call", level="deny")
+    Checkout(tmp_path / "ops").commit({"rules/applies.toml": rule})
+    configure(home, {"enforce": ["applies"]}, ops=tmp_path / "ops")
+    sync_only(home)
+    with running(home) as live:
+        for verb in ("plan", "apply", "apply"):
+            live.send("call", tool="Bash", commands=["cd infra", f"terraform {verb}"])
+        (waiting,) = live.api.live.unjudged(UnjudgedRequest(commands="if_allowed")).rules
+    assert [(fire.action, fire.details.commands) for fire in waiting.latest] == [
+        ("none", ["terraform apply"])
+    ] * 2
+    (listed,) = json.loads(inside("rules", "shadow", "--json").stdout)["rules"]
+    assert (listed["level"], listed["fires"], listed["backtest_fires"]) == ("deny", 2, 2)
+    assert "terraform apply" in inside("rules", "shadow", "--private").stdout
+    assert "terraform apply" not in inside("rules", "shadow", "--format", "markdown").stdout

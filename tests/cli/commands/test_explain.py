@@ -18,6 +18,7 @@ EXPECTED = r"""
 Suppressed until 2026-03-02T01:06:00Z by the fire at 2026-03-02T00:06:00Z.
 
 Rule      r (local): A rule under test.
+Call      Bash \x1b[2J[red]\n
 Event     2026-03-02 00:08:00 UTC, id=e9
           type = "tool", run = "h#1", tokens = 1, tool = "Bash",
           paths = ["\u001b[2J[red]\n"], path = "\u001b[2J[red]\n"

@@ -18,7 +18,7 @@ from tests.github import WORKFLOW_USER, running_github, serving
 from tests.policy_service.api.proposing import store
 from tests.policy_service.features.proposals.drafts import draft
 from tests.review import NOISY, QUIET, SECRETS, SILENT, Checkout, cases, pull_request_job
-from tests.support import START, row, rule_text
+from tests.support import START, event, row, rule_text, write_events
 
 pytestmark = pytest.mark.system
 
@@ -365,3 +365,21 @@ def test_a_runs_packet_is_no_evidence_for_a_rule(repo, tmp_path):
         "evidence/r/packet-1.json", api.admin.evidence_of_run(RunEvidenceRequest(run="h#1", actor="me")).text
     )
     assert "about a run, not a rule" in repo.printed(code=1, history=False)
+
+
+def test_a_rule_on_calls_is_tested_and_replayed_and_says_what_agents_would_notice(repo, inside, tmp_path):
+    calls = [
+        event(n * 3600, "call", tool="Bash", commands=[f"terraform {'apply' if n else 'plan'}"])
+        for n in range(4)
+    ]
+    inside("ingest", write_events(tmp_path / "calls.jsonl", calls))
+    inside("journal", "export", repo.journal, "--commands")
+    case = 'at = "0s", type = "call", run = "a#1", commands = ["terraform apply"], fires = true'
+    tests = f'[[case]]\nname = "c"\nevents = [{{ {case} }}]\n'
+    repo.rule('invokes("terraform apply")', tests=tests, on="call", level="deny", message="Plan it first.")
+
+    result = repo.review(strict=True)
+    assert counts(result) == {"r": ("added", None, 3, 0, 3)}
+    assert (result["status"]["tests"], errors(result)) == ("passed", [])
+    said = " ".join(repo.printed().split())
+    assert "interrupted 3 of 4 calls" in said and "Agents are told: Plan it first." in said

@@ -26,6 +26,7 @@ Notable  3 identical calls in a row (pytest)
 Collided app.py with other#1
 Fired    no-failing (hold)
            no-failing fired
+           {fire_id}
          same-file-collision (annotate)
 Held     now, by no-failing
 Last     pytest (failed) → pytest (failed) → pytest (failed) → Edit app.py
@@ -56,7 +57,7 @@ def test_a_stopped_runs_story(home):
         live.service.tick_and_derive()
         story = live.api.graph.why_run(WhyRequest(name="h"))
         assert story == live.api.graph.why_run(WhyRequest(name="run:h#7"))
-    assert "\n".join(story_lines(story)) == STORY
+    assert "\n".join(story_lines(story)) == STORY.format(fire_id=story.fired[0].fire_id)
 
 
 def test_a_persons_session_tells_how_it_was_left_and_which_program_checked(home):

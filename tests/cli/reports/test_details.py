@@ -121,7 +121,12 @@ def test_context_from_codex(inside, tmp_path):
     told = Codex(start=to_datetime(START)).prompt()
     told.event("user_message", message="Ship it")
     told.bash("pytest", "1 failed", code=1)
-    told.line("response_item", type="message", role="assistant", content=[{"type": "output_text", "text": "Shipping."}])
+    told.line(
+        "response_item",
+        type="message",
+        role="assistant",
+        content=[{"type": "output_text", "text": "Shipping."}],
+    )
     inside("ingest", told.bash("git commit -m x").write(tmp_path / "rollout.jsonl"))
     said = flat(inside("rules", "explain", fire_id(), "--context"))
     assert (
