@@ -40,6 +40,9 @@ _ITS_SCRIPT = f"""{IS_SCRIPT} AND at_us BETWEEN $fresh AND $reported
     AND list_has_all(flags, $flags::VARCHAR[])
     AND id NOT IN (SELECT 'attempt:' || id FROM own WHERE type = 'tool' AND at_us <= $reported)"""
 
+_NOW_HOOKED = """UPDATE session_tails SET hooked = true
+    WHERE "session" = $session OR "session" IN (SELECT root FROM subagents WHERE "session" = $session)"""
+
 
 def admit_attempt(db: Database, attempt: Observation) -> str:
     """Have the rules see a reported call, unless they have just seen it in its transcript. Gives its id.
@@ -65,6 +68,7 @@ def admit_attempt(db: Database, attempt: Observation) -> str:
             continue
         noted = "UPDATE observations SET claim = '', instance = $instance WHERE id = $id"
         run(db, noted, {"id": event_id, "instance": instance})
+        run(db, _NOW_HOOKED, values)
         return str(event_id)
     if namesakes := scalar(db, _NAMESAKES, values):
         seed = f"{attempt.session} {attempt.at_us} {namesakes}"

@@ -64,12 +64,14 @@ def event_of(seen: Observation, tail: Tail, aliases: Mapping[str, str]) -> Event
 class _Session:
     """What a batch does to one root session."""
 
-    def __init__(self, tail: Tail, stored: Mapping[str, Observation], journalled: set[str]) -> None:
+    def __init__(self, tail: Tail, stored: Mapping[str, Observation], journalled: Mapping[str, bool]) -> None:
+        """`journalled` says of the stored starts that are in the journal whether they came in live."""
         self.tail, self._known, self._journalled = tail, dict(stored), journalled
         self.written: dict[str, Observation] = {}
         self.released: dict[str, Observation] = {}
         """Those that enter the journal."""
         self.named: dict[int, str] = {}
+        self.judged: set[str] = set()
         self.opened: list[Event] = []
         self.events: list[Event] = []
 
@@ -105,7 +107,14 @@ class _Session:
         line = self._script_of(attempt) if is_part(attempt) else self._known.get(attempt.id)
         if line:
             _require(is_part(attempt) or _are_alike(attempt, line, attempt.at_us))
-            _require(not _is_hooked(line) and not self._is_journalled(line.id))
+            _require(not _is_hooked(line))
+            if self._is_journalled(line.id):
+                _require(self._journalled.get(line.id, False) and set(attempt.flags) <= set(line.flags))
+                _require(line.id.removeprefix(_ATTEMPT) not in self._known)
+                self._write(replace(line, claim=""))
+                self.named[number] = line.id
+                self.judged.add(line.id)
+                return
             _require(attempt.repo == line.repo or not attempt.repo.startswith("local/"))
             attempt = _with_line(replace(attempt, id=line.id), line)
         else:
@@ -156,7 +165,8 @@ class _Session:
 class Increment:
     """The plain part of a batch, and what is left of it.
 
-    Inside `admitting`, call `plan` and `store`, admit what is left, note any backlog, and call `append`.
+    Inside `admitting`, call `plan` and `store_links`, admit what is left, note any backlog, then call
+    `append` and `store`.
     """
 
     def __init__(
@@ -166,6 +176,8 @@ class Increment:
         self.left, self.left_parents, self._reports = observations, parents, reports
         self.named: dict[int, str] = {}
         """By its place in `reports`, the event id of each start that is not left."""
+        self.judged: set[str] = set()
+        """Those of them that the rules have seen already, in their transcripts."""
         self._sessions: list[_Session] = []
         self._links: list[dict[str, str]] = []
         self._stored: dict[str, Observation] = {}
@@ -184,6 +196,7 @@ class Increment:
         plain = {each.tail.session for each in self._sessions}
         self.left = [each for each in self.left if self._roots[each.session] not in plain]
         self.left_parents = {}
+        self.judged = {name for each in self._sessions for name in each.judged}
         self.named = {number: name for each in self._sessions for number, name in each.named.items()}
 
     @property
@@ -191,11 +204,13 @@ class Increment:
         """The rows that `append` gives the journal."""
         return [event for each in self._sessions for event in (*each.opened, *each.events)]
 
-    def store(self, db: Database) -> int:
-        """Write all but the journal. Gives how many observations were new, plain starts aside."""
-        changed = [each for each in self._sessions if each.written]
+    def store_links(self, db: Database) -> None:
         if self._links:
             insert_few(db, "subagents", _LINK, self._links)
+
+    def store(self, db: Database) -> int:
+        """Write the observations, and the notes. Gives how many observations were new, plain starts aside."""
+        changed = [each for each in self._sessions if each.written]
         if not (written := [seen for each in changed for seen in each.written.values()]):
             return 0
         if replaced := [self._stored[seen.id] for seen in written if seen.id in self._stored]:
@@ -211,7 +226,9 @@ class Increment:
             for seen in written
         ]
         insert_few(db, "observations", _STORED_SHAPE, rows)
-        save_tails(db, [each.tail for each in changed])
+        note_stale_runs_of(db, self.events)
+        if moved := [each.tail for each in changed if each.tail.has_left(self._tails[each.tail.session])]:
+            save_tails(db, moved)
         insert_few(db, "stale_sessions", _NOTE, [self._note(each) for each in changed])
         return sum(seen.id not in self._stored and not seen.is_plain_start for seen in written)
 
@@ -222,7 +239,6 @@ class Increment:
             append_events(db, opened, "derived")
         if events:
             append_events(db, events, "transcript")
-            note_stale_runs_of(db, events)
 
     def _note(self, session: _Session) -> dict[str, object]:
         """Due when the run may close, or sooner."""
@@ -237,6 +253,7 @@ class Increment:
     ) -> None:
         offered = [*observations, *reports]
         tails = self._find_sessions({each.session for each in offered}, parents)
+        self._tails = {root: replace(tail) for root, tail in tails.items()}
         # A transcript is taken in its own order, and a report before the first line that is dated later.
         steps = defaultdict[str, list[tuple[int | None, Observation]]](list)
         for seen in observations:
@@ -252,10 +269,10 @@ class Increment:
         taken = self._find_stored(offered, [*wanted])
         if self._id_filter:
             self._id_filter.refresh(self._db)
-        taken |= self._journalled([name for name in wanted if name not in self._stored])
+        taken |= self._journalled([name for name in wanted if name not in self._stored]).keys()
         taken |= {name for name in wanted if wanted[name] > 1} | maybe_hooked(self._db, observations)
         starts = [each for each in self._stored.values() if each.type == "attempt" and not _is_hooked(each)]
-        journalled = {each.id for each in self._stored.values() if _is_hooked(each)} | self._journalled(
+        journalled = {each.id: True for each in self._stored.values() if _is_hooked(each)} | self._journalled(
             [each.id for each in starts], min((each.at_us for each in starts), default=0)
         )
         for root, own in steps.items():
@@ -321,15 +338,15 @@ class Increment:
                 taken |= {seen.id, seen.id.rpartition("~")[0]}
         return taken | {*(withheld or ())} - self._stored.keys()
 
-    def _journalled(self, ids: list[str], since: int = 0) -> set[str]:
-        """Those of the ids that the journal has."""
+    def _journalled(self, ids: list[str], since: int = 0) -> dict[str, bool]:
+        """Those of the ids that the journal has, and whether each is live."""
         hashes = [id_hash(each) for each in ids if self._id_filter is None or each in self._id_filter]
         if not hashes:
-            return set()
+            return {}
         listed = ", ".join(map(str, hashes))
-        query = f"SELECT id_hash FROM journal WHERE at_us >= {since} AND id_hash IN ({listed})"
-        found = {hashed for (hashed,) in self._db.execute(query).fetchall()}
-        return {each for each in ids if id_hash(each) in found}
+        query = f"SELECT id_hash, live FROM journal WHERE at_us >= {since} AND id_hash IN ({listed})"
+        found = dict(self._db.execute(query).fetchall())
+        return {each: found[id_hash(each)] for each in ids if id_hash(each) in found}
 
 
 def _ids_of_calls(observations: Iterator[Observation]) -> Iterator[str]:

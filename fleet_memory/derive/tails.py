@@ -11,6 +11,7 @@ from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.ties import GRACE
 from fleet_memory.settings import IDLE_CLOSE
 from harness_policy.store.sql import Database, insert_few, run
+from harness_policy.times import MINUTE
 
 _SHAPE = dict.fromkeys(("session", "harness", "run", "phase"), "VARCHAR") | {
     "first_at": "BIGINT",
@@ -66,6 +67,14 @@ class Tail(msgspec.Struct):
         else:
             return False
         return True
+
+    def has_left(self, stored: "Tail") -> bool:
+        """Whether it must be saved. An open run's `last_at` may lag, which only brings attribution sooner."""
+        lag = MINUTE if self.phase in (Phase.OPEN, Phase.TIED) else 0
+        return (
+            self.last_at > stored.last_at + lag
+            or msgspec.structs.replace(self, last_at=stored.last_at) != stored
+        )
 
     def _run_named_after(self, first: Observation) -> str:
         name = first.id.removeprefix("attempt:") if first.is_plain_start else first.id

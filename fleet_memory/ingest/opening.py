@@ -132,11 +132,12 @@ def open_source(source: Source, cursor: Cursor | None, checked: Position | None 
 
 
 def load_cursors(db: Database, keys: list[bytes]) -> dict[bytes, Cursor]:
+    chosen, values = _chosen(keys)
     rows = run(
         db,
         f"""SELECT file, adapter, "offset", line, fingerprint, state, deadline_us, stamp
-            FROM transcript_cursors WHERE NOT outdated AND file IN ({_KEYS})""",
-        {"keys": _json(keys)},
+            FROM transcript_cursors WHERE NOT outdated AND {chosen}""",
+        values,
     )
     return {row[0]: Cursor(row[1], Position(*row[2:5]), *row[5:]) for row in rows.fetchall()}
 
@@ -156,7 +157,8 @@ def save_cursors(db: Database, cursors: Mapping[bytes, Cursor]) -> None:
         )
         for key, c in cursors.items()
     ]
-    run(db, f"DELETE FROM transcript_cursors WHERE file IN ({_KEYS})", {"keys": _json(list(cursors))})
+    chosen, values = _chosen(list(cursors))
+    run(db, f"DELETE FROM transcript_cursors WHERE {chosen}", values)
     run(
         db,
         """INSERT INTO transcript_cursors
@@ -164,6 +166,13 @@ def save_cursors(db: Database, cursors: Mapping[bytes, Cursor]) -> None:
            FROM unnest(json_transform($rows, '[["VARCHAR"]]')) AS cursors (c)""",
         {"rows": _json(rows)},
     )
+
+
+def _chosen(keys: list[bytes]) -> tuple[str, dict[str, object]]:
+    """A condition on a cursor, and its values. A hook mostly asks for one, which needs no join."""
+    if len(keys) == 1:
+        return "file = $key", {"key": keys[0]}
+    return f"file IN ({_KEYS})", {"keys": _json(keys)}
 
 
 def _json(values: object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from harness_policy.store.sql import Database, run
+from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import HOUR
 from policy_engine.levels import REFUSING_ACTIONS
 
@@ -48,6 +48,8 @@ def standing_allowance(
     db: Database, session: str, request: str, versions: Collection[tuple[str, str]], now: int
 ) -> int | None:
     """The seq of its refusal, if one stands for that request and covers all these rule versions."""
+    if not scalar(db, f"SELECT count(*) FROM allowances WHERE given_us > {now - LIFETIME:d}"):
+        return None  # As nearly always, and an agent waits.
     values = {"session": session, "request": request, "versions": [*map("@".join, versions)], "now": now}
     return next((seq for (seq,) in run(db, _STANDING, values).fetchall()), None)
 

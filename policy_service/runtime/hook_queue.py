@@ -25,7 +25,6 @@ from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import Database
 from harness_policy.times import MINUTE, NEVER
 from policy_engine.levels import Action
-from policy_engine.live.engine import Outcome
 from policy_engine.live.fire_log import LiveFire, answer_late
 from policy_engine.live.questions import Question, Version
 from policy_engine.live.screen import Matched
@@ -40,6 +39,7 @@ MAX_QUEUED = 10_000
 _MOST_AT_ONCE = 100
 _LINGER_SECONDS = 0.1
 """How long a report that nobody waits for may wait for others."""
+_LONG_WRITE_SECONDS = 0.04
 _RETRY_SECONDS = 1.0
 _FLUSH_SECONDS = 2.0
 
@@ -58,20 +58,42 @@ class Report:
     told: Mapping[Matched, Action] | None = None
     """What the agent was told without waiting for the write. None while its hook waits."""
     fires: list[LiveFire] = field(default_factory=list)
-    """Once it is stored, those that answer the hook."""
+    """Once it is judged, those that answer the hook."""
     fault: Exception | None = None
+    judged: threading.Event = field(default_factory=threading.Event)
+    """Set once the rules have seen it, which may be just before the commit, or when it is settled."""
     settled: threading.Event = field(default_factory=threading.Event)
     """Set once it is stored, or a write has failed."""
+    _actions: Mapping[Version, Action] | None = None
     _is_promised: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def has_verdict(self) -> bool:
+        return self.judged.is_set() and (self._actions is not None or not self.fault)
 
     def answer_early(self, told: Mapping[Matched, Action], *, force: bool = False) -> bool:
         """False if the log already says that the hook gives the write's answer, which is then imminent."""
         with self._lock:
-            if self._is_promised and not (force or self.fault):
+            if self.has_verdict or (self._is_promised and not (force or self.fault)):
                 return False
             self.told = told
             return True
+
+    def give_verdict(self, fires: list[LiveFire]) -> None:
+        """Ahead of the commit. Should that fail, the next write logs this same answer."""
+        with self._lock:
+            if self.told is None and self._actions is None:
+                self.fires = [fire for fire in fires if fire.action.is_said]
+                self._actions = {
+                    (fire.rule, fire.hash): fire.action for fire in fires if fire.mode == "active"
+                }
+                self.judged.set()
+
+    def settle(self, fault: Exception | None) -> None:
+        self.fault = fault
+        self.settled.set()
+        self.judged.set()
 
     def question(self) -> Question:
         return Question(self.session, self.request, told=self._told)
@@ -79,7 +101,9 @@ class Report:
     def _told(self) -> Mapping[Version, Action] | None:
         with self._lock:
             self._is_promised = self.told is None
-            return None if self.told is None else {each.running.version: a for each, a in self.told.items()}
+            if self.told is None:
+                return self._actions
+            return {each.running.version: action for each, action in self.told.items()}
 
 
 class HookQueue:
@@ -94,8 +118,7 @@ class HookQueue:
         """Transcripts that are being read in the background, with their sessions, whose reports wait."""
         self._reader: tuple[object, int, LatestReader] | None = None
         self._tuned: object = None
-        self._fires: list[LiveFire] | None = None
-        service.writer.listeners.append(self._hear)
+        self._is_writing_quickly = False
 
     @property
     def _service(self) -> Service:
@@ -119,8 +142,7 @@ class HookQueue:
             if report.attempt and own:  # A session's starts are journalled by their times.
                 report.attempt = replace(report.attempt, at_us=max(report.attempt.at_us, own[-1] + 1))
             if len(self._queued) >= MAX_QUEUED:
-                report.fault = RefusedError(f"{MAX_QUEUED} calls wait to be stored")
-                report.settled.set()
+                report.settle(RefusedError(f"{MAX_QUEUED} calls wait to be stored"))
                 return
             self._queued.append(report)
             self._is_awaited |= report.told is None
@@ -132,6 +154,13 @@ class HookQueue:
         """In order. The first may have been stored a moment ago."""
         with self._lock:
             return list(self._queued)
+
+    def is_held_up(self, report: Report) -> bool:
+        """Whether its write waits for a long transcript or a long transaction."""
+        with self._lock:
+            if report.session in self._long.values():
+                return True
+        return not self._is_writing_quickly and self._service.writer.busy_seconds() > _LONG_WRITE_SECONDS
 
     def flush(self) -> None:
         """Wait a little until all reports are stored, but for those with long transcripts."""
@@ -184,8 +213,7 @@ class HookQueue:
                 if not any(each.fault for each in self.unstored()):
                     _log.error("hooked calls wait for the store", extra={"cause": str(error)})
                 for report in self.unstored():
-                    report.fault = error
-                    report.settled.set()
+                    report.settle(error)
         if not self._is_working and self._long:
             for path in list(self._long):
                 self._read_long(path)
@@ -208,8 +236,7 @@ class HookQueue:
         with self._lock:
             self._queued = [each for each in self._queued if each not in group]
         for report in group:
-            report.fault = fault
-            report.settled.set()
+            report.settle(fault)
         return len(group)
 
     def _tune(self) -> None:
@@ -220,20 +247,19 @@ class HookQueue:
 
     def _commit(self, group: list[Report], most: int) -> None:
         """Fill `group` with those that are ready when the write's turn comes, and store them."""
-        writer, asked = self._service.writer, dict[str, Report]()
+        service, asked = self._service, dict[str, Report]()
         try:
-            with self._service.writing_often() as db, admitting(db, urgent=True):
+            with service.writing_often() as db, admitting(db, urgent=True):
                 with self._lock:
                     group[:] = self._ready()[:most]
-                self._fires = fires = list[LiveFire]()
-                late = self._admit(db, group, asked)
+                self._is_writing_quickly = True
+                answers = self._admit(db, group, asked)
         finally:
-            self._fires = None
+            self._is_writing_quickly = False
             for event_id in asked:
-                writer.questions.pop(event_id, None)
+                service.writer.questions.pop(event_id, None)
         for event_id, report in asked.items():
-            own = (fire for fire in fires if fire.event_id == event_id)
-            report.fires = late.get(event_id, [fire for fire in own if fire.action.is_said])
+            report.fires = [fire for fire in answers[event_id] if fire.action.is_said]
             said = {each.running.rule.name for each, action in (report.told or {}).items() if action.is_said}
             if unlogged := sorted(said - {fire.rule for fire in report.fires}):
                 _log.warning("an answer has no fire", extra={"rules": unlogged, "event": event_id})
@@ -241,24 +267,31 @@ class HookQueue:
     def _admit(
         self, db: Database, group: list[Report], asked: dict[str, Report]
     ) -> dict[str, list[LiveFire]]:
-        """Gives the answering fires of the starts that the rules may have seen before."""
-        service = self._service
+        """Gives the fires of each start, and fills `asked`, both by event id."""
+        service, writer = self._service, self._service.writer
         batch = self._read(db, group)
         for report in group:
             if report.tie:
                 tie_session(db, report.session, *report.tie, service.clock())
         starts = {report: report.attempt for report in group if report.attempt}
-        increment = batch.store([*starts.values()])
-        late = []
+        increment = batch.begin([*starts.values()])
+        self._is_writing_quickly = len(increment.named) == len(starts) and not increment.left
+        answers = {event_id: list[LiveFire]() for event_id in {*increment.named.values()} - increment.judged}
         for number, (report, attempt) in enumerate(starts.items()):
-            if (event_id := increment.named.get(number)) is None:
-                late.append(event_id := admit_attempt(db, attempt))
-            asked[event_id], service.writer.questions[event_id] = report, report.question()
+            event_id = increment.named.get(number) or admit_attempt(db, attempt)
+            asked[event_id], writer.questions[event_id] = report, report.question()
         increment.append(db)
-        if late or increment.left or any(each.told is None and not each.attempt for each in group):
+        fires = writer.uncommitted_fires()
+        for event_id, own in answers.items():
+            own += (fire for fire in fires if fire.event_id == event_id)
+            if not any(fire.action.holds for fire in fires):  # A hold is answered for once it is durable.
+                asked[event_id].give_verdict(own)
+        batch.end(increment)
+        if not self._is_writing_quickly or any(each.told is None and not each.attempt for each in group):
             attribute_stale(db, service.settled_until)
-        running, now = service.writer.running, service.writer.now
-        return {each: answer_late(db, each, asked[each].question(), running, now) for each in late}
+        late = asked.keys() - answers.keys()  # The rules may have seen these in their transcripts.
+        running, now = writer.running, writer.now
+        return answers | {each: answer_late(db, each, asked[each].question(), running, now) for each in late}
 
     def _read(self, db: Database, group: list[Report]) -> TranscriptBatch:
         """Reports whose transcripts are long leave `group`, and wait while those are read."""
@@ -292,10 +325,6 @@ class HookQueue:
                 report.transcripts = [each for each in report.transcripts if each != path]
             self._is_awaited = True
             self._lock.notify()
-
-    def _hear(self, outcome: Outcome) -> None:
-        if self._fires is not None:
-            self._fires += outcome.fires
 
 
 _queues: WeakKeyDictionary[Service, HookQueue] = WeakKeyDictionary()

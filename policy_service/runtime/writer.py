@@ -15,7 +15,7 @@ from harness_policy.times import MINUTE
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
-from policy_engine.live.fire_log import Question
+from policy_engine.live.fire_log import LiveFire, Question
 from policy_engine.live.holds import end_withdrawn_holds
 from policy_engine.live.running import Policy, RunningRule, add_service_time, record_ruleset, standings
 
@@ -34,9 +34,14 @@ class WriteQueue:
         self._seconds, self._changed = seconds, threading.Condition()
         self._line: list[_Ticket] = []
         """The first holds the lock."""
+        self._taken_at = 0.0
 
     def __len__(self) -> int:
         return len(self._line)
+
+    def held_seconds(self) -> float:
+        """For how long its holder has had the lock."""
+        return self._seconds() - self._taken_at if self._line else 0
 
     @contextmanager
     def wait(self, urgent: bool = False) -> Iterator[None]:
@@ -49,6 +54,7 @@ class WriteQueue:
                     place -= 1
                 self._line.insert(place, ticket)
                 self._changed.wait_for(lambda: self._line[0] is ticket)
+                self._taken_at = self._seconds()
             yield
         finally:
             with self._changed:
@@ -103,6 +109,14 @@ class Writer:
     def lag(self) -> int:
         """The time since the latest write began. An idle service starts one each second."""
         return max(self._clock() - self.moment.clock, 0)
+
+    def busy_seconds(self) -> float:
+        """How long the write under way has lasted."""
+        return self._queue.held_seconds()
+
+    def uncommitted_fires(self) -> list[LiveFire]:
+        """Those of the caller's open transaction."""
+        return [fire for outcome in self._outcomes for fire in outcome.fires]
 
     @contextmanager
     def write_transaction(self, db: Database, urgent: bool = False) -> Iterator[Moment]:

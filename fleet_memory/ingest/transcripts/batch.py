@@ -87,30 +87,35 @@ class TranscriptBatch:
         if not (self._observations or self._parents or self._cursors or self._ledger):
             return
         with admitting(self._db):
-            self.store().append(self._db)
+            increment = self.begin()
+            increment.append(self._db)
+            self.end(increment)
         self._count()
         self._observations, self._parents, self._cursors, self._backlog = [], {}, {}, []
         self._ledger, self._web_sessions = [], set()
 
-    def store(self, reports: Sequence[Observation] = ()) -> Increment:
-        """All of `admit` but the increment's `append`, in the caller's transaction. `reports` are hooks'."""
+    def begin(self, reports: Sequence[Observation] = ()) -> Increment:
+        """The part of `admit` before the increment's `append`, in the caller's turn. `reports` are hooks'."""
         db, increment = self._db, Increment(self._observations, self._parents, reports)
         if self._id_filter and not self._ledger:
             increment.plan(db, self._id_filter)
-        self._tally.admitted += increment.store(db) + admit_observations(
-            db, increment.left, increment.left_parents
-        )
+            increment.store_links(db)
+        self._tally.admitted += admit_observations(db, increment.left, increment.left_parents)
         if self._backlog:
             instants = [{"session": session, "at_us": at} for session, at in self._backlog]
             stage(db, "instants", instants, {"session": "VARCHAR", "at_us": "BIGINT"})
             note_backlog(db, with_root_sessions("FROM instants"), self._now)
         if self._ledger:
             self._tally.admitted += admit_ledger(db, self._ledger)
-        if self._web_sessions:
-            note_web_sessions(db, self._web_sessions)
-        if self._cursors:
-            save_cursors(db, self._cursors)
         return increment
+
+    def end(self, increment: Increment) -> None:
+        """The part after it, which no rule reads."""
+        self._tally.admitted += increment.store(self._db)
+        if self._web_sessions:
+            note_web_sessions(self._db, self._web_sessions)
+        if self._cursors:
+            save_cursors(self._db, self._cursors)
 
     def finish(self) -> None:
         """Admit the rest. Only now is it clear which unknown results no later one has replaced."""

@@ -13,6 +13,7 @@ from aggregates.admission import last_seq, show_with_journal
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.increment import Event, Increment, event_of
 from fleet_memory.derive.lookups import root_session
+from fleet_memory.derive.scripts import is_part
 from fleet_memory.derive.tails import Phase, Tail, load_tails
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import transaction
@@ -28,8 +29,9 @@ from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)
 
-WRITE_SECONDS = 0.08
-"""How long a call waits for its write before it is judged beside the writer."""
+WRITE_SECONDS = 0.15
+"""The longest that a call waits for its write before it is judged beside the writer."""
+_POLL_SECONDS = 0.025
 WINDOW_SECONDS = 3.0
 """How long it waits for windows that only the write can bring up to date."""
 _HOLD_SECONDS = 1.0
@@ -77,19 +79,30 @@ class Verdict:
             return []
         began = time.monotonic()
         self._queue.submit(report)
-        if not self._is_stored(WRITE_SECONDS):
-            with _aside:
-                told, skipped = ({}, []) if self._is_stored(0) else self._judge_aside(rules)
-            if not self._is_stored(began + _patience(told, skipped) - time.monotonic()):
-                if report.answer_early(told):
-                    return self._early(told, skipped)
-                if not self._is_stored(WINDOW_SECONDS):
-                    report.answer_early(told, force=True)
-                    return self._early(told, skipped)
+        told, skipped = self._await_write(rules, began)
+        if not self._has_verdict(began + _patience(told, skipped) - time.monotonic()) and (
+            report.answer_early(told)
+            or (not self._has_verdict(WINDOW_SECONDS) and report.answer_early(told, force=True))
+        ):
+            return self._early(told, skipped)
         return [Objection.of(fire) for fire in report.fires]
 
-    def _is_stored(self, seconds: float) -> bool:
-        return self._report.settled.wait(max(seconds, 0)) and not self._report.fault
+    def _await_write(self, rules: list[RunningRule], began: float) -> tuple[Told, list[RunningRule]]:
+        """Returns once the write has a verdict, or else with one from beside it."""
+        report = self._report
+        while not report.has_verdict:
+            is_late = time.monotonic() - began >= WRITE_SECONDS
+            if not (is_late or report.fault or self._queue.is_held_up(report)):
+                report.judged.wait(_POLL_SECONDS)
+            elif _aside.acquire(timeout=_POLL_SECONDS):
+                try:
+                    return self._judge_aside(rules)
+                finally:
+                    _aside.release()
+        return {}, []
+
+    def _has_verdict(self, seconds: float) -> bool:
+        return self._report.judged.wait(max(seconds, 0)) and self._report.has_verdict
 
     def _early(self, told: Told, skipped: list[RunningRule]) -> list[Objection]:
         if skipped:
@@ -105,10 +118,12 @@ class Verdict:
     def _judge_aside(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
         """What to tell the agent, and the rules whose windows cannot be had."""
         now = self._service.writer.time()
-        with suppress(UnusableStoreError):
-            if (matched := self._with_windows(rules, now)) is not None:
-                return self._actions(matched, now), []
         windowed = [each for each in rules if each.rule.program.aggregates]
+        # Cooldowns and holds go by the very run, and a script's part may take another id.
+        if windowed or is_part(self._attempt) or not all(each.level.interrupts for each in rules):
+            with suppress(UnusableStoreError):
+                if (matched := self._with_windows(rules, now)) is not None:
+                    return self._actions(matched, now), []
         event = self._likely_event()
         with self._service.blank.cursor() as db:
             show_with_journal(db, [event], now, alone=True)

@@ -82,10 +82,11 @@ def admit(db, id_filter, step, now):
     with transaction(db):
         if id_filter:
             increment.plan(db, id_filter)
-        increment.store(db)
+        increment.store_links(db)
         admit_observations(db, increment.left, increment.left_parents)
         ids = [increment.named.get(n) or admit_attempt(db, each) for n, each in enumerate(reports)]
         increment.append(db)
+        increment.store(db)
         attribute_stale(db, now)
     return ids, not increment.left and len(increment.named) == len(reports)
 

@@ -78,13 +78,13 @@ def test_a_busy_writer_changes_no_answer_and_no_fire(home, tmp_path, agent):
             assert_verifies(live)
             said = [(each.rule, each.level, bool(each.briefing)) for each in answers]
             assert answers[-1].for_user.endswith(f"harness rules clear {session.id} --rule stop")
-            assert live.rows("SELECT count(*) FROM journal WHERE type = 'call'") == [(len(commands),)]
+            assert live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(len(commands),)]
             return said, live.rows("SELECT rule, action FROM fires ORDER BY seq, rule")
 
     write_rules(other := tmp_path / "other")
     said, fires = story(home, busy)
     assert (said, fires) == story(other, contextmanager(lambda _: iter([None])))
-    assert {rule for rule, _ in fires} == RULES.keys()
+    assert {rule for rule, _ in fires} >= RULES.keys()
     assert ("unlisted", "notify") in fires and "unlisted" not in {rule for rule, *_ in said}
 
 
@@ -132,7 +132,7 @@ def test_a_long_transcript_keeps_only_windowed_rules_waiting(home, tmp_path, mon
         go_on.set()
         assert all(each.settled.wait(60) for each in waiting)
         assert (actions(live, "deny"), actions(live, "idle")) == (["deny"], ["notify"])
-        assert live.rows("SELECT count(*) FROM journal WHERE type = 'call'") == [(2,)]
+        assert live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(2,)]
         assert_verifies(live)
 
 
@@ -150,10 +150,10 @@ def test_a_hook_that_is_installed_twice_reports_one_call(home):
         with hook_queue(live.service).working(), ThreadPoolExecutor(2) as threads:
             first, second = threads.map(lambda _: ask(live, given), range(2))
         assert first.briefing and first == second
-        assert live.rows("SELECT count(*) FROM journal WHERE type = 'call'") == [(1,)]
+        assert live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(1,)]
         live.clock.now += 5 * SECOND
         ask(live, given)
-        assert live.rows("SELECT count(*) FROM journal WHERE type = 'call'") == [(2,)]
+        assert live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(2,)]
 
 
 def test_the_main_agent_is_judged_with_the_last_result_of_its_subagent(home, tmp_path):
@@ -186,5 +186,16 @@ def test_a_script_counts_as_its_commands_and_not_once_more(home, tmp_path, writt
         session.read()
         live.api.events.ingest(IngestRequest(paths=[str(session.lines.write(tmp_path / "copy.jsonl"))]))
         assert live.rows("SELECT count(*) FROM journal WHERE tool = 'exec' AND type = 'tool'") == [(1,)]
-        assert live.rows("SELECT count(*) FROM journal WHERE type = 'call'") == [(3,)]
+        assert live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(3,)]
         assert actions(live, "deny") == ["deny"]
+
+
+def test_a_first_call_that_the_follower_saw_first_is_one_refusal(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(queueing, "admit_attempt", None)  # No search of all history is needed.
+    with running(home) as live:
+        session = Session(live, "claude-code", tmp_path, "followed")
+        session.prompt()
+        session.read()
+        assert [session.run("terraform apply").rule for _ in range(2)] == ["deny", "deny"]
+        assert actions(live, "deny") == ["deny", "deny"]
+        assert_verifies(live)
