@@ -228,6 +228,9 @@ ENTRY_KEYS = {
 }
 """Selector keys that match any entry of a list, with that list's field."""
 
+REPO_PATTERN = "repo matches"
+"""A selector key that no rule can write. Its value is a regular expression, which `repo` must match."""
+
 TEXT_FIELDS = ("commands", "args")
 """Command text, which stays on the machine. `aggregates.command_text` keeps it from readers."""
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from aggregates.journal import Span
-from aggregates.schema import ENTRY_KEYS, TYPES, seen_by
+from aggregates.schema import ENTRY_KEYS, REPO_PATTERN, TYPES, seen_by
 from harness_policy.times import DAY, NEVER
 
 _OF_KIND = {repr(kind): seen_by(kind) for kind in TYPES}
@@ -218,6 +218,8 @@ def selected_rows(
 
 
 def _condition(term: Term) -> str:
+    if term.key == REPO_PATTERN:
+        return f"regexp_matches(repo, {term.value})"
     if term.key in ENTRY_KEYS:
         return f"list_contains({ENTRY_KEYS[term.key]}, {term.value})"
     return _OF_KIND[term.value] if term.key == "kind" else f'"{term.key}" = {term.value}'

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from policy_service.api.groups import Api
     from policy_service.runtime.workspace import Showing
 
+_Value = TypeVar("_Value")
 _Format = TypeVar("_Format", bound=str)
 
 WithCommands = Annotated[
@@ -104,6 +105,14 @@ def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
 def showing(asked: bool, is_text_report: bool = False) -> "Showing":
     """Whether an output gets command text. `asked` is `--commands`."""
     return "yes" if asked else "if_allowed" if is_text_report else "no"
+
+
+def checked(flag: str, check: Callable[[_Value], _Value], value: _Value) -> _Value:
+    """A flag's value, by the check of the setting that it stands for."""
+    try:
+        return check(value)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def chosen_format(given: _Format | None, as_json: bool) -> _Format | Literal["json"] | None:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from pydantic_core import CoreSchema, core_schema
 
 from aggregates.schema import Kind
+from harness_policy.times import DAY
 
+USUAL_SHADOW_PERIOD = 7 * DAY
 RULE_NAME = "[a-z][a-z0-9-]{0,62}"
 ENFORCE_ENTRY = re.compile(f"(?P<name>{RULE_NAME})(?:@(?P<pin>[0-9a-f]{{16,64}}))?")
 

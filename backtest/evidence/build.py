@@ -8,7 +8,10 @@ Only SHA-256, decimal numbers and byte order go into it, none of which a DuckDB 
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
+
+from pydantic import ValidationError
 
 from aggregates.journal import Span, cut
 from aggregates.schema import FIELDS
@@ -43,6 +46,7 @@ from policy_engine.cel import tree
 from policy_engine.cel.program import fields_named
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import RuleText, Scope
 
 
 def judge(measurements: Measurements) -> list[Check]:
@@ -207,7 +211,7 @@ def rule_evidence(
         )
     backtest = _only(backtest, rule)
     fires = fire_records((redact(backtest, labeller) if labeller else backtest).rules[0].fires)
-    contents: dict[Role, str] = {"rule": texts.rule.text}
+    contents: dict[Role, str] = {"rule": rule_artifact(texts.rule)}
     if texts.tests:
         contents["tests"] = texts.tests.text
     contents["fires"] = "".join(
@@ -247,6 +251,20 @@ def rule_evidence(
     return PacketFiles(
         packet=packet, packet_path=path, files={path: spelt(packet.model_dump(mode="json"))} | files
     )
+
+
+_SCOPE_LINE = "\n# Backtested under: "
+
+
+def rule_artifact(text: RuleText) -> str:
+    """The file, and in a last comment its scope, without which the backtest could not be repeated."""
+    return f"{text.text}{_SCOPE_LINE}{text.scope.model_dump_json()}\n" if text.scope else text.text
+
+
+def scope_in(artifact: str) -> Scope | None:
+    with suppress(ValidationError):
+        return Scope.model_validate_json(artifact.rpartition(_SCOPE_LINE)[2])
+    return None
 
 
 def subject_of(rule: Rule) -> RuleSubject:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from backtest.evidence.build import judge, measure_cases, reach_of, subject_of
+from backtest.evidence.build import judge, measure_cases, reach_of, scope_in, subject_of
 from backtest.evidence.packet import Artifact, Check, FireRecord, Role, RulePacket, RunPacket, seal_of, spelt
 from backtest.evidence.reproduce import Replay, reproduce, span_of
 from backtest.evidence.run_evidence import judge_run, remeasure
@@ -178,7 +178,7 @@ def _checked_rule(packet: RulePacket, texts: dict[Role, str], fires: Sequence[Fi
     """Anyone can seal a packet, so what needs no journal is worked out again."""
     name = f"{packet.subject.rule}.toml"
     pair = RuleAndTests(
-        rule=RuleText(path=f"rules/{name}", text=texts["rule"]),
+        rule=RuleText(path=f"rules/{name}", text=texts["rule"], scope=scope_in(texts["rule"])),
         tests=RuleText(path=f"tests/{name}", text=texts["tests"]) if "tests" in texts else None,
     )
     file = load_rule(pair.rule)

@@ -71,7 +71,7 @@ def wrong_kind(on: Kind, event: Mapping[str, Any]) -> str:
 
 def source_of(program: Program, node: Node) -> str:
     """The node as its author wrote it, on one line and without comments."""
-    return _one_line(program.source[node.start : node.end])
+    return _one_line((program.source + program.added)[node.start : node.end])
 
 
 @lru_cache(maxsize=1024)

@@ -36,7 +36,7 @@ from policy_engine.live.allowances import allowances_at
 from policy_engine.live.fire_log import JudgedFire, LiveFire, time_when_fired
 from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
-from policy_engine.rules.load import load_rule
+from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
 
@@ -77,8 +77,8 @@ def add_logged_details(db: Database, fires: Sequence[JudgedFire]) -> None:
 
 
 def _stored_version(db: Database, version: tuple[str, str]) -> Entry:
-    text = next((each.text for each in stored_versions(db, version)), "")
-    return Entry("history", load_rule(RuleText(path=f"{version[0]}.toml", text=text)), False)
+    missing = RuleFile(RuleText(path=f"{version[0]}.toml"))
+    return Entry("history", next((each.load() for each in stored_versions(db, version)), missing), False)
 
 
 def as_fire(

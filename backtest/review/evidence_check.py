@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from backtest.evidence.build import scope_in
 from backtest.evidence.packet import RulePacket
 from backtest.evidence.verify import parse_rule_packet, verify_packet
 from backtest.privacy.labels import Labeller
@@ -15,6 +16,7 @@ from harness_policy.store.database import scratch_store
 from harness_policy.store.sql import Database
 from harness_policy.text import counted
 from policy_engine.rules.load import load_rule
+from policy_engine.rules.source import Scope
 
 
 def check_evidence(
@@ -76,18 +78,20 @@ def _written(text: PacketText, folder: Path) -> Path:
 
 
 def _outdated(change: RepoChange, changes: Sequence[ChangedRule]) -> Iterator[ReviewFinding]:
-    touched, hashes = {each.rule for each in changes}, dict[str, set[str]]()
+    touched, subjects = {each.rule for each in changes}, dict[str, list[tuple[Scope | None, str]]]()
     for text, packet in readable_packets(change):
-        hashes.setdefault(packet.subject.rule, set()).add(packet.subject.hash)
+        artifact = text.artifacts.get(packet.artifacts[0].sha256, "") if packet.artifacts else ""
+        subjects.setdefault(packet.subject.rule, []).append((scope_in(artifact), packet.subject.hash))
         if text.is_new:
             touched.add(packet.subject.rule)
     said = (
         "the rule has changed since its evidence packet was made, so no packet covers this version; "
         "`harness rules propose` makes a new one"
     )
-    for file in (load_rule(text) for text in change.rules if text.stem in touched and text.stem in hashes):
-        if file.rule and file.rule.hash not in hashes[file.name]:
-            yield _finding("warning", file.origin.path, said)
+    for given in (each for each in change.rules if each.stem in touched and each.stem in subjects):
+        versions = [(load_rule(given.under(scope)).rule, covered) for scope, covered in subjects[given.stem]]
+        if all(rule and rule.hash != covered for rule, covered in versions):
+            yield _finding("warning", given.path, said)
 
 
 def _finding(severity: Severity, path: str, message: str) -> ReviewFinding:

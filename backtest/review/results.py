@@ -129,6 +129,8 @@ def successions(base: Iterable[RuleText], head: Iterable[RuleText]) -> list[Rule
             continue
         change: Change = "added" if name not in old else "removed" if name not in new else "changed"
         summary = ChangedRule(rule=name, path=(new.get(name) or old[name]).path, change=change)
+        if (new.get(name) or old[name]).scope:
+            starters.pop(name, None)
         if name in starters and change != "changed":
             summary.starter = "replaced" if change == "added" else "restored"
         before = _entry("base", old.get(name)) or _entry("starter", starters.get(name))

@@ -221,7 +221,7 @@ def run_tests(pairs: Sequence[RuleAndTests]) -> SuiteReport:
     """A result for each pair, in order. It reads no file and no store, and a fault in a text never raises."""
     results, runnable = [], []
     for pair in pairs:
-        file = load_rule(pair.rule)
+        file = load_rule(pair.rule.under(None))  # Cases are written for the file, wherever it is used.
         result = RuleResult(
             rule=file.name,
             path=pair.rule.path,

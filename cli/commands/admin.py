@@ -7,7 +7,7 @@ import typer
 from typer.completion import shell_complete
 
 from cli.completion import policy_repo_names
-from cli.options import LOCAL, CommandGroup, Json, Server
+from cli.options import LOCAL, CommandGroup, Json, Server, checked
 from cli.output import complain, print_json, print_result
 from harness_policy.text import counted, printable
 
@@ -129,18 +129,27 @@ def first_config(as_json: Json = False) -> None:
 @repo_commands.command("init")
 def new_repo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    within: Annotated[
+        str | None,
+        typer.Option("--folder", metavar="PATH", help="DIR is a project's checkout; keep its rules in PATH."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a policy repo.
 
     That is a git repository with an example rule, its tests, and workflows for review.
     """
-    from cli.reports.policy import print_new_repo
+    from cli.reports.policy import print_new_folder, print_new_repo
     from policy_service.config.home import Home
-    from policy_service.workflows.init import create_policy_repo
+    from policy_service.config.settings import folder_in_repo
+    from policy_service.workflows.init import add_policy_folder, create_policy_repo
 
-    result = create_policy_repo(folder)
-    print_result(result, as_json, print_new_repo, Home.of_user().config_file)
+    config_file = Home.of_user().config_file
+    if within is None:
+        print_result(create_policy_repo(folder), as_json, print_new_repo, config_file)
+    else:
+        added = add_policy_folder(folder, checked("--folder", folder_in_repo, within))
+        print_result(added, as_json, print_new_folder, config_file)
 
 
 @repo_commands.command("sync")

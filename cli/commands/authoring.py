@@ -19,6 +19,7 @@ from cli.options import (
     Since,
     Snapshot,
     Until,
+    checked,
     chosen_format,
     showing,
 )
@@ -141,6 +142,15 @@ def review(
     base: Annotated[
         str, typer.Option(metavar="REF", help="The branch or commit that the change will be merged into.")
     ],
+    folder: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where a project keeps its rules, from its top folder.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="REPO", help="Replay only this repo's events; * is any text. Repeat it for more."
+        ),
+    ] = None,
     snapshot: Annotated[
         Path | None,
         typer.Option("--journal", metavar="FILE", help="The Parquet snapshot to backtest the change on."),
@@ -184,12 +194,16 @@ def review(
     It lints and tests every rule, and backtests what changed since the base.
     """
     from cli.reports.review import starting_no_command
+    from policy_engine.rules.source import Scope, repo_patterns
     from policy_service.api.authoring import ReviewRequest
+    from policy_service.config.settings import folder_in_repo
     from policy_service.workflows.review.checkout import read_change
     from policy_service.workflows.review.job import CommentPlace, running_forge
 
     if not comment and any((forge, api_url, repo, pull, forge_token_file)):
         raise UsageError("--forge, --api-url, --repo, --pull and --forge-token-file go with --comment")
+    within = checked("--folder", folder_in_repo, folder) if folder else ""
+    scope = Scope(source="review", only=checked("--only", repo_patterns, only)) if only else None
     in_job, report = running_forge(os.environ) is not None, chosen_format(report, as_json)
     with starting_no_command(report == "json") if in_job else nullcontext():
         place = None
@@ -200,7 +214,7 @@ def review(
         api = server.connect(snapshot)
         result = api.authoring.review(
             ReviewRequest(
-                change=read_change(Path.cwd(), base, api.workspace.home),
+                change=read_change(Path.cwd(), base, api.workspace.home, within, scope),
                 with_history=snapshot is not None or server.url is not None,
                 since=since,
                 until=until,

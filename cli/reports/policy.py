@@ -9,7 +9,7 @@ from fleet_memory.agents.table import agent_titles
 from harness_policy.text import counted, printable, shell_word
 
 if TYPE_CHECKING:
-    from policy_service.workflows.init import FirstConfig, NewPolicyRepo
+    from policy_service.workflows.init import FirstConfig, NewPolicyFolder, NewPolicyRepo
     from policy_service.workflows.sync import Sync
 
 _SHORT_COMMIT = 12
@@ -36,6 +36,21 @@ Made a policy repo in {printable(result.path)}, with {counted(len(result.files),
 2. Add it to {printable(str(config_file))}:
      [policy_repo.ops]
      remote = {remote}  # or the URL, with credential_file
+3. Load its rules:
+     harness policy sync""")
+
+
+def print_new_folder(result: "NewPolicyFolder", config_file: Path) -> None:
+    path, repo = (printable(json.dumps(each, ensure_ascii=False)) for each in (result.path, result.repo))
+    print(f"""\
+Wrote {counted(len(result.files), "file")} in {printable(result.path)}, and committed none.
+
+1. Commit them, and merge them into the default branch.
+2. Add the project to {printable(str(config_file))}:
+     [policy_repo.project]
+     remote = {path}  # better the URL, with credential_file
+     folder = "{result.folder}"
+     only = [{repo}]
 3. Load its rules:
      harness policy sync""")
 

@@ -44,6 +44,8 @@ def print_rules(rules: list[RuleSummary]) -> None:
         table.add_row(printable(rule.rule), *_cells(rule), style="dim" if rule.reason else "")
         for version in rule.meanwhile:
             table.add_row("  meanwhile", *_cells(version))
+        if rule.only:
+            table.add_row(f"  only {printable(', '.join(rule.only))}", style="dim")
         if rule.last_fire:
             # As a column it would fold the names on a terminal of 80.
             table.add_row(f"  fired {minute(rule.last_fire)} UTC", style="dim")
@@ -82,6 +84,7 @@ def print_rule(rule: RuleDetail) -> None:
         ("Description", rule.description),
         ("Source", f"{rule.source}, {rule.path}"),
         ("Commit", rule.commit),
+        ("Only", ", ".join(rule.only)),
         ("Replaces", "the starter rule of this name" if rule.replaces_starter else None),
         ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),
         *(("Meanwhile", " ".join(_cells(version)[:3])) for version in rule.meanwhile),

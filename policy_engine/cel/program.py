@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from aggregates.schema import ENTRY_KEYS, TEXT_FIELDS, Kind
+from aggregates.schema import ENTRY_KEYS, REPO_PATTERN, TEXT_FIELDS, Kind
 from policy_engine.cel import lint
 from policy_engine.cel.checker.cost import checked_cost
 from policy_engine.cel.checker.expressions import check
@@ -30,6 +30,8 @@ class Program:
     warnings: tuple[CelWarning, ...]
     needs: tuple[lint.Sort, ...] = field(hash=False)
     """Sorts of event without which there is no match. The first is the evaluated event's; each has "kind"."""
+    added: str = ""
+    """The text of nodes that the author did not write. Their positions go on from the end of `source`."""
 
     @property
     def text_fields(self) -> frozenset[str]:
@@ -60,4 +62,5 @@ def fields_named(program: Program) -> set[str]:
     """The fields that the rule reads, of the evaluated event or of counted ones."""
     keys = {key for call in program.aggregates for key, _ in (*call.selector, *call.reset)}
     keys |= {call.field for call in program.aggregates if call.field}
-    return {ENTRY_KEYS.get(key, key) for key in keys} | fields_read(program.root)
+    columns = ENTRY_KEYS | {REPO_PATTERN: "repo"}
+    return {columns.get(key, key) for key in keys} | fields_read(program.root)

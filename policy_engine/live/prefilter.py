@@ -13,7 +13,7 @@ from typing import Any
 
 import re2
 
-from aggregates.schema import ENTRY_KEYS, is_seen_by
+from aggregates.schema import ENTRY_KEYS, REPO_PATTERN, is_seen_by
 from aggregates.windows import Window, upper_bounds_query
 from harness_policy.store.sql import Database, run, scalar
 from policy_engine.cel import tree
@@ -101,12 +101,17 @@ class _Selector:
         ]
         self.keys = [(key, node.name) for key, node in self.terms if isinstance(node, tree.Field)]
         self.is_plain = len(self._literals) + len(self.keys) == len(terms)
+        pattern = dict(self._literals).get(REPO_PATTERN)
+        self._is_in_scope = _matcher("matches", pattern) if pattern else None
+        self._literals = [term for term in self._literals if term[0] != REPO_PATTERN]
 
     def keys_of(self, row: Row) -> Iterable[Key]:
         """The keys for which `row` is selected."""
         for key, value in self._literals:
             if not (is_seen_by(value, row) if key == "kind" else value in _entries(row, key)):
                 return ()
+        if self._is_in_scope and not self._is_in_scope(row["repo"]):
+            return ()
         return product(*(_entries(row, key) for key, _ in self.keys))
 
 

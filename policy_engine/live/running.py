@@ -2,17 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from aggregates.admission import take_seq
 from harness_policy.store.sql import Database, run, scalar
-from policy_engine.levels import Level, effective_level, is_enforced, is_pinned
-from policy_engine.rules.catalog import Entry
-from policy_engine.rules.load import load_rule
+from policy_engine.levels import USUAL_SHADOW_PERIOD, Level, effective_level, is_enforced, is_pinned
+from policy_engine.rules.catalog import NO_MANDATE, Entry, Mandate
+from policy_engine.rules.load import RuleFile, load_rule
 from policy_engine.rules.rule import Rule
-from policy_engine.rules.source import RuleText
+from policy_engine.rules.source import RuleText, Scope
 
 Mode = Literal["shadow", "active"]
 
@@ -39,6 +39,9 @@ class Policy:
     unread: frozenset[str] = frozenset()
     """The policy repos whose rules cannot be read at present."""
     disable: tuple[str, ...] = ()
+    scopes: Mapping[str, Scope | None] = field(default_factory=dict)
+    """Of each policy repo."""
+    mandate: Mandate = NO_MANDATE
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,14 @@ class _Known(NamedTuple):
     was_active: bool
     in_force: bool
     """Whether it was active when the rules were last recorded."""
+    scope: str
+    """As `_spelt` gives it."""
+    stored_as: str
+    """The hash under which the store has its text."""
 
 
 _KNOWN = """SELECT rule, hash, source, if(has_served, $period, served_us), active_seq IS NOT NULL,
-                coalesce(active_seq = (SELECT max(seq) FROM rulesets), false) FROM rule_versions"""
+                coalesce(active_seq = (SELECT max(seq) FROM rulesets), false), scope, hash FROM rule_versions"""
 
 
 def standings(db: Database, policy: Policy) -> list[RunningRule]:
@@ -96,16 +103,68 @@ def standings(db: Database, policy: Policy) -> list[RunningRule]:
         each
         for name in entries.keys() | known.keys()
         if name not in policy.disable
-        for each in _versions_of(db, policy, entries[name], known[name])
+        for each in _named(
+            db, policy, name, entries[name], _in_present_scopes(db, policy, known[name], entries[name])
+        )
     ]
     return sorted({each.version: each for each in found}.values(), key=lambda each: each.version)
 
 
-def _versions_of(
-    db: Database, policy: Policy, entries: Sequence[Entry], known: dict[str, _Known]
+def _in_present_scopes(
+    db: Database, policy: Policy, known: dict[str, _Known], entries: Sequence[Entry]
+) -> dict[str, _Known]:
+    """A change of `only` binds at once: each version goes on in the new scope, with the standing it had."""
+    in_files = {entry.file.rule.hash for entry in entries if entry.file.rule}
+    found: dict[str, _Known] = {}
+    for old in known.values():
+        scope = _spelt(policy.scopes[old.source]) if old.source in policy.scopes else old.scope
+        if scope == old.scope or old.hash in in_files:
+            _merge(found, old)
+        if scope != old.scope and (rule := _stored_file(db, old._replace(scope=scope)).rule):
+            _merge(found, old._replace(hash=rule.hash, scope=scope))
+    return found
+
+
+def _merge(known: dict[str, _Known], version: _Known) -> None:
+    if other := known.get(version.hash):
+        version = (other if other.hash == other.stored_as else version)._replace(
+            served=version.served + other.served,
+            was_active=version.was_active or other.was_active,
+            in_force=version.in_force or other.in_force,
+        )
+    known[version.hash] = version
+
+
+def _named(
+    db: Database, policy: Policy, name: str, entries: Sequence[Entry], known: dict[str, _Known]
 ) -> list[RunningRule]:
-    """The versions of one name that run. Of two with the same hash, the later one counts."""
-    listed = [each for each in known.values() if is_enforced(each.name, each.hash, policy.enforce)]
+    """The versions of one name that run. Of two with the same hash, the later one counts.
+
+    A source that is apart has a line of succession of its own, so it ends no other source's version.
+    """
+    policies = [policy]
+    if policy.mandate.covers(name):
+        policy = replace(policy, shadow_period=min(policy.shadow_period, USUAL_SHADOW_PERIOD))
+        # The manager's entries are also judged alone: what only the user lists is no successor to them.
+        policies = [replace(policy, enforce=policy.mandate.enforce), policy]
+    own, olds = defaultdict(list), defaultdict(list)
+    for entry in entries:
+        own[entry.source if entry.apart else ""].append(entry)
+    for old in known.values():
+        olds[old.source if old.scope or policy.mandate.excludes(name, old.source) else ""].append(old)
+    return [
+        each
+        for line in sorted(own.keys() | olds.keys(), reverse=True)
+        for judged_by in policies
+        for each in _versions_of(db, judged_by, own[line], olds[line], known)
+    ]
+
+
+def _versions_of(
+    db: Database, policy: Policy, entries: Sequence[Entry], olds: Sequence[_Known], known: dict[str, _Known]
+) -> list[RunningRule]:
+    """Those that run of one line of succession, which has `entries` in the files and `olds` in the store."""
+    listed = [each for each in olds if is_enforced(each.name, each.hash, policy.enforce)]
     if any(each.in_force and each.source in policy.unread for each in listed):
         # The rule that replaced the starter is only out of reach, so the starter stays replaced.
         entries = [entry for entry in entries if entry.source != "starter"]
@@ -167,9 +226,24 @@ def _any_active_and_listed(versions: Iterable[RunningRule], policy: Policy) -> b
     return any(each.mode == "active" and is_enforced(*each.version, policy.enforce) for each in versions)
 
 
+def _spelt(scope: Scope | None) -> str:
+    return scope.model_dump_json() if scope else ""
+
+
+def _loaded(path: str, text: str, scope: str) -> RuleFile:
+    return load_rule(
+        RuleText(path=path, text=text, scope=Scope.model_validate_json(scope) if scope else None)
+    )
+
+
+def _stored_file(db: Database, version: _Known) -> RuleFile:
+    query = "SELECT text FROM rule_versions WHERE rule = $name AND hash = $stored_as"
+    path = f"store:{version.hash[:8]}/{version.name}.toml"
+    return _loaded(path, scalar(db, query, version._asdict()), version.scope)
+
+
 def _stored_entry(db: Database, version: _Known) -> Entry | None:
-    text = scalar(db, "SELECT text FROM rule_versions WHERE rule = $name AND hash = $hash", version._asdict())
-    file = load_rule(RuleText(path=f"store:{version.hash[:8]}/{version.name}.toml", text=text))
+    file = _stored_file(db, version)
     same = file.rule and file.rule.hash == version.hash
     return Entry(version.source or "history", file, silenced=False) if same else None
 
@@ -189,6 +263,7 @@ def record_ruleset(
             "mode": each.mode,
             "text": each.entry.file.origin.text,
             "source": each.entry.source,
+            "scope": _spelt(each.rule.scope),
         }
         for each in running
     ]
@@ -199,13 +274,14 @@ def record_ruleset(
         "seq": take_seq(db),
         "now": now,
     }
-    shape = json.dumps([dict.fromkeys(("rule", "hash", "mode", "text", "source"), "VARCHAR")])
+    shape = json.dumps([dict.fromkeys(("rule", "hash", "mode", "text", "source", "scope"), "VARCHAR")])
     used = f"(SELECT unnest(from_json($rules, '{shape}'), recursive := true)) used"
     for step in (
         f"""INSERT INTO rule_versions (rule, hash, text, first_run_us, served_us, has_served)
             SELECT rule, hash, text, $now, 0, false FROM {used} ANTI JOIN rule_versions USING (rule, hash)""",
         f"""UPDATE rule_versions v
-            SET text = used.text, source = used.source, active_seq = if(mode = 'active', $seq, active_seq)
+            SET text = used.text, source = used.source, scope = used.scope,
+                active_seq = if(mode = 'active', $seq, active_seq)
             FROM {used} WHERE (v.rule, v.hash) = (used.rule, used.hash)""",
         """INSERT INTO rulesets (seq, time_us, rules, enforce, holds_carry_cooldowns) SELECT $seq, $now,
                from_json($evaluated, '[{"rule": "VARCHAR", "hash": "VARCHAR", "mode": "VARCHAR"}]'),
@@ -247,11 +323,17 @@ class StoredVersion(NamedTuple):
     text: str
     first_run: int
     served: int
+    scope: str
+
+    def load(self) -> RuleFile:
+        return _loaded(f"{self.rule}.toml", self.text, self.scope)
 
 
 def stored_versions(db: Database, only: tuple[str, str] | None = None) -> list[StoredVersion]:
     chosen = "WHERE rule = ? AND hash = ?" if only else ""
-    query = f"SELECT rule, hash, text, first_run_us, served_us FROM rule_versions {chosen} ORDER BY ALL"
+    query = (
+        f"SELECT rule, hash, text, first_run_us, served_us, scope FROM rule_versions {chosen} ORDER BY ALL"
+    )
     return [StoredVersion(*row) for row in db.execute(query, only).fetchall()]
 
 

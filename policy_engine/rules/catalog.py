@@ -23,16 +23,39 @@ class Entry:
     """The starter of the same name, which goes on acting while this entry is in shadow."""
     commit: str | None = None
     """The commit that it was read from, exactly when its source is a policy repo."""
+    apart: bool = False
+    """Whether it runs beside other sources' rules of its name, and can neither replace nor succeed one."""
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """What the machine's manager enforces, and the policy repos that the manager named."""
+
+    enforce: tuple[str, ...] = ()
+    sources: frozenset[str] = frozenset()
+
+    def covers(self, name: str) -> bool:
+        return any(entry.partition("@")[0] == name for entry in self.enforce)
+
+    def excludes(self, name: str, source: str) -> bool:
+        """Whether the name is the manager's, and the source the user's."""
+        return self.covers(name) and source != "starter" and source not in self.sources
+
+
+NO_MANDATE = Mandate()
 
 
 def load_catalog(
-    local_folder: Path, disable: Collection[str], repos: Sequence[RepoRules] = ()
+    local_folder: Path,
+    disable: Collection[str],
+    repos: Sequence[RepoRules] = (),
+    mandate: Mandate = NO_MANDATE,
 ) -> list[Entry]:
     """Every rule, in name order.
 
-    A local or policy rule replaces the starter of its name; `live.running` says when the starter acts all
-    the same. Two other sources that have one name are both loaded, so that neither can switch the other off.
-    Where they have the same version, the first is taken.
+    A local or policy rule replaces the starter of its name, unless it is `apart`; `live.running` says when
+    the starter acts all the same. Two other sources that have one name are both loaded, so that neither can
+    switch the other off. Where they have the same version, the first is taken.
     """
     starters = {
         file.name: Entry("starter", file, file.name in disable)
@@ -42,19 +65,25 @@ def load_catalog(
         *(("local", None, text) for text in read_folder(local_folder)),
         *((repo.name, repo.commit, text) for repo in repos for text in repo.rules),
     ]
-    by_name = defaultdict[str, list[Entry]](list)
+    given = []
     for source, commit, text in origins:
-        file, named = load_rule(text), by_name[text.stem]
-        if not file.rule or file.rule.hash not in [each.file.rule.hash for each in named if each.file.rule]:
-            named.append(Entry(source, file, text.stem in disable, starters.get(text.stem), commit))
-    entries = [_with_twins(entry, named) for named in by_name.values() for entry in named]
-    replaced = {entry.file.name for entry in entries}
-    entries += [starter for name, starter in starters.items() if name not in replaced]
-    return sorted(entries, key=lambda entry: entry.file.name)
+        apart = bool(text.scope) or mandate.excludes(text.stem, source)
+        replaces = None if apart else starters.get(text.stem)
+        given.append(Entry(source, load_rule(text), text.stem in disable, replaces, commit, apart))
+    replaced = {entry.file.name for entry in given if entry.replaces}
+    given += [starter for name, starter in starters.items() if name not in replaced]
+
+    by_name = defaultdict[str, list[Entry]](list)
+    for entry in sorted(given, key=lambda entry: (entry.file.name, entry.apart)):
+        rule, named = entry.file.rule, by_name[entry.file.name]
+        if not rule or rule.hash not in [each.file.rule.hash for each in named if each.file.rule]:
+            named.append(entry)
+    return [_with_twins(entry, named) for named in by_name.values() for entry in named]
 
 
 def _with_twins(entry: Entry, named: Sequence[Entry]) -> Entry:
-    others = ", ".join(other.source for other in named if other is not entry)
+    """Projects choose their names without regard for each other."""
+    others = ", ".join(other.source for other in named if other is not entry and not other.file.origin.scope)
     if not others:
         return entry
     said = f"another source ({others}) has another version of this rule, and both run; rename or remove one"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator
@@ -16,6 +16,7 @@ from harness_policy.toml import TomlError, key_offset, line_and_column, parse_to
 from policy_engine.cel.errors import CelError
 from policy_engine.cel.lint import late_stops
 from policy_engine.cel.program import compile_expression
+from policy_engine.cel.restrict import restricted
 from policy_engine.levels import RULE_NAME, Level
 from policy_engine.rules import message
 from policy_engine.rules.rule import Rule, Target
@@ -120,7 +121,10 @@ def load_rule(origin: RuleText) -> RuleFile:
         return RuleFile(origin, errors=tuple(errors))
 
     rule = Rule(keys.name, keys.description, program, keys.level, keys.target, keys.cooldown, keys.message)
-    return RuleFile(origin, rule, warnings=tuple(_warnings(rule, text)))
+    warnings = tuple(_warnings(rule, text))
+    if scope := origin.scope:
+        rule = replace(rule, program=restricted(program, tuple(scope.only)), scope=scope)
+    return RuleFile(origin, rule, warnings=warnings)
 
 
 def _key_problems(error: ValidationError, text: str) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from pygit2.enums import FileMode, RepositoryOpenFlag
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import text_of
-from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RepoRules, RuleText
+from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RepoRules, RuleText, Scope
 
 _NOT_PLAIN = {
     FileMode.LINK: "a symbolic link",
@@ -66,6 +66,9 @@ class SyncedRepo:
     folder: Path
     remote: str
     branch: str
+    root: str = ""
+    """What goes before `rules/` and `tests/`: a folder with its slash, or nothing."""
+    scope: Scope | None = None
 
     def load(self) -> RepoRules:
         """Never raises: a damaged clone loses its own rules alone."""
@@ -80,21 +83,23 @@ class SyncedRepo:
 
     def rules_at(self, commit: str) -> RepoRules:
         repository = self._open()
-        names = list_folder(repository, commit, "rules")
-        paths = [f"rules/{name}" for name in names if name.endswith(".toml") and not name.startswith(".")]
+        names = list_folder(repository, commit, f"{self.root}rules")
+        paths = [f"{self.root}rules/{name}" for name in names if name.endswith(".toml") and name[0] != "."]
         if len(paths) > MAX_FOLDER_RULES:
-            raise RefusedError(f"rules/ holds {len(paths):,} rules; keep it to {MAX_FOLDER_RULES:,}")
+            raise RefusedError(
+                f"{self.root}rules/ holds {len(paths):,} rules; keep it to {MAX_FOLDER_RULES:,}"
+            )
         texts = [
             self._text(repository, commit, path, MAX_RULE_BYTES)
             or RuleText(path=f"{self.name}:{path}", fault="the file's name is not UTF-8; rename it")
             for path in paths
         ]
-        return RepoRules(self.name, commit, tuple(texts))
+        return RepoRules(self.name, commit, tuple(text.under(self.scope) for text in texts))
 
     def tests_at(self, commit: str, rule: str, max_bytes: int) -> RuleText | None:
-        repository, path = self._open(), f"tests/{rule}.toml"
+        repository, path = self._open(), f"{self.root}tests/{rule}.toml"
         try:
-            list_folder(repository, commit, "tests")
+            list_folder(repository, commit, f"{self.root}tests")
         except RefusedError as error:
             return RuleText(path=f"{self.name}:{path}", fault=str(error))
         return self._text(repository, commit, path, max_bytes)

@@ -11,6 +11,7 @@ from aggregates.schema import Kind
 from harness_policy.errors import UsageError
 from policy_engine.cel.program import Program
 from policy_engine.levels import RULE_NAME, Level
+from policy_engine.rules.source import Scope
 
 Target = Literal["run", "harness", "repo", "node", "fleet"]
 
@@ -26,6 +27,7 @@ class Rule:
     target: Target
     cooldown: int
     message: str
+    scope: Scope | None = None
 
     @property
     def on(self) -> Kind:
@@ -40,7 +42,11 @@ class Rule:
     def hash(self) -> str:
         """Changes with what the rule does, not with how it is worded. Stored, so it must never drift."""
         instruction = (self.message,) if self.level.answers else ()
-        return _digest(self.on, self.program.normalised, self.level, self.target, self.cooldown, *instruction)
+        own = _digest(self.on, self.program.normalised, self.level, self.target, self.cooldown, *instruction)
+        if not self.scope:
+            return own
+        # A pin has digits of the first half. So it outlasts a change of `only`, and fits no other source.
+        return _digest(own, self.scope.source)[:32] + _digest(*self.scope.only)[:32]
 
     @cached_property
     def expression_hash(self) -> str:

@@ -1,8 +1,12 @@
 """Rule files as plain text, which can cross a socket before anything parses them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import AfterValidator
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import read_text_file
@@ -13,11 +17,46 @@ MAX_RULE_BYTES = 64 * 1024
 MAX_FOLDER_RULES = 1000
 
 
+_REPO_PATTERN = re.compile(r"[\w*./~@:+= -]{1,200}")
+_MOST_PATTERNS = 100
+
+
+def repo_patterns(patterns: Sequence[str]) -> list[str]:
+    """Checked, in order and each once."""
+    if not 0 < len(patterns) <= _MOST_PATTERNS:
+        raise ValueError(f'list 1 to {_MOST_PATTERNS} repos, such as "github.com/acme/*", or "*" for all')
+    for each in patterns:
+        is_address = "://" in each or each.startswith("git@") or each.endswith((".git", "/"))
+        if (
+            is_address
+            or each != each.strip()
+            or not _REPO_PATTERN.fullmatch(each)
+            or not {"/", "*"} & {*each}
+        ):
+            raise ValueError(
+                'write each repo as events have it, "HOST/OWNER/NAME", with no scheme or .git; '
+                "* stands for any text"
+            )
+    return sorted({re.sub("^[^/*]*", lambda host: host[0].lower(), each) for each in patterns})
+
+
+class Scope(Model):
+    """The repos whose events are all that the rules of one policy repo see."""
+
+    source: str
+    only: Annotated[list[str], AfterValidator(repo_patterns)]
+
+
 class RuleText(Model):
     path: str
     text: str = ""
     fault: str = ""
     """Why the file could not be read, if it could not."""
+    scope: Scope | None = None
+    """It comes from the operator's settings, never from the text."""
+
+    def under(self, scope: Scope | None) -> Self:
+        return self.model_copy(update={"scope": scope})
 
     @classmethod
     def read(cls, path: Path, max_bytes: int = MAX_RULE_BYTES) -> Self:

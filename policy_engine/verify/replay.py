@@ -27,9 +27,7 @@ from policy_engine.live.fire_log import (
 )
 from policy_engine.live.holds import hold_ends
 from policy_engine.live.running import rulesets_with, stored_versions
-from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
-from policy_engine.rules.source import RuleText
 from policy_engine.verify.segments import Batch, ReplayPlanner, planning
 
 _READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
@@ -203,8 +201,8 @@ def _versions(
     db: Database, after: int, pruned_before: int, cleaned_before: Mapping[tuple[str, str], int]
 ) -> tuple[dict[tuple[str, str], _Version], list[Unverified]]:
     versions, unverified, erased_until = {}, [], last_erased(db)
-    for name, rule_hash, text, first_run, _ in stored_versions(db):
-        rule = load_rule(RuleText(path=f"{name}.toml", text=text)).rule
+    for stored in stored_versions(db):
+        name, rule_hash, first_run, rule = stored.rule, stored.hash, stored.first_run, stored.load().rule
         if rule is None or rule.hash != rule_hash:
             unverified.append(Unverified(rule=name, hash=rule_hash, until=None, reason="it no longer loads"))
             continue

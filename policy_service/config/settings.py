@@ -12,8 +12,9 @@ from fleet_memory.settings import SourceSettings
 from harness_policy.errors import did_you_mean
 from harness_policy.files import read_named_file
 from harness_policy.models import Duration, KeyFault, Model, parse_checked
-from harness_policy.times import DAY, MINUTE
-from policy_engine.levels import ENFORCE_ENTRY
+from harness_policy.times import MINUTE
+from policy_engine.levels import ENFORCE_ENTRY, USUAL_SHADOW_PERIOD
+from policy_engine.rules.source import Scope, repo_patterns
 from policy_service.config.address import Address
 from policy_service.config.crontab import Schedule
 from policy_service.config.tables import (
@@ -49,7 +50,7 @@ class RulesConfig(Model):
 
     enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
     disable: tuple[str, ...] = ()
-    shadow_period: Annotated[Duration, between("0s", "365d")] = 7 * DAY
+    shadow_period: Annotated[Duration, between("0s", "365d")] = USUAL_SHADOW_PERIOD
     journal_retention: Annotated[Duration, between("37d", "36500d")] | None = None
     """At least a backtest's 30 days and the longest window."""
 
@@ -125,15 +126,51 @@ class RemoteConfig(Model):
         return self
 
 
+def folder_in_repo(folder: str) -> str:
+    parts = folder.removeprefix("./").removesuffix("/").split("/")
+    if not all(re.fullmatch(r"\.?\w[\w.-]*", part) and part.lower() != ".git" for part in parts):
+        raise ValueError(
+            'give a path from the top of the repository, such as ".harness" or "tools/policy", '
+            "in letters, digits, dots, - and _"
+        )
+    return "/".join(parts)
+
+
 class PolicyRepoConfig(RemoteConfig):
     """`[policy_repo.NAME]`."""
 
+    folder: str = ""
+    """Where `rules/` and `tests/` are, in a project's own repository."""
+    only: Annotated[tuple[str, ...], AfterValidator(lambda only: tuple(repo_patterns(only)))] | None = None
     sync_schedule: Schedule = None
     reviewers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     public: Annotated[bool, Field(strict=True)] = True
     branch_prefix: str = "harness-rules/"
     max_proposals_per_week: Annotated[int, Field(strict=True, ge=0)] = 3
+
+    @property
+    def root(self) -> str:
+        return f"{self.folder}/" if self.folder else ""
+
+    @property
+    def follows_default_branch(self) -> bool:
+        return bool(self.folder) and "branch" not in self.model_fields_set
+
+    def scope(self, name: str) -> Scope | None:
+        return Scope(source=name, only=list(self.only)) if self.only else None
+
+    @field_validator("folder")
+    @classmethod
+    def _is_a_folder(cls, folder: str) -> str:
+        return folder_in_repo(folder)
+
+    @model_validator(mode="after")
+    def _confines_a_project(self) -> Self:
+        if self.folder and not self.only:
+            remedy = 'add only = ["HOST/OWNER/NAME"], or only = ["*"] for all'
+            raise KeyFault(["folder"], f"say whose events a project's rules see: {remedy}")
+        return self
 
     @field_validator("branch_prefix")
     @classmethod

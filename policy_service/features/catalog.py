@@ -97,12 +97,15 @@ class RuleSummary(Model):
     """The latest logged fire under this name."""
     commit: str | None = None
     """Of the policy repo that it came from."""
+    only: list[str] = []
+    """The repos whose events it sees. Empty if it sees all."""
 
     @classmethod
     def of(cls, entry: Entry, situation: Situation) -> Self:
         mode, detail = situation.mode_of(entry)
         summary = cls(rule=entry.file.name, source=entry.source, mode=mode, detail=detail)
         summary.replaces_starter, summary.commit = entry.replaces is not None, entry.commit
+        summary.only = list(scope.only) if (scope := entry.file.origin.scope) else []
         if rule := entry.file.rule:
             summary.hash, summary.declared_level = rule.hash, rule.level
             summary.level = effective_level(rule.name, rule.hash, rule.level, situation.config.enforce)

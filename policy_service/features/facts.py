@@ -53,8 +53,8 @@ def open_facts(workspace: Workspace) -> Iterator[FactStore]:
 
 
 def pinned_weights(workspace: Workspace) -> PinnedWeights:
-    """From the first policy repo that has the file."""
-    for name in workspace.config.policy_repo:
+    """From the first policy repo that has the file. A project's repo has no say over the fleet's facts."""
+    for name in (name for name, repo in workspace.config.policy_repo.items() if not repo.only):
         if file := synced_repo(workspace.home, workspace.config, name).file(WEIGHTS_PATH, MAX_WEIGHTS_BYTES):
             if file.fault:
                 return PinnedWeights(source=file.path, fault=f"{file.path}: {file.fault}")

@@ -22,7 +22,8 @@ def synced_repo(home: Home, config: Config, name: str) -> "SyncedRepo":
     from policy_engine.rules.repo import SyncedRepo
 
     repo = config.policy_repo[name]
-    return SyncedRepo(name, home.clone_folder(name), repo.remote, repo.branch)
+    branch = "HEAD" if repo.follows_default_branch else repo.branch
+    return SyncedRepo(name, home.clone_folder(name), repo.remote, branch, repo.root, repo.scope(name))
 
 
 def load_policy(home: Home, config: Config) -> Policy:
@@ -30,4 +31,5 @@ def load_policy(home: Home, config: Config) -> Policy:
     repos = policy_repos(home, config)
     entries = load_catalog(home.rules_folder, rules.disable, repos)
     unread = frozenset(repo.name for repo in repos if repo.commit is None)
-    return Policy(tuple(entries), rules.enforce, rules.shadow_period, unread, rules.disable)
+    scopes = {name: repo.scope(name) for name, repo in config.policy_repo.items()}
+    return Policy(tuple(entries), rules.enforce, rules.shadow_period, unread, rules.disable, scopes)

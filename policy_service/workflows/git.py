@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pygit2
 from pydantic import SecretStr
@@ -17,7 +18,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.text import clipped
 from policy_engine.rules import repo
 from policy_service.config.address import is_loopback
-from policy_service.config.settings import RemoteConfig
+from policy_service.config.settings import PolicyRepoConfig, RemoteConfig
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _OPENSSH_WITHOUT_CIPHER = b"b3BlbnNzaC1rZXktdjEAAAAABG5vbmU"
@@ -157,6 +158,8 @@ class Clone:
 
     def __init__(self, folder: Path, config: RemoteConfig, token: SecretStr | None) -> None:
         self._config, self._token = config, token
+        self.root = config.root if isinstance(config, PolicyRepoConfig) else ""
+        """What is put before each path that is read or committed."""
         try:
             self.repository = _open_or_create(folder)
         except pygit2.GitError as error:
@@ -179,13 +182,28 @@ class Clone:
         reference = self.repository.references.get(_FETCHED + branch)
         return str(reference.target) if reference else None
 
+    @cached_property
+    def branch(self) -> str:
+        """The one that rules are read from. Ask after a fetch."""
+        config = self._config
+        if not (isinstance(config, PolicyRepoConfig) and config.follows_default_branch):
+            return config.branch
+        with self._connection("read") as (remote, login):
+            heads = remote.list_heads(callbacks=login, proxy=self._proxy)
+        name, place = "HEAD", "refs/heads/"
+        if config.address.scheme == "file" and _has_work_tree(unquote(config.address.path)):
+            # What it has checked out is often a topic branch.
+            name, place = f"{_FETCHED}HEAD", _FETCHED
+        named = [(head.symref_target or "").removeprefix(place) for head in heads if head.name == name]
+        return next((each for each in (*named, "main", "master") if each and self.tip(each)), config.branch)
+
     def configured_tip(self) -> str:
         """The tip of the branch that rules are read from."""
-        if tip := self.tip(self._config.branch):
+        if tip := self.tip(self.branch):
             return tip
         others = ", ".join(self.branches()[:10])
         remedy = f"set branch to one that it has: {others}" if others else "it is empty, so push to it first"
-        raise RefusedError(f'{self._config.remote} has no branch "{self._config.branch}"; {remedy}')
+        raise RefusedError(f'{self._config.remote} has no branch "{self.branch}"; {remedy}')
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         """A commit is its own ancestor."""
@@ -193,11 +211,11 @@ class Clone:
 
     def read_file(self, commit: str, path: str, max_bytes: int) -> bytes | None:
         """None if there is nothing at `path`. A link, a submodule or an oversized file is refused."""
-        return repo.read_file(self.repository, commit, path, max_bytes)
+        return repo.read_file(self.repository, commit, self.root + path, max_bytes)
 
     def list_folder(self, commit: str, folder: str) -> list[str]:
         """The names directly in `folder`, sorted. A missing folder has none."""
-        return repo.list_folder(self.repository, commit, folder)
+        return repo.list_folder(self.repository, commit, self.root + folder)
 
     def commit(
         self,
@@ -212,7 +230,8 @@ class Clone:
         if base := base or next(iter(parents), None):
             index.read_tree(self.repository[base].peel(pygit2.Commit).tree)
         try:
-            for path, content in files.items():
+            for given, content in files.items():
+                path = self.root + given
                 if content is not None:
                     data = content.encode() if isinstance(content, str) else content
                     index.add(pygit2.IndexEntry(path, self.repository.create_blob(data), FileMode.BLOB))
@@ -244,6 +263,10 @@ class Clone:
             yield self.repository.remotes.create_anonymous(self._config.remote), login
         except (RefusedError, pygit2.GitError, OSError, KeyError, ValueError) as error:
             raise RefusedError(f"cannot {action} {self._config.remote}: {login.explain(error)}") from None
+
+
+def _has_work_tree(folder: str) -> bool:
+    return not pygit2.Repository(folder, RepositoryOpenFlag.NO_SEARCH).is_bare
 
 
 def _open_or_create(folder: Path) -> pygit2.Repository:

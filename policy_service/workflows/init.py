@@ -1,5 +1,6 @@
 """First files: the operator's `policy.toml`, and a new policy repo."""
 
+import os
 from pathlib import Path
 
 import tomlkit
@@ -11,6 +12,7 @@ from harness_policy.files import privately
 from harness_policy.models import Model
 from policy_repo_template import template_files
 from policy_service.config.home import Home
+from policy_service.workflows.repo_path import locate_path
 
 _BRANCH = "main"
 _FIRST_CONFIG = """\
@@ -57,6 +59,11 @@ disable = []
 # When the service runs `harness policy sync` for it. Off unless set.
 # sync_schedule = "*/15 * * * *"
 """
+_REVIEW = "          harness-policy rules review "
+_IN_FOLDER = """\
+          host="${GITHUB_SERVER_URL#*://}"
+          options+=(--folder FOLDER --only "${host%%[:/]*}/$GITHUB_REPOSITORY")
+"""
 _USUAL_FOLDERS = ", ".join(f'"{agent.home}/{agent.transcript_folders[0]}"' for agent in AGENTS.values())
 _FOLLOW_EXAMPLE = f"# follow = [{_USUAL_FOLDERS}]"
 
@@ -75,6 +82,16 @@ class NewPolicyRepo(Model):
     path: str
     branch: str
     commit: str
+    files: list[str]
+
+
+class NewPolicyFolder(Model):
+    """The result of `harness policy init --folder`."""
+
+    path: str
+    folder: str
+    repo: str
+    """The project, as events name it."""
     files: list[str]
 
 
@@ -117,6 +134,32 @@ def create_policy_repo(folder: Path) -> NewPolicyRepo:
     except pygit2.GitError as error:
         raise RefusedError(f"the files are in {folder}, but git could not commit them: {error}") from None
     return NewPolicyRepo(path=str(folder), branch=_BRANCH, commit=str(commit), files=list(files))
+
+
+def add_policy_folder(checkout: Path, folder: str) -> NewPolicyFolder:
+    """The template's example in `folder` of a project's work tree, and a workflow that reviews it."""
+    checkout, template = checkout.resolve(), template_files()
+    if not (checkout / ".git").exists():
+        raise RefusedError(f"{checkout} is not the top folder of a git checkout; with --folder, name one")
+    files = {
+        f"{folder}/{name}": content
+        for name, content in template.items()
+        if name.startswith(("rules/", "tests/", ".gitattributes"))
+    }
+    # Gitea reads .github/workflows only while there is no .gitea/workflows.
+    workflows = ".gitea/workflows" if (checkout / ".gitea/workflows").is_dir() else ".github/workflows"
+    review = template[f"{workflows}/review.yml"].decode()
+    review = review.replace("\non: pull_request\n", f'\non:\n  pull_request:\n    paths: ["{folder}/**"]\n')
+    review = review.replace("group: review-", "group: review-rules-")
+    review = review.replace(_REVIEW, _IN_FOLDER.replace("FOLDER", folder) + _REVIEW)
+    files[f"{workflows}/review-rules.yml"] = review.encode()
+    if taken := [name for name in files if os.path.lexists(checkout / name)]:
+        raise RefusedError(f"{checkout / taken[0]} exists already, so nothing was written")
+    for name, content in files.items():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / name).write_bytes(content)
+    repo, _ = locate_path(str(checkout))
+    return NewPolicyFolder(path=str(checkout), folder=folder, repo=repo, files=list(files))
 
 
 def _as_typed(folder: Path) -> str:

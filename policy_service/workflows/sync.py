@@ -113,6 +113,7 @@ def _sync_one(workspace: Workspace, name: str) -> RepoSync:
 def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
     from pygit2 import GitError
 
+    from policy_engine.rules import repo
     from policy_service.workflows.git import Clone
 
     if before.fault:
@@ -129,10 +130,12 @@ def _fast_forward(workspace: Workspace, before: RepoRules) -> RepoRules:
     try:
         if before.commit and not clone.is_ancestor(before.commit, tip):
             raise RefusedError(
-                f"the history of {config.branch} has diverged: its tip {tip[:12]} does not follow from the "
+                f"the history of {clone.branch} has diverged: its tip {tip[:12]} does not follow from the "
                 f"synced commit {before.commit[:12]}. Restore the branch on the remote; or, if you trust the "
                 f"rewrite, delete {synced.folder} and sync again"
             )
+        if config.folder and not repo.list_folder(clone.repository, tip, config.folder):
+            raise RefusedError(f"{clone.branch} has no folder {config.folder}; merge it, or correct folder")
         after = synced.rules_at(tip)
         synced.accept(tip)
     except GitError as error:

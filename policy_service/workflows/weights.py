@@ -165,6 +165,8 @@ def refresh_weights(
 ) -> Refresh:
     """`sources` gives a URL or file for each ranking to replace. The rest of the file stays as it is."""
     name, config = chosen_repo(api, policy_repo)
+    if config.only:
+        raise RefusedError(f'no weights are read from "{name}", which has `only`; choose another policy repo')
     token = forge_token(config) if dry_run else required_token(name, config)
     rankings = {ranking: read_ranking(ranking, source) for ranking, source in sources.items()}
     with tempfile.TemporaryDirectory(prefix="harness-policy-weights-") as folder:

@@ -92,10 +92,8 @@ def _meanwhile(entry: Entry, running: Sequence[RunningRule]) -> str:
 
 def _check_twins(policy: Policy) -> Iterator[DoctorFinding]:
     for name, entries in groupby(policy.entries, key=lambda entry: entry.file.name):
-        if (
-            len(paths := [each.file.origin.path for each in entries if each.file.rule and not each.silenced])
-            > 1
-        ):
+        files = [each.file for each in entries if each.file.rule and not each.silenced]
+        if len(paths := [file.origin.path for file in files if not file.origin.scope]) > 1:
             problem = f"{' and '.join(paths)} are different versions of {name}, and each runs"
             yield warning("changed_rule", problem, "rename or remove one")
 

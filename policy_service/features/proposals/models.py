@@ -185,6 +185,8 @@ class PrepareRequest(Model):
     actor: str
     dry_run: bool = False
     """Makes no label key where there is none yet."""
+    own_repo: str = ""
+    """The repository that it is proposed to, as events name it."""
 
 
 class Prepared(Model):

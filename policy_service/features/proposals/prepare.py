@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from aggregates.journal import Span, extent
 from backtest import wording
@@ -19,7 +20,7 @@ from harness_policy.store.sql import Database
 from harness_policy.text import clipped
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import load_rule
-from policy_engine.rules.source import RuleText
+from policy_engine.rules.source import RuleText, Scope
 from policy_service.features.proposals.intake import of_name
 from policy_service.features.proposals.models import Prepared, PrepareRequest
 from policy_service.runtime.period import USUAL_SINCE, stored_span
@@ -49,9 +50,11 @@ def _faults(tested: RuleResult) -> list[str]:
     ]
 
 
-def _leaks(db: Database, texts: RuleAndTests) -> list[str]:
-    problems = []
-    for file in filter(None, (texts.rule, texts.tests)):
+def _leaks(db: Database, texts: RuleAndTests, own_repo: str) -> list[str]:
+    """The evidence holds the scope. Who can read the repository knows its name."""
+    problems, only = [], texts.rule.scope.only if texts.rule.scope else []
+    others = RuleText(path="`only`", text="\n".join(each for each in only if not fnmatchcase(own_repo, each)))
+    for file in filter(None, (texts.rule, texts.tests, others if others.text else None)):
         if names := names_of_fleet_in(db, file.text):
             shown = ", ".join(f'"{clipped(name, 80)}"' for name in names[:_MOST_NAMES_SHOWN])
             more = f" and {len(names) - _MOST_NAMES_SHOWN:,} more" if len(names) > _MOST_NAMES_SHOWN else ""
@@ -62,10 +65,12 @@ def _leaks(db: Database, texts: RuleAndTests) -> list[str]:
     return problems
 
 
-def _baselines(name: str, present: RuleText | None) -> dict[str, Entry]:
+def _baselines(name: str, present: RuleText | None, scope: Scope | None) -> dict[str, Entry]:
     """One that does not load is not compared against, and must not block its own repair."""
     if present:
-        source, text = "file", present.model_copy(update={"path": f"{name}.toml"})
+        source, text = "file", present.model_copy(update={"path": f"{name}.toml", "scope": scope})
+    elif scope:
+        return {}
     else:
         source, text = "starter", RuleText.read(RULES_FOLDER / f"{name}.toml")
     return {name: Entry(source, load_rule(text), silenced=False)}
@@ -93,7 +98,7 @@ def prepare_proposal(workspace: Workspace, request: PrepareRequest) -> Prepared:
         return prepared
 
     with workspace.reading("caller") as db:
-        if request.public and (leaks := _leaks(db, texts)):
+        if request.public and (leaks := _leaks(db, texts, request.own_repo)):
             return prepared.model_copy(update={"problems": leaks})
         labeller = _labeller(workspace, request)
         result = run_backtest(
@@ -102,7 +107,7 @@ def prepare_proposal(workspace: Workspace, request: PrepareRequest) -> Prepared:
             stored_span(db, USUAL_SINCE, None, workspace.now()) if extent(db) else _NO_HISTORY,
             config.memory.rules.enforce,
             sweep=True,
-            baselines=_baselines(file.name, request.baseline),
+            baselines=_baselines(file.name, request.baseline, request.rule.scope),
         )
         evidence = rule_evidence(
             db,

@@ -113,7 +113,11 @@ class ProposalClone(Clone):
                 paths = (entry, *(artifact.path for artifact in packet.artifacts))
                 (labelled if packet.label_key else unlabelled).update(f"{folder}/{path}" for path in paths)
         here, merged = (self.repository[each].peel(Tree) for each in (commit, base))
-        return {path for path in unlabelled - labelled if path in here and path not in merged}
+        return {
+            path
+            for path in unlabelled - labelled
+            if self.root + path in here and self.root + path not in merged
+        }
 
     def ever_held_unlabelled_evidence(self, tip: str, base: str, name: str) -> bool:
         walk = self.repository.walk(tip)
@@ -122,7 +126,8 @@ class ProposalClone(Clone):
 
     def holds(self, commit: str, files: Mapping[str, str]) -> bool:
         tree = self.repository[commit].peel(Tree)
-        return all(path in tree and tree[path].id == blob_id(text.encode()) for path, text in files.items())
+        ids = {self.root + path: blob_id(text.encode()) for path, text in files.items()}
+        return all(path in tree and tree[path].id == wanted for path, wanted in ids.items())
 
     def commit_afresh(self, files: Mapping[str, str], base: str, old_tip: str | None, message: str) -> str:
         """`base` with `files`. It descends from an old branch without its content, so no force is needed."""

@@ -44,7 +44,7 @@ class Publication:
             tip = self.clone.commit_afresh(files, base, tip, trailers.message(self.marker.rule))
             self.clone.push(tip, branch)
         body = self.marker.above(self.prepared.body)
-        pull = self.forge.open_pull(branch, self.config.branch, self.prepared.title, body)
+        pull = self.forge.open_pull(branch, self.clone.branch, self.prepared.title, body)
         if Marker.read(pull.body) != self.marker:
             self.forge.edit_body(pull.number, body)
         return pull, tip

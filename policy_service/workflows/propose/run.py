@@ -12,12 +12,14 @@ from pydantic import SecretStr
 from pygit2.enums import FileStatus
 
 from backtest.wording import minute
+from fleet_memory.calls.places import repo_key
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.text import counted
 from harness_policy.times import format_duration, to_datetime
 from policy_engine.rules.catalog import load_together
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
+from policy_engine.rules.source import Scope
 from policy_service.api.groups import Api
 from policy_service.config.settings import PolicyRepoConfig
 from policy_service.features.proposals.models import Prepared, PrepareRequest
@@ -59,7 +61,7 @@ def propose(
         # must not leave a lock in it.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-policy-propose-"))
         clone = ProposalClone(Path(folder, "clone"), config, token)
-        proposer = Proposer(api, config, clone, forge, result, dry_run=dry_run)
+        proposer = Proposer(api, config, clone, forge, result, dry_run=dry_run, scope=config.scope(name))
         by_path = {proposal.rule.path: proposal for proposal in proposals}
         for file in load_together(proposal.rule for proposal in proposals):
             try:
@@ -103,11 +105,12 @@ _MOST_COMMITS = 1000
 
 def files_in_the_way(proposal: ProposedRule, name: str, clone: Clone) -> list[Path]:
     """The proposal's uncommitted files that `git pull` will refuse to overwrite once it is merged."""
-    texts = {f"rules/{name}.toml": proposal.rule, f"tests/{name}.toml": proposal.tests}
+    rule_place = f"{clone.root}rules/{name}.toml"
+    texts = {rule_place: proposal.rule, f"{clone.root}tests/{name}.toml": proposal.tests}
     given = {place: Path(text.path).resolve() for place, text in texts.items() if text}
     # The answer only decides on a warning, so a checkout that cannot be read has none.
-    with suppress(pygit2.GitError, KeyError, OSError, ValueError):
-        root = given[f"rules/{name}.toml"].parent.parent
+    with suppress(pygit2.GitError, LookupError, OSError, ValueError):
+        root = given[rule_place].parents[rule_place.count("/")]
         checkout = pygit2.Repository(root / ".git")
         commits = islice(checkout.walk(checkout.head.target), _MOST_COMMITS)
         if any(commit.id in clone.repository for commit in commits):
@@ -138,9 +141,10 @@ class Proposer:
         result: Proposed,
         *,
         dry_run: bool,
+        scope: Scope | None,
     ) -> None:
         self._api, self._config, self._clone, self._forge, self._result = api, config, clone, forge, result
-        self._dry_run, self._now = dry_run, api.workspace.now()
+        self._dry_run, self._now, self._scope = dry_run, api.workspace.now(), scope
         user = forge.user if forge else None
         check_reviewers(config, user)
         self._proposer = proposer_name(user)
@@ -171,7 +175,7 @@ class Proposer:
 
     def _ruled_out(self, rule: Rule) -> ProposalOutcome | None:
         if twin := self._merged.get(rule.expression_hash):
-            said = f"rules/{twin.name}.toml on {self._config.branch} has the same expression"
+            said = f"{self._clone.root}rules/{twin.name}.toml on {self._clone.branch} has the same expression"
             if differences := _differences(twin, rule):
                 said += f"; to change {differences}, edit that file in the policy repo by hand"
             return ProposalOutcome(rule=rule.name, state="duplicate", detail=said)
@@ -250,7 +254,8 @@ class Proposer:
             else None
         )
         request = PrepareRequest(
-            rule=proposal.rule,
+            rule=proposal.rule.under(self._scope),
+            own_repo=repo_key(self._config.remote),
             # Tests that are in the repo stay there, so the new version has to pass them.
             tests=proposal.tests or self._clone.tests_at(open_tip or self._base, rule.name),
             baseline=previous.origin if previous else merged,

@@ -12,20 +12,20 @@ from backtest.testing.files import MAX_TEST_BYTES
 from harness_policy.errors import RefusedError
 from harness_policy.files import read_text_file
 from policy_engine.rules.repo import SyncedRepo
-from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RuleText
+from policy_engine.rules.source import MAX_FOLDER_RULES, MAX_RULE_BYTES, RuleText, Scope
 from policy_service.config.home import Home
 
 
-def read_evidence_change(root: Path, base: pygit2.Tree) -> EvidenceChange:
-    files, links = {}, []
-    for folder, subfolders, names in os.walk(root / "evidence"):
+def read_evidence_change(root: Path, base: pygit2.Tree, prefix: str = "") -> EvidenceChange:
+    files, links, top = {}, [], f"{prefix}evidence"
+    for folder, subfolders, names in os.walk(root / top):
         for file in (Path(folder, name) for name in (*subfolders, *names)):
             path = os.fsencode(file.relative_to(root)).decode(errors="replace")
             if file.is_symlink():
                 links.append(path)
             elif file.is_file() and _is_sealed(path):
                 files[path] = file
-    before = dict(_sealed_blobs(base["evidence"], "evidence")) if "evidence" in base else {}
+    before = dict(_sealed_blobs(base[top], top)) if top in base else {}
     return EvidenceChange(
         links=sorted(links),
         deleted=sorted(before.keys() - files.keys()),
@@ -78,25 +78,29 @@ def _exact_text(file: Path, max_bytes: int) -> str:
 _NO_POLICY_REPO = "run this in a checkout of a policy repo, which `harness policy init DIR` makes"
 
 
-def read_change(folder: Path, base: str, home: Home) -> RepoChange:
-    """`folder` is anywhere in the checkout. Only `rules/`, `tests/` and `evidence/` are read."""
+def read_change(
+    folder: Path, base: str, home: Home, within: str = "", scope: Scope | None = None
+) -> RepoChange:
+    """`folder` is anywhere in the checkout. Only `rules/`, `tests/` and `evidence/` in `within` are read."""
+    prefix = f"{within}/" if within else ""
     try:
         repository = _open(folder)
         root = Path(repository.workdir)
         _refuse_own_configuration(root, home)
         commit = _merge_base(repository, base)
-        for name in ("rules", "tests", "evidence"):
+        above = [] if not within else [within, *map(str, PurePosixPath(within).parents[:-1])]
+        for name in (*above, f"{prefix}rules", f"{prefix}tests", f"{prefix}evidence"):
             if (root / name).is_symlink() or (root / name).is_file():
                 raise RefusedError(f"{name} is a link or a file; commit a plain folder in its place")
-        base_rules = _rules_at(repository, commit)
-        if not base_rules and not (root / "rules").is_dir():
-            raise RefusedError(f"{root} has no rules/ folder; {_NO_POLICY_REPO}")
+        base_rules = _rules_at(repository, commit, prefix)
+        if not base_rules and not (root / within / "rules").is_dir():
+            raise RefusedError(f"{root} has no {prefix}rules/ folder; {_NO_POLICY_REPO}, or give --folder")
         return RepoChange(
             base=commit,
-            base_rules=base_rules,
-            rules=list(_read_folder(root, "rules", MAX_RULE_BYTES)),
-            tests=list(_read_folder(root, "tests", MAX_TEST_BYTES)),
-            evidence=read_evidence_change(root, repository[commit].peel(pygit2.Tree)),
+            base_rules=[text.under(scope) for text in base_rules],
+            rules=[text.under(scope) for text in _read_folder(root, f"{prefix}rules", MAX_RULE_BYTES)],
+            tests=list(_read_folder(root, f"{prefix}tests", MAX_TEST_BYTES)),
+            evidence=read_evidence_change(root, repository[commit].peel(pygit2.Tree), prefix),
         )
     except pygit2.GitError as error:
         raise RefusedError(f"the git repository cannot be read: {error}") from None
@@ -143,10 +147,12 @@ def _merge_base(repository: pygit2.Repository, base: str) -> str:
     )
 
 
-def _rules_at(repository: pygit2.Repository, commit: str) -> list[RuleText]:
+def _rules_at(repository: pygit2.Repository, commit: str, prefix: str) -> list[RuleText]:
     """As a sync would read them. A base that a sync refuses has none, and must not block its own repair."""
     try:
-        texts = SyncedRepo("", Path(repository.path), remote="", branch="").rules_at(commit).rules
+        texts = (
+            SyncedRepo("", Path(repository.path), remote="", branch="", root=prefix).rules_at(commit).rules
+        )
     except RefusedError:
         return []
     return [text.model_copy(update={"path": text.path.removeprefix(":")}) for text in texts]
