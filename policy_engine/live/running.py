@@ -89,7 +89,8 @@ class _Known(NamedTuple):
 
 
 _KNOWN = """SELECT rule, hash, source, if(has_served, $period, served_us), active_seq IS NOT NULL,
-                coalesce(active_seq = (SELECT max(seq) FROM rulesets), false), scope, hash FROM rule_versions"""
+                coalesce(active_seq = (SELECT max(seq) FROM rulesets), false), scope, hash
+            FROM rule_versions ORDER BY active_seq NULLS FIRST, first_run_us"""
 
 
 def standings(db: Database, policy: Policy) -> list[RunningRule]:
@@ -115,9 +116,12 @@ def _in_present_scopes(
 ) -> dict[str, _Known]:
     """A change of `only` binds at once: each version goes on in the new scope, with the standing it had."""
     in_files = {entry.file.rule.hash for entry in entries if entry.file.rule}
+    # A source that is no longer configured keeps the scope in which it last acted.
+    scopes = {old.source: old.scope for old in known.values()}
+    scopes |= {source: _spelt(scope) for source, scope in policy.scopes.items()}
     found: dict[str, _Known] = {}
     for old in known.values():
-        scope = _spelt(policy.scopes[old.source]) if old.source in policy.scopes else old.scope
+        scope = scopes[old.source]
         if scope == old.scope or old.hash in in_files:
             _merge(found, old)
         if scope != old.scope and (rule := _stored_file(db, old._replace(scope=scope)).rule):
