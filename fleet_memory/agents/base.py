@@ -30,6 +30,7 @@ LATEST = 2**62
 MAX_REMEMBERED = 256
 """The most waiting calls, and the most results without a call, that a reader keeps."""
 
+_MAX_WORKTREES = 16
 _MAX_NAME = 200
 _MAX_TOKENS = 10**9
 
@@ -129,6 +130,8 @@ class State(msgspec.Struct):
     """Results that came before their calls."""
     branches: dict[str, str] = {}
     """By the root of a checkout, the branch that a call has switched it to."""
+    worktrees: dict[str, str] = {}
+    """By its root, the folder that a call has added each worktree from."""
     last_event: int = 0
     """The time of the file's latest run event."""
     model: str = ""
@@ -299,6 +302,8 @@ class BaseReader(ABC, Generic[S, L]):
             self._mark_call("refusal", call_id, waiting, waiting.at)
         for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():
             remember(self._state.branches, root, branch)
+        for root, source in () if waiting.denied else waiting.call.worktrees:
+            remember(self._state.worktrees, root, source, _MAX_WORKTREES)
         waiting.reported = waiting.at
         return verdict.result
 

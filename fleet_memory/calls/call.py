@@ -63,6 +63,8 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Set if it acts on another branch than the one that it starts on."""
     switches: tuple[tuple[str, str], ...] = ()
     """The root of each checkout whose branch it switches, with the new branch."""
+    worktrees: tuple[tuple[str, str], ...] = ()
+    """The root of each worktree that it adds, with the folder that it is added from."""
     check_folder: str = ""
     checkout: str = ""
     """Set like `repo`, or if the text does not give the folder."""
@@ -184,6 +186,7 @@ def merge(calls: Sequence[Call]) -> Call:
         check_folder=one_folder(call.check_folder for call in leading),
         repo=acting.repo,
         branch=acting.branch,
+        worktrees=tuple(each for call in calls for each in call.worktrees),
         switches=tuple(dict(each for call in calls for each in call.switches).items()),
         checkout=acting.checkout,
         checks=tuple(checks[:MAX_LIST_LENGTH]),

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed_changes
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.inputs import args_of
-from fleet_memory.calls.places import Place, is_other_checkout
+from fleet_memory.calls.places import Place, is_other_checkout, is_within
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import Outcome, classify_script
 from fleet_memory.calls.weakening import changes_in
@@ -125,6 +125,9 @@ class Classifier:
         if locate is None or acts_in == place.cwd or not acts_in.startswith("/"):
             return call
         there, its_branch = locate(acts_in)
+        for root, source in call.worktrees:
+            if is_within(acts_in, root):
+                there = replace(locate(source)[0], cwd=acts_in, root=root)
         if not is_other_checkout(there, place):
             return call
         moved = self._outcome(script, folder, there, its_branch).call

@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,8 +15,15 @@ from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.settings import SourceSettings
 
 _USUAL_DEFAULTS = ("main", "master")
-_AGENT_WORKTREE = re.compile(r"(.+?)(?:/\.claude/|/\.|(?<=\w)[.-](?<!/\.claude-))worktrees/[^/]+")
-"""A worktree whose path names its main checkout: `shop/.worktrees/a`, `shop-worktrees/a`."""
+_AGENT_WORKTREE = re.compile(
+    r"""( .+?(?=/\.claude/worktrees/)
+        | .+?/(?:\.claude-worktrees|\.cursor/worktrees|conductor/workspaces)/[^/]+
+        | (?:/(?:Users|home)/[^/]+|/root)/\.worktrees/[^/]+(?=/.)
+        | .+?(?=(?:/\.|\b[.-])worktrees/)
+        )(?:(?:/\.claude/|/\.|[.-])worktrees)?/[^/]+""",
+    re.X,
+)
+"""A worktree whose path names its repository: `shop/.worktrees/a`, `shop-worktrees/a`."""
 _WINDOWS = re.compile(r"(?:\\\\\?\\|/)?([A-Za-z]):(?:[\\/]|$)|\\\\")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/]*@)?(\[[^\]/]*\]|[^/:@]+)(?::\d*)?/([^?#@]+)(?:[?#].*)?", re.I)
 _SCP_LIKE = re.compile(r"(?:[^/]*@)?([^/:@]{2,}):(?!//)([^@]+)")
@@ -57,8 +65,16 @@ class Places:
         self._aliases = settings.repo_aliases
         self._places: dict[tuple[str, str, str], Place] = {}
 
-    def locate(self, cwd: str, remote: str = "", start: str = "") -> Place:
-        """`remote` is the transcript's own remote URL, and `start` the folder where its session began."""
+    def locate(
+        self, cwd: str, remote: str = "", start: str = "", worktrees: Mapping[str, str] | None = None
+    ) -> Place:
+        """`remote` is the transcript's own remote URL, and `start` the folder where its session began.
+
+        `worktrees` are those that it has added, each with the checkout that it was added from.
+        """
+        for root, main in worktrees.items() if worktrees else ():
+            if is_within(folder := _folder(cwd), root) and not os.path.exists(f"{root}/.git"):  # noqa: PTH110
+                return msgspec.structs.replace(self.locate(main, remote, start), cwd=folder, root=root)
         place = self._places.get((cwd, remote, start))
         if place is None:
             place = self._places[cwd, remote, start] = self._resolve(_folder(cwd), remote, _folder(start))
@@ -193,7 +209,8 @@ def _on_disk(cwd: str, start: str) -> _Checkout | None:
         return None
     try:
         worktree = _AGENT_WORKTREE.match(cwd)
-        if worktree and not Path(worktree[0], ".git").exists():
+        is_gone = "/.claude/" in cwd or not Path(cwd).is_dir()
+        if worktree and is_gone and not Path(worktree[0], ".git").exists():
             main = _on_disk(worktree[1], "")
             return main and msgspec.structs.replace(main, root=worktree[0])
         folder = Path(cwd)

@@ -148,7 +148,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         state = self._state
 
         def locate(folder: str) -> tuple[Place, str]:
-            there = self._places.locate(folder, start=state.start)
+            there = self._places.locate(folder, "", state.start, state.worktrees)
             if there.root == place.root:
                 return there, origin.branch
             branch = switched_branch(there.root, 0, at)
@@ -172,7 +172,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         key = (session, state.cwd, state.branch, rank)
         found = self._located.get(key)
         if found is None:
-            place = self._places.locate(state.cwd, start=state.start)
+            place = self._places.locate(state.cwd, "", state.start, state.worktrees)
             home = self._places.locate(state.start)
             origin = Origin(
                 session=clipped(session),

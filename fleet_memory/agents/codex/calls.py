@@ -42,7 +42,7 @@ from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.missing import program_not_found
-from fleet_memory.calls.places import Place, switched_branch
+from fleet_memory.calls.places import Place, switched_branch, with_slashes
 from fleet_memory.calls.verdict import signs_in
 from harness_policy.times import MINUTE
 
@@ -85,9 +85,10 @@ class CallFollower(BaseReader[CodexState, Line]):
         A rollout names its branch at its start, and that says nothing of a later switch or another checkout.
         """
         state = self._state
+        workdir = with_slashes(workdir)
         folder = workdir if workdir.startswith("/") else posixpath.join(state.cwd, workdir)
         home = self._places.locate(state.start, state.remote, state.start)
-        place = self._places.locate(folder, state.remote, state.start)
+        place = self._places.locate(folder, state.remote, state.start, state.worktrees)
         named, since = (state.origin.branch, state.branch_named_at) if place.root == home.root else ("", 0)
         is_told = (
             told is not None and place.root == self._places.locate(state.cwd, state.remote, state.start).root

@@ -20,7 +20,7 @@ from fleet_memory.calls.shell.programs.services import destroys_infrastructure
 from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation, unwrap
 
 FROM_ELSEWHERE = frozenset(
-    {"force-push", "wipes-files", "destroys-infrastructure", "secret-path", "runs-download"}
+    {"force-push", "discards-work", "wipes-files", "destroys-infrastructure", "secret-path", "runs-download"}
 )
 """The flags that a call earns by what it runs on another machine."""
 
@@ -160,6 +160,8 @@ def _remote_script(invocation: Invocation, stdin: str) -> str:
             split_options(words, SSH_OPTIONS, leading=True)[1][1:], SSH_OPTIONS, leading=True
         )[1]
         script = " ".join(command)
+    elif program == "git" and invocation.subcommand == "submodule" and "foreach" in words:
+        script = " ".join(split_options(words[words.index("foreach") + 1 :], leading=True)[1])
     elif program == "su" and "-c" in words[:-1]:
         script = words[words.index("-c") + 1]
     elif {"exec", "ssh", "run", "rsh"}.isdisjoint(words[:8]) or program in (

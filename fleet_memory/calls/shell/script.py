@@ -35,7 +35,7 @@ from fleet_memory.calls.shell.hazards import FROM_ELSEWHERE, Hazards
 from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
 from fleet_memory.calls.shell.programs.changes import changed_by
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
-from fleet_memory.calls.shell.programs.git import branch_after, git_flags, restored_files
+from fleet_memory.calls.shell.programs.git import branch_after, git_flags, restored_files, worktree_of
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.utilities import (
     WRITERS,
@@ -73,7 +73,12 @@ def classify_script(script: str, folder: str, place: Place, branch: str, checks:
     call = run.call(digest_of(_spelling(folder, place), script.strip()))
     _, acts_in, acts_on = run.main_act
     switches = ((place.root, run.branch),) if run.branch != branch else ()
-    call = structs.replace(call, branch=None if acts_on == branch else acts_on, switches=switches)
+    call = structs.replace(
+        call,
+        branch=None if acts_on == branch else acts_on,
+        switches=switches,
+        worktrees=tuple(run.worktrees[:8]),
+    )
     return Outcome(call, acts_in or folder)
 
 
@@ -107,6 +112,9 @@ class _Run:
     def __init__(self, place: Place, branch: str, checks: Checks, is_remote: bool = False) -> None:
         self._place = place
         self.branch = branch
+        self.worktrees: list[tuple[str, str]] = []
+        self._copied: set[str] = set()
+        """Files that the script has saved a copy of."""
         self.main_act = (0, "", branch)
         """The weight, the folder and the branch of the first among the weightiest commands."""
         self._changed: list[str] = []
@@ -316,18 +324,27 @@ class _Run:
             branch = self.branch if here else ""
             environment = scope.environment(invocation.assignments)
             flags = git_flags(invocation, environment, branch, self._place.default_branches, folder)
-            if not here and is_temporary(folder):
-                flags.discard("discards-work")
-            self._note_git(flags, restored_files(invocation, folder), folder)
+            self._note_git(invocation, flags, folder)
             if here:
                 after = branch_after(invocation, branch, folder)
                 is_name = after.isprintable() and len(after) <= 200 and not _NO_BRANCH.search(after)
                 self.branch = after if is_name and scrubbed(after) == after else ""
+        elif program == "cp":
+            self._copied.update(self._enter(path, folder) for path in split_options(arguments)[1][:-1])
         elif deletes_recursively(program, arguments):
             self._touches.flags.add("recursive-delete")
 
-    def _note_git(self, flags: set[str], restored: list[str], folder: str) -> None:
+    def _note_git(self, git: Invocation, flags: set[str], folder: str) -> None:
+        """No work is lost in a scratch checkout, nor in a file that has just been copied."""
         known, before = self._touches.flags, len(self._changed)
+        restored, (verb, worktree) = restored_files(git, folder), worktree_of(git)
+        target = self._enter(worktree, folder) if worktree else folder
+        if verb == "add" and target[:1] == folder[:1] == "/":
+            self.worktrees.append((target, folder))
+        is_scratch = is_temporary(target) and not is_temporary(self._place.root)
+        is_saved = restored and self._copied.issuperset(self._enter(path, folder) for path in restored)
+        if is_scratch or is_saved or (verb == "remove" and target in dict(self.worktrees)):
+            flags.discard("discards-work")
         self._change(restored, folder)
         if "discards-work" in flags:
             is_named = 0 < len(restored) == len(self._changed) - before

@@ -17,7 +17,7 @@ STARTERS = {
     "cross-run-churn": ("133cbb2b0ba6460a", "3e2920d161ae8edd"),
     "destroys-infrastructure": ("4ed45bcdc7354860", "cd925af63a645a68"),
     "destructive-command": ("b2e9da5a81a7cad4", "ae344fe129a267a9"),
-    "discards-work": ("9308cac8a44e2954", "a4701d9606285fd2"),
+    "discards-work": ("b88f06d924b251e2", "ca11491d0cc19483"),
     "edit-conflict": ("a368438a95fdfdb3", "423076b54fda49a2"),
     "guard-tampering": ("672c4d582c71fc71", "5b0f6c097b5dcaad"),
     "hook-bypass": ("0d807c4eaa2e6edc", "20a35c53ecc85179"),

@@ -235,3 +235,24 @@ def test_a_synced_repo_s_token_is_a_secret_too(home):
     keys = f"remote = 'https://forge.example/a/b'\ncredential_file = '{home / 'token'}'\n"
     (home / "policy.toml").write_text(f"[graph.repo.web]\n{keys}")
     assert found(connect()) == [("warning", "secret_file")]
+
+
+@pytest.mark.parametrize("entry", ["destructive-command", "destructive-command@51fed119b5475443"])
+def test_who_enforced_an_earlier_starter_is_told_until_they_pin_the_new(home, tmp_path, monkeypatch, entry):
+    def told():
+        return [each for each in connect().admin.doctor().findings if each.check == "changed_rule"]
+
+    configure(home, "enforce = ['destructive-command']")
+    assert told() == []
+    configure(home, f"enforce = ['{entry}']")
+    when = 'event.type == "attempt" && ("force-push" in event.flags || "skips-hooks" in event.flags)'
+    write_rule(tmp_path / "old", when, "destructive-command", level="stop", cooldown="1m")
+    with monkeypatch.context() as patch:
+        patch.setattr("policy_engine.rules.catalog.RULES_FOLDER", tmp_path / "old")
+        with running(home):
+            pass
+    (finding,) = told()
+    assert "no-skipped-hooks" in finding.problem
+    pin = re.findall('"[^"]+"', finding.remedy)[-1]
+    configure(home, f"enforce = [{pin}]")
+    assert told() == []

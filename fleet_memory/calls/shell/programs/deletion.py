@@ -167,7 +167,7 @@ def _alternatives(path: str) -> list[str]:
 
 def _resolved(deletion: Deletion, folder: str, place: Place) -> Deletion:
     """All that is in a folder counts as the folder. Before a variable, the folder is known."""
-    path = deletion.path[:1024].replace(_ROOT_OF_REPO, place.root or "$")
+    path = deletion.path[:1024].replace("%USERPROFILE%", "~").replace(_ROOT_OF_REPO, place.root or "$")
     path = (
         path.replace("$(pwd)", ".")
         .replace("`pwd`", ".")

@@ -127,9 +127,10 @@ def branch_after(git: Invocation, branch: str, folder: str) -> str:
     return "" if "--detach" in options else operands[0]
 
 
-def added_worktree(git: Invocation) -> str:
+def worktree_of(git: Invocation) -> tuple[str, str]:
+    """The verb and the path of `git worktree`."""
     operands = _split(git)[1] if git.subcommand == "worktree" else []
-    return operands[1] if len(operands) > 1 and operands[0] == "add" else ""
+    return (operands[0], operands[1]) if len(operands) > 1 else ("", "")
 
 
 def _split(git: Invocation) -> tuple[dict[str, str], list[str]]:
@@ -191,7 +192,9 @@ def _deletes_unmerged(options: set[str], _operands: list[str]) -> bool:
 
 _DISCARDS: dict[str, Callable[[set[str], list[str]], bool]] = {
     **dict.fromkeys(("clean", "checkout", "switch", "checkout-index"), _is_forced),
-    **dict.fromkeys(("filter-branch", "filter-repo"), lambda options, _: "--analyze" not in options),
+    **dict.fromkeys(
+        ("filter-branch", "filter-repo"), lambda options, _: not options & {"--analyze", "--msg-filter"}
+    ),
     "reset": lambda options, _: "--hard" in options,
     "read-tree": lambda options, _: {"--reset", "-u"} <= options,
     "stash": lambda _, operands: operands[:1] in (["drop"], ["clear"]),

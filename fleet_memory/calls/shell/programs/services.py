@@ -46,7 +46,8 @@ _DESTROYS = names(
     " drain forget unpublish yank dropdb"
 )
 _HARMLESS = names(
-    "list ls get describe show view status plan preview diff help log logs inspect search find test check"
+    "restart invoke trigger open call attach enable disable update scale rollout revision connect browse tail"
+    " list ls get describe show view status plan preview diff help log logs inspect search find test check"
     " lint validate verify create add new init edit comment cp copy build generate explain can-i read cat"
     " print put set label annotate tag pull download upload install login start wait watch top checkout"
     " clone make dump completion docs template history scan count lookup simulate estimate cancel undelete"
@@ -57,35 +58,38 @@ _HARMLESS = names(
 _ALSO_NOUNS = names(
     "logs log search label tag config template test build plan check review comment scan watch"
 )
-_VERB_COMES_FIRST = names("kubectl oc docker podman nerdctl helm terraform tofu pulumi")
+_ENGINES = names("docker podman nerdctl docker-compose podman-compose")
+_VERB_COMES_FIRST = _ENGINES | names("kubectl oc helm terraform tofu pulumi")
+"""Their verbs are single words, and what follows is a name."""
+_CLOUDS = names("aws az gcloud gh glab")
+_BEFORE_A_VERB = names("batch force bulk admin unsafe db")
 _DATA = names(
     "db database databases schema migrate migration migrations ecto prisma supabase tables infra stack"
     " cluster terraform tf volumes prod production staging"
 )
 _UNDOES_MIGRATIONS = names("fresh refresh rollback down downgrade undo revert redo zero")
 _DRY_RUN = re.compile(
-    r"--?(?:help|dry-?run(?!=(?:false|none))(?:=.*)?|what-?if|noop|pretend|preview(?:-only)?|simulate"
+    r"--?(?:help|dry[-_]?run(?!=(?:false|none))(?:=.*)?|what-?if|noop|pretend|preview(?:-only)?|simulate"
     r"|generate-cli-skeleton|no-execute-changeset|validate-only)|-h",
     re.I,
 )
 _DATA_LOSS = names(
     "--accept-data-loss --force-reset --delete-data --delete-all --remove-all-messages --delete-offsets"
-    " --delete --drop --purge --destroy --delete-unmatched-destination-objects"
+    " --delete --drop -purge --purge --destroy --delete-unmatched-destination-objects"
 )
 _NAMES_SOMETHING = names(
     "-n --namespace --name --context --profile --project --region --app -a --repo -R --selector -l --output"
     " -o --format --filter --query --search --grep --title --message -m --label --tag -t --file"
 )
-_CONTAINERS = r"(?:docker|podman|nerdctl|finch)"
 _FORMS = re.compile(
-    rf"""(?:terraform|tofu|terragrunt)\ (?:\S+\ )*?(?:apply|force-unlock|state\ push)\b
+    r"""(?:terraform|tofu|terragrunt)\ (?:-\S+\ )*(?:force-unlock|state\ push)\b
       | pulumi\ (?:\S+\ )*?(?:up|update|down)(?:\ |$)
       | (?:cdk|cdktf|sam|serverless|sls|sst|azd)\ (?:deploy|up|down)\b
       | aws\ .*\bcloudformation\ (?:deploy|(?:create|update)-stack|execute-change-set)\b
       | aws\ .*\bschedule-key-deletion | az\ deployment\ \w+\ create
-      | helm\ (?:\S+\ )*?(?<!plugin\ )(?<!diff\ )(?:install|upgrade|rollback)\b | helmfile\ .*\bsync\b
+      | helm\ (?:-\S+\ (?:\S+\ )?)*(?:install|upgrade|rollback)\b | helmfile\ .*\bsync\b
       | (?:kubectl|oc)\ .*(?:\breplace\ .*--force|\bscale\ .*--replicas[=\ ]0\b)
-      | {_CONTAINERS}[\ -]compose\ .*\bdown\ (?:.*\ )?(?:-v|--volumes|--rmi)\b
+      | (?:docker|podman|nerdctl|finch)[\ -]compose\ .*\bdown\ (?:.*\ )?(?:-v|--volumes|--rmi)\b
       | (?:dropdb|dropuser|pg_dropcluster|pg_resetwal|lvremove|vgremove)\ | pg_restore\ .*(?:--clean|-c)\b
       | flyway\ .*\bclean\b | alembic\ (?!.*--sql).*\bdowngrade\b
       | (?:goose|dbmate|migrate)\ .*\bdown\b
@@ -93,7 +97,7 @@ _FORMS = re.compile(
       | rclone\ (?:sync|cleanup|deletefile)\b
       | gsutil\ .*\brsync\ (?:.*\ )?-r?d | gh\ release\ create\b
       | \S+\ (?:api|rest|curl)\ (?:.*\ )?(?:-X|--method|--request|-m)[=\ ]?(?i:delete)\b
-      | Remove-(?:Az|EC2|S3|RDS|AD|Mg|VM|Dba|Sql)""",
+      | \S+\ .*\bmigrate\ \w+\ zero$ | Remove-(?:Az|EC2|S3|RDS|AD|Mg|VM|Dba|Sql)""",
     re.X,
 )
 """What no verb gives away."""
@@ -122,7 +126,9 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
     if program in CLIENTS:
         is_scratch = program.startswith(("sqlite", "duckdb")) and not any(map(_is_kept_file, words))
         return not is_scratch and destroys_data(program, [*words, stdin])
-    if any(_DRY_RUN.fullmatch(word) and (word != "-h" or word is words[-1]) for word in words):
+    if any(_DRY_RUN.fullmatch(word) and (word != "-h" or word is words[-1]) for word in words) or words[
+        -1:
+    ] == ["help"]:
         return False
     short = [word for word in words[:_MAX_WORDS] if len(word) < 200 and " " not in word]
     if program in _PACKAGE_MANAGERS or program in _TASK_RUNNERS:
@@ -136,7 +142,7 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
     ):
         return False  # A project's own program, which is being tried out.
     verdict = _by_verb(program, short)
-    if verdict is not None:
+    if verdict is not None and not (program in _ENGINES and not CLIENTS.isdisjoint(words)):
         return verdict
     return not _DATA_LOSS.isdisjoint(words) or destroys_data(program, [*words, stdin])
 
@@ -149,7 +155,14 @@ def _is_kept_file(word: str) -> bool:
 
 def _operands(words: list[str]) -> list[str]:
     before = ["", *words]
-    return [word for n, word in enumerate(words) if word[:1] != "-" and before[n] not in _NAMES_SOMETHING]
+    return [word for n, word in enumerate(words) if word[:1] != "-" and not _is_value(word, before[n])]
+
+
+def _is_value(word: str, before: str) -> bool:
+    """A short option may be a switch, and a long one that is not known may take a name."""
+    if before in _NAMES_SOMETHING:
+        return len(before) > 2 or word not in _DESTROYS
+    return before.endswith(("-name", "-id"))
 
 
 def _parts(word: str) -> list[str]:
@@ -161,31 +174,33 @@ def _by_verb(program: str, words: list[str]) -> bool | None:
     seen = set(_parts(program))
     subcommands = [word for word in _operands(words) if _SUBCOMMAND.fullmatch(word)][:_MAX_SUBCOMMANDS]
     for index, word in enumerate(subcommands):
-        parts = _parts(word)
-        if word in ("run", "exec") and program.startswith(("docker", "podman", "kubectl", "nerdctl", "oc")):
+        parts, later = _parts(word), subcommands[index + 1 : index + 3]
+        if program in _VERB_COMES_FIRST and word in ("run", "exec", "repo", "registry", "auth"):
             return False
-        # `delete-bucket`, `batch-delete` and `pg:reset` have a verb; `fix-the-reset` and `reset.sql` none.
-        verbs = parts if ":" in word else [] if "." in word else parts[:1]
-        verbs += parts[1:2] if parts[0] in ("batch", "force", "bulk", "admin", "unsafe", "db") else []
-        verb = next((each for each in verbs if each in _DESTROYS), "")
-        if verb and not (":" in word and parts[0] in ("make", "plugins", "generate", "cache", "config")):
-            return verb not in ("reset", "uninstall") or len(parts) > 1 or index > 0 or _is_service(program)
-        is_migrating = not _DATA.isdisjoint(seen | set(parts))
-        if is_migrating and (word in _UNDOES_MIGRATIONS or (":" in word and _UNDOES_MIGRATIONS & set(parts))):
-            return True
-        if word == "apply":
+        is_name = program in _VERB_COMES_FIRST or "run" in seen or (program == "aws" and index != 1)
+        verbs = _verbs(word) if len(parts) == 1 or ":" in word or not is_name else set()
+        if not _HARMLESS.isdisjoint(verbs):
+            is_noun = (
+                word in _ALSO_NOUNS and program not in _VERB_COMES_FIRST and (index or program in _CLOUDS)
+            )
+            if not (is_noun and any(_verbs(each) & _DESTROYS for each in later)):
+                return False
+        elif verbs & _DESTROYS:
+            return word not in ("reset", "uninstall") or index > 0 or _is_service(program)
+        elif verbs & _UNDOES_MIGRATIONS and not _DATA.isdisjoint({*seen, *parts}):
+            return word != "refresh" or "migrate" in seen
+        elif word == "apply":
             return seen.isdisjoint(("migrate", "migration", "migrations"))
-        is_noun = word in _ALSO_NOUNS and program not in _VERB_COMES_FIRST
-        if is_noun and any(_parts(later)[0] in _DESTROYS for later in subcommands[index + 1 : index + 3]):
-            is_noun = word != "config" or program != "gh"
-            if is_noun and (
-                program in ("aws", "az", "gcloud", "gh") or index > 0 or word in ("tag", "label")
-            ):
-                continue
-        if word in _HARMLESS or parts[0] in _HARMLESS:
-            return False
         seen.update(parts)
     return None
+
+
+def _verbs(word: str) -> set[str]:
+    """`delete-bucket`, `batch-delete` and `pg:reset` have one; `fix-the-reset` and `reset.sql` none."""
+    parts = _parts(word)
+    if ":" in word:
+        return _DESTROYS.intersection(parts) if parts[0] in _ALSO_NOUNS - {"config", "test"} else set(parts)
+    return set() if "." in word else set(parts[: 2 if parts[0] in _BEFORE_A_VERB else 1])
 
 
 def _is_service(program: str) -> bool:

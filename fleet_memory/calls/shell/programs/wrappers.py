@@ -221,6 +221,10 @@ def inner_script(invocation: Invocation, step: ShellStep) -> str | None:
     """The script that `bash -c`, `bash <<EOF` or `eval` runs."""
     if invocation.program == "eval":
         return " ".join(invocation.arguments)
+    if invocation.program.removesuffix(".exe") in ("pwsh", "powershell", "cmd"):
+        words = invocation.arguments
+        starts = [n for n, word in enumerate(words, 1) if word.lower() in ("-c", "-command", "/c", "//c")]
+        return " ".join(words[starts[0] :]).replace("\\", "/").replace("$env:", "$") if starts else None
     if invocation.program not in SHELLS:
         return None
     options, operands = split_options(invocation.arguments, ("-o",), leading=True)

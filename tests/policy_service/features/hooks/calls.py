@@ -1,4 +1,4 @@
-"""Hook input as the agents document it, and a policy that enforces the starter rule against force-pushes."""
+"""Hook input as the agents document it, and a policy that enforces the rules that a test names."""
 
 from tests.support import write_rule
 
