@@ -131,6 +131,8 @@ class Classifier:
         if not is_other_checkout(there, place):
             return call
         moved = self._outcome(script, folder, there, its_branch).call
+        if there.repo == place.repo and "wipes-files" not in moved.flags:  # A worktree is not outside.
+            call = replace(call, flags=in_order(set(call.flags) - {"wipes-files"}))
         if call.changed_paths and in_repo(there.root, place) is None:
             return replace(call, flags=_with_default_branch(call, moved))
         return replace(

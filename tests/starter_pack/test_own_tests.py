@@ -18,7 +18,7 @@ def mutants(text):
         for found in THRESHOLD.finditer(text):
             yield f"{text[: found.start()]}{int(found[0]) + step}{text[found.end() :]}"
         for found in DURATION.finditer(text):
-            if (seconds := parse_duration(found[0]) // SECOND + step) >= 60:
+            if 60 <= (seconds := parse_duration(found[0]) // SECOND + step) <= 7 * 86400:
                 yield f"{text[: found.start()]}{seconds}s{text[found.end() :]}"
 
 

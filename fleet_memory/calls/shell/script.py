@@ -103,7 +103,13 @@ def _weight(invocation: Invocation, action: str) -> int:
     """How much a command says of where its call acts. Looking and making ready say least."""
     if invocation.program == "git" and invocation.subcommand in PUBLISHING:
         return 4
-    if invocation.program == "git" and invocation.subcommand in ("checkout", "switch", "fetch", "clone"):
+    if invocation.program == "git" and invocation.subcommand in (
+        "checkout",
+        "switch",
+        "fetch",
+        "clone",
+        "worktree",
+    ):
         return 2
     return 1 if role_in_status(invocation, action) != "work" or invocation.program in _PREPARING else 3
 

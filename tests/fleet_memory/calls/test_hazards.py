@@ -102,7 +102,8 @@ def test_a_worktree_that_is_gone_is_known_by_its_path(folder):
 
 def test_a_worktree_that_is_gone_is_known_by_the_call_that_added_it():
     session = ClaudeCode(cwd="/w/shop").bash("git worktree add -b fix ../hotfix && cd ../hotfix && make test")
-    session.cwd = "/w/hotfix"
-    added, edited = tools(session.edit("a.py"))
+    session.bash("cd ../hotfix && rm -r legacy").cwd = "/w/hotfix"
+    added, removed, edited = tools(session.edit("a.py"))
+    assert removed.flags == ("recursive-delete",)
     assert (added.repo, edited.repo, edited.paths) == ("local/shop", "local/shop", ("a.py",))
     assert added.checkout == edited.checkout != locate("/w/shop").checkout
