@@ -23,6 +23,7 @@ from policy_engine.live.engine import Outcome
 from policy_service.api.admin import AdminService
 from policy_service.api.runs import RunService
 from policy_service.config.home import Home
+from policy_service.config.managed import is_managed
 from policy_service.config.settings import load_config
 from policy_service.features.doctor.activity import check_retention
 from policy_service.features.doctor.checkup import check_start
@@ -159,7 +160,8 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
     next_signal = _catch_signals()
     sys.setswitchinterval(_SWITCH_SECONDS)
     _allow_open_files()
-    load_config(home.config_file)  # A fault there should leave no new store behind.
+    if not is_managed():
+        load_config(home.config_file)  # A fault there should leave no new store behind.
     with (
         _only_service(home),
         open_store(home.store, write=True) as db,

@@ -42,6 +42,8 @@ def home(tmp_path_factory, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("HOME", str(user))
     monkeypatch.setenv("HARNESS_POLICY_HOME", str(folder))
+    monkeypatch.setattr("policy_service.config.managed.MANAGED_FILE", user / "etc" / "policy.toml")
+    monkeypatch.setattr("policy_service.config.managed.MANAGER_UID", os.getuid())
     return folder
 
 

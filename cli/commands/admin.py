@@ -91,6 +91,10 @@ def _check(as_json: bool) -> bool:
     for finding in result.findings:
         print(f"{finding.severity}: " + "\n  ".join(map(printable, finding.problem.split("\n"))))
         print(f"  remedy: {printable(finding.remedy)}")
+    if (managed := result.managed) and not managed.distrust:
+        parts = {"enforce": managed.enforce, "policy repos": managed.policy_repos, "hub": [managed.hub or ""]}
+        said = "; ".join(f"{label} {', '.join(given)}" for label, given in parts.items() if any(given))
+        print(printable(f"From {managed.path}: {said or 'nothing'}."))
     if result.store_bytes:
         print(f"The store takes {result.store_bytes / 1e6:,.1f} MB.")
     failures = sum(finding.severity == "failure" for finding in result.findings)

@@ -44,12 +44,16 @@ def print_rules(rules: list[RuleSummary]) -> None:
         table.add_row(printable(rule.rule), *_cells(rule), style="dim" if rule.reason else "")
         for version in rule.meanwhile:
             table.add_row("  meanwhile", *_cells(version))
+        if managed := _managed(rule):
+            table.add_row(f"  managed: {managed}", style="dim")
         if rule.only:
             table.add_row(f"  only {printable(', '.join(rule.only))}", style="dim")
         if rule.last_fire:
             # As a column it would fold the names on a terminal of 80.
             table.add_row(f"  fired {minute(rule.last_fire)} UTC", style="dim")
     notes = [_why_not_active(rule) for rule in rules if rule.mode != "active"]
+    if any(map(_managed, rules)):
+        notes.append("What is marked `managed` comes from the machine's policy.toml; see `harness doctor`.")
     if any(rule.level != rule.declared_level and not rule.reason for rule in rules):
         notes.append(
             "No rule acts on an agent until the enforce list in policy.toml names it. "
@@ -60,6 +64,10 @@ def print_rules(rules: list[RuleSummary]) -> None:
         for note in notes:
             out.print()
             labelled(out, "", note, margin=0)
+
+
+def _managed(rule: RuleSummary) -> str:
+    return ", ".join(["enforce"] * rule.managed_entry + ["source"] * rule.managed_source)
 
 
 def _why_not_active(rule: RuleSummary) -> str:
@@ -84,6 +92,7 @@ def print_rule(rule: RuleDetail) -> None:
         ("Description", rule.description),
         ("Source", f"{rule.source}, {rule.path}"),
         ("Commit", rule.commit),
+        ("Managed", _managed(rule)),
         ("Only", ", ".join(rule.only)),
         ("Replaces", "the starter rule of this name" if rule.replaces_starter else None),
         ("Mode", mode_text(rule.mode, rule.reason if rule.errors else rule.detail)),

@@ -350,6 +350,10 @@ def enforce_list_at(db: Database, seq: int) -> Sequence[str]:
     return scalar(db, "SELECT arg_max(enforce, seq) FROM rulesets WHERE seq < $seq", {"seq": seq}) or ()
 
 
+def last_enforce_list(db: Database) -> tuple[str, ...]:
+    return tuple(scalar(db, "SELECT arg_max(enforce, seq) FROM rulesets") or ())
+
+
 def last_armed(db: Database) -> int:
     """When the rules in force last changed."""
     return int(scalar(db, "SELECT coalesce(max(time_us), 0) FROM rulesets"))

@@ -46,7 +46,7 @@ NO_MANDATE = Mandate()
 
 
 def load_catalog(
-    local_folder: Path,
+    local_folder: Path | None,
     disable: Collection[str],
     repos: Sequence[RepoRules] = (),
     mandate: Mandate = NO_MANDATE,
@@ -62,7 +62,7 @@ def load_catalog(
         for file in load_together(read_folder(RULES_FOLDER))
     }
     origins: list[tuple[str, str | None, RuleText]] = [
-        *(("local", None, text) for text in read_folder(local_folder)),
+        *(("local", None, text) for text in (read_folder(local_folder) if local_folder else ())),
         *((repo.name, repo.commit, text) for repo in repos for text in repo.rules),
     ]
     given = []

@@ -1,5 +1,6 @@
 """Looking after an installation: its health, reloads, backups and evidence packets."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness_policy.models import Model
 from harness_policy.store.backup import write_backup
 from harness_policy.text import storable
 from policy_service.api.operation import OperationGroup, operation
+from policy_service.config.managed import Management
 from policy_service.features.doctor.finding import DoctorFinding
 from policy_service.runtime.rule_sources import load_policy, policy_repos
 
@@ -26,6 +28,7 @@ class Checkup(Model):
     """Failures first."""
     store_bytes: int = 0
     """On disk, with the write-ahead log."""
+    managed: Management | None = None
 
 
 class Delivery(Model):
@@ -105,7 +108,11 @@ class AdminService(OperationGroup):
         findings = sorted(
             check_installation(self.workspace), key=lambda finding: finding.severity != "failure"
         )
+        managed = None
+        with suppress(RefusedError):  # A finding tells of that.
+            managed = self.workspace.config.management
         return Checkup(
+            managed=managed,
             ok=all(finding.severity != "failure" for finding in findings),
             service_running=self.workspace.service is not None,
             findings=findings,

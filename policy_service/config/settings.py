@@ -1,4 +1,4 @@
-"""The operator's hand-written `policy.toml`. The product only ever reads it."""
+"""The operator's hand-written `policy.toml`, and the managed one. The product only ever reads them."""
 
 import re
 from hashlib import sha256
@@ -17,6 +17,7 @@ from policy_engine.levels import ENFORCE_ENTRY, USUAL_SHADOW_PERIOD
 from policy_engine.rules.source import Scope, repo_patterns
 from policy_service.config.address import Address
 from policy_service.config.crontab import Schedule
+from policy_service.config.managed import Management, found_management
 from policy_service.config.tables import (
     BriefingConfig,
     EpisodesConfig,
@@ -45,10 +46,13 @@ def _enforce_entry(entry: str) -> str:
     return entry
 
 
+_EnforceList = tuple[Annotated[str, AfterValidator(_enforce_entry)], ...]
+
+
 class RulesConfig(Model):
     """`[memory.rules]`."""
 
-    enforce: tuple[Annotated[str, AfterValidator(_enforce_entry)], ...] = ()
+    enforce: _EnforceList = ()
     disable: tuple[str, ...] = ()
     shadow_period: Annotated[Duration, between("0s", "365d")] = USUAL_SHADOW_PERIOD
     journal_retention: Annotated[Duration, between("37d", "36500d")] | None = None
@@ -186,6 +190,19 @@ class PolicyRepoConfig(RemoteConfig):
         return self
 
 
+def _has_usable_names(repos: dict[str, PolicyRepoConfig]) -> dict[str, PolicyRepoConfig]:
+    """A name is a folder's, also where case is ignored, and a rule's source."""
+    for name in repos:
+        if name in _OTHER_SOURCES:
+            raise ValueError(f'"{name}" is the name of another source of rules; choose another')
+        if not _FOLDER_NAME.fullmatch(name):
+            raise ValueError(f'"{name}" cannot name a repo; use up to 63 of a-z, 0-9, - and _')
+    return repos
+
+
+_PolicyRepos = Annotated[dict[str, PolicyRepoConfig], AfterValidator(_has_usable_names)]
+
+
 class GraphConfig(Model):
     """`[graph]`."""
 
@@ -216,19 +233,10 @@ class Config(Model):
     supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
     server: ServerConfig = Field(default_factory=ServerConfig)
     repos: dict[str, str] = Field(default_factory=dict)
-    policy_repo: dict[str, PolicyRepoConfig] = Field(default_factory=dict)
+    policy_repo: _PolicyRepos = Field(default_factory=dict)
     one_shot: dict[str, OneShotConfig] = Field(default_factory=dict)
-
-    @field_validator("policy_repo")
-    @classmethod
-    def _has_usable_names(cls, repos: dict[str, PolicyRepoConfig]) -> dict[str, PolicyRepoConfig]:
-        """A name is a folder's, also where case is ignored, and a rule's source."""
-        for name in repos:
-            if name in _OTHER_SOURCES:
-                raise ValueError(f'"{name}" is the name of another source of rules; choose another')
-            if not _FOLDER_NAME.fullmatch(name):
-                raise ValueError(f'"{name}" cannot name a repo; use up to 63 of a-z, 0-9, - and _')
-        return repos
+    _management: Management | None = None
+    _own: "Config | None" = None
 
     @field_validator("one_shot")
     @classmethod
@@ -284,7 +292,78 @@ class Config(Model):
             sources.verify_commands, self.repos, self.graph.presence_window, sources.commands
         )
 
+    @property
+    def management(self) -> Management | None:
+        return self._management
+
+    @property
+    def mandated(self) -> tuple[str, ...]:
+        """The entries of the enforce list that the user cannot take back."""
+        return tuple(self._management.enforce) if self._management else ()
+
+    @property
+    def own(self) -> "Config":
+        """The user's file alone."""
+        return self._own or self
+
+    def with_rules(self, **keys: object) -> Self:
+        rules = self.memory.rules.model_copy(update=keys)
+        return self.model_copy(update={"memory": self.memory.model_copy(update={"rules": rules})})
+
+
+class _ManagedRules(Model):
+    enforce: _EnforceList = ()
+
+
+class _ManagedMemory(Model):
+    rules: _ManagedRules = Field(default_factory=_ManagedRules)
+
+
+class _ManagedConfig(Model):
+    """The whole of the managed `policy.toml`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    memory: _ManagedMemory = Field(default_factory=_ManagedMemory)
+    policy_repo: _PolicyRepos = Field(default_factory=dict)
+
 
 def load_config(path: Path) -> Config:
+    """The user's file at `path`, and what the managed file adds."""
+    return under_management(load_own_config(path))
+
+
+def load_own_config(path: Path) -> Config:
     """Without a file, every key has its default."""
     return parse_checked(Config, read_named_file(path, MAX_CONFIG_BYTES), path) if path.exists() else Config()
+
+
+def under_management(own: Config) -> Config:
+    if not (found := found_management()):
+        return own
+    managed = _ManagedConfig()
+    if not found.distrust:
+        managed = parse_checked(_ManagedConfig, read_named_file(found.path, MAX_CONFIG_BYTES), found.path)
+    rules, enforce = own.memory.rules, managed.memory.rules.enforce
+    found.enforce, found.policy_repos = list(enforce), list(managed.policy_repo)
+    names = {entry.partition("@")[0] for entry in enforce}
+    config = own.with_rules(
+        enforce=tuple(dict.fromkeys((*enforce, *rules.enforce))),
+        disable=tuple(name for name in rules.disable if name not in names),
+    )
+    found.overruled += [f'"{name}" in disable' for name in rules.disable if name in names]
+
+    # The manager's come first, where order decides.
+    config.policy_repo = managed.policy_repo | own.policy_repo | managed.policy_repo
+    found.overruled += [
+        f"[policy_repo.{name}]" for name, repo in own.policy_repo.items() if repo != config.policy_repo[name]
+    ]
+    if enforce and not own.sources.commands:
+        config.sources = own.sources.model_copy(update={"commands": True})
+        found.overruled.append("commands = false")
+    if enforce and own.repos:
+        # Another name would take a repo's events out of a rule's sight.
+        config.repos = {}
+        found.overruled.append("[repos]")
+    config._management, config._own = found, own
+    return config

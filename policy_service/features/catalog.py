@@ -20,6 +20,7 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Problem, Reason
 from policy_engine.rules.rule import Target
 from policy_engine.rules.source import RepoRules
+from policy_service.config.managed import Management
 from policy_service.config.settings import RulesConfig
 from policy_service.runtime.policy import running_rules
 from policy_service.runtime.workspace import Workspace
@@ -45,6 +46,7 @@ class Situation:
     counted_until: int
     """The time from which each `shadow_left` runs."""
     last_fires: Mapping[str, int]
+    management: Management | None = None
 
     @classmethod
     def of(cls, workspace: Workspace, db: Database) -> Self:
@@ -54,6 +56,7 @@ class Situation:
             dict(workspace.service.writer.suspended) if workspace.service else {},
             workspace.service.writer.served_until if workspace.service else workspace.now(),
             last_fire_times(db),
+            workspace.config.management,
         )
 
     def standing_of(self, entry: Entry) -> RunningRule | None:
@@ -99,6 +102,10 @@ class RuleSummary(Model):
     """Of the policy repo that it came from."""
     only: list[str] = []
     """The repos whose events it sees. Empty if it sees all."""
+    managed_entry: bool = False
+    """Whether the managed `policy.toml` enforces it."""
+    managed_source: bool = False
+    """Whether that file names its policy repo."""
 
     @classmethod
     def of(cls, entry: Entry, situation: Situation) -> Self:
@@ -114,6 +121,9 @@ class RuleSummary(Model):
             summary.reason = entry.file.errors[0].reason
         if entry.source == "file":
             return summary
+        if managed := situation.management:
+            summary.managed_entry = is_enforced(summary.rule, summary.hash or "", managed.enforce)
+            summary.managed_source = entry.source in managed.policy_repos
         own = situation.standing_of(entry)
         if own and mode == "shadow":
             summary.shadow_until = to_datetime(situation.counted_until + own.shadow_left)

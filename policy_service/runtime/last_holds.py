@@ -42,7 +42,7 @@ def last_holds(file: str, applies: Callable[[KnownHold], bool]) -> list[KnownHol
         return []
     from policy_engine.levels import is_enforced
 
-    enforce = _listed(known["config_file"], known["enforce"])
+    enforce = _listed(known["config_file"], known["enforce"]) + known.get("mandated", [])
     return [each for each in found if is_enforced(each["hold"]["rule"], each["hold"]["hash"], enforce)]
 
 

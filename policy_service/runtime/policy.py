@@ -6,9 +6,9 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from policy_engine.live.holds import StandingHold
 from policy_engine.live.running import RunningRule, standings
-from policy_engine.rules.catalog import Entry, load_catalog, load_together
+from policy_engine.rules.catalog import Entry, load_together
 from policy_engine.rules.source import RuleText
-from policy_service.runtime.rule_sources import load_policy, policy_repos, synced_repo
+from policy_service.runtime.rule_sources import load_policy, synced_repo
 from policy_service.runtime.workspace import RulesOf, Workspace
 
 
@@ -40,8 +40,7 @@ def chosen_rules(workspace: Workspace, choice: RuleChoice) -> list[Entry]:
 
 def loaded_rules(workspace: Workspace) -> list[Entry]:
     """Every rule of every source, in name order."""
-    disable = workspace.config.memory.rules.disable
-    return load_catalog(workspace.home.rules_folder, disable, policy_repos(workspace.home, workspace.config))
+    return list(load_policy(workspace.home, workspace.config).entries)
 
 
 def with_tests(workspace: Workspace, entry: Entry) -> RuleAndTests:

@@ -13,6 +13,7 @@ from aggregates.admission import LiveCursor
 from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.edges import expire_edges
+from harness_policy.errors import RefusedError
 from harness_policy.store.database import blank_database, erase_text, open_store, reporting_faults
 from harness_policy.store.migrations.erasing import holds_text
 from harness_policy.store.sql import Database, scalar
@@ -21,11 +22,12 @@ from policy_engine.live.clock import kept_from
 from policy_engine.live.running import Policy
 from policy_engine.rules.source import RuleText
 from policy_service.config.home import Home
-from policy_service.config.settings import load_config
+from policy_service.config.settings import Config, load_config, under_management
 from policy_service.runtime.intake import Intake
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.retention import prune
 from policy_service.runtime.rule_sources import load_policy
+from policy_service.runtime.starting import starting_settings
 from policy_service.runtime.writer import Writer
 
 _log = logging.getLogger(__name__)
@@ -51,12 +53,12 @@ class Service:
         self._users, self._users_changed = 0, threading.Condition()
         """How many cursors are in use. Whoever holds the condition's lock keeps new ones waiting."""
         self._reopened, self._reloading = ExitStack(), threading.Lock()
-        self.config = load_config(home.config_file)
-        """The last good one."""
-        self._first_config = self.config
-        check_urls(self.config)
         with self.reading() as cursor:
-            self.writer = Writer(cursor, load_policy(home, self.config), clock)
+            config, policy = starting_settings(home, cursor)
+            self.writer = Writer(cursor, policy, clock)
+        self.config = config
+        """The last good one."""
+        self._first_config = config
         self._open_shared_cursor()
         self.intake = Intake(self.writing_often)
         self.metrics = Metrics(self.writer, self.reading)
@@ -114,18 +116,28 @@ class Service:
             yield LiveCursor(cursor, self.writer)
 
     def reload(self) -> Policy:
-        """Read the configuration and the rules again. If that is refused, nothing changes."""
+        """Read the configuration and the rules again.
+
+        If that is refused, nothing changes, but for what a sound managed file now says.
+        """
         with self._reloading:
-            config = load_config(self.home.config_file)
-            policy = load_policy(self.home, config)
-            check_urls(config)
-            self.flush_hooks()  # A call is journalled under the rules that let it through.
-            with self.reading() as db:
-                self.writer.reload(db, policy)
-            self.config = config
-            self.erase_unwanted_text()
-        _log.info("reloaded", extra={"rules": len(self.writer.running)})
+            try:
+                config = load_config(self.home.config_file)
+                check_urls(config)
+            except RefusedError:
+                if (config := under_management(self.config.own)) != self.config:
+                    self._adopt(config, load_policy(self.home, config))
+                raise
+            self._adopt(config, policy := load_policy(self.home, config))
         return policy
+
+    def _adopt(self, config: Config, policy: Policy) -> None:
+        self.flush_hooks()  # A call is journalled under the rules that let it through.
+        with self.reading() as db:
+            self.writer.reload(db, policy)
+        self.config = config
+        self.erase_unwanted_text()
+        _log.info("reloaded", extra={"rules": len(self.writer.running)})
 
     def take_up(self, policy_repo: str) -> None:
         """Read the rules again if that repo has new ones. An edit of `policy.toml` waits for `reload`."""
@@ -136,12 +148,8 @@ class Service:
 
         with self._reloading:
             policy = load_policy(self.home, self.config)
-            if texts(policy) == texts(self.writer.policy):
-                return
-            self.flush_hooks()
-            with self.reading() as db:
-                self.writer.reload(db, policy)
-        _log.info("reloaded", extra={"rules": len(self.writer.running)})
+            if texts(policy) != texts(self.writer.policy):
+                self._adopt(self.config, policy)
 
     @property
     def needs_restart(self) -> bool:

@@ -6,6 +6,7 @@ from harness_policy.models import Model
 
 Check = Literal[
     "configuration",
+    "managed",
     "enforce",
     "disabled_rule",
     "suspended_rule",

@@ -11,6 +11,7 @@ from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted, shell_word
 from policy_service.config.home import Home
+from policy_service.config.managed import Management
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.features.schedules.records import FAILURES
@@ -21,6 +22,7 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def check_setup(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
+    yield from _check_management(config.management, config_file)
     yield from _check_secrets(config, config_file)
     yield from _check_destinations(config)
     for name, one_shot in config.one_shot.items():
@@ -43,6 +45,17 @@ def check_unfollowed(config: Config, config_file: Path) -> Iterator[DoctorFindin
         problem = f"nothing is followed, so no rule sees the transcripts in {', '.join(found)}"
         step = "list them in follow under [sources]" if config_file.exists() else "run `harness init`"
         yield warning("source", problem, f"{step}, then run `harness reload`")
+
+
+def _check_management(management: Management | None, config_file: Path) -> Iterator[DoctorFinding]:
+    if management is None:
+        return
+    if management.distrust:
+        problem = f"{management.path} does not count, since {management.distrust}"
+        yield failure("managed", problem, "give it and its folder to root, with the modes 644 and 755")
+    for setting in management.overruled:
+        problem = f"{setting} has no effect, since {management.path} overrules it"
+        yield warning("managed", problem, f"remove it from {config_file}, or ask who manages this machine")
 
 
 def _check_secrets(config: Config, config_file: Path) -> Iterator[DoctorFinding]:

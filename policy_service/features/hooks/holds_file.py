@@ -40,7 +40,8 @@ def write_holds_file(workspace: Workspace) -> None:
             path.unlink(missing_ok=True)
             return
         enforce, config_file = workspace.config.memory.rules.enforce, str(workspace.home.config_file)
-        content = json.dumps({"config_file": config_file, "enforce": enforce, "holds": described}).encode()
+        lists = {"config_file": config_file, "enforce": enforce, "mandated": workspace.config.mandated}
+        content = json.dumps({**lists, "holds": described}).encode()
         if content != before:
             replace_file(path, content)
 

@@ -1,6 +1,7 @@
 """Listening on the Unix socket, and on TCP if policy.toml says so."""
 
 import asyncio
+import logging
 import os
 import socket
 import threading
@@ -18,6 +19,8 @@ from policy_service.processes.probe import service_answers
 from policy_service.rpc.server.calls import Calls
 from policy_service.rpc.server.gate import Bearers, PeerProtocol, RequestFilter, peer
 from policy_service.runtime.service import Service
+
+_log = logging.getLogger(__name__)
 
 MAX_SOCKET_PATH_BYTES = 103
 """What macOS allows. Linux allows four more."""
@@ -41,10 +44,16 @@ def serving(service: Service) -> Iterator[tuple[str, int] | None]:
             )
         ]
         if settings.listen:
-            server = _tcp_server(RequestFilter(service, calls, Bearers(service)), settings)
-            listener = stack.enter_context(_tcp(settings))
-            servers.append((server, listener))
-            address = listener.getsockname()[:2]
+            try:
+                server = _tcp_server(RequestFilter(service, calls, Bearers(service)), settings)
+                listener = stack.enter_context(_tcp(settings))
+                servers.append((server, listener))
+                address = listener.getsockname()[:2]
+            except RefusedError as error:
+                # The user's [server] must not keep the manager's rules from acting.
+                if not service.config.mandated:
+                    raise
+                _log.error("started without [server]", extra={"cause": str(error)})
 
         async def serve() -> None:
             await asyncio.gather(*(server.serve([listener]) for server, listener in servers))
