@@ -17,7 +17,7 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import FIELDS, seen_by
 from harness_policy.store.sql import Database, database_name, insert_few, run, scalar, stage, transaction
 
-Origin = Literal["native", "transcript", "derived"]
+Origin = Literal["native", "transcript", "derived", "forwarded"]
 _Result = TypeVar("_Result")
 
 ID_HASH = "md5_number_lower(id)"

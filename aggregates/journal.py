@@ -76,6 +76,26 @@ def was_live(db: Database, event_id: str) -> bool:
     return bool(scalar(db, query, {"id": event_id}))
 
 
+def source_rows(db: Database, after: int, until: int) -> list[dict[str, Any]]:
+    """The run events and calls between two seqs. `was_live` covers the row that one replaced."""
+    found = db.execute(f"""
+        SELECT seq, at_us, {columns(FIELDS)},
+            live OR id_hash IN (SELECT id_hash FROM superseded WHERE live AND gone_at >= {after:d})
+                AS was_live
+        FROM journal WHERE seq > {after:d} AND seq <= {until:d} AND kind IN ('run_event', 'call')""")
+    names = [name for name, *_ in found.description]
+    return [dict(zip(names, row, strict=True)) for row in found.fetchall()]
+
+
+def vanished_rows(db: Database, since: int, until: int) -> list[tuple[int, int, str, str]]:
+    """Those that were removed then, and did not come back in their repo: removal, seq, id and repo."""
+    gone = f"FROM superseded WHERE gone_at BETWEEN {since:d} AND {until:d} AND kind IN ('run_event', 'call')"
+    if not scalar(db, f"SELECT count(*) {gone}"):
+        return []
+    return db.execute(f"""SELECT gone_at, seq, id, repo FROM ({gone})
+                          ANTI JOIN (FROM journal WHERE seq > {since:d}) USING (id_hash, repo)""").fetchall()
+
+
 def count_rows(db: Database, span: Span) -> int:
     """A plain start is the same call as its result, so those count only where there is nothing else."""
     query = """SELECT coalesce(nullif(count(*) FILTER (kind <> 'call'), 0), count(*)) FROM journal

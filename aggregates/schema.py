@@ -78,7 +78,7 @@ FLAGS = {
 
 _RUN = (
     "harness", "run", "adapter", "repo", "branch", "session", "unsupervised", "tokens", "model", "cost_cents",
-    "checkout",
+    "checkout", "machine",
 )  # fmt: skip
 _CALL = (
     *_RUN,
@@ -98,7 +98,7 @@ _CALL = (
     "weakened_test",
 )
 _ENDING = ("result", "is_error", "failed_sorts", "passed_sorts", "failures", "failure_digest", "standing")
-_EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session")
+_EDGE = ("edge", "from", "to", "repo", "branch", "path", "harness", "run", "session", "machine")
 _COLLISION = (*_EDGE, "scope", "harnesses", "runs")
 _FACT = (
     "fact", "fact_kind", "predicate", "scope", "status", "previous_status", "reason", "stance", "subject",
@@ -207,6 +207,7 @@ FIELDS = {
         Field("weakened_test", "string", "A file whose tests the call deletes, skips or makes assert less."),
         Field("check_folder", "string", "Where a check ran, if not at the repo's root; `?` if not known."),
         Field("not_found", "string", "The one of `programs` that the shell could not find."),
+        Field("machine", "string", "On a hub, the member that sent the event; otherwise empty."),
     )
 }
 """Every field. Each is also a column of the journal, and is never null.

@@ -37,7 +37,7 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> 
                 level=level,
                 aggregates=aggregates,
                 message=fill_message(rule.message, rule.name, level, time, event, aggregates),
-                **{name: event[name] for name in ("harness", "run", "repo", "branch", "path")},
+                **{name: event[name] for name in ("harness", "run", "repo", "branch", "path", "machine")},
                 **text_of(event),
                 quoted=[event["tool"]] * ("tool" in named) + event["programs"] * ("programs" in named),
             )

@@ -38,6 +38,7 @@ class Fire(Model):
     repo: str
     branch: str
     path: str
+    machine: str = ""
     hold: HoldSpan | None = None
     commands: list[str] = []
     args: list[str] = []

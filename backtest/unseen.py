@@ -26,7 +26,7 @@ _WITHOUT_TEXT = f"""
                 count(*) FILTER (NOT is_shell AND ({{could_have}})), 0) AS lacking
         FROM (
             SELECT run, action, len(commands) + len(args) = 0 AS is_bare,
-                origin = 'native' OR action <> 'other' OR tool ^@ 'mcp__' AS tells,
+                origin IN ('native', 'forwarded') OR action <> 'other' OR tool ^@ 'mcp__' AS tells,
                 len(programs) > 0 AND NOT programs[1] ^@ 'skill:' AS is_shell
             FROM journal WHERE {_IN_SPAN} AND {{calls}}
         ) GROUP BY run)"""

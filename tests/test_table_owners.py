@@ -17,7 +17,7 @@ TABLES_OF = {
     MIGRATIONS: "store_format refusals",
     "aggregates": "journal admission backlog live_ticks pruning rewinds superseded",
     "policy_engine.live": """actions allowances fires held_events holds rule_versions rulesets sent_back
-        verdicts""",
+        verdicts member_fires""",
     "fleet_memory.derive": """derivation ledger_lines ledger_runs observations presences reading repo_aliases
         run_extents session_ties stale_closes stale_nodes stale_runs stale_sessions stand_ins subagents
         session_tails web_sessions hooked_turn_ends""",
@@ -27,6 +27,7 @@ TABLES_OF = {
         synced_repos synced_reverts""",
     "fleet_memory.ingest": "followed_sources transcript_cursors",
     "policy_service.features.proposals": "proposals",
+    "policy_service.features.team": "team_members",
 }
 OWNERS = {table: owner for owner, tables in TABLES_OF.items() for table in tables.split()}
 

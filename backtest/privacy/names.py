@@ -21,6 +21,8 @@ _LONGEST_ABBREVIATION = 2
 
 def identifying_names(sort: str, name: str) -> set[str]:
     """`name` and those of its parts that stand for it, without the ones that any fleet could have."""
+    if sort == "harness" and (on_its_machine := name.rpartition("@")[0]):
+        return {name} | identifying_names(sort, on_its_machine)
     parts = name.split("/")
     if sort not in ("repo", "harness") or len(parts) == 1:
         return {name} if is_distinctive(name) else set()
@@ -119,6 +121,8 @@ _CANDIDATES = """
             FROM (SELECT parts, unnest(generate_series(2, len(parts))) AS depth FROM folders)
         UNION SELECT branch FROM journal UNION SELECT own FROM named WHERE sort = 'branch'
         UNION SELECT "session" FROM journal UNION SELECT name FROM runs
+        UNION SELECT unnest([machine, replace(run, '@' || machine, ''), replace(own, '@' || machine, '')])
+            FROM (SELECT DISTINCT machine, run, "session" AS own FROM journal WHERE machine <> '')
     )
     SELECT 'plain', name FROM plain ANTI JOIN (
         SELECT name FROM (SELECT name, unnest(regexp_extract_all(lower(name), $word)) AS word FROM plain)

@@ -38,7 +38,7 @@ _Model = TypeVar("_Model", bound=Model)
 _Fields = dict[type[Model], set[str]]
 
 _SETTINGS = {"rule", "source", "hash", "on", "target", "cooldown", "declared_level"}
-_NAMES_OF_A_FIRE = {"run": "run", "harness": "harness", "repo": "repo", "branch": "branch", "path": "file"}
+_NAMES_OF_A_FIRE = {name: name for name in ("run", "harness", "repo", "branch", "machine")} | {"path": "file"}
 _TICK_ID = re.compile(r"tick:[0-9TZ:-]{20}")
 _EVENT_DIGITS = 16
 """Fires are told apart by their events, so two must never share a label."""

@@ -14,6 +14,7 @@ SORTS = {
     "run": "run",
     "runs": "run",
     "session": "session",
+    "machine": "machine",
     "repo": "repo",
     "branch": "branch",
     "path": "path",

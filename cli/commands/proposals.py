@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cli.completion import own_rule_names
-from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Since, Snapshot, Until
+from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server, Since, Snapshot, Until
 from cli.output import complain, print_json
 from harness_policy.errors import UsageError
 from harness_policy.text import clipped, printable
@@ -57,6 +57,7 @@ def propose(
         bool, typer.Option("--dry-run", help="Change nothing, and show each pull request's body.")
     ] = False,
     as_json: Json = False,
+    server: Server = LOCAL,
 ) -> None:
     """Open a pull request with a rule, its tests and its backtest."""
     from backtest.testing.files import read_with_tests
@@ -69,7 +70,7 @@ def propose(
         waiting_names,
     )
 
-    api = LOCAL.connect()
+    api = server.connect()
     proposals = [] if arguments else [stored_proposal(api, name) for name in waiting_names(api)]
     for argument in arguments or ():
         if path := own_path(argument):

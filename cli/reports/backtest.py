@@ -256,6 +256,8 @@ def _print_fires(out: Console, rule: RuleBacktest, fires: list[Fire], with_ids: 
         text = wording.place(fire) if rule.instruction else clipped(fire.message, _MOST_MESSAGE)
         if fire.target not in text and rule.target in ("run", "harness", "repo"):
             text += f" ({clipped(fire.target, 120)})"
+        if fire.machine:
+            text += f" (from {clipped(fire.machine, 120)})"
         if fire.hold and not lost:
             text += f" {wording.hold_heading(rule)}: {wording.hold_length(rule, fire)}."
         out.print()

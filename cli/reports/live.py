@@ -26,9 +26,19 @@ def print_fires(result: FireList) -> None:
                 done += f" ({fire.declared_level} if enforced)"
             elif fire.mode == "active" and fire.action not in (Action(fire.level), Action.NONE):
                 done += f" ({fire.action.description})"
+            if fire.member_action and fire.mode == "active":
+                done = f"{done}, and on its machine " * (fire.action is not Action.NONE) + fire.member_action
             if fire.allowed_at:
                 done += f" (allowed at {moment(fire.allowed_at)})"
-            words = (moment(fire.at), fire.rule, fire.target, done, fire.verdict and f"judged {fire.verdict}")
+            where = fire.machine and f"from {fire.machine}"
+            words = (
+                moment(fire.at),
+                fire.rule,
+                fire.target,
+                where,
+                done,
+                fire.verdict and f"judged {fire.verdict}",
+            )
             out.print(printable("  ".join(filter(None, words))), style="bold", soft_wrap=True)
             labelled(out, "", fire.message, margin=2)
             print_details(out, detail_lines(fire.details, fire.at) or {"Call": command_text(fire)}, 2)
@@ -47,11 +57,14 @@ def print_holds(holds: list[ListedHold]) -> None:
             if number:
                 out.print()
             heading = f"The {hold.scope} {hold.held} is held by {hold.rule} ({hold.level})"
+            heading += ", from the hub" if hold.from_hub else ""
             labelled(out, "", heading, margin=0, style="bold")
             labelled(out, "Message", hold.message)
             labelled(out, "Since", f"{moment(hold.since)} UTC")
             if hold.ends:
                 labelled(out, "Ends", f"{moment(hold.ends)} UTC, if the service runs and no event renews it")
+            elif hold.from_hub:
+                labelled(out, "Ends", "when it ends on the hub, or you clear it")
             else:
                 labelled(out, "Ends", "when you clear it")
             # Wrapping would break these for copying.

@@ -104,7 +104,7 @@ _TURNS = f"""
 _COLLISIONS = f"""
     SELECT if(step = 1, 'collision_started', 'collision_ended') AS type,
         type || ':' || {fingerprint("node", "at_us")} AS id, 'graph_event' AS kind, at_us,
-        {run_node("run")} AS "from", node AS "to", repo, branch, path, harness, run, "session",
+        {run_node("run")} AS "from", node AS "to", repo, branch, path, harness, run, "session", machine,
         if(path = '', [], [path]) AS paths, if(path = '', 'branch', 'file') AS scope, harnesses, runs,
         (step, node) AS ordinal
     FROM turns JOIN presences ON presences.rowid = cause WHERE NOT waits"""

@@ -15,6 +15,7 @@ _RUN_EVENTS = "(FROM journal WHERE kind = 'run_event' AND at_us BETWEEN $first A
 _CONTEXTS = f"""
     CREATE OR REPLACE TEMP TABLE contexts AS
     SELECT run, repo, branch, "session", harness, unsupervised, stale_since,
+        max(machine) AS machine,
         row_number() OVER (ORDER BY run, repo, branch, "session", harness, unsupervised)::INT AS context,
         dense_rank() OVER (ORDER BY run)::INT AS run_number,
         dense_rank() OVER (ORDER BY run, repo)::INT AS repo_number,
@@ -54,7 +55,8 @@ _FIRST_TOUCHES = f"""
 _EDGES = f"""
     SELECT type || ':' || fingerprint AS id, 'graph_event' AS kind, type,
         if(ends, closed_at, first_touches.at_us) AS at_us, edge, run_node AS "from", node AS "to",
-        repo, branch, path, [path] AS paths, harness, run, "session", (ends, fingerprint) AS ordinal
+        repo, branch, path, [path] AS paths, harness, run, "session", machine,
+        (ends, fingerprint) AS ordinal
     FROM first_touches JOIN contexts USING (context),
         (VALUES ('edge_added', false), ('edge_ended', true)) _(type, ends)
     WHERE if(ends, closed_at, first_touches.at_us) BETWEEN stale_since AND {NEVER - 1}"""
@@ -105,7 +107,7 @@ _CHANGED_NODES = f"""
 _NEW_PRESENCES = f"""
     CREATE OR REPLACE TEMP TABLE new_presences AS
     SELECT if(path = '', {branch_node("repo", "branch")}, {file_node("repo", "path")}), run, since,
-        until, lapses, run_since, harness, "session", unsupervised, repo, branch, path
+        until, lapses, run_since, harness, "session", unsupervised, repo, branch, path, machine
     FROM (({_ON_FILES}) UNION ALL ({_ON_BRANCHES})) JOIN contexts USING (context)
     WHERE since < until AND until >= stale_since AND (path <> '' OR off_default)"""
 

@@ -33,15 +33,18 @@ _SUMMARY = f"""SELECT count(*), count(DISTINCT target), count(*) FILTER ("action
                   min(time_us)
               FROM actions JOIN fires ON id = fire_id WHERE state = 'summed' AND detail = ?"""
 
-_DUE = """SELECT fire_id, kind, created_us, attempts, detail, harness
-          FROM actions JOIN fires ON id = fire_id
+_CAUSES = (
+    "(SELECT id, seq, harness FROM fires UNION ALL SELECT fire_id, seq, harness FROM holds WHERE from_hub)"
+)
+_DUE = f"""SELECT fire_id, kind, created_us, attempts, detail, harness
+          FROM actions JOIN {_CAUSES} ON id = fire_id
           WHERE state = 'pending' AND due_us <= ?
           QUALIFY kind <> 'notify' OR row_number() OVER (PARTITION BY kind ORDER BY created_us, seq) <= ?
           ORDER BY kind = 'notify', created_us, seq"""
 _CHANGE = dict.fromkeys(("fire_id", "kind", "state", "detail"), "VARCHAR") | {"due_us": "BIGINT"}
-_FAILING = """
+_FAILING = f"""
     SELECT kind, state = 'pending', count(*), arg_max(detail, created_us), arg_max(harness, created_us)
-    FROM actions JOIN fires ON id = fire_id
+    FROM actions JOIN {_CAUSES} ON id = fire_id
     WHERE state = 'pending' AND attempts > 0
        OR created_us > $recent AND (state = 'failed' OR state = 'dropped' AND detail LIKE 'stale%')
     GROUP BY ALL ORDER BY ALL"""

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from aggregates.admission import take_seq
 from aggregates.command_text import text_by_id
 from aggregates.details import FireDetails
 from aggregates.journal import as_dated_at, log_as_it_was
@@ -19,6 +20,7 @@ from policy_engine.evaluation.matches import Scope, target_key
 from policy_engine.levels import HOLDING_ACTIONS, LISTED_LEVELS, Action, Level, sql_list
 from policy_engine.live.allowances import times_allowed
 from policy_engine.live.holds import has_ended, place_hold
+from policy_engine.live.member_fires import DERIVING, TEAM_FIRES
 from policy_engine.live.questions import Question as Question
 from policy_engine.live.questions import answering_actions
 from policy_engine.live.running import Mode, RunningRule
@@ -26,7 +28,7 @@ from policy_engine.rules.message import fill_message
 from policy_engine.rules.rule import fire_id
 
 _ROWS_AT_ONCE = 10_000
-_PLACE_FIELDS = ("harness", "run", "repo", "branch", "path")
+_PLACE_FIELDS = ("harness", "run", "repo", "branch", "path", "machine")
 
 _DEFERRED = "asked_by = $session AND action = 'deferred'"
 
@@ -53,6 +55,7 @@ class LiveFire(Model):
     repo: str
     branch: str
     path: str
+    machine: str = ""
 
 
 class Firing(NamedTuple):
@@ -89,13 +92,20 @@ def log_fires(
             SELECT $now AS time_us, unnest(from_json($rows, '{_SHAPE}'), recursive := true)""",
         {"now": now, "rows": json.dumps(rows)},
     )
-    pending = [[fire.id, "notify"] for fire in _to_notify(db, firings, fires, now)]
-    pending += [[fire.id, "stop"] for fire in fires if fire.action.stops]
+    derived = {
+        each.seq for each in firings if each.running.rule.on == "graph_event" and each.event["machine"]
+    }
+    pending = [
+        [fire.id, "notify", now + DERIVING if fire.seq in derived else 0]
+        for fire in _to_notify(db, firings, fires, now)
+    ]
+    pending += [[fire.id, "stop", 0] for fire in fires if fire.action.stops]
     if pending:
         run(
             db,
-            """INSERT INTO actions (fire_id, kind, created_us)
-               SELECT item[1], item[2], $now FROM (SELECT unnest($pending::JSON::VARCHAR[][]) AS item)""",
+            """INSERT INTO actions (fire_id, kind, created_us, due_us)
+               SELECT item[1], item[2], $now, item[3]::BIGINT
+               FROM (SELECT unnest($pending::JSON::VARCHAR[][]) AS item)""",
             {"now": now, "pending": json.dumps(pending)},
         )
     for firing, fire in zip(firings, fires, strict=True):
@@ -158,7 +168,7 @@ def question_of(db: Database, fire_id: str) -> Question:
 
 
 def has_deferred(db: Database, session: str) -> bool:
-    return bool(count_fires(db, _DEFERRED, {"session": session}))
+    return bool(scalar(db, f"SELECT count(*) FROM fires WHERE {_DEFERRED}", {"session": session}))
 
 
 def take_deferred(db: Database, session: str, in_force: Collection[tuple[str, str]]) -> list[LiveFire]:
@@ -196,22 +206,25 @@ def logged_fires(
 
 
 def fields_of_fires(
-    db: Database, condition: str, values: Mapping[str, object] | None, latest: int | None = None
+    db: Database,
+    condition: str,
+    values: Mapping[str, object] | None,
+    latest: int | None = None,
+    of_team: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """As `logged_fires`, before they are models. Use them all before the next query on `db`."""
-    chosen = f"FROM fires WHERE {condition}"
+    chosen = f"FROM {TEAM_FIRES if of_team else 'fires'} WHERE {condition}"
+    names = [*_COLUMNS, "member_action"] if of_team else _COLUMNS
     if latest:
-        chosen += f" ORDER BY seq DESC, rule DESC, hash DESC LIMIT {latest:d}"
+        chosen += f" ORDER BY seq DESC, time_us DESC, rule DESC, hash DESC LIMIT {latest:d}"
     found = run(
         db,
-        f"SELECT time_us, aggregates, {columns(_COLUMNS)} FROM ({chosen}) ORDER BY seq, rule, hash",
+        f"SELECT time_us, aggregates, {columns(names)} FROM ({chosen}) ORDER BY seq, time_us, rule, hash",
         values,
     )
     while rows := found.fetchmany(_ROWS_AT_ONCE):
         for time, aggregates, *rest in rows:
-            yield dict(
-                zip(_COLUMNS, rest, strict=True), at=to_datetime(time), aggregates=json.loads(aggregates)
-            )
+            yield dict(zip(names, rest, strict=True), at=to_datetime(time), aggregates=json.loads(aggregates))
 
 
 def last_fires(db: Database, version: tuple[str, str], after: int) -> dict[str, int]:
@@ -269,6 +282,8 @@ FireVerdict = Literal["useful", "noise"]
 
 class JudgedFire(LiveFire):
     verdict: FireVerdict | None = None
+    member_action: Action | None = None
+    """On a hub, what the fire did on its machine, if that has logged it."""
     allowed_at: datetime | None = None
     """When the operator allowed the call that it refused."""
     commands: list[str] = []
@@ -287,7 +302,7 @@ def with_text(db: Database, fires: list[JudgedFire]) -> list[JudgedFire]:
 def judged_fires(
     db: Database, condition: str, values: Mapping[str, object], latest: int | None = None
 ) -> list[JudgedFire]:
-    """As `logged_fires`, or only the `latest` of them."""
+    """As `logged_fires`, or only the `latest` of them. On a hub, those of its members too."""
     verdicts = dict(db.execute("SELECT fire_id, verdict FROM verdicts").fetchall())
     allowed = {seq: to_datetime(time) for seq, time in times_allowed(db).items()}
     return [
@@ -296,24 +311,38 @@ def judged_fires(
             verdict=verdicts.get(fields["id"]),
             allowed_at=allowed.get(fields["seq"]) if Action(fields["action"]).refuses else None,
         )
-        for fields in fields_of_fires(db, condition, values, latest)
+        for fields in fields_of_fires(db, condition, values, latest, of_team=True)
     ]
 
 
 def count_verdicts(db: Database, condition: str, values: Mapping[str, object]) -> Counter[FireVerdict | None]:
     """Of the fires whose row meets the SQL `condition`."""
-    query = f"""SELECT verdict, count(*) FROM (FROM fires WHERE {condition})
+    query = f"""SELECT verdict, count(*) FROM (FROM {TEAM_FIRES} WHERE {condition})
                 LEFT JOIN verdicts ON fire_id = id GROUP BY verdict"""
     return Counter(dict(run(db, query, values).fetchall()))
 
 
 def record_verdict(db: Database, fire_id: str, verdict: FireVerdict, now: int) -> None:
     db.execute("DELETE FROM verdicts WHERE fire_id = ?", [fire_id])
-    db.execute("INSERT INTO verdicts VALUES (?, ?, ?)", [fire_id, verdict, now])
+    db.execute("INSERT INTO verdicts VALUES (?, ?, ?, ?)", [fire_id, verdict, now, take_seq(db)])
+
+
+def record_later_verdict(db: Database, fire_id: str, verdict: FireVerdict, given: int) -> None:
+    """Unless the fire has one that is no older."""
+    query = "SELECT count(*) FROM verdicts WHERE fire_id = $fire AND given_us >= $given"
+    if not scalar(db, query, {"fire": fire_id, "given": given}):
+        record_verdict(db, fire_id, verdict, given)
+
+
+def verdicts_between(db: Database, after: int, until: int) -> list[tuple[int, str, str, FireVerdict, int]]:
+    """Between two seqs: the seq of each, its fire's id and repo, the verdict, and when it was given."""
+    query = """SELECT coalesce(verdicts.seq, fires.seq) AS place, id, repo, verdict, given_us
+               FROM verdicts JOIN fires ON id = fire_id WHERE place > ? AND place <= ?"""
+    return db.execute(query, [after, until]).fetchall()
 
 
 def count_fires(db: Database, condition: str, values: Mapping[str, object]) -> int:
-    return int(scalar(db, f"SELECT count(*) FROM fires WHERE {condition}", values))
+    return int(scalar(db, f"SELECT count(*) FROM {TEAM_FIRES} WHERE {condition}", values))
 
 
 def fires_with_ids(db: Database, ids: Collection[str]) -> list[LiveFire]:
@@ -322,12 +351,13 @@ def fires_with_ids(db: Database, ids: Collection[str]) -> list[LiveFire]:
 
 def last_fire_times(db: Database) -> dict[str, int]:
     """By rule."""
-    return dict(db.execute("SELECT rule, max(time_us) FROM fires GROUP BY rule").fetchall())
+    return dict(db.execute(f"SELECT rule, max(time_us) FROM {TEAM_FIRES} GROUP BY rule").fetchall())
 
 
 def fires_by_day(db: Database, since: int) -> dict[str, dict[int, int]]:
     """By rule, in order, and by the day's number since the epoch."""
-    query = f"SELECT rule, histogram(time_us // {DAY}) FROM fires WHERE time_us >= ? GROUP BY 1 ORDER BY 1"
+    query = f"""SELECT rule, histogram(time_us // {DAY}) FROM {TEAM_FIRES}
+               WHERE time_us >= ? GROUP BY 1 ORDER BY 1"""
     return dict(db.execute(query, [since]).fetchall())
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Protocol
 
 from aggregates.admission import last_seq
 from aggregates.journal import Span
@@ -13,7 +13,7 @@ from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import DAY, MINUTE, to_datetime
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.plan import next_tick
-from policy_engine.levels import STOPPING_LEVELS, Action, Level
+from policy_engine.levels import STOPPING_LEVELS, Action, Level, effective_level
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.rule import Rule
 
@@ -30,15 +30,37 @@ class StandingHold(Model):
     session: str
     run: str
     message: str
+    machine: str = ""
+    """On a hub, the member that it is for."""
+    from_hub: bool = False
     since: datetime
     false_since: datetime | None
     """From when the rule counts as false, which a gap puts off. The hold ends a cooldown later."""
 
 
-def standing_holds(db: Database, running: Iterable[RunningRule]) -> list[StandingHold]:
+class Listing(Protocol):
+    """The operator's two lists."""
+
+    @property
+    def enforce(self) -> tuple[str, ...]: ...
+    @property
+    def disable(self) -> tuple[str, ...]: ...
+
+
+def binds(hold: StandingHold, listing: Listing) -> bool:
+    """Whether this machine's operator lets a hub's hold stand. Its rule need not run here."""
+    level = effective_level(hold.rule, hold.hash, hold.level, listing.enforce)
+    return level.holds and hold.rule not in listing.disable
+
+
+def standing_holds(db: Database, running: Iterable[RunningRule], listing: Listing) -> list[StandingHold]:
     """Oldest first. A hold whose rule has lost its authority is over, even before the service notes that."""
     entitled = {each.version for each in running if each.restrains}
-    return [hold for hold in open_holds(db) if (hold.rule, hold.hash) in entitled]
+    return [
+        hold
+        for hold in open_holds(db)
+        if (binds(hold, listing) if hold.from_hub else (hold.rule, hold.hash) in entitled)
+    ]
 
 
 def open_holds(db: Database) -> list[StandingHold]:
@@ -97,12 +119,12 @@ def hold_scope(rule: Rule, harness: str, unsupervised: bool) -> Literal["harness
 
 
 def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, message: str, now: int) -> None:
-    """The only function that makes a hold."""
+    """The only function that makes a hold of a fire."""
     if not running.restrains:
         raise ValueError(f"{running.rule.name} has no authority to hold")
     values = {"seq": seq, "recent": now - DAY}
-    harness, session, run_id, unsupervised = run(
-        db, "SELECT harness, session, run, unsupervised FROM journal WHERE seq = $seq", values
+    harness, session, run_id, unsupervised, machine = run(
+        db, "SELECT harness, session, run, unsupervised, machine FROM journal WHERE seq = $seq", values
     ).fetchall()[0]
     if "unsupervised" not in fields_of_kind(running.rule.on) and run_id:
         # Only run events say whether their run is supervised.
@@ -116,9 +138,21 @@ def place_hold(db: Database, running: RunningRule, fire_id: str, seq: int, messa
     scope = hold_scope(running.rule, harness, unsupervised)
     db.execute(
         """INSERT INTO holds
-           (fire_id, rule, hash, level, scope, harness, "session", run, message, seq, since_us)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        [fire_id, *running.version, running.level, scope, harness, session, run_id, message, seq, now],
+           (fire_id, rule, hash, level, scope, harness, "session", run, message, seq, since_us, machine)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        [
+            fire_id,
+            *running.version,
+            running.level,
+            scope,
+            harness,
+            session,
+            run_id,
+            message,
+            seq,
+            now,
+            machine,
+        ],
     )
     unkept = "FROM journal ANTI JOIN held_events USING (seq) WHERE seq = $seq"
     run(db, f"INSERT INTO held_events BY NAME {unkept}", values)
@@ -143,18 +177,18 @@ def end_holds(db: Database, fire_ids: Collection[str], reason: EndReason, now: i
         run(db, step, values)
 
 
-def end_withdrawn_holds(db: Database, running: Iterable[RunningRule], now: int) -> None:
+def end_withdrawn_holds(db: Database, running: Iterable[RunningRule], listing: Listing, now: int) -> None:
     """End the holds of rule versions that are no longer in force."""
-    entitled = {each.version for each in running if each.restrains}
-    holds = db.execute("SELECT fire_id, rule, hash FROM holds WHERE ended_us IS NULL").fetchall()
-    end_holds(db, [fire for fire, *version in holds if tuple(version) not in entitled], "rule_withdrawn", now)
+    standing = {hold.fire_id for hold in standing_holds(db, running, listing)}
+    end_holds(db, {hold.fire_id for hold in open_holds(db)} - standing, "rule_withdrawn", now)
 
 
 def pass_tick(db: Database, running: RunningRule, tick: int) -> None:
     """Evaluate the rule's holds at a live tick, and end those whose evidence has aged out."""
     values = {"rule": running.rule.name, "hash": running.rule.hash, "tick": tick}
     # After a gap in the service's time, a hold's `false_since_us` lies ahead, and it waits for that.
-    own = "rule = $rule AND hash = $hash AND ended_us IS NULL AND coalesce(false_since_us, 0) <= $tick"
+    own = """rule = $rule AND hash = $hash AND ended_us IS NULL AND NOT from_hub
+             AND coalesce(false_since_us, 0) <= $tick"""
     if not running.rule.program.aggregates:
         return
     rows = run(db, f"SELECT fire_id, seq, coalesce(false_since_us, $tick) FROM holds WHERE {own}", values)
@@ -179,7 +213,7 @@ def has_ended(db: Database, run_id: str, now: int) -> bool:
 
 
 _STANDING = """SELECT fire_id, seq, false_since_us FROM holds
-               WHERE rule = ? AND hash = ? AND ended_us IS NULL"""
+               WHERE rule = ? AND hash = ? AND ended_us IS NULL AND NOT from_hub"""
 
 
 def expected_ends(db: Database, rules: Sequence[Rule], now: int) -> dict[str, int]:

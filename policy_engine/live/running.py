@@ -319,6 +319,17 @@ def add_service_time(db: Database, running: Iterable[RunningRule], elapsed: int,
     )
 
 
+def served_versions(db: Database) -> set[tuple[str, str]]:
+    """Those that have run for a whole shadow period."""
+    return set(db.execute("SELECT rule, hash FROM rule_versions WHERE has_served").fetchall())
+
+
+def note_served(db: Database, versions: Iterable[tuple[str, str]]) -> None:
+    """They have served their shadow period elsewhere."""
+    for version in versions:
+        db.execute("UPDATE rule_versions SET has_served = true WHERE rule = ? AND hash = ?", version)
+
+
 class StoredVersion(NamedTuple):
     """A rule version that the service has run: its text, when it first ran, and for how long."""
 
@@ -357,6 +368,12 @@ def last_enforce_list(db: Database) -> tuple[str, ...]:
 def last_armed(db: Database) -> int:
     """When the rules in force last changed."""
     return int(scalar(db, "SELECT coalesce(max(time_us), 0) FROM rulesets"))
+
+
+def armed_times(db: Database, seq: int) -> tuple[int | None, int | None]:
+    """When rules were first put in force, and when last up to `seq`. Two stores differ in these."""
+    query = f"SELECT arg_min(time_us, seq), arg_max(time_us, seq) FILTER (seq <= {seq:d}) FROM rulesets"
+    return db.execute(query).fetchall()[0]
 
 
 def first_enforced_by_name(db: Database, name: str) -> str | None:

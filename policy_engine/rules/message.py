@@ -9,7 +9,7 @@ from harness_policy.text import clipped
 from harness_policy.times import format_time
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
-EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags", "tool", "programs")
+EVENT_FIELDS = ("harness", "run", "repo", "branch", "path", "type", "flags", "tool", "programs", "machine")
 TICK_FIELDS: dict[str, Any] = {name: FIELDS[name].empty for name in EVENT_FIELDS} | {"type": "tick"}
 NAMES = ("rule", "level", *EVENT_FIELDS, "at", "count")
 _MOST_CHARACTERS = 300

@@ -138,7 +138,7 @@ class EventService(OperationGroup):
             workspace.writing, request.lines, workspace.now(), workspace.config.sources.commands
         )
         if workspace.caller and workspace.caller.harnesses is not None:
-            _check_own(events, workspace.caller.harnesses)
+            _check_own(events, workspace.caller.harnesses, workspace.config.server.members)
         batch = list(events.values())
         if not batch:
             admitted = 0
@@ -182,9 +182,16 @@ class EventService(OperationGroup):
             return Export(path=request.path, rows=count_rows(db, span) if (span := extent(db)) else 0)
 
 
-def _check_own(events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str]) -> None:
+def _check_own(
+    events: Mapping[int, Mapping[str, Any]], harnesses: Collection[str], members: Collection[str]
+) -> None:
     """Events in another's run or session could have that one stopped."""
     for line, event in events.items():
+        if "machine" in event or ("@" in event["id"] and event["id"].rpartition("@")[2] in members):
+            raise DeniedError(
+                f"line {line}: only a member speaks for a machine; leave out the field machine, and end "
+                "no id in @ and a member's name; nothing was admitted"
+            )
         harness = event.get("harness", "")
         is_own = all(event[key].rpartition("#")[0] == harness for key in ("run", "session") if event.get(key))
         if event["kind"] != "run_event" or harness not in harnesses or not is_own:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from policy_service.api.proposals import ProposalService
     from policy_service.api.rules import RuleService
     from policy_service.api.runs import RunService
+    from policy_service.api.team import TeamService
 
 
 class Api:
@@ -36,6 +37,7 @@ class Api:
     proposals: "ProposalService"
     rules: "RuleService"
     runs: "RunService"
+    team: "TeamService"
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

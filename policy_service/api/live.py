@@ -15,7 +15,7 @@ from policy_engine.live.fire_log import (
     record_verdict,
     with_text,
 )
-from policy_engine.live.holds import end_holds, expected_ends, standing_holds
+from policy_engine.live.holds import end_holds, expected_ends
 from policy_engine.verify.replay import Verification, verify
 from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.allow import Allowance, AllowRequest, allow
@@ -29,7 +29,7 @@ from policy_service.features.fires import (
     read_fire_log,
     with_expiry,
 )
-from policy_service.runtime.policy import running_rules
+from policy_service.runtime.policy import holds_in_force, running_rules
 from policy_service.runtime.workspace import ShowingRequest
 
 _LATEST_OF_A_RULE = 3
@@ -112,7 +112,7 @@ class LiveService(OperationGroup):
     def holds(self) -> HoldList:
         with self.workspace.reading_log("operator") as db:
             running = running_rules(self.workspace, db)
-            holds = standing_holds(db, running)
+            holds = holds_in_force(self.workspace, db, running)
             holding = {(hold.rule, hold.hash) for hold in holds}
             rules = [each.rule for each in running if each.version in holding]
             ends = expected_ends(db, rules, self.workspace.journal_time())

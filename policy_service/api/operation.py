@@ -13,11 +13,12 @@ from policy_service.config.access import Caller, Tier
 from policy_service.runtime.workspace import Workspace
 
 ServiceName = Literal["RuleService", "EventService", "GraphService", "FactService", "MemoryService"]
-Access = Literal["read", "gate", "ingest", "agent", "control", "owner"]
+Access = Literal["read", "gate", "ingest", "agent", "control", "owner", "member"]
 """
 read: changes nothing. ingest: sends run events. agent: what a hook or `exec` calls, on the socket only.
 control: the operator's, refused to an agent's processes. owner: as control, but it names files of the
 service's machine, so no token reaches it. gate: as read, and open to an ingest token for its own harnesses.
+member: what a member's service asks of its hub.
 """
 
 Method = TypeVar("Method", bound=Callable[..., object])
@@ -26,6 +27,7 @@ _REACH: dict[Tier, tuple[Access, ...]] = {
     "read": ("read", "gate"),
     "ingest": ("ingest", "gate"),
     "control": ("read", "gate", "ingest", "control"),
+    "member": ("member",),
 }
 _nested = ContextVar("nested", default=False)
 

@@ -133,7 +133,7 @@ class ProposalService(OperationGroup):
             rule.not_stored = "; ".join(refusal.message for refusal in answer.refusals) or None
         return result
 
-    @operation("RuleService", "PrepareProposal", "control", heavy=True, open_to_agents=True)
+    @operation("RuleService", "PrepareProposal", "read", heavy=True)
     def prepare(self, request: PrepareRequest) -> Prepared:
         """The same request, journal, configuration and label key give the same bytes."""
         from policy_service.features.proposals.prepare import prepare_proposal

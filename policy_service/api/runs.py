@@ -10,10 +10,10 @@ from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database, stage
 from harness_policy.text import clipped, printable, shell_word
-from policy_engine.live.holds import StandingHold, count_open_holds, standing_holds
+from policy_engine.live.holds import StandingHold, count_open_holds
 from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.processes.run_files import Ending, RunFile, RunFiles, Trigger
-from policy_service.runtime.policy import harness_holds, running_rules
+from policy_service.runtime.policy import harness_holds, holds_in_force
 from policy_service.runtime.workspace import Workspace
 
 MAX_NAME_BYTES = 256
@@ -150,7 +150,7 @@ def admit_run_events(db: Database, events: list[dict[str, object]]) -> None:
 def holds_on(workspace: Workspace, db: Database, harness: str) -> list[StandingHold]:
     if not count_open_holds(db, harness):
         return []  # with the service down, this spares loading the rules
-    return harness_holds(standing_holds(db, running_rules(workspace, db)), harness)
+    return harness_holds(holds_in_force(workspace, db), harness)
 
 
 def close_finished_runs(workspace: Workspace, db: Database) -> int:

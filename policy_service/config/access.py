@@ -9,7 +9,7 @@ from typing import Literal
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.files import read_named_file
 
-Tier = Literal["read", "ingest", "control"]
+Tier = Literal["read", "ingest", "control", "member"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Caller:
     tier: Tier | None = None
     harnesses: tuple[str, ...] | None = None
     """Set for an ingest token: it may send only run events, and only for these names."""
+    machine: str = ""
+    """Set for a member's token: its name."""
     miner_run: str | None = None
     """The miner's run that the call is proven to come from. It is the author of what the call stores."""
 

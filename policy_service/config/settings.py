@@ -21,6 +21,7 @@ from policy_service.config.managed import Management, found_management
 from policy_service.config.tables import (
     BriefingConfig,
     EpisodesConfig,
+    HubConfig,
     NotifyConfig,
     OneShotConfig,
     ServerConfig,
@@ -78,7 +79,7 @@ class SourcesConfig(Model):
     verify_commands: tuple[str, ...] = ()
     commands: Annotated[bool, Field(strict=True)] = True
     """Whether command text is stored."""
-    share_commands: tuple[Literal["tcp", "agents"], ...] = ()
+    share_commands: tuple[Literal["tcp", "agents", "hub"], ...] = ()
     """Who may read it, beside the owner."""
 
 
@@ -232,6 +233,7 @@ class Config(Model):
     notify: NotifyConfig = Field(default_factory=NotifyConfig)
     supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
     server: ServerConfig = Field(default_factory=ServerConfig)
+    hub: HubConfig | None = None
     repos: dict[str, str] = Field(default_factory=dict)
     policy_repo: _PolicyRepos = Field(default_factory=dict)
     one_shot: dict[str, OneShotConfig] = Field(default_factory=dict)

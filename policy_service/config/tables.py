@@ -9,10 +9,10 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import did_you_mean
-from harness_policy.models import Duration, Model
+from harness_policy.models import Duration, KeyFault, Model
 from harness_policy.times import SECOND, parse_duration
 from policy_service.config.access import Tier
-from policy_service.config.address import is_loopback
+from policy_service.config.address import Address, is_loopback
 from policy_service.config.crontab import Schedule
 
 _NO_PATH = re.compile(r"[\x00-\x1f]|^~?/?[\w+=-]*[A-Za-z0-9]{30}[\w+=-]*$")
@@ -155,6 +155,9 @@ class SupervisorConfig(Model):
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 
 
+_MACHINE = re.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
 class TokenConfig(Model):
     """One bearer token under `[server]`, and what it may do."""
 
@@ -184,6 +187,17 @@ class ServerConfig(Model):
     def address(self) -> tuple[str, int]:
         return _address(self.listen or "")
 
+    @property
+    def members(self) -> list[str]:
+        return [name for name, token in self.tokens.items() if token.tier == "member"]
+
+    @model_validator(mode="after")
+    def _names_machines(self) -> Self:
+        for name in self.members:
+            if not _MACHINE.fullmatch(name):
+                raise KeyFault(["tokens", name], "name a machine with up to 63 letters, digits, ., - and _")
+        return self
+
     @field_validator("listen")
     @classmethod
     def _is_an_address(cls, listen: str) -> str:
@@ -206,6 +220,38 @@ def _address(listen: str) -> tuple[str, int]:
     if not (found := _ADDRESS.fullmatch(listen)) or int(found[3]) > 65535:
         raise ValueError('give a host and a port, such as "127.0.0.1:7411" or "[::1]:7411"')
     return found[1] or found[2], int(found[3])
+
+
+class HubConfig(Model):
+    """`[hub]`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    url: str
+    token_file: UserPath
+    repos: tuple[str, ...]
+    ca_file: UserPath | None = None
+    """The certificates to trust there, in place of the system's."""
+
+    def lists(self, repo: str) -> bool:
+        """Whether that repo's events leave the machine."""
+        return bool(repo) and any(repo == pattern or fnmatchcase(repo, pattern) for pattern in self.repos)
+
+    @field_validator("url")
+    @classmethod
+    def _may_carry_the_token(cls, url: str) -> str:
+        if not url.startswith(("https://", "http://")) or not Address.parse(url).may_carry_token:
+            raise ValueError("the token goes there, so use https:// (or http:// to this machine)")
+        return url.rstrip("/")
+
+    @field_validator("repos")
+    @classmethod
+    def _names_some(cls, repos: tuple[str, ...]) -> tuple[str, ...]:
+        if not repos or not all(repos) or any("://" in each or each.endswith(".git") for each in repos):
+            raise ValueError(
+                'list repos as events name them, such as ["github.com/acme/*"], or ["*"] for all'
+            )
+        return repos
 
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")

@@ -30,12 +30,20 @@ _END = object()
 class Client:
     """Calls the procedures of a service, on its socket or at a URL."""
 
-    def __init__(self, address: Path | str, token: str | None) -> None:
-        """`address` is a Unix socket's path, or a URL."""
+    def __init__(
+        self,
+        address: Path | str,
+        token: str | None,
+        trusted: bytes | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """`address` is a Unix socket's path, or a URL. `trusted` is PEM, and replaces the system's."""
         socket = address if isinstance(address, Path) else None
         transport = SyncHTTPTransport(
             uds=socket,
-            tls_include_system_certs=str(address).startswith("https:"),
+            tls_include_system_certs=str(address).startswith("https:") and not trusted,
+            tls_ca_cert=trusted,
+            timeout=timeout,
             follow_redirects=False,
             use_system_dns=True,
             pool_idle_timeout=_IDLE_SECONDS,

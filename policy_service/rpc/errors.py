@@ -35,7 +35,10 @@ def from_wire(error: ConnectError, where: str) -> RefusedError:
         return RefusedError(f"the service at {where} lacks this call; restart it with this release")
     if error.code in (Code.UNAVAILABLE, Code.CANCELED, Code.UNKNOWN, Code.DEADLINE_EXCEEDED):
         cause = error.message.rpartition("): ")[2]  # The HTTP library wraps it in several others.
-        trust = ", and that this machine or SSL_CERT_FILE trusts its certificate" * where.startswith("https:")
+        trust = (
+            ", and that this machine, SSL_CERT_FILE or hub.ca_file trusts its certificate"
+            * where.startswith("https:")
+        )
         return RefusedError(
             f"the service at {where} did not answer ({cause}); check that it runs and is not busy{trust}"
         )

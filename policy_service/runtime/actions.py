@@ -19,7 +19,8 @@ from policy_engine.live.actions import (
 )
 from policy_engine.live.engine import Outcome
 from policy_engine.live.fire_log import LiveFire, fires_with_ids, note_target_gone
-from policy_engine.live.holds import standing_holds
+from policy_engine.live.hub_holds import fires_behind
+from policy_engine.live.member_fires import announced_by_members
 from policy_engine.rules.rule import parse_fire_id
 from policy_service.runtime.notify import deliver
 from policy_service.runtime.service import Service
@@ -85,10 +86,12 @@ class Outbox:
             due = [action for action in due_actions(db, now, _MOST_NOTICES_A_STEP) if action[:2] not in begun]
             stale = served_since(db, STALE_AFTER) if due else 0
             foregone = {action: result for action in due if (result := self._foregone(action, stale))}
+            foregone |= self._announced(db, [action for action in due if action not in foregone])
             foregone |= self._gathered(db, [action for action in due if action not in foregone])
             chosen = self._choose(db, [action for action in due if action not in foregone])
             if chosen:
-                fires = {fire.id: fire for fire in fires_with_ids(db, [each.fire_id for each in chosen])}
+                ids = [each.fire_id for each in chosen]
+                fires = {fire.id: fire for fire in (*fires_behind(db, ids), *fires_with_ids(db, ids))}
                 for action in chosen:
                     self._begun.add(action)
                     Thread(target=self._attempt, args=(action, fires[action.fire_id]), daemon=True).start()
@@ -107,6 +110,11 @@ class Outbox:
             return ActionResult("dropped", "; ".join(filter(None, ["stale", action.detail])))
         return None
 
+    def _announced(self, db: Database, due: list[QueuedAction]) -> dict[QueuedAction, ActionResult]:
+        notices = {action.fire_id: action for action in due if action.kind == "notify"}
+        known = announced_by_members(db, notices) if notices and self._service.config.server.members else ()
+        return {notices[fire]: ActionResult("done", "its machine has logged it") for fire in known}
+
     def _gathered(self, db: Database, due: list[QueuedAction]) -> dict[QueuedAction, ActionResult]:
         fresh = [action for action in due if action.kind == "notify" and not action.attempts]
         begun = [(action.fire_id, action.created_us) for action in self._begun if action.kind == "notify"]
@@ -117,7 +125,7 @@ class Outbox:
         """A harness's stops and releases go one at a time, and a release waits for its other holds."""
         held = set()
         if any(action.kind == "release" for action in due):
-            holds = standing_holds(db, self._service.writer.running)
+            holds = self._service.writer.holds(db)
             held = {hold.harness for hold in holds if hold.scope == "harness"}
         counts = Counter(action.kind for action in self._begun)
         taken = {action.harness for action in self._begun if action.kind not in _NOTICES}

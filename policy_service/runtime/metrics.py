@@ -11,7 +11,6 @@ from harness_policy.store.sql import Database, scalar
 from harness_policy.times import SECOND
 from policy_engine.live.actions import count_retrying
 from policy_engine.live.engine import Outcome
-from policy_engine.live.holds import standing_holds
 from policy_service.runtime.writer import Writer
 
 
@@ -43,7 +42,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         running = self._writer.running
         with self._reading() as db:
-            held = [hold.rule for hold in standing_holds(db, running)]
+            held = [hold.rule for hold in self._writer.holds(db)]
             rows = scalar(db, "SELECT count(*) FROM journal WHERE kind <> 'call'")
             failing = dict.fromkeys(("notify", "stop", "release"), 0) | count_retrying(db)
         holds = {each.rule.name: held.count(each.rule.name) for each in running if each.restrains}

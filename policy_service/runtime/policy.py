@@ -4,7 +4,7 @@ from backtest.testing.files import MAX_TEST_BYTES, RuleAndTests
 from harness_policy.errors import RefusedError, did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
-from policy_engine.live.holds import StandingHold
+from policy_engine.live.holds import StandingHold, standing_holds
 from policy_engine.live.running import RunningRule, standings
 from policy_engine.rules.catalog import Entry, load_together
 from policy_engine.rules.source import RuleText
@@ -60,6 +60,15 @@ def running_rules(workspace: Workspace, db: Database) -> list[RunningRule]:
         if workspace.service
         else standings(db, load_policy(workspace.home, workspace.config))
     )
+
+
+def holds_in_force(
+    workspace: Workspace, db: Database, running: list[RunningRule] | None = None
+) -> list[StandingHold]:
+    """`running` spares loading the rules again."""
+    if workspace.service:
+        return workspace.service.writer.holds(db)
+    return standing_holds(db, running or running_rules(workspace, db), workspace.config.memory.rules)
 
 
 def harness_holds(holds: list[StandingHold], harness: str) -> list[StandingHold]:

@@ -12,7 +12,6 @@ from fleet_memory.derive.ledger import is_current_run, known_to_ledger
 from harness_policy.store.sql import Database, scalar
 from policy_engine.live.actions import note_pending_stop, stop_detail
 from policy_engine.live.fire_log import LiveFire
-from policy_engine.live.holds import standing_holds
 from policy_service.config.tables import HARNESS_WORD
 from policy_service.processes.run_files import RunFile, RunFiles
 from policy_service.processes.tree import KILLED, end_tree, run_command, running_pid
@@ -38,8 +37,10 @@ TARGET_GONE = ActionResult("dropped", "the run had ended")
 def stop(service: Service, fire: LiveFire) -> ActionResult:
     files = RunFiles(service.home)
     with service.reading() as db:
-        if fire.id not in {hold.fire_id for hold in standing_holds(db, service.writer.running)}:
+        if fire.id not in {hold.fire_id for hold in service.writer.holds(db)}:
             return ActionResult("dropped", "the hold ended first")
+        if fire.machine:
+            return ActionResult("done", "left to its machine")
         if file := files.find(fire.run):
             return _stop_exec(files, file, fire.rule)
         if not fire.run or _has_closed(db, fire.run):
@@ -61,7 +62,7 @@ def release(service: Service, fire: LiveFire) -> ActionResult:
     with service.reading() as db:
         if not _was_commanded(db, fire):
             return ActionResult("done", "nothing to start")
-        if harness_holds(standing_holds(db, service.writer.running), fire.harness):
+        if harness_holds(service.writer.holds(db), fire.harness):
             return ActionResult("pending", "another hold stands")
     if not (command := service.config.supervisor.start_command):
         return ActionResult("done", "no supervisor.start_command is set")

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -16,8 +16,15 @@ from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
 from policy_engine.live.fire_log import LiveFire, Question
-from policy_engine.live.holds import end_withdrawn_holds
-from policy_engine.live.running import Policy, RunningRule, add_service_time, record_ruleset, standings
+from policy_engine.live.holds import StandingHold, end_withdrawn_holds, standing_holds
+from policy_engine.live.running import (
+    Policy,
+    RunningRule,
+    add_service_time,
+    note_served,
+    record_ruleset,
+    standings,
+)
 
 PATIENCE_SECONDS = 0.5
 
@@ -75,6 +82,8 @@ class Writer:
         self.listeners: list[Callable[[Outcome], None]] = []
         """Told after each commit that evaluated something. They must return at once."""
         self.running: list[RunningRule] = []
+        self.commits = 0
+        """While this stays the same, so does the store."""
         self.suspended: dict[tuple[str, str], str] = {}
         """Rule versions whose query failed, with the cause. They are in `running`, so their holds stand.
 
@@ -105,6 +114,9 @@ class Writer:
     def time(self) -> int:
         """The journal time that a write would have now."""
         return following(self.moment, self._clock()).time
+
+    def holds(self, db: Database) -> list[StandingHold]:
+        return standing_holds(db, self.running, self.policy)
 
     def lag(self) -> int:
         """The time since the latest write began. An idle service starts one each second."""
@@ -148,6 +160,15 @@ class Writer:
             except BaseException:
                 self.policy, self._rules_changed = before, True
                 raise
+
+    def end_shadow(self, db: Database, versions: Iterable[tuple[str, str]]) -> None:
+        """Make these versions active, since they have served their shadow period elsewhere."""
+        with self._queue.wait():
+            self._catch_up(db)
+            with self._transaction(db):
+                note_served(db, versions)
+            self._note_service(db)
+            self._catch_up(db)
 
     def close(self, db: Database) -> None:
         """Keep the shadow time served since the last tick."""
@@ -226,9 +247,10 @@ class Writer:
         with self._transaction(db):
             running = standings(db, self.policy)
             record_ruleset(db, running, self.policy.enforce, now, self.suspended)
-            end_withdrawn_holds(db, running, now)
+            end_withdrawn_holds(db, running, self.policy, now)
             engine = Engine(db, self._awake(running), now, self._engine)
         self.running, self._engine, self._rules_changed = running, engine, False
+        self.commits += 1
 
     def _awake(self, running: list[RunningRule]) -> list[RunningRule]:
         return [each for each in running if each.version not in self.suspended]
@@ -247,6 +269,7 @@ class Writer:
                 self._engine = None  # It remembers rows and fires that were not stored.
             self._outcomes.clear()
             raise
+        self.commits += 1
         outcomes, self._outcomes = self._outcomes, []
         for outcome in outcomes:
             for listener in self.listeners:

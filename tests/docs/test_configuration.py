@@ -1,4 +1,5 @@
 import re
+from types import NoneType
 from typing import get_args
 
 from harness_policy.models import Model
@@ -8,9 +9,11 @@ from tests.docs.pages import ROOT
 
 def keys_of(model, prefix=""):
     for name, field in model.model_fields.items():
-        table, *_ = get_args(field.annotation)[1:] or [field.annotation]
+        *key, table = [each for each in get_args(field.annotation) if each is not NoneType] or [
+            field.annotation
+        ]
         if isinstance(table, type) and issubclass(table, Model):
-            yield from keys_of(table, f"{prefix}{name}." + "NAME." * (table is not field.annotation))
+            yield from keys_of(table, f"{prefix}{name}." + "NAME." * len(key))
         else:
             yield prefix + name
 

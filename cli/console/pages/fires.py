@@ -112,6 +112,8 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
     if isinstance(fire, JudgedFire):
         actions += [*(_allow_keys(fire.id) if fire.action.refuses else ()), *verdict_keys(fire.id)]
         done, verdict = fire.action.description, fire.verdict
+        if fire.member_action:
+            done += f"; on its machine {fire.member_action.description}"
         if fire.allowed_at:
             done += f"; you allowed the call at {utc(fire.allowed_at)}"
         if fire.action is FireAction.ALLOWED:
@@ -129,6 +131,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
             *(detail_lines(fire.details, fire.at) or {"Call": command_text(fire)}).items(),
             ("Action", done),
             ("Where", " ".join(filter(None, (fire.repo, fire.branch and f"on {fire.branch}", fire.path)))),
+            ("Machine", fire.machine),
             ("When", utc(fire.at)),
             ("Run", fire.run),
             ("Fire", fire.id),

@@ -17,8 +17,7 @@ from harness_policy.text import counted
 from harness_policy.times import DAY, MINUTE, SECOND, format_duration, to_datetime
 from policy_engine.live.actions import failing_actions
 from policy_engine.live.clock import kept_from, last_time
-from policy_engine.live.holds import standing_holds
-from policy_engine.live.running import RunningRule
+from policy_engine.live.holds import StandingHold
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.features.fires import with_expiry
@@ -85,8 +84,7 @@ def check_source(source: SourceActivity, now: int) -> Iterator[DoctorFinding]:
         yield warning("source", problem, "if its agents have run since, see where they write now")
 
 
-def check_holds(db: Database, running: Sequence[RunningRule]) -> Iterator[DoctorFinding]:
-    holds = standing_holds(db, running)
+def check_holds(holds: Sequence[StandingHold]) -> Iterator[DoctorFinding]:
     for hold in (with_expiry(each, None) for each in holds[:_MOST_HOLDS]):
         since = wording.moment(hold.since)
         problem = f"the {hold.scope} {hold.held} has been held by {hold.rule} since {since} UTC"

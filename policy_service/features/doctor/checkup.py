@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from harness_policy.errors import RefusedError
+from policy_engine.live.holds import standing_holds
 from policy_engine.live.running import Policy, standings
-from policy_service.features.doctor import activity, hooks, rules, setup
+from policy_service.features.doctor import activity, hooks, rules, setup, team
 from policy_service.features.doctor.finding import DoctorFinding, failure
 from policy_service.runtime.followers import source_activity
 from policy_service.runtime.rule_sources import load_policy, policy_repos
@@ -42,13 +43,17 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             yield from rules.check_changed_starters(db, policy)
             if service:
                 yield from rules.check_loaded(service, db, config, policy)
-            yield from activity.check_holds(db, service.writer.running if service else running)
+            yield from activity.check_holds(
+                service.writer.holds(db) if service else standing_holds(db, running, policy)
+            )
             kept = (service.config if service else config).memory.rules.journal_retention
             when = "within 10 minutes" if service else "once the service runs"
             yield from activity.check_retention(db, kept, workspace.now(), when)
             yield from activity.check_prices(db, workspace.now())
             yield from activity.check_clock(db, journal_time, workspace.now())
             yield from activity.check_actions(db, journal_time)
+            yield from team.check_members(db, service, config, workspace.now())
+        yield from team.check_hub(service, config)
         if service:
             yield from setup.check_unfollowed(config, home.config_file)
             for source in source_activity(workspace):

@@ -30,6 +30,8 @@ Check = Literal[
     "notify",
     "schedule",
     "price",
+    "hub",
+    "member",
 ]
 
 

@@ -59,7 +59,10 @@ def _check_management(management: Management | None, config_file: Path) -> Itera
 
 
 def _check_secrets(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
-    secrets = {"server.tls_key": config.server.tls_key}
+    secrets = {
+        "server.tls_key": config.server.tls_key,
+        "hub.token_file": config.hub.token_file if config.hub else None,
+    }
     secrets |= {f"server.tokens.{name}.file": token.file for name, token in config.server.tokens.items()}
     for table, repos in (("policy_repo", config.policy_repo), ("graph.repo", config.graph.repo)):
         for name, repo in repos.items():

@@ -15,7 +15,7 @@ from fleet_memory.calls.places import Places
 from fleet_memory.ingest.transcripts.latest import Latest
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.times import MINUTE, SECOND
-from policy_engine.live.holds import StandingHold, count_open_holds, standing_holds
+from policy_engine.live.holds import StandingHold, count_open_holds
 from policy_engine.live.screen import Screen
 from policy_service.features.hooks.answers import HookAnswer, answer_to_call, refusal
 from policy_service.features.hooks.attempts import Setting, attempt_of, branch_at
@@ -155,7 +155,7 @@ class HookCall:
 
     def _holds(self) -> list[StandingHold]:
         with self._service.reading() as db:
-            return standing_holds(db, self._service.writer.running) if count_open_holds(db) else []
+            return self._service.writer.holds(db) if count_open_holds(db) else []
 
     def _stop(self) -> StandingHold | None:
         if unstored := self._unstored_stop():  # First, since it may be stored at any moment.

@@ -11,11 +11,11 @@ from harness_policy.errors import RefusedError
 from harness_policy.files import replace_file
 from harness_policy.store.sql import Database, run, transaction
 from harness_policy.times import DAY, to_micros
-from policy_engine.live.holds import StandingHold, count_open_holds, late_stops, standing_holds
+from policy_engine.live.holds import StandingHold, count_open_holds, late_stops
 from policy_service.features.hooks.answers import refusal
 from policy_service.features.hooks.restraint import held_project
 from policy_service.runtime.last_holds import FILE_NAME, KnownHold
-from policy_service.runtime.policy import running_rules
+from policy_service.runtime.policy import holds_in_force
 from policy_service.runtime.workspace import Workspace
 
 _lock = threading.Lock()
@@ -34,7 +34,7 @@ def write_holds_file(workspace: Workspace) -> None:
         before = path.read_bytes() if path.exists() else b""
         with workspace.reading("operator") as db, transaction(db):
             stands = count_open_holds(db)
-            holds = standing_holds(db, running_rules(workspace, db)) if stands else []
+            holds = [hold for hold in holds_in_force(workspace, db) if not hold.machine] if stands else []
             described = list(_describe(db, holds, workspace.now(), before)) if holds else []
         if not described:
             path.unlink(missing_ok=True)

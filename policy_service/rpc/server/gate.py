@@ -100,7 +100,9 @@ def _read(config: ServerConfig) -> tuple[dict[bytes, Caller], list[str]]:
         else:
             seen.add(digest)
             known[digest] = Caller(
-                tier=entry.tier, harnesses=entry.harnesses if entry.tier == "ingest" else None
+                tier=entry.tier,
+                harnesses=entry.harnesses if entry.tier == "ingest" else None,
+                machine=name if entry.tier == "member" else "",
             )
     return known, faults
 

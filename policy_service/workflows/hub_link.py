@@ -1,0 +1,70 @@
+"""A member's calls to its hub. They have a thread to themselves, which holds no lock while it waits."""
+
+from collections.abc import Callable
+from functools import partial
+from threading import Event
+
+from harness_policy.errors import RefusedError
+from harness_policy.files import read_named_file
+from policy_service.api.team import TeamService
+from policy_service.config.access import read_token
+from policy_service.config.settings import Config
+from policy_service.config.tables import HubConfig
+from policy_service.features.team.member import Member, leave_hub
+from policy_service.features.team.messages import HubReply, MemberReport
+from policy_service.processes.probe import SILENCE_SECONDS
+from policy_service.rpc.schema.procedures import procedure_of
+from policy_service.runtime.service import Service
+
+PAUSE_SECONDS = 0.75
+"""Between exchanges. With a write on either side, an event or a hold is then across within two seconds."""
+
+_MAX_CA_BYTES = 2**20
+
+Exchange = Callable[[MemberReport], HubReply]
+
+
+def reach(hub: HubConfig, token: str) -> Exchange:
+    # Only a member pays for loading the HTTP client.
+    from policy_service.rpc.client import Client
+
+    trusted = read_named_file(hub.ca_file, _MAX_CA_BYTES).encode() if hub.ca_file else None
+    try:
+        client = Client(hub.url, token, trusted, timeout=SILENCE_SECONDS)
+    except (RuntimeError, ValueError):
+        raise RefusedError(
+            f"{hub.ca_file} holds no usable certificate; give hub.ca_file one as PEM"
+        ) from None
+    return partial(client.call, procedure_of("team", TeamService.exchange))
+
+
+class HubLink:
+    """The job that exchanges with the hub, if the configuration names one."""
+
+    def __init__(self, service: Service, reach: Callable[[HubConfig, str], Exchange] = reach) -> None:
+        self.more = Event()
+        self._service, self._reach = service, reach
+        self._config: Config | None = None
+        self._member: Member | None = None
+        self._connection: tuple[str, Exchange] | None = None
+
+    def step(self) -> None:
+        service, config = self._service, self._service.config
+        if config is not self._config:
+            if not config.hub:
+                leave_hub(service)
+            self._member = Member(service, config, config.hub) if config.hub else None
+            self._config, self._connection = config, None
+        if not (self._member and config.hub):
+            return
+        try:
+            token = read_token(config.hub.token_file)
+            if not self._connection or self._connection[0] != token:
+                self._connection = token, self._reach(config.hub, token)
+            report = self._member.report()
+            reply = self._connection[1](report)
+        except RefusedError as error:
+            self._member.fail(str(error))
+            raise
+        if self._member.take(report, reply):
+            self.more.set()
