@@ -14,12 +14,17 @@ from harness_policy.text import clipped, printable
 
 _MAX_WORDS = 16
 _PUNCTUATION = "\"'`.,;:!?()[]{}<>*"
+_FILLERS = re.compile(
+    "(?i)an?|and|are|can|do|does|for|here|how|i|in|is|it|my|of|on|or|that|the|this|to|we|what|which|with"
+)
 _ENDING = re.compile("(?<=[a-z]{4})(ing|ed|e?s)$")
 
 
 def search_terms(query: str) -> list[str]:
     """Each is looked for anywhere in a text, so without its ending `failing?` finds `fails` too."""
-    terms = (_ENDING.sub("", word.strip(_PUNCTUATION)) for word in query.split())
+    words = [word.strip(_PUNCTUATION) for word in query.split()]
+    telling = [word for word in words if word and not _FILLERS.fullmatch(word)]
+    terms = (_ENDING.sub("", word) for word in telling or words)
     return list(dict.fromkeys(filter(None, terms)))[:_MAX_WORDS]
 
 

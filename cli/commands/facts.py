@@ -1,10 +1,11 @@
 """`harness facts` and `harness memory weights`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server
+from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server, WithCommands, showing
 from cli.output import complain, print_json, print_result
 from harness_policy.errors import UsageError, did_you_mean
 
@@ -31,9 +32,10 @@ def list_facts(
     contradicted: Annotated[bool, typer.Option("--contradicted", help="Only those voted against.")] = False,
     limit: Limit = 100,
     as_json: Json = False,
+    commands: WithCommands = False,
     server: Server = LOCAL,
 ) -> None:
-    """List facts, newest first.
+    """List facts, newest first, then those that the journal shows.
 
     Listing a pending one starts its veto window.
     """
@@ -53,9 +55,34 @@ def list_facts(
         scope=scope,
         contradicted=contradicted,
         limit=limit,
+        observed=True,
+        commands=showing(commands, not as_json),
     )
     found = server.connect().facts.listing(request)
     _print_list(found) if as_json else print_facts(found)
+
+
+@app.command()
+def recall(
+    words: Annotated[list[str], typer.Argument(metavar="QUESTION", help="Such as: how do I run the tests")],
+    repo: Annotated[str, typer.Option("--repo", metavar="REPO", help="By default, this folder's.")] = "",
+    as_json: Json = False,
+    commands: WithCommands = False,
+    server: Server = LOCAL,
+) -> None:
+    """Search a repo's facts, as its agents do."""
+    from cli.reports.facts import print_recalled
+    from fleet_memory.calls.places import Places
+    from policy_service.api.facts import FactQuery
+    from policy_service.config.home import Home
+    from policy_service.config.settings import load_config
+
+    repo = (
+        repo or Places(load_config(Home.of_user().config_file).source_settings).locate(str(Path.cwd())).repo
+    )
+    request = FactQuery(query=" ".join(words), repo=repo, commands=showing(commands, not as_json))
+    found = server.connect().facts.recall(request)
+    _print_list(found) if as_json else print_recalled(found, repo)
 
 
 @app.command()
@@ -72,12 +99,13 @@ def pending(limit: Limit = 100, as_json: Json = False, server: Server = LOCAL) -
 
 
 @app.command()
-def show(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
+def show(fact: FactId, as_json: Json = False, commands: WithCommands = False, server: Server = LOCAL) -> None:
     """Show a fact with its anchors, evidence and history."""
     from cli.reports.facts import print_detail
     from policy_service.api.facts import FactId
 
-    print_result(server.connect().facts.show(FactId(id=fact)), as_json, print_detail)
+    request = FactId(id=fact, commands=showing(commands, not as_json))
+    print_result(server.connect().facts.show(request), as_json, print_detail)
 
 
 @app.command()
@@ -86,7 +114,8 @@ def why(fact: FactId, as_json: Json = False, server: Server = LOCAL) -> None:
     from cli.reports.facts import print_reckoning
     from policy_service.api.facts import FactId
 
-    print_result(server.connect().facts.why(FactId(id=fact)), as_json, print_reckoning)
+    request = FactId(id=fact, commands=showing(False, not as_json))
+    print_result(server.connect().facts.why(request), as_json, print_reckoning)
 
 
 @app.command("assert")

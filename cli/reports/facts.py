@@ -26,6 +26,11 @@ def print_facts(found: Facts) -> None:
     )
 
 
+def print_recalled(found: Facts, repo: str) -> None:
+    if_none = f"No fact of {printable(repo)} has those words. `harness facts list` shows every repo's."
+    _print_all(found.model_copy(update={"omitted": 0}), if_none)
+
+
 def print_pending(found: Facts) -> None:
     advice = "`harness facts retract ID` vetoes one; `harness facts why ID` shows its votes."
     _print_all(found, "No fact is waiting to reach the fleet.", advice)

@@ -17,6 +17,7 @@ from fleet_memory.agents.observation import (
 from fleet_memory.agents.prices import NANOS_PER_CENT, Cost, scattered_remainder
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.missing import program_by_status
 from fleet_memory.calls.places import Places
 from fleet_memory.calls.verdict import Signs, Verdict, verdict_of
 from fleet_memory.settings import IDLE_CLOSE
@@ -297,7 +298,8 @@ class BaseReader(ABC, Generic[S, L]):
         if verdict.result != "unknown" or not waiting.reported:
             seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, verdict, waiting.line)
             _charge(seen, waiting.tokens, waiting.cost)
-            seen.check_folder, seen.not_found = waiting.call.check_folder, waiting.not_found
+            seen.check_folder = waiting.call.check_folder
+            seen.not_found = waiting.not_found or program_by_status(code, waiting.call)
         if waiting.refused:
             self._mark_call("refusal", call_id, waiting, waiting.at)
         for root, branch in waiting.call.switches if code == 0 and not waiting.denied else ():

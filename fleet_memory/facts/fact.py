@@ -22,6 +22,8 @@ Predicate = Literal[
 PREDICATES: tuple[str, ...] = get_args(Predicate)
 
 FLEET = "fleet"
+OBSERVED_PREFIX = "observed-"
+"""Of the id of an observed fact, which has a row only once it is retracted."""
 MAX_VALUE = 280
 MAX_SUBJECT_BYTES = 1024
 CONFIDENCE_PER_COMMIT = 0.9

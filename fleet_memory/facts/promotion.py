@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 
-from fleet_memory.facts.fact import FLEET, NOT_ENDED, Fact, load_fact, select_facts
+from fleet_memory.facts.fact import FLEET, NOT_ENDED, OBSERVED_PREFIX, Fact, load_fact, select_facts
 from fleet_memory.facts.store import FactStore, change_status
 from fleet_memory.facts.support import Promotion, Vote, VoteWeigher, votes_on
 from harness_policy.errors import RefusedError
@@ -78,6 +78,8 @@ def leave_out_step(db: Database, since: int, until: int) -> None:
 
 def promote(store: FactStore, fact_id: str) -> Fact:
     """On the operator's word, whatever the votes."""
+    if fact_id.startswith(OBSERVED_PREFIX):
+        raise RefusedError("an observed fact stays in its repo; say it yourself with `harness facts assert`")
     fact = load_fact(store.db, fact_id)
     if fact.status not in ("live", "pending_promotion"):
         raise RefusedError(f"{fact.id} is {fact.status}; only a live or pending fact can be promoted")

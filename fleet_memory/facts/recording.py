@@ -11,6 +11,7 @@ from fleet_memory.facts.anchor import parse_anchors, set_anchors, unresolved_anc
 from fleet_memory.facts.fact import (
     FLEET,
     NOT_ENDED,
+    OBSERVED_PREFIX,
     Fact,
     Kind,
     Stance,
@@ -107,6 +108,8 @@ def vote_fact(
 ) -> Receipt:
     require_run(witness)
     reason, evidence = checked_text("reason", reason), checked_evidence(evidence)
+    if fact_id.startswith(OBSERVED_PREFIX):
+        raise RefusedError("an observed fact takes no votes; it ends when the journal contradicts it")
     fact = visible_fact(store.db, witness, fact_id)
     if fact.kind != "asserted":
         raise RefusedError(f"{fact.id} is of the kind {fact.kind}; only an asserted fact takes votes")

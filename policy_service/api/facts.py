@@ -11,6 +11,7 @@ from fleet_memory.facts import promotion, recording
 from fleet_memory.facts.fact import (
     CONTRADICTED,
     NOT_ENDED,
+    OBSERVED_PREFIX,
     Fact,
     Statement,
     Status,
@@ -20,7 +21,9 @@ from fleet_memory.facts.fact import (
     load_fact,
     select_facts,
 )
-from fleet_memory.facts.store import FactStore
+from fleet_memory.facts.observed import ObservedFact
+from fleet_memory.facts.recall import best_facts
+from fleet_memory.facts.store import FactStore, insert
 from fleet_memory.facts.support import votes_on
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
@@ -32,11 +35,13 @@ from policy_service.features.facts import (
     Thresholds,
     VoteView,
     changes_of,
+    observed_facts,
     open_facts,
     pinned_weights,
     views_of,
     votes_of,
 )
+from policy_service.runtime.workspace import ShowingRequest
 
 
 class FactPaging(Model):
@@ -47,7 +52,7 @@ class FactPaging(Model):
     """False for a caller that fetches before it shows. It calls `told` once the operator can see them."""
 
 
-class FactFilter(FactPaging):
+class FactFilter(FactPaging, ShowingRequest):
     """Which facts to list."""
 
     statuses: list[Status] = []
@@ -56,6 +61,15 @@ class FactFilter(FactPaging):
     predicate: str = ""
     scope: str = ""
     contradicted: bool = False
+    observed: bool = False
+    """Whether observed facts follow the others: each repo's foremost, or all that the other fields select."""
+
+
+class FactQuery(ShowingRequest):
+    """A question about one repo."""
+
+    query: str = ""
+    repo: str
 
 
 class Facts(Model):
@@ -65,7 +79,7 @@ class Facts(Model):
     omitted: int
 
 
-class FactId(Model):
+class FactId(ShowingRequest):
     """The id of one fact."""
 
     id: str
@@ -107,6 +121,10 @@ class Contradictions(Model):
     contradictions: list[Contradiction]
 
 
+def _as_asked(fact: Fact, request: ShowingRequest) -> Fact:
+    return fact.without_text() if isinstance(fact, ObservedFact) and request.commands == "no" else fact
+
+
 class FactService(OperationGroup):
     """The operations under `Api.facts`."""
 
@@ -125,7 +143,30 @@ class FactService(OperationGroup):
         )
         if request.contradicted:
             conditions.append(CONTRADICTED)
-        return self._page(request, " AND ".join(conditions), "since_us DESC", values)
+        page = self._page(request, " AND ".join(conditions), "since_us DESC", values)
+        if not request.observed or request.contradicted or "live" not in (request.statuses or ["live"]):
+            return page
+        wanted = {name: values[name] for name in ("subject", "predicate", "scope") if values[name]}
+        observed = [
+            fact
+            for fact in observed_facts(self.workspace, None)
+            if all(getattr(fact, name) == value for name, value in wanted.items())
+            and (wanted or request.statuses or fact.is_foremost)
+        ]
+        shown = [_as_asked(fact, request) for fact in observed[: request.limit - len(page.facts)]]
+        with open_facts(self.workspace) as store:
+            facts = [*page.facts, *views_of(store, shown)]
+        return Facts(facts=facts, omitted=page.omitted + len(observed) - len(shown))
+
+    @operation("FactService", "RecallFacts", "read", open_to_agents=False)
+    def recall(self, request: FactQuery) -> Facts:
+        """The facts that an agent in the repo would be given, best first. This tells of nothing."""
+        repos = [checked_text("repo", request.repo, 256)]
+        observed = observed_facts(self.workspace, repos)
+        with self._fact_store() as store:
+            facts, total = best_facts(store, repos, observed, request.query)
+            shown = [_as_asked(fact, request) for fact in facts]
+            return Facts(facts=views_of(store, shown), omitted=total - len(shown))
 
     @operation("FactService", "ListPendingFacts", "read", open_to_agents=False)
     def pending(self, request: FactPaging) -> Facts:
@@ -148,16 +189,18 @@ class FactService(OperationGroup):
 
     @operation("FactService", "GetFact", "read", open_to_agents=False)
     def show(self, request: FactId) -> FactDetail:
+        observed = self._observed(request.id)
         with self._fact_store() as store:
-            fact = self._shown(store, request.id)
+            fact = _as_asked(observed, request) if observed else self._shown(store, request.id)
             votes = votes_of(store, [fact])[fact.id]
             return FactDetail(fact=views_of(store, [fact])[0], votes=votes, changes=changes_of(store, fact))
 
     @operation("FactService", "ExplainFact", "read", open_to_agents=False)
     def why(self, request: FactId) -> Reckoning:
-        pinned = pinned_weights(self.workspace)
+        pinned, observed = pinned_weights(self.workspace), self._observed(request.id)
         with self._fact_store() as store:
-            fact, bar = self._shown(store, request.id), store.promotion
+            fact = _as_asked(observed, request) if observed else self._shown(store, request.id)
+            bar = store.promotion
             return Reckoning(
                 fact=views_of(store, [fact])[0],
                 votes=votes_of(store, [fact])[fact.id],
@@ -191,7 +234,10 @@ class FactService(OperationGroup):
 
     @operation("FactService", "RetractFact", "control")
     def retract(self, request: Retraction) -> FactView:
+        observed = self._observed(request.id)
         with self._fact_store() as store:
+            if observed:
+                insert(store.db, observed.as_row(store.now), None)
             return views_of(store, [recording.retract(store, request.id, request.reason)])[0]
 
     @operation("FactService", "PromoteFact", "control")
@@ -213,6 +259,10 @@ class FactService(OperationGroup):
             facts = select_facts(store.db, where_first, values)
             total = count_facts(store.db, where, values)
             return Facts(facts=views_of(store, facts), omitted=total - len(facts))
+
+    def _observed(self, fact_id: str) -> ObservedFact | None:
+        facts = observed_facts(self.workspace, None) if fact_id.startswith(OBSERVED_PREFIX) else []
+        return next((fact for fact in facts if fact.id == fact_id), None)
 
     def _shown(self, store: FactStore, fact_id: str) -> Fact:
         if self._is_operator:

@@ -12,6 +12,7 @@ from aggregates.admission import admitting
 from fleet_memory.facts.anchor import anchors_of
 from fleet_memory.facts.anchor_checks import resolve_anchor
 from fleet_memory.facts.fact import Fact, Kind, Stance, Status, fact_changes, select_facts
+from fleet_memory.facts.observed import ObservedFact, observe
 from fleet_memory.facts.promotion import reconsider_all, settle, tell, veto_ends
 from fleet_memory.facts.store import FactStore
 from fleet_memory.facts.support import (
@@ -50,6 +51,12 @@ def open_facts(workspace: Workspace) -> Iterator[FactStore]:
         store = FactStore(db, workspace.now(), resolve_anchor, weights, promotion)
         settle(store)
         yield store
+
+
+def observed_facts(workspace: Workspace, repos: Sequence[str] | None) -> list[ObservedFact]:
+    """Of those repos, or of all. Call it outside `open_facts`, so that no writer waits for it."""
+    with workspace.reading_checks() as db:
+        return observe(db, repos, workspace.config.source_settings)
 
 
 def pinned_weights(workspace: Workspace) -> PinnedWeights:

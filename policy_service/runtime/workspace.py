@@ -76,6 +76,13 @@ class Workspace:
         with self._journal() as db:
             yield LimitedCursor(db, access, shows_transcripts)
 
+    @contextmanager
+    def reading_checks(self) -> Iterator[Database]:
+        """For observed facts, which quote a repo's check commands to its own agents, but never over TCP."""
+        has_text = self.config.sources.commands and not (self.caller and self.caller.tier)
+        with self._journal() as db:
+            yield LimitedCursor(db, "shown" if has_text else "hidden")
+
     def _journal(self) -> AbstractContextManager[Database]:
         if self.service:
             return self.service.reading()

@@ -9,7 +9,7 @@ from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped
 from policy_service.features.calling import CallingAgent
 from policy_service.features.episodes import recalled_episodes
-from policy_service.features.facts import open_facts
+from policy_service.features.facts import observed_facts, open_facts
 from policy_service.features.mcp.tools.facts import witness_of
 from policy_service.features.mcp.tools.fleet import collisions, second_of
 from policy_service.runtime.workspace import Workspace
@@ -39,8 +39,9 @@ def briefing_for(workspace: Workspace, agent: CallingAgent) -> Wrapped:
     items = [*colliding[:_MOST_COLLISIONS], *outcomes]
     # Only as many facts as are sure to fit: one that is served costs this run its vote.
     room = (cap - len(wrap(items).text.encode()) - _FOOTER_BYTES) // (MAX_ITEM_BYTES + 2)
+    observed = observed_facts(workspace, witness.repos)
     with open_facts(workspace) as store:
-        facts, more = recall(store, witness, limit=min(room, _MOST_FACTS))
+        facts, more = recall(store, witness, observed, limit=min(room, _MOST_FACTS))
     episodes, degraded = recalled_episodes(workspace, "", agent.repos, _MOST_EPISODES, _PATIENCE_SECONDS)
     total = len(colliding) + len(outcomes) + len(facts) + more + len(episodes)
     return wrap([*items, *facts, *episodes], total=total, degraded=degraded, max_bytes=cap)

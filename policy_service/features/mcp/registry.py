@@ -18,7 +18,7 @@ _ALL = (
     Tool(
         facts.recall,
         "Search what earlier agents and the operator found out about your repos (facts), and what past runs "
-        "did there (episodes).",
+        "did there (episodes). It also knows which test, lint and build commands pass there.",
         for_work=True,
     ),
     Tool(

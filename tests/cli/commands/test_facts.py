@@ -70,3 +70,15 @@ def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
         "ant 0 0 1.00 3.00 0.00 +1.00",
         "score 2.00 1.50 met",
     } <= {" ".join(line.split()) for line in printed[1].splitlines()}
+
+
+@pytest.mark.system
+def test_real_history_tells_how_to_run_the_checks_until_its_text_is_erased(inside, samples, home, tmp_path):
+    inside("ingest", samples / "context-evaluator")
+    (folder := tmp_path / "agents-md-evaluator").mkdir()
+    for sort, command in (("tests", "test"), ("linter", "lint"), ("type checker", "typecheck")):
+        told = inside("facts", "recall", f"how do I run the {sort}", cwd=folder).stdout
+        assert told.split("`")[1] == f"bun run {command}"
+    assert "flaky" not in inside("facts", "list").stdout
+    (home / "policy.toml").write_text("[sources]\ncommands = false\n")
+    assert inside("facts", "list").stdout.startswith("No facts.")

@@ -1,7 +1,7 @@
 import pytest
 
 from fleet_memory.calls.call import Call
-from fleet_memory.calls.missing import program_not_found
+from fleet_memory.calls.missing import program_by_status, program_not_found
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,9 @@ from fleet_memory.calls.missing import program_not_found
 )
 def test_only_the_shell_s_word_on_a_program_of_the_call_counts(output, program):
     assert program_not_found(output, Call("exec", programs=("npm", "rg"))) == program
+
+
+def test_status_127_alone_blames_only_a_lone_program_that_starts_no_other():
+    calls = [("pytest",), ("make",), ("run.sh",), ("npm", "npm test"), ("jq", "head")]
+    assert [program_by_status(127, Call("exec", programs=each)) for each in calls] == ["pytest", *[""] * 4]
+    assert program_by_status(1, Call("exec", programs=calls[0])) == ""

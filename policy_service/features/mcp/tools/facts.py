@@ -12,7 +12,7 @@ from harness_policy.errors import UsageError
 from harness_policy.models import Model
 from policy_service.features.calling import CallingAgent
 from policy_service.features.episodes import recalled_episodes
-from policy_service.features.facts import open_facts
+from policy_service.features.facts import observed_facts, open_facts
 from policy_service.features.mcp.tool import NO_REPO
 from policy_service.runtime.workspace import Workspace
 
@@ -81,9 +81,10 @@ def witness_of(workspace: Workspace, agent: CallingAgent) -> Witness:
 
 def recall(workspace: Workspace, agent: CallingAgent, asked: RecallQuery) -> Wrapped:
     witness = witness_of(workspace, agent)
+    observed = observed_facts(workspace, witness.repos)
     with open_facts(workspace) as store:
         facts, more = serving.recall(
-            store, witness, query=asked.query, subject=asked.subject, limit=_MOST_FACTS
+            store, witness, observed, query=asked.query, subject=asked.subject, limit=_MOST_FACTS
         )
     episodes: list[Item] = []
     degraded = [] if agent.repos else [NO_REPO]
