@@ -148,7 +148,8 @@ def _passing(repo: str, histories: Sequence[list[_Try]]) -> list[ObservedFact]:
     facts: dict[str, ObservedFact] = {}
     for sort in CHECK_SORTS:
         own = [passes for passes in standing if sort in passes[-1].recipe.sorts]
-        newest = max((passes[-1].at for passes in own), default=0)
+        wholes = [passes for passes in own if not passes[-1].recipe.is_partial]
+        newest = max((passes[-1].at for passes in wholes or own), default=0)
         own = sorted((passes for passes in own if passes[-1].at > newest - _LIFE), key=_merit)
         habits = [each for each in own[1:] if _sessions(each) > 1 and not each[-1].recipe.is_partial]
         for rank, passes in enumerate([*own[:1], *habits][:_MOST_OF_A_KIND]):

@@ -81,6 +81,7 @@ def test_the_whole_check_comes_before_a_part_or_a_fixer(db):
         ([ran("pytest", "failed"), ran("pytest", "failed", "s2")], False),
         ([ran("pytest", "failed", not_found="pytest")], False),
         ([ran("tox", days=31)], False),
+        ([ran("pytest a_test.py", days=31)], True),
     ],
 )
 def test_what_ends_a_passing_command(db, then, stands):
