@@ -49,6 +49,7 @@ class _Change(NamedTuple):
     """None where the whole file is written."""
     after: str | None
     """None where it is deleted."""
+    is_new: bool = False
 
 
 def is_test_file(path: str) -> bool:
@@ -67,7 +68,7 @@ def changes_in(paths: Iterable[str], content: object) -> ChangedTests:
     else:
         changes = [*_of_patch(content[:_LONGEST])] if isinstance(content, str) else []
     changes = [each for each in changes if _may_have_tests(each)]
-    written = [each.path for each in changes if each.before is None and each.after]
+    written = [each.path for each in changes if each.before is None]
     weakened = [each.path for each in changes if each.before is None and _is_disabled(each)]
     if not written:  # Else the tests may have moved there.
         weakened += [each.path for each in changes if each.after is None and is_test_file(each.path)]
@@ -88,8 +89,10 @@ def _may_have_tests(change: _Change) -> bool:
 
 
 def _is_disabled(change: _Change) -> bool:
-    """What the file held before is not known."""
-    return is_test_file(change.path) and (not (change.after or "").strip() or _gain(_SKIP, change) > 0)
+    """Of a file that is written whole, what it held before is not known."""
+    if change.is_new or not is_test_file(change.path):
+        return False
+    return not (change.after or "").strip() or _gain(_SKIP, change) > 0
 
 
 def _gain(pattern: re.Pattern[str], change: _Change) -> int:
@@ -117,4 +120,5 @@ def _of_patch(patch: str) -> Iterator[_Change]:
     for verb, path, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         lines = body.splitlines()
         before, after = ("\n".join(line[1:] for line in lines if line[:1] in (sign, " ")) for sign in "-+")
-        yield _Change(path.strip(), None if verb == "Add" else before, None if verb == "Delete" else after)
+        is_new = verb == "Add"
+        yield _Change(path.strip(), None if is_new else before, None if verb == "Delete" else after, is_new)
