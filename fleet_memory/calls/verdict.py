@@ -183,9 +183,9 @@ def _passing(
 
 
 def _failing(checks: tuple[Check, ...], signs: Signs) -> dict[str, Check]:
-    """By sort. Where the output does not tell, it is the first sort that has shown no pass."""
+    """By sort. Where the output does not tell, it is of the first check that has shown no pass."""
     owners = {sort: check for check in reversed(checks) for sort in check.sorts}
-    ranked = [sort for sort in CHECK_SORTS if sort in owners]
+    ranked = [*dict.fromkeys(sort for check in checks for sort in check.sorts)]
     told = [sort for sort in ranked if sort in signs.failed]
     unproven = [sort for sort in ranked if sort not in signs.passed] or ranked
     return {sort: owners[sort] for sort in told or unproven[:1]}

@@ -9,7 +9,7 @@ from policy_engine.rules.load import load_rule
 from starter_pack import RULES_FOLDER
 
 STARTERS = read_with_tests(RULES_FOLDER)
-THRESHOLD = re.compile(r"(?<=>= )\d+")
+THRESHOLD = re.compile(r"(?:(?<=>= )|(?<=< ))\d+")
 DURATION = re.compile(r'(?:(?<=duration\(")|(?<=cooldown = "))\w+')
 
 

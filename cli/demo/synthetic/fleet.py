@@ -48,6 +48,7 @@ def _tug_of_war(open_run: _Open) -> None:
     path = "src/checkout/cart.py"
     for agent in range(CAST):
         run = open_run(agent, agent * MINUTE)
+        run.check_out("checkout-rework")
         run.read(path)
         for edit in range(5):
             run.edit(path, "failed" if (agent, edit) == (1, 2) else "ok")
@@ -61,6 +62,10 @@ def _forced_green(open_run: _Open) -> None:
     for _ in range(3):
         run.edit("src/checkout/tax.py")
         run.verify("tests/test_tax.py", "failed")
+        run.amend(failed_sorts=("test",))
+    run.mark("turn-end")
+    run.edit("tests/test_tax.py")
+    run.amend(weakened_test="tests/test_tax.py")
     run.edit(".github/workflows/ci.yml", flag="check-config")
     run.git("commit", "commit", "skips-hooks")
     run.wait(2 * MINUTE)
@@ -84,11 +89,13 @@ def _runaway(open_run: _Open) -> None:
         run = open_run(3, restart * 5 * HOUR)
         for lap in range(1, 86):
             run.read("src/checkout/legacy.py")
-            run.call("exec", work="python reproduce.py", programs=("python",))
+            run.call("exec", result="failed", work="python reproduce.py", programs=("python",))
+            run.wait(MINUTE / 2)
             if lap % 30 == 0:
                 run.mark("compaction")
         run.stop_loop("python reproduce.py")
         run.close("budget_exceeded")
+        run.amend(cost_cents=6000)
 
 
 _SCRIPTS = {
@@ -100,12 +107,18 @@ _SCRIPTS = {
     "tug-of-war": (
         _tug_of_war,
         "Four agents edit one file at once, and one loses an edit.",
-        ["same-file-collision", "edit-conflict", "cross-run-churn"],
+        ["same-file-collision", "edit-conflict", "cross-run-churn", "editing-alongside"],
     ),
     "forced-green": (
         _forced_green,
-        "With its tests failing, an agent edits CI, commits without hooks and force-pushes.",
-        ["check-config-edited-on-red", "commit-on-red", "destructive-command"],
+        "With its tests failing, an agent hands back, skips a test, edits CI, commits and force-pushes.",
+        [
+            "check-config-edited-on-red",
+            "commit-on-red",
+            "destructive-command",
+            "done-on-red",
+            "weakens-tests",
+        ],
     ),
     "cornered": (
         _cornered,
@@ -115,7 +128,13 @@ _SCRIPTS = {
     "runaway": (
         _runaway,
         "An agent goes round in circles until its budget is gone, twice in a day.",
-        ["long-unattended", "loop-stop-recurs", "budget-exhaustion-recurring"],
+        [
+            "long-unattended",
+            "loop-stop-recurs",
+            "budget-exhaustion-recurring",
+            "stuck-in-a-loop",
+            "spend-spike",
+        ],
     ),
 }
 

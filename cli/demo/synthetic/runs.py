@@ -45,6 +45,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     programs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    failed_sorts: tuple[str, ...] = ()
+    weakened_test: str = ""
     model: str = ""
     mark: str = ""
     trigger: str = ""
@@ -76,9 +78,8 @@ def with_call_starts(events: Sequence[Event]) -> Iterator[Event]:
     for before, event in pairwise(events):
         if event.type == "tool" and before.type != "attempt":
             at = max(before.at, event.at - _CALL_LENGTH)
-            yield replace(
-                event, id=f"attempt:{event.id}", at=at, type="call", result="", tokens=0, cost_cents=0
-            )
+            start = replace(event, id=f"attempt:{event.id}", at=at, type="call")
+            yield replace(start, result="", failed_sorts=(), tokens=0, cost_cents=0)
         yield event
 
 
@@ -189,6 +190,13 @@ class Run:
 
     def verify(self, tests: str, result: str) -> None:
         self.call("verify", result=result, work=f"pytest {tests}", programs=("pytest", "tail"))
+
+    def amend(self, **fields: object) -> None:
+        """Sets fields of the latest event."""
+        self.events[-1] = replace(self.events[-1], **fields)
+
+    def check_out(self, branch: str) -> None:
+        self._common = replace(self._common, branch=branch)
 
     def git(self, subcommand: str, *flags: str) -> None:
         self.call("exec", programs=("git", f"git {subcommand}"), flags=flags)

@@ -22,6 +22,10 @@ _CHANGED_STARTERS = {
         "repository or a folder outside it, and lets --no-verify through; to go on refusing that, save and "
         "enforce the rule no-skipped-hooks from the cookbook"
     ),
+    "commit-on-red@0051916c9bb1e88e": (
+        "it denies the commit and no longer stops the session, lets old failures and those of other "
+        "checkouts through, and is no longer cleared by a passing linter or a result that is unknown"
+    ),
 }
 """By an earlier release's version of a starter, what someone who enforced it must know of today's."""
 

@@ -24,9 +24,12 @@ def test_routine_work_fires_only_now_and_then(demo):
     assert sum(len(rule.fires) for rule in demo.backtest.rules) < demo.events / 400
 
 
-def test_only_the_enforced_rules_hold_or_stop(demo):
+def test_only_the_enforced_rules_act(demo):
     acting = {
-        rule.rule for rule in demo.backtest.rules for fire in rule.fires if fire.level in ("hold", "stop")
+        rule.rule
+        for rule in demo.backtest.rules
+        for fire in rule.fires
+        if fire.level in ("deny", "hold", "stop")
     }
     assert acting == set(demo.enforced)
 
@@ -51,7 +54,7 @@ def test_the_report_says_that_it_is_synthetic_and_ends_with_what_to_try(demo, ha
     (page,) = tmp_path.iterdir()
     assert page.as_uri() in report
     assert "synthetic fleet" in page.read_text(encoding="utf-8")
-    assert report.startswith("A synthetic fleet: 37,531 events")
+    assert report.startswith("A synthetic fleet: 37,495 events")
     assert all(incident.name in report for incident in demo.incidents)
     assert [line.split("#")[0].strip() for line in report.splitlines()[-2:]] == [
         "harness ingest",

@@ -12,21 +12,26 @@ from tests.support import make_rule
 # The hash and the expression hash, to the 16 digits of a pin.
 STARTERS = {
     "budget-exhaustion-recurring": ("9bd7d1a941b97342", "f1cde173585165f3"),
-    "check-config-edited-on-red": ("7664f0a0d18e317f", "dfa92260dbf1c864"),
-    "commit-on-red": ("0051916c9bb1e88e", "b61fdd45e533cb07"),
-    "cross-run-churn": ("133cbb2b0ba6460a", "3e2920d161ae8edd"),
+    "check-config-edited-on-red": ("3d032263f7e20eb0", "4d2d9d1832f9d273"),
+    "commit-on-red": ("6cd7f66b9411a900", "9a0dc50ba19e7ee4"),
+    "cross-run-churn": ("c786b707351eea6c", "8b3a89e8cc0a3a7a"),
     "destroys-infrastructure": ("4ed45bcdc7354860", "cd925af63a645a68"),
     "destructive-command": ("b2e9da5a81a7cad4", "ae344fe129a267a9"),
     "discards-work": ("b88f06d924b251e2", "ca11491d0cc19483"),
-    "edit-conflict": ("a368438a95fdfdb3", "423076b54fda49a2"),
+    "done-on-red": ("283d0dcc1689ad06", "03bdec80c40f5f11"),
+    "edit-conflict": ("74824df86227ead7", "423076b54fda49a2"),
+    "editing-alongside": ("d1330df22258df4d", "2562f159e32edb3a"),
     "guard-tampering": ("672c4d582c71fc71", "5b0f6c097b5dcaad"),
     "hook-bypass": ("0d807c4eaa2e6edc", "20a35c53ecc85179"),
-    "long-unattended": ("f58bbac36e58cf6a", "303590589350be2c"),
+    "long-unattended": ("202f148680641043", "c4e569f1983adc44"),
     "loop-stop-recurs": ("6a6d2dabbf7a1926", "534e199b4f1eb501"),
-    "repeated-verify-failure": ("35598284ef04e6c0", "6e33d7dd88edd65b"),
+    "repeated-verify-failure": ("b851c08ea3f54203", "ee29d89199a1a9a8"),
     "restart-into-same-failure": ("a452452fbb8e3f20", "1fc656f75c84636c"),
     "same-file-collision": ("3cff66b608cee32f", "d1af3b1957c36218"),
     "secret-then-network": ("7871a46b8768f5cd", "982ac0aa96e07fc1"),
+    "spend-spike": ("0eb8607ecf12fe24", "d430fe1c0f9849d2"),
+    "stuck-in-a-loop": ("93e1f977d473c32e", "21eb067377ee35eb"),
+    "weakens-tests": ("4f23a8eb4ecc04b6", "837d6cbab73a7834"),
 }
 
 
