@@ -31,7 +31,7 @@ def test_a_backtest_gives_the_effective_level_and_writes_nothing(harness, home, 
         "2026-03-02T00:03:00Z",
         4,
     )
-    assert len(rules) == 10
+    assert len(rules) == 20
     (fire,) = rules["restart-into-same-failure"]["fires"]
     expected = {"at": "2026-03-02T00:02:00Z", "seq": 3, "event_id": "e3", "level": "hold", "aggregates": [3]}
     assert fire.items() >= expected.items()

@@ -12,6 +12,7 @@ import pytest
 
 from fleet_memory.wrapper import PREAMBLE
 from policy_service.config.home import Home
+from starter_pack import RULES_FOLDER
 from tests.policy_service.features.hooks.calls import STOPPER, configure
 from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS, scripted_model
@@ -169,6 +170,40 @@ def test_rules_deny_ask_advise_and_send_back_while_the_session_goes_on(
         re.sub(r":(exec-|call_).*", "", each) for each in live
     ]
     assert replayed() == live or shell("")[0] == "exec"
+
+
+@each_agent
+def test_with_the_whole_pack_a_broken_test_is_mended_and_committed_with_no_person(
+    model, app, home, served, harness, agent, start, resume, shell
+):
+    (app / "cart.py").write_text("TOTAL = 3\n")
+    (app / "test_cart.py").write_text(
+        "from cart import TOTAL\n\n\ndef test_total():\n    assert TOTAL == 3\n"
+    )
+    (app / ".gitignore").write_text("__pycache__\n")
+    for words in ("config user.name Ann", "config user.email ann@example.com", "add -A", "commit -qm first"):
+        run("git", *words.split())
+    pack = sorted(path.stem for path in RULES_FOLDER.glob("*.toml"))
+    (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {pack}\n")
+    served.start()
+    harness("hooks", "install", agent)
+    commands = [
+        "echo 'TOTAL = 40' > cart.py",
+        "pytest -q 2>&1 | tail -5",
+        "git commit -qam broken",
+        "echo 'TOTAL = 1 + 2' > cart.py",
+        "pytest -q 2>&1 | tail -5",
+        "git commit -qam mended",
+    ]
+    model.calls = [*map(shell, commands)]
+    run(*start, "Go.")
+
+    assert subprocess.check_output(["git", "log", "--format=%s"], text=True).split() == ["mended", "first"]
+    assert "A check failed here" in model.results[2]
+    assert len(model.turns) == len(commands) + 1
+    logged = json.loads(harness("rules", "fires", "--json").stdout)
+    assert [(each["rule"], each["action"]) for each in logged] == [("commit-on-red", "deny")]
+    harness("rules", "verify")
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])

@@ -34,6 +34,8 @@ SUMMARIES = {
         "BUILD FAILED in 3s", "Failed!  - Failed: 1, Passed: 4", "9 examples, 1 failure",
         "[lint] ERROR task failed",
         "web:test: FAIL src/a.test.ts", "\x1b[31m1 failed\x1b[0m, 2 passed in 1s", "50%\rFAIL\r\n",
+        " Tests  31 passed (31)\n Errors  1 error", "[ERROR] Tests run: 4, Failures: 0, Errors: 1, Skipped: 0",
+        "00:02 +3 -1: Some tests failed.", "a.c:3:1: error: expected ';'", "Found 0 warnings and 2 errors.",
     ],
     "ok": [
         GREEN, "3 passed, 1 xfailed in 1s", "Ran 3 tests in 0.1s\n\nOK", GO_OK, " 12 pass\n 0 fail",
@@ -93,6 +95,21 @@ def test_summaries(output, verdict):
         ("go test ./... && git push", 1, GO_OK + "! [rejected]", "ok"),
         ("go test ./... && git push", 1, "", "unknown"),
         ("go test ./... && make lint && git push", 2, GO_OK, "unknown"),
+        ("tsc 2>&1 | head", 0, "", "ok"),
+        ("npm run typecheck | tail -5; echo done", 0, "> shop@1 typecheck\n> tsc\n\ndone", "ok"),
+        ("tsc | head", 0, "Segmentation fault", "unknown"),
+        ("tsc | head", None, "", "unknown"),
+        ("tsc | grep cart.ts", 0, "", "unknown"),
+        ("tsc > log; ls", 0, "", "unknown"),
+        ("tsc || echo broken", 0, "broken", "unknown"),
+        ("out=$(tsc); true", 0, "", "unknown"),
+        ("timeout 9 tsc | head", 0, "", "unknown"),
+        ("go build 2>/dev/null | head", 0, "", "unknown"),
+        ("npm run lint | head -2", 0, "> shop@1 lint\n> eslint", "unknown"),
+        ("go test ./... | grep ^ok", 0, GO_OK, "unknown"),
+        ("go test ./... | grep -E '^(ok|FAIL)'", 0, GO_OK, "ok"),
+        ("cargo test | tail", 0, "Finished `test` profile target(s) in 2s", "unknown"),
+        ("ruff check; pytest | grep x", 0, "All checks passed!", "unknown"),
         ("cd src && grep x a.py", 1, "", "ok"),
         ("grep x a.py", 2, "", "failed"),
         ("git diff --quiet", 1, "", "ok"),
@@ -116,3 +133,81 @@ def test_output_in_chunks(first, last, result):
 def test_both_ends_of_long_output_are_read():
     noise = "\nworking" * 100_000 + "\n"
     assert summary_verdict(noise + RED) == summary_verdict(RED + noise) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "output", "name", "failed", "passed"),
+    [
+        ("uv run pytest -q", 0, "", "pytest", "", "test"),
+        ("npm run type-check", 2, "", "npm run type-check", "types", ""),
+        ("cargo clippy", 101, "error[E0308]: mismatched types", "cargo clippy", "lint", ""),
+        ("go test ./...", 1, "a.go:1:2: undefined: x", "go test", "test", ""),
+        ("pytest | tail; ruff check", 0, RED, "pytest", "test", "lint"),
+        ("pytest && ruff check", 1, GREEN + "\nFound 2 errors.", "ruff check", "lint", "test"),
+        ("mypy && pytest", 1, RED, "pytest", "test", "types"),
+        ("mypy && pytest", 1, "Found 1 error in 1 file", "mypy", "types", ""),
+        ("make check", 0, "", "make check", "", "test build types lint"),
+        ("make check", 2, GREEN + "\nFound 2 errors.", "make check", "lint", "test"),
+        ("pytest | tail && git commit -m x", 0, RED, "pytest", "test", ""),
+        ("ruff check", 127, "bash: ruff: command not found", "ruff check", "", ""),
+        ("npm test", 1, 'npm error Missing script: "test"', "npm test", "", ""),
+        ("pytest -k typo", 5, "=== no tests ran in 0.1s ===", "pytest", "", ""),
+    ],
+)
+def test_each_sort_has_its_own_result(command, status, output, name, failed, passed):
+    verdict = judged(command, status, output)
+    assert (verdict.check, " ".join(verdict.failed_sorts), " ".join(verdict.passed_sorts)) == (
+        name,
+        failed,
+        passed,
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "checks_first"),
+    [
+        ("pytest && git commit -m x", True),
+        ("pytest && git add -A && git commit -m x; git log", True),
+        ("(cd api && pytest) && git push", True),
+        ("set -e; pytest; git commit -m x", True),
+        ("set -o pipefail; pytest | tail && git commit -m x", True),
+        ("if pytest; then git commit -m x; fi", True),
+        ("bash -c 'pytest && git commit -m x'", True),
+        ("pytest | tail && git commit -m x", False),
+        ("pytest; git commit -m x", False),
+        ("pytest || true; git push", False),
+        ("git commit -m x && pytest", False),
+    ],
+)
+def test_only_a_check_that_can_stop_the_commit_comes_first(command, checks_first):
+    assert (CLASSIFIER.shell(command, SHOP, "").action == "verify") == checks_first
+
+
+@pytest.mark.parametrize(
+    ("command", "template"),
+    [
+        (
+            "pytest",
+            "FAILED tests/test_a.py::test_{name} - assert {n} == 2\n== 1 failed, {n} passed in {n}s ==",
+        ),
+        ("go test", "--- FAIL: Test{name} (0.{n}s)\nFAIL\tshop\t0.{n}s"),
+        ("go build", "a.go:{n}:2: undefined: {name}"),
+        ("bun test", "(fail) cart > {name} [{n}.1ms]\n 1 fail"),
+        ("vitest run", " FAIL  src/a.test.ts > cart > {name}"),
+        ("jest", "  \u25cf cart \u203a {name}"),
+        ("cargo test", "test cart::{name} ... FAILED"),
+        ("rspec", "rspec ./spec/a_spec.rb:{n} # Cart {name}"),
+        ("dotnet test", "  Failed Shop.CartTests.{name} [{n} ms]"),
+        ("gradle test", "CartTest > {name}() FAILED"),
+        ("tsc", "src/a.ts({n},1): error TS2304: Cannot find name '{name}'."),
+        ("pyright", '  /home/u{n}/shop/a.py:{n}:1 - error: "{name}" is not defined'),
+        ("ruff check", "F821 Undefined name `{name}`\n --> a.py:{n}:1"),
+        ("eslint .", "  {n}:5  error  '{name}' is not defined  no-undef"),
+    ],
+)
+def test_a_failure_is_known_by_its_name_and_not_by_its_place_or_time(command, template):
+    first, moved, other = (
+        judged(command, 1, template.format(name=name, n=n)).failures
+        for name, n in (("sum1", 3), ("sum1", 41), ("sum2", 3))
+    )
+    assert first == moved != other

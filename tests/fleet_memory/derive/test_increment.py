@@ -48,6 +48,11 @@ class Story:
             else:
                 start = self._open.pop(random.randrange(len(self._open)))
                 result = {"type": "tool", "result": random.choice(["ok", "failed"]), "at_us": self.now}
+                if number := len(self._read) % 3:
+                    sorts = "failed_sorts" if result["result"] == "failed" else "passed_sorts"
+                    failures = (f"test:{len(self._open) % 3}",) * (sorts == "failed_sorts")
+                    result |= {"check": "pytest", sorts: ("test",), "failures": failures}
+                    result |= {"failure_digest": "".join(failures), "checkout": str(number)}
                 self._unread.append(replace(start, id=start.id.removeprefix("attempt:"), tokens=3, **result))
         cut = random.choice([len(self._unread)] * 3 + [random.randint(0, len(self._unread))])
         read, self._unread = self._unread[:cut], self._unread[cut:]

@@ -8,7 +8,7 @@ from policy_engine.rules.catalog import load_catalog
 from policy_engine.rules.source import RepoRules, RuleText
 from tests.support import rule_text, write_rule
 
-NAME = "commit-on-red"
+NAME = "restart-into-same-failure"
 SOUND, FAULTY = "event.is_error", "event.nothing"
 
 

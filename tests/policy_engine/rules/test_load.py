@@ -148,7 +148,7 @@ def test_local_rules_join_and_replace_the_starters(tmp_path):
 
     catalog = {entry.file.name: entry for entry in load_catalog(tmp_path, ["long-unattended"])}
 
-    assert len(catalog) == 12
+    assert len(catalog) == 22
     assert {name for name, entry in catalog.items() if entry.source == "local"} == {
         "mine",
         "edit-conflict",

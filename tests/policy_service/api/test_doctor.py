@@ -72,10 +72,10 @@ def test_warnings_come_with_remedies_and_exit_0(home):
 
 
 def test_an_entry_for_a_rule_that_only_notifies_is_a_warning(home):
-    configure(home, "enforce = ['r', 'edit-conflict']")
+    configure(home, "enforce = ['r', 'spend-spike']")
     [finding] = connect().admin.reload().findings
     assert (finding.severity, finding.check) == ("warning", "enforce")
-    assert '"edit-conflict", but its level is notify' in finding.problem
+    assert '"spend-spike", but its level is notify' in finding.problem
 
 
 def test_an_enforced_rule_is_reported_while_its_repo_is_unsynced_and_while_it_is_in_shadow(home, tmp_path):

@@ -130,7 +130,7 @@ def test_the_list_gives_modes_and_points_out_idle_entries(home):
 
     rules = {each.rule: (each.source, each.mode, each.reason, each.level) for each in found.rules}
     assert rules["broken"] == ("local", "disabled", "compile", None)
-    assert rules["edit-conflict"] == ("starter", "disabled", "silenced", "notify")
+    assert rules["edit-conflict"] == ("starter", "disabled", "silenced", "annotate")
     assert rules["destructive-command"] == ("starter", "active", None, "deny")
     assert rules["commit-on-red"] == ("starter", "active", None, "notify")
     stale, unknown, misspelt = found.warnings
