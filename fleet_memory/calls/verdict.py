@@ -22,9 +22,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FOLDERS = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?[/\\]\S*[/\\]")
 _POSITION = re.compile(r"(?::\d+)+\b|\bline \d+")
 _BESIDE_THE_POINT = re.compile(
-    r"\(?[\d.:]+ ?m?s\b\)?|\(\d+(?::\d+)*\)|\d+ (?:passed|skipped|deselected|warnings?|total)|[\W_]"
+    r"\(?[\d.:]+ ?m?s\b\)?|\(\d+(?::\d+)*\)|\d+ (?:passed|skipped|deselected|warnings?|total)|(?<=\S) - .*"
+    r"|[\W_]"
 )
-"""Of a summary: timings, and counts of what did not fail."""
+"""Of a summary: timings, messages, and counts of what did not fail."""
 
 
 class Signs(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

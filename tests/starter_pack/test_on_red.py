@@ -56,7 +56,7 @@ def play(session, story):
         "commit": lambda: session.bash(COMMIT),
         "piped": lambda: session.bash(f"pytest | tail && {COMMIT}"),
         "scratch": lambda: session.bash(f"cd /tmp/demo && git init && {COMMIT}"),
-        "refused": lambda: session.call("Bash", {"command": COMMIT}).result("Blocked: red", is_error=True),
+        "refused": lambda: session.call("Bash", {"command": COMMIT}).result("Blocked: red", error=True),
         "pause": lambda: session.wait(hours=3).prompt(),
         "prompt": session.prompt,
         "reply": session.reply,
@@ -74,9 +74,12 @@ def fires_after(folder, *imports):
     for sessions in imports:
         paths = [str(each.write(folder / f"{each.session}{each.agent}.jsonl")) for each in sessions]
         api.events.ingest(IngestRequest(paths=paths))
-    rules = api.rules.backtest(BacktestRequest(rules=RULES, since="all")).rules
+    rules = api.rules.backtest(BacktestRequest(since="all")).rules
     return [
-        (rule.rule, fire.target.partition("/")[2].partition("#")[0]) for rule in rules for fire in rule.fires
+        (rule.rule, fire.target.partition("/")[2].partition("#")[0])
+        for rule in rules
+        if rule.rule in RULES
+        for fire in rule.fires
     ]
 
 

@@ -34,7 +34,7 @@ SUMMARIES = {
         "BUILD FAILED in 3s", "Failed!  - Failed: 1, Passed: 4", "9 examples, 1 failure",
         "[lint] ERROR task failed",
         "web:test: FAIL src/a.test.ts", "\x1b[31m1 failed\x1b[0m, 2 passed in 1s", "50%\rFAIL\r\n",
-        " Tests  31 passed (31)\n Errors  1 error", "[ERROR] Tests run: 4, Failures: 0, Errors: 1, Skipped: 0",
+        " Tests  31 passed (31)\n Errors  1 error", "[ERROR] Tests run: 4, Failures: 0, Errors: 1",
         "00:02 +3 -1: Some tests failed.", "a.c:3:1: error: expected ';'", "Found 0 warnings and 2 errors.",
     ],
     "ok": [
