@@ -9,7 +9,8 @@ class FailingCheck(Model):
     """The latest failure of one check, among the rows that a rule counted."""
 
     name: str
-    """Its programs, or its command where command text is shown."""
+    """Such as `go test`, or its whole command where command text is shown."""
+    sorts: list[str]
     at: datetime
     event_id: str
 

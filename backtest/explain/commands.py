@@ -40,8 +40,9 @@ def bearing_on(program: Program, commands: Sequence[str], flags: Collection[str]
     return [command for command, rank in zip(commands, ranks, strict=True) if rank == min(ranks)]
 
 
-def checks_among(commands: Sequence[str]) -> list[str]:
-    return [command for command in commands if _alone(command).action == "verify"]
+def commands_of_check(commands: Sequence[str], name: str) -> list[str]:
+    """Those that run the check of that name, or without a name any check."""
+    return [each for each in commands if any(name in ("", check.name) for check in _alone(each).checks)]
 
 
 @cache

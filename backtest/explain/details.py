@@ -5,7 +5,7 @@ from typing import Any
 
 from aggregates.command_text import shows_transcripts
 from aggregates.details import FailingCheck, FireDetails, TranscriptLine
-from backtest.explain.commands import bearing_on, checks_among
+from backtest.explain.commands import bearing_on, commands_of_check
 from backtest.explain.results import JournalRow
 from fleet_memory.graph.why.runs import call_names
 from fleet_memory.ingest.editions import locations_of
@@ -15,23 +15,28 @@ from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 
 _MOST_CHECKS = 5
+_OF_FAILURES = {"action": "verify", "result": "failed", "is_error": True, "standing": "red"}
+_OF_CHECKS = {"check", "failed_sort", "failure_digest"}
 
 
 def counts_failures(call: tree.Aggregate) -> bool:
     """Whether it selects checks or failures. One that counts all calls does not rest on those that failed."""
-    selector = {key: node.value if isinstance(node, tree.Literal) else None for key, node in call.selector}
-    return selector.get("action") == "verify" or bool(selector.keys() & {"is_error", "result"})
+    return any(
+        key in _OF_CHECKS
+        or (key in _OF_FAILURES and (not isinstance(node, tree.Literal) or node.value == _OF_FAILURES[key]))
+        for key, node in call.selector
+    )
 
 
 def describe(
     db: Database,
     program: Program | None,
     calls: Sequence[JournalRow],
-    counted: Sequence[Sequence[JournalRow]],
+    counted: Sequence[Sequence[Sequence[JournalRow]]],
 ) -> list[FireDetails]:
-    """For each fire, `counted` has the rows of the aggregates that count failures."""
+    """For each fire, `counted` has the rows of each aggregate of failures. The first with any tells."""
     places = locations_of(db, [row.event["id"] for row in calls]) if shows_transcripts(db) else {}
-    failures = [_still_failing(rows) for rows in counted]
+    failures = [next(filter(None, map(_still_failing, groups)), []) for groups in counted]
     names = call_names(db, {row.seq for rows in failures for row in rows})
     details = []
     for event, failed in zip((row.event for row in calls), failures, strict=True):
@@ -52,7 +57,12 @@ def describe(
                 other_commands=[each for each in commands if each not in bearing],
                 args=event.get("args", []) if tells else [],
                 failing_checks=[
-                    FailingCheck(name=name, at=row.at, event_id=row.event["id"])
+                    FailingCheck(
+                        name=name,
+                        sorts=row.event.get("failed_sorts", []),
+                        at=row.at,
+                        event_id=row.event["id"],
+                    )
                     for name, row in latest[:_MOST_CHECKS]
                 ],
                 transcript=place and TranscriptLine(path=storable(str(place.path)), line=place.line),
@@ -62,15 +72,24 @@ def describe(
 
 
 def _still_failing(rows: Iterable[JournalRow]) -> list[JournalRow]:
-    """The failed checks that no later one of `rows` shows to pass, oldest first."""
-    latest = {
-        row.event.get("digest") or row.seq: row
-        for row in sorted(rows, key=lambda row: (row.at, row.seq))
-        if row.event.get("action") == "verify" and row.event.get("result") in ("ok", "failed")
-    }
-    failed = (row for row in latest.values() if row.event["result"] == "failed")
-    return sorted(failed, key=lambda row: (row.at, row.seq))
+    """The last failure of each check that no later one of `rows` shows to pass. Both are in journal order."""
+    failed: list[JournalRow] = []
+    for row in rows:
+        event, passed = row.event, set(row.event.get("passed_sorts", ()))
+        if event.get("action") != "verify":
+            continue
+        is_failure = event.get("result") == "failed" or "failed_sorts" in event
+        if is_failure or event.get("result") == "ok":
+            failed = [each for each in failed if _check_of(each) != _check_of(row)]
+        failed = [each for each in failed if not passed.issuperset(each.event.get("failed_sorts", ["?"]))]
+        failed += [row] * is_failure
+    return failed
 
 
-def _name_of(event: Mapping[str, Any], without_text: str) -> str:
-    return " ; ".join(checks_among(event.get("commands", ()))) or without_text
+def _check_of(row: JournalRow) -> object:
+    return row.event.get("check") or row.event.get("digest") or row.seq
+
+
+def _name_of(event: Mapping[str, Any], programs: str) -> str:
+    check = event.get("check", "")
+    return " ; ".join(commands_of_check(event.get("commands", ()), check)) or check or programs

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from aggregates.command_text import text_access
 from aggregates.details import FireDetails
@@ -33,6 +33,9 @@ class CountedRows:
     """The latest row in the window that matches the reset."""
     expired_seq: int | None = None
     """The latest row that a window of twice the length would have counted as well."""
+
+    def latest(self, most: int) -> Self:
+        return replace(self, seqs=self.seqs[max(len(self.seqs) - most, 0) :])
 
 
 def counted_at_each(
@@ -78,7 +81,8 @@ class Evidence:
 def gather(db: Database, program: Program, places: Sequence[Place], most_rows: int) -> list[Evidence]:
     """The number of queries does not depend on the number of places."""
     evaluations = evaluate_at_each(db, program, places)
-    counts = counted_at_each(db, program, places, most_rows)
+    # A failing check may lie before the rows that are listed. Many places share the cost of looking further.
+    counts = counted_at_each(db, program, places, max(most_rows, _ROWS_FOR_CHECKS // len(places)))
     seqs = {
         seq
         for counted in counts
@@ -91,7 +95,7 @@ def gather(db: Database, program: Program, places: Sequence[Place], most_rows: i
     for (time, seq), evaluation, counted in zip(places, evaluations, counts, strict=True):
         row = _tick_row(time) if seq == AFTER_EVENTS else rows[seq]
         aggregates = [
-            _reading(program, call, time, evaluation, counted[call.index], rows)
+            _reading(program, call, time, evaluation, counted[call.index].latest(most_rows), rows)
             for call in program.aggregates
         ]
         conditions = _conditions(program, evaluation, row, time)
@@ -99,27 +103,33 @@ def gather(db: Database, program: Program, places: Sequence[Place], most_rows: i
             _leave_out_text(program, conditions, aggregates)
         found.append(Evidence(row, evaluation.matched, conditions, aggregates))
     indexes = [call.index for call in program.aggregates if counts_failures(call)]
-    failures = [[row for index in indexes for row in each.aggregates[index].rows] for each in found]
+    failures = [[[rows[seq] for seq in counted[index].seqs] for index in indexes] for counted in counts]
     details = describe(db, program, calls_behind(db, [each.row for each in found]), failures)
     return [replace(each, details=its) for each, its in zip(found, details, strict=True)]
 
 
 def details_by_id(
-    db: Database, program: Program | None, event_ids: Collection[str]
+    db: Database, program: Program | None, event_ids: Collection[str], filled: Collection[int]
 ) -> dict[str, FireDetails]:
-    """For fires of one rule, with no evaluation. A tick has none, nor has an event that was pruned."""
+    """For fires of one rule, with no evaluation. A tick has none, nor has an event that was pruned.
+
+    `filled` has the positions of the aggregates that counted anything. The others cost no query.
+    """
     query = """SELECT time_us, seq FROM journal
                WHERE id_hash IN (SELECT md5_number_lower(unnest(?::JSON::VARCHAR[])))"""
     places: list[Place] = db.execute(query, [json.dumps(list(event_ids))]).fetchall()
     if not places:
         return {}
-    counted: list[list[int]] = [[] for _ in places]
-    if program and (indexes := [call.index for call in program.aggregates if counts_failures(call)]):
+    counts: list[list[CountedRows]] = [[] for _ in places]
+    if program and (
+        indexes := {call.index for call in program.aggregates if counts_failures(call)} & {*filled}
+    ):
         counts = counted_at_each(db, program, places, _ROWS_FOR_CHECKS, indexes)
-        counted = [[seq for each in at_place for seq in each.seqs] for at_place in counts]
-    rows = _stored_rows(db, {seq for _, seq in places}.union(*counted))
+    seqs = {seq for counted in counts for each in counted for seq in each.seqs}
+    rows = _stored_rows(db, seqs | {seq for _, seq in places})
     own = [rows[seq] for _, seq in places]
-    details = describe(db, program, calls_behind(db, own), [[rows[seq] for seq in seqs] for seqs in counted])
+    failures = [[[rows[seq] for seq in each.seqs] for each in counted] for counted in counts]
+    details = describe(db, program, calls_behind(db, own), failures)
     return {row.event["id"]: its for row, its in zip(own, details, strict=True)}
 
 

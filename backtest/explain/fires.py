@@ -64,7 +64,8 @@ def explain_fires(
 def add_details(db: Database, rule: Rule | None, fires: Sequence[Fire] | Sequence[JudgedFire]) -> None:
     """Without their rule, fires get all but the failing checks and the order of their commands."""
     program = rule.program if rule else None
-    found = details_by_id(db, program, [fire.event_id for fire in fires]) if fires else {}
+    filled = {index for fire in fires for index, value in enumerate(fire.aggregates) if value}
+    found = details_by_id(db, program, [fire.event_id for fire in fires], filled) if fires else {}
     for fire in fires:
         fire.details = found.get(fire.event_id)
 

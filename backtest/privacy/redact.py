@@ -65,7 +65,7 @@ AUTHORED: _Fields = {
 REPLACED: _Fields = {
     Backtest: {"moments"},
     FireDetails: set(FireDetails.model_fields) - {"failing_checks", "transcript"},
-    FailingCheck: {"name", "event_id"},
+    FailingCheck: {"name", "sorts", "event_id"},
     TranscriptLine: {"path"},
     RuleBacktest: {"unpriced_models"},
     Fire: {"id", "event_id", "target", "message", "quoted", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},

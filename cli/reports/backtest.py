@@ -126,7 +126,7 @@ def _print_earlier(out: Console, result: Backtest) -> None:
 def _print_overview(out: Console, result: Backtest, commands: Commands | None) -> None:
     """The moments, a line for each rule that gave such fires, and one for each sort of other rule."""
     moments, ranked = moments_of(result), by_strength(result.rules)
-    out.print(Text("\nMost worth a look", "bold") if moments else "\nNothing here needs a look.")
+    out.print(Text("\nMost worth a look", "bold") if moments else "\nNo rule above annotate fired.")
     for number, (rule, fire) in enumerate(moments, 1):
         level = (wording.strength(rule), LEVEL_STYLES[rule.declared_level])
         out.print(Text.assemble(f"\n{number}. ", (rule.rule, "bold"), "  ", level))

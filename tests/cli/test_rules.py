@@ -47,7 +47,8 @@ def test_a_faulty_rule_disables_itself_alone(inside, home, history):
     assert f"{broken}:4:" in done.stderr
     assert "h\\x1b[2J[red] has failed 3 times" in done.stdout
     assert "notify (hold if enforced)" in done.stdout
-    assert "no loop_stopped events" in done.stdout
+    assert "loop-stop-recurs" in done.stdout.partition("cannot trigger")[2]
+    assert "no loop_stopped events" in inside("rules", "backtest", "loop-stop-recurs").stdout
     assert "1 fire" in inside("rules", "backtest", broken, "restart-into-same-failure", code=1).stdout
 
 

@@ -80,6 +80,27 @@ def test_a_rule_that_counts_every_call_names_no_check(transcript, inside, tmp_pa
     assert "git commit" in said and "Failing" not in said
 
 
+def test_the_failing_check_is_the_one_that_has_not_passed_since(inside, tmp_path):
+    told = (
+        ClaudeCode(start=to_datetime(START))
+        .prompt()
+        .edit("a.py")
+        .bash("ruff check .", "Found 1 error.", code=1)
+    )
+    told.bash("pytest -x", "1 failed", code=1).bash("pytest -q", "1 failed", code=1)
+    for _ in range(6):
+        told.bash("ruff check src", "All checks passed!")
+    inside("ingest", told.reply().write(tmp_path / "s.jsonl"))
+    rule = write_rule(tmp_path, 'exists({"standing": "red"}, duration("1h"))', on="turn_end")
+    (fire,) = json.loads(inside("rules", "backtest", rule, "--json", "--commands").stdout)["rules"][0][
+        "fires"
+    ]
+    assert [(each["name"], each["sorts"]) for each in fire["details"]["failing_checks"]] == [
+        ("pytest -q", ["test"])
+    ]
+    assert "Failing pytest -q (" in flat(inside("rules", "explain", fire["id"], "--rule", rule))
+
+
 def test_an_edge_leads_to_the_call_that_made_it(inside, tmp_path):
     path = ClaudeCode(start=to_datetime(START)).prompt().edit("a.py").write(tmp_path / "s.jsonl")
     inside("ingest", path)
