@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Semaphore
 from weakref import WeakKeyDictionary
 
 from aggregates.journal import MAX_CLOCK_SKEW
@@ -33,6 +33,11 @@ _log = logging.getLogger(__name__)
 _AT_ONCE = SECOND
 """A report that repeats another this soon after its answer comes from a hook that is installed twice."""
 _MOST_SESSIONS = 1024
+
+_preparing = Semaphore(2)
+"""A hundred threads that all want Python's lock would keep it from the write that they wait for."""
+_SLOT_SECONDS = 4.0
+"""So that two files that never open do not halt every hook."""
 
 
 @dataclass
@@ -112,14 +117,13 @@ class HookCall:
         return first.answer.result()
 
     def _answer_call(self, hook_parent: int, request: str) -> HookAnswer:
-        report, latest, now = self._own_report(hook_parent), self._latest(), self._service.clock()
-        # The start comes after all that its transcript holds, whatever the agent's clock says.
-        times = [seen.at_us + 1 for each in latest.readings for seen in each.read_batch.observations]
-        at = max([now, *(time for time in times if time < now + MAX_CLOCK_SKEW)])
-        report.attempt = attempt_of(
-            self._queue.reader.readers, self._agent, self._report, self._setting(latest), at
-        )
-        if stop := self._known_stop():
+        has_slot = _preparing.acquire(timeout=_SLOT_SECONDS)
+        try:
+            report, stop = self._report_of_call(hook_parent), self._known_stop()
+        finally:
+            if has_slot:
+                _preparing.release()
+        if stop:
             report.told = {}
             self._queue.submit(report)
             return refusal(stop)
@@ -132,6 +136,16 @@ class HookCall:
         if self._fault and not answer.rule:
             raise self._fault  # The hook then goes by the holds that were last written down.
         return answer
+
+    def _report_of_call(self, hook_parent: int) -> Report:
+        report, latest, now = self._own_report(hook_parent), self._latest(), self._service.clock()
+        # The start comes after all that its transcript holds, whatever the agent's clock says.
+        times = [seen.at_us + 1 for each in latest.readings for seen in each.read_batch.observations]
+        at = max([now, *(time for time in times if time < now + MAX_CLOCK_SKEW)])
+        report.attempt = attempt_of(
+            self._queue.reader.readers, self._agent, self._report, self._setting(latest), at
+        )
+        return report
 
     def _known_stop(self) -> StandingHold | None:
         """A store that cannot be read leaves the call to the rules that need none."""

@@ -30,8 +30,9 @@ from policy_service.runtime.service import Service
 _log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 0.15
-"""The longest that a call waits for its write before it is judged beside the writer."""
-_POLL_SECONDS = 0.025
+"""How long a call waits for its write before it is judged beside the writer."""
+_CROWD, _CROWDED_SECONDS = 16, 2.0
+"""One write judges so many calls far sooner than they could be judged one by one."""
 WINDOW_SECONDS = 3.0
 """How long it waits for windows that only the write can bring up to date."""
 _HOLD_SECONDS = 1.0
@@ -89,17 +90,17 @@ class Verdict:
 
     def _await_write(self, rules: list[RunningRule], began: float) -> tuple[Told, list[RunningRule]]:
         """Returns once the write has a verdict, or else with one from beside it."""
-        report = self._report
-        while not report.has_verdict:
-            is_late = time.monotonic() - began >= WRITE_SECONDS
-            if not (is_late or report.fault or self._queue.is_held_up(report)):
-                report.judged.wait(_POLL_SECONDS)
-            elif _aside.acquire(timeout=_POLL_SECONDS):
-                try:
-                    return self._judge_aside(rules)
-                finally:
-                    _aside.release()
-        return {}, []
+        report, queue = self._report, self._queue
+        # It looks only a few times: in a crowd, threads that poll take Python's lock from the write.
+        for seconds in (WRITE_SECONDS / 3, WRITE_SECONDS, _CROWDED_SECONDS):
+            if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and len(queue.unstored()) < _CROWD):
+                break
+            if report.judged.wait(began + seconds - time.monotonic()):
+                break
+        if report.has_verdict:
+            return {}, []
+        with _aside:
+            return ({}, []) if report.has_verdict else self._judge_aside(rules)
 
     def _has_verdict(self, seconds: float) -> bool:
         return self._report.judged.wait(max(seconds, 0)) and self._report.has_verdict
