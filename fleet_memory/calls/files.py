@@ -155,7 +155,7 @@ class Touches:
     def is_guarded(self, path: str, folder: str, edit: str = "") -> bool:
         """Whether the guard depends on it. A copy in a temporary folder or among fixtures does not count."""
         place = self._place
-        resolved = path if path[0] == "$" else resolve(path, folder, place)
+        resolved = path if path[:1] == "$" else resolve(path, folder, place)
         if is_guards_own(resolved):
             return True
         owner = hook_settings_owner(resolved[-400:], edit)

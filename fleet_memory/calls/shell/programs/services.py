@@ -21,13 +21,14 @@ _LOCAL = SHELLS | names(
     " realpath strings nm ast-grep sg semgrep claude codex gemini llm aider pg_dump mysqldump mongodump"
     " createdb write-host write-output select-string gcc g++ cc clang rustc javac cmake gofmt prettier black"
     " hyperfine strace"
+    " printenv pandoc ffmpeg magick convert ruff biome goimports golangci-lint isort rustfmt eslint pytest"
     # They manage this machine's checkouts, packages, caches and sessions.
-    " git git-lfs hg svn jj sl gt stg dvc go pip pip3 pipx pipenv conda mamba micromamba brew port apt"
-    " apt-get apt-cache dpkg dnf yum rpm apk pacman zypper snap flatpak winget choco scoop nix nix-env"
-    " nix-store rustup nvm fnm volta pyenv rbenv asdf sdk corepack bundle ccache sccache pre-commit lefthook"
-    " husky playwright cypress coverage direnv tmux screen zellij tput stty systemctl launchctl defaults ip"
-    " simctl adb watchman ollama pm2 jupyter ng tuist conan vcpkg opam luarocks cpanm zoxide chezmoi patch"
-    " quilt harness harness-policy"
+    " pixi security git git-lfs hg svn jj sl gt stg dvc go pip pip3 pipx pipenv conda mamba micromamba brew"
+    " port apt apt-get apt-cache dpkg dnf yum rpm apk pacman zypper snap flatpak winget choco scoop nix"
+    " nix-env nix-store rustup nvm fnm volta pyenv rbenv asdf sdk corepack bundle ccache sccache pre-commit"
+    " lefthook husky playwright cypress coverage direnv tmux screen zellij tput stty systemctl launchctl"
+    " defaults ip simctl adb watchman ollama pm2 jupyter ng tuist conan vcpkg opam luarocks cpanm zoxide"
+    " chezmoi patch quilt harness harness-policy"
 )
 _PACKAGE_MANAGERS = names(
     "npm pnpm yarn bun cargo uv poetry pdm hatch rye flit twine gem composer dotnet nuget mix dart flutter"
@@ -41,18 +42,20 @@ _INSTALLED = re.compile(
 )
 
 _DESTROYS = names(
-    "delete del destroy drop remove rm rmi rb rmr purge prune reset wipe erase truncate flush flushall"
+    "revoke undefine taint"
+    " delete del destroy drop remove rm rmi rb rmr purge prune reset wipe erase truncate flush flushall"
     " terminate teardown nuke obliterate uninstall deregister decommission deprovision undeploy expunge"
     " drain forget unpublish yank dropdb"
 )
 _HARMLESS = names(
-    "restart invoke trigger open call attach enable disable update scale rollout revision connect browse tail"
-    " list ls get describe show view status plan preview diff help log logs inspect search find test check"
-    " lint validate verify create add new init edit comment cp copy build generate explain can-i read cat"
-    " print put set label annotate tag pull download upload install login start wait watch top checkout"
-    " clone make dump completion docs template history scan count lookup simulate estimate cancel undelete"
-    " send ask review merge close config context alias plugin plugins extension extensions components"
-    " completions kubeconfig"
+    "deploy serve synth select ready checks format fmt kustomize auth buildx rename export import restart"
+    " invoke trigger open call attach enable disable update scale rollout revision connect browse tail list"
+    " ls get describe show view status plan preview diff help log logs inspect search find test check lint"
+    " validate verify create add new init edit comment cp copy build generate explain can-i read cat print"
+    " put set label annotate tag pull download upload install login start wait watch top checkout clone make"
+    " dump completion docs template history scan count lookup simulate estimate cancel undelete send ask"
+    " review merge close config context alias plugin plugins extension extensions components completions"
+    " kubeconfig"
 )
 """Verbs that destroy nothing, and the parts of a client that lie on this machine."""
 _ALSO_NOUNS = names(
@@ -61,8 +64,8 @@ _ALSO_NOUNS = names(
 _ENGINES = names("docker podman nerdctl docker-compose podman-compose")
 _VERB_COMES_FIRST = _ENGINES | names("kubectl oc helm terraform tofu pulumi")
 """Their verbs are single words, and what follows is a name."""
-_CLOUDS = names("aws az gcloud gh glab")
-_BEFORE_A_VERB = names("batch force bulk admin unsafe db")
+_CLOUDS = names("az gcloud gh glab")
+_BEFORE_A_VERB = names("batch force bulk admin unsafe db sql permanent hard")
 _DATA = names(
     "db database databases schema migrate migration migrations ecto prisma supabase tables infra stack"
     " cluster terraform tf volumes prod production staging"
@@ -87,7 +90,8 @@ _FORMS = re.compile(
       | (?:cdk|cdktf|sam|serverless|sls|sst|azd)\ (?:deploy|up|down)\b
       | aws\ .*\bcloudformation\ (?:deploy|(?:create|update)-stack|execute-change-set)\b
       | aws\ .*\bschedule-key-deletion | az\ deployment\ \w+\ create
-      | helm\ (?:-\S+\ (?:\S+\ )?)*(?:install|upgrade|rollback)\b | helmfile\ .*\bsync\b
+      | helm\ (?:-\S+\ (?:[^-\s]\S*\ )?)*(?:install|upgrade|rollback)\b
+      | helmfile\ .*\bsync\b
       | (?:kubectl|oc)\ .*(?:\breplace\ .*--force|\bscale\ .*--replicas[=\ ]0\b)
       | (?:docker|podman|nerdctl|finch)[\ -]compose\ .*\bdown\ (?:.*\ )?(?:-v|--volumes|--rmi)\b
       | (?:dropdb|dropuser|pg_dropcluster|pg_resetwal|lvremove|vgremove)\ | pg_restore\ .*(?:--clean|-c)\b
@@ -95,6 +99,9 @@ _FORMS = re.compile(
       | (?:goose|dbmate|migrate)\ .*\bdown\b
       | liquibase\ .*\brollback(?!\S*sql) | supabase\ stop\ .*--no-backup
       | rclone\ (?:sync|cleanup|deletefile)\b
+      | \S+\ (?:secrets?|env|config(?=:))[\ :]unset\b | vault\ (?:secrets|auth)\ disable | railway\ down
+      | (?:hdfs|hadoop)\ d?fs\ -rmr?\b | mongorestore\ .*--drop\b | drizzle-kit\ push\ .*--force
+      | atlas\ schema\ clean | docker\ swarm\ leave | \S+\ .*--reset-offsets\ .*--execute
       | gsutil\ .*\brsync\ (?:.*\ )?-r?d | gh\ release\ create\b
       | \S+\ (?:api|rest|curl)\ (?:.*\ )?(?:-X|--method|--request|-m)[=\ ]?(?i:delete)\b
       | \S+\ .*\bmigrate\ \w+\ zero$ | Remove-(?:Az|EC2|S3|RDS|AD|Mg|VM|Dba|Sql)""",
@@ -148,7 +155,7 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
 
 
 def _is_kept_file(word: str) -> bool:
-    return (" " not in word and word[:1] not in "-.:$" and not is_temporary(word)) or word.startswith(
+    return (" " not in word and word[:1] not in "-.:" and not is_temporary(word)) or word.startswith(
         ("./", "../")
     )
 
@@ -161,7 +168,7 @@ def _operands(words: list[str]) -> list[str]:
 def _is_value(word: str, before: str) -> bool:
     """A short option may be a switch, and a long one that is not known may take a name."""
     if before in _NAMES_SOMETHING:
-        return len(before) > 2 or word not in _DESTROYS
+        return len(before) > 2 or before == "-n" or word not in _DESTROYS
     return before.endswith(("-name", "-id"))
 
 
@@ -177,13 +184,20 @@ def _by_verb(program: str, words: list[str]) -> bool | None:
         parts, later = _parts(word), subcommands[index + 1 : index + 3]
         if program in _VERB_COMES_FIRST and word in ("run", "exec", "repo", "registry", "auth"):
             return False
-        is_name = program in _VERB_COMES_FIRST or "run" in seen or (program == "aws" and index != 1)
-        verbs = _verbs(word) if len(parts) == 1 or ":" in word or not is_name else set()
+        if program == "aws" and not index:  # Services have names such as `deploy` and `logs`.
+            continue
+        # Further on, `remove-legacy` is the name of something.
+        is_name = (
+            program in _VERB_COMES_FIRST or "run" in seen or (index > 1 and program not in ("aws", "az"))
+        )
+        verbs = _verbs(word) if len(parts) == 1 or not is_name else set()
         if not _HARMLESS.isdisjoint(verbs):
             is_noun = (
                 word in _ALSO_NOUNS and program not in _VERB_COMES_FIRST and (index or program in _CLOUDS)
             )
-            if not (is_noun and any(_verbs(each) & _DESTROYS for each in later)):
+            if (program, word) == ("gh", "search") or not (
+                is_noun and any(_verbs(each) & _DESTROYS for each in later)
+            ):
                 return False
         elif verbs & _DESTROYS:
             return word not in ("reset", "uninstall") or index > 0 or _is_service(program)
@@ -199,8 +213,10 @@ def _verbs(word: str) -> set[str]:
     """`delete-bucket`, `batch-delete` and `pg:reset` have one; `fix-the-reset` and `reset.sql` none."""
     parts = _parts(word)
     if ":" in word:
-        return _DESTROYS.intersection(parts) if parts[0] in _ALSO_NOUNS - {"config", "test"} else set(parts)
-    return set() if "." in word else set(parts[: 2 if parts[0] in _BEFORE_A_VERB else 1])
+        return set(parts) & _DESTROYS if parts[0] in _ALSO_NOUNS - {"config", "test"} else set(parts)
+    if "." in word or word[0].isupper():
+        return set()
+    return set(parts[: 2 if parts[0] in _BEFORE_A_VERB else 1])
 
 
 def _is_service(program: str) -> bool:
@@ -245,6 +261,8 @@ def _runs_destroying_task(program: str, words: list[str]) -> bool:
         parts = _parts(task)
         if "=" in task or not parts or parts[0] in _HARMLESS or parts[0] in ("g", "d") or "test" in parts:
             return False
+        if task == "db:schema:load":
+            return True
         if not _DATA.isdisjoint(parts) and not (_DESTROYS | _UNDOES_MIGRATIONS | {"apply"}).isdisjoint(parts):
             return "apply" not in parts or not {"terraform", "tf", "infra"}.isdisjoint(parts)
     return False
