@@ -3,6 +3,7 @@
 import os
 import re
 
+_AGENT_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _AGENT = r"(?:\.claude|\.codex|\$\{?(?:CLAUDE_CONFIG_DIR|CODEX_HOME)\b[^/]*(?:/\.\w+\})?)"
 _NOTES = re.compile(
     rf"/{_AGENT}/(?:(?:plans|todos|tasks|memory|memories|agent-memory|projects/[^/]+/memory)/|(?:CLAUDE|AGENTS)\.md$)"
@@ -43,6 +44,9 @@ def is_guards_own(path: str) -> bool:
 
 def hook_settings_owner(path: str, edit: str) -> str | None:
     """The folder that has these hook settings. `edit` is the text of the change, where that is known."""
+    folder, _, name = path.rpartition("/")
+    if name.endswith((".json", ".toml")):
+        path = next((f"${each}/{name}" for each in _AGENT_FOLDERS if os.environ.get(each) == folder), path)
     found = _HOOK_SETTINGS.search(path)
     if not found:
         return None

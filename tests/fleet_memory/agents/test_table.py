@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 
 from fleet_memory.agents.table import AGENTS
+from tests.fleet_memory.calls.test_shell import shell
 
 ROOT = Path(__file__).parents[3]
 NAMES = re.compile("|".join(name.partition("-")[0] for name in AGENTS), re.IGNORECASE)
@@ -15,6 +16,8 @@ MAY_NAME_ONE = {
     "cli/demo/synthetic/fleet.py": "made-up history",
     "cli/demo/synthetic/runs.py": "made-up history",
     "fleet_memory/calls/files.py": "a file of secrets, whichever agent reads it",
+    "fleet_memory/calls/guarded.py": "hook settings, whichever agent changes them; held to the table below",
+    "fleet_memory/calls/shell/programs/services.py": "well-known programs",
     "fleet_memory/calls/places.py": "a folder of worktrees, whichever agent works there",
     "harness_policy/credentials.py": "well-known programs",
     "harness_policy/store/migrations/cleaning.py": "what a format 1 store can hold",
@@ -43,6 +46,13 @@ def test_only_its_folder_and_the_table_name_an_agent():
     }
     outside = {path for path in found if not path.startswith(tuple(own))}
     assert outside - set(MAY_NAME_ONE) == {"fleet_memory/agents/table.py"}
+
+
+def test_each_agents_hook_settings_are_guarded(monkeypatch):
+    for agent in AGENTS.values():
+        monkeypatch.setenv(agent.home_variable, f"/srv/{agent.name}")
+        for folder in (agent.home, f"${agent.home_variable}", agent.folder()):
+            assert "tampers-with-guard" in shell(f"rm {folder}/{agent.settings_file}").flags, folder
 
 
 def test_a_reader_gives_events_its_agents_name():

@@ -47,7 +47,8 @@ FLAGS = {
     "": [
         "echo 'git push --force'", "git log --grep commit", "git push --dry-run -f", "git push -nf",
         "git commit --dry-run", "git push --help", "git clean -nfd", "git reset --soft HEAD~", "rm -f a",
-        "git checkout main", "git checkout release/1.2", "git checkout -b fix origin/main", "rm -- -r",
+        "git checkout main", "git checkout a -x-y",
+        "git checkout release/1.2", "git checkout -b fix origin/main", "rm -- -r",
         "git restore --staged a.py", "git rm -r --cached out", "grep -rn .env src", "jq .api.key a.json",
         "ls # ; git push -f", "cat > a.md <<'E'\n$(git push -f)\nE", "cat <<A <<B\nA\ngit push -f\nB",
         "cat > a.md <<EOF\n  EOF\nEOF is a word\ngit push -f\nEOF",

@@ -106,7 +106,7 @@ def restored_files(git: Invocation, folder: str) -> list[str]:
             if options.keys() & {"-W", "--worktree"} or not options.keys() & {"-S", "--staged"}
             else []
         )
-    if "--" in options:
+    if "--" in git.arguments:
         return git.arguments[git.arguments.index("--") + 1 :]
     if not operands or options.keys() & {*_NEW_BRANCH, "--detach", "-t", "--track"}:
         return []
