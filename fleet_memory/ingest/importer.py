@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
+from aggregates.admission import LiveCursor
 from fleet_memory.agents.formats import Readers
 from fleet_memory.derive.admit import IdBloomFilter
 from fleet_memory.ingest.discover import HistoryUntil, Source
@@ -50,7 +51,8 @@ class Importer:
         if not self._history_until:
             cursors = {key: cursor for key, cursor in cursors.items() if cursor.adapter != NATIVE}
         jobs = [(source, cursors.get(source.key)) for source in sources]
-        with closing(read_ahead(jobs, self._settings, self._now)) as outcomes:
+        in_service = isinstance(self._db, LiveCursor)
+        with closing(read_ahead(jobs, self._settings, self._now, in_service=in_service)) as outcomes:
             for (source, cursor), outcome in zip(jobs, outcomes, strict=True):
                 if outcome:
                     for reading in outcome.readings:

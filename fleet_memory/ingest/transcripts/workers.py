@@ -35,6 +35,7 @@ Job = tuple[Source, Cursor | None]
 
 _WORKERS = min(os.cpu_count() or 1, 8)
 _WORTHWHILE_BYTES = 48 * 2**20
+_NICENESS = 10
 _PARCEL_BYTES = 4 * 2**20
 # A worker hands over a whole file's readings at once, so a larger file is left to the caller.
 _LARGEST_FILE_BYTES = 256 * 2**20
@@ -68,6 +69,11 @@ class Process(Generic[Request, Answer]):
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
             raise ProcessLostError from error
         return answer
+
+    def give_way(self) -> None:
+        """To processes of the usual priority."""
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._child.pid, os.nice(0) + _NICENESS)
 
     def kill(self) -> None:
         """Safe while another thread waits in `ask`."""
@@ -105,7 +111,7 @@ class WorkerResult:
 
 
 def read_ahead(
-    jobs: list[Job], settings: SourceSettings, now: int
+    jobs: list[Job], settings: SourceSettings, now: int, *, in_service: bool = False
 ) -> Generator[WorkerResult | None, None, None]:
     """For each job in turn, what its transcript holds; or None, which leaves that file to the caller."""
     sizes = [_weight(job) for job in jobs]
@@ -132,6 +138,8 @@ def read_ahead(
         threads = ThreadPoolExecutor(_WORKERS)
         stack.callback(threads.shutdown, cancel_futures=True)
         for worker in workers:
+            if in_service:  # Agents wait for its hooks meanwhile.
+                worker.give_way()
             idle.put(worker)
             stack.callback(worker.kill)  # Runs first, so that no thread is waited for.
         submitted = (threads.submit(read, parcel) for parcel in _parcels(jobs))
