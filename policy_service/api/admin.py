@@ -13,7 +13,7 @@ from harness_policy.models import Model
 from harness_policy.store.backup import write_backup
 from harness_policy.text import storable
 from policy_service.api.operation import OperationGroup, operation
-from policy_service.config.managed import Management
+from policy_service.config.settings import Management
 from policy_service.features.doctor.finding import DoctorFinding
 from policy_service.runtime.rule_sources import load_policy, policy_repos
 

@@ -1,33 +1,27 @@
-"""The file of whoever manages the machine: where it is, whether it counts, and what it has added.
+"""The file of whoever manages the machine: where it is, and whether it counts.
 
-Nothing that a user can set moves it.
+Nothing that a user can set moves it. The hook may load this, so import little here.
 """
 
 import stat
+import tomllib
 from pathlib import Path
+from typing import NamedTuple
 
 from harness_policy.errors import RefusedError
-from harness_policy.models import Model
 
 MANAGED_FILE = Path("/etc/harness-policy/policy.toml")
 MANAGER_UID = 0
 
 
-class Management(Model):
-    """What comes from the managed `policy.toml`."""
-
+class ManagedFile(NamedTuple):
     path: Path
     distrust: str = ""
-    """Why the file does not count, if it does not."""
-    enforce: list[str] = []
-    policy_repos: list[str] = []
-    hub: str | None = None
-    overruled: list[str] = []
-    """The user's settings that have no effect because of it."""
+    """Why it does not count, if it does not."""
 
 
-def found_management() -> Management | None:
-    """None if there is no such file. What is in it is not read yet."""
+def managed_file() -> ManagedFile | None:
+    """None if there is none."""
     path = MANAGED_FILE
     try:
         real = path.resolve(strict=True)
@@ -39,14 +33,18 @@ def found_management() -> Management | None:
         raise RefusedError(f"{path} cannot be read ({error}); let everyone read it and its folder") from None
     for place, found in places.items():
         if found.st_uid != MANAGER_UID:
-            return Management(path=path, distrust=f"root does not own {place}")
+            return ManagedFile(path, f"root does not own {place}")
         if found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            return Management(path=path, distrust=f"others than root can write {place}")
-    return Management(path=path)
+            return ManagedFile(path, f"others than root can write {place}")
+    return ManagedFile(path)
 
 
 def is_managed() -> bool:
+    """Whether a managed file that counts enforces a rule. A faulty one is taken to."""
     try:
-        return (found := found_management()) is not None and not found.distrust
-    except RefusedError:
+        if not (file := managed_file()) or file.distrust:
+            return False
+        settings = tomllib.loads(file.path.read_text(encoding="utf-8-sig"))
+        return bool(settings.get("memory", {}).get("rules", {}).get("enforce"))
+    except (RefusedError, OSError, ValueError, AttributeError, RecursionError):
         return True

@@ -17,7 +17,7 @@ from policy_engine.levels import ENFORCE_ENTRY, USUAL_SHADOW_PERIOD
 from policy_engine.rules.source import Scope, repo_patterns
 from policy_service.config.address import Address
 from policy_service.config.crontab import Schedule
-from policy_service.config.managed import Management, found_management
+from policy_service.config.managed import managed_file
 from policy_service.config.tables import (
     BriefingConfig,
     EpisodesConfig,
@@ -222,6 +222,19 @@ class GraphConfig(Model):
         return repos
 
 
+class Management(Model):
+    """What comes from the managed `policy.toml`."""
+
+    path: Path
+    distrust: str = ""
+    """Why the file does not count, if it does not."""
+    enforce: list[str] = []
+    policy_repos: list[str] = []
+    hub: str | None = None
+    overruled: list[str] = []
+    """The user's settings that have no effect because of it."""
+
+
 class Config(Model):
     """The whole of `policy.toml`."""
 
@@ -328,6 +341,7 @@ class _ManagedConfig(Model):
 
     memory: _ManagedMemory = Field(default_factory=_ManagedMemory)
     policy_repo: _PolicyRepos = Field(default_factory=dict)
+    hub: HubConfig | None = None
 
 
 def load_config(path: Path) -> Config:
@@ -341,9 +355,9 @@ def load_own_config(path: Path) -> Config:
 
 
 def under_management(own: Config) -> Config:
-    if not (found := found_management()):
+    if not (file := managed_file()):
         return own
-    managed = _ManagedConfig()
+    found, managed = Management(path=file.path, distrust=file.distrust), _ManagedConfig()
     if not found.distrust:
         managed = parse_checked(_ManagedConfig, read_named_file(found.path, MAX_CONFIG_BYTES), found.path)
     rules, enforce = own.memory.rules, managed.memory.rules.enforce
@@ -360,11 +374,14 @@ def under_management(own: Config) -> Config:
     found.overruled += [
         f"[policy_repo.{name}]" for name, repo in own.policy_repo.items() if repo != config.policy_repo[name]
     ]
+    if managed.hub:
+        config.hub, found.hub = managed.hub, managed.hub.url
+        found.overruled += ["[hub]"] * (own.hub not in (None, managed.hub))
     if enforce and not own.sources.commands:
         config.sources = own.sources.model_copy(update={"commands": True})
         found.overruled.append("commands = false")
-    if enforce and own.repos:
-        # Another name would take a repo's events out of a rule's sight.
+    if (enforce or managed.hub) and own.repos:
+        # Another name would take a repo's events out of a rule's sight, or the hub's.
         config.repos = {}
         found.overruled.append("[repos]")
     config._management, config._own = found, own

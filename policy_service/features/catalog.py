@@ -20,8 +20,7 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Problem, Reason
 from policy_engine.rules.rule import Target
 from policy_engine.rules.source import RepoRules
-from policy_service.config.managed import Management
-from policy_service.config.settings import RulesConfig
+from policy_service.config.settings import Management, RulesConfig
 from policy_service.runtime.policy import running_rules
 from policy_service.runtime.workspace import Workspace
 

@@ -11,8 +11,7 @@ from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted, shell_word
 from policy_service.config.home import Home
-from policy_service.config.managed import Management
-from policy_service.config.settings import Config
+from policy_service.config.settings import Config, Management
 from policy_service.features.doctor.finding import DoctorFinding, failure, warning
 from policy_service.features.schedules.records import FAILURES
 from policy_service.features.schedules.scheduler import job_statuses

@@ -165,3 +165,12 @@ def test_doctor_and_the_list_show_what_comes_from_it(home, inside):
     path = manage(f"\ufeff{ENFORCING}[policy_repo.ops]\nremote = '/ops'\n".replace("\n", "\r\n"))
     assert f"From {path}: enforce {STARTER}; policy repos ops" in inside("doctor").stdout
     assert inside("rules", "list").stdout.count("managed: enforce") == 1
+
+
+def test_its_hub_takes_the_place_of_the_users(home):
+    hub = "[hub]\nurl = 'https://{}.example'\ntoken_file = '~/hub.token'\nrepos = ['*']\n"
+    manage(hub.format("company"))
+    (home / "policy.toml").write_text(hub.format("mine") + "[repos]\n'local/a' = 'local/b'")
+    config = load_config(home / "policy.toml")
+    assert config.hub.url == config.management.hub == "https://company.example"
+    assert config.management.overruled == ["[hub]", "[repos]"]
