@@ -29,12 +29,14 @@ from policy_service.config.tables import MOST_URLS
 from policy_service.features import explain
 from policy_service.features.ask import MAX_QUESTION
 from policy_service.features.hooks import install
+from policy_service.features.hooks.verdict import WINDOW_SECONDS
 from policy_service.features.proposals import intake as proposing
 from policy_service.processes import probe
 from policy_service.rpc.connect import connect
 from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
+from policy_service.runtime.hook_queue import MAX_QUEUED
 from policy_service.workflows import harness_notify, supervisor, weights
 from policy_service.workflows.forges import rest
 from policy_service.workflows.graph_sync import history
@@ -65,6 +67,8 @@ CONSTANTS = {
     "A shell command with its here-documents": [syntax._MAX_WITH_HEREDOCS, shell_grammar._MAX_HEREDOCS],
     "A harness's name": [runs.MAX_NAME_BYTES],
     "A hook's input": [hook._MAX_INPUT_BYTES],
+    "A call's wait for its windows, as behind a long unread transcript": [WINDOW_SECONDS],
+    "Calls that wait for a failing store": [MAX_QUEUED],
     "A hook's wait for the service": [hook.DEADLINE_SECONDS],
     "A command's wait for a silent service": [probe.SILENCE_SECONDS],
     "An agent's settings file": [install._MAX_BYTES],
