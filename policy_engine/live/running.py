@@ -319,9 +319,10 @@ def add_service_time(db: Database, running: Iterable[RunningRule], elapsed: int,
     )
 
 
-def served_versions(db: Database) -> set[tuple[str, str]]:
+def served_versions(db: Database, period: int) -> set[tuple[str, str]]:
     """Those that have run for a whole shadow period."""
-    return set(db.execute("SELECT rule, hash FROM rule_versions WHERE has_served").fetchall())
+    query = "SELECT rule, hash FROM rule_versions WHERE has_served OR ($period > 0 AND served_us >= $period)"
+    return set(run(db, query, {"period": period}).fetchall())
 
 
 def note_served(db: Database, versions: Iterable[tuple[str, str]]) -> None:

@@ -52,7 +52,8 @@ class SharedWrites(Generic[_Item, _Result]):
     def _lead(self) -> None:
         group: list[tuple[_Item, Future[_Result]]] = []
         try:
-            time.sleep(max(self._next_turn - time.monotonic(), 0))
+            if (pause := self._next_turn - time.monotonic()) > 0:
+                time.sleep(pause)
             results = despite_failing_rules(lambda: self._commit(group))
         except BaseException as error:
             for _, each in group or self._take_waiting():

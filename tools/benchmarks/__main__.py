@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness_policy.errors import did_you_mean
 from tools.benchmarks.bench import ROOT, Bench, BenchmarkError, Row
-from tools.benchmarks.targets import backtests, hook, ingest, kills, large, live, memory, soak, start_up
+from tools.benchmarks.targets import backtests, hook, hub, ingest, kills, large, live, memory, soak, start_up
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
 _BENCHMARKS = {
@@ -25,13 +25,15 @@ _BENCHMARKS = {
     "live": live.measure,
     "kills": kills.measure,
     "hook": hook.measure,
+    "hub": hub.measure,
+    "hub-full": hub.until_full,
     "memory": memory.measure,
     "start-up": start_up.measure,
     "who": memory.who,
     "large": large.measure,
     "soak": soak.measure,
 }
-_ONLY_BY_NAME = ("soak",)
+_ONLY_BY_NAME = ("hub-full", "soak")
 _SCALES = (0.001, 10)
 
 

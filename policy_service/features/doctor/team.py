@@ -1,11 +1,14 @@
 """On a hub or a member: who is behind, silent, or running other rules."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from backtest import wording
 from harness_policy.store.sql import Database
 from harness_policy.text import counted, printable
 from harness_policy.times import MINUTE, SECOND, format_duration, to_datetime
+from policy_engine.levels import is_enforced
+from policy_engine.live.running import Policy, RunningRule
 from policy_service.config.settings import Config
 from policy_service.features.doctor.finding import Check, DoctorFinding, warning
 from policy_service.features.team.hub import KnownMember, hub_of, stored_members
@@ -37,6 +40,18 @@ def _of_member(member: KnownMember, now: int) -> Iterator[DoctorFinding]:
     if member.lacks or member.extra:
         extra = [f"runs {counted(member.extra, 'rule')} that the hub does not"] if member.extra else []
         yield warning("member", _other_rules(name, member.lacks, extra), _SYNC)
+
+
+def without_hubs_entries(service: Service | None, policy: Policy, running: Sequence[RunningRule]) -> Policy:
+    """An entry for a rule that runs only on the hub is not idle: it lets the hub's holds bind."""
+    contact = contacts.get(service) if service else None
+    hubs = (
+        (version.split("@") for version in contact.reply.rules.split()) if contact and contact.reply else ()
+    )
+    here = {each.rule.name for each in running} | {*policy.disable}
+    there = [(name, rule_hash) for name, rule_hash in hubs if name not in here]
+    kept = (entry for entry in policy.enforce if not any(is_enforced(*each, [entry]) for each in there))
+    return replace(policy, enforce=tuple(kept))
 
 
 def check_hub(service: Service | None, config: Config) -> Iterator[DoctorFinding]:

@@ -158,7 +158,7 @@ class Hub:
             if self._published.commits != (commits := writer.commits):
                 holds = defaultdict(list)
                 with self._service.reading() as db, transaction(db):
-                    standing, served = writer.holds(db), served_versions(db)
+                    standing, served = writer.holds(db), served_versions(db, writer.policy.shadow_period)
                     late = late_stops(db) if standing else set()
                 for hold in standing:
                     holds[hold.machine].append(_for_its_machine(hold, hold.fire_id in late))

@@ -34,10 +34,10 @@ class Sent:
     refusal: str | None
 
 
-def traffic(folder: Path, events: int) -> list[Event]:
-    """The work of the month's 40 harnesses in new runs, all of them at work at once."""
+def traffic(folder: Path, events: int, harnesses: int = 40) -> list[Event]:
+    """The work of the month's harnesses in new runs, all of them at work at once."""
     file = folder / "traffic.jsonl"
-    write_fleet(file, events=max(events, 1000), harnesses=40, days=1, end=END, seed=2)
+    write_fleet(file, events=max(events, 1000), harnesses=harnesses, days=1, end=END, seed=2)
     by_harness = defaultdict(list)
     for event in map(json.loads, file.read_text().splitlines()):
         by_harness[event["harness"]].append(event | {"run": f"{event['run']}-live"})

@@ -255,3 +255,14 @@ def test_doctor_tells_who_is_behind_silent_or_running_other_rules(team, monkeypa
     assert hub.findings()[0].startswith("ada has been silent since 2026-03-02")
     silent, behind, other = ada.findings()
     assert silent.startswith("the hub has been silent since") and "behind" in behind and "runs mine" in other
+
+
+def test_every_event_of_real_transcripts_is_taken(team, samples):
+    hub, ada = team.start_hub(), team.join("ada")
+    team.pass_time(3650 * DAY)
+    ada.change("hub", repos=["*"])
+    ada.api.events.ingest(IngestRequest(paths=[str(samples)]))
+    ada.sync()
+    query = """SELECT type, result, count(*), sum(tokens), sum(at_us) FROM journal
+               WHERE repo <> '' AND kind IN ('run_event', 'call') GROUP BY ALL ORDER BY ALL"""
+    assert hub.rows(query) == ada.rows(query) != []

@@ -45,6 +45,7 @@ def test_a_hold_binds_only_where_its_rule_is_listed(team, enforce, binds):
 
 def test_a_hold_stays_through_a_restart_and_an_outage_and_follows_the_lists(team):
     _, ada = held_by_the_hub(team)
+    assert ada.api.admin.doctor().ok
     ada.stop()
     assert is_held(Api(Workspace(ada.home)))
     ada.start()
