@@ -23,6 +23,8 @@ from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals.models import PrepareRequest
 from policy_service.features.schedules.records import JobRecord
 from policy_service.features.schedules.scheduler import Scheduler
+from policy_service.features.team.hub import hub_of
+from policy_service.features.team.messages import Changes, MemberFire, MemberReport
 from policy_service.processes.run_files import Ending, Grant, RunFile, RunFiles
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.rule_sources import synced_repo
@@ -88,6 +90,7 @@ def live_through(user):
         _schedules(live)
         live.wait(12 * MINUTE)
         EpisodeJob(live.service).step()
+        _member(live)
         _collision(live)
         _exports(live, user)
         _unfinished_work(live, user)
@@ -220,6 +223,19 @@ def _schedules(live):
         record.begin("manual", live.clock.now)
         record.name_run("tidy#1")
         record.end(live.clock.now, "failed", "it ran out of budget", 1)
+
+
+def _member(live):
+    """The service is a hub too, and a member reports an event with its own fire."""
+    names = {"harness": "far", "run": "far#1", "repo": APP}
+    fire = MemberFire(
+        rule="own", hash="d" * 64, time_us=live.clock.now, event_id="far", target="far#1", mode="active",
+        declared_level="notify", level="notify", action="notify", aggregates=[], message="own fired",
+        branch="", path="", **names,
+    )  # fmt: skip
+    line = json.dumps(event((live.clock.now - START) // SECOND, id="far", **names))
+    changes = Changes(after="", cursor="1", live=line, fires=[fire])
+    hub_of(live.service).exchange("ada", MemberReport(clock_us=live.clock.now, changes=changes))
 
 
 def _collision(live):

@@ -19,7 +19,8 @@ from tools.benchmarks.serving.load import Event
 
 _CERTIFICATE = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hub -days 30 "
-    "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -out cert.pem -keyout key.pem"
+    "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE "
+    "-out cert.pem -keyout key.pem"
 )
 
 

@@ -67,9 +67,11 @@ def _under_load(bench: Bench, month: Home, number: int, rate: int) -> Row:
     with Served(folder) as hub, ThreadPoolExecutor(number) as threads:
         assert hub.start().process
         process, start, peak = psutil.Process(hub.process.pid), clock() + 3 * SECOND, 0
+        idle = sum(process.cpu_times()[:2])
         runs = [threads.submit(each.run, start, seconds, n / number) for n, each in enumerate(members)]
         while wait(runs, 0.2).not_done:
             peak = max(peak, process.memory_info().rss)
+        cores = (sum(process.cpu_times()[:2]) - idle) / seconds
         for each in runs:
             each.result()
         behind, sent = [late for each in members for late in each.behind], sum(map(len, shares))
@@ -81,7 +83,7 @@ def _under_load(bench: Bench, month: Home, number: int, rate: int) -> Row:
         raise BenchmarkError(f"the hub took no event: {refusals[:1]}")
     return Row(
         f"A hub, {number} members, {rate:,} events a second",
-        f"median {median(behind):.2f} s behind, {peak / 1e9:.2f} GB",
+        f"median {median(behind):.2f} s behind, {peak / 1e9:.2f} GB, {cores:.2f} cores",
         f"{len(behind):,} of {sent:,} events, {fires:,} fires, {len(refusals):,} refusals",
         f"at most {max(behind):.2f} s behind",
         f"{_MOST_SECONDS} s and {_MOST_BYTES / 1e9:g} GB",
