@@ -214,7 +214,8 @@ def detail_lines(details: FireDetails | None, at: datetime) -> dict[str, str]:
     call, failing = call_text(details), failing_text(details, at)
     lines = {
         "Call": call + f" ({details.result})" * (details.result in ("failed", "denied")),
-        "Also ran": clipped(" ; ".join(details.other_commands), _MOST_NAME),
+        # A bare name says nothing: most are the `cat` that holds a commit's message.
+        "With": clipped(" ; ".join(each for each in details.other_commands if " " in each), _MOST_NAME),
         "Failing": "" if failing == call else failing,
         "Source": transcript_text(details),
     }

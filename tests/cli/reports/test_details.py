@@ -69,6 +69,7 @@ def test_each_report_shows_the_call_the_check_and_the_line(transcript, inside):
         assert "private-place" in inside(*command, "--json", "--commands").stdout
     details = json.loads(inside("rules", "explain", fire_id(), "--json").stdout)["details"]
     assert ([check["name"] for check in details["failing_checks"]], details["commands"]) == (["pytest"], [])
+    assert "With cd src ; git add -A ; git log -1 " in flat(inside("rules", "backtest"))
     assert "private-place" not in inside("rules", "backtest", "--format", "markdown", "--commands").stdout
 
 
