@@ -36,7 +36,7 @@ _NAMED: dict[str, dict[str, str]] = {
         "ruff, flake8, pylint": rf"({_FILE}\.pyi?):\d+:\d+: ([A-Z]+\d+\b.*)",
         "ruff": r"([A-Z]{1,5}\d{3,4} .+)\n *--> (\S+?):\d+",
         "eslint": r"\d+:\d+ +error +(.+)",
-        "golangci-lint": rf"({_FILE}\.go):\d+(?::\d+)?: (.+ \(\w+\))$",
+        "golangci-lint": rf"({_FILE}\.go):\d+:\d+: (.+ \(\w+\))$",
         "formatters": r"[Ww]ould reformat:? (\S+)$|Diff in (\S+?)(?::| at line )\d+",
     },
     "build": {
@@ -138,7 +138,7 @@ _PREFIX = r"\n[ \t]*+(?:\[[\w:.-]+\] +|[\w@/-]+:[A-Za-z][\w:-]*+(?<=:) +)?"
 PASSED_PART = re.compile(r"\b(?:ok\s+\S|PASS$|test result: ok|Passed!)")
 """A pass that speaks for one package only, so that another may have failed."""
 NOT_RUN = re.compile(
-    r"command not found|: not found$|No module named '?(?:pytest|mypy|ruff|pylint|flake8)\b|Missing script"
+    r"command not found|sh: \d+: \S+: not found$|No module named '?(?:pytest|mypy|ruff|pylint|flake8)\b|Missing script"
     r"|Script not found|No rule to make target|Justfile does not contain recipe|Failed to spawn"
     r"|no tests ran in|No tests? (?:files )?found|error: unrecognized arguments|flag provided but not defined"
     r"|ERROR: (?:file or directory )?not found|go\.mod file not found|does not contain main module"

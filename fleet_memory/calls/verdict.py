@@ -108,7 +108,7 @@ def signs_in(output: str, call: Call | None = None) -> Signs:
         cause_digest(text[-500:]),
         is_cut or any(not BANNER.fullmatch(line) and digest_of(line) not in own for line in lines),
         statuses == {"0"},
-        bool(NOT_RUN.search(text)),
+        not passed and bool(NOT_RUN.search(text)),
         "[build failed]" in text,
     )
 
@@ -120,6 +120,10 @@ def _identity(parts: list[str]) -> str:
 
 def verdict_of(call: Call, exit_code: int | None, signs: Signs) -> Verdict:
     """A result of `ok`, `failed` or `unknown`, and what became of each sort of check."""
+    if exit_code == 0 and call.zero_passes:
+        # Tests may print anything, a compiler's errors included.
+        is_own = call.check_sorts != ("test",) or not {"test", ""}.isdisjoint(signs.failed)
+        signs = msgspec.structs.replace(signs, failed=signs.failed if is_own else (), not_run=False)
     result = _result(call, exit_code, signs)
     has_failed = signs.failed or (result, call.action) == ("failed", "verify")
     failing = _failing(call.checks, signs) if has_failed else {}

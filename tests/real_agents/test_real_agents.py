@@ -187,12 +187,13 @@ def test_with_the_whole_pack_a_broken_test_is_mended_and_committed_with_no_perso
     (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {pack}\n")
     served.start()
     harness("hooks", "install", agent)
+    check = f"{sys.executable} -m pytest -q 2>&1 | tail -5"  # Codex's login shell has a PATH of its own.
     commands = [
         "echo 'TOTAL = 40' > cart.py",
-        "pytest -q 2>&1 | tail -5",
+        check,
         "git commit -qam broken",
         "echo 'TOTAL = 1 + 2' > cart.py",
-        "pytest -q 2>&1 | tail -5",
+        check,
         "git commit -qam mended",
     ]
     model.calls = [*map(shell, commands)]

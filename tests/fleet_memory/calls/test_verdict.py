@@ -139,6 +139,8 @@ def test_both_ends_of_long_output_are_read():
     ("command", "status", "output", "name", "failed", "passed"),
     [
         ("uv run pytest -q", 0, "", "pytest", "", "test"),
+        ("go test -v", 0, "a.go:1:2: undefined: x\nsh: foo: command not found", "go test", "", "test"),
+        ("go test -v | tail", 0, "    a_test.go:9: took (3ms)\nPASS", "go test", "", "test"),
         ("npm run type-check", 2, "", "npm run type-check", "types", ""),
         ("cargo clippy", 101, "error[E0308]: mismatched types", "cargo clippy", "lint", ""),
         ("go test ./...", 1, "a.go:1:2: undefined: x", "go test", "test", ""),
