@@ -190,7 +190,7 @@ class _Run:
 
     def follow(self, steps: list[ShellStep], scope: Scope, decides: bool, depth: int) -> None:
         """`decides` says whether a failure of these steps becomes the script's exit status."""
-        modes, changes, piped, checking = None, 0, None, []
+        modes, changes, piped, checking = None, 0, None, list[int]()
         for index, step in enumerate(steps):
             if modes != (scope.errexit, scope.pipefail):
                 modes, changes = (scope.errexit, scope.pipefail), changes + 1
