@@ -29,7 +29,7 @@ STARTERS = {
     "restart-into-same-failure": ("a452452fbb8e3f20", "1fc656f75c84636c"),
     "same-file-collision": ("3cff66b608cee32f", "d1af3b1957c36218"),
     "secret-then-network": ("7871a46b8768f5cd", "982ac0aa96e07fc1"),
-    "spend-spike": ("0eb8607ecf12fe24", "d430fe1c0f9849d2"),
+    "spend-spike": ("35d87f4cd6d4c99d", "d430fe1c0f9849d2"),
     "stuck-in-a-loop": ("93e1f977d473c32e", "21eb067377ee35eb"),
     "weakens-tests": ("4f23a8eb4ecc04b6", "837d6cbab73a7834"),
 }
