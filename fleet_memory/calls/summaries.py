@@ -141,8 +141,8 @@ NOT_RUN = re.compile(
     r"command not found|sh: \d+: \S+: not found$|No module named '?(?:pytest|mypy|ruff|pylint|flake8)\b"
     r"|Missing script|Script not found|No rule to make target|Justfile does not contain recipe"
     r"|no tests ran in|No tests? (?:files )?found|error: unrecognized arguments|flag provided but not defined"
-    r"|ERROR: (?:file or directory )?not found|go\.mod file not found|does not contain main module|Failed to spawn"
-    r"|go-build\S*: (?:operation not permitted|permission denied)|Command timed out",
+    r"|ERROR: (?:file or directory )?not found|go\.mod file not found|does not contain main module"
+    r"|go-build\S*: (?:operation not permitted|permission denied)|Command timed out|Failed to spawn",
     re.M,
 )
 """The check itself could not be run, which says nothing of the code."""
