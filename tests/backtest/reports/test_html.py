@@ -83,7 +83,7 @@ def test_a_noisy_rule_crowds_out_no_other_and_the_page_says_what_is_left_out(hom
 def test_an_empty_journal_a_silent_rule_and_a_faulty_one_each_say_so(home):
     assert "This span has no events" in report_of(home, [])[0]
     write_rule(home / "rules", "event.nonsense", "faulty")
-    page = Page(report_of(home, [event(0)])[0])
+    page = Page(report_of(home, [event(0, "opened")])[0])
     assert "No rule fired in this span." in page.text
     assert "faulty did not load. Line 4" in page.text
     assert "There are no fires to list." in page.text
