@@ -40,7 +40,7 @@ from policy_service.runtime.logs import RuleLog
 from policy_service.runtime.rereading import Rereader
 from policy_service.runtime.service import Service
 from policy_service.runtime.workspace import Workspace
-from policy_service.workflows.hub_link import PAUSE_SECONDS, HubLink
+from policy_service.workflows.hub_link import REST_SECONDS, HubLink
 from policy_service.workflows.jobs import scheduled_jobs
 
 _log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def jobs_of(service: Service) -> list[Job]:
         Job("digest", facts.send_digest, 30.0),
         Job("log", RuleLog(service).log_ended_holds, 2.0),
         Job("episodes", episodes.step, 15.0, episodes.more, rest_seconds=2.0),
-        Job("hub", hub.step, PAUSE_SECONDS - 0.05, hub.more, rest_seconds=0.05),
+        Job("hub", hub.step_and_wait, 0.0, hub.more, REST_SECONDS),
         Job("holds", lambda: write_holds_file(Workspace.of(service)), 1.0),
         Job("runs", RunService(Workspace.of(service)).settle, 2.0),
     ]

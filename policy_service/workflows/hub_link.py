@@ -1,5 +1,6 @@
 """A member's calls to its hub. They have a thread to themselves, which holds no lock while it waits."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from threading import Event
@@ -16,8 +17,11 @@ from policy_service.processes.probe import SILENCE_SECONDS
 from policy_service.rpc.schema.procedures import procedure_of
 from policy_service.runtime.service import Service
 
-PAUSE_SECONDS = 0.75
-"""Between exchanges. With a write on either side, an event or a hold is then across within two seconds."""
+PERIOD_SECONDS = 1.0
+"""From the start of one exchange to that of the next. An event or a hold has a second more to get across."""
+
+REST_SECONDS = 0.05
+"""Between exchanges, even with more to send."""
 
 _MAX_CA_BYTES = 2**20
 
@@ -47,6 +51,14 @@ class HubLink:
         self._config: Config | None = None
         self._member: Member | None = None
         self._connection: tuple[str, Exchange] | None = None
+
+    def step_and_wait(self) -> None:
+        """Time spent waiting for the hub comes off the pause, so a slow hub's delay counts only once."""
+        began = time.monotonic()
+        try:
+            self.step()
+        finally:
+            self.more.wait(max(began + PERIOD_SECONDS - REST_SECONDS - time.monotonic(), 0))
 
     def step(self) -> None:
         service, config = self._service, self._service.config

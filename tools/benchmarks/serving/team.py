@@ -14,7 +14,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.times import SECOND, clock, format_time
 from policy_service.config.tables import HubConfig
 from policy_service.features.team.messages import Changes, MemberReport
-from policy_service.workflows.hub_link import PAUSE_SECONDS, reach
+from policy_service.workflows.hub_link import PERIOD_SECONDS, REST_SECONDS, reach
 from tools.benchmarks.serving.load import Event
 
 _CERTIFICATE = (
@@ -69,7 +69,7 @@ class SimulatedMember:
             start + round((n + phase) * seconds * SECOND / len(self.events)) for n in range(len(self.events))
         ]
         cursor = None
-        time.sleep(max((start - clock()) / SECOND - PAUSE_SECONDS * (1 + phase), 0))
+        time.sleep(max((start - clock()) / SECOND - PERIOD_SECONDS * (1 + phase), 0))
         while len(self.behind) < len(times) and (now := clock()) < start + 2 * seconds * SECOND:
             due = (
                 [n for n in range(len(self.behind), len(times)) if times[n] <= now]
@@ -83,4 +83,4 @@ class SimulatedMember:
                 self.behind += [(clock() - times[n]) / SECOND for n in due]
             except RefusedError as error:
                 self.refusals.append(str(error))
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(max(PERIOD_SECONDS - (clock() - now) / SECOND, REST_SECONDS))
