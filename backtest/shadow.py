@@ -31,6 +31,7 @@ class ShadowFire(Model):
     verdict: FireVerdict | None
     commands: list[str] = []
     args: list[str] = []
+    machine: str = ""
 
 
 class ShadowRule(Model):
@@ -146,6 +147,7 @@ def _listed(
             verdict=fire.verdict,
             commands=each.commands,
             args=each.args,
+            machine=each.machine,
         )
         for each, fire in zip(shown, fires, strict=True)
     ]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import NamedTuple
@@ -26,6 +27,8 @@ from policy_service.runtime.service import Service
 _LEAST_OFFSET = 30 * SECOND
 """Less than this may be the network's delay, and following that would reorder a member's events."""
 _CROWDED_SECONDS = 0.2
+_TURN_SECONDS = 1.0
+"""Then the member gets its reply, which may bring a hold, and offers its changes again."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Hub:
         with service.reading() as db:
             self.members = stored_members(db)
         self._writes = SharedWrites(service.writing_often, self._store, _CROWDED_SECONDS)
+        self._catching_up = Lock()
         self._published, self._publishing = _Published(-1, {}, "", ""), Lock()
 
     def exchange(self, machine: str, report: MemberReport) -> HubReply:
@@ -93,16 +97,26 @@ class Hub:
             lacks=report.lacks,
             extra=report.extra,
         )
-        if changes := report.changes:
-            incoming = Sender(machine, offset, now).read(
-                changes, service.writing, service.config.sources.commands
-            )
-            member = self._writes.do(_Offer(member, changes, incoming))
+        # A report that was held up looks like a clock that is behind, so a new offset must be seen twice.
+        if report.changes and offset == known.offset_us:
+            member = self._take(member, report.changes)
         self.members[machine] = member
         if cleared := {hold.fire_id for hold in self._current().holds.get(machine, ())} & {*report.cleared}:
             with service.writing() as db, admitting(db):
                 end_holds(db, cleared, "cleared", service.writer.now)
         return self._reply(member, report.holding)
+
+    def _take(self, member: KnownMember, changes: Changes) -> KnownMember:
+        """Those that are catching up take turns, or a team that joins at once would stall its live events."""
+        service = self._service
+        with ExitStack() as turn:
+            if member.waiting:
+                if not self._catching_up.acquire(timeout=_TURN_SECONDS):
+                    return member
+                turn.callback(self._catching_up.release)
+            sender = Sender(member.machine, member.offset_us, member.seen_us)
+            incoming = sender.read(changes, service.writing, service.config.sources.commands)
+            return self._writes.do(_Offer(member, changes, incoming))
 
     def _reply(self, member: KnownMember, holding: Sequence[str]) -> HubReply:
         published, cleared = self._current(), set[str]()

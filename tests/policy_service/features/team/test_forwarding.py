@@ -110,6 +110,20 @@ def test_a_repeated_or_overtaken_report_changes_nothing(team):
     assert (hub.ids(), len(hub.fires())) == ([], 1)
 
 
+def test_a_report_that_was_held_up_does_not_pass_for_fresh(team):
+    hub, ada = team.start_hub(), team.join("ada")
+    ada.sync()
+    ada.does("e")
+    team.is_down = True
+    with pytest.raises(RefusedError):
+        ada.sync()
+    team.is_down = False
+    team.pass_time(HOUR)
+    team.as_member("ada").team.exchange(ada.sent[-1])
+    ada.sync()
+    assert hub.rows("SELECT at_us, live FROM journal") == [(hub.clock.now - HOUR, False)]
+
+
 def test_a_repo_that_is_listed_later_brings_its_history(team):
     hub, ada = team.start_hub(ERRORS), team.join("ada")
     ada.does("old", ago=7 * DAY, repo="forge.example/ada/toy", is_error=True)
