@@ -10,21 +10,26 @@ from policy_service.rpc.connect import connect
 FOLDERS = ["claude-code-log", "context-evaluator", "entire-graph", "git-sync"]
 FIRES = {
     "budget-exhaustion-recurring": 0,
-    "check-config-edited-on-red": 1,
-    "commit-on-red": 1,
-    "cross-run-churn": 7,
+    "check-config-edited-on-red": 2,
+    "commit-on-red": 2,
+    "cross-run-churn": 2,
     "destroys-infrastructure": 0,
     "destructive-command": 0,
     "discards-work": 7,
+    "done-on-red": 4,
+    "edit-conflict": 5,
+    "editing-alongside": 7,
     "guard-tampering": 1,
     "hook-bypass": 1,
-    "secret-then-network": 0,
-    "edit-conflict": 5,
-    "long-unattended": 3,
+    "long-unattended": 1,
     "loop-stop-recurs": 0,
-    "repeated-verify-failure": 2,
+    "repeated-verify-failure": 1,
     "restart-into-same-failure": 0,
     "same-file-collision": 3,
+    "secret-then-network": 0,
+    "spend-spike": 1,
+    "stuck-in-a-loop": 0,
+    "weakens-tests": 0,
 }
 
 

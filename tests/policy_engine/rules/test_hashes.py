@@ -13,7 +13,7 @@ from tests.support import make_rule
 STARTERS = {
     "budget-exhaustion-recurring": ("9bd7d1a941b97342", "f1cde173585165f3"),
     "check-config-edited-on-red": ("3d032263f7e20eb0", "4d2d9d1832f9d273"),
-    "commit-on-red": ("6cd7f66b9411a900", "9a0dc50ba19e7ee4"),
+    "commit-on-red": ("5542e73ea264185d", "5fcc59bda4f4ca35"),
     "cross-run-churn": ("c786b707351eea6c", "8b3a89e8cc0a3a7a"),
     "destroys-infrastructure": ("4ed45bcdc7354860", "cd925af63a645a68"),
     "destructive-command": ("b2e9da5a81a7cad4", "ae344fe129a267a9"),

@@ -89,7 +89,7 @@ def test_text_reports_show_it_and_other_forms_only_when_asked(history, inside):
 def test_starts_are_listed_and_counted_only_when_asked_for(history, inside):
     listed = [json.loads(line)["type"] for line in inside("events", "--json").stdout.splitlines()]
     assert listed.count("tool") == 3 and "call" not in listed
-    assert len(inside("events", "--type", "call").stdout.splitlines()) == 3
+    assert len(inside("events", "--type", "call").stdout.splitlines()) == 2  # The third is flagged.
     assert connect().rules.backtest(BacktestRequest(since="all")).rows == len(listed)
 
 

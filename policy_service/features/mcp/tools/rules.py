@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.resources import files
+from itertools import islice
 from typing import Literal
 
 from pydantic import Field
@@ -46,19 +47,23 @@ def rule_reference(_: Workspace, __: CallingAgent, query: ReferenceQuery) -> Wra
 def list_rules(workspace: Workspace, _: CallingAgent, query: RulesQuery) -> Wrapped:
     with workspace.reading() as db:
         situation = Situation.of(workspace, db)
-    return wrap(_rule(RuleDetail.of(entry, situation)) for entry in loaded_rules(workspace)[query.skip :])
+    items = (item for entry in loaded_rules(workspace) for item in _rule(RuleDetail.of(entry, situation)))
+    return wrap(islice(items, query.skip, None))
 
 
-def _rule(rule: RuleDetail) -> Item:
+def _rule(rule: RuleDetail) -> Iterator[Item]:
+    """A long rule goes on in further items with its name."""
     keys = f"on {rule.on}, level {rule.level}, target {rule.target}, cooldown {rule.cooldown}"
-    return Item(
-        id=rule.rule,
-        kind="rule",
-        status=rule.mode,
-        source=rule.source,
-        untrusted=rule.source != "starter",
-        text=f"{rule.description}\n{keys}\n{rule.when}" if rule.when else "It does not load.",
-    )
+    text = f"{rule.description}\n{keys}\n{rule.when}" if rule.when else "It does not load."
+    for part in _parts("\n".join(map(str.strip, text.splitlines()))):
+        yield Item(
+            id=rule.rule,
+            kind="rule",
+            status=rule.mode,
+            source=rule.source,
+            untrusted=rule.source != "starter",
+            text=part,
+        )
 
 
 def _parts(page: str) -> Iterator[str]:

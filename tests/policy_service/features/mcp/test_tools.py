@@ -79,8 +79,8 @@ def test_the_reference_and_the_rules_arrive_whole_and_the_examples_load(miner):
     assert all(line in events.text for line in events_reference().splitlines() if line.startswith("|"))
     examples = [line.removeprefix(">  ") for line in language.text.splitlines() if line.startswith(">     ")]
     assert len([make_rule(when) for when in examples]) == 4
-    (rule,) = (item for item in rules.items if item.id == "commit-on-red")
-    assert (rule.status, rule.source, "level stop" in rule.text) == ("active", "starter", True)
+    rule = next(item for item in rules.items if item.id == "commit-on-red")
+    assert (rule.status, rule.source, "level deny" in rule.text) == ("active", "starter", True)
 
 
 def test_a_dry_run_stores_nothing_and_a_proposal_is_its_runs(live, miner):
