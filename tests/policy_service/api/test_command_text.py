@@ -335,7 +335,7 @@ def test_a_service_erases_it_at_a_reload_and_stores_no_more(home, tmp_path, insi
         hooked = json.dumps(tool_call("codex", f"ls {MARKER}", "s3"))
         live.api.agents.answer_hook(HookRequest(agent="codex", input=hooked))
         live.wait(MINUTE)
-        assert len(live.rows("FROM journal WHERE kind = 'call'")) == 8
+        assert len(live.rows("FROM journal WHERE type IN ('call', 'attempt')")) == 8
 
         check = live.api.live.verify()
         assert check.ok and check.fires > 1
