@@ -79,6 +79,10 @@ class Agent:
     """Both lie in its own folder. The hook is installed in that file."""
     side_files: tuple[str, ...] = ()
     """Patterns for the `.jsonl` files, less that ending, that it keeps beside its transcripts."""
+    database: str = ""
+    """A pattern for the end of the path of a SQLite file with its sessions, for a `DatabaseReader`."""
+    document: str = ""
+    """The same for a session that is one JSON document, written anew at each change."""
     program: str
     """A pattern for the end of the path of its executable or script."""
     after_install: str
@@ -94,6 +98,21 @@ class Agent:
         from pathlib import Path
 
         return Path(os.environ.get(self.home_variable) or self.home).expanduser()
+
+    def sources(self) -> "list[Path]":
+        """The folders and files to read or follow for all its sessions. They need not exist."""
+        return [self.folder() / name for name in self.transcript_folders]
+
+    def databases_listed_in(self, file: "Path") -> "list[Path] | None":
+        """None unless the file is its list of them. It may raise OSError or ValueError."""
+        return None
+
+    def document_lines(self, document: object) -> "Iterable[object]":
+        """A decoded `document` as the lines that its reader takes. It may raise ValueError.
+
+        Reading goes on where it stopped if the earlier lines are as they were, and else from the top.
+        """
+        raise NotImplementedError
 
     def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
         """Where a subagent's file may lie, if a hook gives only the session's. Unnamed, those of all."""

@@ -11,6 +11,7 @@ from fleet_memory.agents.conversation import Remark, Speaker
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.calls.scrub import scrubbed
+from fleet_memory.ingest.databases import open_database
 from fleet_memory.ingest.editions import Location, cursor_of
 from fleet_memory.ingest.lines import UnreadableError, open_lines
 from harness_policy.models import Model
@@ -49,23 +50,33 @@ def read_excerpt(db: Database, location: Location | None) -> Excerpt:
         return Excerpt(problem="This event was not read from an agent's transcript.")
     if not os.path.isfile(location.path):  # noqa: PTH113  Unlike Path's, it raises nothing.
         return Excerpt(problem="The transcript has been deleted, moved or archived since it was read.")
+    agent = AGENTS[adapter]
     try:
+        if agent.database:
+            with open_database(str(location.path), adapter) as snapshot:
+                messages = snapshot.reader.messages_beside(snapshot.connection, location.line)
+                excerpt = _around(_remarks(messages, agent), location.line)
+            return excerpt if excerpt.lines else Excerpt(problem="The message has since been deleted.")
         with open_lines(str(location.path)) as lines:
             if not lines.skip_to(read_so_far):
                 return Excerpt(problem="The transcript has changed since it was read; run `harness ingest`.")
-        return _around(_remarks(location.path, AGENTS[adapter]), location.line)
+        return _around(_remarks(_numbered(location.path), agent), location.line)
     except UnreadableError as error:
         return Excerpt(problem=f"The transcript {error}.")
 
 
-def _remarks(path: Path, agent: Agent) -> Iterator[tuple[int, Remark]]:
+def _numbered(path: Path) -> Iterator[tuple[int, bytes]]:
     with open_lines(str(path)) as lines:
         for chunk in lines:
-            for number, line in enumerate(chunk.data.split(b"\n"), chunk.first_line):
-                with suppress(BadLineError):
-                    for remark in agent.remarks_in(line) if line.strip() else ():
-                        if remark.text.strip() or remark.speaker in ("result", "error"):
-                            yield number, remark
+            yield from enumerate(chunk.data.split(b"\n"), chunk.first_line)
+
+
+def _remarks(lines: Iterator[tuple[int, bytes]], agent: Agent) -> Iterator[tuple[int, Remark]]:
+    for number, line in lines:
+        with suppress(BadLineError):
+            for remark in agent.remarks_in(line) if line.strip() else ():
+                if remark.text.strip() or remark.speaker in ("result", "error"):
+                    yield number, remark
 
 
 def _around(remarks: Iterator[tuple[int, Remark]], line: int) -> Excerpt:

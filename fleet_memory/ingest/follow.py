@@ -2,10 +2,9 @@
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
-from fleet_memory.ingest.discover import ALL_TIME, Source, find_sources
+from fleet_memory.ingest.discover import ALL_TIME, Mark, Source, file_mark, find_sources
 from fleet_memory.ingest.opening import load_cursors
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, IngestTally, Problem
 from harness_policy.errors import RefusedError
@@ -15,8 +14,6 @@ from harness_policy.times import DAY, MINUTE, SECOND
 _LISTING_SECONDS = 60
 """Some file systems do not touch a folder when it gains a file."""
 _COARSEST_TIME_NS = 50_000_000
-
-_Mark = tuple[int, int, int] | None
 
 _LATE_START = 30 * SECOND
 """An agent makes its transcript a little after the first thing that it tells of."""
@@ -30,19 +27,19 @@ class Watch:
         self.files: dict[str, Source] = {}
         self.faults: list[str] = []
         """What could not be listed."""
-        self._marks: dict[str, _Mark] = {}
-        self._folders: dict[str, _Mark] = {}
+        self._marks: dict[str, Mark | None] = {}
+        self._folders: dict[str, Mark | None] = {}
         self._list_at = 0.0
 
     def poll(self) -> list[Source]:
         """The files that are new, or have changed since the last call."""
         if time.monotonic() >= self._list_at or any(
-            _mark(folder) != mark for folder, mark in self._folders.items()
+            file_mark(folder) != mark for folder, mark in self._folders.items()
         ):
             return self._list()
         changed = []
         for path, mark in self._marks.items():
-            if (latest := _mark(path)) != mark and latest:
+            if (latest := self.files[path].latest_mark()) != mark and latest:
                 self._marks[path] = latest
                 self.files[path] = self.files[path].restamped(*latest)
                 changed.append(self.files[path])
@@ -55,39 +52,27 @@ class Watch:
         if not os.path.isdir(self.path):  # noqa: PTH112 - Path's raises where it may not look
             self._enter(os.path.dirname(self.path))  # noqa: PTH120
             # A file's last lines may not have been read when it is rotated.
-            paths += [rotated] if _mark(rotated := f"{self.path}.1") else []
+            paths += [rotated] if file_mark(rotated := f"{self.path}.1") else []
         found: list[Source] = []
         for path in paths:
             try:
                 found += find_sources([path], self._note_fault, self._enter)
             except RefusedError as error:
                 self.faults.append(str(error))
-                self._folders[path] = _mark(path)
+                self._folders[path] = file_mark(path)
         self.faults += [f"{each.path} is neither a file nor a folder" for each in found if not each.key]
         before = self.files
         self.files = {each.path: each for each in found if each.key and each.claims_json_lines}
-        self._marks = {path: _parsed(each.stamp) for path, each in self.files.items()}
+        self._marks = {path: each.mark for path, each in self.files.items()}
         return [each for path, each in self.files.items() if before.get(path) != each]
 
     def _enter(self, folder: str) -> None:
-        self._folders[folder] = mark = _mark(folder)
+        self._folders[folder] = mark = file_mark(folder)
         if mark and abs(time.time_ns() - mark[2]) < _COARSEST_TIME_NS:
             self._list_at = 0  # A file made in this same instant would leave the folder's time as it is.
 
     def _note_fault(self, error: OSError) -> None:
         self.faults.append(f"cannot read {error.filename}: {error.strerror}")
-
-
-def _mark(path: str) -> _Mark:
-    with suppress(OSError):
-        status = os.stat(path)  # noqa: PTH116 - twice as quick as Path's
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return None
-
-
-def _parsed(stamp: str) -> _Mark:
-    inode, size, modified = map(int, stamp.split(":"))
-    return inode, size, modified
 
 
 @dataclass(frozen=True)
@@ -166,11 +151,11 @@ class FollowedSource:
             self._progress[each.source.key] = done
             if self.waiting.get(path) is each:
                 del self.waiting[path]
-            if done.stamp == each.source.stamp:
+            if done.stamp == each.source.stamp or (each.source.database and not tally.problems):
                 self._faults = {fault: at for fault, at in self._faults.items() if fault[:2] != (path, 0)}
             if tally.problems and done.stamp != each.source.stamp:
                 self._due[path] = now + MINUTE
-            elif done.due and done.due > now:
+            elif done.due and (done.due > now or (each.source.database and not done.stamp)):
                 self._due[path] = done.due
             else:
                 self._due.pop(path, None)
@@ -207,7 +192,7 @@ class FollowedSource:
         if earlier := self.waiting.get(source.path):
             history_until = earlier.history_until
         offset = self._progress.get(source.key, Progress()).offset
-        unread = source.size - offset if offset <= source.size else source.size
+        unread = max(source.size - offset, 0) if offset <= source.size or source.database else source.size
         self.waiting[source.path] = Waiting(source, history_until, unread, active)
 
 

@@ -1,22 +1,26 @@
 """Reading a file that may be compressed, or still growing, in chunks of whole lines."""
 
+import json
 import sys
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 import zstandard
 
-from fleet_memory.ingest.discover import STDIN
+from fleet_memory.agents.table import AGENTS
+from fleet_memory.ingest.discover import STDIN, document_owner
 
 MAX_LINE_BYTES = 64 * 2**20
 """A longer line is passed over without being held in memory. Transcripts embed images, hence the size."""
 
+_MAX_DOCUMENT_BYTES = 256 * 2**20
 _BLOCK_BYTES = 4 * 2**20
 _ALWAYS_CHECKED_BYTES = 2**16
 
@@ -115,7 +119,7 @@ class Lines:
 
 @contextmanager
 def open_lines(path: str) -> Iterator[Lines]:
-    """Open a file, a pipe or STDIN, compressed with zstd or not."""
+    """Open a file, a pipe or STDIN, compressed with zstd or not. An agent's document is given as lines."""
     try:
         with ExitStack() as stack:
             stream: BinaryIO = (
@@ -123,11 +127,22 @@ def open_lines(path: str) -> Iterator[Lines]:
             )
             if stream.peek(4).startswith(zstandard.FRAME_HEADER):  # type: ignore[attr-defined]
                 stream = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
-            yield Lines(stream)
+            yield Lines(_as_lines(stream, agent) if (agent := document_owner(path)) else stream)
     except OSError as error:
         raise UnreadableError(f"cannot be read: {error.strerror or error}") from error
     except zstandard.ZstdError as error:
         raise UnreadableError(f"is damaged: {error}") from error
+
+
+def _as_lines(document: BinaryIO, agent: str) -> BinaryIO:
+    data = document.read(_MAX_DOCUMENT_BYTES + 1)
+    if len(data) > _MAX_DOCUMENT_BYTES:
+        raise UnreadableError(f"is larger than {_MAX_DOCUMENT_BYTES >> 20} MiB, the limit for one document")
+    try:
+        lines = AGENTS[agent].document_lines(json.loads(data)) if data.strip() else ()
+        return BytesIO("".join(f"{json.dumps(line)}\n" for line in lines).encode())
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError(f"is no whole session ({error}); it is read again when it changes") from error
 
 
 def _half_written(tail: bytes) -> bool:

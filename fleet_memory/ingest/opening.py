@@ -1,6 +1,7 @@
 """Telling a file's format, opening it at its cursor, and storing cursors."""
 
 import re
+import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ import msgspec
 from aggregates.schema import KIND_OF_TYPE
 from fleet_memory.agents.formats import adapter_of
 from fleet_memory.agents.table import agent_titles
-from fleet_memory.ingest.discover import Source
+from fleet_memory.ingest.databases import Rows, open_database
+from fleet_memory.ingest.discover import Source, document_owner
 from fleet_memory.ingest.lines import Chunk, Lines, Position, UnreadableError, open_lines
 from harness_policy.store.sql import Database, run
 
@@ -26,6 +28,7 @@ UNKNOWN_FORMAT = (
 
 _LINES_TRIED = 1000
 _CHUNKS_TRIED = 3
+_COMMIT_NS = 10**9
 _ARRAY_START = re.compile(rb"\s*\[\s*\{")
 
 _KEYS = """SELECT from_base64(unnest(json_transform($keys, '["VARCHAR"]')))"""
@@ -41,6 +44,8 @@ def _sniff(source: Source, lines: Lines) -> tuple[str | None, Iterator[Chunk]]:
 
     Raises UnreadableError where passing the file over would lose what the user meant to import.
     """
+    if agent := document_owner(source.path):
+        return agent, iter(lines)
     head: list[Chunk] = []
     found = None
     for chunk in islice(lines, _CHUNKS_TRIED):
@@ -80,6 +85,8 @@ def _refuse_foreign(text: bytes, named: bool) -> None:
         raise UnreadableError("is UTF-16; save it as UTF-8")
     if text.startswith(b"\x1f\x8b"):
         raise UnreadableError("is compressed with gzip; use `gunzip -c FILE | harness ingest -`")
+    if text.startswith(b"SQLite format 3\0"):
+        raise UnreadableError("is a SQLite database; if it is an agent's, give it the name that it had")
     if _ARRAY_START.match(text):
         raise UnreadableError("is a JSON array; write one object on each line, as `jq -c '.[]'` does")
     if text.startswith((b"{\n", b"{\r")):
@@ -107,17 +114,26 @@ class Opened:
     """An open file, at the place where reading goes on."""
 
     source: Source
-    lines: Lines
+    lines: Lines | Rows
     chunks: Iterable[Chunk]
     """What is left to read."""
     native: bool = False
     start: Cursor | None = None
     """An event file has one only if it is followed, and has been read before."""
+    may_lag: bool = False
+    """A commit changes a database's stamp a moment before it can be read, so a fresh one proves nothing."""
 
 
 @contextmanager
 def open_source(source: Source, cursor: Cursor | None, checked: Position | None = None) -> Iterator[Opened]:
     """Raises UnreadableError, also while the chunks are read. `checked` is as for `Lines.skip_to`."""
+    if source.database:
+        may_lag = abs(time.time_ns() - source.mark[2]) < _COMMIT_NS
+        with open_database(source.path, source.database) as snapshot:
+            rows = Rows(source, snapshot, cursor.state if cursor else b"")
+            top = Cursor(source.database, Position(), b"", None, "")
+            yield Opened(source, rows, rows, start=cursor if rows.resumes else top, may_lag=may_lag)
+        return
     if cursor:
         with open_lines(source.path) as lines:
             if lines.skip_to(cursor.position, checked):

@@ -64,7 +64,9 @@ _IN_FOLDER = """\
           host="${GITHUB_SERVER_URL#*://}"
           options+=(--folder FOLDER --only "${host%%[:/]*}/$GITHUB_REPOSITORY")
 """
-_USUAL_FOLDERS = ", ".join(f'"{agent.home}/{agent.transcript_folders[0]}"' for agent in AGENTS.values())
+_USUAL_FOLDERS = ", ".join(
+    f'"{agent.home}/{name}"' for agent in AGENTS.values() for name in agent.transcript_folders[:1]
+)
 _FOLLOW_EXAMPLE = f"# follow = [{_USUAL_FOLDERS}]"
 
 
@@ -96,7 +98,7 @@ class NewPolicyFolder(Model):
 
 
 def write_first_config(home: Home) -> FirstConfig:
-    sources = [_as_typed(folder) for folder in standard_folders() if folder.is_dir()]
+    sources = [_as_typed(folder) for folder in standard_folders() if folder.exists()]
     follow = tomlkit.dumps({"follow": sources}).strip() if sources else _FOLLOW_EXAMPLE
     home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:

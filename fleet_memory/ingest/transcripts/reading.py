@@ -5,7 +5,7 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fleet_memory.derive.locations import file_key
 from fleet_memory.ingest.discover import Source
 from fleet_memory.ingest.lines import MAX_LINE_BYTES, Chunk, Position
 from fleet_memory.ingest.opening import Cursor, Opened
+from harness_policy.times import SECOND
 
 _READING_BYTES = 16 * 2**20
 _LIBC = ctypes.CDLL(None)
@@ -40,7 +41,7 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
     assert start is not None
     reader = readers.open(start.adapter, Path(source.path.removesuffix(".zst")), start.state or None)
     bad_lines: list[tuple[int, str]] = []
-    handed_over, born = start.position.offset, _born(source.path)
+    handed_over, born = 0 if source.database else start.position.offset, _born(source.path)
     key = file_key(source.key)
 
     def reading(position: Position, clock: int, stamp: str) -> Reading:
@@ -57,7 +58,10 @@ def read_transcript(opened: Opened, readers: Readers, now: int) -> Iterator[Read
             yield reading(chunk.end, 0, "")
             bad_lines, handed_over = [], chunk.end.offset
     # A file with a half-written line is left unstamped, so that every ingest says that the line waits.
-    yield reading(lines.position, now, "" if lines.unfinished_line else source.stamp)
+    last = reading(lines.position, now, "" if lines.unfinished_line else source.stamp)
+    if opened.may_lag:
+        last.cursor = replace(last.cursor, stamp="", deadline=now + SECOND)
+    yield last
 
 
 def _born(path: str) -> int:
