@@ -55,7 +55,7 @@ def _print_rule(out: Console, rule: ShadowRule) -> None:
         labelled(out, "Verdicts", f"{rule.useful:,} useful, {rule.noise:,} noise, {unjudged:,} not judged")
     for number, fire in enumerate(rule.latest[-_LATEST_FIRES:]):
         label = "Latest" if number == 0 else ""
-        words = (moment(fire.at), fire.target, fire.id, fire.verdict)
+        words = (moment(fire.at), fire.target, fire.machine and f"from {fire.machine}", fire.id, fire.verdict)
         out.print(printable(f"{label:10}" + "  ".join(filter(None, words))), soft_wrap=True)
         if said := command_text(fire):
             labelled(out, "", said, style="cyan")
