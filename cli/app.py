@@ -21,6 +21,7 @@ from cli.commands import (
     live,
     proposals,
     rules,
+    setup,
 )
 
 
@@ -77,15 +78,14 @@ _INTRODUCTION = """Guardrails for fleets of coding agents, backtested on their r
 
 \b
 Start with:
-  harness ingest
-  harness rules backtest
+  harness setup
 """
 
 
 class _Commands(PlainHelp):
     sections = {
         "Try rules on your history": "ingest rules demo",
-        "Run them live": "init serve reload doctor policy",
+        "Run them live": "setup init service serve reload doctor policy",
         "Hold and stop agents": "hooks exec gate",
         "See what happened": "console why events ask",
         "Fleet memory": "graph facts memory",
@@ -128,6 +128,7 @@ app = typer.Typer(
 )
 app.add_typer(ingest.app)
 app.add_typer(rule_commands, name="rules")
+app.add_typer(setup.app)
 app.add_typer(admin.app)
 app.add_typer(investigate.app)
 app.add_typer(agents.app)

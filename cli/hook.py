@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 DEADLINE_SECONDS = 10.0
-"""Below the timeout that the installer gives the agent, so that this program decides what a delay means."""
+START_SECONDS = 3.0
+"""More, for a call that starts the service.
+
+The sum is below the timeout that the installer gives the agent, so this program decides what a delay means.
+"""
 
 _ROUTE = b"/harness_policy.v1.RuleService/AnswerHook"
 _USAGE = f"usage: harness-policy hook {'|'.join(AGENTS)} [--fail-closed] [--socket PATH]"
@@ -86,10 +90,22 @@ class _Hook:
         # No rule reads a prompt, so a large one need not travel.
         whole = self._event != "UserPromptSubmit" or len(text) <= _MAX_PROMPT_BYTES
         text = text if whole else _encode(fields)
-        with _connect(self._socket) as connection:
-            reply = connection.post({**self._request, "input": text})
+        try:
+            reply = self._post(text)
+        except (FileNotFoundError, ConnectionError):  # Also from a service that is just ending.
+            from policy_service.processes.background import start_for_hook
+
+            left = _signal.getitimer(_signal.ITIMER_REAL)[0]
+            _signal.setitimer(_signal.ITIMER_REAL, left + START_SECONDS)
+            start_for_hook(self._socket)
+            reply = self._post(text)
         _remove(self._beside_socket("hook-warned"))
         return reply
+
+    def _post(self, text: str) -> dict[str, str]:
+        with _Connection(_socket.AF_UNIX) as connection:
+            connection.connect(self._socket)
+            return connection.post({**self._request, "input": text})
 
     def _read_arguments(self) -> bool:
         words = [word for word in self._arguments if word != "--fail-closed"]
@@ -162,6 +178,8 @@ class _Connection(_socket.socket):
         head = b"POST %s HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n" % _ROUTE
         self.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
         head, _, body = b"".join(iter(lambda: self.recv(2**16), b"")).partition(b"\r\n\r\n")
+        if not head:
+            raise ConnectionError("the service hung up")
         try:
             reply: dict[str, str] = dict(_decode(body.decode()))
         except (ValueError, TypeError):
@@ -185,16 +203,6 @@ def default_socket() -> str:
         usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
         state = os.path.expanduser(usual)
     return os.path.join(state, "harness-policy", "service.sock")
-
-
-def _connect(path: str) -> _Connection:
-    connection = _Connection(_socket.AF_UNIX)
-    try:
-        connection.connect(path)
-    except (FileNotFoundError, ConnectionRefusedError):
-        connection.close()
-        raise ValueError("the service is not running (`harness serve` starts it)") from None
-    return connection
 
 
 def _read_input() -> str:
@@ -272,4 +280,4 @@ def _privately(path: str, flags: int) -> int:
 
 
 def _time_out(*_: object) -> None:
-    raise RuntimeError(f"no answer came within {DEADLINE_SECONDS:g} seconds")
+    raise RuntimeError("no answer came in time")

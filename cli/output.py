@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+    from policy_service.api.events import IngestProgress
+
 _Result = TypeVar("_Result", bound="BaseModel")
 _More = TypeVarTuple("_More")
 _PIPED_WIDTH = 160
@@ -57,6 +59,30 @@ def recorded(write: Callable[[], None], width: int) -> list["Text"]:
     finally:
         _recorder.reset(token)
     return list(AnsiDecoder().decode(file.getvalue().rstrip("\n")))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[["IngestProgress"], None] | None]:
+    """For an import, on a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), DownloadColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Looking for files", total=None)
+
+        def show(progress: "IngestProgress") -> None:
+            # Rich stops the clock of a full bar, and there is work left after the last byte.
+            bar.update(
+                task,
+                description="Reading" if progress.stage == "reading" else "Working out runs and collisions",
+                completed=progress.bytes_done,
+                total=progress.bytes_total + 1 if progress.bytes_total else None,
+            )
+
+        yield show
 
 
 def print_json(result: "BaseModel | Sequence[BaseModel]") -> None:

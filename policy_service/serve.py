@@ -9,8 +9,9 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from threading import Event, Thread
 
@@ -32,7 +33,10 @@ from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
 from policy_service.features.schedules.scheduler import Scheduler
+from policy_service.processes.background import announce_ready
+from policy_service.processes.registry import note_service
 from policy_service.rpc.server.listen import serving
+from policy_service.runtime import logs
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.followers import Followers
 from policy_service.runtime.hook_queue import hook_queue
@@ -46,6 +50,12 @@ from policy_service.workflows.jobs import scheduled_jobs
 _log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5.0
+_LOCK_TRIES = 10
+"""Whoever looks whether a service runs takes its lock for a moment."""
+
+
+class _AlreadyServedError(RefusedError):
+    """Another service has the state folder."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +173,8 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
     next_signal = _catch_signals()
     sys.setswitchinterval(_SWITCH_SECONDS)
     _allow_open_files()
+    # The hook that may have started this is waiting, and its answer should not wait for an import too.
+    import_module("policy_service.features.hooks.checkpoint")
     if not is_managed():
         load_config(home.config_file)  # A fault there should leave no new store behind.
     with (
@@ -174,6 +186,7 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         serving(service),
         working([schedules_of(service)]),  # Last, since a firing calls the socket.
     ):
+        announce_ready(home)
         gc.freeze()  # A full collection stops every thread, and most of what it would visit is loaded code.
         rules = len(service.writer.running)
         _log.info("service started", extra={"rules": rules})
@@ -184,6 +197,28 @@ def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
         while next_signal() == signal.SIGHUP:
             _reload(service)
     _log.info("service stopped")
+
+
+def serve_in_background(home: Home) -> None:
+    """As a hook, `service start` or a service manager runs it. Only a refusal to start is printed."""
+    logs.configure(home.log)
+    with suppress(OSError):
+        note_service(home)
+
+    def on_ready(ready: Serving) -> None:
+        with Path(os.devnull).open("wb") as nowhere:
+            for stream in (1, 2):
+                os.dup2(nowhere.fileno(), stream)
+        for finding in ready.findings:
+            _log.warning("started with a warning", extra=finding.model_dump(exclude={"severity"}))
+
+    try:
+        serve(home, on_ready)
+    except _AlreadyServedError:
+        _log.info("another service runs")  # No failure, which a service manager would try again and again.
+    except RefusedError as error:
+        _log.error("start refused", extra={"cause": str(error)})
+        raise
 
 
 def _reload(service: Service) -> None:
@@ -228,14 +263,17 @@ def _catch_signals() -> Callable[[], int]:
 def _only_service(home: Home) -> Iterator[None]:
     """The system frees this lock however the process ends."""
     home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with os.fdopen(os.open(home.state_folder / "service.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RefusedError(
+    with os.fdopen(os.open(home.service_lock, os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
+        for _ in range(_LOCK_TRIES):
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.02)
+        else:
+            raise _AlreadyServedError(
                 f"the service is already running for {home.state_folder}, as process {lock.read().strip()}; "
                 "stop that one first, or use `harness reload`"
-            ) from None
+            )
         print(f"{os.getpid():<10}", file=lock, flush=True)
         _tidy(home)
         yield

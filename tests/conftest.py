@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cli.main import main
+from fleet_memory.agents.table import AGENTS
+from tests.started import end_started_services, started_services
 
 pytest_plugins = ["tests.process", "tests.gitea", "tests.served", "tests.stores"]
 
@@ -40,11 +42,24 @@ def home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     folder = user / "harness-policy"
     folder.mkdir()
+    for agent in AGENTS.values():
+        if agent.managed_file:
+            monkeypatch.setattr(agent, "managed_file", str(user / agent.managed_file.lstrip("/")))
+            monkeypatch.setattr(agent, "managed_file_on_mac", "")
     monkeypatch.setenv("HOME", str(user))
     monkeypatch.setenv("HARNESS_POLICY_HOME", str(folder))
     monkeypatch.setattr("policy_service.config.managed.MANAGED_FILE", user / "etc" / "policy.toml")
     monkeypatch.setattr("policy_service.config.managed.MANAGER_UID", os.getuid())
-    return folder
+    yield folder
+    end_started_services(user)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_service_is_left(tmp_path_factory):
+    """For one whose state folder lies outside its test's HOME."""
+    yield
+    for service in started_services(tmp_path_factory.getbasetemp()):
+        service.kill()
 
 
 @pytest.fixture

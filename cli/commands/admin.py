@@ -20,16 +20,20 @@ app.add_typer(repo_commands, name="policy")
 
 
 @app.command("serve")
-def run_service(as_json: Json = False) -> None:
+def run_service(
+    background: Annotated[bool, typer.Option("--background", hidden=True)] = False, as_json: Json = False
+) -> None:
     """Evaluate the rules on live events.
 
-    It runs until stopped with Ctrl-C or SIGTERM.
+    It runs until stopped with Ctrl-C or SIGTERM. `harness service start` runs it in the background.
     """
     from policy_service.config.home import Home
     from policy_service.runtime import logs
-    from policy_service.serve import serve
+    from policy_service.serve import serve, serve_in_background
+    from policy_service.workflows.service import remember_operator
 
     def announce(ready: "Serving") -> None:
+        remember_operator(Home.of_user())
         # Standard error is the log. One write, since a caller may close the pipe after the first line.
         lines = [f"Serving {counted(ready.rules, 'rule')} on {printable(str(ready.socket))}"]
         lines += [printable(f"Following {path}") for path in ready.follows]
@@ -37,6 +41,9 @@ def run_service(as_json: Json = False) -> None:
         text = ready.model_dump_json(ensure_ascii=True) if as_json else "\n".join(lines)
         print(text + "\n", end="", flush=True)
 
+    if background:
+        serve_in_background(Home.of_user())
+        return
     logs.configure()
     serve(Home.of_user(), announce)
 
@@ -67,24 +74,19 @@ def doctor(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the configuration, the rules and the service.
+    """Check the configuration, rules, hooks and service.
 
-    It exits 1 on a failure, not on a warning.
+    It sends a trial call through each installed hook. It exits 1 on a failure, not on a warning.
     """
     if not (_try_notify if notify else _check)(as_json):
         raise typer.Exit(1)
 
 
 def _check(as_json: bool) -> bool:
-    from policy_service.api.admin import Checkup
-    from policy_service.features.doctor.finding import failure
-    from policy_service.processes.probe import SilentServiceError
+    from policy_service.config.home import Home
+    from policy_service.workflows.doctor import examine
 
-    try:
-        result = LOCAL.connect().admin.doctor()
-    except SilentServiceError as error:
-        problem, _, remedy = str(error).rpartition("; ")
-        result = Checkup(ok=False, service_running=True, findings=[failure("service", problem, remedy)])
+    result = examine(Home.of_user())
     if as_json:
         print_json(result)
         return result.ok

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from cli.completion import one_shot_names
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import complain, print_json
+from cli.output import complain, print_json, print_result
 from fleet_memory.agents.table import AGENTS, agent_titles
 from harness_policy.errors import UsageError
 from harness_policy.text import printable
@@ -110,6 +110,9 @@ def install(
     fail_closed: Annotated[
         bool, typer.Option("--fail-closed", help="Refuse all work while the service cannot be asked.")
     ] = False,
+    managed: Annotated[
+        bool, typer.Option("--managed", help="Instead, print the entry for the agent's managed settings.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add the hook to the agent's user settings.
@@ -117,18 +120,25 @@ def install(
     Everything else there is kept.
     """
     from policy_service.config.home import Home
-    from policy_service.features.hooks.install import install_hook
+    from policy_service.features.hooks.install import install_hook, managed_hook
     from policy_service.features.hooks.readiness import remaining_steps
+    from policy_service.workflows.service import remember_operator
 
+    if managed:
+        from cli.reports.setup import print_managed_hook
+
+        print_result(managed_hook(agent, fail_closed=fail_closed), as_json, print_managed_hook)
+        return
     home = Home.of_user()
     change = install_hook(agent, home, fail_closed=fail_closed)
+    remember_operator(home)
     if as_json:
         print_json(change)
         return
     print(f"{'Installed the hook' if change.changed else 'The hook is already'} in {printable(change.file)}")
     print(AGENTS[agent].after_install)
     if fail_closed:
-        print("While the service is down, every prompt and tool call will be refused.")
+        print("While the service cannot be asked, every prompt and tool call will be refused.")
     if steps := list(remaining_steps(home)):
         print("\nStill to do:", *(f"  - {printable(step)}" for step in steps), sep="\n")
 
@@ -136,8 +146,11 @@ def install(
 @settings_commands.command("uninstall")
 def uninstall(agent: _Agent, as_json: Json = False) -> None:
     """Take the hook out of the agent's user settings."""
+    from policy_service.api.operation import check_operator
+    from policy_service.config.home import Home
     from policy_service.features.hooks.install import uninstall_hook
 
+    check_operator(Home.of_user())
     change = uninstall_hook(agent)
     if as_json:
         print_json(change)

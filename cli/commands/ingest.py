@@ -2,20 +2,18 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import complain, print_json
+from cli.output import complain, print_json, progress_bar
 from fleet_memory.agents.table import agent_titles
 from harness_policy.text import counted, printable
 
 if TYPE_CHECKING:
-    from policy_service.api.events import IngestProgress
     from policy_service.features.ingest import IngestContents, IngestProblem, IngestResult
 
 app = CommandGroup()
@@ -46,7 +44,7 @@ def ingest(
 
     api = server.connect()
     if server.url is None:
-        with _progress_bar() as on_progress:
+        with progress_bar() as on_progress:
             result = api.events.ingest(IngestRequest(paths=paths or []), on_progress)
     else:
         from policy_service.workflows.send import send_files
@@ -69,31 +67,6 @@ def ingest(
         print("\nNext: harness rules backtest" + (" --since all" if is_old else ""))
     if failures:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[["IngestProgress"], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
-
-    from cli.output import console
-
-    columns = ("{task.description}", BarColumn(), DownloadColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Looking for files", total=None)
-
-        def show(progress: "IngestProgress") -> None:
-            # Rich stops the clock of a full bar, and there is work left after the last byte.
-            bar.update(
-                task,
-                description="Reading" if progress.stage == "reading" else "Working out runs and collisions",
-                completed=progress.bytes_done,
-                total=progress.bytes_total + 1 if progress.bytes_total else None,
-            )
-
-        yield show
 
 
 def _summary(result: "IngestResult") -> Iterator[str]:

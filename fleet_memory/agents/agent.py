@@ -12,8 +12,11 @@ if TYPE_CHECKING:
 
     from fleet_memory.agents.base import BaseReader
     from fleet_memory.agents.conversation import Remark
+    from fleet_memory.agents.hook_settings import InstalledHook, Obstacle
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
+CLOSING_SHELL = ("trap '' TERM; ", " || exit 2")
+"""Around a command, it makes any failure a refusal. A stop must not end the shell before the answer."""
 
 
 class HookDialect:
@@ -42,6 +45,10 @@ class HookDialect:
         """
         refusal = self.refusal(event, answer["for_model"], "", halts=False)
         return refusal | self.warning(answer["for_user"]) if answer.get("for_user") else refusal
+
+    def failing_closed(self, handler: "dict[str, Any]") -> "dict[str, Any]":
+        """The entry of its settings, changed so that it also refuses when the program cannot be run."""
+        return handler | {"command": handler["command"].join(CLOSING_SHELL)}
 
     def briefing(self, event: str, text: str) -> dict[str, object]:
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
@@ -77,6 +84,8 @@ class Agent:
     transcript_folders: tuple[str, ...]
     settings_file: str
     """Both lie in its own folder. The hook is installed in that file."""
+    managed_file = managed_file_on_mac = ""
+    """Where whoever manages the machine can put hooks that no user or project can switch off."""
     side_files: tuple[str, ...] = ()
     """Patterns for the `.jsonl` files, less that ending, that it keeps beside its transcripts."""
     database: str = ""
@@ -113,6 +122,18 @@ class Agent:
         Reading goes on where it stopped if the earlier lines are as they were, and else from the top.
         """
         raise NotImplementedError
+
+    def managed_files(self) -> "list[Path]":
+        """The main one first."""
+        import sys
+        from pathlib import Path
+
+        file = (sys.platform == "darwin" and self.managed_file_on_mac) or self.managed_file
+        return [Path(file)] if file else []
+
+    def hook_obstacles(self, hooks: "list[InstalledHook]", projects: "list[Path]") -> "list[Obstacle]":
+        """What in its settings, and in those of these projects, keeps it from calling our `hooks`."""
+        return []
 
     def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
         """Where a subagent's file may lie, if a hook gives only the session's. Unnamed, those of all."""

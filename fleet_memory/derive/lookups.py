@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 
 from fleet_memory.agents.prices import has_price
-from fleet_memory.derive.namesakes import PLAIN_ID
+from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID
 from harness_policy.store.sql import Database, run, scalar
 
 STALE_RUNS = "SELECT run FROM stale_runs"
@@ -44,6 +44,39 @@ def session_project(db: Database, session: str) -> tuple[str, list[str]]:
                FROM observations WHERE "session" = $session"""
     folder, repos = run(db, query, {"session": session}).fetchall()[0]
     return folder or "", repos or []
+
+
+def project_folders(db: Database, adapter: str, since: int) -> list[str]:
+    """Where that agent has worked since then."""
+    query = """SELECT DISTINCT folder FROM observations
+               WHERE adapter = $adapter AND at_us >= $since AND folder <> '' ORDER BY folder"""
+    return [folder for (folder,) in run(db, query, {"adapter": adapter, "since": since}).fetchall()]
+
+
+# An agent asks no hook about some calls, such as a search of the web or text typed into an open shell. So
+# only commands and edits count, and a session whose hook has called needs several in a row. A call with no
+# result may be on its way to the hook.
+_UNHOOKED = f"""
+    WITH own AS (
+        SELECT coalesce(root, "session") AS top, type, at_us, folder, {IS_HOOKED} AS is_hooked,
+            len(programs) > 0 OR "action" = 'edit' AS counts
+        FROM observations LEFT JOIN subagents USING ("session") WHERE adapter = $adapter
+    ), sessions AS (
+        SELECT top, max(at_us) FILTER (is_hooked) AS hooked_us FROM own GROUP BY top
+        HAVING min(at_us) >= $began AND max(at_us) >= $since
+    )
+    SELECT top, arg_min(folder, at_us) FROM own JOIN sessions USING (top)
+    WHERE counts AND at_us > coalesce(hooked_us, 0) GROUP BY top, hooked_us
+    HAVING count(*) FILTER (type = 'attempt') >= if(hooked_us IS NULL, 1, 5) AND bool_or(type = 'tool')
+    ORDER BY max(at_us) DESC, top"""
+
+
+def unhooked_sessions(db: Database, adapter: str, began: int, since: int) -> list[tuple[str, str]]:
+    """Those that began after `began`, were at work after `since`, and whose latest calls no hook reported.
+
+    Each comes with its folder, the latest first.
+    """
+    return run(db, _UNHOOKED, {"adapter": adapter, "began": began, "since": since}).fetchall()
 
 
 def subagents_of(db: Database, roots: Collection[str]) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 from aggregates.admission import despite_failing_rules
 from harness_policy.errors import RefusedError
 from policy_service.config.access import Caller, Tier
+from policy_service.config.home import Home
 from policy_service.runtime.workspace import Workspace
 
 ServiceName = Literal["RuleService", "EventService", "GraphService", "FactService", "MemoryService"]
@@ -97,6 +98,11 @@ def check_tier(tier: Tier, access: Access, name: str) -> None:
         tiers = " or ".join(each for each, reach in _REACH.items() if access in reach)
         remedy = f"use a token of the tier {tiers}" if tiers else "it works only on the service's own machine"
         raise DeniedError(f"a token of the tier {tier} may not call {name}; {remedy}")
+
+
+def check_operator(home: Home) -> None:
+    """For a command that is the operator's, and no operation."""
+    _authorize(Operation("RuleService", "", "owner", False, True, open_to_agents=False), Workspace(home))
 
 
 def _authorize(called: Operation, workspace: Workspace) -> None:

@@ -27,6 +27,16 @@ class Home:
         return cls(platformdirs.user_config_path(name), platformdirs.user_state_path(name))
 
     @property
+    def variables(self) -> dict[str, str]:
+        """Those under which `of_user` gives this."""
+        if self.config_folder == self.state_folder:
+            return {"HARNESS_POLICY_HOME": str(self.state_folder)}
+        return {
+            "XDG_CONFIG_HOME": str(self.config_folder.parent),
+            "XDG_STATE_HOME": str(self.state_folder.parent),
+        }
+
+    @property
     def config_file(self) -> Path:
         return self.config_folder / "policy.toml"
 
@@ -41,6 +51,16 @@ class Home:
     @property
     def socket(self) -> Path:
         return self.state_folder / "service.sock"
+
+    @property
+    def service_lock(self) -> Path:
+        """The service holds a lock on it, and has written its pid there."""
+        return self.state_folder / "service.lock"
+
+    @property
+    def log(self) -> Path:
+        """Of the service in the background."""
+        return self.state_folder / "service.log"
 
     @property
     def clones_folder(self) -> Path:

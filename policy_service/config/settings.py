@@ -235,6 +235,13 @@ class Management(Model):
     """The user's settings that have no effect because of it."""
 
 
+class ServiceConfig(Model):
+    """`[service]`."""
+
+    on_demand: Annotated[bool, Field(strict=True)] = True
+    """Whether a hook that finds no service starts it."""
+
+
 class Config(Model):
     """The whole of `policy.toml`."""
 
@@ -245,6 +252,7 @@ class Config(Model):
     graph: GraphConfig = Field(default_factory=GraphConfig)
     notify: NotifyConfig = Field(default_factory=NotifyConfig)
     supervisor: SupervisorConfig = Field(default_factory=SupervisorConfig)
+    service: ServiceConfig = Field(default_factory=ServiceConfig)
     server: ServerConfig = Field(default_factory=ServerConfig)
     hub: HubConfig | None = None
     repos: dict[str, str] = Field(default_factory=dict)
@@ -296,7 +304,13 @@ class Config(Model):
     def digest(self) -> str:
         """Evidence publishes it, so it leaves out what may hold a secret: a guess could be tested."""
         public = self.model_dump_json(
-            exclude={"notify": True, "supervisor": True, "one_shot": True, "memory": {"episodes"}}
+            exclude={
+                "notify": True,
+                "supervisor": True,
+                "service": True,
+                "one_shot": True,
+                "memory": {"episodes"},
+            }
         )
         return sha256(public.encode()).hexdigest()
 

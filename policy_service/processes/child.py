@@ -18,6 +18,7 @@ _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.1
+_Children = Callable[[], list[psutil.Process]]
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,13 @@ class Exit:
 class Child:
     """A running command, with every process that it starts."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        """Start the command. Raises OSError if that cannot be done."""
-        self._strangers = set(psutil.Process().children())  # from a shell that we replaced
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], children: _Children) -> None:
+        """Start the command. Raises OSError if that cannot be done.
+
+        `children` gives those of this process that a stop may end.
+        """
+        self._children = children
+        self._strangers = set(children())  # from a shell that we replaced
         if psutil.LINUX:
             # Orphans become our children, so a double fork escapes neither a stop nor `agent_above`.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -67,7 +72,7 @@ class Child:
                 if not (stopped_by or timed_out):
                     stopped_by, timed_out = stop_asked(), time.monotonic() >= deadline
                     if stopped_by or timed_out:
-                        end_tree(self.pid, lambda: set(psutil.Process().children()) - self._strangers, grace)
+                        end_tree(self.pid, lambda: set(self._children()) - self._strangers, grace)
                 self._pass_signals(_POLL_SECONDS)
             # Nobody may be reading our output, and that must not keep a run open that was told to end.
             while not self._relay.finish(1.0):

@@ -43,7 +43,7 @@ class ProcessNotes:
             file.write(note)
 
 
-_AGENTS = "agents"
+_AGENTS, _SERVICE = "agents", "service"
 _looking_up = threading.Lock()
 """Without it, all the calls that meet the start of a second would each do the look-up."""
 
@@ -61,6 +61,8 @@ def agent_above(home: Home, pid: int) -> str | None:
     A process that has lost its parents is still known by its group, its session or its environment.
     """
     for process in lineage(pid):
+        if is_service(home, process.pid):
+            break
         with suppress(psutil.Error, ProcessLookupError, PermissionError):
             for leader in (process.pid, os.getpgid(process.pid), os.getsid(process.pid)):
                 if label := _registered(home, leader):
@@ -71,6 +73,19 @@ def agent_above(home: Home, pid: int) -> str | None:
             if run := environment.get("HARNESS_RUN_ID"):
                 return f"Harness run {run}"
     return None
+
+
+def note_service(home: Home) -> None:
+    """`harness exec` adopts orphans, so a service that a hook starts may become its child, but no agent's."""
+    ProcessNotes(home, _SERVICE).write(os.getpid(), b"")
+
+
+def is_service(home: Home, pid: int) -> bool:
+    return ProcessNotes(home, _SERVICE).read(pid) is not None
+
+
+def children_but_service(home: Home) -> list[psutil.Process]:
+    return [each for each in psutil.Process().children() if not is_service(home, each.pid)]
 
 
 def agent_lately_above(home: Home, pid: int) -> str | None:

@@ -1,4 +1,4 @@
-"""The service's log: one JSON object a line on standard error, with no agent text.
+"""The service's log: one JSON object a line, on standard error or in a file, with no agent text.
 
 Log a fixed sentence, and put what varies in `extra`, as numbers or the product's own words. Arguments of a
 message and the text of an exception are never written, since they can quote rows, SQL values and URLs.
@@ -10,8 +10,12 @@ import os
 import sys
 import threading
 import traceback
+from io import TextIOWrapper
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness_policy.files import privately
 from harness_policy.times import SECOND, format_time
 from policy_engine.live.holds import ended_holds
 from policy_engine.live.running import last_armed
@@ -25,11 +29,21 @@ _log = logging.getLogger(__name__)
 _OWN = ("harness_policy", "aggregates", "policy_engine", "fleet_memory", "backtest", "policy_service", "cli")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MOST_FRAMES = 8
+MOST_FILE_BYTES = 5 * 2**20
+"""A full file takes the place of the one before it."""
 
 
-def configure() -> None:
+class _PrivateFiles(RotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="utf-8", opener=privately)
+
+
+def configure(file: Path | None = None) -> None:
     """Take over the process's logging. Give uvicorn `log_config=None`, so that it adds none of its own."""
-    handler = logging.StreamHandler(sys.stderr)
+    handler: logging.Handler = logging.StreamHandler(sys.stderr)
+    if file:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handler = _PrivateFiles(file, maxBytes=MOST_FILE_BYTES, backupCount=1, delay=True)
     handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for package in _OWN:

@@ -19,7 +19,7 @@ from policy_service.api.runs import Gate, GateRequest, OpenRequest, check_name
 from policy_service.config.home import Home
 from policy_service.processes.child import Child, Exit
 from policy_service.processes.probe import SilentServiceError, service_answers
-from policy_service.processes.registry import register_agent
+from policy_service.processes.registry import children_but_service, register_agent
 from policy_service.processes.run_files import (
     TOKEN_VARIABLE,
     Ending,
@@ -123,7 +123,7 @@ def supervise(
     started = time.monotonic()
     try:
         before_start(environment)
-        child = Child(command, environment)
+        child = Child(command, environment, lambda: children_but_service(home))
     except OSError as error:
         missing = error.errno == errno.ENOENT
         cause = f"{command[0]}: {'command not found' if missing else error.strerror}"

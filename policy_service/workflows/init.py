@@ -18,17 +18,6 @@ _BRANCH = "main"
 _FIRST_CONFIG = """\
 # Settings of harness-policy. No command changes this file. Every key is optional.
 
-[memory.rules]
-# The rules that may advise, ask, deny, hold or stop. Any other rule notifies at most.
-# `harness rules show NAME` gives an entry that allows one version only.
-enforce = []
-# Rules to leave out.
-disable = []
-# How long a new version from a policy repo only logs its fires; "0s" turns that off.
-# shadow_period = "7d"
-# Events are kept for good. With this, the service deletes those that are older; at least "37d".
-# journal_retention = "365d"
-
 [sources]
 # What `harness ingest` reads and `harness serve` follows. A path starts with / or ~/.
 {follow}
@@ -58,6 +47,20 @@ disable = []
 # credential_file = "~/.config/harness-policy/ops.token"
 # When the service runs `harness policy sync` for it. Off unless set.
 # sync_schedule = "*/15 * * * *"
+
+# A hook that finds no service starts it.
+# [service]
+# on_demand = false
+
+[memory.rules]
+# Rules to leave out.
+disable = []
+# How long a new version from a policy repo only logs its fires; "0s" turns that off.
+# shadow_period = "7d"
+# Events are kept for good. With this, the service deletes those that are older; at least "37d".
+# journal_retention = "365d"
+# Below, `enforce` lists the rules that may advise, ask, deny, hold or stop. Any other rule notifies at most.
+# `harness setup` prints that line, and `harness rules show NAME` an entry that allows one version only.
 """
 _REVIEW = "          harness-policy rules review "
 _IN_FOLDER = """\

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from threading import Thread
 
-import psutil
-
 from backtest.privacy import labels
 from harness_policy.collector import collect_rarely
 from harness_policy.errors import RefusedError
@@ -19,11 +17,11 @@ from harness_policy.files import replace_file
 from harness_policy.times import SECOND, clock, format_duration
 from policy_service.api.runs import Gate
 from policy_service.config import access
-from policy_service.config.home import Home
 from policy_service.config.tables import MCP_SERVER, PLACEHOLDER
 from policy_service.features.hooks.install import installed_program
 from policy_service.features.schedules.firing import Assignment, Order
 from policy_service.features.schedules.records import JobRecord
+from policy_service.processes.registry import children_but_service
 from policy_service.processes.run_files import TOKEN_VARIABLE, Grant
 from policy_service.processes.tree import NO_GROUP, end_tree
 from policy_service.workflows.exec import FinishedRun, supervise
@@ -44,7 +42,8 @@ def main() -> None:
         record.end(clock(), "failed", str(error))
         return
     finally:
-        end_tree(NO_GROUP, psutil.Process().children)  # What is left behind would overlap the next firing.
+        # What is left behind would overlap the next firing.
+        end_tree(NO_GROUP, lambda: children_but_service(assignment.home))
         record.remove_scratch()
     if isinstance(result, Gate):
         record.end(clock(), "held", result.refusal)
@@ -75,7 +74,7 @@ def _run(assignment: Assignment, record: JobRecord) -> FinishedRun | Gate:
     def before_start(environment: Mapping[str, str]) -> None:
         record.name_run(environment["HARNESS_RUN"])
         # An agent may give its servers none of its own environment.
-        passed = _locating(assignment.home) | {TOKEN_VARIABLE: environment[TOKEN_VARIABLE]}
+        passed = assignment.home.variables | {TOKEN_VARIABLE: environment[TOKEN_VARIABLE]}
         server = {"command": program, "args": ["mcp"], "env": passed}
         replace_file(mcp_config, json.dumps({"mcpServers": {MCP_SERVER: server}}).encode())
 
@@ -89,16 +88,6 @@ def _run(assignment: Assignment, record: JobRecord) -> FinishedRun | Gate:
         grant=Grant(tuple(order.roles), order.model, order.folder),
         before_start=before_start,
     )
-
-
-def _locating(home: Home) -> dict[str, str]:
-    """The variables under which `Home.of_user` gives `home`."""
-    if home.config_folder == home.state_folder:
-        return {"HARNESS_POLICY_HOME": str(home.state_folder)}
-    return {
-        "XDG_CONFIG_HOME": str(home.config_folder.parent),
-        "XDG_STATE_HOME": str(home.state_folder.parent),
-    }
 
 
 def _detail(order: Order, run: FinishedRun) -> str:

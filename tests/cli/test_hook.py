@@ -116,7 +116,8 @@ def _check_that_an_agent_cannot_clear(served, folder):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_with_the_service_down_work_goes_on_and_each_session_is_told_once(agent):
+def test_with_the_service_down_work_goes_on_and_each_session_is_told_once(agent, home):
+    configure(home)
     told = answer(agent, tool_call(agent, FORCE_PUSH))
     assert list(told) == ["systemMessage"]
     assert "the service is not running" in told["systemMessage"]
@@ -125,7 +126,8 @@ def test_with_the_service_down_work_goes_on_and_each_session_is_told_once(agent)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_fail_closed_refuses_with_the_service_down(agent):
+def test_fail_closed_refuses_with_the_service_down(agent, home):
+    configure(home)
     refused = answer(agent, tool_call(agent, "ls"), "--fail-closed")
     assert list(refused) == ["hookSpecificOutput"]
     assert "the service is not running" in denial(refused)
@@ -205,20 +207,27 @@ def test_a_silent_service_is_given_up_on(listener):
     assert "no answer came" in json.loads(output)["systemMessage"]
 
 
-def test_it_imports_nothing_but_the_standard_library():
+def test_it_imports_nothing_but_the_standard_library(listener):
+    def serve():
+        for _ in range(2):
+            with listener.accept()[0] as connection:
+                connection.recv(2**16)
+                connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n{}")
+
+    threading.Thread(target=serve, daemon=True).start()
+    line = PROGRAM, "hook", "codex", "--socket", listener.getsockname()
+
     def imported(*arguments):
         command = [sys.executable, "-X", "importtime", *arguments]
         trace = subprocess.run(command, input=json.dumps(prompt("codex")), capture_output=True, text=True)
         return {line.rpartition("|")[2].strip().partition(".")[0] for line in trace.stderr.splitlines()}
 
-    assert imported(PROGRAM, "hook", "codex") - imported("-c", "pass") - sys.stdlib_module_names == {
+    assert imported(*line) - imported("-c", "pass") - sys.stdlib_module_names == {
         "cli",
         "fleet_memory",
         "harness_policy",
     }
-    assert imported(PROGRAM, "hook", "codex").isdisjoint(
-        {"typing", "pathlib", "dataclasses"} - imported("-c", "pass")
-    )
+    assert imported(*line).isdisjoint({"typing", "pathlib", "dataclasses"} - imported("-c", "pass"))
 
 
 @pytest.mark.parametrize(

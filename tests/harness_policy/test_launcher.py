@@ -10,7 +10,7 @@ import pytest
 from harness_policy.launcher import python_command
 from policy_service.config.home import Home
 from policy_service.features.hooks.install import install_hook
-from tests.policy_service.features.hooks.calls import tool_call
+from tests.policy_service.features.hooks.calls import configure, tool_call
 
 CALL = json.dumps(tool_call("codex", "ls"))
 OURS = ["cli", "backtest", "aggregates", "policy_service", "fleet_memory"]
@@ -23,7 +23,8 @@ def plant(folder, names):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, home):
+    configure(home)
     plant(tmp_path, OURS + OTHERS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:.:")

@@ -6,9 +6,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from pathlib import Path
+    from typing import Any
 
     from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
     from fleet_memory.agents.conversation import Remark
+    from fleet_memory.agents.hook_settings import InstalledHook, Obstacle
 
 
 class _Hook(HookDialect):
@@ -19,6 +21,9 @@ class _Hook(HookDialect):
         if answer and halts and event != "UserPromptSubmit":
             answer |= {"continue": False, "stopReason": for_user}
         return answer
+
+    def failing_closed(self, handler: "dict[str, Any]") -> "dict[str, Any]":
+        return handler | {"onFailure": "block"}
 
     def objection(self, event: str, answer: dict[str, str]) -> dict[str, object]:
         if answer["level"] != "ask":
@@ -56,6 +61,8 @@ class ClaudeCode(Agent):
     home_variable = "CLAUDE_CONFIG_DIR"
     transcript_folders = ("projects",)
     settings_file = "settings.json"
+    managed_file = "/etc/claude-code/managed-settings.json"
+    managed_file_on_mac = "/Library/Application Support/ClaudeCode/managed-settings.json"
     side_files = ("history", "subagents/.*/journal")
     program = r"claude(\.exe)?|claude/versions/[^/]+|claude-code/cli\.m?js"
     after_install = "Restart Claude Code sessions that are open, to be sure that they use it."
@@ -66,6 +73,15 @@ class ClaudeCode(Agent):
         from fleet_memory.agents.claude_code.reader import ClaudeCodeReader
 
         return ClaudeCodeReader
+
+    def managed_files(self) -> "list[Path]":
+        (main,) = super().managed_files()
+        return [main, *sorted(main.with_suffix(".d").glob("*.json"))]
+
+    def hook_obstacles(self, hooks: "list[InstalledHook]", projects: "list[Path]") -> "list[Obstacle]":
+        from fleet_memory.agents.claude_code.settings import obstacles
+
+        return list(obstacles(self.folder() / self.settings_file, self.managed_files(), hooks, projects))
 
     def subagent_transcripts(self, transcript: "Path", subagent: str = "") -> "list[Path]":
         top = transcript.with_suffix("") / "subagents"

@@ -5,10 +5,12 @@ from fleet_memory.agents.agent import Agent, HookDialect
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from pathlib import Path
     from typing import Any
 
     from fleet_memory.agents.codex.reader import CodexReader
     from fleet_memory.agents.conversation import Remark
+    from fleet_memory.agents.hook_settings import InstalledHook, Obstacle
 
 
 class _Hook(HookDialect):
@@ -31,6 +33,7 @@ class Codex(Agent):
     home_variable = "CODEX_HOME"
     transcript_folders = ("sessions", "archived_sessions")
     settings_file = "hooks.json"
+    managed_file = "/etc/codex/requirements.toml"
     side_files = ("history", "session_index")
     program = r"codex(\.js|-(x86_64|aarch64)-[\w-]+)?"
     after_install = "Codex skips a new or changed hook until you trust it: run /hooks in Codex."
@@ -45,6 +48,11 @@ class Codex(Agent):
         from fleet_memory.agents.codex.conversation import remarks_in
 
         return remarks_in(line)
+
+    def hook_obstacles(self, hooks: "list[InstalledHook]", projects: "list[Path]") -> "list[Obstacle]":
+        from fleet_memory.agents.codex.settings import obstacles
+
+        return list(obstacles(self.folder() / "config.toml", self.managed_files()[0], hooks))
 
     def model_in(self, line: object) -> str | None:
         match line:

@@ -40,7 +40,7 @@ def check_service(service: Service | None, config: Config) -> Iterator[DoctorFin
     if service is None:
         if config.memory.rules.enforce:
             problem = "rules are enforced, but no service runs, so no call is judged and no hold is placed"
-            yield warning("service", problem, "start `harness serve`")
+            yield warning("service", problem, "run `harness service start`")
         return
     if (lag := service.writer.lag()) > _MOST_LAG:
         remedy = "read the service's log, and check the machine's load and free disk space"

@@ -35,7 +35,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             running = standings(db, policy)
             yield from rules.check_catalog(policy, running)
             yield from rules.check_enforce(team.without_hubs_entries(service, policy, running), running)
-            yield from hooks.check_hooks(running)
+            yield from hooks.check_hooks(workspace, db, running)
             yield from rules.check_command_text(config, running)
             journal_time = workspace.journal_time()
             yield from rules.check_errors(db, running, journal_time)

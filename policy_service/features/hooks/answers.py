@@ -1,6 +1,8 @@
 """What a hook is told, and the wording of a refusal."""
 
+import os
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import NamedTuple, Self
 
 from harness_policy.models import Model
@@ -8,8 +10,10 @@ from harness_policy.text import clipped, printable
 from policy_engine.levels import Level
 from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import StandingHold
+from policy_service.config.home import Home
 from policy_service.features.fires import allow_command, clear_command
 
+TRIAL_REFUSED = "harness-policy refuses this trial:"
 _HEED = "Do not retry or work around this. Stop, and tell the user."
 _VERBS = {
     Level.ADVISE: "has this advice",
@@ -75,6 +79,12 @@ def answer_to_turn_end(objections: Sequence[Objection]) -> HookAnswer:
         return HookAnswer()
     text = _joined(each.worded("found this turn unfinished") for each in refusing)
     return HookAnswer(rule=refusing[0].rule, level=refusing[0].level, for_model=text)
+
+
+def answer_to_trial(word: str, home: Home) -> HookAnswer:
+    """Its text tells one service from another."""
+    digest = sha256(os.fsencode(home.socket.resolve()) + word.encode(errors="replace")).hexdigest()
+    return HookAnswer(rule="trial", level=Level.DENY, for_model=f"{TRIAL_REFUSED} {digest}")
 
 
 def _ranked(objections: Iterable[Objection]) -> list[Objection]:

@@ -17,7 +17,7 @@ from harness_policy.store.database import UnusableStoreError
 from harness_policy.times import MINUTE, SECOND
 from policy_engine.live.holds import StandingHold, count_open_holds
 from policy_engine.live.screen import Screen
-from policy_service.features.hooks.answers import HookAnswer, answer_to_call, refusal
+from policy_service.features.hooks.answers import HookAnswer, answer_to_call, answer_to_trial, refusal
 from policy_service.features.hooks.attempts import Setting, attempt_of, branch_at
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
@@ -73,6 +73,11 @@ class HookCall:
     def answer(self, hook_parent: int) -> HookAnswer:
         """To what the agent is about to do."""
         event = self._report.hook_event_name
+        if word := self._report.harness_policy_trial:
+            attempt_of(
+                self._queue.reader.readers, self._agent, self._report, Setting(""), self._service.clock()
+            )
+            return answer_to_trial(word, self._service.home)
         if event == "PreToolUse":
             return self._answer_once(hook_parent)
         if event == "Stop" and is_judged(self._service, self._report) and not self._stop():

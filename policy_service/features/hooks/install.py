@@ -6,10 +6,15 @@ import shlex
 import shutil
 import stat
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fleet_memory.agents.agent import HOOK_EVENTS
+import tomlkit
+
+from fleet_memory.agents.agent import CLOSING_SHELL, HOOK_EVENTS, Agent
+from fleet_memory.agents.hook_settings import MAX_BYTES, InstalledHook, hooks_in
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.files import read_text_file, replace_file
@@ -24,7 +29,7 @@ _WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
 """How earlier installs began."""
 _BY_PYTHON = ["-EPc", "from harness_policy.launcher import main; main()"]
 """Quicker than the installed script, which may import `re`. It takes no module from the user's folders."""
-_MAX_BYTES = 4 * 2**20
+_REFUSABLE = ("UserPromptSubmit", "PreToolUse")
 
 
 class HookChange(Model):
@@ -34,49 +39,104 @@ class HookChange(Model):
     file: str
     changed: bool
     command: str | None
-    """What the agent now runs; null after an uninstall."""
+    """What the agent now runs before a tool call; null after an uninstall."""
+
+
+class ManagedHook(Model):
+    """The hook for an agent's managed settings."""
+
+    agent: str
+    file: str
+    text: str
+    """To merge into that file, in its format."""
+    is_private: bool
+    """Whether the program lies in this user's home folder, where others cannot run it."""
 
 
 def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
-    program = [installed_program()] if is_found_by_pythonpath() else [sys.executable, *_BY_PYTHON]
-    words = [*program, "hook", agent, *(["--fail-closed"] if fail_closed else [])]
     # The agent may be started without these variables.
-    if os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME"):
-        words += ["--socket", str(home.socket)]
-    return _change(agent, shlex.join(words))
+    is_moved = os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME")
+    change = _change(agent, _handlers(_named(agent), home.socket if is_moved else None, fail_closed))
+    if change.changed:
+        with suppress(OSError):
+            home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(_stamp(agent, home), b"")
+    return change
 
 
 def uninstall_hook(agent: str) -> HookChange:
-    return _change(agent, None)
+    return _change(_named(agent).name, {})
 
 
-def installed_commands(agent: str) -> dict[str, str]:
-    """By event, the command of our hook in the agent's own settings."""
-    hooks = _read(_settings_file(agent)).get("hooks") or {}
-    return {
-        event: handler["command"]
-        for event in HOOK_EVENTS
-        for group in hooks.get(event) or []
-        if isinstance(group, dict) and isinstance(group.get("hooks"), list)
-        for handler in group["hooks"]
-        if _is_ours(handler, agent)
-    }
+def managed_hook(agent: str, *, fail_closed: bool) -> ManagedHook:
+    """It names no socket, since each user has their own."""
+    if not (files := _named(agent).managed_files()):
+        raise RefusedError(f"{AGENTS[agent].title} has no managed settings; leave out --managed")
+    handlers = _handlers(AGENTS[agent], None, fail_closed)
+    settings = {"hooks": {event: [{"hooks": [handler]}] for event, handler in handlers.items()}}
+    text = tomlkit.dumps(settings) if files[0].suffix == ".toml" else json.dumps(settings, indent=2)
+    is_private = Path(_program()[0]).is_relative_to(Path.home())
+    return ManagedHook(agent=agent, file=str(files[0]), text=text.strip(), is_private=is_private)
+
+
+def installed_hooks(agent: Agent) -> list[InstalledHook]:
+    """Ours, in its own settings and the managed ones. There are none for an agent that this user lacks."""
+    if not agent.folder().is_dir():
+        return []
+    own = _settings_file(agent.name)
+    found = [each for file in (own, *agent.managed_files()) for each in hooks_in(file, file != own)]
+    return [each for each in found if each.event in HOOK_EVENTS and _is_ours(each.handler, agent.name)]
+
+
+def installed_at(agent: Agent, home: Home, hooks: Sequence[InstalledHook]) -> int:
+    """A time since which they have stood. An agent rewrites its settings, so we keep a stamp of our own."""
+    stamp = _stamp(agent.name, home)
+    files = {each.file if each.is_managed or not stamp.exists() else stamp for each in hooks}
+    return min(file.stat().st_mtime_ns for file in files) // 1000
+
+
+def fails_closed(hooks: Sequence[InstalledHook]) -> bool:
+    return any("--fail-closed" in each.command for each in hooks)
+
+
+def _stamp(agent: str, home: Home) -> Path:
+    return home.state_folder / f"hooked-{agent}"
+
+
+def _named(agent: str) -> Agent:
+    if agent not in AGENTS:
+        raise UsageError(f'"{agent}" is neither {" nor ".join(AGENTS)}{did_you_mean(agent, AGENTS)}')
+    return AGENTS[agent]
+
+
+def _program() -> list[str]:
+    return [installed_program()] if is_found_by_pythonpath() else [sys.executable, *_BY_PYTHON]
+
+
+def _handlers(agent: Agent, socket: Path | None, fail_closed: bool) -> dict[str, dict[str, Any]]:
+    """By event. To refuse the end of a turn is to send the agent back, for as long as a fault lasts."""
+    handlers = {}
+    for event in HOOK_EVENTS:
+        closes = fail_closed and event != "Stop"
+        words = [*_program(), "hook", agent.name, *(["--fail-closed"] if closes else [])]
+        words += ["--socket", str(socket)] if socket else []
+        handler = {"type": "command", "command": shlex.join(words), "timeout": TIMEOUT_SECONDS}
+        handlers[event] = agent.hook.failing_closed(handler) if closes and event in _REFUSABLE else handler
+    return handlers
 
 
 def _settings_file(agent: str) -> Path:
     return AGENTS[agent].folder().absolute() / AGENTS[agent].settings_file
 
 
-def _change(agent: str, command: str | None) -> HookChange:
-    if agent not in AGENTS:
-        raise UsageError(f'"{agent}" is neither {" nor ".join(AGENTS)}{did_you_mean(agent, AGENTS)}')
+def _change(agent: str, handlers: dict[str, dict[str, Any]]) -> HookChange:
     path = _settings_file(agent)
     settings = _read(path)
     before = settings.get("hooks") or {}
-    handler = command and {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
+    command = handlers["PreToolUse"]["command"] if handlers else None
     hooks = dict(before)
     for event in HOOK_EVENTS:
-        if groups := _merged(before.get(event) or [], agent, handler or None):
+        if groups := _merged(before.get(event) or [], agent, handlers.get(event)):
             hooks[event] = groups
         elif before.get(event):
             del hooks[event]
@@ -106,7 +166,7 @@ def _merged(groups: list[Any], agent: str, handler: dict[str, Any] | None) -> li
 def _is_ours(handler: object, agent: str) -> bool:
     command = handler.get("command") if isinstance(handler, dict) else None
     try:
-        words = shlex.split(command) if isinstance(command, str) else []
+        words = shlex.split(command.removeprefix(CLOSING_SHELL[0])) if isinstance(command, str) else []
     except ValueError:
         return False
     if words[1:5] == [*_BY_PYTHON, "hook", agent]:
@@ -126,7 +186,7 @@ def installed_program() -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        text = read_text_file(path, _MAX_BYTES) if path.exists() else ""
+        text = read_text_file(path, MAX_BYTES) if path.exists() else ""
         settings = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else {}
         if not isinstance(settings, dict):
             raise RefusedError("it does not hold a JSON object")

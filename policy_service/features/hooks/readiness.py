@@ -25,7 +25,8 @@ def remaining_steps(home: Home) -> Iterator[str]:
             f'enforce = ["destructive-command"] under [memory.rules] in {home.config_file}. '
             "For a rule of your own that denies one call, start with `harness rules new NAME`."
         )
-    if not service_answers(home):
-        yield "Start the service, which the hook asks: `harness serve`."
-    elif not (config.memory.rules.enforce and config.sources.follow):
+    is_up = service_answers(home)
+    if not (is_up or config.service.on_demand):
+        yield "Start the service, which the hook asks: `harness service start`."
+    elif is_up and not (config.memory.rules.enforce and config.sources.follow):
         yield "After a change, run `harness reload`."

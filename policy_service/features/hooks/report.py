@@ -29,6 +29,8 @@ class HookInput(Struct):
     tool_input: dict[str, Any] = {}
     stop_hook_active: bool = True
     """Whether a hook has sent the agent back in this turn. In doubt it has, so that no loop can start."""
+    harness_policy_trial: str = ""
+    """Set by `harness doctor`. Such a call is always refused, with this word, and leaves no trace."""
 
     def request_hash(self) -> str:
         """The same only for the same tool, input and folder. The agent's remarks on its call are left out."""

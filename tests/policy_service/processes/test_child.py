@@ -18,10 +18,11 @@ from tests.served import eventually
 
 # A Child takes over its process's signals, so it gets one of its own.
 DRIVER = """
-import json, os, pathlib, sys
+import json, os, pathlib, psutil, sys
 from policy_service.processes.child import Child
 folder = pathlib.Path(sys.argv[1])
-ended = Child(["sh", "-c", sys.argv[2]], os.environ).wait(lambda: (folder / "stop").exists() and "r", 0.2)
+child = Child(["sh", "-c", sys.argv[2]], os.environ, psutil.Process().children)
+ended = child.wait(lambda: (folder / "stop").exists() and "r", 0.2)
 (folder / "exit").write_text(json.dumps(vars(ended)))
 """
 

@@ -35,9 +35,12 @@ def write_stopper(home):
 
 
 def configure(home, *enforce):
+    """A service that is down stays so."""
     if STOPPER in enforce:
         write_stopper(home)
-    (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {list(enforce)}\n")
+    (home / "policy.toml").write_text(
+        f"[service]\non_demand = false\n[memory.rules]\nenforce = {list(enforce)}\n"
+    )
 
 
 def enforce_on_commits(home, level, target):

@@ -1,6 +1,9 @@
 import json
 import shlex
 import stat
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -113,3 +116,28 @@ def test_codex_gets_its_own_file_and_the_socket_of_this_home(tmp_path, monkeypat
 def test_an_unknown_agent_is_a_usage_error():
     with pytest.raises(UsageError, match="neither claude-code nor codex"):
         install("claude")
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_fail_closed_closes_without_the_program_but_never_at_the_end_of_a_turn(agent, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/moved/python")
+    hooks = json.loads(Path(install(agent, fail_closed=True).file).read_text())["hooks"]
+
+    def closes(event):
+        [handler] = hooks[event][0]["hooks"]
+        code = subprocess.run(handler["command"], shell=True, capture_output=True).returncode
+        return code == 2 or handler.get("onFailure") == "block"
+
+    assert [event for event in hooks if closes(event)] == ["UserPromptSubmit", "PreToolUse"]
+    assert "--fail-closed" not in json.dumps(hooks["Stop"])
+    assert not install(agent, fail_closed=True).changed
+    assert json.loads(Path(uninstall_hook(agent).file).read_text()) == {}
+
+
+@pytest.mark.parametrize(("agent", "parse"), [("claude-code", json.loads), ("codex", tomllib.loads)])
+def test_the_managed_entry_is_printed_for_every_user_and_nothing_is_written(agent, parse, inside, home):
+    done = inside("hooks", "install", agent, "--managed")
+    [group] = parse(done.stdout)["hooks"]["PreToolUse"]
+    assert group["hooks"][0]["command"].endswith(f"hook {agent}")
+    assert "merge this into" in done.stderr
+    assert list(home.parent.rglob("*")) == [home]
