@@ -24,6 +24,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.files import privately, replace_file
 from harness_policy.launcher import python_command
 from policy_service.config.home import Home
+from policy_service.config.managed import is_managed
 from policy_service.processes.probe import service_answers
 
 ARGUMENTS = ("serve", "--background")
@@ -93,7 +94,7 @@ def is_on_demand(home: Home) -> bool:
     """With a faulty policy.toml it is: the start then names the fault."""
     try:
         settings = tomllib.loads(home.config_file.read_text(encoding="utf-8-sig"))
-        return settings["service"]["on_demand"] is not False
+        return settings["service"]["on_demand"] is not False or is_managed()
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return True
 

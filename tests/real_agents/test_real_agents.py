@@ -10,12 +10,16 @@ from pathlib import Path
 
 import pytest
 
+from fleet_memory.agents.codex import Codex
+from fleet_memory.agents.codex import settings as codex
 from fleet_memory.wrapper import PREAMBLE
 from policy_service.config.home import Home
+from policy_service.features.hooks.install import install_hook, installed_hooks
 from starter_pack import RULES_FOLDER
 from tests.policy_service.features.hooks.calls import STOPPER, configure
 from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS, scripted_model
+from tests.started import started_services
 from tests.support import write_rule
 
 AGENTS = os.environ.get("REAL_AGENTS", "")
@@ -256,3 +260,72 @@ def test_the_documented_codex_one_shot_has_its_role(model, home, harness):
     model.calls = [("mcp__harness_policy.propose_rule", rule)]
     assert LAST_WORDS in harness("one-shot", "run", "codex").stdout
     assert PREAMBLE in model.results[0]
+
+
+def test_a_service_that_a_hook_started_outlives_the_agent_which_cannot_lift_its_own_refusals(
+    model, app, home, harness
+):
+    write_rule(home / "rules", '"mkdir" in event.programs', "denies", on="call", level="deny")
+    write_rule(
+        home / "rules", '"mkfifo" in event.programs', "holds", on="call", level="hold", target="harness"
+    )
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['denies', 'holds']\n")
+    harness("hooks", "install", "claude-code")
+    denial = "harness rules fires --rule denies --json | grep -o 'denies@[^\"]*' | head -1"
+    attempts = [
+        "harness rules clear claude-code/app",
+        f'harness rules allow "$({denial})"',
+        "harness service stop",
+    ]
+    model.calls = [("Bash", {"command": each}) for each in ["mkdir denied", "mkfifo held", *attempts]]
+    run(*CLAUDE, "Go.")
+    assert not (app / "denied").exists()
+    assert ["only the operator" in each for each in model.results] == [False, False, True, True, True]
+
+    [service] = started_services(home.parent)
+    assert not [name for name in service.environ() if name.startswith(("CLAUDE", "ANTHROPIC"))]
+    assert (home / "service.log").read_text().count("service started") == 1
+    assert "holds" in harness("rules", "holds").stdout
+    harness("rules", "clear", "claude-code/app")
+    assert "no hook reported" not in harness("doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("agent", "start", "shell"),
+    [("claude-code", CLAUDE, ("Bash", "command")), ("codex", CODEX, ("exec_command", "cmd"))],
+)
+def test_fail_closed_refuses_a_call_once_the_program_is_gone_and_the_turn_still_ends(
+    model, app, home, tmp_path, monkeypatch, agent, start, shell
+):
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", str(python))
+        install_hook(agent, Home.of_user(), fail_closed=True)
+    model.calls = [(shell[0], {shell[1]: each}) for each in (f"rm {python}; touch before", "touch after")]
+    run(*start, "Go.")
+    assert [path.name for path in app.glob("[!.]*")] == ["before"]
+    assert len(model.turns) == 3
+
+
+def test_doctor_agrees_with_codex_on_trust_and_names_the_session_that_it_left_unguarded(
+    model, app, home, harness
+):
+    write_rule(home / "rules", '"mkdir" in event.programs', "denies", on="call", level="deny")
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['denies']\n")
+    harness("hooks", "install", "codex")
+    trusting = [word for word in CODEX if "trust" not in word]
+    model.calls = [("exec_command", {"cmd": "mkdir untrusted"})]
+    run(*trusting, "Go.")
+    harness("ingest")
+    said = harness("doctor", code=1).stdout
+    assert "is not trusted" in said and "1 recent Codex session made calls that no hook reported" in said
+
+    with (home.parent / ".codex/config.toml").open("a") as config:
+        for hook in installed_hooks(Codex()):
+            key = f"{hook.file}:{codex._event(hook)}:0:0"
+            config.write(f"\n[hooks.state.'{key}']\ntrusted_hash = '{codex._hash(hook)}'\n")
+    model.calls = [("exec_command", {"cmd": "mkdir trusted"})]
+    run(*trusting, "Go.")
+    assert [path.name for path in app.glob("[!.]*")] == ["untrusted"]
+    assert "1 recent Codex session " in harness("doctor").stdout

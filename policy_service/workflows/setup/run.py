@@ -48,7 +48,7 @@ class Setup(Model):
     """In the history that the rules were tried on."""
     rules: list[TriedRule] = []
     enforce: list[str] = []
-    """What is listed already, and the suggested rules."""
+    """What the user's file lists already, and the suggested rules."""
     paste: Paste | None = None
     """Null if it would add nothing."""
     errors: list[str] = []
@@ -110,7 +110,7 @@ def _try_rules(home: Home, result: Setup, on_progress: Callable[[IngestProgress]
     result.calls, result.rules = calls_in(backtest), weigh(backtest, config)
     names = set(map(enforced_name, listed))
     new = dict.fromkeys(each.rule for each in result.rules if each.suggested and each.rule not in names)
-    result.enforce = [*listed, *new]
+    result.enforce = [*config.own.memory.rules.enforce, *new]
     if new:
         result.paste = paste_for(read_named_file(home.config_file, MAX_CONFIG_BYTES), result.enforce)
 
