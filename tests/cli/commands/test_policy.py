@@ -93,4 +93,4 @@ def test_the_first_configuration_is_valid_with_every_example_switched_on(home):
     path = home / "policy.toml"
     path.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", path.read_text()))
     shown = load_config(path).model_fields_set
-    assert shown == {"memory", "sources", "notify", "supervisor", "server", "policy_repo"}
+    assert shown == {"memory", "sources", "notify", "supervisor", "server", "service", "policy_repo"}

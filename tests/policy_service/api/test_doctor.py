@@ -66,7 +66,7 @@ def test_warnings_come_with_remedies_and_exit_0(home):
     assert service.startswith("warning: rules are enforced, but no service runs")
     assert disabled.startswith("warning: commit-on-red is disabled")
     assert (start, enable) == (
-        "  remedy: start `harness serve`",
+        "  remedy: run `harness service start`",
         "  remedy: to run it, take it off that list",
     )
 
