@@ -150,7 +150,8 @@ def replay(journal: Database, rule_files: Sequence[Path]) -> BaselineReplay:
 
 
 def _in_plain_cel(when: str) -> str:
-    """With each `invokes` written out as the patterns that it stands for."""
+    """With each `invokes` written out as the patterns that it stands for, and days as hours."""
+    when = re.sub(r'(?<=duration\(")(\d+)d(?=")', lambda days: f"{24 * int(days[1])}h", when)
 
     def written_out(call: re.Match[str]) -> str:
         tests = (f"c.matches({json.dumps(pattern)})" for pattern in patterns_of(call[2]))

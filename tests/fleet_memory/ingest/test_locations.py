@@ -4,7 +4,6 @@ import msgspec
 import pytest
 
 from aggregates.admission import admitting
-from fleet_memory.agents.table import AGENTS
 from fleet_memory.derive.hooked import admit_attempt
 from fleet_memory.ingest.editions import locations_of
 from harness_policy.times import MINUTE, to_micros
@@ -43,6 +42,6 @@ def test_a_hooked_start_has_the_line_of_its_call(db, take, tmp_path, hook_first)
     if not hook_first:
         take(path, now=NOW)
     with admitting(db):
-        admit_attempt(db, AGENTS["claude-code"], msgspec.structs.replace(start, claim="", instance=""))
+        admit_attempt(db, msgspec.structs.replace(start, claim="", instance=""))
     take(path, now=NOW)
     assert locations_of(db, [start.id]) == {start.id: (path.resolve(), 2)}
