@@ -37,6 +37,8 @@ UNJUDGED = "id NOT IN (SELECT fire_id FROM verdicts)"
 
 
 class LiveFire(Model):
+    """A fire that the service logged, with what was done about it."""
+
     id: str
     rule: str
     hash: str
@@ -281,6 +283,8 @@ FireVerdict = Literal["useful", "noise"]
 
 
 class JudgedFire(LiveFire):
+    """A live fire with the operator's verdict, if there is one."""
+
     verdict: FireVerdict | None = None
     member_action: Action | None = None
     """On a hub, what the fire did on its machine, if that has logged it."""

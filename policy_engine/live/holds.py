@@ -21,6 +21,8 @@ EndReason = Literal["aged_out", "cleared", "rule_withdrawn"]
 
 
 class StandingHold(Model):
+    """A hold that has not ended: whom it restrains, and by which fire."""
+
     fire_id: str
     rule: str
     hash: str

@@ -29,6 +29,8 @@ _CONTEXT = 50
 
 
 class Problem(Model):
+    """An error or a warning at one place in a rule file."""
+
     reason: Reason
     """Why the rule is disabled, or `lint` for a warning."""
     message: str
@@ -177,6 +179,8 @@ def _in_string(reason: Reason, said: str, text: str, key: str, start: int, end: 
 
 
 class RuleCheck(Model):
+    """Whether one rule file loads, with its problems."""
+
     rule: str
     path: str
     ok: bool
@@ -197,5 +201,7 @@ class RuleCheck(Model):
 
 
 class Lint(Model):
+    """The checks of several rule files."""
+
     ok: bool
     rules: list[RuleCheck]

@@ -48,6 +48,8 @@ class Scope(Model):
 
 
 class RuleText(Model):
+    """The text of a rule file or a test file, and where it came from."""
+
     path: str
     text: str = ""
     fault: str = ""

@@ -34,6 +34,8 @@ _READS_WORDS = re.compile(r"\b(?:paths?|programs?|to)\b")
 
 
 class Difference(Model):
+    """A fire that only the log, or only the replay, has."""
+
     only_in: Literal["log", "replay"]
     rule: str
     hash: str
@@ -46,6 +48,8 @@ class Difference(Model):
 
 
 class Unverified(Model):
+    """A rule version whose fires could not all be replayed, and why."""
+
     rule: str
     hash: str
     until: datetime | None
@@ -61,6 +65,8 @@ class Unauthorised(Model):
 
 
 class Verification(Model):
+    """The outcome of comparing the log of live fires with a replay."""
+
     ok: bool
     rows: int
     ticks: int

@@ -25,6 +25,8 @@ _MOST_IN_ALL = 8000
 
 
 class HookAnswer(Model):
+    """What the service tells a hook, before it is put in the agent's dialect."""
+
     rule: str = ""
     """The rule that objects most strongly. Empty when the work may go on."""
     level: Level | None = None

@@ -2420,6 +2420,8 @@ _DifferenceFields: TypeAlias = Literal["only_in", "rule", "hash", "at", "seq", "
 
 class Difference(Message[_DifferenceFields]):
     """
+    A fire that only the log, or only the replay, has.
+
     ```proto
     message harness_policy.v1.Difference
     ```
@@ -5138,6 +5140,8 @@ _HookAnswerFields: TypeAlias = Literal["rule", "level", "for_model", "for_user",
 
 class HookAnswer(Message[_HookAnswerFields]):
     """
+    What the service tells a hook, before it is put in the agent's dialect.
+
     ```proto
     message harness_policy.v1.HookAnswer
     ```
@@ -6042,6 +6046,8 @@ _JudgedFireFields: TypeAlias = Literal["id", "rule", "hash", "at", "seq", "event
 
 class JudgedFire(Message[_JudgedFireFields]):
     """
+    A live fire with the operator's verdict, if there is one.
+
     ```proto
     message harness_policy.v1.JudgedFire
     ```
@@ -6292,6 +6298,8 @@ _LintFields: TypeAlias = Literal["ok", "rules"]
 
 class Lint(Message[_LintFields]):
     """
+    The checks of several rule files.
+
     ```proto
     message harness_policy.v1.Lint
     ```
@@ -7944,6 +7952,8 @@ _ProblemFields: TypeAlias = Literal["reason", "message", "line", "column", "exce
 
 class Problem(Message[_ProblemFields]):
     """
+    An error or a warning at one place in a rule file.
+
     ```proto
     message harness_policy.v1.Problem
     ```
@@ -9466,6 +9476,8 @@ _RuleCheckFields: TypeAlias = Literal["rule", "path", "ok", "hash", "errors", "w
 
 class RuleCheck(Message[_RuleCheckFields]):
     """
+    Whether one rule file loads, with its problems.
+
     ```proto
     message harness_policy.v1.RuleCheck
     ```
@@ -10052,6 +10064,8 @@ _RuleTextFields: TypeAlias = Literal["path", "text", "fault", "scope"]
 
 class RuleText(Message[_RuleTextFields]):
     """
+    The text of a rule file or a test file, and where it came from.
+
     ```proto
     message harness_policy.v1.RuleText
     ```
@@ -11128,6 +11142,8 @@ _StandingHoldFields: TypeAlias = Literal["fire_id", "rule", "hash", "level", "sc
 
 class StandingHold(Message[_StandingHoldFields]):
     """
+    A hold that has not ended: whom it restrains, and by which fire.
+
     ```proto
     message harness_policy.v1.StandingHold
     ```
@@ -11986,6 +12002,8 @@ _UnverifiedFields: TypeAlias = Literal["rule", "hash", "until", "reason"]
 
 class Unverified(Message[_UnverifiedFields]):
     """
+    A rule version whose fires could not all be replayed, and why.
+
     ```proto
     message harness_policy.v1.Unverified
     ```
@@ -12068,6 +12086,8 @@ _VerificationFields: TypeAlias = Literal["ok", "rows", "ticks", "fires", "differ
 
 class Verification(Message[_VerificationFields]):
     """
+    The outcome of comparing the log of live fires with a replay.
+
     ```proto
     message harness_policy.v1.Verification
     ```
