@@ -13,6 +13,7 @@ from policy_service.api.agents import HookRequest
 from policy_service.config import managed
 from policy_service.config.settings import load_config
 from policy_service.features.hooks.holds_file import write_holds_file
+from policy_service.processes.background import is_on_demand
 from policy_service.rpc.server.listen import serving
 from policy_service.runtime.last_holds import last_holds
 from policy_service.workflows.sync import sync
@@ -174,3 +175,12 @@ def test_its_hub_takes_the_place_of_the_users(home):
     config = load_config(home / "policy.toml")
     assert config.hub.url == config.management.hub == "https://company.example"
     assert config.management.overruled == ["[hub]", "[repos]"]
+
+
+def test_a_hook_starts_the_service_whatever_on_demand_says(home):
+    (home / "policy.toml").write_text("[service]\non_demand = false")
+    manage("")
+    assert not is_on_demand(workspace(home).home)
+    manage(ENFORCING)
+    assert is_on_demand(workspace(home).home)
+    assert load_config(home / "policy.toml").management.overruled == ["on_demand = false"]
