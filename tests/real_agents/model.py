@@ -1,4 +1,4 @@
-"""A scripted model on loopback, which speaks Anthropic's Messages and OpenAI's Responses."""
+"""A scripted model on loopback, which speaks Anthropic's Messages, OpenAI's Responses and Google's API."""
 
 import json
 import uuid
@@ -22,6 +22,8 @@ class ScriptedModel:
         blocks = [b for m in last.get("messages", ()) if isinstance(m["content"], list) for b in m["content"]]
         found = [each["content"] for each in blocks if each["type"] == "tool_result"]
         found += [each["output"] for each in last.get("input", ()) if "output" in each]
+        parts = [part for each in last.get("contents", ()) for part in each["parts"]]
+        found += [json.dumps(each["functionResponse"]) for each in parts if "functionResponse" in each]
         return [
             each if isinstance(each, str) else "\n".join(part.get("text", "") for part in each)
             for each in found
@@ -29,11 +31,15 @@ class ScriptedModel:
 
     def answer(self, request):
         speak = {"/v1/messages": _messages, "/v1/responses": _responses}.get(request.path)
+        speak = _contents if request.path.endswith(":streamGenerateContent") else speak
         if not speak or request.method != "POST":
             return 404, {}
         self.turns.append(request.json)
         events = speak(self.calls.pop(0) if self.calls else None, uuid.uuid4().hex)
-        stream = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+        stream = "".join(
+            (f"event: {each['type']}\n" if "type" in each else "") + f"data: {json.dumps(each)}\n\n"
+            for each in events
+        )
         return 200, stream.encode(), {"content-type": "text/event-stream"}
 
 
@@ -80,3 +86,10 @@ def _responses(call, key):
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": {"id": key, "usage": usage}},
     ]
+
+
+def _contents(call, key):
+    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": LAST_WORDS}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": usage, "responseId": key}]
