@@ -16,7 +16,7 @@ import sys
 import time
 
 from fleet_memory.agents.agent import HOOK_EVENTS, HookDialect
-from fleet_memory.agents.table import AGENTS
+from fleet_memory.agents.table import CLASSES, agent_named
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,9 +31,10 @@ The sum is below the timeout that the installer gives the agent, so this program
 """
 
 _ROUTE = b"/harness_policy.v1.RuleService/AnswerHook"
-_USAGE = f"usage: harness-policy hook {'|'.join(AGENTS)} [--fail-closed] [--socket PATH]"
+_USAGE = f"usage: harness-policy hook {'|'.join(CLASSES)} [--fail-closed] [--socket PATH]"
 _MAX_INPUT_BYTES = 64 * 2**20
 _MAX_PROMPT_BYTES = 128 * 2**10
+_MAX_DIGITS = 18
 _QUIET_SECONDS = 3600
 _REFUSED = 2
 
@@ -41,8 +42,8 @@ _REFUSED = 2
 class _Hook:
     def __init__(self, arguments: list[str]) -> None:
         self._arguments = list(arguments)
-        self._agent = next((word for word in arguments if word in AGENTS), "")
-        self._dialect = AGENTS[self._agent].hook if self._agent else HookDialect()
+        self._agent = next((word for word in arguments if word in CLASSES), "")
+        self._dialect = agent_named(self._agent).hook if self._agent else HookDialect()
         self._fail_closed = "--fail-closed" in arguments
         self._socket = ""
         self._event = self._session = ""
@@ -67,14 +68,19 @@ class _Hook:
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if briefing := reply.get("briefing"):
-            _write(1, _encode(self._dialect.briefing(self._event, briefing)))
+            self._say(self._dialect.briefing(self._event, briefing))
         return 0
 
     def _ask(self) -> dict[str, str]:
         """The service's answer."""
         understood = self._read_arguments()
         text = _read_input()
-        fields = self._fields = _fields_of(text)
+        given = _object_in(text)
+        if self._dialect.is_foreign(given) and not self._serve_sender(given):
+            return {}
+        if (shared := self._dialect.shared_input(given)) is not given:
+            text = _encode(shared)
+        fields = self._fields = _fields_of(shared)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
         if self._event not in HOOK_EVENTS:
             return {}
@@ -101,6 +107,15 @@ class _Hook:
             reply = self._post(text)
         _remove(self._beside_socket("hook-warned"))
         return reply
+
+    def _serve_sender(self, given: "dict[str, Any]") -> bool:
+        """Stand in for the sender's own hook, if it has none. No rule can read an unknown program's call."""
+        for agent in map(agent_named, CLASSES):
+            if agent.hook.claims(given):
+                self._agent, self._dialect = agent.name, agent.hook
+                file = agent.settings_path()
+                return not (file.is_file() and f" hook {agent.name}".encode() in file.read_bytes())
+        return False
 
     def _post(self, text: str) -> dict[str, str]:
         with _Connection(_socket.AF_UNIX) as connection:
@@ -133,17 +148,20 @@ class _Hook:
             return self._refuse(reason, f"{reason} {remedy}", halts=False)
         if self._is_news():
             note = f"harness-policy is letting work through unchecked: {cause}. Run `harness doctor`."
-            _write(1, _encode(self._dialect.warning(note)))
+            self._say(self._dialect.warning(note))
         return 0
 
     def _refuse(self, for_model: str, for_user: str, halts: bool = True) -> int:
         return self._print(self._dialect.refusal(self._event, for_model, for_user, halts), for_model)
 
     def _print(self, answer: dict[str, object], for_model: str) -> int:
-        if answer and _write(1, _encode(answer)):
+        if answer and self._say(answer):
             return 0
         _write(2, for_model)
         return _REFUSED
+
+    def _say(self, answer: dict[str, object]) -> bool:
+        return _write(1, "\n".join(map(_encode, self._dialect.printed(answer))))
 
     def _is_news(self) -> bool:
         """A session is told of a fault once, and again after an hour or after the service has answered."""
@@ -215,13 +233,17 @@ def _read_input() -> str:
     return raw.decode(errors="replace").removeprefix("\ufeff")
 
 
-def _fields_of(text: str) -> dict[str, str]:
-    """The input's short texts: all that is needed to look for a hold."""
+def _object_in(text: str) -> "dict[str, Any]":
     try:
         found = _decode(text)
     except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict) or not isinstance(found.get("hook_event_name"), str):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _fields_of(found: "dict[str, Any]") -> dict[str, str]:
+    """The input's short texts: all that is needed to look for a hold."""
+    if not isinstance(found.get("hook_event_name"), str):
         raise ValueError("the hook's input is not a JSON object with a hook_event_name")
     return {
         key: value[:4096]
@@ -236,7 +258,17 @@ class _Lenient:
 
     strict = False
     object_hook = object_pairs_hook = None
-    parse_int = parse_float = parse_constant = float
+
+    @staticmethod
+    def parse_int(digits: str) -> int | None:
+        """As a transcript's numbers are read, since the input may be written again."""
+        return int(digits) if len(digits) <= _MAX_DIGITS else None
+
+    @staticmethod
+    def parse_float(digits: str) -> float | None:
+        return number if abs(number := float(digits)) < float("inf") else None
+
+    parse_constant = parse_float
 
 
 def _decode(text: str) -> "Any":

@@ -1,12 +1,12 @@
 """What the product needs to know of a coding agent.
 
-The hook loads this module, the table and each agent's `__init__.py` before every tool call. So they import
+The hook loads this module, the table and its agent's `__init__.py` before every tool call. So they import
 nothing at their top but one another, not even `typing`, and an agent imports its reader only when asked.
 """
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
     from pathlib import Path
     from typing import Any
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from fleet_memory.agents.hook_settings import InstalledHook, Obstacle
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
+"""The events by their shared names, which all code outside an agent's folder uses."""
+OUR_WORDS = "The harness-policy rule "
+"""How all that a rule tells an agent begins."""
 CLOSING_SHELL = ("trap '' TERM; ", " || exit 2")
 """Around a command, it makes any failure a refusal. A stop must not end the shell before the answer."""
 
@@ -22,10 +25,48 @@ CLOSING_SHELL = ("trap '' TERM; ", " || exit 2")
 class HookDialect:
     """How an agent's hook speaks. An agent overrides what it does otherwise."""
 
+    events: "Mapping[str, str]" = dict(zip(HOOK_EVENTS, HOOK_EVENTS, strict=True))
+    """Those that it has, each with its own name for it."""
+    is_grouped = True
+    """Whether its settings list an event's handlers in groups, `{"hooks": [handler]}`, and not directly."""
+    owns_file = False
+    """Whether the settings file is ours alone, such as a plugin. `file_text` then gives it."""
+    refuses_on_any_failure = False
+    """Whether it takes any exit code but 0 for a refusal, such as that for a missing program."""
     project_variable = ""
     """The variable, if any, in which a hook gets the folder where the session began."""
     script_tool = script_part = ""
     """A tool that runs a script as one call, and how the ids begin under which its parts reach the hook."""
+
+    def handler(self, command: str, seconds: int) -> "dict[str, Any]":
+        """The entry of its settings that runs a shell command."""
+        return {"type": "command", "command": command, "timeout": seconds}
+
+    def file_text(self, handlers: "dict[str, dict[str, Any]]") -> str:
+        """For handlers by its own event names. It holds those names, and each command as a JSON string."""
+        raise NotImplementedError
+
+    def shared_input(self, given: "dict[str, Any]") -> "dict[str, Any]":
+        """What it gave the hook, with the keys of `HookInput` and the event's shared name.
+
+        Input that has those already, as a trial's has, must keep its meaning. An empty event is not judged.
+        """
+        for shared, own in self.events.items():
+            if own != shared and own == given.get("hook_event_name"):
+                return given | {"hook_event_name": shared}
+        return given
+
+    def is_foreign(self, given: "dict[str, Any]") -> bool:
+        """Whether this comes from another program, which runs the hooks of this agent's settings."""
+        return False
+
+    def claims(self, given: "dict[str, Any]") -> bool:
+        """Whether this agent sent what came through another's settings."""
+        return False
+
+    def printed(self, answer: dict[str, object]) -> list[dict[str, object]]:
+        """The lines that give an answer."""
+        return [answer]
 
     def refusal(self, event: str, for_model: str, for_user: str, halts: bool) -> dict[str, object]:
         """What to print, or nothing to refuse by exit code. `halts` asks to end the turn too, if it can."""
@@ -122,6 +163,9 @@ class Agent:
         Reading goes on where it stopped if the earlier lines are as they were, and else from the top.
         """
         raise NotImplementedError
+
+    def settings_path(self) -> "Path":
+        return self.folder().absolute() / self.settings_file
 
     def managed_files(self) -> "list[Path]":
         """The main one first."""

@@ -15,7 +15,7 @@ from fleet_memory.agents.observation import (
     began_at,
 )
 from fleet_memory.agents.prices import NANOS_PER_CENT, Cost, scattered_remainder
-from fleet_memory.calls.call import Call, ToolCall
+from fleet_memory.calls.call import Call, ToolCall, digest_of
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.missing import program_by_status
 from fleet_memory.calls.places import Places
@@ -89,6 +89,8 @@ class Waiting(msgspec.Struct, omit_defaults=True):
     line: int = 0
     """The lines where it was asked for, and last heard of."""
     not_found: str = ""
+    key: str = ""
+    """What its events are named by, if not by its id. See `key_without_id`."""
 
     def is_awaited(self) -> bool:
         return self.at > self.reported
@@ -273,9 +275,8 @@ class BaseReader(ABC, Generic[S, L]):
     def _attempt(self, call_id: str, waiting: Waiting) -> None:
         waiting.unfolding = False
         # It carries no tokens or cost, since a hook's report of the same attempt may be the one that is kept.
-        self._emit_call(
-            f"attempt:{self.adapter}:{call_id}", "attempt", waiting, Verdict(""), waiting.first_line
-        )
+        event_id = f"attempt:{self.adapter}:{waiting.key or call_id}"
+        self._emit_call(event_id, "attempt", waiting, Verdict(""), waiting.first_line)
 
     def _end_call(self, call_id: str) -> None:
         self._report(call_id)
@@ -296,7 +297,8 @@ class BaseReader(ABC, Generic[S, L]):
         if waiting.tokens is None:
             waiting.tokens, waiting.cost = self._take_usage(call_id)
         if verdict.result != "unknown" or not waiting.reported:
-            seen = self._emit_call(f"{self.adapter}:{call_id}", "tool", waiting, verdict, waiting.line)
+            event_id = f"{self.adapter}:{waiting.key or call_id}"
+            seen = self._emit_call(event_id, "tool", waiting, verdict, waiting.line)
             _charge(seen, waiting.tokens, waiting.cost)
             seen.check_folder = waiting.call.check_folder
             seen.not_found = waiting.not_found or program_by_status(code, waiting.call)
@@ -354,7 +356,8 @@ class BaseReader(ABC, Generic[S, L]):
         self._mark_call("user-message", call_id, waiting, waiting.at + 1)
 
     def _mark_call(self, mark: str, call_id: str, waiting: Waiting, at: int) -> None:
-        self._mark_person(mark, call_id, at, waiting.origin, waiting.instance).line = waiting.line
+        key = waiting.key if waiting.key and mark == "refusal" else call_id
+        self._mark_person(mark, key, at, waiting.origin, waiting.instance).line = waiting.line
 
     def _mark(self, mark: str, key: str, at: int, origin: Origin, instance: str = "") -> Observation:
         seen = self._mark_person(mark, key, at, origin, instance)
@@ -441,6 +444,14 @@ def _charge(seen: Observation, tokens: int, cost: Cost) -> None:
         cost.nanos,
         cost.unpriced,
     )
+
+
+def key_without_id(session: str, tool: str, subject: str) -> str:
+    """Names a call alike in its transcript and in a hook that gets no id. Stores hold these keys.
+
+    `subject` is what it acts on, such as its command. Calls that share a key are told apart as namesakes.
+    """
+    return digest_of(session, tool, subject)
 
 
 def branch_name(branch: str) -> str:

@@ -1,8 +1,10 @@
 """Reading the settings files in which agents keep their hooks."""
 
 import json
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,8 @@ from harness_policy.files import read_text_file
 
 MAX_BYTES = 4 * 2**20
 
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+
 
 class InstalledHook(NamedTuple):
     """One handler in an agent's settings."""
@@ -18,6 +22,7 @@ class InstalledHook(NamedTuple):
     file: Path
     is_managed: bool
     event: str
+    """By its shared name."""
     place: tuple[int, int]
     """The index of its group among the event's, and its own in that group."""
     matcher: object
@@ -51,11 +56,22 @@ def table(value: object, *keys: str) -> dict[str, Any]:
     return table(value.get(keys[0]), *keys[1:]) if keys else value
 
 
-def hooks_in(file: Path, is_managed: bool) -> Iterator[InstalledHook]:
-    for event, groups in table(settings_in(file), "hooks").items():
-        for first, group in _tables(groups):
-            for second, handler in _tables(group.get("hooks")):
+def hooks_in(file: Path, is_managed: bool, events: Mapping[str, str]) -> Iterator[InstalledHook]:
+    """`events` are a dialect's. A handler that is in no group counts as a group of one."""
+    hooks = table(settings_in(file), "hooks")
+    for event, own_name in events.items():
+        for first, group in _tables(hooks.get(own_name)):
+            for second, handler in _tables(group.get("hooks", [group])):
                 yield InstalledHook(file, is_managed, event, (first, second), group.get("matcher"), handler)
+
+
+def hooks_in_own_file(file: Path, events: Mapping[str, str]) -> Iterator[InstalledHook]:
+    """Each text in it may be a command, for each event that it names."""
+    with suppress(OSError, RefusedError, ValueError):
+        text = read_text_file(file, MAX_BYTES) if file.is_file() else ""
+        commands = [json.loads(each) for each in _STRING.findall(text) if " hook " in each]
+        for event in (event for event, own_name in events.items() if own_name in text):
+            yield from (InstalledHook(file, False, event, (0, 0), None, {"command": c}) for c in commands)
 
 
 def _tables(items: object) -> list[tuple[int, dict[str, Any]]]:

@@ -1,12 +1,34 @@
-"""The table of agents. To add one, give it a folder beside this file, and list it here."""
+"""The table of agents. To add one, give it a folder beside this file, and a line here.
 
-from fleet_memory.agents.claude_code import ClaudeCode
-from fleet_memory.agents.codex import Codex
+The hook loads only the agent that it serves, so `AGENTS` is made when it is first imported.
+"""
 
-AGENTS = {agent.name: agent for agent in (ClaudeCode(), Codex())}
+from fleet_memory.agents.agent import Agent
+
+CLASSES = {
+    "claude-code": "ClaudeCode",
+    "codex": "Codex",
+}
+"""By its name, which with underscores is its folder's, each agent's subclass of `Agent`."""
+
+AGENTS: dict[str, Agent]
+
+_loaded: dict[str, Agent] = {}
+
+
+def agent_named(name: str) -> Agent:
+    folder = __import__(f"{__package__}.{name.replace('-', '_')}", fromlist=[CLASSES[name]])
+    return _loaded.setdefault(name, getattr(folder, CLASSES[name])())
 
 
 def agent_titles(conjunction: str) -> str:
     """For a sentence: "A, B and C"."""
-    *others, last = (agent.title for agent in AGENTS.values())
+    *others, last = (agent_named(name).title for name in CLASSES)
     return f"{', '.join(others)} {conjunction} {last}"
+
+
+def __getattr__(name: str) -> dict[str, Agent]:
+    if name != "AGENTS":
+        raise AttributeError(name)
+    agents = globals()[name] = {each: agent_named(each) for each in CLASSES}
+    return agents

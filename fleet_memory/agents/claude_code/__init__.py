@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 class _Hook(HookDialect):
     project_variable = "CLAUDE_PROJECT_DIR"
 
+    def is_foreign(self, given: "dict[str, Any]") -> bool:
+        """Cursor names itself, and others give a time. Should it add one, its transcript still tells."""
+        if "cursor_version" in given or ("conversation_id" in given and "generation_id" in given):
+            return True
+        path = str(given.get("transcript_path"))
+        is_own = "/projects/" in path and path.endswith(f"/{given.get('session_id')}.jsonl")
+        return "timestamp" in given and not is_own
+
     def refusal(self, event: str, for_model: str, for_user: str, halts: bool) -> dict[str, object]:
         answer = super().refusal(event, for_model, for_user, halts)
         if answer and halts and event != "UserPromptSubmit":

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from uuid import uuid4
 
-from fleet_memory.agents.agent import HOOK_EVENTS, Agent
+from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.hook_settings import InstalledHook
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.derive.lookups import project_folders, unhooked_sessions
@@ -36,9 +36,10 @@ def check_hooks(
     if hooked and workspace.service:
         workspace.service.flush_hooks()
     for agent, hooks in hooked.items():
-        if missing := [event for event in HOOK_EVENTS if all(each.event != event for each in hooks)]:
+        if missing := [event for event in agent.hook.events if all(each.event != event for each in hooks)]:
             effect = ", so no rule on turn_end can answer it" if "Stop" in missing else ""
-            problem = f"{agent.title}'s hook is not installed for {', '.join(missing)}{effect}"
+            names = ", ".join(agent.hook.events[event] for event in missing)
+            problem = f"{agent.title}'s hook is not installed for {names}{effect}"
             yield warning("hook", problem, _install_again(agent, hooks))
         projects = map(Path, project_folders(db, agent.name, now - _PROJECTS_SINCE))
         yield from _check_settings(agent, hooks, list(projects))

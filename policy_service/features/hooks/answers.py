@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple, Self
 
+from fleet_memory.agents.agent import OUR_WORDS
 from harness_policy.models import Model
 from harness_policy.text import clipped, printable
 from policy_engine.levels import Level
@@ -53,7 +54,7 @@ class Objection(NamedTuple):
     def worded(self, verb: str = "") -> str:
         """As a statement of who says what: a model may take a bare order for an injection."""
         message = printable(clipped(self.message, _MOST_CHARACTERS))
-        said = f"The harness-policy rule {self.rule} {verb or _VERBS.get(self.level, 'also matched')}"
+        said = f"{OUR_WORDS}{self.rule} {verb or _VERBS.get(self.level, 'also matched')}"
         return f"{said}: {message}" if message else f"{said}."
 
 
@@ -103,7 +104,7 @@ def refusal(hold: StandingHold, objections: Sequence[Objection] = ()) -> HookAns
     """`objections` are those to the call that it refuses."""
     held = "this session" if hold.scope == "session" else printable(hold.harness)
     verb = "stopped" if hold.level.stops else "held"
-    cause = f"The harness-policy rule {hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
+    cause = f"{OUR_WORDS}{hold.rule} has {verb} {held}: {printable(clipped(hold.message, 1000))}"
     others = (each.worded() for each in _ranked(objections) if each.fire_id != hold.fire_id)
     cause = _joined([cause, *others])
     return HookAnswer(

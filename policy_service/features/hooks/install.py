@@ -6,15 +6,15 @@ import shlex
 import shutil
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from fleet_memory.agents.agent import CLOSING_SHELL, HOOK_EVENTS, Agent
-from fleet_memory.agents.hook_settings import MAX_BYTES, InstalledHook, hooks_in
+from fleet_memory.agents.agent import CLOSING_SHELL, Agent
+from fleet_memory.agents.hook_settings import MAX_BYTES, InstalledHook, hooks_in, hooks_in_own_file
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.files import read_text_file, replace_file
@@ -30,6 +30,7 @@ _WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
 _BY_PYTHON = ["-EPc", "from harness_policy.launcher import main; main()"]
 """Quicker than the installed script, which may import `re`. It takes no module from the user's folders."""
 _REFUSABLE = ("UserPromptSubmit", "PreToolUse")
+_OPENING_SHELL = (CLOSING_SHELL[0], " || true")
 
 
 class HookChange(Model):
@@ -56,7 +57,7 @@ class ManagedHook(Model):
 def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
     # The agent may be started without these variables.
     is_moved = os.environ.get("HARNESS_POLICY_HOME") or os.environ.get("XDG_STATE_HOME")
-    change = _change(agent, _handlers(_named(agent), home.socket if is_moved else None, fail_closed))
+    change = _change(_named(agent), _handlers(_named(agent), home.socket if is_moved else None, fail_closed))
     if change.changed:
         with suppress(OSError):
             home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,7 +66,7 @@ def install_hook(agent: str, home: Home, *, fail_closed: bool) -> HookChange:
 
 
 def uninstall_hook(agent: str) -> HookChange:
-    return _change(_named(agent).name, {})
+    return _change(_named(agent), {})
 
 
 def managed_hook(agent: str, *, fail_closed: bool) -> ManagedHook:
@@ -73,7 +74,7 @@ def managed_hook(agent: str, *, fail_closed: bool) -> ManagedHook:
     if not (files := _named(agent).managed_files()):
         raise RefusedError(f"{AGENTS[agent].title} has no managed settings; leave out --managed")
     handlers = _handlers(AGENTS[agent], None, fail_closed)
-    settings = {"hooks": {event: [{"hooks": [handler]}] for event, handler in handlers.items()}}
+    settings = {"hooks": {event: _merged([], AGENTS[agent], each) for event, each in handlers.items()}}
     text = tomlkit.dumps(settings) if files[0].suffix == ".toml" else json.dumps(settings, indent=2)
     is_private = Path(_program()[0]).is_relative_to(Path.home())
     return ManagedHook(agent=agent, file=str(files[0]), text=text.strip(), is_private=is_private)
@@ -83,9 +84,10 @@ def installed_hooks(agent: Agent) -> list[InstalledHook]:
     """Ours, in its own settings and the managed ones. There are none for an agent that this user lacks."""
     if not agent.folder().is_dir():
         return []
-    own = _settings_file(agent.name)
-    found = [each for file in (own, *agent.managed_files()) for each in hooks_in(file, file != own)]
-    return [each for each in found if each.event in HOOK_EVENTS and _is_ours(each.handler, agent.name)]
+    own, events = agent.settings_path(), agent.hook.events
+    found = [*(hooks_in_own_file(own, events) if agent.hook.owns_file else hooks_in(own, False, events))]
+    found += [each for file in agent.managed_files() for each in hooks_in(file, True, events)]
+    return [each for each in found if _is_ours(each.handler, agent.name)]
 
 
 def installed_at(agent: Agent, home: Home, hooks: Sequence[InstalledHook]) -> int:
@@ -114,28 +116,45 @@ def _program() -> list[str]:
 
 
 def _handlers(agent: Agent, socket: Path | None, fail_closed: bool) -> dict[str, dict[str, Any]]:
-    """By event. To refuse the end of a turn is to send the agent back, for as long as a fault lasts."""
-    handlers = {}
-    for event in HOOK_EVENTS:
+    """By its own event names. To refuse a turn's end is to send the agent back, as long as a fault lasts."""
+    handlers, dialect = {}, agent.hook
+    for event, own_name in dialect.events.items():
         closes = fail_closed and event != "Stop"
         words = [*_program(), "hook", agent.name, *(["--fail-closed"] if closes else [])]
-        words += ["--socket", str(socket)] if socket else []
-        handler = {"type": "command", "command": shlex.join(words), "timeout": TIMEOUT_SECONDS}
-        handlers[event] = agent.hook.failing_closed(handler) if closes and event in _REFUSABLE else handler
+        command = shlex.join([*words, *(["--socket", str(socket)] if socket else [])])
+        if closes and event in _REFUSABLE:
+            handlers[own_name] = dialect.failing_closed(dialect.handler(command, TIMEOUT_SECONDS))
+        else:
+            command = command.join(_OPENING_SHELL) if dialect.refuses_on_any_failure else command
+            handlers[own_name] = dialect.handler(command, TIMEOUT_SECONDS)
     return handlers
 
 
-def _settings_file(agent: str) -> Path:
-    return AGENTS[agent].folder().absolute() / AGENTS[agent].settings_file
+def _change(agent: Agent, handlers: dict[str, dict[str, Any]]) -> HookChange:
+    changed = (_replace_file if agent.hook.owns_file else _edit_settings)(agent, handlers)
+    command = handlers[agent.hook.events["PreToolUse"]]["command"] if handlers else None
+    return HookChange(agent=agent.name, file=str(agent.settings_path()), changed=changed, command=command)
 
 
-def _change(agent: str, handlers: dict[str, dict[str, Any]]) -> HookChange:
-    path = _settings_file(agent)
-    settings = _read(path)
+def _replace_file(agent: Agent, handlers: dict[str, dict[str, Any]]) -> bool:
+    path = agent.settings_path()
+    before = path.read_bytes() if path.exists() else b""
+    if before.strip() and f" hook {agent.name}".encode() not in before:
+        raise RefusedError(f"{path} is not this hook's. It was left as it is; rename it, and try again")
+    text = agent.hook.file_text(handlers) if handlers else ""
+    if not text:
+        path.unlink(missing_ok=True)
+    elif text.encode() != before:
+        _write(path, text)
+    return text.encode() != before
+
+
+def _edit_settings(agent: Agent, handlers: dict[str, dict[str, Any]]) -> bool:
+    path, events = agent.settings_path(), agent.hook.events.values()
+    settings = _read(path, events)
     before = settings.get("hooks") or {}
-    command = handlers["PreToolUse"]["command"] if handlers else None
     hooks = dict(before)
-    for event in HOOK_EVENTS:
+    for event in events:
         if groups := _merged(before.get(event) or [], agent, handlers.get(event)):
             hooks[event] = groups
         elif before.get(event):
@@ -144,19 +163,19 @@ def _change(agent: str, handlers: dict[str, dict[str, Any]]) -> HookChange:
         settings["hooks"] = hooks
         if not hooks:
             del settings["hooks"]
-        _write(path, settings)
-    return HookChange(agent=agent, file=str(path), changed=hooks != before, command=command)
+        _write(path, json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
+    return hooks != before
 
 
-def _merged(groups: list[Any], agent: str, handler: dict[str, Any] | None) -> list[Any]:
+def _merged(groups: list[Any], agent: Agent, handler: dict[str, Any] | None) -> list[Any]:
     """Without our earlier handler. The new one takes its place, by which an agent knows trusted hooks."""
-    wanted = [{"hooks": [handler]}] if handler else []
+    wanted = [{"hooks": [handler]} if agent.hook.is_grouped else handler] if handler else []
     merged = []
     for group in groups:
-        handlers = group.get("hooks") if isinstance(group, dict) else None
-        if not isinstance(handlers, list) or not any(_is_ours(each, agent) for each in handlers):
+        handlers = group.get("hooks", [group]) if isinstance(group, dict) else None
+        if not isinstance(handlers, list) or not any(_is_ours(each, agent.name) for each in handlers):
             merged.append(group)
-        elif others := [each for each in handlers if not _is_ours(each, agent)]:
+        elif others := [each for each in handlers if not _is_ours(each, agent.name)]:
             merged.append({**group, "hooks": others})
         else:
             merged, wanted = merged + wanted, []
@@ -184,16 +203,14 @@ def installed_program() -> str:
     return str(Path(found).absolute())
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, events: Iterable[str]) -> dict[str, Any]:
     try:
         text = read_text_file(path, MAX_BYTES) if path.exists() else ""
         settings = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else {}
         if not isinstance(settings, dict):
             raise RefusedError("it does not hold a JSON object")
         hooks = settings.get("hooks") or {}
-        if not isinstance(hooks, dict) or not all(
-            isinstance(hooks.get(each) or [], list) for each in HOOK_EVENTS
-        ):
+        if not isinstance(hooks, dict) or not all(isinstance(hooks.get(each) or [], list) for each in events):
             raise RefusedError('"hooks" must be an object with a list for each event')
     except json.JSONDecodeError as error:
         cause = f"line {error.lineno} is not valid JSON ({error.msg})"
@@ -214,9 +231,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _write(path: Path, settings: dict[str, Any]) -> None:
+def _write(path: Path, text: str) -> None:
     target = Path(os.path.realpath(path))
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
     replace_file(target, text.encode(errors="backslashreplace"), mode=mode, durable=True)

@@ -123,7 +123,7 @@ def _install(agent: Agent, home: Home) -> HookStep:
 
 
 def _step(agent: Agent, *, changed: bool) -> HookStep:
-    return HookStep(agent=agent.name, file=agent.folder() / agent.settings_file, changed=changed)
+    return HookStep(agent=agent.name, file=agent.settings_path(), changed=changed)
 
 
 def undo(home: Home, *, dry_run: bool) -> Undoing:
