@@ -397,9 +397,6 @@ def under_management(own: Config) -> Config:
     if enforce and not own.service.on_demand:
         config.service = ServiceConfig()
         found.overruled.append("on_demand = false")
-    if enforce and not own.service.on_demand:
-        config.service = own.service.model_copy(update={"on_demand": True})
-        found.overruled.append("on_demand = false")
     if (enforce or managed.hub) and own.repos:
         # Another name would take a repo's events out of a rule's sight, or the hub's.
         config.repos = {}

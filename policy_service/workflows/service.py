@@ -15,6 +15,7 @@ from harness_policy.launcher import is_found_by_pythonpath
 from harness_policy.models import Model
 from policy_service.api.operation import check_operator
 from policy_service.config.home import Home
+from policy_service.config.managed import is_managed
 from policy_service.config.settings import load_config
 from policy_service.features.hooks.install import installed_program
 from policy_service.processes import background
@@ -63,7 +64,8 @@ def start(home: Home) -> ServiceStatus:
     remember_operator(home)
     if service_answers(home):
         return status(home)
-    load_config(home.config_file)  # Its faults in full.
+    if not is_managed():
+        load_config(home.config_file)  # Its faults in full.
     if unit := _unit_of(home):
         tell_manager(unit.start)
         _await_answer(home)
