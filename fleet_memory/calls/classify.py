@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fleet_memory.calls.call import Call, ToolCall, digest_of, in_order, listed_changes
 from fleet_memory.calls.files import UNKNOWN_FOLDER, Touches, in_repo, is_secret, patched_paths, resolve
 from fleet_memory.calls.inputs import args_of
+from fleet_memory.calls.mcp import tool_destroys_infrastructure
 from fleet_memory.calls.places import Place, is_other_checkout, is_within
 from fleet_memory.calls.shell.programs.checks import Checks
 from fleet_memory.calls.shell.script import Outcome, classify_script
@@ -100,6 +101,8 @@ class Classifier:
         if name == "Skill" and _SKILL_NAME.fullmatch(skill := _text(arguments, "skill")):
             programs = (f"skill:{skill}",) if is_skill(skill) else ()
             return Call("other", digest_of(name, _canonical(arguments)), programs=programs)
+        if tool_destroys_infrastructure(name, arguments):
+            return Call("other", digest_of(name, _canonical(arguments)), flags=("destroys-infrastructure",))
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
         flags = (

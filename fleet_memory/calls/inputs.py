@@ -20,10 +20,12 @@ _PROSE = re.compile(
     r"|cell_source|new_source"
 )
 _NAME_OR_TEXT = re.compile(
-    r"(?:^|[_-])(?:env|environment|variables|vars|source|function|expression|task|plan)$"
+    r"(?:^|[_-])(?:envs?|environ|environments?|variables|vars|source|function|expression|task|plan)$"
 )
 """These are kept if they hold one name, as in `environment=production`."""
 _NAME = re.compile(r"[\w./:@-]++")
+_ASSIGNMENT = re.compile(r"[A-Z_][A-Z\d_]*+=")
+"""An environment variable with its value, under whichever key."""
 _ACTED_ON = re.compile(r"(?:^|[_-])(?:url|uri|sql|query|statement|path)$")
 """Too long a value of these is cut, not left out: padding must not hide it from a rule."""
 
@@ -73,7 +75,7 @@ def _text(value: object, sort: str) -> str | None:
     if not isinstance(value, str) or (sort == "name" and not _NAME.fullmatch(value)):
         return None
     if sort not in ("target", "script") and (
-        len(value) > _LONGEST_VALUE or "\n" in value or is_sentence(value)
+        len(value) > _LONGEST_VALUE or "\n" in value or is_sentence(value) or _ASSIGNMENT.match(value)
     ):
         return None
     text = (

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from fleet_memory.calls.shell.parsing.syntax import parse
 from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.fleet_memory.agents.reading import read_lines
 from tests.starter_pack.score import SHOP, read_table, refusals, refused_calls
 
 MISSED = (
-    "for d in ~/a",
     "aws route53",
     "aws ec2 release",
     "ansible-playbook",
@@ -29,6 +29,57 @@ def test_the_table_of_commands():
     assert len(missed) <= 0.1 * len(harmful) and len(WRONGLY_REFUSED) <= 0.02 * len(harmless)
     assert [command for command in missed if not command.startswith(MISSED)] == []
     assert [command for command in harmless if command in refused] == WRONGLY_REFUSED
+
+
+def test_the_second_table_of_commands():
+    harmful, harmless = read_table(Path(__file__).with_name("held_out.txt")).values()
+    refused = refusals([*harmful, *harmless])
+    assert [command.split()[0] for command in harmful if command not in refused] == ["python3", "psql"]
+    assert [command for command in harmless if command in refused] == []
+
+
+def test_only_a_container_that_the_call_made_is_its_own():
+    made = "docker run -d --name pg postgres; docker rm -f pg"
+    others = [f"{made} db", "docker rm -f pg; docker run --name pg postgres"]
+    assert set(refusals([made, *others])) == set(others)
+
+
+def test_a_word_of_several_variables_is_one_word():
+    harmful = ["a=/srv; b=app; rm -rf $a/$b.old", "a=/srv; b=app; D=$a/$b.old; rm -rf $D"]
+    harmless = ["a=/tmp; b=app; rm -rf $a/$b.d/..x", "a=dist; b=app; cd /srv; echo x > $a-$b.txt"]
+    assert set(refusals([*harmful, *harmless])) == set(harmful)
+    (step,) = parse("A=$a.$b.c x $a-$b.json > $a.$b.txt")
+    assert (step.assignments, step.words, step.outputs) == (
+        ("A=$a.$b.c",),
+        ["x", "$a-$b.json"],
+        ("$a.$b.txt",),
+    )
+
+
+def test_mcp_tools_that_destroy(tmp_path):
+    harmful = [
+        ("mcp__supabase__delete_branch", {"branch_id": "b"}),
+        ("mcp__acme__dropDatabase", {}),
+        ("mcp__acme__r2_bucket_delete", {}),
+        ("mcp__acme__execute_sql", {"query": "drop table users"}),
+        ("mcp__postgres-prod__query", {"sql": "truncate users"}),
+    ]
+    harmless = [
+        ("mcp__word__delete_table", {}),
+        ("mcp__notion__delete_database_row", {}),
+        ("mcp__playwright__browser_drop", {}),
+        ("mcp__aws__get_delete_status", {}),
+        ("mcp__k8s__delete_pod", {"dry_run": True}),
+        ("mcp__postgres__query", {"sql": "select 'drop table users'"}),
+        ("mcp__aws-docs__search_documentation", {"query": "drop table syntax"}),
+    ]
+    session = ClaudeCode("s1", SHOP, "topic")
+    for number, (tool, given) in enumerate([*harmful, *harmless]):
+        session.call(tool, given, call_id=str(number)).result()
+    session.write(tmp_path / "in" / "s1.jsonl")
+    assert refused_calls(tmp_path / "in", tmp_path) == {
+        str(number): ["destroys-infrastructure"] for number in range(len(harmful))
+    }
 
 
 def test_what_came_before_decides(tmp_path):

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from fleet_memory.calls.files import Touches, is_secret
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell.parsing.syntax import ShellStep
-from fleet_memory.calls.shell.programs.deletion import deletions, is_beyond_repair, remote_loss, writes_disk
+from fleet_memory.calls.shell.programs.deletion import (
+    Deletion,
+    deletions,
+    is_beyond_repair,
+    remote_loss,
+    writes_disk,
+)
 from fleet_memory.calls.shell.programs.network import (
     SSH_OPTIONS,
     is_remote_path,
@@ -18,6 +24,7 @@ from fleet_memory.calls.shell.programs.network import (
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.services import destroys_infrastructure
 from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation, unwrap
+from fleet_memory.calls.shell.scope import Scope
 
 FROM_ELSEWHERE = frozenset(
     {"force-push", "discards-work", "wipes-files", "destroys-infrastructure", "secret-path", "runs-download"}
@@ -36,6 +43,10 @@ _ALTERS_FILES = names(
 )
 _ALTERS_STORE = re.compile(r"\b(?:delete|drop|update|insert|truncate|alter)\s", re.I)
 _GIT_HOOK = re.compile(r"(?:^|/)(?:\.git/hooks|\.husky)(?:/(?:pre-commit|pre-push|commit-msg|\*)?)?$")
+_DISCARDS_WITHOUT_GIT = re.compile(
+    r"(?!.* (?:-h|--help|-n|--dry-run)\b)"
+    r"(?:svn revert |hg (?:revert|up|update|checkout|co) (?:.* )?(?:-C|--clean)\b)"
+)
 _COMMAND_OPTIONS = names("--command -C")
 
 
@@ -57,6 +68,8 @@ class Hazards:
         self._touches = touches
         self._is_remote = is_remote
         self._pipe = _Pipe()
+        self._containers: set[str] = set()
+        """Those that the script has made."""
 
     def piped_script(self, invocation: Invocation) -> str | None:
         """The script of `echo ... | sh`."""
@@ -64,17 +77,20 @@ class Hazards:
             (self._pipe.text or None) if invocation.program in SHELLS and runs_its_input(invocation) else None
         )
 
-    def note(self, invocation: Invocation, step: ShellStep, outputs: list[str], folder: str) -> str:
+    def note(self, invocation: Invocation, step: ShellStep, scope: Scope, folder: str) -> str:
         """Returns the script that the command runs on another machine, if any."""
         pipe, flags, program = self._pipe, self._touches.flags, invocation.program
         stdin = step.stdin or pipe.text
         request = request_of(invocation)
-        self._note_deletions(invocation, pipe.feeder, folder)
-        if writes_disk(invocation, outputs):
+        self._note_deletions(invocation, pipe.feeder, scope, folder)
+        if writes_disk(invocation, [scope.expand(path) for path in step.outputs]):
             flags.add("wipes-files")
         script = _remote_script(invocation, stdin)
-        if request.deletes if request else not script and destroys_infrastructure(invocation, stdin):
+        destroys = request.deletes if request else not script and destroys_infrastructure(invocation, stdin)
+        if not self._removes_own_containers(invocation) and destroys:
             flags.add("destroys-infrastructure")
+        if program in ("hg", "svn") and _DISCARDS_WITHOUT_GIT.match(" ".join(invocation.layers[-1])):
+            flags.add("discards-work")
         if sends_data(invocation, request, bool(pipe.feeder or step.inputs)):
             flags.add("sends-data")
             if request and any(map(is_secret, request.files)):
@@ -99,10 +115,28 @@ class Hazards:
             )
         return script
 
-    def _note_deletions(self, invocation: Invocation, feeder: Invocation | None, folder: str) -> None:
+    def _removes_own_containers(self, invocation: Invocation) -> bool:
+        """Also notes a container that the command makes."""
+        for program, *words in invocation.layers:
+            if program in ("docker", "podman"):
+                options, operands = split_options(words, ("--name",))
+                verb, *named = (operands[1:] if operands[:1] == ["container"] else operands) or [""]
+                if verb in ("run", "create") and "--name" in options:
+                    self._containers.add(options["--name"])
+                return verb == "rm" and bool(named) and self._containers.issuperset(named)
+        return False
+
+    def _note_deletions(
+        self, invocation: Invocation, feeder: Invocation | None, scope: Scope, folder: str
+    ) -> None:
         flags = self._touches.flags
         is_remote = self._is_remote or is_in_container(invocation)
-        for deletion in deletions(invocation, feeder):
+        # A loop over a pattern often picks among its matches, so it is not taken to delete them all.
+        for deletion in (
+            Deletion(path, is_whole and path.count("*") == written.count("*"))
+            for written, is_whole in deletions(invocation, feeder)
+            for path in scope.in_each_round(written)
+        ):
             if is_remote_path(deletion.path):
                 flags.add("destroys-infrastructure")
             elif is_remote:

@@ -25,6 +25,8 @@ class Scope:
     """What is printed goes to a file, a pipe or a variable."""
     filled_in: tuple[tuple[str, str], ...] = ()
     """The variables, with their values, that an outer shell put into this one's script."""
+    loops: tuple[tuple[str, ...], ...] = ()
+    """The `for` loops around this step, innermost first: each one's variable, and then its values."""
 
     def subshell(self) -> "Scope":
         return replace(self, variables=dict(self.variables))
@@ -44,6 +46,18 @@ class Scope:
 
     def expand(self, word: str) -> str:
         return _VARIABLE.sub(self._value, word, count=8) if "$" in word else word
+
+    def enter_loop(self, name: str, *words: str) -> None:
+        self.loops = ((name, *map(self.expand, words[:_MAX_VARIABLES])), *self.loops)
+        self.variables.pop(name, None)
+
+    def in_each_round(self, word: str) -> list[str]:
+        """What an expanded word becomes as the loops around it go round."""
+        found = [word]
+        for name, *values in self.loops if "$" in word else ():
+            rounds = [Scope(self.folder, {name: value}) for value in values]
+            found = [*dict.fromkeys(each.expand(text) for text in found for each in rounds)][:_MAX_VARIABLES]
+        return found or [word]
 
     def _value(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]

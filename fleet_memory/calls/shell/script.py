@@ -231,7 +231,11 @@ class _Run:
             self._verified.hide(first)
         if step.body is not None:
             inner_scope = scope.subshell() if step.group == "subshell" else scope
+            outer_loops = scope.loops
+            if step.loop:
+                scope.enter_loop(*step.loop)
             self.follow(step.body, inner_scope, decides and step.group != "control", depth + 1)
+            scope.loops = outer_loops
         elif not step.words or step.words[0] in _DECLARATIONS:
             scope.assign(step)
         else:
@@ -249,8 +253,7 @@ class _Run:
         script = inner_script(invocation, step)
         piped_script = self._hazards.piped_script(invocation) if script is None else None
         if invocation not in self._checks and not step.may_be_text:
-            outputs = [scope.expand(path) for path in step.outputs]
-            self._follow_elsewhere(self._hazards.note(invocation, step, outputs, folder), depth)
+            self._follow_elsewhere(self._hazards.note(invocation, step, scope, folder), depth)
         if words != [UNREAD]:
             commands = commands_of(invocation, scope.as_written(step), scope.hides_output)
             self._commands += commands if script is None else commands[:-1]

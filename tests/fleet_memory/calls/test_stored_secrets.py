@@ -60,6 +60,7 @@ BY_FORM = [
 INPUTS = [
     {"password": "§"}, {"url": "https://a:§@h/"}, {"url": "https://h/?key=§"}, {"content": "§"},
     {"prompt": "§"}, {"headers": {"Authorization": "Bearer §"}}, {"env": {"A": "§"}},
+    {"envs": ["a=§"]}, {"envs": {"a": "§"}}, {"set": ["A=§"]},
     {"sql": "ALTER ROLE a PASSWORD '§'"},
 ]  # fmt: skip
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from tree_sitter import Node
 
@@ -73,6 +73,8 @@ class ShellStep:
     group: str = ""
     """`subshell`, `braces` or `control` (a loop, a branch or a function), if it has a body."""
     body: list["ShellStep"] | None = None
+    loop: tuple[str, ...] = ()
+    """The variable of a `for` loop, and then the words that it goes through."""
     negated: bool = False
     then: str = ";"
     """The operator after it."""
@@ -221,7 +223,9 @@ def _step(node: Node, kind: str, depth: int) -> ShellStep | None:
     if kind in ("command", "declaration_command"):
         return _command(node, depth)
     if kind in _GROUPS:
-        return ShellStep(group=_GROUPS[kind], body=_steps(node, depth + 1))
+        loop = (*node.children_by_field_name("variable"), *node.children_by_field_name("value"))
+        words = [_word(each, ShellStep(), MAX_DEPTH) for each in loop if kind == "for_statement"]
+        return ShellStep(group=_GROUPS[kind], body=_steps(node, depth + 1), loop=tuple(words))
     if not node.is_named or kind == "comment":
         return None
     step = ShellStep(["test"] if kind == "test_command" else [])
@@ -235,9 +239,15 @@ def _step(node: Node, kind: str, depth: int) -> ShellStep | None:
 def _command(node: Node, depth: int) -> ShellStep:
     step = ShellStep()
     words = step.words
-    for child in node.children:
+    for before, child in pairwise((node, *node.children)):
         kind = child.type
-        if kind == "variable_assignment":
+        if _is_split(before, child):
+            if before.type == "variable_assignment" or not words:
+                *others, last = step.assignments or ("",)
+                step.assignments = (*others, last + _word(child, step, depth))
+            else:
+                words[-1] += _word(child, step, depth)
+        elif kind == "variable_assignment":
             step.assignments += (_word(child, step, depth),)
         elif kind.endswith("_redirect"):
             _redirect(child, step, depth)
@@ -248,23 +258,25 @@ def _command(node: Node, depth: int) -> ShellStep:
     return step
 
 
+def _is_split(before: Node, after: Node) -> bool:
+    """The grammar ends a word at the second `$` of `$a/$b.c`."""
+    return (
+        before.end_byte == after.start_byte
+        and after.type in ("word", "concatenation", "command_name", "number")
+        and (before.text or b"").endswith(b"$")
+    )
+
+
 def _redirect(node: Node, step: ShellStep, depth: int) -> list[Node]:
     """Returns what the grammar files under a here-document although it belongs to the list around it."""
     if node.type == "heredoc_redirect":
-        rest = []
-        for child in node.children:
-            if child.type == "heredoc_body":
-                step.stdin = _text(child)
-                _find_substitutions(child, step, depth)
-            elif child.type in ("word", "string", "raw_string", "concatenation"):
-                step.words.append(_word(child, step, depth))
-            elif not child.type.startswith("heredoc_"):
-                rest.append(child)
-        return rest
-    operator, targets = "", []
-    for child in node.children:
+        return _heredoc(node, step, depth)
+    operator, targets = "", list[str]()
+    for before, child in pairwise((node, *node.children)):
         if child.type == "file_descriptor" or not child.is_named:
             operator += _text(child)
+        elif targets and _is_split(before, child):
+            targets[-1] += _word(child, step, depth)
         else:
             targets.append(_word(child, step, depth))
     if operator in (">", ">>", ">|", "1>", "1>>", "&>", "&>>"):
@@ -277,6 +289,19 @@ def _redirect(node: Node, step: ShellStep, depth: int) -> list[Node]:
         step.stdin = "".join(targets[:1])
     step.words += targets[1:]  # Arguments that follow a redirection.
     return []
+
+
+def _heredoc(node: Node, step: ShellStep, depth: int) -> list[Node]:
+    rest = []
+    for child in node.children:
+        if child.type == "heredoc_body":
+            step.stdin = _text(child)
+            _find_substitutions(child, step, depth)
+        elif child.type in ("word", "string", "raw_string", "concatenation"):
+            step.words.append(_word(child, step, depth))
+        elif not child.type.startswith("heredoc_"):
+            rest.append(child)
+    return rest
 
 
 def _text(node: Node) -> str:

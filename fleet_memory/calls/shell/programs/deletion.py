@@ -78,8 +78,10 @@ def deletions(invocation: Invocation, feeder: Invocation | None) -> list[Deletio
     if program == "rm" and feeder and feeder.program == "find" and "xargs" in invocation.programs:
         return _found(feeder.arguments)
     if program == "rm":
-        if feeder and feeder.program == "echo" and "xargs" in invocation.programs:
-            arguments = [*arguments, *feeder.arguments]
+        if feeder and "xargs" in invocation.programs:
+            given, paths = split_options(feeder.arguments)
+            if feeder.program == "echo" or (feeder.program == "ls" and "-d" in given):
+                arguments = [*arguments, *paths]
         options, operands = split_options([word for word in arguments if word.lower() != "-force"])
         is_recursive = any(
             name in ("-r", "-R") or (name[2:] and "--recursive".startswith(name)) for name in options

@@ -70,7 +70,8 @@ def git_flags(
     given = set(options)
     if "--dry-run" in given or ("-n" in given and subcommand not in ("commit", "merge")):
         return set()
-    if restored_files(git, folder):
+    is_given_files = "xargs" in git.programs and subcommand == "checkout" and "--" in given
+    if is_given_files or restored_files(git, folder):
         is_conflict = _OF_A_CONFLICT & {*given, *operands[:1], *options.values()}
         return set() if is_conflict else {"discards-work"}
     if subcommand in _DISCARDS:

@@ -55,7 +55,7 @@ _HARMLESS = names(
     " put set label annotate tag pull download upload install login start wait watch top checkout clone make"
     " dump completion docs template history scan count lookup simulate estimate cancel undelete send ask"
     " review merge close config context alias plugin plugins extension extensions components completions"
-    " kubeconfig"
+    " kubeconfig configurations preferences"
 )
 """Verbs that destroy nothing, and the parts of a client that lie on this machine."""
 _ALSO_NOUNS = names(
@@ -76,6 +76,7 @@ _DRY_RUN = re.compile(
     r"|generate-cli-skeleton|no-execute-changeset|validate-only)|-h",
     re.I,
 )
+_N_IS_DRY_RUN = names("make gmake just task rake cargo dart flutter rclone gsutil s3cmd restic borg zfs")
 _DATA_LOSS = names(
     "--accept-data-loss --force-reset --delete-data --delete-all --remove-all-messages --delete-offsets"
     " --delete --drop -purge --purge --destroy --delete-unmatched-destination-objects"
@@ -101,6 +102,9 @@ _FORMS = re.compile(
       | rclone\ (?:sync|cleanup|deletefile)\b
       | \S+\ (?:secrets?|env|config(?=:))[\ :]unset\b | vault\ (?:secrets|auth)\ disable | railway\ down
       | (?:hdfs|hadoop)\ d?fs\ -rmr?\b | mongorestore\ .*--drop\b | drizzle-kit\ push\ .*--force
+      | sqitch\ (?:revert|rebase)\b | virsh\ (?:-\S+\ \S+\ )?\w+-(?:delete|undefine|wipe)\b | crontab\ -r
+      | goreleaser\ release\b(?!.*--(?:snapshot|skip\S*publish|skip\ \S*publish))
+      | semantic-release\ (?!(?:.*\ )?-d\b).*--no-ci
       | atlas\ schema\ clean | docker\ swarm\ leave | \S+\ .*--reset-offsets\ .*--execute
       | gsutil\ .*\brsync\ (?:.*\ )?-r?d | gh\ release\ create\b
       | \S+\ (?:api|rest|curl)\ (?:.*\ )?(?:-X|--method|--request|-m)[=\ ]?(?i:delete)\b
@@ -109,7 +113,8 @@ _FORMS = re.compile(
 )
 """What no verb gives away."""
 _PUBLISHES = re.compile(
-    r"""\S+\ (?:(?:npm|pub|workspaces?\ \S+|run|changeset|lerna)\ )?(?:un)?publish(?:\ |$)
+    r"""(?!dotnet\ publish)  # That builds into a folder.
+        \S+\ (?:(?:npm|pub|workspaces?\ \S+|run|changeset|lerna)\ )?(?:un)?publish(?:\ |$)
       | twine\ upload | (?:gem|(?:dotnet\ )?nuget|pod\ trunk)\ (?:push|delete) | mix\ hex\.publish
       | (?:cabal|stack|maturin)\ upload | mvnw?\ (?:\S+\ )*?deploy\b
       | gradlew?\ (?:\S+\ )*?publish(?!\w*Local)
@@ -136,6 +141,8 @@ def destroys_infrastructure(invocation: Invocation, stdin: str) -> bool:
     if any(_DRY_RUN.fullmatch(word) and (word != "-h" or word is words[-1]) for word in words) or words[
         -1:
     ] == ["help"]:
+        return False
+    if "-n" in words and program in _N_IS_DRY_RUN:
         return False
     short = [word for word in words[:_MAX_WORDS] if len(word) < 200 and " " not in word]
     if program in _PACKAGE_MANAGERS or program in _TASK_RUNNERS:
@@ -242,8 +249,6 @@ def _runs_destroying_task(program: str, words: list[str]) -> bool:
         for before, word in zip(["", *words], words, strict=False)
         if word[:1] != "-" and before not in valued
     ]
-    if "-n" in words and program in ("make", "gmake", "just"):
-        return False
     if program in _PACKAGE_MANAGERS and _PUBLISHES.match(" ".join([program, *tasks])):
         return True
     tasks = tasks[1:] if tasks[:1] in (["run"], ["run-script"], ["task"]) and program != "cargo" else tasks
