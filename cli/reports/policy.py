@@ -18,7 +18,7 @@ _SHORT_COMMIT = 12
 def print_first_config(result: "FirstConfig") -> None:
     print(f"Wrote {printable(result.path)}. It enforces nothing.")
     if result.sources:
-        print(f"Found transcripts in {printable(', '.join(result.sources))}.")
+        print(f"It follows the transcripts in {printable(', '.join(result.sources))}.")
         print("Next: `harness ingest`, then `harness rules backtest`.")
     else:
         print(f"Found no transcripts of {agent_titles('or')}; name their folders under [sources].")

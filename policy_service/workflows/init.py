@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tomlkit
 
+from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.table import AGENTS
-from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.files import privately
 from harness_policy.models import Model
@@ -101,7 +101,7 @@ class NewPolicyFolder(Model):
 
 
 def write_first_config(home: Home) -> FirstConfig:
-    sources = [_as_typed(folder) for folder in standard_folders() if folder.exists()]
+    sources = [_as_typed(path) for agent in AGENTS.values() for path in _to_follow(agent)]
     follow = tomlkit.dumps({"follow": sources}).strip() if sources else _FOLLOW_EXAMPLE
     home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -165,6 +165,12 @@ def add_policy_folder(checkout: Path, folder: str) -> NewPolicyFolder:
         (checkout / name).write_bytes(content)
     repo, _ = locate_path(str(checkout))
     return NewPolicyFolder(path=str(checkout), folder=folder, repo=repo, files=list(files))
+
+
+def _to_follow(agent: Agent) -> list[Path]:
+    """An agent that is installed and has had no session yet will make its first."""
+    sources = agent.sources()
+    return [path for path in sources if path.exists()] or (sources[:1] if agent.folder().is_dir() else [])
 
 
 def _as_typed(folder: Path) -> str:

@@ -115,12 +115,14 @@ def test_under_exec_it_outlives_a_stop_and_is_no_agents(home, tmp_path, harness)
     harness("rules", "clear", "job")
 
 
-def test_a_start_that_fails_is_told_and_not_repeated_until_the_file_is_mended(listed, home):
+def test_a_start_that_fails_is_told_and_not_repeated_until_the_file_is_mended(listed, home, inside):
     (home / "policy.toml").write_text(LISTED + "nonsense = 1\n")
     warned = answer(tool_call(AGENT, FORCE_PUSH))["systemMessage"]
     assert "unchecked: the service cannot start" in warned and "policy.toml:3" in warned
     assert answer(prompt(AGENT, "other"))["systemMessage"] == warned
     assert "policy.toml:3" in denial(answer(tool_call(AGENT, "ls"), "--fail-closed"))
+    inside("hooks", "install", AGENT)
+    assert "was not judged: the service cannot start" in inside("doctor", code=1).stdout
     assert (home / "service.log").read_text().count("start refused") == 1
 
     long_ago = (home / "service.start").stat().st_mtime - background.RETRY_SECONDS

@@ -71,7 +71,7 @@ def try_hooks(home: Home, here: Path) -> Iterator[DoctorFinding]:
             problem = f"a trial call through {agent.title}'s hook in {hook.file} was not judged: {fault}"
             if NOT_RUNNING in fault:
                 yield warning("hook", problem, "run `harness service start`")
-            elif "the service" in fault:
+            elif fault.startswith(("the service", "no answer")):
                 yield failure("hook", problem, "mend that, then run `harness service start`")
             else:
                 yield failure("hook", problem, _install_again(agent, [hook, *hooks]))

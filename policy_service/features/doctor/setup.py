@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backtest import wording
+from fleet_memory.agents.table import AGENTS
 from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.text import counted, shell_word
@@ -29,8 +30,10 @@ def check_setup(config: Config, config_file: Path) -> Iterator[DoctorFinding]:
             problem = f"one_shot.{name}.command: {program} is not a program that can be run"
             remedy = "install it, put it on the service's PATH, or give its full path"
             yield warning("program", problem, remedy)
+    # An agent makes these with its first session.
+    awaited = [path for agent in AGENTS.values() if agent.folder().is_dir() for path in agent.sources()]
     for path in config.sources.follow:
-        if not os.access(path, os.F_OK):
+        if not os.access(path, os.F_OK) and path not in awaited:
             remedy = "correct or remove the entry, unless the agent has yet to create it"
             if "*" in str(path):
                 remedy = "name a file or a folder, not a pattern; a folder is followed with all that is in it"

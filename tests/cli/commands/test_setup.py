@@ -66,6 +66,13 @@ def test_one_agents_faulty_settings_leave_the_rest_done(claude, home, inside):
     assert "not valid JSON" in done.stderr and "Installed Codex's hook" in done.stdout
 
 
+def test_an_agent_with_no_session_yet_is_followed_without_a_warning(claude, home, inside):
+    (home.parent / ".codex").mkdir()
+    inside("setup")
+    assert home.parent / ".codex/sessions" in load_config(home / "policy.toml").sources.follow
+    assert inside("reload").stderr == ""
+
+
 def test_an_empty_home_gets_the_rules_that_refuse_one_call(claude, home, inside):
     claude.rename(home.parent / "elsewhere")
     result = json.loads(inside("setup", "--json").stdout)

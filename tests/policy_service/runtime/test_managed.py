@@ -11,6 +11,7 @@ from harness_policy.times import DAY, SECOND
 from policy_engine.rules import source
 from policy_service.api.agents import HookRequest
 from policy_service.config import managed
+from policy_service.config.home import Home
 from policy_service.config.settings import load_config
 from policy_service.features.hooks.holds_file import write_holds_file
 from policy_service.processes.background import is_on_demand
@@ -184,3 +185,10 @@ def test_a_hook_starts_the_service_whatever_on_demand_says(home):
     manage(ENFORCING)
     assert is_on_demand(workspace(home).home)
     assert load_config(home / "policy.toml").management.overruled == ["on_demand = false"]
+
+
+def test_the_user_cannot_keep_hooks_from_starting_the_service(home):
+    (home / "policy.toml").write_text("[service]\non_demand = false\n")
+    assert not is_on_demand(Home.at(home))
+    manage('[memory.rules]\nenforce = ["destructive-command"]\n')
+    assert is_on_demand(Home.at(home)) and load_config(home / "policy.toml").service.on_demand
