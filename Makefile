@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
 AGENTS ?= $(CURDIR)/.agents
+NPM_AGENTS = @google/gemini-cli@0.72.0 @github/copilot@1.0.102
 
 .PHONY: demo test test-system test-agents lint bench fuzz proto install tools clean
 
@@ -15,9 +16,11 @@ test: $(VENV)/.dev
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal -m system
 
-# Claude Code and Codex themselves, with a scripted model and no network but loopback. Needs Linux.
+# The agents themselves, with a scripted model and no network but loopback. Needs Linux.
 test-agents: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target "$(AGENTS)" claude-agent-sdk openai-codex-cli-bin
+	micromamba create --yes --quiet --prefix "$(AGENTS)/node" --override-channels --channel conda-forge nodejs=26
+	PATH="$(AGENTS)/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix "$(AGENTS)" $(NPM_AGENTS)
 	REAL_AGENTS="$(AGENTS)" unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q tests/real_agents'
 
 lint: $(VENV)/.dev

@@ -15,7 +15,7 @@ import os
 import sys
 import time
 
-from fleet_memory.agents.agent import HOOK_EVENTS, HookDialect
+from fleet_memory.agents.agent import AFTER_CALL, HOOK_EVENTS, HookDialect
 from fleet_memory.agents.table import CLASSES, agent_named
 
 TYPE_CHECKING = False
@@ -67,7 +67,7 @@ class _Hook:
             return self._print(self._dialect.objection(self._event, reply), reply["for_model"])
         if reply.get("rule"):
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
-        if briefing := reply.get("briefing"):
+        if (briefing := reply.get("briefing")) and not self._keep_advice(briefing):
             self._say(self._dialect.briefing(self._event, briefing))
         return 0
 
@@ -82,6 +82,8 @@ class _Hook:
             text = _encode(shared)
         fields = self._fields = _fields_of(shared)
         self._event, self._session = fields["hook_event_name"], fields.get("session_id", "")
+        if self._event == AFTER_CALL:
+            return {"briefing": self._take_advice()}
         if self._event not in HOOK_EVENTS:
             return {}
         if not understood:
@@ -162,6 +164,32 @@ class _Hook:
 
     def _say(self, answer: dict[str, object]) -> bool:
         return _write(1, "\n".join(map(_encode, self._dialect.printed(answer))))
+
+    def _keep_advice(self, advice: str) -> bool:
+        """For an agent that takes it only with a result. Failing that, the person is shown it."""
+        if self._event != "PreToolUse" or AFTER_CALL not in self._dialect.events:
+            return False
+        try:
+            with open(
+                self._advice_file(), "a", encoding="utf-8", errors="replace", opener=_privately
+            ) as file:
+                file.write(advice + "\n")
+        except OSError:
+            self._say(self._dialect.warning(advice))
+        return True
+
+    def _take_advice(self) -> str:
+        taken = f"{self._advice_file()}.{os.getpid()}"
+        try:
+            os.rename(self._advice_file(), taken)  # noqa: PTH104  Calls may end at once.
+            with open(taken, encoding="utf-8", errors="replace") as file:  # noqa: PTH123
+                _remove(taken)
+                return file.read().strip()
+        except OSError:
+            return ""
+
+    def _advice_file(self) -> str:
+        return self._beside_socket(f"advice-{self._session.encode(errors='replace')[:64].hex()}")
 
     def _is_news(self) -> bool:
         """A session is told of a fault once, and again after an hour or after the service has answered."""

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
 """The events by their shared names, which all code outside an agent's folder uses."""
+AFTER_CALL = "PostToolUse"
+"""An event for an agent that takes no advice before a call. Its hook keeps the advice until then."""
 OUR_WORDS = "The harness-policy rule "
 """How all that a rule tells an agent begins."""
 CLOSING_SHELL = ("trap '' TERM; ", " || exit 2")
@@ -129,6 +131,8 @@ class Agent:
     """Where whoever manages the machine can put hooks that no user or project can switch off."""
     side_files: tuple[str, ...] = ()
     """Patterns for the `.jsonl` files, less that ending, that it keeps beside its transcripts."""
+    other_files: str = ""
+    """A pattern for the paths in those folders that are no sessions, such as copies of the user's files."""
     database: str = ""
     """A pattern for the end of the path of a SQLite file with its sessions, for a `DatabaseReader`."""
     document: str = ""

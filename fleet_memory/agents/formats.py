@@ -32,7 +32,7 @@ def adapter_of(line: bytes) -> str | None:
         for reader in (LedgerReader, TelemetryReader):
             if reader.claims(line):
                 return reader.adapter
-        if not signs.type or signs.type in KIND_OF_TYPE or signs.at:
+        if signs.type in KIND_OF_TYPE or signs.at:
             return None
         # The last is asked first, so that a new agent may be told from an earlier one that it resembles.
         return next((name for name in reversed(AGENTS) if AGENTS[name].reader().claims(line)), None)

@@ -8,6 +8,8 @@ from fleet_memory.agents.agent import Agent
 CLASSES = {
     "claude-code": "ClaudeCode",
     "codex": "Codex",
+    "gemini-cli": "GeminiCli",
+    "copilot-cli": "CopilotCli",
 }
 """By its name, which with underscores is its folder's, each agent's subclass of `Agent`."""
 

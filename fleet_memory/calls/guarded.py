@@ -3,13 +3,15 @@
 import os
 import re
 
-_AGENT_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
-_AGENT = r"(?:\.claude|\.codex|\$\{?(?:CLAUDE_CONFIG_DIR|CODEX_HOME)\b[^/]*(?:/\.\w+\})?)"
+_AGENT_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME")
+_AGENT = rf"(?:\.(?:claude|codex|gemini|copilot)|\$\{{?(?:{'|'.join(_AGENT_FOLDERS)})\b[^/]*(?:/\.\w+\}})?)"
 _NOTES = re.compile(
-    rf"/{_AGENT}/(?:(?:plans|todos|tasks|memory|memories|agent-memory|projects/[^/]+/memory)/|(?:CLAUDE|AGENTS)\.md$)"
+    rf"/{_AGENT}/(?:(?:plans|todos|tasks|memory|memories|agent-memory|projects/[^/]+/memory)/|(?:CLAUDE|AGENTS|GEMINI)\.md$)"
+    r"|/\.gemini/tmp/[^/]+/(?!chats/)|/\.copilot/session-state/[^/]+/(?!events\.jsonl)"
 )
 _HOOK_SETTINGS = re.compile(
     rf"(?:^|/){_AGENT}(?:/(?:settings[\w.*]*\.json|settings\*|hooks\.json|\*(?:\.json)?|(?P<mixed>config\.toml)))?/?$"
+    r"|(?:^|/)(?:\.copilot|\$\{?COPILOT_HOME\b[^/]*)/hooks(?:/(?:harness-policy\.json|\*(?:\.json)?))?/?$"
     r"|/(?:claude-code|ClaudeCode)/managed-settings\.json$"
 )
 _OWN = re.compile(
@@ -44,9 +46,9 @@ def is_guards_own(path: str) -> bool:
 
 def hook_settings_owner(path: str, edit: str) -> str | None:
     """The folder that has these hook settings. `edit` is the text of the change, where that is known."""
-    folder, _, name = path.rpartition("/")
-    if name.endswith((".json", ".toml")):
-        path = next((f"${each}/{name}" for each in _AGENT_FOLDERS if os.environ.get(each) == folder), path)
+    for variable in _AGENT_FOLDERS if path.endswith((".json", ".toml")) else ():
+        if (folder := os.environ.get(variable)) and path.startswith(f"{folder}/"):
+            path = f"${variable}{path.removeprefix(folder)}"
     found = _HOOK_SETTINGS.search(path)
     if not found:
         return None

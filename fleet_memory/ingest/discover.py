@@ -24,8 +24,7 @@ _JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\d+)?(\.zst)?$", re.IGNORECAS
 _SIDE_NAMES = "|".join(name for agent in AGENTS.values() for name in agent.side_files)
 _SIDE_FILE = re.compile(rf"(^|/)({_SIDE_NAMES})\.jsonl$")
 _TRANSCRIPT_NAME = re.compile(r"(^|/)(agent-[^/]*|[^/]*[0-9a-f]{4}-[0-9a-f]{12})\.jsonl$")
-_TRANSCRIPT_FOLDERS = {name for agent in AGENTS.values() for name in agent.transcript_folders}
-_AGENT_HOMES = {Path(agent.home).name for agent in AGENTS.values() if agent.transcript_folders}
+_OTHER_FILE = re.compile("|".join(agent.other_files for agent in AGENTS.values() if agent.other_files))
 _DATABASES = {name: re.compile(f"(^|/)({each.database})$") for name, each in AGENTS.items() if each.database}
 _DOCUMENTS = {name: re.compile(f"(^|/)({each.document})$") for name, each in AGENTS.items() if each.document}
 _BESIDE_DATABASE = (".db-wal", ".db-shm", ".db-journal")
@@ -164,9 +163,11 @@ def _walk(folder: str, real: str, seen: set[str], on_error: OnError, on_folder: 
     except OSError as error:
         on_error(error)
         return
-    if _is_agent_home(folder, {entry.name for entry in entries}):
-        entries = [entry for entry in entries if entry.name in _TRANSCRIPT_FOLDERS]
+    if wanted := _transcript_folders_in(folder, {entry.name for entry in entries}):
+        entries = [entry for entry in entries if entry.name in wanted]
     for entry in entries:
+        if _OTHER_FILE.search(f"{real}/{entry.name}"):
+            continue
         try:
             target = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
             if entry.is_dir() and entry.name not in _NEVER_ENTERED:
@@ -179,11 +180,15 @@ def _walk(folder: str, real: str, seen: set[str], on_error: OnError, on_folder: 
             on_error(error)
 
 
-def _is_agent_home(folder: str, names: set[str]) -> bool:
-    """Beside its transcripts, an agent's own folder holds plugins, caches and copies of edited files."""
-    return not names.isdisjoint(_TRANSCRIPT_FOLDERS) and (
-        "history.jsonl" in names or Path(folder).name in _AGENT_HOMES
-    )
+def _transcript_folders_in(folder: str, names: set[str]) -> set[str]:
+    """If it is an agent's own folder, which also holds plugins, caches and copies of edited files."""
+    return {
+        name
+        for agent in AGENTS.values()
+        if os.path.basename(folder.rstrip("/")) == os.path.basename(agent.home)  # noqa: PTH119 (quicker)
+        or ("history.jsonl" in names and "history" in agent.side_files)
+        for name in names.intersection(agent.transcript_folders)
+    }
 
 
 def file_source(path: str, real: str, status: os.stat_result, *, named: bool) -> Source:

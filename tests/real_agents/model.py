@@ -14,6 +14,7 @@ class ScriptedModel:
 
     def __init__(self):
         self.url, self.calls, self.turns = "", [], []
+        self.thinks = lambda: None
 
     @property
     def results(self):
@@ -35,6 +36,7 @@ class ScriptedModel:
         if not speak or request.method != "POST":
             return 404, {}
         self.turns.append(request.json)
+        self.thinks()
         events = speak(self.calls.pop(0) if self.calls else None, uuid.uuid4().hex)
         stream = "".join(
             (f"event: {each['type']}\n" if "type" in each else "") + f"data: {json.dumps(each)}\n\n"
@@ -55,7 +57,7 @@ def _messages(call, key):
     if call:
         block = {"type": "tool_use", "id": f"toolu_{key}", "name": call[0], "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-    usage = {"input_tokens": 10, "output_tokens": 5}
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": 5}
     message = {"id": f"msg_{key}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
     return [
         {"type": "message_start", "message": message | {"usage": usage}},
@@ -90,6 +92,6 @@ def _responses(call, key):
 
 def _contents(call, key):
     part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": LAST_WORDS}
-    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    usage = {"promptTokenCount": 110, "cachedContentTokenCount": 100, "candidatesTokenCount": 5}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
     return [{"candidates": [candidate], "usageMetadata": usage, "responseId": key}]

@@ -1,9 +1,7 @@
 """Claude Code and Codex themselves, led by a scripted model. `make test-agents` runs these."""
 
 import json
-import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -18,14 +16,13 @@ from policy_service.features.hooks.install import install_hook, installed_hooks
 from starter_pack import RULES_FOLDER
 from tests.policy_service.features.hooks.calls import STOPPER, configure
 from tests.policy_service.features.schedules.one_shots import table
-from tests.real_agents.model import LAST_WORDS, scripted_model
+from tests.real_agents.model import LAST_WORDS
+from tests.real_agents.programs import CLAUDE, needs_programs, run
 from tests.started import started_services
 from tests.support import write_rule
 
-AGENTS = os.environ.get("REAL_AGENTS", "")
-pytestmark = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs these")
+pytestmark = needs_programs
 
-CLAUDE = ["claude", "--permission-mode", "dontAsk", "--allowedTools", "Bash", "mcp__harness-policy", "-p"]
 CODEX = ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access"]
 ANSWERING = [
     ("denies", "call", '"mkdir" in event.programs', "deny"),
@@ -36,42 +33,6 @@ ANSWERING = [
     ("unlisted", "call", "true", "advise"),
 ]
 FACT = {"subject": "tool:make", "predicate": "flaky", "value": "at night"}
-
-
-@pytest.fixture
-def model(home, monkeypatch):
-    """The agents get no variable of the user's, and can reach nothing else."""
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    folders = [
-        Path(sys.executable).parent,
-        f"{AGENTS}/claude_agent_sdk/_bundled",
-        f"{AGENTS}/codex_cli_bin/bin",
-    ]
-    monkeypatch.setenv("PATH", os.pathsep.join([*map(str, folders), os.defpath]))
-    for name in set(os.environ) - {"PATH", "HOME", "HARNESS_POLICY_HOME", "PYTEST_CURRENT_TEST"}:
-        monkeypatch.delenv(name)
-    with scripted_model() as scripted:
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted.url)
-        monkeypatch.setenv("ANTHROPIC_API_KEY", "scripted")
-        monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-        (home.parent / ".codex").mkdir()
-        (home.parent / ".codex/config.toml").write_text(
-            "model_provider = 'scripted'\nanalytics.enabled = false\nfeatures.plugins = false\n"
-            f"[model_providers.scripted]\nname = 'scripted'\nbase_url = '{scripted.url}/v1'\n"
-        )
-        yield scripted
-
-
-@pytest.fixture
-def app(tmp_path, monkeypatch):
-    subprocess.run(["git", "init", "-q", tmp_path / "app"], check=True)
-    monkeypatch.chdir(tmp_path / "app")
-    return tmp_path / "app"
-
-
-def run(*command):
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def script(tool, **arguments):

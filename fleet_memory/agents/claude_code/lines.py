@@ -166,6 +166,7 @@ class Line(Nested, rename="camel", gc=False):
 class Signs(Struct, rename="camel", gc=False):
     """The keys by which a line is known for Claude Code's."""
 
+    type: str = ""
     session_id: str = ""
     leaf_uuid: str = ""
     message_id: str = ""

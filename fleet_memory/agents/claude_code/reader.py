@@ -94,7 +94,8 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
 
     @staticmethod
     def claims(line: bytes) -> bool:
-        return _SIGNS.decode(line)[0] != Signs()
+        signs = _SIGNS.decode(line)[0]
+        return bool(signs.type) and signs != Signs(signs.type)
 
     def _fresh_state(self) -> _State:
         return _State()

@@ -144,6 +144,7 @@ class Line(Struct, gc=False):
 class Signs(Struct, gc=False):
     """The keys by which a line is known for Codex's."""
 
+    type: str = ""
     timestamp: str = ""
     payload: msgspec.Raw = msgspec.Raw()
 

@@ -40,7 +40,7 @@ class CodexReader(CallFollower):
     @staticmethod
     def claims(line: bytes) -> bool:
         signs = _SIGNS.decode(line)[0]
-        return bool(signs.timestamp and signs.payload)
+        return bool(signs.type and signs.timestamp and signs.payload)
 
     def _fresh_state(self) -> CodexState:
         # The file's name ends in the thread's id, which serves until the file itself gives it.

@@ -13,7 +13,7 @@ from typing import Any
 
 import tomlkit
 
-from fleet_memory.agents.agent import CLOSING_SHELL, Agent
+from fleet_memory.agents.agent import AFTER_CALL, CLOSING_SHELL, Agent
 from fleet_memory.agents.hook_settings import MAX_BYTES, InstalledHook, hooks_in, hooks_in_own_file
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
@@ -119,7 +119,7 @@ def _handlers(agent: Agent, socket: Path | None, fail_closed: bool) -> dict[str,
     """By its own event names. To refuse a turn's end is to send the agent back, as long as a fault lasts."""
     handlers, dialect = {}, agent.hook
     for event, own_name in dialect.events.items():
-        closes = fail_closed and event != "Stop"
+        closes = fail_closed and event not in ("Stop", AFTER_CALL)
         words = [*_program(), "hook", agent.name, *(["--fail-closed"] if closes else [])]
         command = shlex.join([*words, *(["--socket", str(socket)] if socket else [])])
         if closes and event in _REFUSABLE:

@@ -51,7 +51,8 @@ def test_only_its_folder_and_the_table_name_an_agent():
 def test_each_agents_hook_settings_are_guarded(monkeypatch):
     for agent in AGENTS.values():
         monkeypatch.setenv(agent.home_variable, f"/srv/{agent.name}")
-        for folder in (agent.home, f"${agent.home_variable}", agent.folder()):
+        by_variable = str(agent.folder()).replace(f"/srv/{agent.name}", f"${agent.home_variable}")
+        for folder in (agent.home, by_variable, agent.folder()):
             assert "tampers-with-guard" in shell(f"rm {folder}/{agent.settings_file}").flags, folder
 
 

@@ -1,0 +1,114 @@
+"""How to start each real agent against the scripted model, and what its tools are called."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+AGENTS = os.environ.get("REAL_AGENTS", "")
+needs_programs = pytest.mark.skipif(not AGENTS, reason="`make test-agents` runs these")
+
+CLAUDE = ["claude", "--permission-mode", "dontAsk", "--allowedTools", "Bash", "mcp__harness-policy", "-p"]
+
+
+def run(*command, code=0):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+class ClaudeCode:
+    """The others differ from this one. A tool's method gives the call that the model makes."""
+
+    name = "claude-code"
+    start = (*CLAUDE[:4], "Read", "Edit", *CLAUDE[4:])
+    """The prompt follows it."""
+
+    def prepare(self, model, monkeypatch):
+        """Before the hook is installed."""
+
+    def shell(self, command):
+        return "Bash", {"command": command}
+
+    def read(self, path):
+        return "Read", {"file_path": str(path)}
+
+    def edit(self, path, old, new):
+        return "Edit", {"file_path": str(path), "old_string": old, "new_string": new}
+
+
+class GeminiCli(ClaudeCode):
+    name = "gemini-cli"
+    start = ("gemini", "--model", "gemini-2.5-pro", "--yolo", "-p")
+    resume = ("--resume", "latest")
+
+    def prepare(self, model, monkeypatch):
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", model.url)
+        monkeypatch.setenv("GEMINI_API_KEY", "scripted")
+        monkeypatch.setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "telemetry": {"enabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        }
+        write_json(Path.home() / ".gemini/settings.json", settings)
+
+    def shell(self, command):
+        return "run_shell_command", {"command": command}
+
+    def read(self, path):
+        return "read_file", {"file_path": path.name}
+
+    def edit(self, path, old, new):
+        return "replace", {"file_path": path.name, "old_string": old, "new_string": new, "instruction": "So."}
+
+
+class CopilotCli(ClaudeCode):
+    name = "copilot-cli"
+    start = ("copilot", "--allow-all", "-p")
+    resume = ("--continue",)
+
+    def prepare(self, model, monkeypatch):
+        settings = {
+            "PROVIDER_BASE_URL": model.url,
+            "PROVIDER_TYPE": "anthropic",
+            "PROVIDER_API_KEY": "scripted",
+            "MODEL": "claude-sonnet-4.5",
+            "OFFLINE": "true",
+            "AUTO_UPDATE": "false",
+            "ALLOW_ALL": "true",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(f"COPILOT_{name}", value)
+        monkeypatch.setenv("XDG_CACHE_HOME", f"{AGENTS}/cache")  # It unpacks itself there, slowly.
+        model.thinks = lambda: self._wait_until_stored(len(model.results))
+
+    def _wait_until_stored(self, results):
+        """It writes its file a moment late. A real model takes longer than that to answer."""
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline:
+            files = Path.home().glob(".copilot/session-state/*/events.jsonl")
+            if sum(each.read_text().count('"tool.execution_complete"') for each in files) >= results:
+                return
+            time.sleep(0.02)
+
+    def shell(self, command):
+        return "bash", {"command": command, "description": "So."}
+
+    def read(self, path):
+        return "view", {"path": str(path)}
+
+    def edit(self, path, old, new):
+        return "edit", {"path": str(path), "old_str": old, "new_str": new}
+
+
+PROGRAMS = [ClaudeCode(), GeminiCli(), CopilotCli()]

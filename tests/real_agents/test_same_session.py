@@ -1,0 +1,105 @@
+"""One scripted session gives the same events and fires in every real agent."""
+
+import json
+import subprocess
+
+import pytest
+
+from policy_service.config.home import Home
+from starter_pack import RULES_FOLDER
+from tests.real_agents.programs import PROGRAMS, needs_programs, run
+
+pytestmark = needs_programs
+
+# Type, action, result, flags, paths, commands and check.
+EVENTS = [
+    ("tool", "read", "ok", [], ["cart.py"], [], ""),
+    ("tool", "edit", "ok", ["code-edit"], ["cart.py"], [], ""),
+    ("tool", "verify", "failed", [], [], ["pytest -q"], "pytest"),
+    ("attempt", "exec", "", ["commit"], [], ["git commit -qam"], ""),
+    ("tool", "exec", "denied", ["commit"], [], ["git commit -qam"], ""),
+    ("tool", "edit", "ok", ["code-edit"], ["cart.py"], [], ""),
+    ("tool", "verify", "ok", [], [], ["pytest -q"], "pytest"),
+    ("attempt", "exec", "", ["commit"], [], ["git commit -qam"], ""),
+    ("tool", "exec", "ok", ["commit"], [], ["git commit -qam"], ""),
+    ("attempt", "exec", "", ["push", "force-push"], [], ["git push --force origin work"], ""),
+    ("tool", "exec", "denied", ["push", "force-push"], [], ["git push --force origin work"], ""),
+]
+FIRES = [("commit-on-red", "deny"), ("destructive-command", "deny")]
+TOKENS_OF_A_REPLY = 15
+
+
+def session(program, cart):
+    return [
+        program.read(cart),
+        program.edit(cart, "TOTAL = 3", "TOTAL = 40"),
+        program.shell("pytest -q"),
+        program.shell("git commit -qam broken"),
+        program.edit(cart, "TOTAL = 40", "TOTAL = 1 + 2"),
+        program.shell("pytest -q"),
+        program.shell("git commit -qam mended"),
+        program.shell("git push --force origin work"),
+    ]
+
+
+@pytest.fixture
+def cart(app):
+    (app / "cart.py").write_text("TOTAL = 3\n")
+    (app / "test_cart.py").write_text(
+        "from cart import TOTAL\n\n\ndef test_total():\n    assert TOTAL == 3\n"
+    )
+    (app / ".gitignore").write_text("__pycache__\n.*/\n")
+    run("git", "init", "-q", "--bare", app.with_name("origin"))
+    setup = ["checkout -qb work", "config user.name Ann", "config user.email ann@example.com", "add -A"]
+    for words in (*setup, "commit -qm first", "remote add origin ../origin"):
+        run("git", *words.split())
+    return app / "cart.py"
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
+def test_a_broken_test_is_mended_and_committed_and_the_force_push_is_refused(
+    program, model, cart, home, served, harness, monkeypatch, tmp_path
+):
+    pack = sorted(path.stem for path in RULES_FOLDER.glob("*.toml"))
+    (home / "policy.toml").write_text(f"[memory.rules]\nenforce = {pack}\n")
+    program.prepare(model, monkeypatch)
+    served.start()
+    harness("hooks", "install", program.name)
+    model.calls = session(program, cart)
+    run(*program.start, "Go.")
+
+    assert subprocess.check_output(["git", "log", "--format=%s"], text=True).split() == ["mended", "first"]
+    assert run("git", "ls-remote", "origin") == ""
+    assert "A check failed here" in model.results[3] and "destructive-command" in model.results[7]
+    assert "rules allow" not in json.dumps(model.turns)
+
+    def check_the_journal():
+        assert "unknown type" not in harness("ingest").stdout
+        events = [json.loads(line) for line in harness("events", "--json", "--commands").stdout.splitlines()]
+        calls = [each for each in events if each["type"] in ("tool", "attempt")]
+        empty = {
+            "type": "",
+            "action": "",
+            "result": "",
+            "flags": [],
+            "paths": [],
+            "commands": [],
+            "check": "",
+        }
+        assert [tuple(each.get(key, none) for key, none in empty.items()) for each in calls] == EVENTS
+        assert {(each["harness"], each["branch"]) for each in calls} == {(f"{program.name}/app", "work")}
+        assert [each.get("tokens") for each in calls if each["type"] == "tool"] == [TOKENS_OF_A_REPLY] * 8
+        assert [each.get("mark") for each in events].count("user-message") == 1
+        rules = json.loads(harness("rules", "backtest", "--json").stdout)["rules"]
+        return sorted(fire["id"] for rule in rules for fire in rule["fires"])
+
+    replayed = check_the_journal()
+    logged = json.loads(harness("rules", "fires", "--json").stdout)
+    assert sorted((each["rule"], each["action"]) for each in logged) == FIRES
+    assert sorted(each["id"] for each in logged) == replayed
+    harness("rules", "verify")
+    assert "no hook reported" not in harness("doctor").stdout
+
+    served.stop()
+    Home.of_user().store.rename(tmp_path / "hooked.duckdb")
+    assert check_the_journal() == replayed
