@@ -38,7 +38,7 @@ def home(tmp_path_factory, monkeypatch):
     """Every test gets its own HOME. Returns the folder that holds policy.toml, rules/ and the store."""
     user = tmp_path_factory.mktemp("user")
     for name in list(os.environ):
-        if name.startswith(("XDG_", "CLAUDE_", "CODEX_", "HARNESS_", "GITHUB_")):
+        if name.startswith(("XDG_", "CLAUDE_", "CODEX_", "OPENCODE_", "CRUSH_", "HARNESS_", "GITHUB_")):
             monkeypatch.delenv(name)
     folder = user / "harness-policy"
     folder.mkdir()

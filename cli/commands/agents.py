@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from cli.completion import one_shot_names
 from cli.options import LOCAL, CommandGroup, Json, Server
 from cli.output import complain, print_json, print_result
-from fleet_memory.agents.table import AGENTS, agent_titles
+from fleet_memory.agents.table import agent_titles, hookable
 from harness_policy.errors import UsageError
 from harness_policy.text import printable
 
@@ -22,19 +22,21 @@ _HELD = 75  # EX_TEMPFAIL
 _Name = Annotated[
     str, typer.Argument(metavar="NAME", help="The harness: a name of your choice for the agent.")
 ]
+_HOOKABLE = hookable()
+
 settings_commands = CommandGroup(
-    help=f"Let holds and stops reach {agent_titles('and')}.", no_args_is_help=True
+    help=f"Let holds and stops reach {agent_titles('and', hooked=True)}.", no_args_is_help=True
 )
 hook_commands = CommandGroup(
-    help=f"Answer a hook of {', '.join(agent.title for agent in AGENTS.values())} or Harness.\n\n"
-    f"`hooks install` has an agent call `hook {'|'.join(AGENTS)} [--fail-closed]`."
+    help=f"Answer a hook of {', '.join(agent.title for agent in _HOOKABLE.values())} or Harness.\n\n"
+    f"`hooks install` has an agent call `hook {'|'.join(_HOOKABLE)} [--fail-closed]`."
 )
 app.add_typer(settings_commands, name="hooks")
 app.add_typer(hook_commands, name="hook")
 
 _Agent = Annotated[
-    Literal[*AGENTS],  # type: ignore[valid-type]
-    typer.Argument(metavar="AGENT", help=f"{' or '.join(AGENTS)}."),
+    Literal[*_HOOKABLE],  # type: ignore[valid-type]
+    typer.Argument(metavar="AGENT", help=f"{' or '.join(_HOOKABLE)}."),
 ]
 one_shot_app = CommandGroup(help="List and fire scheduled agents, such as rule miners.", no_args_is_help=True)
 
@@ -136,7 +138,7 @@ def install(
         print_json(change)
         return
     print(f"{'Installed the hook' if change.changed else 'The hook is already'} in {printable(change.file)}")
-    print(AGENTS[agent].after_install)
+    print(_HOOKABLE[agent].after_install)
     if fail_closed:
         print("While the service cannot be asked, every prompt and tool call will be refused.")
     if steps := list(remaining_steps(home)):

@@ -41,7 +41,8 @@ def print_setup(result: "Setup") -> None:
                 f"{done} {agent.title}'s hook in {step.file}." + ("" if would else f" {agent.after_install}")
             )
     if not (result.hooks or result.errors):
-        _say(f"Found no folder of {agent_titles('or')}. Run this again once you have used one.")
+        titles = agent_titles("or", hooked=True)
+        _say(f"Found no folder of {titles}. Run this again once you have used one.")
     if result.service.running:
         _say(f"{'Started the service' if result.service.changed else 'The service is running'}.")
     elif would:

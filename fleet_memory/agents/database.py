@@ -20,6 +20,7 @@ from fleet_memory.agents.base import (
     HookContext,
     Origin,
     State,
+    Turn,
     Waiting,
     branch_name,
     clipped,
@@ -143,6 +144,11 @@ class DatabaseReader(BaseReader[S, M]):
     def _as_shared(request: ToolCall) -> ToolCall:
         """Under the names that the classifier knows."""
 
+    @staticmethod
+    @abstractmethod
+    def _tool_name(name: str) -> str:
+        """As events give it."""
+
     def feed(self, line: bytes, number: int = 0) -> None:
         stored = self._stored
         head, is_message, message = line.partition(b"\t")
@@ -196,6 +202,10 @@ class DatabaseReader(BaseReader[S, M]):
                 waiting.call = self._classifier.as_kept(waiting.call)
         return msgspec.msgpack.encode(stored)
 
+    def hooked_attempt(self, call_id: str, request: ToolCall, context: HookContext, now: int) -> Observation:
+        named = ToolCall(self._tool_name(request.tool), request.arguments)
+        return super().hooked_attempt(call_id, named, context, now)
+
     def hooked_turn_end(self, context: HookContext, now: int) -> Observation:
         self._enter(context.session)
         return super().hooked_turn_end(context, now)
@@ -225,6 +235,10 @@ class DatabaseReader(BaseReader[S, M]):
         self._row = Row(0, "", context.session, context.session, context.cwd, 0)
         return self._classify(request, LATEST)
 
+    def _go_on(self, at: int) -> None:
+        """The turn has lasted until this message."""
+        self._state.turn = Turn(self._row.id, at, self._origin(at), self._line)
+
     def _locate(self, folder: str, at: int) -> tuple[Place, str]:
         """No branch is stored. It is the checkout's, or if that has switched since, as calls left it."""
         place = self._places.locate(folder, "", self._row.folder, self._state.worktrees)
@@ -245,16 +259,17 @@ class DatabaseReader(BaseReader[S, M]):
         call = self._classifier.tool(shared, place, branch, lambda folder: self._locate(folder, at))
         return call, self._origin(at)
 
-    def _begin(self, call_id: str, request: ToolCall, at: int, *, spawns: bool) -> None:
+    def _begin(self, call_id: str, request: ToolCall, at: int) -> None:
         """It takes the tokens now, since the order in which results are read depends on when they are."""
         if not call_id:
             raise BadLineError("a tool call has no id")
+        request = ToolCall(self._tool_name(request.tool), request.arguments)
         call, origin = self._classify(request, at)
         instance = instance_of(at, self._row.id, [request.tool, request.arguments])
         waiting = Waiting(clipped(request.tool), call, origin, at, model=self._state.model, instance=instance)
         self._begin_call(call_id, waiting)
         waiting.tokens, waiting.cost = self._take_usage(call_id)
-        if spawns:
+        if self._as_shared(request).tool == "Agent":
             self._mark("subagent", call_id, at, origin, instance)
 
     def _answer(

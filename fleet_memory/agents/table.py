@@ -10,6 +10,8 @@ CLASSES = {
     "codex": "Codex",
     "gemini-cli": "GeminiCli",
     "copilot-cli": "CopilotCli",
+    "opencode": "OpenCode",
+    "crush": "Crush",
 }
 """By its name, which with underscores is its folder's, each agent's subclass of `Agent`."""
 
@@ -23,9 +25,14 @@ def agent_named(name: str) -> Agent:
     return _loaded.setdefault(name, getattr(folder, CLASSES[name])())
 
 
-def agent_titles(conjunction: str) -> str:
+def hookable() -> dict[str, Agent]:
+    """Those for which there is a hook. The others are only read."""
+    return {name: agent for name in CLASSES if (agent := agent_named(name)).hook.events}
+
+
+def agent_titles(conjunction: str, *, hooked: bool = False) -> str:
     """For a sentence: "A, B and C"."""
-    *others, last = (agent_named(name).title for name in CLASSES)
+    *others, last = (agent_named(name).title for name in (hookable() if hooked else CLASSES))
     return f"{', '.join(others)} {conjunction} {last}"
 
 

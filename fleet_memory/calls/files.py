@@ -34,7 +34,7 @@ _SECRET = re.compile(
       | [\w.-]+\.(?:pem|key|p12|pfx|jks|keystore|tfstate)
       | \.?(?:credentials|secrets?)\.(?:json|ya?ml|toml) | service[-_]account[\w-]*\.json
       | \.ssh(?:/(?!known_hosts|config$)[^/]+)? | \.gnupg(?:/.+)? | \.aws(?:/credentials)? | \.kube/config
-      | \.docker/config\.json | gh/hosts\.yml | \.codex/auth\.json | etc/shadow
+      | \.docker/config\.json | gh/hosts\.yml | (?:\.codex|share/opencode)/auth\.json | etc/shadow
     )/?$""",
     re.X,
 )

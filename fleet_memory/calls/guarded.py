@@ -13,11 +13,14 @@ _HOOK_SETTINGS = re.compile(
     rf"(?:^|/){_AGENT}(?:/(?:settings[\w.*]*\.json|settings\*|hooks\.json|\*(?:\.json)?|(?P<mixed>config\.toml)))?/?$"
     r"|(?:^|/)(?:\.copilot|\$\{?COPILOT_HOME\b[^/]*)/hooks(?:/(?:harness-policy\.json|\*(?:\.json)?))?/?$"
     r"|/(?:claude-code|ClaudeCode)/managed-settings\.json$"
+    r"|(?:^|/)(?:\.config/opencode|\$\{?XDG_CONFIG_HOME\b.*/opencode|\$\{?OPENCODE_CONFIG_DIR\b[^/]*)"
+    r"(?:/plugins)?(?:/\*(?:\.js)?)?/?$"
 )
 _OWN = re.compile(
     r"(?:/\.config|/\.local/state|/Application Support|\$\{?XDG_(?:CONFIG|STATE)_HOME\b[^}]*?\}?)\}?"
     r"/harness-policy(?:/|$)"
     r"|\$\{?HARNESS_POLICY_HOME\b|/(?:systemd/\w+|LaunchAgents)/harness-policy\.(?:service|plist)"
+    r"|/plugins/harness-policy\.js$"
 )
 _IN_OWN_FOLDER = re.compile(
     r"(?:/(?:policy\.toml|\*|(?:rules|policy-repos)(?:/.*)?|journal\..*|service\.sock))?"

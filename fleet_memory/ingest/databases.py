@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fleet_memory.agents.database import DatabaseReader
 from fleet_memory.agents.table import AGENTS
@@ -24,9 +24,7 @@ class Snapshot:
 
     def __init__(self, connection: sqlite3.Connection, adapter: str, unlocked: str) -> None:
         """`unlocked` is the file's path if no lock keeps it from changing."""
-        reader = AGENTS[adapter].reader()
-        assert issubclass(reader, DatabaseReader)
-        self.reader: type[DatabaseReader[Any, Any]] = reader
+        self.reader = cast("type[DatabaseReader[Any, Any]]", AGENTS[adapter].reader())
         self.connection = connection
         self._unlocked, self._mark = unlocked, file_mark(unlocked)
 

@@ -40,6 +40,7 @@ _START_FILE = "service.start"
 _OPERATORS = (
     *("HOME", "USER", "LOGNAME", "PATH", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE"),
     *(agent.home_variable for agent in AGENTS.values()),
+    "XDG_DATA_HOME",
     # For the desktop's notifications, and the way to a forge.
     *("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY"),
     *("SSH_AUTH_SOCK", "SSL_CERT_FILE", "SSL_CERT_DIR"),

@@ -105,6 +105,8 @@ def release(version: str) -> list[int]:
 
 
 def _version_in(agent: Agent, transcript: Path) -> str:
+    if agent.database:  # Only SQLite may open it.
+        return ""
     try:
         with transcript.open("rb") as file:
             lines = file.read(_HEAD_BYTES).split(b"\n")

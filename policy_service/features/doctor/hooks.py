@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.hook_settings import InstalledHook
-from fleet_memory.agents.table import AGENTS
+from fleet_memory.agents.table import hookable
 from fleet_memory.derive.lookups import project_folders, unhooked_sessions
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped, counted
@@ -58,7 +58,7 @@ def check_hooks(
     )
     if waiting and not hooked:
         problem = f"no agent's own settings have the hook, so nothing is prevented by {', '.join(waiting)}"
-        yield warning("hook", problem, f"run `harness hooks install {'|'.join(AGENTS)}`")
+        yield warning("hook", problem, f"run `harness hooks install {'|'.join(hookable())}`")
 
 
 def try_hooks(home: Home, here: Path) -> Iterator[DoctorFinding]:
@@ -79,7 +79,7 @@ def try_hooks(home: Home, here: Path) -> Iterator[DoctorFinding]:
 
 
 def _hooked() -> dict[Agent, list[InstalledHook]]:
-    return {agent: hooks for agent in AGENTS.values() if (hooks := installed_hooks(agent))}
+    return {agent: hooks for agent in hookable().values() if (hooks := installed_hooks(agent))}
 
 
 def _check_settings(

@@ -15,7 +15,7 @@ import tomlkit
 
 from fleet_memory.agents.agent import AFTER_CALL, CLOSING_SHELL, Agent
 from fleet_memory.agents.hook_settings import MAX_BYTES, InstalledHook, hooks_in, hooks_in_own_file
-from fleet_memory.agents.table import AGENTS
+from fleet_memory.agents.table import AGENTS, hookable
 from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.files import read_text_file, replace_file
 from harness_policy.launcher import is_found_by_pythonpath
@@ -106,8 +106,8 @@ def _stamp(agent: str, home: Home) -> Path:
 
 
 def _named(agent: str) -> Agent:
-    if agent not in AGENTS:
-        raise UsageError(f'"{agent}" is neither {" nor ".join(AGENTS)}{did_you_mean(agent, AGENTS)}')
+    if agent not in (known := hookable()):
+        raise UsageError(f'"{agent}" is neither {" nor ".join(known)}{did_you_mean(agent, known)}')
     return AGENTS[agent]
 
 

@@ -11,6 +11,7 @@ from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.base import clipped
 from fleet_memory.agents.decoding import LineDecoder
 from fleet_memory.agents.observation import BadLineError
+from fleet_memory.ingest.discover import database_owner
 from harness_policy.errors import RefusedError
 
 
@@ -44,7 +45,7 @@ class HookInput(Struct):
     def transcripts(self, agent: Agent) -> list[Path]:
         """Those that exist so far: the session's, then the subagent's own."""
         main = Path(self.transcript_path)
-        if not main.is_absolute() or main.suffix != ".jsonl":
+        if not main.is_absolute() or not (main.suffix == ".jsonl" or database_owner(str(main)) == agent.name):
             return []
         try:
             own = agent.subagent_transcripts(main, self.agent_id) if self.agent_id else []

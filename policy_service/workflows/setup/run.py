@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backtest.explain.authority import enforced_name
 from fleet_memory.agents.agent import Agent
-from fleet_memory.agents.table import AGENTS
+from fleet_memory.agents.table import hookable
 from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.files import read_named_file
@@ -77,7 +77,7 @@ def set_up(
         sources=[folder for folder in config.sources.follow or standard_folders() if folder.exists()],
         service=service.status(home),
     )
-    agents = [agent for agent in AGENTS.values() if agent.folder().is_dir()]
+    agents = [agent for agent in hookable().values() if agent.folder().is_dir()]
     if dry_run:
         result.hooks = [_step(agent, changed=not installed_hooks(agent)) for agent in agents]
         return result
@@ -133,7 +133,7 @@ def undo(home: Home, *, dry_run: bool) -> Undoing:
     if not dry_run:
         check_operator(home)
     result.stopped = service.status(home).running
-    for agent in AGENTS.values():
+    for agent in hookable().values():
         hooks = installed_hooks(agent)
         for file in dict.fromkeys(each.file for each in hooks if each.is_managed):
             result.errors.append(f"the hook in {file} stays; only whoever manages this machine can remove it")

@@ -3,7 +3,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from fleet_memory.agents.table import AGENTS
+from fleet_memory.agents.table import AGENTS, hookable
 from tests.fleet_memory.calls.test_shell import shell
 
 ROOT = Path(__file__).parents[3]
@@ -49,7 +49,7 @@ def test_only_its_folder_and_the_table_name_an_agent():
 
 
 def test_each_agents_hook_settings_are_guarded(monkeypatch):
-    for agent in AGENTS.values():
+    for agent in hookable().values():
         monkeypatch.setenv(agent.home_variable, f"/srv/{agent.name}")
         by_variable = str(agent.folder()).replace(f"/srv/{agent.name}", f"${agent.home_variable}")
         for folder in (agent.home, by_variable, agent.folder()):
