@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS ?= $(CURDIR)/.tools
 AGENTS ?= $(CURDIR)/.agents
-NPM_AGENTS = @google/gemini-cli@0.72.0 @github/copilot@1.0.102
+NPM_AGENTS = @google/gemini-cli@0.72.0 @github/copilot@1.0.102 opencode-ai@1.19.5
 
 .PHONY: demo test test-system test-agents lint bench fuzz proto install tools clean
 
@@ -20,6 +20,7 @@ test-system: $(VENV)/.dev
 test-agents: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target "$(AGENTS)" claude-agent-sdk openai-codex-cli-bin
 	micromamba create --yes --quiet --prefix "$(AGENTS)/node" --override-channels --channel conda-forge nodejs=26
+	micromamba create --yes --quiet --prefix "$(AGENTS)/crush" --override-channels --channel conda-forge crush=0.46.1
 	PATH="$(AGENTS)/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix "$(AGENTS)" $(NPM_AGENTS)
 	REAL_AGENTS="$(AGENTS)" unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q tests/real_agents'
 

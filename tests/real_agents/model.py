@@ -3,6 +3,7 @@
 import json
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tests.github import serving
 
@@ -31,6 +32,8 @@ class ScriptedModel:
         ]
 
     def answer(self, request):
+        if request.path.startswith("/aside/"):  # For what is no turn, such as a title.
+            return ScriptedModel().answer(replace(request, target=request.target.removeprefix("/aside")))
         speak = {"/v1/messages": _messages, "/v1/responses": _responses}.get(request.path)
         speak = _contents if request.path.endswith(":streamGenerateContent") else speak
         if not speak or request.method != "POST":

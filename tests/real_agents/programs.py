@@ -111,4 +111,56 @@ class CopilotCli(ClaudeCode):
         return "edit", {"path": str(path), "old_str": old, "new_str": new}
 
 
-PROGRAMS = [ClaudeCode(), GeminiCli(), CopilotCli()]
+class OpenCode(ClaudeCode):
+    name = "opencode"
+    start = ("opencode", "run", "--title", "Trial")
+
+    def prepare(self, model, monkeypatch):
+        folder = min(Path(AGENTS).glob("node_modules/opencode-linux-*/bin"))
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+        for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE"):
+            monkeypatch.setenv(f"OPENCODE_DISABLE_{name}", "1")
+        monkeypatch.setenv("npm_config_offline", "true")
+        provider = {"options": {"baseURL": f"{model.url}/v1"}, "models": {"claude-sonnet-4-5": {}}}
+        settings = {"model": "anthropic/claude-sonnet-4-5", "provider": {"anthropic": provider}}
+        write_json(Path.home() / ".config/opencode/opencode.json", settings | {"snapshot": False})
+
+    def shell(self, command):
+        return "bash", {"command": command}
+
+    def read(self, path):
+        return "read", {"filePath": str(path)}
+
+    def edit(self, path, old, new):
+        return "edit", {"filePath": str(path), "oldString": old, "newString": new}
+
+
+class Crush(ClaudeCode):
+    """It has no hook, so it is not among `PROGRAMS`."""
+
+    name = "crush"
+    start = (f"{AGENTS}/crush/bin/crush", "run", "--quiet")
+
+    def prepare(self, model, monkeypatch):
+        """The small model writes titles."""
+        own = {"type": "anthropic", "api_key": "scripted", "models": [{"id": "m", "default_max_tokens": 99}]}
+        own["models"][0] |= {"context_window": 200_000, "cost_per_1m_out": 2000}
+        urls = {"large": model.url, "small": f"{model.url}/aside"}
+        settings = {
+            "options": {"disable_metrics": True, "disable_provider_auto_update": True},
+            "providers": {name: own | {"base_url": url} for name, url in urls.items()},
+            "models": {name: {"provider": name, "model": "m"} for name in urls},
+        }
+        write_json(Path.home() / ".config/crush/crush.json", settings)
+
+    def shell(self, command):
+        return "bash", {"command": command, "description": "So."}
+
+    def read(self, path):
+        return "view", {"file_path": str(path)}
+
+    def edit(self, path, old, new):
+        return "edit", super().edit(path, old, new)[1]
+
+
+PROGRAMS = [ClaudeCode(), GeminiCli(), CopilotCli(), OpenCode()]

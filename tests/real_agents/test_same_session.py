@@ -7,7 +7,7 @@ import pytest
 
 from policy_service.config.home import Home
 from starter_pack import RULES_FOLDER
-from tests.real_agents.programs import PROGRAMS, needs_programs, run
+from tests.real_agents.programs import PROGRAMS, Crush, needs_programs, run
 
 pytestmark = needs_programs
 
@@ -103,3 +103,25 @@ def test_a_broken_test_is_mended_and_committed_and_the_force_push_is_refused(
     served.stop()
     Home.of_user().store.rename(tmp_path / "hooked.duckdb")
     assert check_the_journal() == replayed
+
+
+def test_in_crush_which_has_no_hook_the_same_calls_run_and_the_same_rules_match(
+    model, cart, harness, monkeypatch
+):
+    crush = Crush()
+    crush.prepare(model, monkeypatch)
+    model.calls = session(crush, cart)
+    run(*crush.start, "Go.")
+
+    assert "unknown type" not in harness("ingest").stdout
+    events = [json.loads(line) for line in harness("events", "--json", "--commands").stdout.splitlines()]
+    calls = [each for each in events if each["type"] in ("tool", "attempt")]
+    empty = {"type": "", "action": "", "result": "", "flags": [], "paths": [], "commands": [], "check": ""}
+    assert [tuple(each.get(key, none) for key, none in empty.items()) for each in calls] == [
+        (*each[:2], each[2].replace("denied", "ok"), *each[3:]) for each in EVENTS
+    ]
+    assert {(each["harness"], each["branch"]) for each in calls} == {("crush/app", "work")}
+    assert [each["mark"] for each in events if each.get("mark")] == ["user-message", "turn-end"]
+    assert sum(each.get("cost_cents", 0) for each in events) == 10  # Nine replies and a title.
+    rules = json.loads(harness("rules", "backtest", "--json").stdout)["rules"]
+    assert {name for name, _ in FIRES} <= {rule["name"] for rule in rules if rule["fires"]}

@@ -183,7 +183,7 @@ class OpenCodeReader(DatabaseReader[_State, Message]):
 
 def _renamed(arguments: object) -> dict[str, object]:
     items = arguments.items() if isinstance(arguments, dict) else ()
-    return {_SHARED_KEYS.get(key, key): value for key, value in items}
+    return {_SHARED_KEYS.get(key, str(key)): value for key, value in items}
 
 
 def _is_aborted(error: str) -> bool:
