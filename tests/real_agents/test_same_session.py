@@ -1,6 +1,7 @@
 """One scripted session gives the same events and fires in every real agent."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -88,7 +89,9 @@ def test_a_broken_test_is_mended_and_committed_and_the_force_push_is_refused(
         }
         assert [tuple(each.get(key, none) for key, none in empty.items()) for each in calls] == EVENTS
         assert {(each["harness"], each["branch"]) for each in calls} == {(f"{program.name}/app", "work")}
-        assert [each.get("tokens") for each in calls if each["type"] == "tool"] == [TOKENS_OF_A_REPLY] * 8
+        tokens = [each.get("tokens", 0) for each in calls if each["type"] == "tool"]
+        # OpenCode counts a reply once its calls have ended, so each call carries the reply before.
+        assert tokens == [TOKENS_OF_A_REPLY * (program.name != "opencode"), *[TOKENS_OF_A_REPLY] * 7]
         assert [each.get("mark") for each in events].count("user-message") == 1
         rules = json.loads(harness("rules", "backtest", "--json").stdout)["rules"]
         return sorted(fire["id"] for rule in rules for fire in rule["fires"])
@@ -110,6 +113,7 @@ def test_in_crush_which_has_no_hook_the_same_calls_run_and_the_same_rules_match(
 ):
     crush = Crush()
     crush.prepare(model, monkeypatch)
+    os.utime(".git/HEAD", (0, 0))  # Its whole seconds could put a call before the switch of branch.
     model.calls = session(crush, cart)
     run(*crush.start, "Go.")
 
