@@ -114,7 +114,7 @@ class HookQueue:
         self._lock, self._storing = threading.Condition(), threading.Lock()
         self._queued: list[Report] = []
         self._is_awaited = self._is_working = self._is_stopping = False
-        self._long: dict[Path, str] = {}
+        self._long: dict[Path, set[str]] = {}
         """Transcripts that are being read in the background, with their sessions, whose reports wait."""
         self._reader: tuple[object, int, LatestReader] | None = None
         self._tuned: object = None
@@ -158,7 +158,7 @@ class HookQueue:
     def is_held_up(self, report: Report) -> bool:
         """Whether its write waits for a long transcript or a long transaction."""
         with self._lock:
-            if report.session in self._long.values():
+            if any(report.session in sessions for sessions in self._long.values()):
                 return True
         return not self._is_writing_quickly and self._service.writer.busy_seconds() > _LONG_WRITE_SECONDS
 
@@ -198,7 +198,7 @@ class HookQueue:
                 return
 
     def _ready(self) -> list[Report]:
-        waiting = () if self._is_stopping else set(self._long.values())
+        waiting = () if self._is_stopping else set[str]().union(*self._long.values())
         return [each for each in self._queued if each.session not in waiting]
 
     def _drain(self) -> None:
@@ -296,12 +296,16 @@ class HookQueue:
     def _read(self, db: Database, group: list[Report]) -> TranscriptBatch:
         """Reports whose transcripts are long leave `group`, and wait while those are read."""
         service, reader = self._service, self.reader
-        now, sessions = service.clock(), {path: each.session for each in group for path in each.transcripts}
+        now, sessions = service.clock(), dict[Path, set[str]]()  # Sessions may share a database.
+        for report in group:
+            for path in report.transcripts:
+                sessions.setdefault(path, set()).add(report.session)
         latest = reader.read(db, reader.changed(sessions), now)
         for path in () if self._is_stopping else latest.long:
             with self._lock:
-                is_new, self._long[path] = path not in self._long, sessions[path]
-                group[:] = [each for each in group if each.session != sessions[path]]
+                is_new = path not in self._long
+                self._long.setdefault(path, set()).update(sessions[path])
+                group[:] = [each for each in group if each.session not in sessions[path]]
             if is_new and self._is_working:
                 threading.Thread(target=self._read_long, args=[path], name="transcript", daemon=True).start()
         aliases = service.config.source_settings.repo_aliases
@@ -310,7 +314,8 @@ class HookQueue:
         first = {each.session: each.attempt.at_us for each in reversed(group) if each.attempt}
         for reading in latest.readings:
             until = history_until(service, reading.source, reading.from_top)
-            batch.add(reading, min(until, first.get(sessions[Path(reading.source.path)], NEVER) - 1))
+            start = min(first.get(session, NEVER) for session in sessions[Path(reading.source.path)])
+            batch.add(reading, min(until, start - 1))
         return batch
 
     def _read_long(self, path: Path) -> None:

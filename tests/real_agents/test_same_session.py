@@ -128,4 +128,4 @@ def test_in_crush_which_has_no_hook_the_same_calls_run_and_the_same_rules_match(
     assert [each["mark"] for each in events if each.get("mark")] == ["user-message", "turn-end"]
     assert sum(each.get("cost_cents", 0) for each in events) == 10  # Nine replies and a title.
     rules = json.loads(harness("rules", "backtest", "--json").stdout)["rules"]
-    assert {name for name, _ in FIRES} <= {rule["name"] for rule in rules if rule["fires"]}
+    assert {name for name, _ in FIRES} <= {rule["rule"] for rule in rules if rule["fires"]}

@@ -33,6 +33,9 @@ class Crush(Agent):
 
         return CrushReader
 
+    def folder(self) -> "Path":
+        return self.sources()[0].parent
+
     def sources(self) -> "list[Path]":
         from fleet_memory.agents.crush.projects import list_file
 
