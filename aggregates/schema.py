@@ -162,7 +162,12 @@ FIELDS = {
         Field("digest", "string", "The same for calls that do the same work."),
         Field("paths", "list", "The files that the call touches, relative to the repository's root."),
         Field("path", "string", "The first of `paths`; for a graph event, its file."),
-        Field("programs", "list", "What a shell call runs, such as `git` and `git push`."),
+        Field(
+            "programs",
+            "list",
+            "What a shell call runs, such as `git` and `git push`. "
+            "A call that starts a subagent has `agent:subagent`.",
+        ),
         Field("flags", "list", "What the call does that deserves attention.", tuple(FLAGS)),
         Field("mark", "string", "A point in the conversation.", MARKS),
         Field("trigger", "string", "What started the run."),

@@ -27,7 +27,7 @@ _WITHOUT_TEXT = f"""
         FROM (
             SELECT run, action, len(commands) + len(args) = 0 AS is_bare,
                 origin IN ('native', 'forwarded') OR action <> 'other' OR tool ^@ 'mcp__' AS tells,
-                len(programs) > 0 AND NOT programs[1] ^@ 'skill:' AS is_shell
+                len(programs) > 0 AND NOT regexp_matches(programs[1], '^(skill|agent):') AS is_shell
             FROM journal WHERE {_IN_SPAN} AND {{calls}}
         ) GROUP BY run)"""
 

@@ -25,6 +25,7 @@ from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.places import Place, switched_branch
 from fleet_memory.calls.verdict import signs_in
 
+_SUBJECTS = ("command", "file_path", "pattern", "query", "prompt", "url", "input")
 _SPELLING = re.compile(r"^mcp|[\W_]")
 
 
@@ -81,10 +82,9 @@ class PlainReader(BaseReader[S, L]):
     def _key(self, session: str, request: ToolCall) -> str:
         """An agent may spell a path, or an MCP tool, otherwise for its hook."""
         shared = self._shared(request)
-        command, path = (shared.arguments.get(key) for key in ("command", "file_path"))
-        subject = (
-            command if isinstance(command, str) else posixpath.basename(path) if isinstance(path, str) else ""
-        )
+        texts = {key: value for key in _SUBJECTS if isinstance(value := shared.arguments.get(key), str)}
+        key, subject = next(iter(texts.items()), ("", ""))
+        subject = posixpath.basename(subject) if key == "file_path" else subject
         return key_without_id(session, _SPELLING.sub("", shared.tool), subject)
 
     def _classify(self, request: ToolCall, session: str, at: int) -> tuple[Call, Origin]:

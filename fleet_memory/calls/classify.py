@@ -28,6 +28,7 @@ _ACTION_OF_TOOL = {
     **dict.fromkeys(("Grep", "Glob", "LS", "grep_files", "list_dir"), "search"),
     **dict.fromkeys(("exec", "js", "js_repl"), "exec"),
 }
+_SPAWNING_TOOLS = ("Agent", "Task", "spawn_agent")
 _PATH_KEYS = ("file_path", "notebook_path", "path")
 _SKILL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _HERE_STRING = re.compile(r"""@(['"])\r?\n.*?(?:\n\1@|\Z)""", re.S)
@@ -103,6 +104,8 @@ class Classifier:
             return Call("other", digest_of(name, _canonical(arguments)), programs=programs)
         if tool_destroys_infrastructure(name, arguments):
             return Call("other", digest_of(name, _canonical(arguments)), flags=("destroys-infrastructure",))
+        if name in _SPAWNING_TOOLS:
+            return Call("other", digest_of(name, _canonical(arguments)), programs=("agent:subagent",))
         action = _ACTION_OF_TOOL.get(name, "other")
         path = _text(arguments, *_PATH_KEYS) if action != "other" else ""
         flags = (

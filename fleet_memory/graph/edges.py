@@ -69,13 +69,15 @@ def _named(kind: str, edge: str, name: str, when: str = "true") -> _Link:
     return _Link(kind, f"'{edge}'", name, f"'{kind}:' || {encoded('name')}", when)
 
 
+_IS_SHELL = "(programs <> [] AND NOT regexp_matches(programs[1], '^(skill|agent):'))"
+_IS_SKILL = "(programs <> [] AND programs[1] ^@ 'skill:')"
 _LINKS = (
     _named("harness", "spawned", "harness"),
     _named("trigger", "triggered_by", '"trigger"', "type = 'opened'"),
     _named("repo", "in_repo", "repo"),
-    _named("tool", "ran", "unnest(programs)", f"{_RAN} AND tool <> 'Skill'"),
-    _named("tool", "ran", "tool", f"{_RAN} AND (programs = [] OR tool = 'Skill')"),
-    _named("skill", "loaded", "unnest(programs)[7:]", f"{_RAN} AND tool = 'Skill' AND result <> 'failed'"),
+    _named("tool", "ran", "unnest(programs)", f"{_RAN} AND {_IS_SHELL}"),
+    _named("tool", "ran", "tool", f"{_RAN} AND NOT {_IS_SHELL}"),
+    _named("skill", "loaded", "unnest(programs)[7:]", f"{_RAN} AND {_IS_SKILL} AND result <> 'failed'"),
     _Link("branch", "'on_branch'", "branch", branch_node("repo", "name"), "repo <> ''"),
     _Link(
         "session",

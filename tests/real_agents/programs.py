@@ -25,6 +25,19 @@ def write_json(path, value):
     path.write_text(json.dumps(value))
 
 
+def wait_for_results(model, files, sign):
+    """Some agents store a result a moment late. A real model takes longer than that to answer."""
+
+    def thinks():
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline:
+            if sum(each.read_text().count(sign) for each in Path.home().glob(files)) >= len(model.results):
+                return
+            time.sleep(0.02)
+
+    model.thinks = thinks
+
+
 class ClaudeCode:
     """The others differ from this one. A tool's method gives the call that the model makes."""
 
@@ -34,6 +47,7 @@ class ClaudeCode:
 
     def prepare(self, model, monkeypatch):
         """Before the hook is installed."""
+        wait_for_results(model, ".claude/projects/*/*.jsonl", '"tool_result"')
 
     def shell(self, command):
         return "Bash", {"command": command}
@@ -90,16 +104,7 @@ class CopilotCli(ClaudeCode):
         for name, value in settings.items():
             monkeypatch.setenv(f"COPILOT_{name}", value)
         monkeypatch.setenv("XDG_CACHE_HOME", f"{AGENTS}/cache")  # It unpacks itself there, slowly.
-        model.thinks = lambda: self._wait_until_stored(len(model.results))
-
-    def _wait_until_stored(self, results):
-        """It writes its file a moment late. A real model takes longer than that to answer."""
-        deadline = time.monotonic() + 5
-        while time.monotonic() < deadline:
-            files = Path.home().glob(".copilot/session-state/*/events.jsonl")
-            if sum(each.read_text().count('"tool.execution_complete"') for each in files) >= results:
-                return
-            time.sleep(0.02)
+        wait_for_results(model, ".copilot/session-state/*/events.jsonl", '"tool.execution_complete"')
 
     def shell(self, command):
         return "bash", {"command": command, "description": "So."}

@@ -17,7 +17,7 @@ from starter_pack import RULES_FOLDER
 from tests.policy_service.features.hooks.calls import STOPPER, configure
 from tests.policy_service.features.schedules.one_shots import table
 from tests.real_agents.model import LAST_WORDS
-from tests.real_agents.programs import CLAUDE, needs_programs, run
+from tests.real_agents.programs import CLAUDE, ClaudeCode, needs_programs, run
 from tests.started import started_services
 from tests.support import write_rule
 
@@ -162,6 +162,8 @@ def test_with_the_whole_pack_a_broken_test_is_mended_and_committed_with_no_perso
         "git commit -qam mended",
     ]
     model.calls = [*map(shell, commands)]
+    if agent == "claude-code":
+        ClaudeCode().prepare(model, None)
     run(*start, "Go.")
 
     assert subprocess.check_output(["git", "log", "--format=%s"], text=True).split() == ["mended", "first"]

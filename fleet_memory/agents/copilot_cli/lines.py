@@ -122,7 +122,7 @@ class Data(_Context, rename="camel", gc=False):
         if not of_shell:
             return Outcome(None if self.success is None else int(not self.success), text), ""
         note = found[0] if (found := _NOTE.search(text[-2000:])) else ""
-        code = self.shell_execution and self.shell_execution.exit_code
+        code = self.shell_execution.exit_code if self.shell_execution else None
         if code is None and (printed := _EXIT_CODE.search(note)):
             code = int(printed[1])
         if code is None and self.success is False:

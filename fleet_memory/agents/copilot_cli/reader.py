@@ -13,6 +13,7 @@ from fleet_memory.agents.observation import Observation
 from fleet_memory.agents.plain import Outcome, PlainReader, PlainState, Tools
 from fleet_memory.agents.prices import Used
 from fleet_memory.calls.call import ToolCall
+from fleet_memory.calls.files import is_secret
 
 _FILE = {"path": "file_path", "old_str": "old_string", "new_str": "new_string", "file_text": "content"}
 _TOOLS: Tools = {
@@ -97,6 +98,9 @@ class CopilotCliReader(PlainReader[_State, Line]):
                 return ToolCall("apply_patch", shared.arguments)
             case "Edit", {"verb": "view"} | {"command": "view"}:
                 return ToolCall("Read", shared.arguments)
+            case "Grep" | "Glob", {"path": [_, *_] as paths}:
+                path = next(filter(is_secret, map(str, paths)), paths[0])
+                return ToolCall(shared.tool, {**shared.arguments, "path": path})
         return shared
 
     def _fresh_state(self) -> _State:

@@ -180,8 +180,8 @@ def folder_with_hash(paths: Iterable[str], project_hash: str) -> str:
 def document_lines(document: object) -> list[object]:
     """The older form, as its head and its messages."""
     match document:
-        case {"sessionId": str(), "projectHash": str(project), "messages": list(messages), **rest}:
-            head = {key: document[key] for key in ("sessionId", "projectHash")}
+        case {"sessionId": str(session), "projectHash": str(project), "messages": list(messages), **rest}:
+            head = {"sessionId": session, "projectHash": project}
             head |= {key: rest[key] for key in ("startTime", "kind") if key in rest}
             read = (LINES.decode(json.dumps(each))[0] for each in messages if isinstance(each, dict))
             folder = folder_with_hash((path for each in read for path in each.paths()), project)

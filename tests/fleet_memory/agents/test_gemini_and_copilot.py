@@ -187,3 +187,33 @@ def test_copilots_subagent_refusal_and_interrupt():
     assert results(session) == ["ok", "ok", "denied"]
     given = session.hook_input("ls") | {"sessionId": "helper", "agentId": "helper", "parentAgentId": SESSION}
     assert hooked("copilot-cli", given).id == f"attempt:{tools(session)[0].id}"
+
+
+@pytest.mark.parametrize(
+    ("make", "tool", "arguments", "programs"),
+    [
+        (GeminiSession, "invoke_agent", {"prompt": "Look."}, ("agent:subagent",)),
+        (CopilotSession, "task", {"prompt": "Look."}, ("agent:subagent",)),
+        (GeminiSession, "activate_skill", {"name": "review"}, ("skill:review",)),
+        (CopilotSession, "skill", {"skill": "review"}, ("skill:review",)),
+    ],
+)
+def test_a_rule_knows_a_subagent_or_skill_without_the_tools_name(make, tool, arguments, programs):
+    (session := make()).start(tool, arguments)
+    assert [each.programs for each in tools(session)] == [programs]
+
+
+@pytest.mark.parametrize(
+    ("make", "tool", "arguments"),
+    [
+        (GeminiSession, "read_file", {"absolute_path": "/w/app/.env"}),
+        (GeminiSession, "read_many_files", {"include": ["a.py", ".env"]}),
+        (GeminiSession, "grep_search", {"pattern": "KEY", "include_pattern": ".env"}),
+        (CopilotSession, "view", {"path": "/w/app/.env"}),
+        (CopilotSession, "grep", {"pattern": "KEY", "paths": ["a.py", ".env"]}),
+        (CopilotSession, "apply_patch", "*** Begin Patch\n*** Add File: .env\n+A=1\n*** End Patch"),
+    ],
+)
+def test_each_way_to_a_secret_is_flagged(make, tool, arguments):
+    (session := make()).start(tool, arguments)
+    assert "secret-path" in tools(session)[0].flags
