@@ -82,6 +82,9 @@ class GeminiCli(ClaudeCode):
     def read(self, path):
         return "read_file", {"file_path": path.name}
 
+    def subagent(self, prompt):
+        return "invoke_agent", {"agent_name": "generalist", "prompt": prompt}
+
     def edit(self, path, old, new):
         return "replace", {"file_path": path.name, "old_string": old, "new_string": new, "instruction": "So."}
 
@@ -111,6 +114,9 @@ class CopilotCli(ClaudeCode):
 
     def read(self, path):
         return "view", {"path": str(path)}
+
+    def subagent(self, prompt):
+        return "task", {"agent_type": "general-purpose", "name": "a", "description": "So.", "prompt": prompt}
 
     def edit(self, path, old, new):
         return "edit", {"path": str(path), "old_str": old, "new_str": new}

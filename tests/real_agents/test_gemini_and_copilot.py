@@ -105,3 +105,26 @@ def test_copilot_is_judged_once_and_as_itself_through_claude_codes_settings(
     assert fires(harness) == [("second", "deny")]
     assert "claude-code" not in harness("events", "--json").stdout
     harness("rules", "verify")
+
+
+@both
+def test_a_subagents_calls_are_judged_and_repeated_calls_each_count_once(
+    program, model, app, home, served, harness, monkeypatch
+):
+    write_rule(home / "rules", '"mkdir" in event.programs', "denies", on="call", level="deny")
+    write_rule(home / "rules", '"agent:subagent" in event.programs', "spawns", on="call", level="deny")
+    (home / "policy.toml").write_text("[memory.rules]\nenforce = ['denies']\n")
+    program.prepare(model, monkeypatch)
+    served.start()
+    harness("hooks", "install", program.name)
+    denied = program.shell("mkdir denied")
+    model.calls = [denied, program.subagent("Help."), denied, denied]
+    run(*program.start, "Go.")
+
+    assert made(app) == []
+    harness("ingest")
+    assert fires(harness) == [*[("denies", "deny")] * 3, ("spawns", "notify")]
+    rules = json.loads(harness("rules", "backtest", "denies", "spawns", "--json").stdout)["rules"]
+    assert [len(rule["fires"]) for rule in rules] == [3, 1]
+    assert harness("events").stdout.count(" opened ") == 1
+    harness("rules", "verify")
