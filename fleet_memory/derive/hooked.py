@@ -16,6 +16,7 @@ _NAMESAKES = f"""
         + (SELECT count(*) FROM journal WHERE id_hash = md5_number_lower($id))"""
 
 # The latest attempt of the session's transcripts that no hook has reported, and whose call had no result yet.
+# A report that waited to be stored may find later calls of the same id, which have reports of their own.
 # Its evaluation stands for the report's only if it saw all the flags, and the call was not given up since.
 _UNREPORTED = f"""
     WITH own AS (
@@ -30,7 +31,7 @@ _UNREPORTED = f"""
         AND id NOT IN (
             SELECT 'attempt:' || id FROM own
             WHERE type = 'tool' AND result <> 'unknown' AND at_us <= $reported)
-    ORDER BY at_us DESC LIMIT 1"""
+    ORDER BY at_us > $reported, abs(at_us - $reported) LIMIT 1"""
 
 _ITS_LINE = f"""{PLAIN_ID} = $id
     AND (digest = $digest OR (flags = $flags::VARCHAR[] AND programs = $programs::VARCHAR[]))"""
