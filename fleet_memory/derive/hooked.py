@@ -5,7 +5,7 @@ import msgspec
 from aggregates.journal import MAX_CLOCK_SKEW, was_live
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.admit import admit_observations
-from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, with_suffix
+from fleet_memory.derive.namesakes import IS_HOOKED, PLAIN_ID, repeated_report_id, with_suffix
 from fleet_memory.derive.scripts import IS_SCRIPT, is_part
 from fleet_memory.derive.turn_ends import is_taken, note_hooked, unreported_turn_end
 from harness_policy.store.sql import Database, run, scalar
@@ -72,8 +72,10 @@ def admit_attempt(db: Database, attempt: Observation) -> str:
         run(db, _NOW_HOOKED, values)
         return str(event_id)
     if namesakes := scalar(db, _NAMESAKES, values):
-        seed = f"{attempt.session} {attempt.at_us} {namesakes}"
-        attempt = msgspec.structs.replace(attempt, id=with_suffix(attempt.id, seed))
+        event_id = repeated_report_id(attempt)
+        if scalar(db, "SELECT count(*) FROM observations WHERE id = $id", {"id": event_id}):
+            event_id = with_suffix(attempt.id, f"{event_id} {namesakes}")  # In the same microsecond.
+        attempt = msgspec.structs.replace(attempt, id=event_id)
     admit_observations(db, [attempt], {})
     return attempt.id
 

@@ -19,7 +19,7 @@ from aggregates.schema import FIELDS
 from fleet_memory.agents.observation import Observation, began_at
 from fleet_memory.derive.admit import OBSERVATION_SHAPE, IdBloomFilter, note_stale_runs_of
 from fleet_memory.derive.lookups import repo_aliases
-from fleet_memory.derive.namesakes import PLAIN_ID
+from fleet_memory.derive.namesakes import PLAIN_ID, call_of, repeated_report_id, with_suffix
 from fleet_memory.derive.scripts import IS_PART, IS_SCRIPT, is_part, is_script
 from fleet_memory.derive.standing import standings_of
 from fleet_memory.derive.tails import Phase, Tail, load_tails, save_tails
@@ -77,6 +77,7 @@ class _Session:
 
     def read(self, seen: Observation) -> None:
         """Take what a transcript gave."""
+        seen = self._named_line(seen)
         known = self._known.get(seen.id)
         if known == seen:
             return
@@ -101,6 +102,7 @@ class _Session:
 
     def report(self, number: int, attempt: Observation) -> None:
         """Take what a hook reported."""
+        attempt = self._named_report(attempt)
         if (known := self._known.get(attempt.id)) and _with_line(known, attempt) == attempt:
             self.named[number] = attempt.id  # A write that seemed to fail, or to be under way, stored it.
             return
@@ -135,6 +137,41 @@ class _Session:
                 name = f"opened:{md5(self.tail.run.encode()).hexdigest()[:24]}"
                 opened = {"id": name, "type": "opened", "unsupervised": True}
                 self.opened.append({key: event[key] for key in shared} | opened)
+
+    def _namesakes(self, event_id: str) -> list[Observation]:
+        call = call_of(event_id)
+        return [each for each in self._known.values() if each.type != "mark" and call_of(each.id) == call]
+
+    def _named_line(self, seen: Observation) -> Observation:
+        """With the id that `name_offered` would give it. An agent without call ids repeats them all day."""
+        if seen.mark == "refusal":
+            _require(
+                not any("~" in each.id for each in self._namesakes(seen.id.replace(":refusal:", ":", 1)))
+            )
+        if seen.type == "mark" or not seen.instance or not (namesakes := self._namesakes(seen.id)):
+            return seen
+        own = [each for each in namesakes if each.instance == seen.instance]
+        if not own and (own := [each for each in namesakes if not each.instance]):
+            _require(len(own) == 1 and _is_hooked(own[0]) and seen.type == "attempt")
+        call = own[0].id if own else with_suffix(seen.id, seen.instance)
+        _require(all(each.id.endswith(call.removeprefix(_ATTEMPT)) for each in own))
+        return replace(seen, id=_ATTEMPT * (seen.type == "attempt") + call.removeprefix(_ATTEMPT))
+
+    def _named_report(self, attempt: Observation) -> Observation:
+        """With the id that `admit_attempt` would give it."""
+        if is_part(attempt) or not (namesakes := self._namesakes(attempt.id)):
+            return attempt
+        ended = {
+            _ATTEMPT + each.id
+            for each in namesakes
+            if each.type == "tool" and each.result != "unknown" and each.at_us <= attempt.at_us
+        }
+        starts = [each for each in namesakes if each.type == "attempt"]
+        own = [each for each in starts if _is_hooked(each) and each.at_us == attempt.at_us] or [
+            each for each in starts if not _is_hooked(each) and each.id not in ended
+        ]
+        _require(len(own) <= 1)
+        return replace(attempt, id=own[0].id if own else repeated_report_id(attempt))
 
     def _write(self, seen: Observation, release: bool = False) -> None:
         self._known[seen.id] = self.written[seen.id] = seen
@@ -269,7 +306,9 @@ class Increment:
         taken = self._find_stored(offered, [*wanted])
         if self._id_filter:
             self._id_filter.refresh(self._db)
-        taken |= self._journalled([name for name in wanted if name not in self._stored]).keys()
+        repeated = {call_of(name) for name in self._stored if "~" in name}
+        unseen = [name for name in wanted if name not in self._stored and call_of(name) not in repeated]
+        taken |= self._journalled(unseen).keys()
         taken |= {name for name in wanted if wanted[name] > 1} | maybe_hooked(self._db, observations)
         starts = [each for each in self._stored.values() if each.type == "attempt" and not _is_hooked(each)]
         journalled = {each.id: True for each in self._stored.values() if _is_hooked(each)} | self._journalled(
@@ -279,7 +318,8 @@ class Increment:
             stored = {
                 name: each for name, each in self._stored.items() if self._roots.get(each.session) == root
             }
-            if tails[root].phase == Phase.UNKNOWN or calls[root] & (taken | self._stored.keys() - stored):
+            others = {*map(call_of, self._stored.keys() - stored)}
+            if tails[root].phase == Phase.UNKNOWN or calls[root] & (taken | others):
                 continue
             session = _Session(tails[root], stored, journalled)
             try:
@@ -334,9 +374,9 @@ class Increment:
         for edition, *fields in found:
             seen = msgspec.convert(dict(zip(OBSERVATION_SHAPE, fields, strict=True)), Observation)
             self._stored[seen.id] = seen
-            if edition != self._edition or "~" in seen.id:
-                taken |= {seen.id, seen.id.rpartition("~")[0]}
-        return taken | {*(withheld or ())} - self._stored.keys()
+            if edition != self._edition:
+                taken.add(call_of(seen.id))
+        return taken | {call_of(each) for each in withheld or () if each not in self._stored}
 
     def _journalled(self, ids: list[str], since: int = 0) -> dict[str, bool]:
         """Those of the ids that the journal has, and whether each is live."""

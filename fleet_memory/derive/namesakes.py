@@ -6,12 +6,13 @@ Copies of a call have its `instance`. A row without one, from a hook or from for
 its session, work and time, and then takes that of its transcript.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from hashlib import md5
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from fleet_memory.agents.observation import began_at
+from fleet_memory.agents.observation import Observation, began_at
 from harness_policy.store.sql import Database, run, stage
 
 PLAIN_ID = "if(contains(id, '~'), regexp_replace(id, '~[0-9a-f]{12}$', ''), id)"
@@ -19,6 +20,7 @@ PLAIN_ID = "if(contains(id, '~'), regexp_replace(id, '~[0-9a-f]{12}$', ''), id)"
 
 IS_HOOKED = "(type = 'attempt' AND claim = '')"
 
+_SUFFIX = re.compile(r"~[0-9a-f]{12}$")
 _ATTEMPT = "attempt:"
 _CALL = f"if(type = 'attempt', substr({PLAIN_ID}, {len(_ATTEMPT) + 1}), {PLAIN_ID})"
 _FIELDS = f"""id, {PLAIN_ID}, instance, coalesce(root, "session"), at_us, digest, flags, programs,
@@ -62,6 +64,16 @@ class _Row:
 
 def with_suffix(plain_id: str, seed: str) -> str:
     return f"{plain_id}~{md5(seed.encode()).hexdigest()[:12]}"
+
+
+def call_of(event_id: str) -> str:
+    """The id of an attempt's or a result's call, as it was read."""
+    return _SUFFIX.sub("", event_id.removeprefix(_ATTEMPT))
+
+
+def repeated_report_id(attempt: Observation) -> str:
+    """For a hook's report whose id is taken, and whose call no transcript has given yet."""
+    return with_suffix(attempt.id, f"{attempt.session} {attempt.at_us}")
 
 
 def name_offered(db: Database) -> None:

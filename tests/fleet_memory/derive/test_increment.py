@@ -124,3 +124,36 @@ def test_the_increment_equals_the_full_path(seed):
             attribute_sessions(db, story.now)
         assert state(quick) == state(full)
     assert taken >= 8
+
+
+def repeated_calls(seed, steps):
+    """An agent whose hook gets no call id repeats two calls. Its file, and the reports, are stored late."""
+    random, now, unread, reports = Random(seed), START, [], []
+    for number in range(steps):
+        now, key = now + SECOND, random.choice("aab")
+        start = Observation(f"attempt:x:{key}", "attempt", now, "x", "s", "api", "1", REPO, digest=key)
+        start.instance = instance_of(now, "", key)
+        unread.append(start)
+        reports.append(replace(start, claim="", instance="", at_us=now + 10))
+        result = replace(start, id=f"x:{key}", type="tool", result="ok", at_us=now + 20)
+        if number in (steps - 1, 0) or random.random() < 0.75:
+            cut = len(unread) - random.choice([0, 0, 1, 2])
+            yield unread[: max(cut, 0)], {}, reports
+            unread, reports = unread[max(cut, 0) :], []
+        unread.append(result)
+    yield unread, {}, []
+
+
+@pytest.mark.parametrize("seed", (1, 2))
+def test_repeated_calls_count_once_each_and_mostly_take_the_increment(seed):
+    steps, taken = [*repeated_calls(seed, 12)], 0
+    with scratch_store() as quick, scratch_store() as full:
+        id_filter, now = IdBloomFilter(quick), START + MINUTE
+        for number, step in enumerate(steps):
+            ids, was_quick = admit(quick, id_filter, step, now)
+            assert ids == admit(full, None, step, now)[0], number
+            assert state(quick) == state(full), number
+            taken += was_quick
+        counts = "SELECT type, count(*) FROM journal WHERE type <> 'opened' GROUP BY ALL ORDER BY ALL"
+        assert quick.execute(counts).fetchall() == [("call", 12), ("tool", 12)]
+    assert taken > len(steps) / 2
