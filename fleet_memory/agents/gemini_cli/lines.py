@@ -181,7 +181,7 @@ def document_lines(document: object) -> list[object]:
     """The older form, as its head and its messages."""
     match document:
         case {"sessionId": str(session), "projectHash": str(project), "messages": list(messages), **rest}:
-            head = {"sessionId": session, "projectHash": project}
+            head: dict[str, object] = {"sessionId": session, "projectHash": project}
             head |= {key: rest[key] for key in ("startTime", "kind") if key in rest}
             read = (LINES.decode(json.dumps(each))[0] for each in messages if isinstance(each, dict))
             folder = folder_with_hash((path for each in read for path in each.paths()), project)
