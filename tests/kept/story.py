@@ -14,10 +14,12 @@ from harness_policy.times import DAY, MINUTE, SECOND, to_datetime
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.api.admin import RunEvidenceRequest
+from policy_service.api.agents import HookRequest
 from policy_service.api.events import ExportRequest, IngestRequest, SendRequest
 from policy_service.api.facts import Assertion, Retraction
 from policy_service.api.live import ClearRequest, VerdictRequest
 from policy_service.config.home import Home
+from policy_service.features.allow import AllowRequest
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.fires import FiresRequest
 from policy_service.features.proposals.models import PrepareRequest
@@ -49,7 +51,7 @@ _POLICY = """\
 consolidators = ["tidy"]
 
 [memory.rules]
-enforce = ["redeploy@{redeploy}", "failing"]
+enforce = ["redeploy@{redeploy}", "failing", "destructive-command", "handing-back"]
 disable = ["cross-run-churn"]
 shadow_period = "7d"
 journal_retention = "45d"
@@ -83,6 +85,7 @@ def live_through(user):
         _history(live, user)
         _sessions(live, user / "transcripts")
         _fires(live)
+        _hooks(live)
         _jump(live)
         _synced_repo(live)
         _facts(live)
@@ -99,6 +102,7 @@ def live_through(user):
 
 def _configure(home):
     file = write_rule(home.rules_folder, _HOLDING, "redeploy", level="hold", target="harness", cooldown="1d")
+    write_rule(home.rules_folder, 'event.session == "hooked"', "handing-back", on="turn_end", level="deny")
     home.config_file.write_text(_POLICY.format(redeploy=load_rule(RuleText.read(file)).rule.hash[:16]))
     workspace = Workspace(home)
     clone = Clone(home.clone_folder("ops"), workspace.config.policy_repo["ops"], None)
@@ -159,6 +163,21 @@ def _fires(live):
     live.api.live.clear(ClearRequest(name="web"))
     fire = live.api.live.fires(FiresRequest(rule="failing")).fires[0]
     live.api.live.verdict(VerdictRequest(fire_id=fire.id, verdict="useful"))
+    drain(Outbox(live.service))
+
+
+def _hooks(live):
+    """A session without a transcript is refused a call, allowed it, and sent back at its turn's end."""
+
+    def refusal(event, **fields):
+        live.clock.now += SECOND
+        given = json.dumps({"hook_event_name": event, "session_id": "hooked", "cwd": "/w/docs", **fields})
+        return live.api.agents.answer_hook(HookRequest(agent="claude-code", input=given)).rule
+
+    assert refusal("PreToolUse", tool_name="Bash", tool_use_id="push", tool_input={"command": "git push -f"})
+    fire = live.api.live.fires(FiresRequest(rule="destructive-command")).fires[-1]
+    live.api.live.allow(AllowRequest(fire_id=fire.id))
+    assert refusal("Stop", stop_hook_active=False)
     drain(Outbox(live.service))
 
 

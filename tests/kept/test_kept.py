@@ -50,7 +50,8 @@ def api(kept, home):
 def assert_replays(api):
     check = api.live.verify()
     assert (check.differences, check.unverified) == ([], [])
-    assert check.fires == api.live.fires(FiresRequest()).total > 0
+    own = [fire for fire in api.live.fires(FiresRequest()).fires if not fire.member_action]
+    assert check.fires == len(own) > 0
 
 
 def test_the_latest_has_rows_in_every_table(home, db):

@@ -123,7 +123,8 @@ def test_a_snapshot_has_it_only_when_asked_and_its_backtest_says_so(history, ins
             said = " ".join(
                 inside("rules", "backtest", *rules, "--format", form, "--journal", bare).stdout.split()
             )
-            assert "lacks for 3 calls" in said and "No fires in 3 calls" not in said, (form, rules)
+            assert "lacks for 3 calls" in said, (form, rules)
+            assert said.count("No fires in 3 calls") <= rules.count("commit-on-red"), (form, rules)
 
 
 def test_a_rule_on_calls_says_how_many_had_no_start(inside, tmp_path):

@@ -171,7 +171,7 @@ def test_overrides_duplicates_and_disable(origin, home, tmp_path):
     assert found == [("local", "duplicate_name"), ("ops", "duplicate_name")]
     [override], [off] = entries(home, "commit-on-red"), entries(home, "off")
     assert (override.source, override.replaces.source) == ("ops", "starter")
-    assert override.replaces.file.rule.level == "stop"
+    assert override.replaces.file.rule.level == "deny"
     assert (off.silenced, off.replaces) == (True, None)
 
 

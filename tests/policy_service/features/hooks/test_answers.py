@@ -107,7 +107,8 @@ def test_a_denial_notifies_once_in_its_cooldown_and_a_question_or_advice_never(h
             live.wait(pause)
             session.run(APPLY)
         assert [len(actions(live, level)) for level in ("advise", "ask", "deny")] == [2, 3, 3]
-        assert live.rows("SELECT rule FROM actions JOIN fires ON id = fire_id") == [("deny",)] * 2
+        own = "SELECT rule FROM actions JOIN fires ON id = fire_id WHERE rule IN ('advise', 'ask', 'deny')"
+        assert live.rows(own) == [("deny",)] * 2
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -113,6 +113,7 @@ def test_a_rule_that_was_unlisted_since_its_fire_says_nothing(home, tmp_path):
 
 
 def test_nothing_is_done_for_a_subagent_or_without_a_rule_on_turn_ends(home, tmp_path):
+    (home / "policy.toml").write_text('[memory.rules]\ndisable = ["done-on-red"]\n')
     with running(home) as live:
         session = Session(live, "claude-code", tmp_path)
         session.stop()
