@@ -189,7 +189,7 @@ class Backtest(Model):
     until: datetime
     rows: int
     earlier_rows: int
-    """How many rows the journal holds before `since`."""
+    """How many the journal holds before `since`, counted as `rows` are."""
     outcomes: Outcomes
     """Of all runs with an event in the span."""
     rules: list[RuleBacktest]

@@ -85,7 +85,7 @@ def run_backtest(
         since=to_datetime(span.since),
         until=to_datetime(span.until),
         rows=count_rows(db, span),
-        earlier_rows=scalar(db, "SELECT count(*) FROM journal WHERE time_us < $since", vars(span)),
+        earlier_rows=count_rows(db, Span(-(2**62), span.since - 1)),
         outcomes=ends.of_span,
         rules=rules,
         disabled=[RuleCheck.of(entry.file) for entry in entries if not entry.file.rule],

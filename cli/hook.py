@@ -69,6 +69,8 @@ class _Hook:
             return self._refuse(reply.get("for_model", ""), reply.get("for_user", ""))
         if (briefing := reply.get("briefing")) and not self._keep_advice(briefing):
             self._say(self._dialect.briefing(self._event, briefing))
+        if (warning := reply.get("for_user")) and self._is_news():
+            self._say(self._dialect.warning(warning))
         return 0
 
     def _ask(self) -> dict[str, str]:
@@ -107,7 +109,8 @@ class _Hook:
             _signal.setitimer(_signal.ITIMER_REAL, left + START_SECONDS)
             start_for_hook(self._socket)
             reply = self._post(text)
-        _remove(self._beside_socket("hook-warned"))
+        if not reply.get("for_user"):
+            _remove(self._beside_socket("hook-warned"))
         return reply
 
     def _serve_sender(self, given: "dict[str, Any]") -> bool:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+STORE_IS_BUSY = "another command is using the store"
+"""How that refusal begins, for those who read it from another process."""
+
 
 class RefusedError(Exception):
     """Something cannot be done. The message names the cause and the remedy. Exit code 1."""

@@ -168,19 +168,19 @@ class Serving(Model):
     findings: list[DoctorFinding]
 
 
-def serve(home: Home, on_ready: Callable[[Serving], None]) -> None:
+def serve(home: Home, on_ready: Callable[[Serving], None], *, despite_faults: bool = False) -> None:
     """Run until SIGTERM or Ctrl-C. SIGHUP reloads. Call this from the main thread."""
     next_signal = _catch_signals()
     sys.setswitchinterval(_SWITCH_SECONDS)
     _allow_open_files()
     # The hook that may have started this is waiting, and its answer should not wait for an import too.
     import_module("policy_service.features.hooks.checkpoint")
-    if not is_managed():
+    if not (is_managed() or (despite_faults and home.store.exists())):
         load_config(home.config_file)  # A fault there should leave no new store behind.
     with (
         _only_service(home),
         open_store(home.store, write=True) as db,
-        closing(Service(home, db, clock)) as service,
+        closing(Service(home, db, clock, despite_faults=despite_faults)) as service,
         working(jobs_of(service)),
         hook_queue(service).working(),
         serving(service),
@@ -213,7 +213,7 @@ def serve_in_background(home: Home) -> None:
             _log.warning("started with a warning", extra=finding.model_dump(exclude={"severity"}))
 
     try:
-        serve(home, on_ready)
+        serve(home, on_ready, despite_faults=True)  # Nobody watches, and listed rules must answer.
     except _AlreadyServedError:
         _log.info("another service runs")  # No failure, which a service manager would try again and again.
     except RefusedError as error:

@@ -221,7 +221,7 @@ def listing(as_json: Json = False) -> None:
     else:
         print_jobs(result.jobs)
     if not result.service_running:
-        complain("note", "schedules fire only while `harness serve` runs")
+        complain("note", "schedules fire only while the service runs")
 
 
 @one_shot_app.command()

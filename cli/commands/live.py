@@ -60,7 +60,7 @@ def fires(
         print("No logged fire matches.")
     else:
         print(
-            "No fire is logged. `harness serve` logs live fires; for history, run `harness rules backtest`."
+            "No fire is logged. The service logs live fires; for history, run `harness rules backtest`."
         )
 
 

@@ -109,4 +109,4 @@ def print_verification(result: Verification) -> None:
         gaps = ", apart from what is unverified above" if result.unverified else ""
         print(f"No difference{gaps}: a replay of {replayed} gives the log's {counted(result.fires, 'fire')}.")
     else:
-        print("Nothing to verify: the journal holds nothing that `harness serve` evaluated live.")
+        print("Nothing to verify: the journal holds nothing that the service evaluated live.")

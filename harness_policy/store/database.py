@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from harness_policy.errors import RefusedError
+from harness_policy.errors import STORE_IS_BUSY, RefusedError
 from harness_policy.files import creating_privately, make_private
 from harness_policy.store.backup import replace_with_copy
 from harness_policy.store.log import hidden_damage
@@ -175,7 +175,7 @@ def _connect(path: Path, write: bool, wait_seconds: float) -> DuckDBPyConnection
         except (duckdb.Error, UnicodeDecodeError) as error:  # The second, when DuckDB quotes damaged bytes.
             raise UnusableStoreError(path, error) from error
         if time.monotonic() >= deadline:
-            raise BusyStoreError(f"another command is using the store {path}; try again when it has finished")
+            raise BusyStoreError(f"{STORE_IS_BUSY} {path}; try again when it has finished")
         time.sleep(0.05)
 
 

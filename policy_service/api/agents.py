@@ -12,7 +12,7 @@ from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model, reason_of
 from policy_service.api.operation import DeniedError, OperationGroup, operation
 from policy_service.features.calling import CallingAgent, calling_agent, roles_of
-from policy_service.features.hooks.answers import HookAnswer
+from policy_service.features.hooks.answers import HookAnswer, with_start_fault
 from policy_service.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -93,7 +93,8 @@ class AgentService(OperationGroup):
         project = request.project_folder if agent.hook.project_variable else ""
         answer = HookCall(service, agent, report, asker, project).answer(request.parent_pid)
         starts = report.hook_event_name == "SessionStart" and not answer.rule
-        return HookAnswer(briefing=self._briefing()) if starts else answer
+        answer = HookAnswer(briefing=self._briefing()) if starts else answer
+        return with_start_fault(answer, service.start_fault)
 
     def _briefing(self) -> str:
         """A hook that fails closed must not refuse a session for want of one."""

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fleet_memory.agents.table import AGENTS
-from harness_policy.errors import RefusedError
+from harness_policy.errors import STORE_IS_BUSY, RefusedError
 from harness_policy.files import privately, replace_file
 from harness_policy.launcher import python_command
 from policy_service.config.home import Home
@@ -30,10 +30,12 @@ from policy_service.processes.probe import service_answers
 ARGUMENTS = ("serve", "--background")
 NOT_RUNNING = "the service is not running"
 RETRY_SECONDS = 60
-"""How long hooks leave a start that failed alone, unless policy.toml changes."""
+"""How long hooks leave a start that failed alone, unless policy.toml changes or a busy store is free."""
 
 _SLOW_SECONDS = 30
 """A start that takes longer, as for a migration, no longer keeps each call waiting."""
+_BUSY_SECONDS = 1
+"""How long a call waits for a store that has already outlasted a start."""
 _POLL_SECONDS = 0.05
 _SETTINGS_FILE = "service.json"
 _START_FILE = "service.start"
@@ -103,7 +105,7 @@ def is_on_demand(home: Home) -> bool:
 def start(home: Home, *, is_patient: bool = True) -> None:
     """Return once a service answers. Unless `is_patient`, a start that has just failed is not repeated."""
     home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    has_tried = False
+    has_tried, began = False, time.monotonic()
     while not service_answers(home):
         with _start_file(home) as file:
             age = time.time() - os.fstat(file.fileno()).st_mtime
@@ -113,10 +115,15 @@ def start(home: Home, *, is_patient: bool = True) -> None:
             elif not is_served(home):  # Else one that was started otherwise is on its way up, or down.
                 version, *said = file.read().decode(errors="replace").splitlines() or [""]
                 is_recent = version == _config_version(home) and 0 <= age < RETRY_SECONDS
-                if has_tried or (is_recent and not is_patient):
-                    raise RefusedError(f"the service cannot start ({_cause(home, said)})")
-                _spawn(home, file)
-                has_tried = True
+                cause, is_left_alone = _cause(home, said), is_recent and not is_patient
+                was_busy = cause.startswith(STORE_IS_BUSY)
+                if not was_busy and (has_tried or is_left_alone):
+                    raise RefusedError(f"the service cannot start ({cause})")
+                if not (has_tried or (is_left_alone and _is_store_open(home))):
+                    _spawn(home, file)
+                    has_tried = True
+                elif has_tried or time.monotonic() - began > _BUSY_SECONDS:
+                    raise RefusedError(f"the service must wait, since {STORE_IS_BUSY} {home.store}")
         time.sleep(_POLL_SECONDS)
 
 
@@ -124,6 +131,16 @@ def _cause(home: Home, said: list[str]) -> str:
     """A refusal's first line, or a traceback's last."""
     refusals = [line.removeprefix("error: ") for line in said if line.startswith("error: ")]
     return (refusals or said[-1:] or [f"it ended without a word; see {home.log}"])[0]
+
+
+def _is_store_open(home: Home) -> bool:
+    """By DuckDB's own lock. Only for a hook: closing the file would end any lock of this process on it."""
+    try:
+        with home.store.open("r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _config_version(home: Home) -> str:

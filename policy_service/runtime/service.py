@@ -27,7 +27,7 @@ from policy_service.runtime.intake import Intake
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.retention import prune
 from policy_service.runtime.rule_sources import load_policy
-from policy_service.runtime.starting import starting_settings
+from policy_service.runtime.starting import keep_last_good, starting_settings
 from policy_service.runtime.writer import Writer
 
 _log = logging.getLogger(__name__)
@@ -44,7 +44,9 @@ class Service:
     Tests drive one directly, with a clock of their own. Any thread may call its methods.
     """
 
-    def __init__(self, home: Home, db: DuckDBPyConnection, clock: Callable[[], int]) -> None:
+    def __init__(
+        self, home: Home, db: DuckDBPyConnection, clock: Callable[[], int], *, despite_faults: bool = False
+    ) -> None:
         # Commands import this module too, and Prometheus is slow to load.
         from policy_service.runtime.metrics import Metrics
 
@@ -54,10 +56,12 @@ class Service:
         """How many cursors are in use. Whoever holds the condition's lock keeps new ones waiting."""
         self._reopened, self._reloading = ExitStack(), threading.Lock()
         with self.reading() as cursor:
-            config, policy = starting_settings(home, cursor)
+            config, policy, fault = starting_settings(home, cursor, despite_faults=despite_faults)
             self.writer = Writer(cursor, policy, clock)
         self.config = config
         """The last good one."""
+        self.start_fault = fault
+        """The fault of a file that it started without, until a reload succeeds."""
         self._first_config = config
         self._open_shared_cursor()
         self.intake = Intake(self.writing_often)
@@ -129,6 +133,8 @@ class Service:
                     self._adopt(config, load_policy(self.home, config))
                 raise
             self._adopt(config, policy := load_policy(self.home, config))
+            keep_last_good(self.home, config)
+            self.start_fault = ""
         return policy
 
     def _adopt(self, config: Config, policy: Policy) -> None:

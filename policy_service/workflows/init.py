@@ -19,7 +19,7 @@ _FIRST_CONFIG = """\
 # Settings of harness-policy. No command changes this file. Every key is optional.
 
 [sources]
-# What `harness ingest` reads and `harness serve` follows. A path starts with / or ~/.
+# What `harness ingest` reads and the service follows. A path starts with / or ~/.
 {follow}
 # More commands that count as checks.
 # verify_commands = ["just ci"]

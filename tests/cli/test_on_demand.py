@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness_policy.store.database import open_store
 from policy_service.config.home import Home
 from policy_service.processes import background
 from policy_service.processes.registry import agent_above
@@ -131,6 +132,35 @@ def test_a_start_that_fails_is_told_and_not_repeated_until_the_file_is_mended(li
     assert (home / "service.log").read_text().count("start refused") == 2
 
     (home / "policy.toml").write_text(LISTED)
+    assert "no-push" in denial(answer(tool_call(AGENT, FORCE_PUSH)))
+
+
+def test_with_a_faulty_file_it_starts_on_the_last_good_one_and_says_so(listed, home, inside):
+    good = LISTED + "[sources]\ncommands = false\n"
+    (home / "policy.toml").write_text(good)
+    assert answer(prompt(AGENT)) is None
+    inside("service", "stop")
+    assert stat.S_IMODE((home / "policy.last-good").stat().st_mode) == 0o600
+
+    (home / "policy.toml").write_text("enforce = [")
+    assert "no-push" in denial(answer(tool_call(AGENT, FORCE_PUSH)))
+    assert "policy.toml:1" in answer(prompt(AGENT))["systemMessage"]
+    assert answer(tool_call(AGENT, "ls marker", call="c2"), "--fail-closed") is None
+    assert "policy.toml:1" in inside("doctor", code=1).stdout
+    stored = inside("events", "--type", "call", "--json", "--commands").stdout
+    assert "c2" in stored and "marker" not in stored
+
+    (home / "policy.toml").write_text(good)
+    inside("reload")
+    assert answer(prompt(AGENT, "other")) is None
+
+
+def test_the_first_call_after_a_long_use_of_the_store_is_judged(listed, home):
+    with open_store(Home.of_user().store, write=True):
+        for session in ("s1", "s2"):
+            warned = answer(tool_call(AGENT, FORCE_PUSH, session))["systemMessage"]
+            assert "the service must wait, since another command is using the store" in warned
+        assert (home / "service.log").read_text().count("start refused") == 1
     assert "no-push" in denial(answer(tool_call(AGENT, FORCE_PUSH)))
 
 

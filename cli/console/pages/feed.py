@@ -16,7 +16,7 @@ _LATEST_FIRES = 5
 _MOST_PENDING = 1000
 _NAME, _TEXT, _RIGHT = Column(fit="middle"), Column(fit="end"), Column(fit="right")
 _ADVICE = (
-    "Holds, shadow fires, proposed rules and facts on their way to the fleet appear here. `harness serve` "
+    "Holds, shadow fires, proposed rules and facts on their way to the fleet appear here. The service "
     "evaluates the rules live. To try one on your history, press 3, choose it and press b."
 )
 

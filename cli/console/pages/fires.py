@@ -116,7 +116,7 @@ def _fire_row(fire: JudgedFire | Fire, with_rule: bool, since: str | None) -> Ro
             done += f"; on its machine {fire.member_action.description}"
         if fire.allowed_at:
             done += f"; you allowed the call at {utc(fire.allowed_at)}"
-        if fire.action is FireAction.ALLOWED:
+        if fire.action in (FireAction.ALLOWED, FireAction.UNSAID, FireAction.DEFERRED):
             level = word(fire.action)
         if fire.mode == "shadow":
             done, level = f"nothing, in shadow; its level was {fire.level}", word("shadow")

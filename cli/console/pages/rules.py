@@ -64,7 +64,7 @@ class RulePage(Page):
         )
         if not (shown := found.fires[::-1][self.offset :]):
             advice = (
-                "`harness serve` logs live fires. Press b to see where it would have fired in your history."
+                "The service logs live fires. Press b to see where it would have fired in your history."
             )
             return empty("No fire of this rule is logged.", advice, actions=_rule_keys(self.name))
         table = fires.fire_table("Fires", shown, page_note(self.offset, len(shown), found.total))

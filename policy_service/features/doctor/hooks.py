@@ -20,11 +20,13 @@ from policy_service.features.doctor.finding import DoctorFinding, failure, warni
 from policy_service.features.hooks.answers import TRIAL_REFUSED, answer_to_trial
 from policy_service.features.hooks.install import TIMEOUT_SECONDS, fails_closed, installed_at, installed_hooks
 from policy_service.processes.background import NOT_RUNNING
+from policy_service.processes.probe import service_answers
 from policy_service.runtime.workspace import Workspace
 
 _RECENT = 2 * DAY
 _PROJECTS_SINCE = 30 * DAY
 _MOST_SESSIONS = 10
+_LET_THROUGH = "it was let through, as by a service or a hook of an earlier release"
 _FAULT = re.compile(r'(?:unchecked|refuse then): (.*?)\.(?: Run `|"|$)', re.MULTILINE)
 """The cause in what the hook says when it fails, open or closed."""
 
@@ -71,6 +73,8 @@ def try_hooks(home: Home, here: Path) -> Iterator[DoctorFinding]:
             problem = f"a trial call through {agent.title}'s hook in {hook.file} was not judged: {fault}"
             if NOT_RUNNING in fault:
                 yield warning("hook", problem, "run `harness service start`")
+            elif fault == _LET_THROUGH:
+                yield failure("hook", problem, "run `harness service stop`, then `harness setup`")
             elif fault.startswith(("the service", "no answer")):
                 yield failure("hook", problem, "mend that, then run `harness service start`")
             else:
@@ -123,5 +127,7 @@ def _trial_fault(home: Home, command: str) -> str | None:
         return f"it asks a service other than this one, at {home.socket}"
     if told := _FAULT.search(said):
         return told[1]
+    if not said and not done.returncode and service_answers(home):
+        return _LET_THROUGH
     last = clipped((said.strip().splitlines() or ["it printed nothing"])[-1], 300)
     return f"its program is missing or broken ({last})"

@@ -168,9 +168,8 @@ def check_changed_starters(db: Database, policy: Policy) -> Iterator[DoctorFindi
             entry = name
         if entry:
             problem = f"the starter {name} has changed with this release: {change}"
-            remedy = (
-                f'to take the new version, replace "{entry}" with "{pinning_entry(rule)}" in the enforce list'
-            )
+            aim = "the new version is in force; to confirm it" if entry == name else "to take the new version"
+            remedy = f'{aim}, replace "{entry}" with "{pinning_entry(rule)}" in the enforce list'
             yield warning("changed_rule", problem, remedy)
 
 

@@ -34,7 +34,7 @@ class HookAnswer(Model):
     """That rule's. From `hold` up, the agent's turn should end too."""
     for_model: str = ""
     for_user: str = ""
-    """Only this one says how to clear the hold, or allow the call."""
+    """Only this one says how to clear the hold, or allow the call. With no `rule`, it is a warning."""
     briefing: str = ""
     """For the model, while its work goes on: advice, or the briefing at the start of a session."""
 
@@ -82,6 +82,17 @@ def answer_to_turn_end(objections: Sequence[Objection]) -> HookAnswer:
         return HookAnswer()
     text = _joined(each.worded("found this turn unfinished") for each in refusing)
     return HookAnswer(rule=refusing[0].rule, level=refusing[0].level, for_model=text)
+
+
+def with_start_fault(answer: HookAnswer, fault: str) -> HookAnswer:
+    """The warning waits for an answer that has nothing else to say."""
+    if not fault or answer.rule or answer.briefing:
+        return answer
+    cause = printable(clipped(fault.partition("\n")[0], 300))
+    return HookAnswer(
+        for_user=f"harness-policy started on a faulty file, and goes by its last good settings: {cause}. "
+        "Mend it, then run `harness reload`."
+    )
 
 
 def answer_to_trial(word: str, home: Home) -> HookAnswer:

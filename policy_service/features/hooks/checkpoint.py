@@ -45,6 +45,9 @@ class _Answering:
     answer: Future[HookAnswer] = field(default_factory=Future)
     answered_at: int | None = None
 
+    def is_over(self, now: int) -> bool:
+        return bool(self.answered_at and not 0 <= now - self.answered_at < _AT_ONCE)
+
 
 @dataclass
 class _Memory:
@@ -56,6 +59,8 @@ class _Memory:
     transcripts: dict[str, dict[Path, None]] = field(default_factory=dict)
     """By session, those that its hooks have named."""
     calls: dict[tuple[Asker, str, str], _Answering] = field(default_factory=dict)
+    turn_ends: dict[Asker, tuple[bool, _Answering]] = field(default_factory=dict)
+    """The last one, by its `stop_hook_active`, of each session that has done nothing since."""
 
 
 _memories: WeakKeyDictionary[Service, _Memory] = WeakKeyDictionary()
@@ -78,17 +83,13 @@ class HookCall:
                 self._queue.reader.readers, self._agent, self._report, Setting(""), self._service.clock()
             )
             return answer_to_trial(word, self._service.home)
+        if event != "Stop" and not self._report.agent_id:
+            with self._memory.lock:
+                self._memory.turn_ends.pop(self._asker, None)
         if event == "PreToolUse":
             return self._answer_once(hook_parent)
         if event == "Stop" and is_judged(self._service, self._report) and not self._stop():
-            if not self._catch_up(hook_parent, wait=True):
-                _log.warning(
-                    "a turn's end is judged before its transcript is read, so windows may lack events"
-                )
-            setting = self._setting(self._latest())
-            return judge_turn_end(
-                self._service, self._agent, self._report, setting, self._queue.reader.readers
-            )
+            return self._end_turn_once(hook_parent)
         if event not in ("SessionStart", "UserPromptSubmit"):
             return HookAnswer()
         self._memory.introduced.pop(self._asker, None)  # A resumed session has a new process.
@@ -105,12 +106,30 @@ class HookCall:
             else HookAnswer()
         )
 
+    def _end_turn_once(self, hook_parent: int) -> HookAnswer:
+        """A repeat gets no answer: one refusal sends the agent back, whatever its other hooks say."""
+        service, own, is_again = self._service, _Answering(), self._report.stop_hook_active
+        with self._memory.lock:
+            last = self._memory.turn_ends.get(self._asker)
+            if last and last[0] == is_again and not last[1].is_over(service.clock()):
+                return HookAnswer()
+            remember(self._memory.turn_ends, self._asker, (is_again, own), _MOST_SESSIONS)
+        try:
+            if not self._catch_up(hook_parent, wait=True):
+                _log.warning(
+                    "a turn's end is judged before its transcript is read, so windows may lack events"
+                )
+            setting = self._setting(self._latest())
+            return judge_turn_end(service, self._agent, self._report, setting, self._queue.reader.readers)
+        finally:
+            own.answered_at = service.clock()
+
     def _answer_once(self, hook_parent: int) -> HookAnswer:
         request, own, clock = self._report.request_hash(), _Answering(), self._service.clock
         key = self._asker, self._report.tool_use_id, request
         with self._memory.lock:
             first = self._memory.calls.get(key) if self._report.tool_use_id else None
-            if not first or (first.answered_at and not 0 <= clock() - first.answered_at < _AT_ONCE):
+            if not first or first.is_over(clock()):
                 remember(self._memory.calls, key, first := own, _MOST_SESSIONS)
         if first is own:
             try:

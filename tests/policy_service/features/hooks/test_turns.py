@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness_policy.times import MINUTE
@@ -29,6 +31,24 @@ def test_a_turn_is_sent_back_once_and_each_end_is_one_mark(home, tmp_path, agent
         session.read()
         assert actions(live) == ["deny", "unsaid"] * 2
         assert live.rows(MARKS) == [(4, 28)]
+        assert_verifies(live)
+
+
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_a_hook_that_is_installed_twice_gives_one_end_and_one_sending_back(home, tmp_path, at_once):
+    turn_rule(home)
+    configure(home, "r")
+    with running(home) as live, ThreadPoolExecutor(at_once) as threads:
+        session = Session(live, "claude-code", tmp_path)
+
+        def end(again):
+            answers = threads.map(lambda _: session.hook("Stop", stop_hook_active=again), range(2))
+            return sorted(each.rule for each in answers)
+
+        for _ in range(2):
+            session.prompt()
+            assert (end(False), end(True)) == (["", "r"], ["", ""])
+        assert (actions(live), live.rows(MARKS)[0][0]) == (["deny", "unsaid"] * 2, 4)
         assert_verifies(live)
 
 
