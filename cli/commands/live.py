@@ -59,9 +59,7 @@ def fires(
     elif rule or mode or until or since != "all":
         print("No logged fire matches.")
     else:
-        print(
-            "No fire is logged. The service logs live fires; for history, run `harness rules backtest`."
-        )
+        print("No fire is logged. The service logs live fires; for history, run `harness rules backtest`.")
 
 
 @app.command()

@@ -114,12 +114,11 @@ def start(home: Home, *, is_patient: bool = True) -> None:
                     raise RefusedError("the service is still starting")
             elif not is_served(home):  # Else one that was started otherwise is on its way up, or down.
                 version, *said = file.read().decode(errors="replace").splitlines() or [""]
-                is_recent = version == _config_version(home) and 0 <= age < RETRY_SECONDS
-                cause, is_left_alone = _cause(home, said), is_recent and not is_patient
+                cause, is_recent = _cause(home, said), not is_patient and 0 <= age < RETRY_SECONDS
                 was_busy = cause.startswith(STORE_IS_BUSY)
-                if not was_busy and (has_tried or is_left_alone):
+                if not was_busy and (has_tried or (is_recent and version == _config_version(home))):
                     raise RefusedError(f"the service cannot start ({cause})")
-                if not (has_tried or (is_left_alone and _is_store_open(home))):
+                if not (has_tried or (was_busy and is_recent and _is_store_open(home))):
                     _spawn(home, file)
                     has_tried = True
                 elif has_tried or time.monotonic() - began > _BUSY_SECONDS:

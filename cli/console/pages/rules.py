@@ -63,9 +63,7 @@ class RulePage(Page):
             FiresRequest(rule=self.name, limit=self.offset + PAGE, details=PAGE, commands="if_allowed")
         )
         if not (shown := found.fires[::-1][self.offset :]):
-            advice = (
-                "The service logs live fires. Press b to see where it would have fired in your history."
-            )
+            advice = "The service logs live fires. Press b to see where it would have fired in your history."
             return empty("No fire of this rule is logged.", advice, actions=_rule_keys(self.name))
         table = fires.fire_table("Fires", shown, page_note(self.offset, len(shown), found.total))
         turns = page_keys(self.offset, found.total, partial(RulePage, self.name))

@@ -253,6 +253,7 @@ def test_who_enforced_an_earlier_starter_is_told_until_they_pin_the_new(home, tm
             pass
     (finding,) = told()
     assert "no-skipped-hooks" in finding.problem
+    assert ("new version is in force" in finding.remedy) == ("@" not in entry)
     pin = re.findall('"[^"]+"', finding.remedy)[-1]
     configure(home, f"enforce = [{pin}]")
     assert told() == []

@@ -111,6 +111,13 @@ def test_it_names_a_moved_program(home):
     assert moved.startswith("failure") and "missing or broken" in moved and "/moved/python" in moved
 
 
+def test_a_trial_that_is_let_through_is_not_blamed_on_a_missing_program(served):
+    file = install()
+    write(file, file.read_text().replace(sys.executable, "true"))
+    [passed] = problems()
+    assert passed.startswith("failure") and "earlier release" in passed
+
+
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_it_names_recent_sessions_that_no_hook_reported(home, tmp_path, agent):
     def named():
