@@ -6,7 +6,7 @@ import pytest
 
 from aggregates.journal import Span
 from backtest.evidence.build import digest_span
-from harness_policy.times import HOUR
+from harness_policy.times import HOUR, SECOND, format_time
 from tests.backtest.testing.test_run import case, result
 from tests.support import START, event, make_rule, row, store_rows, write_events, write_rule
 
@@ -58,6 +58,13 @@ def rule(tmp_path):
 
 @pytest.mark.usefixtures("history")
 class TestOnHistory:
+    def test_older_events_are_counted_as_since_all_counts_them(self, inside, rule):
+        whole, end = (
+            json.loads(inside("rules", "backtest", rule, "--since", since, "--json").stdout)
+            for since in ("all", format_time(START + 4 * SECOND))
+        )
+        assert 0 < end["earlier_rows"] == whole["rows"] - end["rows"]
+
     def test_every_format_says_what_agents_would_have_noticed(self, inside, rule, tmp_path):
         backtest = ("rules", "backtest", rule, "--since", "all")
         (found,) = json.loads(inside(*backtest, "--json").stdout)["rules"]

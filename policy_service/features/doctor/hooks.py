@@ -20,7 +20,6 @@ from policy_service.features.doctor.finding import DoctorFinding, failure, warni
 from policy_service.features.hooks.answers import TRIAL_REFUSED, answer_to_trial
 from policy_service.features.hooks.install import TIMEOUT_SECONDS, fails_closed, installed_at, installed_hooks
 from policy_service.processes.background import NOT_RUNNING
-from policy_service.processes.probe import service_answers
 from policy_service.runtime.workspace import Workspace
 
 _RECENT = 2 * DAY
@@ -127,7 +126,7 @@ def _trial_fault(home: Home, command: str) -> str | None:
         return f"it asks a service other than this one, at {home.socket}"
     if told := _FAULT.search(said):
         return told[1]
-    if not said and not done.returncode and service_answers(home):
+    if not said and not done.returncode:
         return _LET_THROUGH
     last = clipped((said.strip().splitlines() or ["it printed nothing"])[-1], 300)
     return f"its program is missing or broken ({last})"

@@ -193,6 +193,17 @@ def test_the_console_has_a_key_for_it_on_the_refusal_alone(home, tmp_path):
         assert session.run(APPLY).rule == ""
 
 
+def test_the_console_does_not_show_an_unsaid_fire_as_a_refusal(home, tmp_path):
+    write_rule(home / "rules", "true", "turn", on="turn_end", level="deny")
+    configure(home, "turn")
+    with running(home) as live:
+        session = Session(live, "codex", tmp_path)
+        session.stop()
+        session.stop(again=True)
+        rows = fire_table("", live.api.live.fires(FiresRequest()).fires, "").rows
+        assert sorted(row.cells[0][0] for row in rows) == ["deny", "unsaid"]
+
+
 def test_what_refused_no_call_cannot_be_allowed(home, tmp_path):
     call_rule(home, "unlisted")
     call_rule(home, "tip", "advise")

@@ -111,7 +111,8 @@ def test_it_names_a_moved_program(home):
     assert moved.startswith("failure") and "missing or broken" in moved and "/moved/python" in moved
 
 
-def test_a_trial_that_is_let_through_is_not_blamed_on_a_missing_program(served):
+def test_a_trial_that_is_let_through_is_not_blamed_on_a_missing_program(home):
+    configure(home)
     file = install()
     write(file, file.read_text().replace(sys.executable, "true"))
     [passed] = problems()
