@@ -243,15 +243,11 @@ def remove(db: Database, condition: str, values: Mapping[str, object] | None = N
     run(db, f"DELETE FROM journal WHERE {condition}", values)
 
 
-def show_with_journal(db: Database, events: Sequence[Mapping[str, Any]], time: int, *, alone: bool) -> None:
-    """On this cursor, let `journal` end with the events, as live rows of that time. Nothing is stored.
-
-    With `alone` it has no other rows, and `db` need be no store.
-    """
-    before = 0 if alone else last_seq(db)
-    stage(db, "unstored", _live_rows(events, "transcript", time, before), _ROW_SHAPE)
-    stored = "" if alone else f"FROM {database_name(db)}.main.journal UNION ALL BY NAME"
-    db.execute(f"CREATE OR REPLACE TEMP VIEW journal AS {stored} FROM unstored")
+def show_with_journal(db: Database, events: Sequence[Mapping[str, Any]], time: int) -> None:
+    """On this cursor, let `journal` end with the events, as live rows of that time. Nothing is stored."""
+    stage(db, "unstored", _live_rows(events, "transcript", time, last_seq(db)), _ROW_SHAPE)
+    stored = f"{database_name(db)}.main.journal"
+    db.execute(f"CREATE OR REPLACE TEMP VIEW journal AS FROM {stored} UNION ALL BY NAME FROM unstored")
 
 
 def clear_scratch_journal(db: Database) -> None:

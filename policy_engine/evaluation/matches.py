@@ -2,15 +2,16 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal
 
 from aggregates.journal import Span
-from aggregates.schema import Kind
+from aggregates.schema import FIELDS, Kind
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns, run
+from policy_engine.cel.tree import fields_read
 from policy_engine.evaluation.plan import Plan
 from policy_engine.levels import Level
 from policy_engine.rules.rule import Target
@@ -87,12 +88,30 @@ class Matches:
         return replace(self, by_key={key: [*filter(keep, rows)] for key, rows in self.by_key.items()})
 
 
-def find_matches(db: Database, plan: Plan, target: Scope, span: Span, few: bool = False) -> Matches:
+def find_matches(
+    db: Database,
+    plan: Plan,
+    target: Scope,
+    span: Span,
+    few: bool = False,
+    among: Sequence[Mapping[str, Any]] = (),
+) -> Matches:
     """Memory grows with the rows in `span`: cut a long one with `aggregates.journal.cut`.
 
-    `few` is as for `Plan.candidates`.
+    `few` is as for `Plan.candidates`. A caller that has the span's rows in memory gives them as `among`,
+    which spares their scan. Then a rule without aggregates reads no table, so `db` need be no store.
     """
     keyed_by = key_fields(target, plan.program.kind)
+    source, values = "", plan.values
+    if among:
+        names = fields_read(plan.program.root).union(keyed_by) & FIELDS.keys()
+        shape = {name: FIELDS[name].sql_type for name in sorted(names)} | {
+            "time_us": "BIGINT",
+            "seq": "BIGINT",
+        }
+        source = f"""SELECT seq AS subject_id, *
+                     FROM (SELECT unnest(from_json($among, '{json.dumps([shape])}'), recursive := true))"""
+        values = values | {"among": json.dumps([{name: row[name] for name in shape} for row in among])}
     # A row that only a variant matches crosses into Python as its time alone.
     lists = "".join(
         f", list({name}) FILTER (verdict IS NOT FALSE)"
@@ -106,9 +125,9 @@ def find_matches(db: Database, plan: Plan, target: Scope, span: Span, few: bool 
         db,
         f"""SELECT {columns(("verdict", *variants, *keyed_by))}, list(time_us){lists}
             FROM (SELECT *, {plan.verdict} AS verdict{verdicts}
-                  FROM ({plan.candidates(span, keyed_by, few)}) e)
+                  FROM ({plan.candidates(span, keyed_by, few, source)}) e)
             WHERE {" OR ".join(["verdict IS NOT FALSE", *variants])} GROUP BY ALL""",
-        plan.values,
+        values,
     ).fetchall()
 
     found = Matches(of_variants=[defaultdict(list) for _ in variants])

@@ -74,15 +74,15 @@ class Plan:
             values=values,
         )
 
-    def candidates(self, span: Span, also: Iterable[str] = (), few: bool = False) -> str:
+    def candidates(self, span: Span, also: Iterable[str] = (), few: bool = False, source: str = "") -> str:
         """A query for the rows of `span` that pass the guard, with their aggregates and columns `also`.
 
         `few` says that `span` is one instant with few rows, which allows a quicker query to the same end.
+        `source` takes the place of `rows_of`.
         """
         picked = columns(sorted({"time_us", "seq", *self.reads, *also}))
-        subjects = (
-            f"SELECT subject_id, {picked} FROM ({rows_of(self.program.kind, span)}) e WHERE {self.guard}"
-        )
+        source = source or rows_of(self.program.kind, span)
+        subjects = f"SELECT subject_id, {picked} FROM ({source}) e WHERE {self.guard}"
         if few:
             return with_aggregates_at(subjects, self.windows, span.until)
         floors = _all(may_reach(self.windows[index], rows, span) for index, rows in self.floors)

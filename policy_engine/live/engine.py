@@ -123,7 +123,7 @@ class Engine:
             else sum(is_seen_by(kind, r) for r in rows)
             for kind in {state.running.rule.on for state in self._states}
         }
-        outcome, found, few = Outcome(), [], rows is not None and len(rows) <= MOST_SUBJECTS
+        outcome, found = Outcome(), []
         for state in self._states:
             if evaluated := kinds[state.running.rule.on]:
                 results = Counter[str]()
@@ -131,7 +131,9 @@ class Engine:
                     state.read_cooldowns(db, now)
                 if rows is None or self._may_fire(db, state, rows, now, results):
                     results.clear()
-                    found += [(state, *fire) for fire in self._fires(db, state, after_seq, now, few, results)]
+                    found += [
+                        (state, *fire) for fire in self._fires(db, state, after_seq, now, rows, results)
+                    ]
                 results["no_match"] = evaluated - results.total()
                 outcome.results.update({(state.running.rule.name, name): n for name, n in results.items()})
         events = {row["seq"]: row for row in rows or ()}
@@ -151,7 +153,7 @@ class Engine:
             if running.rule.on == "tick":
                 results = Counter[str]()
                 state.read_cooldowns(db, tick)
-                fires = self._fires(db, state, 0, tick, True, results)
+                fires = self._fires(db, state, 0, tick, (), results)
                 firings += [Firing(running, seq, event, key, match[2:]) for match, key in fires]
                 outcome.results[running.rule.name, next(iter(+results), "no_match")] += 1
             if running.restrains:
@@ -208,11 +210,19 @@ class Engine:
         return not all(state.is_cooling(row, now) for row in passing)
 
     def _fires(
-        self, db: Database, state: _RuleState, after_seq: int, now: int, few: bool, results: Counter[str]
+        self,
+        db: Database,
+        state: _RuleState,
+        after_seq: int,
+        now: int,
+        rows: Sequence[Row] | None,
+        results: Counter[str],
     ) -> list[tuple[Match, str]]:
-        rule = state.running.rule
+        """`rows` are those after `after_seq`, or None if they are many."""
+        rule, few = state.running.rule, rows is not None and len(rows) <= MOST_SUBJECTS
+        among = [row for row in rows if is_seen_by(rule.on, row)] if rows and few else []
         with _blaming(state.running):
-            found = find_matches(db, state.plan, state.scope, Span(now, now), few)
+            found = find_matches(db, state.plan, state.scope, Span(now, now), few, among)
         if found.first_error:
             seq = found.first_error[1]
             event_id = (

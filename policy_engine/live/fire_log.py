@@ -15,7 +15,7 @@ from aggregates.schema import is_seen_by
 from harness_policy.models import Model
 from harness_policy.nodes import Node
 from harness_policy.store.sql import Database, columns, run, scalar
-from harness_policy.times import DAY, to_datetime
+from harness_policy.times import DAY, NEVER, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
 from policy_engine.levels import HOLDING_ACTIONS, LISTED_LEVELS, Action, Level, sql_list
 from policy_engine.live.allowances import times_allowed
@@ -87,6 +87,8 @@ def log_fires(
             asked[fire.event_id].append(fire)
     for event_id, of_event in asked.items():
         _answer(db, of_event, waiting[event_id], now)
+        if not any(fire.action.holds for fire in fires):
+            waiting[event_id].hear(of_event)
     rows = [_row_of(fire, waiting.get(fire.event_id)) for fire in fires]
     run(
         db,
@@ -120,16 +122,20 @@ def _to_notify(
     db: Database, firings: Sequence[Firing], fires: Sequence[LiveFire], now: int
 ) -> Iterator[LiveFire]:
     """Where every match fires, the cooldown runs between notifications."""
-    query = """SELECT count(*) FROM fires SEMI JOIN (FROM actions WHERE kind = 'notify') ON id = fire_id
-               WHERE rule = ? AND hash = ? AND target = ? AND time_us > ?"""
-    spaced = set()
-    for firing, fire in zip(firings, fires, strict=True):
-        rule, key = firing.running.rule, (fire.rule, fire.hash, fire.target)
-        if not fire.action.notifies or key in spaced:
-            continue
-        if not rule.fire_cooldown:
-            spaced.add(key)
-        if rule.fire_cooldown or not db.execute(query, [*key, now - rule.cooldown]).fetchall()[0][0]:
+    query = """SELECT rule, hash, target, max(time_us)
+               FROM fires SEMI JOIN (FROM actions WHERE kind = 'notify') ON id = fire_id
+               WHERE time_us > ? AND list_contains(?::JSON::VARCHAR[], target) GROUP BY ALL"""
+    due = [
+        (each.running.rule, fire) for each, fire in zip(firings, fires, strict=True) if fire.action.notifies
+    ]
+    notified = {}
+    if spaced := [(rule.cooldown, fire.target) for rule, fire in due if not rule.fire_cooldown]:
+        values = [now - max(spaced)[0], json.dumps([target for _, target in spaced])]
+        notified = {tuple(key): time for *key, time in db.execute(query, values).fetchall()}
+    for rule, fire in due:
+        key = fire.rule, fire.hash, fire.target
+        if rule.fire_cooldown or notified.get(key, 0) <= now - rule.cooldown:
+            notified[key] = NEVER  # Once in a write, even with no cooldown.
             yield fire
 
 

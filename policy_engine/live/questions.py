@@ -1,7 +1,7 @@
 """What the fires of one event do about a hook that waits for their verdict."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness_policy.store.sql import Database
 from policy_engine.levels import Action, Level
@@ -19,6 +19,8 @@ class Question(NamedTuple):
     ends_turn: bool = False
     told: Callable[[], Mapping[Version, Action] | None] = lambda: None
     """Gives what the hook has answered without waiting. If None, it will give the answer that is logged."""
+    hear: Callable[[list[Any]], None] = lambda fires: None
+    """Is given the event's fires before they are written, unless a hold is placed with them."""
 
 
 def answering_actions(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from aggregates.journal import Span
-from aggregates.schema import is_seen_by
+from aggregates.schema import FIELDS, is_seen_by
 from harness_policy.store.sql import Database
 from harness_policy.times import to_datetime
 from policy_engine.evaluation.matches import find_matches
@@ -14,6 +14,8 @@ from policy_engine.live.prefilter import Prefilter, Row
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.message import fill_message
 from policy_engine.rules.rule import fire_id
+
+_EMPTY = {name: field.empty for name, field in FIELDS.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +62,17 @@ class Screen:
     def matches(
         self, db: Database, rules: Iterable[RunningRule], event: Row, seq: int, now: int
     ) -> Iterator[Matched]:
-        """`db` shows the event as the journal's row `seq`, at the time `now`. No cooldown is applied."""
+        """For windows, `db` shows the event as the journal's row `seq` at `now`. No cooldown is applied."""
+        row = _EMPTY | {**event, "seq": seq, "time_us": now}
         for each in rules:
             rule = each.rule
             plan = self._plans.get(each.version) or self._plans.setdefault(
                 each.version, Plan.of(rule.program)
             )
-            for key, matches in find_matches(db, plan, rule.target, Span(now, now), True).by_key.items():
-                for match in (match for match in matches if match[1] == seq):
-                    message = fill_message(rule.message, rule.name, each.level, now, event, match[2:])
-                    yield Matched(each, key, fire_id(rule.name, rule.hash, event["id"]), message, event)
+            found = find_matches(db, plan, rule.target, Span(now, now), True, [row])
+            for key, (match,) in found.by_key.items():
+                message = fill_message(rule.message, rule.name, each.level, now, row, match[2:])
+                yield Matched(each, key, fire_id(rule.name, rule.hash, event["id"]), message, event)
 
     def _prefilter(self, running: RunningRule) -> Prefilter:
         if running.version not in self._prefilters:

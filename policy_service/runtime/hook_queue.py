@@ -279,19 +279,26 @@ class HookQueue:
         answers = {event_id: list[LiveFire]() for event_id in {*increment.named.values()} - increment.judged}
         for number, (report, attempt) in enumerate(starts.items()):
             event_id = increment.named.get(number) or admit_attempt(db, attempt)
-            asked[event_id], writer.questions[event_id] = report, report.question()
+            asked[event_id], question = report, report.question()
+            if event_id in answers:
+                question = question._replace(hear=partial(self._pass_on, report))
+            writer.questions[event_id] = question
         increment.append(db)
         fires = writer.uncommitted_fires()
         for event_id, own in answers.items():
             own += (fire for fire in fires if fire.event_id == event_id)
-            if not any(fire.action.holds for fire in fires):  # A hold is answered for once it is durable.
-                asked[event_id].give_verdict(own)
+            self._pass_on(asked[event_id], own)
         batch.end(increment)
         if not self._is_writing_quickly or any(each.told is None and not each.attempt for each in group):
             attribute_stale(db, service.settled_until)
         late = asked.keys() - answers.keys()  # The rules may have seen these in their transcripts.
         running, now = writer.running, writer.now
         return answers | {each: answer_late(db, each, asked[each].question(), running, now) for each in late}
+
+    def _pass_on(self, report: Report, fires: list[LiveFire]) -> None:
+        """A hold is answered for only once it is durable."""
+        if not any(fire.action.holds for fire in self._service.writer.uncommitted_fires()):
+            report.give_verdict(fires)
 
     def _read(self, db: Database, group: list[Report]) -> TranscriptBatch:
         """Reports whose transcripts are long leave `group`, and wait while those are read."""

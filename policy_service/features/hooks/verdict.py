@@ -17,11 +17,13 @@ from fleet_memory.derive.scripts import is_part
 from fleet_memory.derive.tails import Phase, Tail, load_tails
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import transaction
+from policy_engine.cel.tree import fields_read
 from policy_engine.levels import Action, Level
 from policy_engine.live.allowances import standing_allowance
 from policy_engine.live.fire_log import last_fires
 from policy_engine.live.running import RunningRule
 from policy_engine.live.screen import Matched, Screen
+from policy_engine.rules.message import PLACEHOLDER
 from policy_service.features.hooks.answers import Objection
 from policy_service.features.hooks.restraint import Asker
 from policy_service.runtime.hook_queue import HookQueue, Report
@@ -30,9 +32,9 @@ from policy_service.runtime.service import Service
 _log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 0.15
-"""How long a call waits for its write before it is judged beside the writer."""
+"""How long a call waits for its write before it is judged beside it. If that is cheap, a third of this."""
 _CROWD, _CROWDED_SECONDS = 16, 2.0
-"""One write judges so many calls far sooner than they could be judged one by one."""
+"""One write reads the windows of so many calls far sooner than they could be read one by one."""
 WINDOW_SECONDS = 3.0
 """How long it waits for windows that only the write can bring up to date."""
 _HOLD_SECONDS = 1.0
@@ -43,6 +45,8 @@ _UNKNOWN_FIELDS = dict.fromkeys(("id", "harness", "run", "session", "unsupervise
 
 _aside = Semaphore(2)
 """More at once would take the cores from the write that most of them are about to get."""
+_SLOT_SECONDS = 4.0
+"""After so long, a call is answered without its windows, well before its hook gives up."""
 
 Told = Mapping[Matched, Action]
 
@@ -52,6 +56,12 @@ def _patience(told: Told, skipped: list[RunningRule]) -> float:
     if skipped and not any(action is Action.DENY or action.stops for action in told.values()):
         return WINDOW_SECONDS
     return _HOLD_SECONDS if any(action.holds for action in told.values()) else 0
+
+
+def _needs_run(running: RunningRule) -> bool:
+    """Whether its verdict, its message or its action goes by the session's run."""
+    named = fields_read(running.rule.program.root).union(PLACEHOLDER.findall(running.rule.message))
+    return not running.level.interrupts or not named.isdisjoint(_UNKNOWN_FIELDS)
 
 
 class Verdict:
@@ -91,16 +101,37 @@ class Verdict:
     def _await_write(self, rules: list[RunningRule], began: float) -> tuple[Told, list[RunningRule]]:
         """Returns once the write has a verdict, or else with one from beside it."""
         report, queue = self._report, self._queue
+        # Cooldowns and holds go by the very run, and a script's part may take another id.
+        is_simple = not is_part(self._attempt) and all(
+            each.level.interrupts and not each.rule.program.aggregates for each in rules
+        )
+        if not self._is_crowded() and not queue.is_held_up(report):
+            report.judged.wait(WRITE_SECONDS / 3)
+        if report.has_verdict:
+            return {}, []
+        if is_simple or self._is_crowded():
+            told, skipped = self._without_windows(rules)
+            if is_simple or Action.DENY in told.values():
+                return told, skipped
         # It looks only a few times: in a crowd, threads that poll take Python's lock from the write.
-        for seconds in (WRITE_SECONDS / 3, WRITE_SECONDS, _CROWDED_SECONDS):
-            if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and len(queue.unstored()) < _CROWD):
+        for seconds in (WRITE_SECONDS, _CROWDED_SECONDS):
+            if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and not self._is_crowded()):
                 break
             if report.judged.wait(began + seconds - time.monotonic()):
                 break
-        if report.has_verdict:
-            return {}, []
-        with _aside:
-            return ({}, []) if report.has_verdict else self._judge_aside(rules)
+        if not report.has_verdict and _aside.acquire(
+            timeout=max(began + _SLOT_SECONDS - time.monotonic(), 0)
+        ):
+            try:
+                with suppress(UnusableStoreError):
+                    if not report.has_verdict and (complete := self._with_windows(rules)) is not None:
+                        return complete, []
+            finally:
+                _aside.release()
+        return ({}, []) if report.has_verdict else self._without_windows(rules)
+
+    def _is_crowded(self) -> bool:
+        return len(self._queue.unstored()) >= _CROWD
 
     def _has_verdict(self, seconds: float) -> bool:
         return self._report.judged.wait(max(seconds, 0)) and self._report.has_verdict
@@ -116,27 +147,21 @@ class Verdict:
             Objection(each.running.rule.name, each.running.level, each.message, each.fire_id) for each in said
         ]
 
-    def _judge_aside(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
-        """What to tell the agent, and the rules whose windows cannot be had."""
+    def _without_windows(self, rules: list[RunningRule]) -> tuple[Told, list[RunningRule]]:
+        """What to tell the agent, and the rules that are left out. It needs no store."""
         now = self._service.writer.time()
         windowed = [each for each in rules if each.rule.program.aggregates]
-        # Cooldowns and holds go by the very run, and a script's part may take another id.
-        if windowed or is_part(self._attempt) or not all(each.level.interrupts for each in rules):
-            with suppress(UnusableStoreError):
-                if (matched := self._with_windows(rules, now)) is not None:
-                    return self._actions(matched, now), []
-        event = self._likely_event()
+        plain = [each for each in rules if not each.rule.program.aggregates]
+        needs_run = any(map(_needs_run, plain))
+        event = self._likely_event() if needs_run else event_of(self._attempt, Tail(""), self._aliases)
         with self._service.blank.cursor() as db:
-            show_with_journal(db, [event], now, alone=True)
-            matched = list(
-                self._screen.matches(db, [each for each in rules if each not in windowed], event, 1, now)
-            )
+            matched = list(self._screen.matches(db, plain, event, 1, now))
         return self._actions(matched, now), [each for each in windowed if each.level is not Level.HOLD]
 
-    def _with_windows(self, rules: list[RunningRule], now: int) -> list[Matched] | None:
+    def _with_windows(self, rules: list[RunningRule]) -> Told | None:
         """On a snapshot, followed by what the write will add. None if only the write can tell that."""
         starts = [each.attempt for each in self._earlier() if each.attempt] + [self._attempt]
-        reader = self._queue.reader
+        reader, now = self._queue.reader, self._service.writer.time()
         with self._service.reading() as db, transaction(db):
             latest = reader.read(db, reader.changed(self._report.transcripts), self._service.clock())
             batches = [each.read_batch for each in latest.readings]
@@ -148,8 +173,9 @@ class Verdict:
             if latest.long or not own:
                 return None
             seq = last_seq(db) + own[0] + 1
-            show_with_journal(db, events, now, alone=False)
-            return list(self._screen.matches(db, rules, events[own[0]], seq, now))
+            show_with_journal(db, events, now)
+            matched = list(self._screen.matches(db, rules, events[own[0]], seq, now))
+        return self._actions(matched, now)
 
     def _likely_event(self) -> Event:
         """With the run that the session is known to be in, or else that which its first start begins."""
@@ -167,6 +193,8 @@ class Verdict:
 
     def _actions(self, matched: Sequence[Matched], now: int) -> Told:
         """As the fire log will: advice obeys its cooldown, and an allowance lets the call through once."""
+        if not matched:
+            return {}
         report, earlier = self._report, self._earlier()
         actions = {each: Action(each.running.level) for each in matched}
         unlogged = {(each.running.version, each.key) for other in earlier for each in other.told or ()}

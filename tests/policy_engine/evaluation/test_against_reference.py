@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from aggregates.journal import Span
+from aggregates.schema import seen_by
 from harness_policy.times import DAY, MINUTE, SECOND
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.matches import find_matches
@@ -60,6 +61,13 @@ def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
             plan = replace(plan, windows=tuple(replace(each, length=2 * DAY) for each in plan.windows))
         arguments = db, plan, rule.target, Span(now, now)
         assert find_matches(*arguments, few=True) == find_matches(*arguments), rule.program.source
+        if rule.on != "tick":
+            found = db.execute(f"FROM journal WHERE time_us = {now} AND {seen_by(rule.on)}")
+            rows = [
+                dict(zip([name for name, *_ in found.description], each, strict=True))
+                for each in found.fetchall()
+            ]
+            assert find_matches(*arguments, True, rows) == find_matches(*arguments), rule.program.source
 
 
 @pytest.mark.parametrize("few", [False, True])

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random
-from threading import Event
+from threading import Event, Semaphore
 
 import pytest
 
@@ -103,6 +103,21 @@ def test_of_many_calls_at_once_only_the_first_two_run(home, is_busy):
         assert {
             event for (event,) in live.rows("SELECT event_id FROM fires WHERE action = 'deny'")
         } == refused
+        assert_verifies(live)
+
+
+@pytest.mark.parametrize("cause", ["crowd", "no slot"])
+def test_a_refusal_that_needs_no_window_waits_for_none(home, monkeypatch, cause):
+    monkeypatch.setattr(verdict.Verdict, "_with_windows", None)
+    if cause == "crowd":
+        monkeypatch.setattr(verdict, "_CROWD", 1)
+    else:
+        monkeypatch.setattr(verdict, "_aside", Semaphore(0))
+        monkeypatch.setattr(verdict, "_SLOT_SECONDS", 0)
+    with running(home) as live:
+        with busy(live):
+            assert ask(live, tool_call("codex", "deploy && terraform apply")).rule == "deny"
+        assert (actions(live, "deny"), actions(live, "idle")) == (["deny"], ["notify"])
         assert_verifies(live)
 
 
