@@ -38,6 +38,12 @@ def root_session(db: Database, session: str) -> str:
     return str(scalar(db, query, {"session": session}))
 
 
+def has_result(db: Database, call: str, since: int) -> bool:
+    """Whether a call with that plain id has ended since then."""
+    query = f"SELECT count(*) FROM observations WHERE at_us >= $since AND {PLAIN_ID} = $call"
+    return bool(scalar(db, query, {"call": call, "since": since}))
+
+
 def session_project(db: Database, session: str) -> tuple[str, list[str]]:
     """The folder of the project in which the session began, and the repositories that it worked in."""
     query = """SELECT arg_min(folder, at_us) FILTER (folder <> ''), list(DISTINCT repo) FILTER (repo <> '')

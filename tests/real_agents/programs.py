@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -25,19 +24,6 @@ def write_json(path, value):
     path.write_text(json.dumps(value))
 
 
-def wait_for_results(model, files, sign):
-    """Some agents store a result a moment late. A real model takes longer than that to answer."""
-
-    def thinks():
-        deadline = time.monotonic() + 5
-        while time.monotonic() < deadline:
-            if sum(each.read_text().count(sign) for each in Path.home().glob(files)) >= len(model.results):
-                return
-            time.sleep(0.02)
-
-    model.thinks = thinks
-
-
 class ClaudeCode:
     """The others differ from this one. A tool's method gives the call that the model makes."""
 
@@ -47,7 +33,6 @@ class ClaudeCode:
 
     def prepare(self, model, monkeypatch):
         """Before the hook is installed."""
-        wait_for_results(model, ".claude/projects/*/*.jsonl", '"tool_result"')
 
     def shell(self, command):
         return "Bash", {"command": command}
@@ -107,7 +92,6 @@ class CopilotCli(ClaudeCode):
         for name, value in settings.items():
             monkeypatch.setenv(f"COPILOT_{name}", value)
         monkeypatch.setenv("XDG_CACHE_HOME", f"{AGENTS}/cache")  # It unpacks itself there, slowly.
-        wait_for_results(model, ".copilot/session-state/*/events.jsonl", '"tool.execution_complete"')
 
     def shell(self, command):
         return "bash", {"command": command, "description": "So."}

@@ -77,6 +77,11 @@ class LatestReader:
             return []
 
 
+def stamps_of(paths: Iterable[Path]) -> list[str]:
+    """They change when one of the transcripts does."""
+    return [source.stamp for path in paths if (source := _source(path))]
+
+
 def _source(path: Path) -> Source | None:
     try:
         return file_source(str(path), os.path.realpath(path), path.stat(), named=True)

@@ -1,6 +1,7 @@
 """One call of a hook, as the service handles it."""
 
 import logging
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,18 +12,22 @@ from weakref import WeakKeyDictionary
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.base import remember
+from fleet_memory.agents.observation import Observation
 from fleet_memory.calls.places import Places
 from fleet_memory.ingest.transcripts.latest import Latest
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.times import MINUTE, SECOND
+from policy_engine.levels import Level
 from policy_engine.live.holds import StandingHold, count_open_holds
+from policy_engine.live.running import RunningRule
 from policy_engine.live.screen import Screen
 from policy_service.features.hooks.answers import HookAnswer, answer_to_call, answer_to_trial, refusal
 from policy_service.features.hooks.attempts import Setting, attempt_of, branch_at
 from policy_service.features.hooks.report import HookInput
 from policy_service.features.hooks.restraint import Asker, Project, hold_on, stop_on
+from policy_service.features.hooks.results import LateResults
 from policy_service.features.hooks.turns import deferred_advice, is_judged, judge_turn_end
-from policy_service.features.hooks.verdict import WINDOW_SECONDS, Verdict
+from policy_service.features.hooks.verdict import WINDOW_SECONDS, Verdict, candidates
 from policy_service.processes.agent_process import agent_process
 from policy_service.processes.registry import HookedSession, note_session, register_agent
 from policy_service.runtime.hook_queue import Report, hook_queue
@@ -55,6 +60,7 @@ class _Memory:
 
     lock: Lock = field(default_factory=Lock)
     screen: Screen = field(default_factory=Screen)
+    results: LateResults = field(default_factory=LateResults)
     introduced: dict[Asker, int] = field(default_factory=dict)
     transcripts: dict[str, dict[Path, None]] = field(default_factory=dict)
     """By session, those that its hooks have named."""
@@ -71,7 +77,7 @@ class HookCall:
 
     def __init__(self, service: Service, agent: Agent, report: HookInput, asker: Asker, project: str) -> None:
         self._service, self._agent, self._report, self._asker = service, agent, report, asker
-        self._project = project
+        self._project, self._thread = project, (asker, report.agent_id)
         self._queue, self._memory = hook_queue(service), _memories.setdefault(service, _Memory())
         self._fault: UnusableStoreError | None = None
 
@@ -115,6 +121,9 @@ class HookCall:
                 return HookAnswer()
             remember(self._memory.turn_ends, self._asker, (is_again, own), _MOST_SESSIONS)
         try:
+            self._await_result(
+                lambda: (each for each in service.writer.running if each.rule.on == "turn_end")
+            )
             if not self._catch_up(hook_parent, wait=True):
                 _log.warning(
                     "a turn's end is judged before its transcript is read, so windows may lack events"
@@ -143,33 +152,44 @@ class HookCall:
     def _answer_call(self, hook_parent: int, request: str) -> HookAnswer:
         has_slot = _preparing.acquire(timeout=_SLOT_SECONDS)
         try:
-            report, stop = self._report_of_call(hook_parent), self._known_stop()
+            report, attempt, stop = self._own_report(hook_parent), self._attempt(), self._known_stop()
         finally:
             if has_slot:
                 _preparing.release()
+        report.attempt = attempt
         if stop:
             report.told = {}
             self._queue.submit(report)
             return refusal(stop)
         report.request, screen = request, self._memory.screen
+        if self._await_result(lambda: candidates(self._service, screen, attempt)):
+            report.attempt = self._attempt()
         objections = Verdict(self._service, self._queue, screen, report, self._asker).objections()
         # What its transcript held may have stopped the session too.
         if stop := self._told_stop(report) or (self._known_stop() if report.settled.is_set() else None):
             return refusal(stop, objections)
         answer = answer_to_call(objections)
+        if all(each.level is not Level.DENY for each in objections):
+            self._memory.results.expect(self._thread, report.attempt)
         if self._fault and not answer.rule:
             raise self._fault  # The hook then goes by the holds that were last written down.
         return answer
 
-    def _report_of_call(self, hook_parent: int) -> Report:
-        report, latest, now = self._own_report(hook_parent), self._latest(), self._service.clock()
+    def _await_result(self, rules: Callable[[], Iterable[RunningRule]]) -> bool:
+        """That of the last call, if one of the rules acts on a window. Gives whether it may have come."""
+        return self._memory.results.wait(
+            self._service,
+            self._thread,
+            self._report.transcripts(self._agent),
+            lambda: any(each.acts and each.rule.program.aggregates for each in rules()),
+        )
+
+    def _attempt(self) -> Observation:
+        latest, now = self._latest(), self._service.clock()
         # The start comes after all that its transcript holds, whatever the agent's clock says.
         times = [seen.at_us + 1 for each in latest.readings for seen in each.read_batch.observations]
         at = max([now, *(time for time in times if time < now + MAX_CLOCK_SKEW)])
-        report.attempt = attempt_of(
-            self._queue.reader.readers, self._agent, self._report, self._setting(latest), at
-        )
-        return report
+        return attempt_of(self._queue.reader.readers, self._agent, self._report, self._setting(latest), at)
 
     def _known_stop(self) -> StandingHold | None:
         """A store that cannot be read leaves the call to the rules that need none."""

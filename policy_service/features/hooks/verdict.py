@@ -51,6 +51,13 @@ _SLOT_SECONDS = 4.0
 Told = Mapping[Matched, Action]
 
 
+def candidates(service: Service, screen: Screen, attempt: Observation) -> list[RunningRule]:
+    """The acting rules that may match a call's start."""
+    writer, aliases = service.writer, service.config.source_settings.repo_aliases
+    awake = [each for each in writer.running if each.version not in writer.suspended]
+    return screen.candidates(awake, event_of(attempt, Tail(""), aliases) | _UNKNOWN_FIELDS)
+
+
 def _patience(told: Told, skipped: list[RunningRule]) -> float:
     """How long the write is still worth waiting for, in all."""
     if skipped and not any(action is Action.DENY or action.stops for action in told.values()):
@@ -81,10 +88,8 @@ class Verdict:
 
     def objections(self) -> list[Objection]:
         """Submits the report. Raises the store's fault if that leaves the call unchecked."""
-        report, writer = self._report, self._service.writer
-        awake = [each for each in writer.running if each.version not in writer.suspended]
-        row = event_of(self._attempt, Tail(""), self._aliases) | _UNKNOWN_FIELDS
-        if not (rules := self._screen.candidates(awake, row)):
+        report = self._report
+        if not (rules := candidates(self._service, self._screen, self._attempt)):
             report.told = {}
             self._queue.submit(report)
             return []
