@@ -21,6 +21,8 @@ class Question(NamedTuple):
     """Gives what the hook has answered without waiting. If None, it will give the answer that is logged."""
     hear: Callable[[list[Any]], None] = lambda fires: None
     """Is given the event's fires before they are written, unless a hold is placed with them."""
+    is_last_turn: bool = False
+    """The agent exits with this turn, so it cannot be sent back."""
 
 
 def answering_actions(
@@ -33,8 +35,9 @@ def answering_actions(
     actions = {version: Action(level) for version, level in levels.items() if level.answers}
     is_stopped = any(level.stops for level in levels.values())
     if question.ends_turn:
+        is_over = is_stopped or question.is_last_turn
         return {
-            version: _at_turn_end(db, question.session, version[0], levels[version], is_stopped)
+            version: _at_turn_end(db, question.session, version[0], levels[version], is_over)
             for version in actions
         }
     if (told := question.told()) is not None:
@@ -49,11 +52,11 @@ def answering_actions(
     return actions
 
 
-def _at_turn_end(db: Database, session: str, rule: str, level: Level, is_stopped: bool) -> Action:
+def _at_turn_end(db: Database, session: str, rule: str, level: Level, is_over: bool) -> Action:
     if not level.interrupts:
         return Action.DEFERRED
     said = db.execute('FROM sent_back WHERE "session" = ? AND rule = ?', [session, rule]).fetchall()
-    if said or is_stopped:
+    if said or is_over:
         return Action.UNSAID
     db.execute("INSERT INTO sent_back VALUES (?, ?)", [session, rule])
     return Action(level)

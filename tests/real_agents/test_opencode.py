@@ -61,6 +61,17 @@ def test_rules_deny_advise_and_send_back(opencode, model, app, home, served, har
     harness("rules", "verify")
 
 
+def test_a_run_that_exits_is_not_logged_as_sent_back(opencode, model, app, home, served, harness):
+    write_rule(home / "rules", "true", "sends-back", on="turn_end", level="deny")
+    configure(home, "sends-back")
+    served.start()
+    harness("hooks", "install", "opencode")
+    run(*opencode.start, "Go.")
+    fires = json.loads(harness("rules", "fires", "--json").stdout)["fires"]
+    assert ([each["action"] for each in fires], len(model.turns)) == (["unsaid"], 1)
+    harness("rules", "verify")
+
+
 def test_a_subagents_force_push_stops_its_session_until_cleared(opencode, model, app, home, served, harness):
     configure(home, STOPPER)
     served.start()

@@ -6,6 +6,8 @@ import { join, resolve } from "node:path"
 
 const HANDLERS = {}
 const REFUSED = 2
+// `opencode run` exits when its turn ends, unless it is interactive.
+const IS_ONE_TURN = process.argv[2] === "run" && !process.argv.some((word) => /^(--interactive|-[a-z]*i)/.test(word))
 
 const data = join(process.env.XDG_DATA_HOME || join(homedir(), ".local/share"), "opencode")
 const database = resolve(data, process.env.OPENCODE_DB || "opencode.db")
@@ -118,7 +120,7 @@ export const HarnessPolicy = async ({ client, directory }) => {
       const reply = session.reply
       session.reply = undefined
       if (!reply?.finish || reply.finish === "tool-calls" || reply.error || reply.summary) return
-      const answer = await ask(session, "Stop", { stop_hook_active: Boolean(session.isSentBack) })
+      const answer = await ask(session, "Stop", { stop_hook_active: Boolean(session.isSentBack), is_last_turn: IS_ONE_TURN })
       if (!answer.refuses) return
       session.feedback = `Stop hook feedback: ${answer.reason}`
       const parts = [{ type: "text", text: session.feedback, synthetic: true }]

@@ -30,6 +30,8 @@ class HookInput(Struct):
     tool_input: dict[str, Any] = {}
     stop_hook_active: bool = True
     """Whether a hook has sent the agent back in this turn. In doubt it has, so that no loop can start."""
+    is_last_turn: bool = False
+    """As in `Question`."""
     harness_policy_trial: str = ""
     """Set by `harness doctor`. Such a call is always refused, with this word, and leaves no trace."""
 

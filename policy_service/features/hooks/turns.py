@@ -37,7 +37,8 @@ def judge_turn_end(
     service: Service, agent: Agent, report: HookInput, setting: Setting, readers: Readers
 ) -> HookAnswer:
     """Bring the session's transcript up to date first."""
-    question, writer = Question(report.session_id, ends_turn=True), service.writer
+    question = Question(report.session_id, ends_turn=True, is_last_turn=report.is_last_turn)
+    writer = service.writer
     context = HookContext(report.session_id, report.cwd, setting.project_folder, setting.branch)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with service.writing() as db:

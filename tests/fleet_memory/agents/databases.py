@@ -114,6 +114,9 @@ class OpenCode(_Database):
     def reply(self, **more):
         return self.step("stop", lambda key: self.part(key, type="text", text="Done."), **more)
 
+    def compact(self):
+        return self.reply(mode="compaction")
+
     def interrupt(self):
         return self.step("", lambda _: None, error={"name": "MessageAbortedError"})
 
@@ -198,6 +201,12 @@ class Crush(_Database):
 
     def reply(self):
         return self.step("end_turn", ("text", {"text": "Done."}))
+
+    def compact(self):
+        self.reply().sql.execute(
+            "UPDATE messages SET is_summary_message = 1 WHERE rowid = (SELECT max(rowid) FROM messages)"
+        )
+        return self
 
     def interrupt(self):
         return self.step("canceled")

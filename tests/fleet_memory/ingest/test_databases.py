@@ -71,6 +71,12 @@ def test_a_session_gives_the_shared_events(db, take, tmp_path, builder):
 
 
 @each_agent
+def test_a_compaction_is_a_mark_and_ends_no_turn(db, take, tmp_path, builder):
+    take(builder(tmp_path).begin().prompt().compact().reply().path)
+    assert stored(db, "mark") == ["user-message", "compaction", "turn-end"]
+
+
+@each_agent
 def test_reading_while_it_is_written_gives_the_events_of_one_import(db, take, tmp_path, builder):
     agent = builder(tmp_path)
     writes = iter(range(1000))
