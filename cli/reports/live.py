@@ -24,7 +24,11 @@ def print_fires(result: FireList) -> None:
             done: str = "shadow" if fire.mode == "shadow" else fire.action
             if fire.level != fire.declared_level and fire.mode == "active":
                 done += f" ({fire.declared_level} if enforced)"
-            elif fire.mode == "active" and fire.action not in (Action(fire.level), Action.NONE):
+            elif (
+                fire.mode == "active"
+                and fire.action not in (Action(fire.level), Action.NONE)
+                and not fire.member_action
+            ):
                 done += f" ({fire.action.description})"
             if fire.member_action and fire.mode == "active":
                 done = f"{done}, and on its machine " * (fire.action is not Action.NONE) + fire.member_action

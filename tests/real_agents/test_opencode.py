@@ -67,7 +67,7 @@ def test_a_run_that_exits_is_not_logged_as_sent_back(opencode, model, app, home,
     served.start()
     harness("hooks", "install", "opencode")
     run(*opencode.start, "Go.")
-    fires = json.loads(harness("rules", "fires", "--json").stdout)["fires"]
+    fires = json.loads(harness("rules", "fires", "--json").stdout)
     assert ([each["action"] for each in fires], len(model.turns)) == (["unsaid"], 1)
     harness("rules", "verify")
 

@@ -57,7 +57,7 @@ def check_hooks(
     waiting = sorted(
         {each.rule.name for each in running if each.acts and each.rule.on in ("call", "turn_end")}
     )
-    if waiting and not hooked:
+    if waiting and not hooked and not workspace.config.server.members:  # A hub need have no agents.
         problem = f"no agent's own settings have the hook, so nothing is prevented by {', '.join(waiting)}"
         yield warning("hook", problem, f"run `harness hooks install {'|'.join(hookable())}`")
 

@@ -49,6 +49,10 @@ def test_doctor_says_when_installing_would_add_something(home):
     configure(home, "r")
     [unhooked] = findings()
     assert "nothing is prevented by r; run `harness hooks install" in unhooked
+    with (home / "policy.toml").open("a") as file:
+        file.write(f'\n[server.tokens.ada]\nfile = "{home}/ada.token"\ntier = "member"\n')
+    assert findings() == []  # A hub's members have the hooks.
+    configure(home, "r")
 
     path = Path(install_hook("claude-code", Home.of_user(), fail_closed=True).file)
     assert findings() == []
