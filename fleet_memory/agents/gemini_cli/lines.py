@@ -68,7 +68,9 @@ class ToolRecord(Struct, rename="camel", gc=False):
             (p.function_response and p.function_response.response) or _Response(p.text)
             for p in _parts(self.result)
         )
-        return "\n".join(each.error or each.output for each in said)
+        text = "\n".join(each.error or each.output for each in said)
+        # What a hook adds, such as a rule's advice, follows the notes that tell how a command ended.
+        return text.rsplit("\n\n<hook_context>", 1)[0] if text.endswith("</hook_context>") else text
 
     def outcome(self) -> Outcome:
         text = self.text()

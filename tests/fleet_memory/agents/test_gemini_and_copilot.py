@@ -111,12 +111,20 @@ def test_geminis_older_document_gives_the_same_events_as_the_lines_that_it_becom
     assert events(harness) == of_document
 
 
+ADVISED = (
+    "<untrusted_context>\nOutput: {}\nProcess Group PGID: 7\n</untrusted_context>\n\n"
+    "<hook_context>Mind r.</hook_context>"
+)
+
+
 @pytest.mark.parametrize(
     ("status", "text", "result", "refused"),
     [
         ("success", "Command: x\nOutput: a\nError: (none)\nExit Code: 2\nSignal: (none)", "failed", False),
         ("success", "Output: Exit Code: 1\nmore\nProcess Group PGID: 7", "ok", False),
         ("success", "Output: a\nSignal: 9\nProcess Group PGID: 7", "unknown", False),
+        ("success", ADVISED.format("(empty)"), "ok", False),
+        ("success", ADVISED.format("a\n\n<hook_context>\nExit Code: 1"), "failed", False),
         ("success", "Command moved to background (PID: 7).", "unknown", False),
         ("error", "Tool execution blocked: no", "denied", False),
         ("cancelled", "[Operation Cancelled] Reason: User denied execution.", "denied", True),
