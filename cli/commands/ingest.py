@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,6 +22,7 @@ app = CommandGroup()
 _NAMES_SHOWN = 5
 _MONTH = timedelta(days=30)
 """What a backtest covers, unless it is told otherwise."""
+_HANDED_OVER = "the service has started, and takes over; the counts are of what was left to read"
 _RETUNED = "verify_commands or the readers have changed"
 
 
@@ -41,14 +43,14 @@ def ingest(
     server: Server = LOCAL,
 ) -> None:
     from policy_service.api.events import IngestRequest
+    from policy_service.workflows.send import ingest_giving_way, send_files
 
     api = server.connect()
     if server.url is None:
         with progress_bar() as on_progress:
-            result = api.events.ingest(IngestRequest(paths=paths or []), on_progress)
+            request, warn = IngestRequest(paths=paths or []), partial(complain, "warning", _HANDED_OVER)
+            result = ingest_giving_way(api, request, on_progress, warn)
     else:
-        from policy_service.workflows.send import send_files
-
         result = send_files(api, paths or [])
     if as_json:
         print_json(result.counts)

@@ -12,10 +12,12 @@ import psutil
 import pytest
 
 from harness_policy.store.database import open_store
+from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
 from policy_service.processes import background
 from policy_service.processes.registry import agent_above
 from policy_service.rpc.connect import connect
+from policy_service.workflows.send import ingest_giving_way
 from tests.cli.test_hook import PROGRAM, denial
 from tests.policy_service.features.hooks.calls import (
     FORCE_PUSH,
@@ -27,7 +29,7 @@ from tests.policy_service.features.hooks.calls import (
 )
 from tests.served import eventually
 from tests.started import started_services
-from tests.support import write_rule
+from tests.support import event, write_events, write_rule
 
 pytestmark = pytest.mark.system
 
@@ -162,6 +164,23 @@ def test_the_first_call_after_a_long_use_of_the_store_is_judged(listed, home):
             assert "the service must wait, since another command is using the store" in warned
         assert (home / "service.log").read_text().count("start refused") == 1
     assert "no-push" in denial(answer(tool_call(AGENT, FORCE_PUSH)))
+
+
+def test_an_ingest_gives_way_to_the_service_that_a_hook_starts(listed, home, tmp_path):
+    file = write_events(tmp_path / "e.jsonl", [event(1), event(2)])
+    given, hooks, handovers = tmp_path / "call.json", [], []
+    given.write_text(json.dumps(tool_call(AGENT, FORCE_PUSH)))
+
+    def call_a_hook(_):
+        if not hooks:
+            with given.open() as stdin:
+                hooks.append(subprocess.Popen(HOOK, stdin=stdin, stdout=subprocess.PIPE))
+        eventually(lambda: background.is_served(Home.of_user()))
+
+    request = IngestRequest(paths=[str(file)])
+    assert ingest_giving_way(connect(), request, call_a_hook, lambda: handovers.append(1)).admitted == 2
+    assert handovers == [1]
+    assert "no-push" in denial(json.loads(hooks[0].communicate()[0]))
 
 
 def test_it_can_be_turned_off(home):
