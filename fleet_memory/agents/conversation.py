@@ -13,6 +13,8 @@ class Remark(NamedTuple):
 
     speaker: Speaker
     text: str
+    key: str = ""
+    """Set where later lines repeat it. It is shown once."""
 
 
 def call_remark(tool: str, arguments: Mapping[str, object], main: str) -> Remark:

@@ -72,10 +72,14 @@ def _numbered(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def _remarks(lines: Iterator[tuple[int, bytes]], agent: Agent) -> Iterator[tuple[int, Remark]]:
+    shown: set[tuple[Speaker, str]] = set()
     for number, line in lines:
         with suppress(BadLineError):
             for remark in agent.remarks_in(line) if line.strip() else ():
+                if remark.key and (remark.speaker, remark.key) in shown:
+                    continue
                 if remark.text.strip() or remark.speaker in ("result", "error"):
+                    shown.add((remark.speaker, remark.key))
                     yield number, remark
 
 

@@ -196,9 +196,10 @@ def remarks_in(data: bytes) -> Iterator[Remark]:
         if message.type == "user" and (message.is_typed() or is_sent_back(message.text())):
             yield Remark("person" if message.is_typed() else "hook", message.text())
         elif message.type == "gemini" and not message.tool_calls:  # Else an earlier copy has the same words.
-            yield Remark("agent", message.text())
+            yield Remark("agent", message.text(), message.id)
         for call in message.tool_calls:
             main = call.args.get("command") or call.args.get("file_path") or ""
-            yield call_remark(call.name, call.args, str(main))
+            key = f"{message.id}:{call.id}"
+            yield call_remark(call.name, call.args, str(main))._replace(key=key)
             if call.status in ENDED:
-                yield Remark("result" if call.outcome().exit_code == 0 else "error", call.text())
+                yield Remark("result" if call.outcome().exit_code == 0 else "error", call.text(), key)

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -83,7 +84,12 @@ def test_a_bare_ingest_finds_each_call_and_no_other_file_and_explains_it(make, h
     [fire] = json.loads(harness("rules", "backtest", "r", "--since", "all", "--json").stdout)["rules"][0][
         "fires"
     ]
-    assert "Mend the cart." in harness("rules", "explain", fire["id"], "--context").stdout
+    lines = json.loads(harness("rules", "explain", fire["id"], "--context", "--json").stdout)["context"][
+        "lines"
+    ]
+    calls = [each["text"] for each in lines if each["speaker"] == "call"]
+    assert lines[0]["text"] == "Mend the cart." and any(each["is_event"] for each in lines)
+    assert calls and all(one != other for one, other in itertools.pairwise(calls))
 
 
 def test_gemini_takes_nothing_twice_or_back_and_names_what_it_does_not_know():
