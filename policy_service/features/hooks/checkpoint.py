@@ -1,7 +1,7 @@
 """One call of a hook, as the service handles it."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -122,7 +122,7 @@ class HookCall:
             remember(self._memory.turn_ends, self._asker, (is_again, own), _MOST_SESSIONS)
         try:
             self._await_result(
-                lambda: (each for each in service.writer.running if each.rule.on == "turn_end")
+                [each for each in service.writer.running if each.rule.on == "turn_end"], Latest()
             )
             if not self._catch_up(hook_parent, wait=True):
                 _log.warning(
@@ -152,18 +152,18 @@ class HookCall:
     def _answer_call(self, hook_parent: int, request: str) -> HookAnswer:
         has_slot = _preparing.acquire(timeout=_SLOT_SECONDS)
         try:
-            report, attempt, stop = self._own_report(hook_parent), self._attempt(), self._known_stop()
+            report, latest = self._own_report(hook_parent), self._latest()
+            report.attempt, stop = self._attempt(latest), self._known_stop()
         finally:
             if has_slot:
                 _preparing.release()
-        report.attempt = attempt
         if stop:
             report.told = {}
             self._queue.submit(report)
             return refusal(stop)
         report.request, screen = request, self._memory.screen
-        if self._await_result(lambda: candidates(self._service, screen, attempt)):
-            report.attempt = self._attempt()
+        if self._await_result(candidates(self._service, screen, report.attempt), latest):
+            report.attempt = self._attempt(self._latest())
         objections = Verdict(self._service, self._queue, screen, report, self._asker).objections()
         # What its transcript held may have stopped the session too.
         if stop := self._told_stop(report) or (self._known_stop() if report.settled.is_set() else None):
@@ -175,17 +175,16 @@ class HookCall:
             raise self._fault  # The hook then goes by the holds that were last written down.
         return answer
 
-    def _await_result(self, rules: Callable[[], Iterable[RunningRule]]) -> bool:
-        """That of the last call, if one of the rules acts on a window. Gives whether it may have come."""
-        return self._memory.results.wait(
-            self._service,
-            self._thread,
-            self._report.transcripts(self._agent),
-            lambda: any(each.acts and each.rule.program.aggregates for each in rules()),
-        )
+    def _await_result(self, rules: Iterable[RunningRule], latest: Latest) -> bool:
+        """The last call's, if a rule acts on a window and `latest` lacks it. Gives whether it waited."""
+        results, service = self._memory.results, self._service
+        matters = any(each.acts and each.rule.program.aggregates for each in rules)
+        if waits := matters and results.is_missing(service, self._thread, latest):
+            results.wait(service, self._thread, self._report.transcripts(self._agent), self._latest)
+        return waits
 
-    def _attempt(self) -> Observation:
-        latest, now = self._latest(), self._service.clock()
+    def _attempt(self, latest: Latest) -> Observation:
+        now = self._service.clock()
         # The start comes after all that its transcript holds, whatever the agent's clock says.
         times = [seen.at_us + 1 for each in latest.readings for seen in each.read_batch.observations]
         at = max([now, *(time for time in times if time < now + MAX_CLOCK_SKEW)])

@@ -10,9 +10,8 @@ from fleet_memory.agents.base import remember
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.lookups import has_result
 from fleet_memory.derive.scripts import is_part
-from fleet_memory.ingest.transcripts.latest import stamps_of
+from fleet_memory.ingest.transcripts.latest import Latest, stamps_of
 from harness_policy.store.database import UnusableStoreError
-from policy_service.runtime.hook_queue import hook_queue
 from policy_service.runtime.service import Service
 
 RESULT_SECONDS = 0.4
@@ -36,37 +35,36 @@ class LateResults:
             with self._lock:
                 remember(self._last, thread, attempt, _MOST_THREADS)
 
+    def is_missing(self, service: Service, thread: Hashable, latest: Latest) -> bool:
+        """Whether neither `latest` nor the store has the result of the thread's last call."""
+        earlier = self._last.get(thread)
+        return earlier is not None and not _is_answered(service, earlier, latest)
+
     def wait(
-        self, service: Service, thread: Hashable, transcripts: Sequence[Path], matters: Callable[[], bool]
-    ) -> bool:
-        """Until the transcripts have the result of the thread's last call. Gives whether it looked."""
-        if thread not in self._last or not transcripts or not matters():
-            return False
+        self, service: Service, thread: Hashable, transcripts: Sequence[Path], read: Callable[[], Latest]
+    ) -> None:
+        """Until `read` finds that result in the transcripts, or the time is up."""
+        deadline, seen = time.monotonic() + RESULT_SECONDS, None
+        # Files that have not changed since a wait in vain are not being written.
+        while (stamps := stamps_of(transcripts)) and stamps != self._silent.get(thread):
+            if stamps != seen and not self.is_missing(service, thread, read()):
+                break
+            if time.monotonic() >= deadline:
+                with self._lock:
+                    remember(self._silent, thread, stamps, _MOST_THREADS)
+                break
+            seen = stamps
+            time.sleep(_LOOK_SECONDS)
         with self._lock:
-            earlier = self._last.pop(thread, None)
-        deadline, seen = time.monotonic() + RESULT_SECONDS, self._silent.get(thread)
-        with suppress(UnusableStoreError):
-            # Files that have not changed since a wait in vain are not being written.
-            while earlier and (stamps := stamps_of(transcripts)) != self._silent.get(thread):
-                if stamps != seen and _is_answered(service, earlier, transcripts):
-                    break
-                if time.monotonic() >= deadline:
-                    with self._lock:
-                        remember(self._silent, thread, stamps, _MOST_THREADS)
-                    break
-                seen = stamps
-                time.sleep(_LOOK_SECONDS)
-        return True
+            self._last.pop(thread, None)
 
 
-def _is_answered(service: Service, attempt: Observation, transcripts: Sequence[Path]) -> bool:
+def _is_answered(service: Service, attempt: Observation, latest: Latest) -> bool:
     """Calls may share an id, so only a result since the start counts. A long file has a wait of its own."""
     call = attempt.id.removeprefix("attempt:")
-    with service.reading() as db:
-        latest = hook_queue(service).reader.read(db, transcripts, service.clock())
-        unstored = (seen for each in latest.readings for seen in each.read_batch.observations)
-        return (
-            bool(latest.long)
-            or any(seen.id == call and seen.at_us >= attempt.at_us for seen in unstored)
-            or has_result(db, call, attempt.at_us)
-        )
+    unstored = (seen for each in latest.readings for seen in each.read_batch.observations)
+    if latest.long or any(seen.id == call and seen.at_us >= attempt.at_us for seen in unstored):
+        return True
+    with suppress(UnusableStoreError), service.reading() as db:
+        return has_result(db, call, attempt.at_us)
+    return True
