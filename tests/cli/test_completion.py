@@ -69,7 +69,7 @@ def test_rule_names_come_from_every_source(home, tmp_path, monkeypatch):
         ("rules ver", ["verdict", "verify"]),
         ("rules backtest --s", ["--since", "--sweep", "--server"]),
         ("rules backtest ./", []),
-        ("hooks install c", ["claude-code", "codex"]),
+        ("hooks install c", ["claude-code", "codex", "copilot-cli"]),
         ("events --flag force", ["force-push"]),
         ("exec a -- ", []),
     ],

@@ -194,6 +194,7 @@ def test_no_name_of_the_real_samples_is_in_a_public_proposal(home, samples):
     names |= {"agents-md-evaluator", "context-evaluator", "RemediateTab"}
     message = "{{repo}} {{branch}} {{path}} {{harness}} {{run}}"
     churn = (RULES_FOLDER / "cross-run-churn.toml").read_text().replace(">= 4", ">= 2")
+    churn = churn.replace('"collision_started"', '"edge_added"')  # So that it fires on many files.
     proposals = [
         {"rule": churn, "name": "cross-run-churn"},
         {
