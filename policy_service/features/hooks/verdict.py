@@ -45,7 +45,7 @@ _UNKNOWN_FIELDS = dict.fromkeys(("id", "harness", "run", "session", "unsupervise
 
 _aside = Semaphore(2)
 """More at once would take the cores from the write that most of them are about to get."""
-_SLOT_SECONDS = 4.0
+_SLOT_SECONDS = 6.0
 """After so long, a call is answered without its windows, well before its hook gives up."""
 
 Told = Mapping[Matched, Action]
