@@ -30,6 +30,7 @@ _TRANSCRIPT_BYTES = 200 * 10**6
 _CALLS = 51
 _SESSIONS, _CALLS_OF_EACH, _PAUSE_SECONDS = 8, 25, 1.0
 _AT_ONCE = 100
+_LOG_SECONDS = 60
 
 _FORBIDDEN = (
     "terraform apply", "gh pr merge", "kubectl delete", "npm install", "docker compose down -v",
@@ -148,13 +149,19 @@ def _at_once(api: Api, sessions: list[HookedSession]) -> Row:
     before = api.live.fires(request).total
     with ThreadPoolExecutor(len(sessions)) as threads:
         times = list(threads.map(lambda session: session.call(*_REFUSED), sessions))
-    fires = api.live.fires(request)
+    # A refusal need not wait for its write, which may still be behind what the ingest left to derive.
+    answered = time.monotonic()
+    while (fires := api.live.fires(request)).total - before < len(sessions):
+        if time.monotonic() > answered + _LOG_SECONDS:
+            break
+        time.sleep(_PAUSE_SECONDS / 4)
+    lag = time.monotonic() - answered
     logged = min(fires.total - before, sum(fire.action == "deny" for fire in fires.fires))
     return Row(
         f"{len(sessions)} hooks at once",
         f"slowest {max(times) * 1000:.0f} ms",
         "",
-        f"{len(times)} refused, {logged} logged",
+        f"{len(times)} refused, {logged} logged {lag:.1f} s later",
         "all",
         logged == len(sessions),
     )
