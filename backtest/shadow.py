@@ -14,7 +14,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY, HOUR, SECOND, to_datetime
 from policy_engine.levels import Level
-from policy_engine.live.fire_log import FireVerdict, JudgedFire, count_verdicts, judged_fires, with_text
+from policy_engine.live.fire_views import FireVerdict, JudgedFire, count_verdicts, judged_fires, with_text
 from policy_engine.live.running import RunningRule, stored_versions
 
 MAX_LISTED_FIRES = 20

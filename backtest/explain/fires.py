@@ -33,7 +33,8 @@ from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import RuleTally, past_cooldown
 from policy_engine.levels import Action, effective_level
 from policy_engine.live.allowances import allowances_at
-from policy_engine.live.fire_log import JudgedFire, LiveFire, time_when_fired
+from policy_engine.live.fire_log import LiveFire, time_when_fired
+from policy_engine.live.fire_views import JudgedFire
 from policy_engine.live.running import enforce_list_at, stored_versions
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile

@@ -22,9 +22,10 @@ from harness_policy.times import MINUTE, format_time
 from policy_engine.evaluation.matches import Match, cooldown_scope, find_matches, key_fields, target_key
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import RuleTally
-from policy_engine.live.fire_log import Firing, LiveFire, Question, held_fires, last_fires, log_fires
+from policy_engine.live.fire_log import Firing, LiveFire, held_fires, last_fires, log_fires
 from policy_engine.live.holds import pass_tick
 from policy_engine.live.prefilter import Prefilter, Row
+from policy_engine.live.questions import Question
 from policy_engine.live.running import RunningRule, note_error
 from policy_engine.rules.message import EVENT_FIELDS, TICK_FIELDS
 

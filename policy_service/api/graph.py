@@ -24,7 +24,7 @@ from harness_policy.nodes import parse_node
 from harness_policy.text import clipped, storable
 from harness_policy.times import to_datetime
 from policy_engine.live.clock import kept_from
-from policy_engine.live.fire_log import fires_on
+from policy_engine.live.fire_views import fires_on
 from policy_service.api.operation import OperationGroup, operation
 from policy_service.features.ingest import catch_up
 from policy_service.features.why import run_story, story_of_branch

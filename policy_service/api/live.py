@@ -5,7 +5,7 @@ from backtest.explain.fires import add_logged_details
 from harness_policy.errors import RefusedError
 from harness_policy.models import Model
 from harness_policy.times import DAY
-from policy_engine.live.fire_log import (
+from policy_engine.live.fire_views import (
     UNJUDGED,
     FireVerdict,
     JudgedFire,

@@ -14,7 +14,7 @@ from harness_policy.models import Model
 from harness_policy.nodes import NODE_KINDS, parse_node
 from harness_policy.store.sql import Database
 from harness_policy.text import counted
-from policy_engine.live.fire_log import fires_on
+from policy_engine.live.fire_views import fires_on
 from policy_service.config.settings import Config
 from policy_service.features.schedules.firing import Order, order_of
 

@@ -14,7 +14,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.times import format_duration, to_datetime
 from policy_engine.levels import Level, effective_level, is_enforced
-from policy_engine.live.fire_log import last_fire_times
+from policy_engine.live.fire_views import last_fire_times
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Problem, Reason

@@ -11,7 +11,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped, shell_word, storable
 from harness_policy.times import to_datetime
-from policy_engine.live.fire_log import JudgedFire, count_fires, judged_fires, last_fire_times, with_text
+from policy_engine.live.fire_views import JudgedFire, count_fires, judged_fires, last_fire_times, with_text
 from policy_engine.live.holds import StandingHold, open_holds
 from policy_engine.live.running import Mode, stored_versions
 from policy_engine.rules.rule import as_fire_id

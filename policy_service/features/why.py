@@ -12,7 +12,7 @@ from harness_policy.text import clipped, storable
 from policy_engine.evaluation.matches import cooldown_scope
 from policy_engine.evaluation.replay import replay
 from policy_engine.levels import effective_level
-from policy_engine.live.fire_log import fires_of_runs, judged_fires
+from policy_engine.live.fire_views import fires_of_runs, judged_fires
 from policy_engine.live.holds import open_holds
 from policy_service.runtime.policy import RuleChoice, chosen_rules
 from policy_service.runtime.workspace import Showing, Workspace

@@ -15,8 +15,9 @@ from harness_policy.times import MINUTE
 from policy_engine.evaluation.plan import next_tick
 from policy_engine.live.clock import following, last_time, put_off_holds, quiet_times, undo_jump
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
-from policy_engine.live.fire_log import LiveFire, Question
+from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import StandingHold, end_withdrawn_holds, standing_holds
+from policy_engine.live.questions import Question
 from policy_engine.live.running import (
     Policy,
     RunningRule,

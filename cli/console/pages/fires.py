@@ -11,7 +11,7 @@ from cli.console.sheet import Action, Cell, ChangeKey, Column, Hop, Page, Printe
 from cli.reports.explain import print_explanation
 from harness_policy.nodes import file_node, node_id, run_node
 from policy_engine.levels import Action as FireAction
-from policy_engine.live.fire_log import FireVerdict, JudgedFire
+from policy_engine.live.fire_views import FireVerdict, JudgedFire
 from policy_engine.rules.rule import parse_fire_id
 from policy_service.api.groups import Api
 from policy_service.api.live import VerdictRequest

@@ -13,7 +13,7 @@ from fleet_memory.derive.forwarded import admit_forwarded
 from harness_policy.store.sql import Database, columns, insert_few, run, transaction
 from harness_policy.times import SECOND
 from policy_engine.levels import Level
-from policy_engine.live.fire_log import record_later_verdict
+from policy_engine.live.fire_views import record_later_verdict
 from policy_engine.live.holds import StandingHold, end_holds, late_stops
 from policy_engine.live.hub_holds import cleared_among
 from policy_engine.live.member_fires import add_member_fires

@@ -10,7 +10,7 @@ from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.ingest.native.sent import Event, read_sent
 from harness_policy.store.sql import Database
 from harness_policy.times import DAY
-from policy_engine.live.fire_log import FireVerdict
+from policy_engine.live.fire_views import FireVerdict
 from policy_engine.rules.rule import fire_id
 from policy_service.features.team.messages import Changes, MemberFire
 from policy_service.features.team.names import on_hub, renamed_targets, run_on_hub

@@ -7,7 +7,7 @@ from pydantic import Field
 from aggregates.schema import MAX_STRING_BYTES
 from harness_policy.models import Model
 from policy_engine.levels import RULE_NAME, Action, Level
-from policy_engine.live.fire_log import FireVerdict
+from policy_engine.live.fire_views import FireVerdict
 from policy_engine.live.holds import StandingHold
 from policy_engine.live.running import Mode
 

@@ -14,7 +14,8 @@ from harness_policy.nodes import file_node
 from harness_policy.store.sql import Database
 from harness_policy.text import clipped
 from harness_policy.times import NEVER, format_time, to_micros
-from policy_engine.live.fire_log import LiveFire, logged_fires, verdicts_between
+from policy_engine.live.fire_log import LiveFire, logged_fires
+from policy_engine.live.fire_views import verdicts_between
 from policy_engine.live.running import armed_times
 from policy_service.config.home import Home
 from policy_service.config.settings import Config

@@ -7,7 +7,7 @@ from fleet_memory.graph.neighbors import neighborhood
 from fleet_memory.settings import SourceSettings
 from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node
-from policy_engine.live.fire_log import fires_on
+from policy_engine.live.fire_views import fires_on
 from policy_service.api.graph import NeighborsRequest
 from policy_service.features.fires import FiresRequest
 from tests.fleet_memory.graph.fleet import REPO, act, api_at, around, edit, queue, send, verify

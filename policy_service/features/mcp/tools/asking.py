@@ -11,7 +11,7 @@ from fleet_memory.graph.why.runs import RunBrief
 from fleet_memory.wrapper import MAX_ITEMS, Item, Wrapped, search_terms, wrap
 from harness_policy.models import Model
 from harness_policy.nodes import branch_node, file_node, parse_node, run_node
-from policy_engine.live.fire_log import JudgedFire
+from policy_engine.live.fire_views import JudgedFire
 from policy_service.features.calling import CallingAgent
 from policy_service.features.fires import FiresRequest, read_fire_log
 from policy_service.features.mcp.tool import Skip

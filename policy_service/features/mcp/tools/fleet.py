@@ -20,7 +20,7 @@ from harness_policy.models import Model
 from harness_policy.nodes import parse_node, run_node
 from harness_policy.text import counted
 from harness_policy.times import SECOND, format_time, to_micros
-from policy_engine.live.fire_log import fires_on
+from policy_engine.live.fire_views import fires_on
 from policy_service.features.calling import CallingAgent
 from policy_service.features.ingest import catch_up
 from policy_service.features.mcp.tool import NO_REPO
