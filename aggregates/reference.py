@@ -1,6 +1,6 @@
 """The reference of events as Markdown, generated from the schema.
 
-`python -m aggregates.reference > docs/events.md` refreshes the page.
+`python -m aggregates.reference > docs/reference/events.md` refreshes the page.
 """
 
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ _TYPE_DOCS = {
 _PAGE = """\
 # Events
 
-<!-- Generated from the schema: python -m aggregates.reference > docs/events.md -->
+<!-- Generated from the schema: python -m aggregates.reference > docs/reference/events.md -->
 
 A rule's `on` chooses a kind of event, and its `when` reads the fields as `event.<field>`. A field that an
 event does not set is `""`, `0`, `false` or `[]`, never null. The event's time is `now`.

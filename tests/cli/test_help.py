@@ -69,6 +69,6 @@ def test_shared_options_agree():
 
 
 def test_the_manual_lists_every_command():
-    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8").partition("## Times")[0]
+    page = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8").partition("## Times")[0]
     cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     assert {name for cell in cells for name in re.findall(r"`(.*?)`", cell)} == leaves().keys()

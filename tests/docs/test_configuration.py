@@ -19,7 +19,7 @@ def keys_of(model, prefix=""):
 
 
 def test_the_page_has_a_row_for_each_key_and_for_no_other():
-    page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8")
     tables = re.findall(r"^\| Key \|.*?\n\n", page, re.MULTILINE | re.DOTALL)
     cells = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
     listed = set(re.findall(r"`(.*?)`", " ".join(cells)))

@@ -58,7 +58,7 @@ def checkout(folder, name):
 
 
 def test_each_refuses_its_act_and_the_session_goes_on(served, home, tmp_path):
-    for block, path in toml_files(ROOT / "docs" / "cookbook.md").items():
+    for block, path in toml_files(ROOT / "docs/rules/cookbook.md").items():
         if path in [f"rules/{name}.toml" for name in RULES]:
             save(block, home / path)
     configure(home, *RULES)

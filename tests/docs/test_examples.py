@@ -43,7 +43,7 @@ def test_a_toml_block_is_a_clean_rule_a_passing_test_or_a_valid_policy(block, ho
 
 
 def test_each_cookbook_rule_has_a_case_that_fires_and_one_that_does_not():
-    files = toml_files(ROOT / "docs" / "cookbook.md")
+    files = toml_files(ROOT / "docs/rules/cookbook.md")
     texts = {path: block.text for block, path in files.items()}
     rules = [path for path in files.values() if path.startswith("rules/")]
     assert len(set(rules)) == len(rules) >= 12

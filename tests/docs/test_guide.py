@@ -8,7 +8,7 @@ from cli.demo.synthetic.fleet import END, write_fleet
 from tests.docs.examples import apply_diff, commands, run, save, shows, toml_files
 from tests.docs.pages import ROOT, blocks
 
-GUIDE = ROOT / "docs" / "guide.md"
+GUIDE = ROOT / "docs/rules/guide.md"
 LINUX_FOLDER = "~/.config/harness-policy"
 
 

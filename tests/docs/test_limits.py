@@ -50,7 +50,7 @@ CONSTANTS = {
     "`when`": [grammar.MAX_LENGTH],
     "Nesting in `when`": [grammar.MAX_DEPTH],
     "Aggregates in `when`": [aggregate_calls.MAX_AGGREGATES],
-    "[Cost](language.md#cost) of `when`": [cost.MAX_COST],
+    "[Cost](../rules/rule-files.md#cost) of `when`": [cost.MAX_COST],
     "A string or list that `when` computes": [cost.MAX_VALUE_BYTES],
     "Rules in one folder or policy repo": [source.MAX_FOLDER_RULES],
     "A test file": [files.MAX_TEST_BYTES, cases.MAX_CASES, cases.MAX_EVENTS],
@@ -140,7 +140,7 @@ TOML = "In any TOML file"
 @pytest.fixture(scope="module")
 def stated():
     """The numbers of each row, in bytes or seconds where they have such a unit."""
-    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
     return {
         what: [
             int(digits.replace(",", "")) * UNITS.get(unit, 1)

@@ -15,8 +15,10 @@ from tests.docs.pages import ROOT
 def test_the_page_is_what_the_schema_gives():
     command = [sys.executable, "-m", "aggregates.reference"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    fresh = (ROOT / "docs" / "events.md").read_text(encoding="utf-8") == printed
-    assert fresh, "docs/events.md is stale; run: .venv/bin/python -m aggregates.reference > docs/events.md"
+    fresh = (ROOT / "docs/reference/events.md").read_text(encoding="utf-8") == printed
+    assert fresh, (
+        "the page is stale; run: .venv/bin/python -m aggregates.reference > docs/reference/events.md"
+    )
 
 
 def is_a_selector_key(key, kind):

@@ -74,7 +74,7 @@ def site(gitea, request, tmp_path):
 
 
 def test_a_rule_goes_from_the_teams_history_to_every_laptop(site, tmp_path_factory):
-    page = [ROOT / "docs/team.md"]
+    page = [ROOT / "docs/team/hub.md"]
     init, secrets, start, join, propose, review, shadow, reload = blocks("sh", pages=page)
     of_hub, of_member, rule, cases, enforce = (each.text for each in blocks("toml", pages=page))
     address = f"127.0.0.1:{free_port()}"

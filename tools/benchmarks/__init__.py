@@ -1,1 +1,1 @@
-"""Measurements of the product against its targets. See docs/performance.md."""
+"""Measurements of the product against its targets. See docs/reference/performance.md."""

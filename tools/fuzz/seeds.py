@@ -35,7 +35,8 @@ def strings_in(pattern: str, like: str = ".") -> list[bytes]:
 
 
 def toml_in_docs(like: bytes) -> list[bytes]:
-    blocks = (block for page in files("docs/*.md") for block in re.findall(rb"(?s)```toml\n(.*?)```", page))
+    pages = files("docs/*/*.md")
+    blocks = (block for page in pages for block in re.findall(rb"(?s)```toml\n(.*?)```", page))
     return [block for block in blocks if re.search(like, block)]
 
 

@@ -137,7 +137,9 @@ class RequestFilter:
                 await self._send_metrics(caller, send)
                 return
             if path not in self._procedures:
-                raise ConnectError(Code.UNIMPLEMENTED, "there is no such procedure; docs/api.md lists them")
+                raise ConnectError(
+                    Code.UNIMPLEMENTED, "there is no such procedure; docs/reference/api.md lists them"
+                )
             _admit(caller, self._procedures[path], int(headers.get(b"content-length", 0)))
             app = self._app(path)
         except (ConnectError, DeniedError, LookupError) as error:

@@ -156,7 +156,7 @@ def test_the_parser_is_saved_and_survives_damage_and_an_unwritable_folder(tmp_pa
 
 
 def test_the_examples_in_the_manual_load_without_warnings():
-    manual = (Path(__file__).parents[3] / "docs" / "language.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/rules/rule-files.md").read_text(encoding="utf-8")
     examples = [
         text for block in re.findall(r"```cel\n(.*?)```", manual, re.DOTALL) for text in block.split("\n\n")
     ]

@@ -1,4 +1,4 @@
-"""A marker word in commands and args is where docs/privacy.md says that it may be, and nowhere else."""
+"""A marker word in commands and args is where docs/start/privacy.md says that it may be, and nowhere else."""
 
 import json
 import logging

@@ -212,7 +212,7 @@ def test_metrics_count_from_the_services_start(site):
 
 
 def test_the_documented_curl_calls_work(site):
-    page = (Path(__file__).parents[3] / "docs/api.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/api.md").read_text()
     calls = [block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if block.startswith("curl")]
     places = {"SOCKET": str(site.live.service.home.socket), "SERVER": site.url, "TOKEN": token("ingest")}
     fires, sent, metrics = (
