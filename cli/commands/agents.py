@@ -25,10 +25,11 @@ _Name = Annotated[
 _HOOKABLE = hookable()
 
 settings_commands = CommandGroup(
-    help=f"Let holds and stops reach {agent_titles('and', hooked=True)}.", no_args_is_help=True
+    help=f"Let rules reach your agents.\n\nThere are hooks for {agent_titles('and', hooked=True)}.",
+    no_args_is_help=True,
 )
 hook_commands = CommandGroup(
-    help=f"Answer a hook of {', '.join(agent.title for agent in _HOOKABLE.values())} or Harness.\n\n"
+    help="Answer a hook of an agent, or of Harness.\n\n"
     f"`hooks install` has an agent call `hook {'|'.join(_HOOKABLE)} [--fail-closed]`."
 )
 app.add_typer(settings_commands, name="hooks")

@@ -27,7 +27,7 @@ _RETUNED = "verify_commands or the readers have changed"
 
 
 @app.command(
-    help=f"Import {agent_titles('and')} transcripts, or event files.\n\n"
+    help="Import your agents' transcripts, or event files.\n\n"
     "With --server, only files of native events are sent."
 )
 def ingest(
