@@ -53,6 +53,10 @@ class Home:
         return self.state_folder / "service.sock"
 
     @property
+    def last_good_config(self) -> Path:
+        return self.state_folder / "policy.last-good"
+
+    @property
     def service_lock(self) -> Path:
         """The service holds a lock on it, and has written its pid there."""
         return self.state_folder / "service.lock"

@@ -94,12 +94,16 @@ def _home_of(socket: Path) -> Home | None:
 
 
 def is_on_demand(home: Home) -> bool:
-    """With a faulty policy.toml it is: the start then names the fault."""
-    try:
-        settings = tomllib.loads(home.config_file.read_text(encoding="utf-8-sig"))
-        return settings["service"]["on_demand"] is not False or is_managed()
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return True
+    """If policy.toml is not TOML, the last good one says. Without either it is: the start names the fault."""
+    for file in (home.config_file, home.last_good_config):
+        try:
+            settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            return settings["service"]["on_demand"] is not False or is_managed()
+        except (ValueError, RecursionError):
+            continue
+        except (OSError, LookupError, TypeError):
+            break
+    return True
 
 
 def start(home: Home, *, is_patient: bool = True) -> None:

@@ -41,7 +41,7 @@ def starting_settings(home: Home, db: Database, *, despite_faults: bool) -> Star
         check_urls(config)
         policy = load_policy(home, config)
     except RefusedError as error:
-        has_run = _last_good_file(home).exists() or last_enforce_list(db)
+        has_run = home.last_good_config.exists() or last_enforce_list(db)
         if not (is_managed() or (despite_faults and has_run)):
             raise
         fault = str(error)
@@ -66,17 +66,13 @@ def keep_last_good(home: Home, config: Config) -> None:
     with suppress(OSError, RefusedError):  # On a full disk the earlier copy stays.
         text = read_named_file(path, MAX_CONFIG_BYTES) if path.exists() else ""
         if parse_checked(Config, text, path) == config.own:
-            replace_file(_last_good_file(home), text.encode())
-
-
-def _last_good_file(home: Home) -> Path:
-    return home.state_folder / "policy.last-good"
+            replace_file(home.last_good_config, text.encode())
 
 
 def _what_loads(home: Home, last_listed: tuple[str, ...]) -> Config:
     """What a faulty file lists is unknown, so the list that was last in force stays."""
     sound = _if_sound(home.config_file)
-    own = sound or _if_sound(_last_good_file(home)) or Config()
+    own = sound or _if_sound(home.last_good_config) or Config()
     listed = (*sound.memory.rules.enforce, *last_listed) if sound else last_listed
     carried = own.with_rules(enforce=tuple(dict.fromkeys(listed)))
     with suppress(RefusedError):
