@@ -169,7 +169,7 @@ async def test_it_carries_on_through_a_restart_of_the_service(fleet):
 @in_event_loop
 async def test_empty_screens_say_what_to_do(home):
     advice = {
-        "1": "harness serve",
+        "1": "The service evaluates",
         "2": "harness exec",
         "4": "harness ingest",
         "5": "harness mcp",
