@@ -15,12 +15,14 @@ from cli.demo.live import DemoStep, StepName, end_runs
 from cli.demo.setting import FAILURES, RULE, STUCK, enforce_rule
 from harness_policy.errors import RefusedError
 from harness_policy.launcher import python_command
+from policy_service.api.events import EventsRequest
 from policy_service.api.runs import GateRequest
 from policy_service.config.home import Home
 from policy_service.features.fires import FiresRequest
 from policy_service.processes.tree import NO_GROUP, end_tree
 from policy_service.rpc.connect import connect
 
+_EVENTS_FILE = "fleet.jsonl"
 _READING_SECONDS = 10
 _PATIENCE_SECONDS = 60
 
@@ -36,6 +38,11 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
         return any(
             (each.run, each.mode) == (run, mode) for each in api.live.fires(FiresRequest(rule=RULE)).fires
         )
+
+    def is_all_read() -> bool:
+        written = (home.state_folder / _EVENTS_FILE).read_text().count(f'"synthetic:{run}:')
+        pages = api.events.listing(EventsRequest(run=run, type="tool"))
+        return sum(len(page.events) for page in pages) >= written
 
     def let_it_be_read() -> None:
         time.sleep(_READING_SECONDS * pace)
@@ -62,6 +69,8 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
     let_it_be_read()
 
     supervisor.communicate()  # The agent gives up when its input closes.
+    # A failure that was read after the listing would hold the harness before its next run.
+    _once(is_all_read, f"the events of {run} were not read")
     enforce_rule(home)
     api.admin.reload()
     pid, run = _introduction(supervisor := start_agent())
@@ -84,7 +93,7 @@ def _introduction(supervisor: "subprocess.Popen[str]") -> tuple[int, str]:
     """The agent's process id and its run."""
     assert supervisor.stdout
     if not (words := supervisor.stdout.readline().split()):
-        raise RefusedError("the demo's agent did not start")
+        raise RefusedError(f"the demo's agent did not start (exit code {supervisor.wait()})")
     return int(words[0]), words[1]
 
 
@@ -105,7 +114,7 @@ def main(home: Home, pace: float) -> None:
     from cli.demo.setting import STUCK, LiveFleet, prepare
     from policy_service.serve import serve
 
-    fleet = LiveFleet(home.state_folder / "fleet.jsonl")
+    fleet = LiveFleet(home.state_folder / _EVENTS_FILE)
     prepare(home, fleet)
 
     def start_agent() -> "subprocess.Popen[str]":
