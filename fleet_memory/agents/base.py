@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
+from fleet_memory.agents.limits import MAX_REMEMBERED, clipped, remember
 from fleet_memory.agents.observation import (
     STAND_IN_CLAIM,
     BadLineError,
@@ -15,37 +16,18 @@ from fleet_memory.agents.observation import (
     began_at,
 )
 from fleet_memory.agents.prices import NANOS_PER_CENT, Cost, scattered_remainder
-from fleet_memory.calls.call import Call, ToolCall, digest_of
+from fleet_memory.agents.state import Origin, State, Waiting
+from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.missing import program_by_status
 from fleet_memory.calls.places import Places
-from fleet_memory.calls.verdict import Signs, Verdict, verdict_of
+from fleet_memory.calls.verdict import Verdict, verdict_of
 from fleet_memory.settings import IDLE_CLOSE
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 LATEST = 2**62
 """A hook asks for the branch as it is now, whatever the clocks say."""
 
-MAX_REMEMBERED = 256
-"""The most waiting calls, and the most results without a call, that a reader keeps."""
-
 _MAX_WORKTREES = 16
-_MAX_NAME = 200
-_MAX_TOKENS = 10**9
-
-
-class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Whose work an event is, and where it was done."""
-
-    session: str = ""
-    project: str = ""
-    repo: str = ""
-    branch: str = ""
-    claim: str = ""
-    folder: str = ""
-    checkout: str = ""
 
 
 class HookContext(msgspec.Struct, frozen=True, gc=False):
@@ -57,91 +39,6 @@ class HookContext(msgspec.Struct, frozen=True, gc=False):
     """Where the session began, if the agent tells its hook."""
     branch: str | None
     """None where it is not known."""
-
-
-class Waiting(msgspec.Struct, omit_defaults=True):
-    """A call that has not ended."""
-
-    tool: str
-    call: Call
-    origin: Origin
-    at: int
-    """When it was last heard of."""
-    exit_code: int | None = None
-    signs: Signs = Signs()
-    """What its output has shown so far."""
-    denied: bool = False
-    background: bool = False
-    """Its result says only that it has started."""
-    tokens: int | None = None
-    """Set where the call carries its own tokens, and not those that the file has gathered."""
-    reported: int = 0
-    """The `at` with which it was last given up as unknown."""
-    instance: str = ""
-    unfolding: bool = False
-    """Later lines may tell more of what it does, so its start is given once it is flagged or has ended."""
-    refused: bool = False
-    """By the person."""
-    model: str = ""
-    cost: Cost = Cost()
-    """Set along with `tokens`."""
-    first_line: int = 0
-    line: int = 0
-    """The lines where it was asked for, and last heard of."""
-    not_found: str = ""
-    key: str = ""
-    """What its events are named by, if not by its id. See `key_without_id`."""
-
-    def is_awaited(self) -> bool:
-        return self.at > self.reported
-
-
-class Reply(msgspec.Struct, omit_defaults=True):
-    """What a result says, without its text."""
-
-    at: int
-    exit_code: int | None = None
-    denied: bool = False
-    signs: Signs = Signs()
-    refused: bool = False
-    line: int = 0
-
-
-class Turn(msgspec.Struct, array_like=True):
-    """Work that no mark has ended yet."""
-
-    key: str
-    at: int
-    origin: Origin
-    line: int = 0
-
-    def go_on(self, at: int, line: int) -> None:
-        self.at, self.line = max(self.at, at), line
-
-
-class State(msgspec.Struct):
-    """What a reader remembers between lines. It is stored with the file's cursor."""
-
-    clock: int = 0
-    started: int = 0
-    """The file's first time. A copy never starts before its original."""
-    subagent: bool = False
-    tokens: int = 0
-    turn: Turn | None = None
-    waiting: dict[str, Waiting] = {}
-    early: dict[str, Reply] = {}
-    """Results that came before their calls."""
-    branches: dict[str, str] = {}
-    """By the root of a checkout, the branch that a call has switched it to."""
-    worktrees: dict[str, str] = {}
-    """By its root, the folder that a call has added each worktree from."""
-    last_event: int = 0
-    """The time of the file's latest run event."""
-    model: str = ""
-    cost: Cost = Cost()
-    """Like `tokens`, what no event has taken yet."""
-    remainder: int | None = None
-    """The fraction of a cent that the file's events have yet to carry."""
 
 
 S = TypeVar("S", bound=State)
@@ -444,32 +341,3 @@ def _charge(seen: Observation, tokens: int, cost: Cost) -> None:
         cost.nanos,
         cost.unpriced,
     )
-
-
-def key_without_id(session: str, tool: str, subject: str) -> str:
-    """Names a call alike in its transcript and in a hook that gets no id. Stores hold these keys.
-
-    `subject` is what it acts on, such as its command. Calls that share a key are told apart as namesakes.
-    """
-    return digest_of(session, tool, subject)
-
-
-def branch_name(branch: str) -> str:
-    return "" if branch == "HEAD" else clipped(branch)
-
-
-def clipped(name: str) -> str:
-    """`name`, short enough to be part of an event's string whatever its characters."""
-    return name[:_MAX_NAME]
-
-
-def token_count(number: int | None) -> int:
-    """A count that no model call could have used is no count."""
-    return number if number and 0 < number <= _MAX_TOKENS else 0
-
-
-def remember(recent: dict[K, V], key: K, value: V, limit: int = MAX_REMEMBERED) -> None:
-    """Store a value, and forget the oldest when there are too many."""
-    recent[key] = value
-    if len(recent) > limit:
-        del recent[next(iter(recent))]

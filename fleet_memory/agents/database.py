@@ -14,20 +14,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from fleet_memory.agents.base import (
-    LATEST,
-    BaseReader,
-    HookContext,
-    Origin,
-    State,
-    Turn,
-    Waiting,
-    branch_name,
-    clipped,
-    remember,
-)
+from fleet_memory.agents.base import LATEST, BaseReader, HookContext
 from fleet_memory.agents.decoding import LineDecoder
+from fleet_memory.agents.limits import branch_name, clipped, remember
 from fleet_memory.agents.observation import BadLineError, Observation, ReadBatch, instance_of
+from fleet_memory.agents.state import Origin, State, Turn, Waiting
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.missing import program_not_found

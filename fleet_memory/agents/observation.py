@@ -6,7 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from fleet_memory.calls.call import is_flagged
+from fleet_memory.calls.call import digest_of, is_flagged
 
 
 class Observation(msgspec.Struct, gc=False):
@@ -86,6 +86,14 @@ def instance_of(at: int, line: str, request: object) -> str:
     except (RecursionError, UnicodeError):
         asked = 0
     return f"{at:018}:{zlib.crc32(line.encode(errors='replace')):08x}:{asked:08x}"
+
+
+def key_without_id(session: str, tool: str, subject: str) -> str:
+    """Names a call alike in its transcript and in a hook that gets no id. Stores hold these keys.
+
+    `subject` is what it acts on, such as its command. Calls that share a key are told apart as namesakes.
+    """
+    return digest_of(session, tool, subject)
 
 
 def began_at(instance: str) -> int:

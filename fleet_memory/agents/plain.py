@@ -6,20 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from fleet_memory.agents.agent import OUR_WORDS
-from fleet_memory.agents.base import (
-    LATEST,
-    BaseReader,
-    HookContext,
-    Origin,
-    State,
-    Turn,
-    Waiting,
-    branch_name,
-    clipped,
-    key_without_id,
-)
-from fleet_memory.agents.observation import BadLineError, Observation, instance_of
+from fleet_memory.agents.base import LATEST, BaseReader, HookContext
+from fleet_memory.agents.limits import branch_name, clipped
+from fleet_memory.agents.observation import BadLineError, Observation, instance_of, key_without_id
 from fleet_memory.agents.prices import Used, cost_of
+from fleet_memory.agents.state import Origin, State, Turn, Waiting
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.places import Place, switched_branch

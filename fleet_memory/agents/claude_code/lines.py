@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleet_memory.agents.base import Reply, clipped, token_count
+from fleet_memory.agents.limits import clipped, token_count
 from fleet_memory.agents.prices import Used
+from fleet_memory.agents.state import Reply
 
 _NEVER_RAN = re.compile(
     r"""(?:<tool_use_error>)?(?:Error:\ )?(?:

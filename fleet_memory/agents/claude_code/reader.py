@@ -5,19 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from fleet_memory.agents.base import (
-    LATEST,
-    BaseReader,
-    HookContext,
-    Origin,
-    Reply,
-    State,
-    Turn,
-    Waiting,
-    branch_name,
-    clipped,
-    remember,
-)
+from fleet_memory.agents.base import LATEST, BaseReader, HookContext
 from fleet_memory.agents.claude_code.lines import (
     Block,
     Line,
@@ -37,8 +25,10 @@ from fleet_memory.agents.claude_code.lines import (
     reply_of,
 )
 from fleet_memory.agents.decoding import LineDecoder, read_time
+from fleet_memory.agents.limits import branch_name, clipped, remember
 from fleet_memory.agents.observation import BadLineError, instance_of
 from fleet_memory.agents.prices import Cost, cost_of, scattered_remainder
+from fleet_memory.agents.state import Origin, Reply, State, Turn, Waiting
 from fleet_memory.calls.call import Call, ToolCall
 from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.missing import program_not_found

@@ -5,18 +5,7 @@ from functools import partial
 
 import msgspec
 
-from fleet_memory.agents.base import (
-    LATEST,
-    MAX_REMEMBERED,
-    BaseReader,
-    Origin,
-    Reply,
-    State,
-    Waiting,
-    branch_name,
-    clipped,
-    remember,
-)
+from fleet_memory.agents.base import LATEST, BaseReader
 from fleet_memory.agents.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.agents.codex.lines import (
     EndReport,
@@ -38,7 +27,9 @@ from fleet_memory.agents.codex.requests import (
     request_of,
     typed_text,
 )
+from fleet_memory.agents.limits import MAX_REMEMBERED, branch_name, clipped, remember
 from fleet_memory.agents.observation import BadLineError, instance_of
+from fleet_memory.agents.state import Origin, Reply, State, Waiting
 from fleet_memory.calls.call import Call, ToolCall, is_flagged
 from fleet_memory.calls.classify import Locate
 from fleet_memory.calls.missing import program_not_found

@@ -4,8 +4,8 @@ import zlib
 
 from msgspec import Struct, structs
 
-from fleet_memory.agents.base import MAX_REMEMBERED
 from fleet_memory.agents.codex.lines import Output
+from fleet_memory.agents.limits import MAX_REMEMBERED
 from fleet_memory.calls.call import Call, merge
 
 

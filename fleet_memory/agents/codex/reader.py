@@ -3,12 +3,14 @@
 import re
 from functools import partial
 
-from fleet_memory.agents.base import HookContext, Origin, Turn, branch_name, clipped, token_count
+from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.codex.calls import CallFollower, CodexState
 from fleet_memory.agents.codex.lines import Info, Line, Payload, Signs, Source, Subagent, Usage, is_sent_back
 from fleet_memory.agents.decoding import LineDecoder, read_time
+from fleet_memory.agents.limits import branch_name, clipped, token_count
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.agents.prices import Used, cost_of
+from fleet_memory.agents.state import Origin, Turn
 from fleet_memory.calls.call import Call, ToolCall
 from harness_policy.times import SECOND
 

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from msgspec import structs
 
-from fleet_memory.agents.base import MAX_REMEMBERED, clipped
 from fleet_memory.agents.codex.jobs import Command, Job, joined, key_of
 from fleet_memory.agents.codex.lines import Payload
 from fleet_memory.agents.codex.script import scan
 from fleet_memory.agents.decoding import LineDecoder
+from fleet_memory.agents.limits import MAX_REMEMBERED, clipped
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.calls.call import Call, Check, ToolCall, listed_commands
 from fleet_memory.calls.classify import Classifier, Locate

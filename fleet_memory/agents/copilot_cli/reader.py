@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import msgspec
 
-from fleet_memory.agents.base import HookContext, clipped, remember, token_count
+from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.copilot_cli.lines import LINES, WITHOUT_EVENTS, Data, Line
 from fleet_memory.agents.decoding import read_time
 from fleet_memory.agents.hook_settings import settings_in, table
+from fleet_memory.agents.limits import clipped, remember, token_count
 from fleet_memory.agents.observation import Observation
 from fleet_memory.agents.plain import Outcome, PlainReader, PlainState, Tools
 from fleet_memory.agents.prices import Used

@@ -3,12 +3,13 @@
 import re
 from functools import cached_property
 
-from fleet_memory.agents.base import State, clipped
 from fleet_memory.agents.crush.messages import MESSAGES, Content, Message
 from fleet_memory.agents.crush.projects import project_of
 from fleet_memory.agents.database import DatabaseReader, mcp_name, time_of
+from fleet_memory.agents.limits import clipped
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.agents.prices import Cost
+from fleet_memory.agents.state import State
 from fleet_memory.calls.call import ToolCall
 from harness_policy.times import SECOND
 

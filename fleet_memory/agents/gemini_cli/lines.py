@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from fleet_memory.agents.base import token_count
 from fleet_memory.agents.conversation import Remark, call_remark
 from fleet_memory.agents.decoding import LineDecoder
+from fleet_memory.agents.limits import token_count
 from fleet_memory.agents.plain import Outcome, is_sent_back
 from fleet_memory.agents.prices import Used
 from fleet_memory.calls.call import ToolCall

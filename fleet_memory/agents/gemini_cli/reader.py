@@ -10,7 +10,6 @@ from contextlib import suppress
 
 import msgspec
 
-from fleet_memory.agents.base import clipped, remember
 from fleet_memory.agents.decoding import read_time
 from fleet_memory.agents.gemini_cli.lines import (
     ENDED,
@@ -22,6 +21,7 @@ from fleet_memory.agents.gemini_cli.lines import (
     ToolRecord,
     folder_with_hash,
 )
+from fleet_memory.agents.limits import clipped, remember
 from fleet_memory.agents.plain import PlainReader, PlainState, Tools, is_sent_back
 from fleet_memory.calls.call import ToolCall
 from fleet_memory.calls.files import is_secret

@@ -3,11 +3,12 @@
 import re
 from typing import ClassVar
 
-from fleet_memory.agents.base import State, clipped
 from fleet_memory.agents.database import DatabaseReader, mcp_name, time_of
+from fleet_memory.agents.limits import clipped
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.agents.opencode.messages import BLOCKED, MESSAGES, Info, Message, Part, StoredPart
 from fleet_memory.agents.prices import Cost, cost_of
+from fleet_memory.agents.state import State
 from fleet_memory.calls.call import ToolCall
 
 _MILLISECOND = 1000

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from aggregates.schema import ACTIONS, MARKS, MAX_LIST_LENGTH
-from fleet_memory.agents.base import clipped
 from fleet_memory.agents.decoding import LineDecoder, read_time
+from fleet_memory.agents.limits import clipped
 from fleet_memory.agents.observation import BadLineError, LedgerLine, Observation, ReadBatch
 from fleet_memory.calls.call import listed
 from fleet_memory.calls.classify import Classifier

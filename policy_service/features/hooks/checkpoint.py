@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.agent import Agent
-from fleet_memory.agents.base import remember
+from fleet_memory.agents.limits import remember
 from fleet_memory.agents.observation import Observation
 from fleet_memory.calls.places import Places
 from fleet_memory.ingest.transcripts.latest import Latest

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from fleet_memory.agents.agent import Agent
-from fleet_memory.agents.base import clipped
 from fleet_memory.agents.decoding import LineDecoder
+from fleet_memory.agents.limits import clipped
 from fleet_memory.agents.observation import BadLineError
 from fleet_memory.ingest.discover import database_owner
 from harness_policy.errors import RefusedError

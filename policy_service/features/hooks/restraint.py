@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from aggregates.journal import MAX_CLOCK_SKEW
-from fleet_memory.agents.base import clipped
+from fleet_memory.agents.limits import clipped
 from fleet_memory.calls.places import Places
 from fleet_memory.derive.lookups import root_session, session_project
 from harness_policy.store.sql import Database, run, scalar

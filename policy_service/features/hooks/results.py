@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-from fleet_memory.agents.base import remember
+from fleet_memory.agents.limits import remember
 from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.lookups import has_result
 from fleet_memory.derive.scripts import is_part

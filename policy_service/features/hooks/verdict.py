@@ -11,7 +11,8 @@ from threading import Semaphore
 
 from aggregates.admission import last_seq, show_with_journal
 from fleet_memory.agents.observation import Observation
-from fleet_memory.derive.increment import Event, Increment, event_of
+from fleet_memory.derive.continuation import Event, event_of
+from fleet_memory.derive.increment import Increment
 from fleet_memory.derive.lookups import root_session
 from fleet_memory.derive.scripts import is_part
 from fleet_memory.derive.tails import Phase, Tail, load_tails
