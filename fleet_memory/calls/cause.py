@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 
 from fleet_memory.calls.call import digest_of
+from harness_policy.zstd import GrowingZstdFile, ZstdError
 
 _TAIL_BYTES = 64 * 1024
 _HELD = 75
@@ -85,9 +85,9 @@ def _result_in(stream: str) -> str:
 
 def _tail(path: str) -> str:
     """Empty if the file is gone, or is no plain file. Harness compresses those of a closed run."""
-    for suffix, unpack in (("", None), (".zst", zstandard.open), (".gz", gzip.open)):
+    for suffix, unpack in (("", None), (".zst", GrowingZstdFile), (".gz", gzip.open)):
         file = Path(path + suffix)
-        with suppress(OSError, EOFError, zlib.error, zstandard.ZstdError):
+        with suppress(OSError, EOFError, zlib.error, ZstdError):
             if not (file.is_absolute() and file.is_file()) or file.resolve().name.endswith(
                 (".duckdb", ".wal")
             ):

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-import zstandard
 
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.ingest.discover import STDIN, document_owner
+from harness_policy import zstd
 
 MAX_LINE_BYTES = 64 * 2**20
 """A longer line is passed over without being held in memory. Transcripts embed images, hence the size."""
@@ -125,12 +125,12 @@ def open_lines(path: str) -> Iterator[Lines]:
             stream: BinaryIO = (
                 sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
             )
-            if stream.peek(4).startswith(zstandard.FRAME_HEADER):  # type: ignore[attr-defined]
-                stream = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
+            if stream.peek(4).startswith(zstd.MAGIC):  # type: ignore[attr-defined]
+                stream = zstd.GrowingZstdFile(stream)  # type: ignore[assignment]
             yield Lines(_as_lines(stream, agent) if (agent := document_owner(path)) else stream)
     except OSError as error:
         raise UnreadableError(f"cannot be read: {error.strerror or error}") from error
-    except zstandard.ZstdError as error:
+    except zstd.ZstdError as error:
         raise UnreadableError(f"is damaged: {error}") from error
 
 

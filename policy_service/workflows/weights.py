@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import httpx
+import httpx2
 import tomlkit
 import yaml
 
@@ -117,7 +117,7 @@ def _download(source: str, most: int) -> tuple[str, bytes]:
     """No token is sent, and a login or query in the URL is not recorded."""
     shown, content = re.sub(r"(?<=://)[^/]*@|[?#].*", "", source), bytearray()
     try:
-        with httpx.stream(
+        with httpx2.stream(
             "GET", source, follow_redirects=True, timeout=30, trust_env=source.startswith("https")
         ) as response:
             if not response.is_success:
@@ -126,7 +126,7 @@ def _download(source: str, most: int) -> tuple[str, bytes]:
                 content += chunk
                 if len(content) > most:
                     break
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise RefusedError(f"{shown} cannot be read: {error}; download it, and give the file") from None
     return shown, bytes(content)
 

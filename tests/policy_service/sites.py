@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 import pygit2
 from pydantic import SecretStr
 
@@ -42,7 +42,7 @@ class _Site:
     @contextmanager
     def running(self):
         # Plain HTTP, so it need not load certificates.
-        self._client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
+        self._client = httpx2.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
         with self._client, serving(self._relay) as relay:
             self.remote = f"{relay}/{self.full_name}.git"
             direct = PolicyRepoConfig(remote=f"{self.url}/{self.full_name}.git")

@@ -15,7 +15,7 @@ from harness_policy.times import DAY, HOUR, format_duration, format_time, parse_
 from policy_engine.evaluation.replay import replay
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText, read_folder
-from policy_service.config.crontab import Crontab
+from policy_service.config.crontab import next_after
 from policy_service.config.settings import load_config
 from policy_service.runtime.period import stored_span
 from tests.support import START, row, store_rows
@@ -65,9 +65,8 @@ def time_spelling(data: bytes, scratch: Scratch) -> bool:
     """As a duration, a schedule, and either end of a period."""
     text, understood = _argument(data), False
     with suppress(ValueError):
-        schedule, understood = Crontab.parse(text), True
-    if understood:
-        assert schedule.next_after(START) > START
+        assert next_after(text, START) > START
+        understood = True
     with suppress(ValueError):
         length, understood = parse_duration(text), True
         assert length >= 10**6 * DAY or parse_duration(format_duration(length)) == length

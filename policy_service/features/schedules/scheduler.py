@@ -14,7 +14,7 @@ import msgspec
 from harness_policy.files import replace_file
 from harness_policy.models import Model
 from harness_policy.times import HOUR, to_datetime
-from policy_service.config.crontab import Crontab
+from policy_service.config.crontab import next_after
 from policy_service.config.home import Home
 from policy_service.config.settings import Config
 from policy_service.features.schedules.firing import FiringResult, JobLock
@@ -131,7 +131,7 @@ def mark_of(marks: dict[str, Mark], name: str, schedule: str, now: int) -> Mark:
 @lru_cache(maxsize=256)
 def next_firing(mark: Mark) -> int:
     """In the past if one was missed."""
-    return Crontab.parse(mark.schedule).next_after(mark.through_us)
+    return next_after(mark.schedule, mark.through_us)
 
 
 def _take(job_lock: JobLock, job: ScheduledJob | None) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar, cast
 
-import httpx
+import httpx2
 from pydantic import SecretStr
 
 from harness_policy.errors import RefusedError
@@ -74,7 +74,7 @@ class Rest:
         self._has_answered = False
         is_https = self._root.scheme == "https"
         try:
-            self._client = httpx.Client(
+            self._client = httpx2.Client(
                 base_url=self._root,
                 headers={
                     "Authorization": f"Bearer {token.get_secret_value()}",
@@ -87,7 +87,7 @@ class Rest:
                 # Loading the certificates is slow, so for plain HTTP it trusts none.
                 verify=is_https or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             )
-        except (ImportError, ValueError, httpx.InvalidURL):  # Their words may quote a proxy's password.
+        except (ImportError, ValueError, httpx2.InvalidURL):  # Their words may quote a proxy's password.
             raise RefusedError(
                 "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY cannot be used; a proxy must be like "
                 "http://HOST:PORT, and not SOCKS"
@@ -128,7 +128,7 @@ class Rest:
         """
         items: dict[int, Any] = {}
         for number in range(1, _MAX_PAGES + 1):
-            url = str(httpx.URL(path, params={**query, **self._dialect.page_size, "page": number}))
+            url = str(httpx2.URL(path, params={**query, **self._dialect.page_size, "page": number}))
             response = self._repeating(lambda: self._send("GET", url, None))  # noqa: B023
             page = self._json(response) or []
             items |= {item["id"]: item for item in page if item}
@@ -145,7 +145,7 @@ class Rest:
             self.sleep(pause)
         return attempt()
 
-    def _send(self, method: str, path: str, body: object) -> httpx.Response:
+    def _send(self, method: str, path: str, body: object) -> httpx2.Response:
         """A request that the rate limit turned away was not acted on, so any kind may be sent again."""
         response = self._exchange(method, path, body)
         for _ in _BACKOFF:
@@ -163,18 +163,18 @@ class Rest:
         said = "; ".join(filter(None, [answer, self._clean(_explanation(response)), _REMEDIES.get(status)]))
         raise (_UncertainError if response.is_server_error else ForgeError)(said, status)
 
-    def _exchange(self, method: str, path: str, body: object) -> httpx.Response:
+    def _exchange(self, method: str, path: str, body: object) -> httpx2.Response:
         """Follows a renamed repository's redirects."""
         request = self._client.build_request(method, path, json=body)
         for _ in range(_MAX_REDIRECTS + 1):
             try:
                 response = self._client.send(request)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
+            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
                 cause = self._clean(_ERROR_NUMBER.sub("", str(error)) or type(error).__name__)
                 remedy = _TRUST_IT if "CERTIFICATE_VERIFY_FAILED" in cause else _CHECK_IT
                 said = f"no answer from {self._root}: {cause}; {remedy}"
                 # A forge that has answered may be restarting; one that never has is not worth the wait.
-                is_down = isinstance(error, httpx.ConnectError) and not self._has_answered
+                is_down = isinstance(error, httpx2.ConnectError) and not self._has_answered
                 raise (ForgeError if is_down else _UncertainError)(said) from None
             self._has_answered = True
             if not response.next_request:
@@ -189,7 +189,7 @@ class Rest:
             request = self._client.build_request(method, target, json=body)
         raise ForgeError(f"{self._root} redirects more than {_MAX_REDIRECTS} times")
 
-    def _rate_limit_wait(self, response: httpx.Response) -> float | None:
+    def _rate_limit_wait(self, response: httpx2.Response) -> float | None:
         """Seconds, or None if this is no rate limit."""
         if response.status_code not in (403, 429):
             return None
@@ -203,7 +203,7 @@ class Rest:
                 return max(1, int(headers["x-ratelimit-reset"]) - now + 1)
         return 60 if response.status_code == 429 or "rate limit" in _explanation(response).lower() else None
 
-    def _json(self, response: httpx.Response) -> Any:
+    def _json(self, response: httpx2.Response) -> Any:
         try:
             return response.json() if response.content else None
         except ValueError:
@@ -213,11 +213,11 @@ class Rest:
         return printable(clipped(foreign.replace(self._token.get_secret_value(), "[token]"), 300))
 
 
-def _checked_root(api_url: str) -> httpx.URL:
+def _checked_root(api_url: str) -> httpx2.URL:
     try:
-        url = httpx.URL(api_url)
-    except httpx.InvalidURL:
-        url = httpx.URL()
+        url = httpx2.URL(api_url)
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
         raise RefusedError("the forge's API address must be like https://HOST/PATH, with no user or query")
     if not Address(cast(Scheme, url.scheme), url.path, url.host).may_carry_token:
@@ -225,7 +225,7 @@ def _checked_root(api_url: str) -> httpx.URL:
     return url
 
 
-def _explanation(response: httpx.Response) -> str:
+def _explanation(response: httpx2.Response) -> str:
     with suppress(ValueError, AttributeError, TypeError):
         fault = response.json()
         details = [

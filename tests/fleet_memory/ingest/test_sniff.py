@@ -24,6 +24,15 @@ def test_files_as_people_save_them_give_the_clean_result(take, tmp_path):
     assert (result.admitted, result.events) == (2, 2 * len(variants))
 
 
+def test_a_compressed_file_that_is_still_written_gives_its_whole_blocks(take, tmp_path):
+    packer = zstandard.ZstdCompressor().compressobj()
+    first = packer.compress(event(id="a")) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    rest = packer.compress(event(id="b")) + packer.flush()
+    for data in (first + rest[:5], first + rest):
+        result = take(write(tmp_path / "growing.jsonl.zst", data))
+        assert (result.admitted, result.problems) == (1, [])
+
+
 def test_a_named_file_of_another_format_is_refused_with_its_cause(take, tmp_path):
     causes = {
         "UTF-16": CLEAN.decode().encode("utf-16"),

@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import duckdb
-import httpx
+import httpx2
 import pytest
 
 from fleet_memory.calls.given import cleaned
@@ -213,7 +213,7 @@ def test_over_tcp(home, inside, tmp_path, shared):
         explained = inside("rules", "explain", "--rule", guess, "--event", fire.event_id, "--json", *remote)
         assert json.loads(explained.stdout)["verdict"] == ("fired" if shared else "no_match")
         headers = {"authorization": f"Bearer {token('read')}"}
-        metrics = httpx.get(f"{site.url}/metrics", headers=headers, trust_env=False, verify=False).text
+        metrics = httpx2.get(f"{site.url}/metrics", headers=headers, trust_env=False, verify=False).text
         assert 'rule="r"' in metrics and MARKER not in metrics
 
 

@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness_policy.times import to_datetime, to_micros
-from policy_service.config.crontab import Crontab
+from policy_service.config.crontab import next_after
 
 SUNDAY = datetime(2026, 3, 1, tzinfo=UTC)
 
 
 def firings(schedule, count, after=SUNDAY):
-    crontab, moment = Crontab.parse(schedule), to_micros(after)
-    return [to_datetime(moment := crontab.next_after(moment)) for _ in range(count)]
+    moment = to_micros(after)
+    return [to_datetime(moment := next_after(schedule, moment)) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ def firings(schedule, count, after=SUNDAY):
         ("0 9 * * 0", "Sun 01, Sun 08"),
         ("0 9 * * 7", "Sun 01, Sun 08"),
         ("0 9 * * sat-sun", "Sun 01, Sat 07, Sun 08"),
+        ("0 9 * * 0-0,5-0/2", "Sun 01, Fri 06, Sun 08"),
         ("0 9 * * sun-mon", "Sun 01, Mon 02, Sun 08"),
         ("0 9 10 * fri", "Fri 06, Tue 10, Fri 13"),
         ("0 9 */2 * fri", "Fri 13, Fri 27"),

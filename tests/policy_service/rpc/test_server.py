@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from harness_policy.errors import RefusedError
@@ -47,8 +47,8 @@ class Site:
 
     def post(self, tier, path, **options):
         headers = {"authorization": f"Bearer {token(tier)}", "content-type": "application/json"}
-        connection = httpx.HTTPTransport(verify=False)  # Plain HTTP: this saves loading certificates.
-        with httpx.Client(transport=connection, headers=headers, timeout=60) as client:
+        connection = httpx2.HTTPTransport(verify=False)  # Plain HTTP: this saves loading certificates.
+        with httpx2.Client(transport=connection, headers=headers, timeout=60) as client:
             return client.post(self.url + path, **options)
 
     def lines(self, *events):
@@ -322,6 +322,6 @@ def test_unsafe_server_settings_do_not_load(home, keys, said):
 @pytest.mark.parametrize("sent", [b"", b"GET /metrics HTTP/1.1\r\nHost:"], ids=["nothing", "half"])
 def test_a_connection_that_makes_no_request_is_closed(site, monkeypatch, sent):
     monkeypatch.setattr(listen, "MAX_IDLE_SECONDS", 0.2)
-    with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), timeout=30) as silent:
+    with socket.create_connection(("127.0.0.1", httpx2.URL(site.url).port), timeout=30) as silent:
         silent.sendall(sent)
         assert silent.recv(1) == b""

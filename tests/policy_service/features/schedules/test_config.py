@@ -40,8 +40,9 @@ def test_only_a_listed_miner_gets_the_role_and_the_shipped_prompt(home):
         ({"schedule": "0 24 * * *"}, "no hour; use 0 to 23"),
         ({"schedule": "0 9 * * 8"}, "no day of the week"),
         ({"schedule": "*/0 * * * *"}, "no minute"),
-        ({"schedule": "0 22-2 * * *"}, "runs backwards"),
-        ({"schedule": "0 0 30 2 *"}, "never fire"),
+        ({"schedule": "0 22-2 * * *"}, "a rising range"),
+        ({"schedule": "0 0 30 2 *"}, "a day that one of the months has"),
+        ({"schedule": "0 0 */31 * 1#2"}, "never fire"),
     ],
 )
 def test_a_faulty_one_shot_is_named(home, keys, said):
