@@ -86,6 +86,7 @@ def jobs_of(service: Service) -> list[Job]:
             note_holds_changed(Workspace.of(service))
 
     service.writer.listeners.append(note_new_holds)
+    hook_queue(service).recover()
     note_holds_changed(Workspace.of(service))
     return [
         Job("time", service.tick_and_derive, 1.0),

@@ -160,6 +160,12 @@ def answer_late(
     return logged_fires(db, f'{own} AND "action" IN {LISTED_LEVELS}', event)
 
 
+def was_asked(db: Database, event_id: str, session: str) -> bool:
+    """Whether the log has an answer to that session's hook, about that event."""
+    query = "SELECT count(*) FROM fires WHERE event_id = $event AND asked_by = $session"
+    return bool(scalar(db, query, {"event": event_id, "session": session}))
+
+
 def question_of(db: Database, fire_id: str) -> Question:
     """Its texts are empty if no hook asked."""
     query = "SELECT coalesce(asked_by, ''), coalesce(request, '') FROM fires WHERE id = ?"

@@ -2,9 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary, ref
@@ -12,7 +11,6 @@ from weakref import WeakKeyDictionary, ref
 from msgspec.structs import replace
 
 from aggregates.admission import admitting, despite_failing_rules
-from fleet_memory.agents.observation import Observation
 from fleet_memory.derive.hooked import admit_attempt
 from fleet_memory.derive.ties import tie_session
 from fleet_memory.derive.update import attribute_stale
@@ -24,11 +22,9 @@ from harness_policy.errors import RefusedError
 from harness_policy.store.database import UnusableStoreError
 from harness_policy.store.sql import Database
 from harness_policy.times import MINUTE, NEVER
-from policy_engine.levels import Action
-from policy_engine.live.fire_log import LiveFire, answer_late
-from policy_engine.live.questions import Question, Version
-from policy_engine.live.screen import Matched
+from policy_engine.live.fire_log import LiveFire, answer_late, was_asked
 from policy_service.runtime.followers import catch_up, history_until
+from policy_service.runtime.hook_report import Report, unlogged_reports
 from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)
@@ -42,68 +38,6 @@ _LINGER_SECONDS = 0.1
 _LONG_WRITE_SECONDS = 0.04
 _RETRY_SECONDS = 1.0
 _FLUSH_SECONDS = 2.0
-
-
-@dataclass(eq=False)
-class Report:
-    """One call of a hook: transcripts to bring up to date, and perhaps a call's start to journal then."""
-
-    session: str
-    transcripts: Sequence[Path]
-    tie: tuple[str, str] | None = None
-    """The harness and run that the session works for, if the store may not know."""
-    attempt: Observation | None = None
-    request: str = ""
-    """As in `Question`."""
-    told: Mapping[Matched, Action] | None = None
-    """What the agent was told without waiting for the write. None while its hook waits."""
-    fires: list[LiveFire] = field(default_factory=list)
-    """Once it is judged, those that answer the hook."""
-    fault: Exception | None = None
-    judged: threading.Event = field(default_factory=threading.Event)
-    """Set once the rules have seen it, which may be just before the commit, or when it is settled."""
-    settled: threading.Event = field(default_factory=threading.Event)
-    """Set once it is stored, or a write has failed."""
-    _actions: Mapping[Version, Action] | None = None
-    _is_promised: bool = False
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    @property
-    def has_verdict(self) -> bool:
-        return self.judged.is_set() and (self._actions is not None or not self.fault)
-
-    def answer_early(self, told: Mapping[Matched, Action], *, force: bool = False) -> bool:
-        """False if the log already says that the hook gives the write's answer, which is then imminent."""
-        with self._lock:
-            if self.has_verdict or (self._is_promised and not (force or self.fault)):
-                return False
-            self.told = told
-            return True
-
-    def give_verdict(self, fires: list[LiveFire]) -> None:
-        """Ahead of the commit. Should that fail, the next write logs this same answer."""
-        with self._lock:
-            if self.told is None and self._actions is None:
-                self.fires = [fire for fire in fires if fire.action.is_said]
-                self._actions = {
-                    (fire.rule, fire.hash): fire.action for fire in fires if fire.mode == "active"
-                }
-                self.judged.set()
-
-    def settle(self, fault: Exception | None) -> None:
-        self.fault = fault
-        self.settled.set()
-        self.judged.set()
-
-    def question(self) -> Question:
-        return Question(self.session, self.request, told=self._told)
-
-    def _told(self) -> Mapping[Version, Action] | None:
-        with self._lock:
-            self._is_promised = self.told is None
-            if self.told is None:
-                return self._actions
-            return {each.running.version: action for each, action in self.told.items()}
 
 
 class HookQueue:
@@ -144,11 +78,22 @@ class HookQueue:
             if len(self._queued) >= MAX_QUEUED:
                 report.settle(RefusedError(f"{MAX_QUEUED} calls wait to be stored"))
                 return
+            report.folder = self._service.home.state_folder
             self._queued.append(report)
             self._is_awaited |= report.told is None
             self._lock.notify()
         if not self._is_working:
             self._drain()
+
+    def recover(self) -> None:
+        """Store the calls that an earlier service answered and did not log. Do so before any is followed."""
+        with self._service.reading() as db:
+            for report in unlogged_reports(self._service.home.state_folder):
+                if was_asked(db, report.event_id, report.session):
+                    report.forget()
+                else:
+                    self._queued.append(report)
+        self._drain()
 
     def unstored(self) -> list[Report]:
         """In order. The first may have been stored a moment ago."""
@@ -236,6 +181,7 @@ class HookQueue:
         with self._lock:
             self._queued = [each for each in self._queued if each not in group]
         for report in group:
+            report.forget()
             report.settle(fault)
         return len(group)
 
@@ -260,8 +206,7 @@ class HookQueue:
                 service.writer.questions.pop(event_id, None)
         for event_id, report in asked.items():
             report.fires = [fire for fire in answers[event_id] if fire.action.is_said]
-            said = {each.running.rule.name for each, action in (report.told or {}).items() if action.is_said}
-            if unlogged := sorted(said - {fire.rule for fire in report.fires}):
+            if unlogged := sorted(report.said - {fire.rule for fire in report.fires}):
                 _log.warning("an answer has no fire", extra={"rules": unlogged, "event": event_id})
 
     def _admit(
@@ -279,6 +224,7 @@ class HookQueue:
         answers = {event_id: list[LiveFire]() for event_id in {*increment.named.values()} - increment.judged}
         for number, (report, attempt) in enumerate(starts.items()):
             event_id = increment.named.get(number) or admit_attempt(db, attempt)
+            report.name(event_id)
             asked[event_id], question = report, report.question()
             if event_id in answers:
                 question = question._replace(hear=partial(self._pass_on, report))

@@ -30,7 +30,8 @@ from policy_service.features.hooks.turns import deferred_advice, is_judged, judg
 from policy_service.features.hooks.verdict import WINDOW_SECONDS, Verdict, candidates
 from policy_service.processes.agent_process import agent_process
 from policy_service.processes.registry import HookedSession, note_session, register_agent
-from policy_service.runtime.hook_queue import Report, hook_queue
+from policy_service.runtime.hook_queue import hook_queue
+from policy_service.runtime.hook_report import Report
 from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)

@@ -27,7 +27,8 @@ from policy_engine.live.screen import Matched, Screen
 from policy_engine.rules.message import PLACEHOLDER
 from policy_service.features.hooks.answers import Objection
 from policy_service.features.hooks.restraint import Asker
-from policy_service.runtime.hook_queue import HookQueue, Report
+from policy_service.runtime.hook_queue import HookQueue
+from policy_service.runtime.hook_report import Report
 from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)

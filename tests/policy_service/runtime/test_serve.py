@@ -139,6 +139,8 @@ def test_kills_under_load_lose_and_repeat_nothing_and_the_audit_would_notice(hom
         "DELETE FROM journal WHERE id = 'm0'": "an acknowledged event was lost",
         "DELETE FROM fires WHERE rule = 'each'": "a fire was lost or repeated",
         "UPDATE fires SET rule = 'once' WHERE rule = 'each'": "a cooldown was broken",
+        "UPDATE fires SET action = 'notify' WHERE rule = 'no'": "a refusal is not in the log",
+        "UPDATE journal SET id = id || '~1' WHERE id ^@ 'attempt:'": "a call was stored twice",
         "UPDATE holds SET ended_us = 1": "a hold was lost or added",
         "UPDATE rule_versions SET served_us = served_us - 1": "a shadow clock was wrong",
     }

@@ -1,19 +1,22 @@
-"""Synthetic Claude Code and Codex sessions that write their transcripts a line at a time, and call hooks."""
+"""Synthetic Claude Code and Codex sessions that write a line at a time, and call their installed hooks."""
 
 import json
-import os
-import subprocess
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from harness_policy.times import clock, format_time
-from tools.benchmarks.bench import HARNESS, BenchmarkError
+from tools.benchmarks.bench import BenchmarkError
 from tools.benchmarks.corpus.claude_code import ClaudeCodeSession
 from tools.benchmarks.corpus.codex import CodexSession
-from tools.benchmarks.corpus.script import Line, SessionScript
+from tools.benchmarks.corpus.script import Line, ScriptedCall, SessionScript
+from tools.benchmarks.serving.hooked import install_hook, time_process
+
+REFUSING_RULE = "destructive-command"
 
 _AGENTS: dict[str, type[ClaudeCodeSession | CodexSession]] = {
     "claude-code": ClaudeCodeSession,
@@ -21,67 +24,76 @@ _AGENTS: dict[str, type[ClaudeCodeSession | CodexSession]] = {
 }
 _AT_ONCE = 8
 _ID_LENGTH = 36
+_FORBIDDEN, _FORBIDDEN_EVERY = "git push --force", 10
 
 
-@dataclass(frozen=True)
+class _Reckless(SessionScript):
+    """Some of its calls must be refused."""
+
+    def _call(self) -> ScriptedCall:
+        call = super()._call()
+        return call if self.calls % _FORBIDDEN_EVERY else ScriptedCall("shell", _FORBIDDEN, "", failed=True)
+
+
+@dataclass
 class _Session:
     agent: str
     cwd: str
     file: Path
     lines: Iterator[Line]
+    is_in_call: bool = False
 
 
 class Agents:
-    """A session that ends is replaced by a new one. One thread may write while another calls hooks."""
+    """A session that ends is replaced by a new one. A wrong answer from a hook raises."""
 
     def __init__(self, home: Path) -> None:
         self.folder = home / "transcripts"
+        self.calls: dict[str, bool] = {}
+        """By the event id of its result, whether each tool call was refused."""
+        self.hook_seconds: list[float] = []
         self.late_hooks = 0
         """Calls that the hook gave up waiting for."""
-        self._home = home
-        self._script = SessionScript(Random(1), datetime.now(UTC))
+        self._hooks = {agent: install_hook(home, agent) for agent in _AGENTS}
+        self._script = _Reckless(Random(1), datetime.now(UTC))
         self._working = [self._start(agent) for agent in _AGENTS for _ in range(_AT_ONCE // len(_AGENTS))]
 
     def write_line(self, number: int) -> None:
+        """That of a prompt, a call or a turn's end goes through the hook first."""
         session = self._working[number % _AT_ONCE]
-        if line := next(session.lines, None):
-            with session.file.open("a") as file:
-                print(json.dumps(line | {"timestamp": format_time(clock())}), file=file)
-        else:
+        if not (line := next(session.lines, None)):
             self._working[number % _AT_ONCE] = self._start(session.agent)
+            return
+        if given := _hook_input(line):
+            self._call_hook(session, given)
+        with session.file.open("a") as file:
+            print(json.dumps(line | {"timestamp": format_time(clock())}), file=file)
+        match line:
+            case {"toolUseResult": _} | {"payload": {"type": "token_count"}}:
+                session.is_in_call = False
 
-    def finish(self) -> int:
-        """Write every session to its end. Gives the number of tool calls in all the transcripts."""
-        for session in self._working:
-            with session.file.open("a") as file:
-                for line in session.lines:
-                    print(json.dumps(line | {"timestamp": format_time(clock())}), file=file)
-        return self._script.calls
+    def finish(self) -> None:
+        """Let the calls that are under way end."""
+        for number, session in enumerate(self._working):
+            while session.is_in_call:
+                self.write_line(number)
 
-    def call_hook(self, number: int) -> None:
-        """One call in ten is a force-push by a session of its own, which must be denied."""
-        session, flagged = self._working[number % _AT_ONCE], number % 10 == 0
-        call = {
-            "hook_event_name": "PreToolUse",
-            "session_id": f"pusher-{number}" if flagged else session.file.stem[-_ID_LENGTH:],
-            "transcript_path": None if flagged else str(session.file),
+    def _call_hook(self, session: _Session, given: dict[str, Any]) -> None:
+        hook, environment = self._hooks[session.agent]
+        own = {
+            "session_id": session.file.stem[-_ID_LENGTH:],
+            "transcript_path": str(session.file),
             "cwd": session.cwd,
-            "tool_name": "Bash",
-            "tool_use_id": f"hooked-{number}",
-            "tool_input": {"command": "git push --force" if flagged else "pytest -q"},
         }
-        done = subprocess.run(
-            [HARNESS.with_name("harness-policy"), "hook", session.agent, "--fail-closed"],
-            input=json.dumps(call),
-            env=os.environ | {"HOME": str(self._home), "HARNESS_POLICY_HOME": str(self._home)},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if "no answer came within" in done.stdout:
+        seconds, output = time_process(shlex.split(hook), json.dumps(own | given), environment)
+        self.hook_seconds.append(seconds)
+        is_forbidden = given.get("tool_input", {}).get("command") == _FORBIDDEN
+        if "tool_use_id" in given:
+            self.calls[f"{session.agent}:{given['tool_use_id']}"], session.is_in_call = is_forbidden, True
+        if "no answer came in time" in output:
             self.late_hooks += 1
-        elif done.returncode or (("destructive-command" not in done.stdout) if flagged else done.stdout):
-            raise BenchmarkError(f"the hook answered {call} with {done.stdout + done.stderr!r}")
+        elif (f"rule {REFUSING_RULE} refuses" not in output) if is_forbidden else output:
+            raise BenchmarkError(f"the hook answered {given} with {output!r}")
 
     def _start(self, agent: str) -> _Session:
         cwd = f"/home/synthetic/work/project-{self._script.random.randrange(4)}"
@@ -90,3 +102,21 @@ class Agents:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
         return _Session(agent, cwd, file, session.lines())
+
+
+def _hook_input(line: dict[str, Any]) -> dict[str, Any]:
+    """What the agent tells its hook before it writes the line, if anything."""
+    match line.get("payload") or line.get("message") or line:
+        case {"content": [{"type": "tool_use", "id": call, "name": tool, "input": given}]}:
+            pass
+        case {"name": "exec_command", "call_id": call, "arguments": arguments}:
+            tool, given = "Bash", {"command": json.loads(arguments)["cmd"]}
+        case {"name": "apply_patch" as tool, "call_id": call, "input": patch}:
+            given = {"command": patch}
+        case {"role": "user", "content": str(prompt)} | {"type": "user_message", "message": prompt}:
+            return {"hook_event_name": "UserPromptSubmit", "prompt": prompt}
+        case {"subtype": "turn_duration"} | {"type": "task_complete"}:
+            return {"hook_event_name": "Stop", "stop_hook_active": False}
+        case _:
+            return {}
+    return {"hook_event_name": "PreToolUse", "tool_name": tool, "tool_use_id": call, "tool_input": given}

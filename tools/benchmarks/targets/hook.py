@@ -1,8 +1,6 @@
 """Hook calls, through the installed line and a running service with 50 rules and a month of events."""
 
 import json
-import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +17,7 @@ from policy_service.config.home import Home
 from policy_service.features.fires import FiresRequest
 from tools.benchmarks.bench import HARNESS, Bench, BenchmarkError, Row
 from tools.benchmarks.corpus.folders import write_corpus
-from tools.benchmarks.serving.hooked import HookedSession, time_process
+from tools.benchmarks.serving.hooked import HookedSession, install_hook, time_process
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import rule_text, write_rules
 from tools.benchmarks.targets.live import STARTERS, backtesting, repeating
@@ -60,15 +58,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 def measure_on(home: Home, to_ingest: Path, scale: float) -> list[Row]:
     folder = home.state_folder / "transcripts"
     _configure(home, folder)
-    environment = {
-        **os.environ,
-        "HOME": str(home.state_folder),
-        "HARNESS_POLICY_HOME": str(home.state_folder),
-    }
-    for name in ("PYTHONDONTWRITEBYTECODE", "CLAUDE_CONFIG_DIR"):  # An installed package has its bytecode.
-        environment.pop(name, None)
-    install = [HARNESS, "hooks", "install", "claude-code", "--fail-closed", "--json"]
-    hook = json.loads(subprocess.check_output(install, env=environment))["command"]
+    hook, environment = install_hook(home.state_folder, "claude-code")
     sessions = [HookedSession(number, folder, hook, environment) for number in range(_AT_ONCE)]
 
     def bare() -> float:

@@ -19,7 +19,7 @@ STARTERS = [path.stem for path in RULES_FOLDER.glob("*.toml")]
 _RULES = 50
 _SECONDS = 30
 """Of each phase. Together they take in a tick."""
-_TARGET_MS = 250
+_TARGET_MS, _TARGET_DURING_BACKTESTS_MS = 60, 120
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -31,9 +31,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         api = served.start().api
         if (running := api.admin.reload().rules) != _RULES:
             raise BenchmarkError(f"the service runs {running} rules, not {_RULES}")
-        alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half])
+        alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half], _TARGET_MS)
         with backtesting(api):
-            beside = _phase(api, "The same during backtests", events[half:])
+            beside = _phase(api, "The same during backtests", events[half:], _TARGET_DURING_BACKTESTS_MS)
         if not (check := api.live.verify()).ok or check.unverified or check.rows < len(events):
             raise BenchmarkError(
                 f"the live fires are not those of a replay: {check.model_dump_json()[:2000]}"
@@ -41,7 +41,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield from (alone, beside)
 
 
-def _phase(api: Api, what: str, events: list[load.Event]) -> Row:
+def _phase(api: Api, what: str, events: list[load.Event], most_ms: int) -> Row:
     before = api.live.fires(FiresRequest(limit=1)).total
     sent = load.send_steadily(api, events)
     if refusals := [each.refusal for each in sent if each.refusal]:
@@ -55,8 +55,8 @@ def _phase(api: Api, what: str, events: list[load.Event]) -> Row:
         f"median {percentiles[49]:.0f} ms, slowest {max(times):.0f} ms",
         f"{len(sent):,} events, {fires:,} fires",
         f"p99 {percentiles[98]:.0f} ms",
-        f"under {_TARGET_MS} ms",
-        percentiles[98] < _TARGET_MS,
+        f"at most {most_ms} ms",
+        percentiles[98] <= most_ms,
     )
 
 

@@ -15,11 +15,11 @@ from typing import Self
 import psutil
 
 from harness_policy.store.database import open_store
-from harness_policy.store.sql import scalar
+from harness_policy.store.sql import Database
 from policy_service.api.rules import BacktestRequest
 from tools.benchmarks.bench import Bench, BenchmarkError, Row
 from tools.benchmarks.serving import load
-from tools.benchmarks.serving.agents import Agents
+from tools.benchmarks.serving.agents import REFUSING_RULE, Agents
 from tools.benchmarks.serving.process import Served
 from tools.benchmarks.serving.rules import rule_text, write_rules
 
@@ -77,18 +77,18 @@ def measure(bench: Bench) -> Iterator[Row]:
     write_rules(home.rules_folder, _OWN_RULES)
     agents = Agents(home.state_folder)
     home.config_file.write_text(
-        f"[memory.rules]\nenforce = ['destructive-command']\n[sources]\nfollow = ['{agents.folder}']\n"
+        f"[memory.rules]\nenforce = ['{REFUSING_RULE}']\n[sources]\nfollow = ['{agents.folder}']\n"
     )
     with Served(home.state_folder) as served:
         done, samples = _soak(served.start(), agents, seconds)
-        calls = agents.finish()
+        agents.finish()
         time.sleep(10)  # For the followers, which look twice a second.
         check = served.api.live.verify()
         if code := served.stop():
             raise BenchmarkError(f"the service exited with {code}:\n{served.log[-2000:]}")
     _check_log(served.log)
     with open_store(home.store, write=False) as db:
-        read = scalar(db, "SELECT count(*) FROM journal WHERE origin = 'transcript' AND type = 'tool'")
+        calls = _stored_calls(db, agents.calls)
     yield from flatness(samples)
     clean = check.ok and not check.unverified and check.fires > 0
     yield Row(
@@ -99,9 +99,29 @@ def measure(bench: Bench) -> Iterator[Row]:
         "none",
         clean,
     )
-    yield Row("Soak: followed tool calls", f"{read:,} stored", f"{calls:,} written", "", "all", read == calls)
-    late = agents.late_hooks
-    yield Row("Soak: hook calls", f"{done['hook calls']:,} made", "", f"{late} unanswered", "none", not late)
+    yield calls
+    times, late = agents.hook_seconds, agents.late_hooks
+    spread = f"median {median(times) * 1000:.0f} ms, slowest {max(times) * 1000:.0f} ms"
+    yield Row("Soak: hook calls", f"{len(times):,} made", spread, f"{late} unanswered", "none", not late)
+
+
+def _stored_calls(db: Database, calls: dict[str, bool]) -> Row:
+    """`calls` is as `Agents.calls`. A hook's report and the transcript's line are one start."""
+
+    def ids(query: str) -> list[str]:
+        return sorted(each for (each,) in db.execute(query).fetchall())
+
+    own, starts = "SELECT id FROM journal WHERE origin = 'transcript'", sorted(f"attempt:{c}" for c in calls)
+    refused = sorted(f"attempt:{call}" for call, is_refused in calls.items() if is_refused)
+    checks = {
+        "results differ": ids(f"{own} AND type = 'tool'") == sorted(calls),
+        "starts differ": ids(f"{own} AND type IN ('call', 'attempt')") == starts,
+        "refusals differ": ids("SELECT event_id FROM fires WHERE action = 'deny'") == refused,
+    }
+    faults = [fault for fault, is_sound in checks.items() if not is_sound]
+    sound = "one start and one result each"
+    made = f"{len(calls):,} hooked and followed", f"{len(refused):,} refused"
+    return Row("Soak: tool calls", *made, "; ".join(faults) or sound, sound, not faults)
 
 
 def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int], list[ResourceUsage]]:
@@ -134,11 +154,10 @@ def _soak(served: Served, agents: Agents, seconds: int) -> tuple[dict[str, int],
         if number % (_SAMPLES // 20) == 0:
             print(f"  {number * seconds // _SAMPLES} s: {samples[-1]}", file=sys.stderr)
 
-    with ThreadPoolExecutor(6) as threads:
+    with ThreadPoolExecutor(5) as threads:
         work = {
             "events": threads.submit(send),
             "lines": threads.submit(every, 1 / _LINES_A_SECOND, agents.write_line),
-            "hook calls": threads.submit(every, 2, agents.call_hook),
             "reloads": threads.submit(every, 20, reload),
             "backtests": threads.submit(every, 30, lambda _: api.rules.backtest(BacktestRequest())),
             "samples": threads.submit(every, seconds / _SAMPLES, sample),

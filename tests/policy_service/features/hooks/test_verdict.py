@@ -1,6 +1,7 @@
 """Calls that are answered before they are stored: while the writer is busy, or a transcript is long."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random
@@ -131,6 +132,44 @@ def test_an_allowance_passes_one_call_beside_a_busy_writer(home, tmp_path):
             assert [session.run("terraform apply").rule for _ in range(2)] == ["", "deny"]
         assert actions(live, "deny") == ["deny", "allowed", "deny"]
         assert_verifies(live)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("killed", ["before the write", "before the commit", "after the commit"])
+def test_answers_that_a_killed_service_gave_are_logged_once(home, tmp_path, monkeypatch, agent, killed):
+    """A copy of the state folder is what a kill at that moment would leave."""
+    left = tmp_path / "left"
+
+    def kill(*_):
+        if not left.exists():
+            shutil.copytree(home, left)
+
+    with running(home) as live:
+        session = Session(live, agent, tmp_path)
+        session.prompt()
+        session.run("terraform apply")
+        live.api.live.allow(AllowRequest(fire_id=live.rows("SELECT id FROM fires")[0][0]))
+        if killed == "before the commit":
+            monkeypatch.setattr(queueing.TranscriptBatch, "end", kill)
+        if killed == "after the commit":
+            live.service.writer.listeners.append(kill)
+        with busy(live):
+            said = [session.run(each).rule for each in ("terraform apply", "terraform apply", "pwd", "halt")]
+            session.flush()
+            if killed == "before the write":
+                kill()
+    monkeypatch.undo()
+    assert said == ["", "deny", "", "stop"]
+    assert not [*home.glob("unlogged-*")]
+    (left / "unlogged-0-torn.json").write_text("{")
+    with running(left, live.clock) as session.live:
+        hook_queue(session.live.service).recover()
+        session.read()
+        assert actions(session.live, "deny") == ["deny", "allowed", "deny"]
+        assert session.live.rows("SELECT count(*) FROM journal WHERE id ^@ 'attempt:'") == [(5,)]
+        assert session.run("pwd").rule == "stop"
+        assert_verifies(session.live)
+    assert not [*left.glob("unlogged-*")]
 
 
 def test_a_long_transcript_keeps_only_windowed_rules_waiting(home, tmp_path, monkeypatch, caplog):
