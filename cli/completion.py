@@ -58,7 +58,8 @@ def _synced_files() -> list[Path]:
 
 def _config() -> "Config":
     from policy_service.config.home import Home
-    from policy_service.config.settings import Config, load_config
+    from policy_service.config.loading import load_config
+    from policy_service.config.settings import Config
 
     try:
         return load_config(Home.of_user().config_file)

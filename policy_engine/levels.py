@@ -198,6 +198,11 @@ LISTED_LEVELS = sql_list(level for level in Level if level.needs_listing)
 STOPPING_LEVELS = sql_list(level for level in Level if level.stops)
 
 
+def enforced_name(entry: str) -> str:
+    """The rule that an entry of the enforce list is about."""
+    return entry.partition("@")[0]
+
+
 def is_enforced(name: str, rule_hash: str, enforce: Iterable[str]) -> bool:
     """Whether the operator listed this rule, by bare name or as `name@<prefix of this hash>`."""
     entries = filter(None, map(ENFORCE_ENTRY.fullmatch, enforce))

@@ -24,8 +24,8 @@ from policy_engine.live.engine import Outcome
 from policy_service.api.admin import AdminService
 from policy_service.api.runs import RunService
 from policy_service.config.home import Home
+from policy_service.config.loading import load_config
 from policy_service.config.managed import is_managed
-from policy_service.config.settings import load_config
 from policy_service.features.doctor.activity import check_retention
 from policy_service.features.doctor.checkup import check_start
 from policy_service.features.doctor.finding import DoctorFinding

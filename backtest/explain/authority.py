@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from backtest.explain.results import Mode
-from policy_engine.levels import ENFORCE_ENTRY, is_enforced
+from policy_engine.levels import enforced_name, is_enforced
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.rule import Rule
 
@@ -42,8 +42,3 @@ def level_reason(rule: Rule, enforce: Collection[str]) -> str:
         f"{declared}, but the enforce list in policy.toml {lack}, so it only {does}. "
         f'Add "{pinning_entry(rule)}" to enforce this version.'
     )
-
-
-def enforced_name(entry: str) -> str:
-    """The rule that an entry of the enforce list is about."""
-    return found["name"] if (found := ENFORCE_ENTRY.fullmatch(entry)) else entry

@@ -147,7 +147,7 @@ def new_repo(
     """
     from cli.reports.policy import print_new_folder, print_new_repo
     from policy_service.config.home import Home
-    from policy_service.config.settings import folder_in_repo
+    from policy_service.config.remotes import folder_in_repo
     from policy_service.workflows.init import add_policy_folder, create_policy_repo
 
     config_file = Home.of_user().config_file

@@ -196,7 +196,7 @@ def review(
     from cli.reports.review import starting_no_command
     from policy_engine.rules.source import Scope, repo_patterns
     from policy_service.api.authoring import ReviewRequest
-    from policy_service.config.settings import folder_in_repo
+    from policy_service.config.remotes import folder_in_repo
     from policy_service.workflows.review.checkout import read_change
     from policy_service.workflows.review.job import CommentPlace, running_forge
 

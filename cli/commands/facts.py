@@ -11,7 +11,7 @@ from harness_policy.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from policy_service.api.facts import Facts
-    from policy_service.features.facts import FactView
+    from policy_service.features.fact_views import FactView
 
 app = CommandGroup(help="See what agents found, and decide what the fleet is told.", no_args_is_help=True)
 
@@ -75,7 +75,7 @@ def recall(
     from fleet_memory.calls.places import Places
     from policy_service.api.facts import FactQuery
     from policy_service.config.home import Home
-    from policy_service.config.settings import load_config
+    from policy_service.config.loading import load_config
 
     repo = (
         repo or Places(load_config(Home.of_user().config_file).source_settings).locate(str(Path.cwd())).repo

@@ -11,7 +11,7 @@ from fleet_memory.facts.fact import CONFIDENCE_PER_COMMIT
 from harness_policy.text import counted, printable
 from harness_policy.times import MINUTE, SECOND, format_duration
 from policy_service.api.facts import Facts
-from policy_service.features.facts import FactDetail, FactView, Reckoning, Veto, VoteView
+from policy_service.features.fact_views import FactDetail, FactView, Reckoning, Veto, VoteView
 
 if TYPE_CHECKING:
     from policy_service.workflows.weights import Refresh

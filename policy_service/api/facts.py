@@ -28,19 +28,17 @@ from fleet_memory.facts.support import votes_on
 from harness_policy.models import Model
 from harness_policy.nodes import parse_node
 from policy_service.api.operation import OperationGroup, operation
-from policy_service.features.facts import (
+from policy_service.features.fact_views import (
     FactDetail,
     FactView,
     Reckoning,
     Thresholds,
     VoteView,
     changes_of,
-    observed_facts,
-    open_facts,
-    pinned_weights,
     views_of,
     votes_of,
 )
+from policy_service.features.facts import observed_facts, open_facts, pinned_weights
 from policy_service.runtime.workspace import ShowingRequest
 
 

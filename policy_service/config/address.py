@@ -48,6 +48,10 @@ class Address:
         return cls(cast(Scheme, parts.scheme), parts.path, parts.hostname or "", port, parts.username or "")
 
     @property
+    def is_on_github(self) -> bool:
+        return self.host in ("github.com", "www.github.com", "ssh.github.com")
+
+    @property
     def may_carry_token(self) -> bool:
         """Whether nobody on the network could read a token sent there."""
         return self.scheme == "https" or (self.scheme == "http" and is_loopback(self.host))

@@ -1,4 +1,4 @@
-"""The smaller tables of `policy.toml`, and the kinds of value that they share."""
+"""The smaller tables of `policy.toml`."""
 
 import re
 from fnmatch import fnmatchcase
@@ -10,47 +10,16 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import did_you_mean
 from harness_policy.models import Duration, KeyFault, Model
-from harness_policy.times import SECOND, parse_duration
+from harness_policy.times import SECOND
 from policy_service.config.access import Tier
-from policy_service.config.address import Address, is_loopback
+from policy_service.config.address import is_loopback
 from policy_service.config.crontab import Schedule
-
-_NO_PATH = re.compile(r"[\x00-\x1f]|^~?/?[\w+=-]*[A-Za-z0-9]{30}[\w+=-]*$")
-
-
-def absolute(path: Path) -> Path:
-    """No message quotes the value, which may be a secret that was pasted in place of its file's path."""
-    if _NO_PATH.search(str(path)):
-        raise ValueError("this looks like a token or a key; save it in a file, and give that file's path")
-    try:
-        path = path.expanduser()
-    except RuntimeError:
-        raise ValueError("the path names an unknown user after its ~") from None
-    if not path.is_absolute():
-        raise ValueError("give a path, and start it with / or ~/ so that the current folder does not matter")
-    return path
-
-
-UserPath = Annotated[Path, AfterValidator(absolute)]
-
-
-def between(shortest: str, longest: str) -> AfterValidator:
-    """Bounds for a `Duration`."""
-
-    def check(duration: int) -> int:
-        if not parse_duration(shortest) <= duration <= parse_duration(longest):
-            raise ValueError(f"choose a duration from {shortest} to {longest}")
-        return duration
-
-    return AfterValidator(check)
-
-
-def runnable(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Its program is a name on PATH, or a path, which is made absolute."""
-    if not command or not command[0] or any("\0" in word for word in command):
-        raise ValueError("give a program, then each of its arguments, with no NUL character")
-    program, *arguments = command
-    return str(absolute(Path(program))) if "/" in program else program, *arguments
+from policy_service.config.values import (
+    TokenUrl,
+    UserPath,
+    between,
+    runnable,
+)
 
 
 class EpisodesConfig(Model):
@@ -227,7 +196,7 @@ class HubConfig(Model):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    url: str
+    url: TokenUrl
     token_file: UserPath
     repos: tuple[str, ...]
     ca_file: UserPath | None = None
@@ -236,13 +205,6 @@ class HubConfig(Model):
     def lists(self, repo: str) -> bool:
         """Whether that repo's events leave the machine."""
         return bool(repo) and any(repo == pattern or fnmatchcase(repo, pattern) for pattern in self.repos)
-
-    @field_validator("url")
-    @classmethod
-    def _may_carry_the_token(cls, url: str) -> str:
-        if not url.startswith(("https://", "http://")) or not Address.parse(url).may_carry_token:
-            raise ValueError("the token goes there, so use https:// (or http:// to this machine)")
-        return url.rstrip("/")
 
     @field_validator("repos")
     @classmethod

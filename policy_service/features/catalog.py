@@ -7,13 +7,13 @@ from typing import Literal, Self
 
 from aggregates.schema import Kind
 from backtest import wording
-from backtest.explain.authority import enforced_name, level_reason, mode_of, pinning_entry
+from backtest.explain.authority import level_reason, mode_of, pinning_entry
 from backtest.explain.results import Mode
 from harness_policy.errors import did_you_mean
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.times import format_duration, to_datetime
-from policy_engine.levels import Level, effective_level, is_enforced
+from policy_engine.levels import Level, effective_level, enforced_name, is_enforced
 from policy_engine.live.fire_views import last_fire_times
 from policy_engine.live.running import RunningRule
 from policy_engine.rules.catalog import Entry

@@ -22,7 +22,8 @@ from policy_engine.live.clock import kept_from
 from policy_engine.live.running import Policy
 from policy_engine.rules.source import RuleText
 from policy_service.config.home import Home
-from policy_service.config.settings import Config, load_config, under_management
+from policy_service.config.loading import load_config, under_management
+from policy_service.config.settings import Config
 from policy_service.runtime.intake import Intake
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.retention import prune

@@ -11,14 +11,9 @@ from harness_policy.models import parse_checked
 from harness_policy.store.sql import Database
 from policy_engine.live.running import Policy, last_enforce_list
 from policy_service.config.home import Home
+from policy_service.config.loading import MAX_CONFIG_BYTES, load_config, load_own_config, under_management
 from policy_service.config.managed import is_managed
-from policy_service.config.settings import (
-    MAX_CONFIG_BYTES,
-    Config,
-    load_config,
-    load_own_config,
-    under_management,
-)
+from policy_service.config.settings import Config
 from policy_service.runtime.notify import check_urls
 from policy_service.runtime.rule_sources import load_policy
 

@@ -19,7 +19,8 @@ from harness_policy.store.sql import Database, transaction
 from harness_policy.times import clock
 from policy_service.config.access import Caller
 from policy_service.config.home import Home
-from policy_service.config.settings import Config, load_config
+from policy_service.config.loading import load_config
+from policy_service.config.settings import Config
 
 if TYPE_CHECKING:
     from policy_service.runtime.service import Service

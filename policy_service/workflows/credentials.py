@@ -6,7 +6,7 @@ from pydantic import SecretStr
 
 from harness_policy.errors import RefusedError
 from harness_policy.files import read_named_file
-from policy_service.config.settings import RemoteConfig
+from policy_service.config.remotes import RemoteConfig
 
 _MAX_TOKEN_BYTES = 4096
 

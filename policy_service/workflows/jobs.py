@@ -7,7 +7,8 @@ from threading import Event
 
 from harness_policy.launcher import python_command
 from harness_policy.text import counted
-from policy_service.config.settings import Config, PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
+from policy_service.config.settings import Config
 from policy_service.features.schedules.firing import Assignment, FiringResult, JobLock, Order, order_of
 from policy_service.features.schedules.scheduler import (
     MINE_JOB,

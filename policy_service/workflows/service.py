@@ -15,8 +15,8 @@ from harness_policy.launcher import is_found_by_pythonpath
 from harness_policy.models import Model
 from policy_service.api.operation import check_operator
 from policy_service.config.home import Home
+from policy_service.config.loading import load_config
 from policy_service.config.managed import is_managed
-from policy_service.config.settings import load_config
 from policy_service.features.hooks.install import installed_program
 from policy_service.processes import background
 from policy_service.processes.probe import service_answers

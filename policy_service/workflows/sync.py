@@ -7,7 +7,7 @@ from harness_policy.models import Model
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.source import RepoRules
 from policy_service.config.home import Home
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.features.facts import pinned_weights
 from policy_service.processes.probe import service_answers
 from policy_service.rpc.connect import connect

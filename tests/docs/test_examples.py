@@ -12,7 +12,7 @@ from fleet_memory.facts.support import parse_weights
 from policy_engine.cel.program import compile_expression
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from tests.docs.examples import commands, run, save, toml_files
 from tests.docs.pages import PAGES, ROOT, blocks
 from tests.support import write_rule

@@ -24,7 +24,7 @@ from policy_engine.live.actions import MOST_AN_HOUR
 from policy_engine.rules import source
 from policy_engine.rules.load import load_rule
 from policy_service.api import events, one_shots, runs
-from policy_service.config import access, settings
+from policy_service.config import access, loading, remotes
 from policy_service.config.tables import MOST_URLS
 from policy_service.features import explain
 from policy_service.features.ask import MAX_QUESTION
@@ -37,7 +37,7 @@ from policy_service.rpc.schema import procedures
 from policy_service.rpc.server import calls, listen
 from policy_service.runtime import actions, notify, stops
 from policy_service.runtime.hook_queue import MAX_QUEUED
-from policy_service.workflows import harness_notify, supervisor, weights
+from policy_service.workflows import harness_notify, rankings, supervisor
 from policy_service.workflows.forges import rest
 from policy_service.workflows.graph_sync import history
 from tests.docs.pages import ROOT
@@ -92,9 +92,9 @@ CONSTANTS = {
     "An item in a tool's answer": [wrapper.MAX_ITEM_BYTES],
     "A tool's answer": [wrapper.MAX_ITEMS, wrapper.MAX_BYTES],
     "A file whose lines are anchored": [history.MAX_TEXT_BYTES],
-    "A ranking of models": [weights.MAX_RANKING_BYTES, weights.MAX_YAML_BYTES],
+    "A ranking of models": [rankings.MAX_RANKING_BYTES, rankings.MAX_YAML_BYTES],
     "The weights file": [support.MAX_WEIGHTS_BYTES],
-    "`policy.toml`": [settings.MAX_CONFIG_BYTES],
+    "`policy.toml`": [loading.MAX_CONFIG_BYTES],
     "Notification URLs": [MOST_URLS],
     "A request": [procedures.MAX_REQUEST_BYTES],
     "A request for a backtest, review or other replay": [procedures.MAX_HEAVY_REQUEST_BYTES],
@@ -113,7 +113,7 @@ CONSTANTS = {
     "DuckDB's memory": [int(database.MEMORY_LIMIT.removesuffix("MB")) * UNITS["MB"]],
     "A command's wait for the store, with no service": [database.LOCK_WAIT_SECONDS],
     "New pull requests for mined rules in a week": [
-        settings.PolicyRepoConfig.model_fields["max_proposals_per_week"].default
+        remotes.PolicyRepoConfig.model_fields["max_proposals_per_week"].default
     ],
     "A wait for a forge's rate limit": [rest._LONGEST_WAIT],
     "Pages of one list from a forge": [rest._MAX_PAGES],

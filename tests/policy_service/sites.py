@@ -8,7 +8,7 @@ import httpx2
 import pygit2
 from pydantic import SecretStr
 
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.workflows.forges.connect import locate, open_forge
 from policy_service.workflows.git import Clone
 from tests.github import running_github, serving

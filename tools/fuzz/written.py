@@ -16,7 +16,7 @@ from policy_engine.evaluation.replay import replay
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText, read_folder
 from policy_service.config.crontab import next_after
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.runtime.period import stored_span
 from tests.support import START, row, store_rows
 from tools.fuzz.scratch import Scratch

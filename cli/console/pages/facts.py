@@ -40,7 +40,7 @@ from harness_policy.errors import UsageError
 from harness_policy.nodes import parse_node, run_node
 from policy_service.api.facts import FactFilter, FactId, FactIds, Facts, Retraction
 from policy_service.api.groups import Api
-from policy_service.features.facts import FactChange, FactView, VoteView
+from policy_service.features.fact_views import FactChange, FactView, VoteView
 
 _BAR = 16
 _MOST_LISTED = 10_000

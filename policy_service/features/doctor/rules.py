@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from backtest.explain.authority import enforced_name, mode_of, pinning_entry
+from backtest.explain.authority import mode_of, pinning_entry
 from harness_policy.store.sql import Database
 from harness_policy.text import shell_word
 from harness_policy.times import DAY, format_time
-from policy_engine.levels import is_enforced
+from policy_engine.levels import enforced_name, is_enforced
 from policy_engine.live.running import Policy, RunningRule, first_enforced_by_name, latest_errors, standings
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.source import RepoRules

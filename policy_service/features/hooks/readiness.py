@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.processes.probe import service_answers
 
 

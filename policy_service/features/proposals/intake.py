@@ -15,7 +15,7 @@ from harness_policy.errors import RefusedError, UsageError
 from harness_policy.store.sql import Database, run
 from harness_policy.text import clipped
 from harness_policy.toml import TomlError, parse_toml
-from policy_engine.levels import RULE_NAME, Level
+from policy_engine.levels import RULE_NAME, Level, enforced_name
 from policy_engine.live.fire_log import fires_with_ids
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import Problem, RuleFile, load_rule
@@ -143,7 +143,7 @@ def load_draft(draft: ProposalDraft) -> tuple[RuleFile, list[ProposalRefusal]]:
 
 def of_name(name: str, enforce: Iterable[str]) -> Iterator[ProposalRefusal]:
     """A pinned entry counts too: the proposal would displace the version that it pins."""
-    if name in {entry.partition("@")[0] for entry in enforce}:
+    if name in map(enforced_name, enforce):
         said = f'"{name}" is on the enforce list, and a proposal may not replace it; choose another name'
         yield _refusal("enforced_name", said)
 

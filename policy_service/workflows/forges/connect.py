@@ -123,15 +123,14 @@ def locate(remote: str, kind: Kind | None = None, api_url: str | None = None) ->
     if len(parts) < 2 or not all(map(_NAME.fullmatch, parts[-2:])):
         raise RefusedError("the remote does not end in OWNER/REPOSITORY, so its forge cannot be found")
     *sub_path, owner, name = parts
-    on_github = host in ("github.com", "www.github.com", "ssh.github.com")
-    kind = kind or ("github" if on_github else "gitea")
+    kind = kind or ("github" if address.is_on_github else "gitea")
     if api_url:
         api_url = api_url.rstrip("/")
     elif not host:
         raise RefusedError("the remote is a local path, which has no forge; use its URL, or set api_url")
     elif kind == "gitea":
         api_url = "/".join([site, *sub_path])
-    elif on_github:
+    elif address.is_on_github:
         api_url = "https://api.github.com"
     else:
         api_url = f"https://api.{host}" if host.endswith(".ghe.com") else f"{site}/api/v3"

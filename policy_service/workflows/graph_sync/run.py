@@ -22,7 +22,7 @@ from harness_policy.models import Model
 from harness_policy.times import DAY, MINUTE
 from policy_service.api.graph import CursorRequest
 from policy_service.api.groups import Api
-from policy_service.config.settings import RemoteConfig
+from policy_service.config.remotes import RemoteConfig
 from policy_service.workflows.credentials import forge_token
 from policy_service.workflows.forges.connect import locate, open_forge
 from policy_service.workflows.forges.forge import ChangedPull, Forge

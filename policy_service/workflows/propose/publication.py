@@ -6,7 +6,7 @@ Labels and reviewers are set once a pull request is open: neither forge does it 
 from dataclasses import dataclass
 
 from harness_policy.errors import RefusedError
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.features.proposals.models import Prepared
 from policy_service.workflows.forges.forge import Forge, Pull
 from policy_service.workflows.forges.rest import ForgeError

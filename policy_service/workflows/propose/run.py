@@ -21,7 +21,7 @@ from policy_engine.rules.load import RuleFile
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import Scope
 from policy_service.api.groups import Api
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.features.proposals.models import Prepared, PrepareRequest
 from policy_service.workflows.credentials import forge_token
 from policy_service.workflows.forges.connect import locate, open_forge

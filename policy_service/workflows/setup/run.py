@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from backtest.explain.authority import enforced_name
 from fleet_memory.agents.agent import Agent
 from fleet_memory.agents.table import hookable
 from fleet_memory.ingest.discover import standard_folders
 from harness_policy.errors import RefusedError
 from harness_policy.files import read_named_file
 from harness_policy.models import Model
+from policy_engine.levels import enforced_name
 from policy_service.api.events import IngestProgress, IngestRequest
 from policy_service.api.operation import check_operator
 from policy_service.api.rules import BacktestRequest
 from policy_service.config.home import Home
-from policy_service.config.settings import MAX_CONFIG_BYTES, load_config
+from policy_service.config.loading import MAX_CONFIG_BYTES, load_config
 from policy_service.features.hooks.install import fails_closed, install_hook, installed_hooks, uninstall_hook
 from policy_service.features.ingest import IngestCounts
 from policy_service.rpc.connect import connect

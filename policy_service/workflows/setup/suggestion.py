@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from backtest.explain.authority import enforced_name
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.models import Model
 from harness_policy.toml import TomlError, parse_toml
-from policy_engine.levels import Level
+from policy_engine.levels import Level, enforced_name
 from policy_service.config.settings import Config
 
 FIRES_PER_THOUSAND = 1.5

@@ -3,7 +3,8 @@ import re
 import subprocess
 import sys
 
-from policy_service.config.settings import Config, load_config
+from policy_service.config.loading import load_config
+from policy_service.config.settings import Config
 from tests.docs.examples import run
 from tests.policy_service.workflows.remotes import configure
 

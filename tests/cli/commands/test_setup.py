@@ -13,7 +13,8 @@ import duckdb
 import pytest
 
 from policy_engine.levels import Level
-from policy_service.config.settings import Config, load_config
+from policy_service.config.loading import load_config
+from policy_service.config.settings import Config
 from policy_service.workflows import service
 from policy_service.workflows.setup.suggestion import paste_for, weigh
 from tests.cli.test_hook import denial

@@ -22,7 +22,7 @@ MAY_NAME_ONE = {
     "harness_policy/credentials.py": "well-known programs",
     "harness_policy/store/migrations/cleaning.py": "what a format 1 store can hold",
     "policy_engine/cel/errors.py": "whose spelling of a tool's name is meant",
-    "policy_service/workflows/weights.py": "names of models",
+    "policy_service/workflows/rankings.py": "names of models",
 }
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from harness_policy.errors import RefusedError
-from policy_service.config.settings import Config, load_config
+from policy_service.config.loading import load_config
+from policy_service.config.settings import Config
 
 TOKEN = "0123456789abcdef" * 2
 

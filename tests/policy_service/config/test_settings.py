@@ -2,7 +2,7 @@ import pytest
 
 from harness_policy.errors import RefusedError
 from harness_policy.times import DAY, MINUTE
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 
 
 def test_a_whole_file_saved_on_windows(tmp_path, home):

@@ -13,7 +13,7 @@ from policy_service.api.agents import Credentials, ToolCall
 from policy_service.api.facts import FactFilter, FactId, Retraction
 from policy_service.api.groups import group_class
 from policy_service.api.operation import DeniedError
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.features.episodes import EpisodeJob
 from policy_service.features.facts import open_facts
 from policy_service.features.schedules.firing import order_of

@@ -12,7 +12,7 @@ from policy_engine.rules import source
 from policy_service.api.agents import HookRequest
 from policy_service.config import managed
 from policy_service.config.home import Home
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.features.hooks.holds_file import write_holds_file
 from policy_service.processes.background import is_on_demand
 from policy_service.rpc.server.listen import serving

@@ -11,7 +11,8 @@ from harness_policy.errors import RefusedError
 from harness_policy.times import SECOND, to_datetime
 from policy_engine.levels import Action
 from policy_engine.live.fire_log import LiveFire
-from policy_service.config.settings import Config, load_config
+from policy_service.config.loading import load_config
+from policy_service.config.settings import Config
 from policy_service.runtime.notify import check_urls, deliver
 from tests.policy_service.runtime.webhook import SECRET, webhook
 from tests.support import START

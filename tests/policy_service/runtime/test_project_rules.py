@@ -10,7 +10,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE, SECOND
 from policy_service.api.agents import HookRequest
 from policy_service.api.rules import BacktestRequest
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.features.explain import ExplainRequest
 from policy_service.features.fires import FiresRequest
 from policy_service.runtime.policy import RuleChoice

@@ -7,7 +7,7 @@ from harness_policy.times import MINUTE, SECOND, format_time
 from policy_service.api.events import IngestRequest
 from policy_service.api.live import ClearRequest
 from policy_service.api.runs import GateRequest
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.processes.run_files import RunFile, RunFiles
 from policy_service.processes.tree import identify
 from policy_service.runtime.actions import PAUSES, Outbox

@@ -1,7 +1,7 @@
 import pytest
 
 from harness_policy.errors import RefusedError
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.workflows.credentials import forge_token
 
 

@@ -14,9 +14,10 @@ import pytest
 from pydantic import SecretStr
 
 from harness_policy.errors import RefusedError
-from policy_service.config.settings import PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
 from policy_service.workflows import git
-from policy_service.workflows.git import Clone, Login
+from policy_service.workflows.git import Clone
+from policy_service.workflows.git_login import Login
 from tests.policy_service.workflows.remotes import Checkout, configure, from_repos, rules, sync_only
 
 TOKEN = "not-a-real-token"

@@ -2,7 +2,7 @@ import json
 
 from harness_policy.times import DAY, clock
 from policy_service.config.home import Home
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.workflows.jobs import scheduled_jobs
 

@@ -1,7 +1,7 @@
 import pytest
 
 from harness_policy.errors import RefusedError
-from policy_service.config.settings import load_config
+from policy_service.config.loading import load_config
 from policy_service.features.mcp.registry import TOOLS
 from policy_service.features.schedules.firing import order_of
 from tests.policy_service.features.schedules.one_shots import table

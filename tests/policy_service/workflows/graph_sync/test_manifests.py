@@ -1,6 +1,6 @@
 import pytest
 
-from policy_service.workflows.graph_sync.history import is_manifest, read_manifest
+from policy_service.workflows.graph_sync.manifests import is_manifest, read_manifest
 
 GO = """module x.example/m
 

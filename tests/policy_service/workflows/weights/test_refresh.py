@@ -11,7 +11,8 @@ from harness_policy.errors import RefusedError
 from policy_repo_template import template_files
 from policy_service.features.facts import pinned_weights
 from policy_service.rpc.connect import connect
-from policy_service.workflows.weights import RANKINGS, read_ranking, refresh_weights
+from policy_service.workflows.rankings import RANKINGS, read_ranking
+from policy_service.workflows.weights import refresh_weights
 from tests.docs.examples import run
 from tests.github import serving
 from tests.policy_service.sites import site_of
