@@ -43,7 +43,8 @@ def ingest(
     server: Server = LOCAL,
 ) -> None:
     from policy_service.api.events import IngestRequest
-    from policy_service.workflows.send import ingest_giving_way, send_files
+    from policy_service.workflows.handover import ingest_giving_way
+    from policy_service.workflows.send import send_files
 
     api = server.connect()
     if server.url is None:

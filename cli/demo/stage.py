@@ -19,12 +19,12 @@ from policy_service.api.events import EventsRequest
 from policy_service.api.runs import GateRequest
 from policy_service.config.home import Home
 from policy_service.features.fires import FiresRequest
+from policy_service.processes.probe import wait_until
 from policy_service.processes.tree import NO_GROUP, end_tree
 from policy_service.rpc.connect import connect
 
 _EVENTS_FILE = "fleet.jsonl"
 _READING_SECONDS = 10
-_PATIENCE_SECONDS = 60
 
 
 def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: float) -> Iterator[DemoStep]:
@@ -60,8 +60,8 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
         "7 days in shadow, where it only logs.",
     )
     let_it_be_read()
-    _once(lambda: has_fired("shadow"), f"{RULE} did not fire in shadow")
-    _once(lambda: supervisor.poll() is None, f"process {pid} has ended", patience=0)
+    wait_until(lambda: has_fired("shadow"), f"{RULE} did not fire in shadow")
+    wait_until(lambda: supervisor.poll() is None, f"process {pid} has ended", seconds=0)
     yield step(
         "shadow_fire",
         f"{RULE} has fired in shadow. The fire is logged for you to judge, and process {pid} goes on.",
@@ -70,7 +70,7 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
 
     supervisor.communicate()  # The agent gives up when its input closes.
     # A failure that was read after the listing would hold the harness before its next run.
-    _once(is_all_read, f"the events of {run} were not read")
+    wait_until(is_all_read, f"the events of {run} were not read")
     enforce_rule(home)
     api.admin.reload()
     pid, run = _introduction(supervisor := start_agent())
@@ -79,8 +79,8 @@ def tell(home: Home, start_agent: Callable[[], "subprocess.Popen[str]"], pace: f
         "Only the operator can let a rule stop anything. The demo has now ended shadow and listed the rule "
         f"under enforce in its own policy.toml. {STUCK} tries again, as process {pid}…",
     )
-    _once(lambda: supervisor.poll() is not None, f"{RULE} did not stop process {pid}")
-    _once(lambda: has_fired("active"), f"process {pid} ended before {RULE} could stop it", patience=0)
+    wait_until(lambda: supervisor.poll() is not None, f"{RULE} did not stop process {pid}")
+    wait_until(lambda: has_fired("active"), f"process {pid} ended before {RULE} could stop it", seconds=0)
     held = api.runs.gate(GateRequest(harness=STUCK)).held
     yield step(
         "stopped",
@@ -95,14 +95,6 @@ def _introduction(supervisor: "subprocess.Popen[str]") -> tuple[int, str]:
     if not (words := supervisor.stdout.readline().split()):
         raise RefusedError(f"the demo's agent did not start (exit code {supervisor.wait()})")
     return int(words[0]), words[1]
-
-
-def _once(holds: Callable[[], bool], otherwise: str, patience: float = _PATIENCE_SECONDS) -> None:
-    deadline = time.monotonic() + patience
-    while not holds():
-        if time.monotonic() >= deadline:
-            raise RefusedError(otherwise)
-        time.sleep(0.25)
 
 
 _starting_a_child = Lock()

@@ -1,10 +1,14 @@
-"""Whether a service is up, and how long it may be silent."""
+"""Whether a service is up, how long it may be silent, and waiting for it."""
+
+import time
+from collections.abc import Callable
 
 from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
 
 SILENCE_SECONDS = 12.0
 """So that a command has ended within 15 seconds."""
+PATIENCE_SECONDS = 60
 
 
 class SilentServiceError(RefusedError):
@@ -32,3 +36,12 @@ def service_answers(home: Home) -> bool:
         except OSError:
             return False
     return True
+
+
+def wait_until(holds: Callable[[], bool], otherwise: str, seconds: float = PATIENCE_SECONDS) -> None:
+    """Raises `otherwise` as a refusal once the time is up."""
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() >= deadline:
+            raise RefusedError(otherwise)
+        time.sleep(0.05)

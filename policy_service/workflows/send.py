@@ -1,20 +1,15 @@
-"""Getting files to a service: native events to one on another machine, and an import to one that starts."""
+"""Sending files of native events to a service on another machine."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from fleet_memory.ingest.discover import Source, find_sources
 from fleet_memory.ingest.lines import Chunk, UnreadableError
 from fleet_memory.ingest.opening import UNKNOWN_FORMAT, open_source
 from fleet_memory.ingest.tally import IngestTally, Problem
 from harness_policy.errors import RefusedError, UsageError
-from policy_service.api.events import MAX_SENT_LINES, IngestProgress, IngestRequest, SendRequest
+from policy_service.api.events import MAX_SENT_LINES, SendRequest
 from policy_service.api.groups import Api
 from policy_service.features.ingest import IngestResult, result_of
-from policy_service.processes import background
-from policy_service.processes.probe import service_answers
-from policy_service.rpc.connect import connect
 
 _MOST_BYTES = 2**20
 """Of a request, and so of a line: what `ingest` allows one event."""
@@ -88,34 +83,3 @@ def _send(api: Api, source: Source, first: int, lines: list[str], tally: IngestT
     tally.events += answer.admitted + answer.duplicates
     tally.rejected += answer.rejected
     tally.name([Problem(source.label, first + each.line - 1, each.cause) for each in answer.problems])
-
-
-class _ServiceWaitsError(Exception):
-    pass
-
-
-def ingest_giving_way(
-    api: Api,
-    request: IngestRequest,
-    on_progress: Callable[[IngestProgress], None] | None,
-    on_handover: Callable[[], None],
-) -> IngestResult:
-    """If a service starts meanwhile, it gets the store and finishes the import. Hooks are waiting for it."""
-    home = api.workspace.home
-    can_be_read_again = all(Path(path).is_file() or Path(path).is_dir() for path in request.paths)
-    if not (isinstance(api, Api) and can_be_read_again):
-        return api.events.ingest(request, on_progress)
-
-    def give_way(progress: IngestProgress) -> None:
-        if background.is_served(home):
-            raise _ServiceWaitsError
-        if on_progress:
-            on_progress(progress)
-
-    try:
-        return api.events.ingest(request, give_way)
-    except _ServiceWaitsError:
-        on_handover()
-    while background.is_served(home) and not service_answers(home):
-        time.sleep(0.05)
-    return connect(home=home).events.ingest(request, on_progress)

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,12 +17,10 @@ from policy_service.config.loading import load_config
 from policy_service.config.managed import is_managed
 from policy_service.features.hooks.install import installed_program
 from policy_service.processes import background
-from policy_service.processes.probe import service_answers
+from policy_service.processes.probe import PATIENCE_SECONDS, service_answers, wait_until
 from policy_service.processes.registry import agent_above
 from policy_service.processes.tree import identify
 from policy_service.workflows.units import Unit, tell_manager, users_unit
-
-_WAIT_SECONDS = 60
 
 
 class ServiceStatus(Model):
@@ -87,8 +83,10 @@ def stop(home: Home) -> ServiceStatus:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal.SIGTERM)
             process.resume()
-        if not _comes_true(lambda: not identity or identify(process.pid) != identity):
-            raise RefusedError(f"the service has not ended; `kill -KILL {process.pid}` loses no event")
+        wait_until(
+            lambda: not identity or identify(process.pid) != identity,
+            f"the service has not ended; `kill -KILL {process.pid}` loses no event",
+        )
         return status(home, changed=True)
 
 
@@ -152,12 +150,5 @@ def _process(home: Home) -> psutil.Process | None:
 
 
 def _await_answer(home: Home) -> None:
-    if not _comes_true(lambda: service_answers(home)):
-        raise RefusedError(f"the service has not come up in {_WAIT_SECONDS} seconds; see {home.log}")
-
-
-def _comes_true(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not (held := condition()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return held
+    late = f"the service has not come up in {PATIENCE_SECONDS} seconds; see {home.log}"
+    wait_until(lambda: service_answers(home), late)

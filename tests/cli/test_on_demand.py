@@ -17,7 +17,7 @@ from policy_service.config.home import Home
 from policy_service.processes import background
 from policy_service.processes.registry import agent_above
 from policy_service.rpc.connect import connect
-from policy_service.workflows.send import ingest_giving_way
+from policy_service.workflows.handover import ingest_giving_way
 from tests.cli.test_hook import PROGRAM, denial
 from tests.policy_service.features.hooks.calls import (
     FORCE_PUSH,
