@@ -57,6 +57,9 @@ class LiveWriter(Protocol):
     def evaluate(self, db: Database, after_seq: int) -> None:
         """The rows after `after_seq` are live, and have just been appended in this transaction."""
 
+    def is_in_demand(self) -> bool:
+        """Whether a hook or a sender has lately waited for a write."""
+
 
 class LiveCursor:
     """A cursor that carries the service's writer to whatever appends through it."""
@@ -90,6 +93,11 @@ def admitting(db: Database, urgent: bool = False) -> Iterator[None]:
             yield
         finally:
             del db.moment
+
+
+def is_in_demand(db: Database) -> bool:
+    """Whether hooks or senders are at work, so that a bulk change should come in small transactions."""
+    return isinstance(db, LiveCursor) and db.writer.is_in_demand()
 
 
 def admit(db: Database, work: Callable[[], _Result]) -> _Result:

@@ -94,6 +94,8 @@ def jobs_of(service: Service) -> list[Job]:
         Job("backlog", followers.read_backlog, 0.4, followers.more_backlog),
         Job("rereading", rereader.step, 2.0, rereader.more, rest_seconds=0.4),
         Job("erasing", service.erase_unwanted_text, 30.0, pauses_first=True),
+        Job("checkpoints", service.checkpoint, 0.5),
+        Job("ids", service.refill_id_filter, 1.0),
         Job("recovery", service.recover, 0.5),
         # The first pause is the operator's time to heed the warning at the start.
         Job("retention", service.prune, 600.0, pauses_first=True),

@@ -59,18 +59,45 @@ _KEEP_PLACES = """
         AND known.repo_key NOT IN ('', offered.repo) AND (outdated OR NOT known.repo_key ^@ 'local/')"""
 
 
-class IdBloomFilter:
-    """A Bloom filter of the journal's `id_hash`, whose two halves each set a bit. It takes 6 bytes a row."""
-
-    _seen_seq: int
-    _room: int
+class _Bits:
+    """The journal's `id_hash` up to a seq, whose two halves each set a bit. It takes 6 bytes a row."""
 
     def __init__(self, db: Database) -> None:
-        self._fill(db)
+        self.seen_seq = last_seq(db)
+        self.room: int = min(max(scalar(db, "SELECT count(*) FROM journal"), _FEWEST_ROWS), _MOST_ROWS)
+        size = self.room * _BITS_A_ROW
+        low, high = (
+            f"bitstring_agg((({half}) % {size})::BIGINT, 0, {size - 1})"
+            for half in ("id_hash & 4294967295", "id_hash >> 32")
+        )
+        self._bytes = bytearray(scalar(db, f"SELECT ({low} | {high})::BLOB FROM journal") or size // 8)
+
+    def __contains__(self, hashed: int) -> bool:
+        return all(self._bytes[byte] & bit for byte, bit in self._places(hashed))
+
+    def add(self, rows: Sequence[tuple[int, int]]) -> None:
+        """Each is a seq and a hash."""
+        self.room -= len(rows)
+        for seq, hashed in rows:
+            self.seen_seq = max(self.seen_seq, seq)
+            for byte, bit in self._places(hashed):
+                self._bytes[byte] |= bit
+
+    def _places(self, hashed: int) -> list[tuple[int, int]]:
+        size = 8 * len(self._bytes)
+        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]
+
+
+class IdBloomFilter:
+    """A Bloom filter of the journal's ids. Far behind the journal, it rules out none until a `refill`."""
+
+    def __init__(self, db: Database) -> None:
+        self._bits = self._newest = _Bits(db)
+        self._is_behind = False
 
     def __contains__(self, event_id: str) -> bool:
         """False only if no row had the id at the last `refresh`."""
-        return all(self._bytes[byte] & bit for byte, bit in self._places(id_hash(event_id)))
+        return self._is_behind or id_hash(event_id) in self._bits
 
     def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
         """False only if no row and no observation has one of the ids. It begins with a `refresh`."""
@@ -81,31 +108,18 @@ class IdBloomFilter:
 
     def refresh(self, db: Database) -> None:
         """Call it before the turn appends anything: the seqs of rows that are rolled back are given again."""
+        self._bits = bits = self._newest
         added = db.execute(
-            f"SELECT seq, id_hash FROM journal WHERE seq > {self._seen_seq} LIMIT {_MOST_ADDED}"
+            f"SELECT seq, id_hash FROM journal WHERE seq > {bits.seen_seq} LIMIT {_MOST_ADDED}"
         ).fetchall()
-        self._room -= len(added)
-        if len(added) == _MOST_ADDED or self._room < 0:
-            self._fill(db)
-        else:
-            for seq, hashed in added:
-                self._seen_seq = max(self._seen_seq, seq)
-                for byte, bit in self._places(hashed):
-                    self._bytes[byte] |= bit
+        self._is_behind = len(added) == _MOST_ADDED
+        if not self._is_behind:
+            bits.add(added)
 
-    def _fill(self, db: Database) -> None:
-        rows = min(max(scalar(db, "SELECT count(*) FROM journal"), _FEWEST_ROWS), _MOST_ROWS)
-        size = rows * _BITS_A_ROW
-        low, high = (
-            f"bitstring_agg((({half}) % {size})::BIGINT, 0, {size - 1})"
-            for half in ("id_hash & 4294967295", "id_hash >> 32")
-        )
-        seen, bits = db.execute(f"SELECT max(seq), ({low} | {high})::BLOB FROM journal").fetchall()[0]
-        self._bytes, self._seen_seq, self._room = bytearray(bits or size // 8), seen or 0, rows
-
-    def _places(self, hashed: int) -> list[tuple[int, int]]:
-        size = 8 * len(self._bytes)
-        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]
+    def refill(self, db: Database) -> None:
+        """Start afresh if it is crowded or far behind. That reads all rows, so call it outside any turn."""
+        if self._newest.room < 0 or last_seq(db) - self._newest.seen_seq >= _MOST_ADDED:
+            self._newest = _Bits(db)
 
 
 def _record_parents(db: Database, parents: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ arrives meanwhile leaves notes of its own, as if it had come just afterwards.
 import threading
 from collections.abc import Callable, Mapping
 
-from aggregates.admission import admit, admitting
+from aggregates.admission import admit, admitting, is_in_demand
 from fleet_memory.derive.admit import mark_stale
 from fleet_memory.derive.attribution import attribute_sessions
 from fleet_memory.derive.collisions import derive_collisions
@@ -19,6 +19,8 @@ from harness_policy.store.sql import Database, run, scalar, transaction
 
 _BATCH_WEIGHT = 750_000
 """About how many rows one transaction reads, which bounds its memory."""
+_SLICE_WEIGHT = 50_000
+"""The same while hooks wait for the writer."""
 
 _deriving = threading.Lock()
 """Between a snapshot and its turn, nobody else may derive runs or collisions."""
@@ -55,7 +57,8 @@ _NEXT_NODES = f"""
 
 def update_derived(db: Database, settings: SourceSettings, now: int) -> None:
     """Bring everything derived up to date with what was admitted, and with the deadlines up to `now`."""
-    values = {"now": now, "window": settings.presence_window, "batch": _BATCH_WEIGHT}
+    batch = _SLICE_WEIGHT if is_in_demand(db) else _BATCH_WEIGHT
+    values = {"now": now, "window": settings.presence_window, "batch": batch}
     if scalar(db, "SELECT presence_window <> $window FROM derivation", values):
         with _deriving, admitting(db):
             run(db, "UPDATE derivation SET presence_window = $window", values)

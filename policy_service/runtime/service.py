@@ -14,6 +14,7 @@ from fleet_memory.derive.update import update_derived
 from fleet_memory.episodes.external import ExternalEpisodes
 from fleet_memory.graph.edges import expire_edges
 from harness_policy.errors import RefusedError
+from harness_policy.store.checkpoints import LONGEST_LOG, Checkpoints
 from harness_policy.store.database import blank_database, erase_text, open_store, reporting_faults
 from harness_policy.store.migrations.erasing import holds_text
 from harness_policy.store.sql import Database, scalar
@@ -69,7 +70,7 @@ class Service:
         self.metrics = Metrics(self.writer, self.reading)
         self.flush_hooks: Callable[[], None] = lambda: None
         """Waits a little until the calls that hooks were answered for are in the store."""
-        self._opened = ExitStack()
+        self._opened, self._checkpoints = ExitStack(), Checkpoints(home.store)
         self.episode_provider: ExternalEpisodes | None = None
         self.erase_unwanted_text()
 
@@ -191,6 +192,16 @@ class Service:
                 expire_edges(db, before)
         return pruned
 
+    def checkpoint(self) -> None:
+        """Move the store's log into its file if that is due, so that no commit has to."""
+        if self._checkpoints.is_due(in_demand=self.writer.is_in_demand()):
+            with self.reading() as db, self.writer.between_writes():
+                self._checkpoints.write(db, in_demand=self.writer.is_in_demand())
+
+    def refill_id_filter(self) -> None:
+        with self.reading() as db:
+            self.intake.id_filter.refill(db)
+
     def recover(self) -> None:
         """Open the store again if DuckDB has given it up, as it does when a checkpoint finds no room."""
         try:
@@ -250,4 +261,5 @@ class Service:
 def _sparing(db: DuckDBPyConnection) -> DuckDBPyConnection:
     """A query also runs on its caller's thread. With a worker fewer, a backtest leaves live rows a core."""
     db.execute(f"SET GLOBAL threads = {max(scalar(db, _THREADS) - 1, 1)}")
+    db.execute(f"SET GLOBAL checkpoint_threshold = '{LONGEST_LOG}'")
     return db

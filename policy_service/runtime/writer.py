@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from aggregates.admission import Moment, despite_failing_rules
@@ -28,6 +28,8 @@ from policy_engine.live.running import (
 )
 
 PATIENCE_SECONDS = 0.5
+DEMAND_SECONDS = 120
+"""For so long after an urgent write, another is expected."""
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class WriteQueue:
         self._line: list[_Ticket] = []
         """The first holds the lock."""
         self._taken_at = 0.0
+        self._in_demand_until = seconds()
 
     def __len__(self) -> int:
         return len(self._line)
@@ -51,10 +54,15 @@ class WriteQueue:
         """For how long its holder has had the lock."""
         return self._seconds() - self._taken_at if self._line else 0
 
+    def is_in_demand(self) -> bool:
+        return self._seconds() < self._in_demand_until
+
     @contextmanager
     def wait(self, urgent: bool = False) -> Iterator[None]:
         now = self._seconds()
         ticket = _Ticket(now if urgent else now + PATIENCE_SECONDS)
+        if urgent:
+            self._in_demand_until = now + DEMAND_SECONDS
         try:
             with self._changed:
                 place = len(self._line)
@@ -126,6 +134,13 @@ class Writer:
     def busy_seconds(self) -> float:
         """How long the write under way has lasted."""
         return self._queue.held_seconds()
+
+    def is_in_demand(self) -> bool:
+        return self._queue.is_in_demand()
+
+    def between_writes(self) -> AbstractContextManager[None]:
+        """Nothing is written during the block."""
+        return self._queue.wait()
 
     def uncommitted_fires(self) -> list[LiveFire]:
         """Those of the caller's open transaction."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from aggregates.admission import admit, admitting, note_backlog
+from aggregates.admission import admit, admitting, is_in_demand, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import TEXT_FIELDS
 from fleet_memory.calls.given import cleaned
@@ -23,6 +23,8 @@ from harness_policy.store.sql import Database, run, scalar, stage
 # Each admission scans the journal's ids, so batches are as large as the memory limit comfortably allows.
 _BATCH_LINES = 480_000
 _BATCH_BYTES = 128 * 2**20
+_SLICE_BYTES = 2 * 2**20
+"""A batch while hooks wait for the writer."""
 _EVENTS = "(SELECT * EXCLUDE (file, line, anonymous) FROM native_events)"
 
 # Identical lines have one time, so they stand close together.
@@ -51,7 +53,8 @@ class NativeBatch:
         self._files.append(label)
         for chunk in chunks:
             self.add_chunk(chunk)
-            if self._lines.count >= _BATCH_LINES or self._bytes >= _BATCH_BYTES:
+            is_full = self._lines.count >= _BATCH_LINES or self._bytes >= _BATCH_BYTES
+            if is_full or (self._bytes >= _SLICE_BYTES and is_in_demand(self._db)):
                 self.admit()
 
     def resume_file(self, label: str, anonymous: list[str]) -> None:

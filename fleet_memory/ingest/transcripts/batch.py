@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from aggregates.admission import admitting, note_backlog
+from aggregates.admission import admitting, is_in_demand, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from fleet_memory.agents.observation import LedgerLine, Observation
 from fleet_memory.derive.admit import IdBloomFilter, admit_observations, note_web_sessions
@@ -18,6 +18,8 @@ from harness_policy.times import format_time
 
 _BATCH_OBSERVATIONS = 20_000
 """Few, since the last batch is admitted while no worker has anything left to do."""
+_SLICE_OBSERVATIONS = 2_000
+"""A batch while hooks wait for the writer."""
 
 
 class TranscriptBatch:
@@ -74,7 +76,8 @@ class TranscriptBatch:
 
     @property
     def is_full(self) -> bool:
-        return len(self._observations) + len(self._ledger) >= _BATCH_OBSERVATIONS
+        most = _SLICE_OBSERVATIONS if is_in_demand(self._db) else _BATCH_OBSERVATIONS
+        return len(self._observations) + len(self._ledger) >= most
 
     def _is_due(self, source: Source, at: int) -> bool:
         if at > self._latest:

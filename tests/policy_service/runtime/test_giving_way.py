@@ -1,0 +1,104 @@
+"""Bulk work and upkeep of the store, while hooks and senders wait for writes."""
+
+import pytest
+
+from aggregates.admission import admitting
+from fleet_memory.derive import admit
+from fleet_memory.ingest import lines
+from fleet_memory.ingest.native import batch
+from harness_policy.store import checkpoints
+from harness_policy.store.checkpoints import Checkpoints
+from harness_policy.store.database import open_store
+from harness_policy.store.sql import scalar, transaction
+from harness_policy.times import HOUR
+from policy_service.api.events import IngestRequest
+from policy_service.runtime.writer import DEMAND_SECONDS, WriteQueue
+from tests.policy_service.runtime.running import Clock, running
+from tests.support import START, event, write_events
+
+
+def ingest(live, folder, name, count):
+    events = [event(second, id=f"{name}-{second}", run=f"{name}#{second % 3}") for second in range(count)]
+    path = write_events(folder / f"{name}.jsonl", events)
+    return live.api.events.ingest(IngestRequest(paths=[str(path)])).admitted
+
+
+def test_the_writer_is_in_demand_for_a_while_after_an_urgent_write():
+    now = [0]
+    queue = WriteQueue(lambda: now[0])
+    with queue.wait():
+        assert not queue.is_in_demand()
+    with queue.wait(urgent=True):
+        assert queue.is_in_demand()
+    now[0] = DEMAND_SECONDS
+    assert not queue.is_in_demand()
+
+
+def test_an_ingest_goes_in_slices_only_while_others_wait(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(batch, "_SLICE_BYTES", 1)
+    with running(home, Clock(START + HOUR)) as live:
+        writer, commits = live.service.writer, []
+        ingest(live, tmp_path, "first", 1)
+        for name in ("alone", "beside"):
+            before = writer.commits
+            assert ingest(live, tmp_path, name, 40) == 40
+            commits.append(writer.commits - before)
+            with live.service.writing() as db, admitting(db, urgent=True):
+                pass
+        assert commits[1] >= commits[0] + 2
+
+
+def test_an_id_filter_that_is_far_behind_rules_out_no_stored_id(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(admit, "_MOST_ADDED", 5)
+    with running(home, Clock(START + HOUR)) as live, live.service.reading() as db:
+        ids = live.service.intake.id_filter
+        ingest(live, tmp_path, "many", 9)
+        ids.refresh(db)
+        assert ("many-8" in ids, "unknown" in ids) == (True, True)
+
+        live.service.refill_id_filter()
+        ingest(live, tmp_path, "few", 1)
+        ids.refresh(db)
+        assert ("many-8" in ids, "few-0" in ids, "unknown" in ids) == (True, True, False)
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_DUE_BYTES", 2000)
+    monkeypatch.setattr(checkpoints, "_MOST_UNMERGED", 6)
+    with open_store(path := tmp_path / "journal.duckdb", write=True) as db:
+        db.execute("CREATE TABLE numbers (n BIGINT); CHECKPOINT")
+        yield db, Checkpoints(path)
+
+
+@pytest.mark.parametrize(("unmerged", "in_demand"), [(4, False), (6, True)])
+def test_row_groups_are_merged_when_nobody_waits_or_there_are_many(stored, unmerged, in_demand):
+    db, policy = stored
+    groups = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('numbers')"
+    for _ in range(unmerged):
+        db.execute("INSERT INTO numbers VALUES (1)")
+        assert not policy.is_due(in_demand=True)
+        db.execute("INSERT INTO numbers FROM range(500)")
+        assert policy.is_due(in_demand=True)
+        policy.write(db, in_demand=True)
+    assert scalar(db, groups) == unmerged
+
+    db.execute("INSERT INTO numbers VALUES (1)")
+    assert policy.is_due(in_demand=False)
+    policy.write(db, in_demand=in_demand)
+    assert scalar(db, groups) < unmerged
+    db.execute("INSERT INTO numbers VALUES (1)")
+    assert not policy.is_due(in_demand=False)
+
+
+def test_a_checkpoint_that_a_reader_prevents_is_put_off(stored):
+    db, policy = stored
+    db.execute("INSERT INTO numbers FROM range(500)")
+    with db.cursor() as reader, transaction(reader):
+        scalar(reader, "SELECT sum(n) FROM numbers")
+        db.execute("UPDATE numbers SET n = 0")
+        policy.write(db, in_demand=True)
+        assert policy.is_due(in_demand=True)
+    policy.write(db, in_demand=True)
+    assert not policy.is_due(in_demand=True)
