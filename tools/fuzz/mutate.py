@@ -1,19 +1,20 @@
-"""Changing an input a little: its bytes, its words, or the values in its JSON or TOML."""
+"""Changes that keep an input's form. Most of libFuzzer's own, to single bytes, end at the first parser."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from random import Random
 from typing import Any
 
-Mutator = Callable[[Random, Sequence[bytes]], bytes]
-"""Makes one input from the seeds."""
+Mutator = Callable[[Random, bytes, Sequence[bytes]], bytes]
+"""Makes an input from an earlier one, which is not blank, and the seeds."""
 
 _TOKEN = re.compile(rb"\w+|\s+|.", re.DOTALL)
-_TOML_VALUE = re.compile(rb"""(?<== )("[^"\n]*"|'[^'\n]*'|[\w:.+-]+|\[[^]\n]*\])""")
-_CEL_PARTS = tuple(
+_LITERALS = tuple(
     map(
-        re.compile, (rb'"(?:[^"\\]|\\.)*"', rb"\b\d+\b", rb"event\.\w+", rb"[<>=!]=|[<>+*/%-]", rb"\w+(?=\()")
+        re.compile,
+        (rb'"[^"\n]*"', rb"(?<== )\S+", rb"\b\d+\b", rb"event\.\w+", rb"[<>=!]=|[<>+*/%-]", rb"\b\w+(?=\()"),
     )
 )
 _NUMBERS = (0, 1, -1, 255, 65536, 10**9, 2**31, 2**53 - 1, 2**63 - 1, 2**63, -(2**63), 2**64, 10**40, 10**400)
@@ -51,65 +52,43 @@ _RAW = (
 _BRACKETS = (b"()", b"[]", b"{}", b"$()", b'{"a":}', b"{a=}", b"!()", b"- ", b"eval  ", b"a. ")
 
 
-def words(random: Random, seeds: Sequence[bytes]) -> bytes:
-    """A seed with a few words dropped, repeated, nested, or taken from elsewhere."""
-    return _reworded(random, random.choice(seeds), seeds)
-
-
-def expression_parts(random: Random, seeds: Sequence[bytes]) -> bytes:
-    """Mostly still an expression, with other literals or operators, so that its SQL is reached."""
-    data, pattern = random.choice(seeds), random.choice(_CEL_PARTS)
-    if not (places := list(pattern.finditer(data))) or random.random() < 0.3:
-        return _reworded(random, data, seeds)
+def literals(random: Random, data: bytes, seeds: Sequence[bytes]) -> bytes:
+    """Mostly still TOML or CEL, so that the checks behind the parser are reached."""
+    pattern = random.choice(_LITERALS)
+    if not (places := list(pattern.finditer(data))) or random.random() < 0.25:
+        return words(random, data, seeds)
     place = random.choice(places)
-    alike = pattern.findall(b" ".join(random.choices(seeds, k=20))) or [place[0]]
-    odd = random.choice(_TEXTS if place[0].startswith(b'"') else _NUMBERS)
-    spellings = (*random.choices(alike, k=2), json.dumps(odd, ensure_ascii=False).encode(errors="replace"))
-    return data[: place.start()] + random.choice(spellings) + data[place.end() :]
+    alike = pattern.findall(b" ".join(random.choices(seeds, k=8))) or [place[0]]
+    odd = json.dumps(_odd_value(random), ensure_ascii=False).encode(errors="replace")
+    spelling = random.choice((odd, *random.choices(alike, k=2), words(random, place[0], seeds)))
+    return data[: place.start()] + spelling + data[place.end() :]
 
 
-def toml_values(random: Random, seeds: Sequence[bytes]) -> bytes:
-    """Mostly still TOML, so that the checks behind the parser are reached."""
-    data = random.choice(seeds)
-    for _ in range(random.choice((1, 1, 2))):
-        places = list(_TOML_VALUE.finditer(data))
-        if not places or random.random() < 0.2:
-            return _reworded(random, data, seeds)
-        place, value = random.choice(places), _odd_value(random)
-        spellings = [
-            json.dumps(value, ensure_ascii=False).encode(errors="replace"),
-            json.dumps([value] if place[0].startswith(b"[") else value).lower().encode(),
-            random.choice(_TIMES).encode(),
-            random.choice(_RAW),
-            random.choice(places)[0],
-            _reworded(random, place[0], seeds),
-        ]
-        data = data[: place.start()] + random.choice(spellings) + data[place.end() :]
-    return data
-
-
-def json_lines(random: Random, seeds: Sequence[bytes]) -> bytes:
-    """A seed with a share of its lines changed, repeated or swapped."""
-    lines = random.choice(seeds).splitlines()
-    records = [json.loads(line) for line in lines]
-    for _ in range(1 + random.randrange(len(lines))):
+def json_lines(random: Random, data: bytes, seeds: Sequence[bytes]) -> bytes:
+    """With a few values changed, or lines repeated, swapped or taken from a seed."""
+    lines, donors = data.splitlines(), random.choice(seeds).splitlines()
+    for _ in range(random.choice((1, 2, 4, 8))):
         at, other, roll = random.randrange(len(lines)), random.randrange(len(lines)), random.random()
-        if roll < 0.75:
-            _change_value(random, records[at], records[other])
-            lines[at] = json.dumps(records[at]).encode()
-        elif roll < 0.9:
-            lines[at] = _reworded(random, lines[at], lines)
+        if roll < 0.8:
+            with suppress(ValueError, RecursionError):
+                _change_value(random, record := json.loads(lines[at]), json.loads(random.choice(donors)))
+                lines[at] = json.dumps(record).encode()
+        elif roll < 0.87:
+            lines[at] = words(random, lines[at], donors)
+        elif roll < 0.93:
+            lines[at] = random.choice(donors)
         else:
             lines[at], lines[other] = lines[other], random.choice((lines[at], lines[other]))
     return b"\n".join(lines) + b"\n"
 
 
-def _reworded(random: Random, data: bytes, donors: Sequence[bytes]) -> bytes:
+def words(random: Random, data: bytes, donors: Sequence[bytes]) -> bytes:
+    """With a few words dropped, repeated, nested, or taken from a donor."""
     tokens = _TOKEN.findall(data)
     for _ in range(random.choice((1, 1, 1, 2, 4))):
         start = random.randint(0, len(tokens))
         span = slice(start, start + random.choice((0, 1, 1, 1, 2, 5)))
-        old, times = b"".join(tokens[span]), random.choice((2, 3, 30, 300, 3000))
+        old, times = b"".join(tokens[span]), random.choice((2, 2, 2, 3, 3, 30, 30, 300, 3000))
         donor = _TOKEN.findall(random.choice(donors))
         given = b"".join(donor[random.randint(0, len(donor)) :][: random.choice((1, 1, 3, 8, 50))])
         pair = random.choice(_BRACKETS)
@@ -148,7 +127,7 @@ def _changed_text(random: Random, text: str) -> str:
     if re.match(r"\d{4}-\d\d-", text):
         return random.choice(_TIMES)
     data = text.encode(errors="replace")
-    reworded = _reworded(random, data, [data]).decode(errors="surrogateescape")
+    reworded = words(random, data, [data]).decode(errors="surrogateescape")
     return random.choice((reworded, reworded, text + random.choice(_TEXTS), random.choice(_TEXTS)))
 
 
