@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from aggregates.schema import MAX_STRING_BYTES
 from fleet_memory.calls.call import listed, listed_commands
-from fleet_memory.calls.inputs import args_of
+from fleet_memory.calls.inputs import SCRIPT_KEYS, args_of
 from fleet_memory.calls.scrub import scrubbed, visible
-from fleet_memory.calls.shell.commands import commands_in
+from fleet_memory.calls.shell.commands import commands_in, stored_commands
 
 
 def cleaned(field: str, entries: Sequence[str]) -> list[str]:
@@ -23,5 +23,10 @@ _commands = lru_cache(8192)(commands_in)
 def _args(entry: str) -> list[str]:
     name, equals, value = entry.partition("=")
     outer, dot, key = name.rpartition(".")
-    found = [scrubbed(outer) + dot + each for each in args_of({key: value})] if equals else [scrubbed(entry)]
+    if not equals:
+        found = [scrubbed(entry)]
+    elif key.lower() in SCRIPT_KEYS and (commands := stored_commands(value)):
+        found = [f"{scrubbed(outer)}{dot}{key}={'; '.join(commands)}"]
+    else:
+        found = [scrubbed(outer) + dot + each for each in args_of({key: value})]
     return [visible(each).encode()[:MAX_STRING_BYTES].decode(errors="ignore") for each in found]

@@ -9,6 +9,8 @@ from fleet_memory.calls.scrub import CUT, SECRET, is_sentence, scrubbed, visible
 from fleet_memory.calls.shell.commands import cleaned_script
 from harness_policy.credentials import names_credential
 
+SCRIPT_KEYS = ("command", "cmd")
+
 _LONGEST_VALUE = 200
 _MAX_DEPTH = 3
 _KEY = re.compile(r"[\w.$@-]{1,64}", re.A)
@@ -64,7 +66,7 @@ def _sort_of(key: str) -> str:
         return "credential"
     if _NAME_OR_TEXT.search(name):
         return "name"
-    if name in ("command", "cmd"):
+    if name in SCRIPT_KEYS:
         return "script"
     return "target" if _ACTED_ON.search(name) else "commit" if name.endswith(("sha", "ref")) else "plain"
 

@@ -17,6 +17,7 @@ CUT = "<cut>"
 
 _LONGEST = 4096
 _MAY_HOLD_ONE = re.compile(r"[\s=:]|[\w.+/-]{16}")
+_HIDDEN = re.compile(rf"{SECRET}(?![\w@])")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY.*", re.S)
 # A port before a path is no password, nor is a tag before a digest, nor a package before its version.
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*+:)(?!\d+/)[^\s]{1,256}(?=@)")
@@ -33,7 +34,7 @@ _INTRODUCED = re.compile(
     rf"""( \b(?:password|identified\s+(?:with\s+\w+\s+)?by|secret)[\s(]++(?=\\?['"]) | \bbearer\s++
          | \b(?:requirepass|masterauth)\s++ | (?<!\S)--[\w-]{{0,40}}(?:password|token|secret|api-key)\ ++(?!-)
          | \bauth\s*+=\s*+\(\s*+(?:{_QUOTED})\s*+,\s*+ )
-        (?:{_QUOTED}|[^\s'"]++)""",
+        (?!{_HIDDEN.pattern})(?:{_QUOTED}|[^\s'"]++)""",
     re.X | re.I | re.S,
 )
 _VARIABLE = re.compile(r"\$(?:[A-Z_][A-Z\d_]*|\{\w+\})")
@@ -102,6 +103,8 @@ def _without_named(text: str) -> str:
         name, start = named[1], named.start()
         in_query = text[start - 1 : start] in ("?", "&")
         if start < done or not (names_credential(name) or (in_query and _IN_QUERY.fullmatch(name))):
+            continue
+        if _HIDDEN.match(text, named.end()):  # Cleaned before, so what follows is no part of the value.
             continue
         is_whole = start == 0 and "&" not in text  # The word is one setting, whose value may hold spaces.
         to_the_end = is_whole or (named[2] == ":" and named[0].startswith(f"{name}: "))

@@ -72,7 +72,8 @@ def _option(word: str, has_clusters: bool) -> list[str]:
         return [f"""(?:-[A-Za-z0-9]*{letter}[A-Za-z0-9]*{_END}|['"]?-{letter})""" for letter in word[1:]]
     # Programs whose long options have one dash take them with two as well.
     dashes = "" if word[1] == "-" else "-?"
-    return [f"""(?:{dashes}{_escaped(word)}{_END}|['"]?{dashes}{_escaped(word)}=)"""]
+    alone = f"(?:{dashes}{_escaped(word)}|{_whole(word)}){_END}"
+    return [f"""(?:{alone}|['"]?{dashes}{_escaped(word)}=)"""]
 
 
 def _valued(option: str, value: str) -> str:

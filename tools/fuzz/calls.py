@@ -10,6 +10,7 @@ from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.given import cleaned
 from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.places import Place
+from fleet_memory.calls.scrub import CUT
 from fleet_memory.calls.verdict import Signs, signs_in, verdict_of
 from fleet_memory.settings import SourceSettings
 from tools.fuzz.scratch import Scratch
@@ -18,6 +19,8 @@ _CLASSIFIER = Classifier(SourceSettings())
 _PLACE = Place("/w/app", "/w/app", "forge.example/acme/app", "app")
 _TOKEN = "ghp_" + "q7Zx1Lk9Vb3N" * 3
 _PASSWORD = "marlinspike"
+_WITHIN_LIMITS = 100
+"""Too few characters to reach the limit on a value's length, or on the wrappers around a command."""
 
 
 def shell(data: bytes, scratch: Scratch) -> bool:
@@ -55,12 +58,15 @@ def cleaner(data: bytes, scratch: Scratch) -> bool:
 
 
 def cleaned_again(data: bytes, scratch: Scratch) -> bool:
-    """A hub cleans what its members have stored. That changes nothing, so rules see the same on both."""
-    text = data.decode(errors="replace").replace("§", _TOKEN)
+    """A hub cleans what its members have stored. Unless a part is cut off, that changes nothing."""
+    text = data.decode(errors="replace").replace("§", _TOKEN)[:_WITHIN_LIMITS]
     commands = _tool("Bash", {"command": text}).commands
-    assert (again := tuple(cleaned("commands", commands))) == commands, (commands, again)
     args = _tool("mcp__a", {"command": text, "url": text, "name": text}).args
-    assert (again := tuple(cleaned("args", args))) == args, (args, again)
+    if len(commands) > 1 and "docker" in text:
+        return False  # Without the command that it runs, an unknown option's value may read as one.
+    for field, once in (("commands", commands), ("args", args)):
+        twice = tuple(cleaned(field, once))
+        assert twice == once or CUT in repr((once, twice)), (once, twice)
     return bool(commands)
 
 

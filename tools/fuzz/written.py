@@ -35,7 +35,8 @@ from policy_engine.rules.source import RuleText, read_folder
 from policy_service.config import managed
 from policy_service.config.crontab import next_after
 from policy_service.config.loading import load_config
-from policy_service.config.settings import Config, PolicyRepoConfig
+from policy_service.config.remotes import PolicyRepoConfig
+from policy_service.config.settings import Config
 from policy_service.runtime.period import stored_span
 from tests.support import START, row, store_rows
 from tools.fuzz.scratch import Scratch

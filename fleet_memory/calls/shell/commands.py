@@ -1,9 +1,7 @@
 """The `commands` of a shell call: each simple command as the text that is stored."""
 
 import re
-import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 from aggregates.schema import MAX_STRING_BYTES
@@ -23,6 +21,9 @@ _REMOTE = names("ssh watch tmux screen")
 """A word of theirs with a space in it is a script."""
 _PLAIN = re.compile(rf"""(?:[^\s'"\\;&|<>()`#]|{SECRET}|{LEFT_OUT}|{CUT}|(?<=.)\#)++""")
 _SUBSTITUTION = re.compile(r"(?:[$<>]\(|`).*", re.S)
+_STORED_WORD = re.compile(r"""(?:[^ ';"]++|'[^']*+'|"'")++""")
+_STORED_COMMAND = re.compile(r"""(?:[^';"]++|'[^']*+'|"'")++""")
+_ASSIGNMENT = re.compile(r"\w+\+?=")
 _CMDLET = re.compile(r"[A-Z][a-z]+-[A-Za-z]+")
 _VERSIONED = re.compile(r"@(?:latest|next|[v^~]?\d[\d.]*)$|^@|/@")
 _MAX_WORDS = 512
@@ -69,14 +70,24 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
 
 def commands_in(text: str) -> list[str]:
     """Of a script, or of a command that was stored before, whose `<secret>` is no redirection."""
-    if text == CUT:
-        return [CUT]
-    if any(mark in text for mark in (SECRET, LEFT_OUT, CUT, "$(...)")):
-        with suppress(ValueError):
-            if " ".join(map(_quoted, words := shlex.split(text))) == text:
-                is_cut = words[-1] == CUT
-                return [_line(public_words(words[:-1] if is_cut else words), is_cut)]
-    return _listed(parse(text), False, 0)
+    return stored_commands(text) or _listed(parse(text), False, 0)
+
+
+def stored_commands(text: str) -> list[str]:
+    """Cleaned word by word, if it has our marks and is written as we write commands. Else empty."""
+    if not any(mark in text for mark in (SECRET, LEFT_OUT, CUT, "$(...)")):
+        return []
+    commands = [_STORED_WORD.findall(each) for each in _STORED_COMMAND.findall(text)]
+    commands = [[_unquoted(word) for word in words] for words in commands if words]
+    if "; ".join(" ".join(map(_quoted, words)) for words in commands) != text:
+        return []
+    if any(_ASSIGNMENT.match(words[0]) for words in commands):
+        return []
+    found = []
+    for words in commands:
+        kept = words[:-1] if words[-1] == CUT else words
+        found.append(_line(public_words(kept), kept is not words) if kept else CUT)
+    return found
 
 
 def hides_output(steps: Sequence[ShellStep], index: int) -> bool:
@@ -134,7 +145,9 @@ def _follows_shell(words: list[str], index: int) -> bool:
 
 def cleaned_script(script: str, nesting: int = 1) -> str:
     """A script that runs elsewhere stays one word, and is cleaned as one that runs here."""
-    return "; ".join(_listed(parse(script), False, nesting)) if nesting <= _MAX_NESTING else CUT
+    if nesting > _MAX_NESTING:
+        return CUT
+    return "; ".join(dict.fromkeys(_listed(parse(script), False, nesting)))
 
 
 def _listed(steps: list[ShellStep], hides: bool, nesting: int) -> list[str]:
@@ -182,3 +195,7 @@ def _quoted(word: str) -> str:
     """Only what would split or end the word is quoted, so `~`, `$HOME` and `*` read as they were written."""
     word = visible(word)
     return word if _PLAIN.fullmatch(word) else "'" + word.replace("'", "'\"'\"'") + "'"
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1].replace("'\"'\"'", "'") if word[0] == "'" else word

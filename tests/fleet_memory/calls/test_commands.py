@@ -10,6 +10,7 @@ from fleet_memory.agents.base import HookContext
 from fleet_memory.agents.formats import Readers
 from fleet_memory.calls.call import ToolCall, merge
 from fleet_memory.calls.classify import Classifier
+from fleet_memory.calls.given import cleaned
 from fleet_memory.calls.places import Place
 from fleet_memory.settings import SourceSettings
 from harness_policy.credentials import looks_like_credential
@@ -117,6 +118,36 @@ def test_powershell_and_merged_calls():
 def test_what_is_typed_may_be_a_passphrase():
     session = Codex().call("write_stdin", {"session_id": 1, "chars": "git pull\ncorrect horse battery\n"})
     assert [each.commands for each in tools(session)] == [("git pull", "<cut>")]
+
+
+@pytest.mark.parametrize("later", ["echo it's done", 'echo "', "git commit -m 'it's\nswordfish\nthat is it'"])
+def test_a_stray_quote_hides_no_earlier_line(later):
+    commands = shell(f"cd 'a b'\nterraform destroy -auto-approve\n{later}").commands
+    assert commands[:2] == ("cd 'a b'", "terraform destroy -auto-approve")
+    assert "swordfish" not in repr(commands)
+
+
+def test_a_script_may_end_with_a_comparison_sign():
+    assert shell("echo == done ==").commands == shell("(echo == done ==)").commands == ("echo == done ==",)
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        ("mysql -pX shop; rm 'a;b'", "mysql -p<secret> shop; rm 'a;b'"),
+        ("git commit -m a && git push -f", "git commit -m <text>; git push -f"),
+        ("""curl -d '{"token":"a","b":1}' h""", """curl -d '{"token":<secret>,"b":1}' h"""),
+        ("pnpm prisma migrate", "pnpm prisma migrate; prisma migrate"),
+    ],
+)
+def test_cleaning_again_as_a_hub_does_changes_nothing(script, kept):
+    commands, args = shell(script).commands, tool("mcp__a__run", command=script).args
+    assert cleaned("args", args) == [*args] == [f"command={kept}"]
+    assert cleaned("commands", commands) == [*commands]
+
+
+def test_our_marks_in_a_given_command_keep_no_assignment():
+    assert "swordfish" not in repr(cleaned("commands", ["DB=swordfish run '$(...)'"]))
 
 
 def test_args():

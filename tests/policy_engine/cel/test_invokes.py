@@ -68,6 +68,7 @@ def verdicts(source, lists):
             ["prisma@5 migrate reset"],
             ["prisma generate", "x 'it'\"'\"'s prisma migrate reset'"],
         ),
+        ("curl '--data a(b)'", ["curl '--data a(b)' u"], ["curl --data u"]),
         ("a.b c*", ["a.b c*"], ["axb c*", "a.b cc"]),
     ],
 )

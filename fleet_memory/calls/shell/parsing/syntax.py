@@ -27,6 +27,7 @@ _LEXEME = re.compile(
 """What hides a line end from a shell, and the line ends and quotes that are left."""
 
 _ENDS = re.compile(rf"(?P<end>[\n;]|&&) | {_LEXEME.pattern}", re.X | re.S)
+_APOSTROPHE = re.compile(r"['\"]\w|(?<=s)'")
 
 _OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "&": "&"}
 # The grammar binds a redirection to the whole list before it, which is not how a shell reads it. So lists and
@@ -148,6 +149,10 @@ def _parsed(script: str, depth: int) -> list[ShellStep]:
         if not root.has_error:
             return steps + _doubted(_steps(root, depth), wholly=in_quote, lone=bool(steps))
         end, has_stray_quote = _end_of_command(script, _first_fault(root))
+        if has_stray_quote and not in_quote and (sure := _before_odd_quotes(script)):
+            steps += _parsed(script[:sure], depth)
+            script = script[sure:]
+            continue
         rest = script[end:] if tries else ""
         found = _steps(tree_of(script[:end]) if rest else root, depth)
         in_quote = in_quote or has_stray_quote
@@ -175,6 +180,17 @@ def _end_of_command(script: str, line: int) -> tuple[int, bool]:
     marks = [found for found in _LEXEME.finditer(script) if found[0] in ("\n", "'", '"')]
     end = next((mark.end() for mark in marks if mark[0] == "\n" and mark.start() >= start), len(script))
     return end, any(mark[0] != "\n" for mark in marks)
+
+
+def _before_odd_quotes(script: str) -> int:
+    """The end of the lines before the first quote that is never closed, or is closed by an apostrophe."""
+    end = 0
+    for found in _LEXEME.finditer(script):
+        if found[0] == "\n":
+            end = found.end()
+        elif found[0] in ("'", '"') or (found[0][0] in "'\"" and _APOSTROPHE.match(script, found.end() - 1)):
+            break
+    return end
 
 
 def _doubted(steps: list[ShellStep], *, wholly: bool, lone: bool) -> list[ShellStep]:
