@@ -4,7 +4,7 @@ Every aggregate is one range sum. The selected rows become *entries*, each an am
 journal order; a subject reads the total of its key's entries from a lower bound up to its own position.
 Sorting entries and subjects together answers all subjects at once.
 
-It gives the values of `windows.with_aggregates` by joining instead of sorting. That would be quadratic for
+`with_aggregates_at` gives the same values by joining instead of sorting. That would be quadratic for
 many subjects, but for a few its plan is far smaller, and planning is most of what a small query costs.
 """
 
@@ -16,6 +16,7 @@ from aggregates.schema import ENTRY_KEYS, REPO_PATTERN, TYPES, seen_by
 from harness_policy.times import DAY, NEVER
 
 _OF_KIND = {repr(kind): seen_by(kind) for kind in TYPES}
+_MOST_BUCKETS = 32
 _SEQS_PER_INSTANT = 2**48
 AFTER_EVENTS = _SEQS_PER_INSTANT - 1
 """The `seq` of a subject that comes after every row of its instant, as a tick does."""
@@ -42,8 +43,8 @@ class Window:
     length: int
 
 
-def with_aggregates(subjects: str, windows: Sequence[Window], span: Span) -> str:
-    """A query for the rows of `subjects`, with the value of each window added as `a0`, `a1`, ….
+def with_aggregates(subjects: str, windows: Sequence[Window], span: Span, first: int = 0) -> str:
+    """A query for the rows of `subjects`, with the value of each window added as `a0`, `a1`, …, from `first`.
 
     `subjects` is a query with a unique integer `subject_id`, a `time_us` within `span`, a `seq`, and the
     columns that the terms read. The window of a subject holds the journal's rows in
@@ -51,28 +52,39 @@ def with_aggregates(subjects: str, windows: Sequence[Window], span: Span) -> str
     """
     if not windows:
         return subjects
-    values = "".join(f", v{index}.value AS a{index}" for index in range(len(windows)))
+    values = "".join(f", v{index}.value AS a{index}" for index, _ in enumerate(windows, first))
     joins = "".join(
         f"\nLEFT JOIN ({_values(window, span)}) v{index} USING (subject_id)"
-        for index, window in enumerate(windows)
+        for index, window in enumerate(windows, first)
     )
     return f"WITH subjects AS MATERIALIZED ({subjects})\nSELECT subjects.*{values} FROM subjects{joins}"
 
 
-def may_reach(window: Window, rows: int, span: Span) -> str:
-    """SQL that is false for a subject `e` whose key has fewer than `rows` rows in reach of the whole span.
+def may_reach(window: Window, least: int, span: Span) -> str:
+    """SQL that is false for a subject `e` only where `window` is below `least`. No term may be NULL.
 
-    One unsorted pass, which spares the sort most rows when a threshold is high. No term may be NULL.
+    Time is cut into buckets, and each key's rows are totalled over those that a window ending in a bucket
+    can touch. Keys that share a hash are totalled together, which can only raise a total.
     """
     computed = [term for term in window.selector if not term.is_literal]
-    wanted = {f"k{index}": term.key for index, term in enumerate(computed)}
-    selected = selected_rows(
-        window.selector, wanted | ({"value": window.field} if window.field else {}), window.length, span
-    )
-    keys = ", ".join(wanted)
-    same_key = " AND ".join(f"{name} = {term.value}" for name, term in zip(wanted, computed, strict=True))
-    busy = f"SELECT {keys} FROM ({selected}) GROUP BY {keys} HAVING count(*) >= {rows}"
-    return f"EXISTS (SELECT 1 FROM ({busy}) WHERE {same_key})" if computed else "true"
+    keys = {f"k{index}": term.key for index, term in enumerate(computed)}
+    wanted = keys | ({"value": window.field} if window.field else {})
+    also = [f'"{window.field}" <> 0'] if window.function == "sum" else []
+    rows = selected_rows(window.selector, wanted, window.length, span, also, repeats=True)
+    # Finer buckets overshoot the window less, which matters more the higher the threshold is.
+    steps = min(least // 4 + 1, _MOST_BUCKETS)
+    bucket = f"(time_us - {span.since - window.length}) // {window.length // steps + 1}"
+    kept, total = {
+        "distinct": ("value", "count(DISTINCT value)"),
+        "sum": ("sum(abs(value::HUGEINT)) AS amount", "sum(amount)"),
+    }.get(window.function, ("count(*) AS amount", "sum(amount)"))
+    return f"""hash(hash({", ".join(term.value for term in computed) or "0"}), {bucket}) IN (
+        SELECT hash(k, unnest(generate_series(bucket, last))) FROM (
+            SELECT k, bucket, least(lead(bucket) OVER line - 1, bucket + {steps}) AS last FROM (
+                SELECT hash({", ".join(keys) or "0"}) AS k, {bucket} AS bucket, {kept} FROM ({rows})
+                GROUP BY ALL
+            ) WINDOW line AS (PARTITION BY k ORDER BY bucket)
+            QUALIFY {total} OVER (line RANGE {steps} PRECEDING) >= {least}))"""
 
 
 def upper_bounds_query(window: Window, now: int) -> str:
@@ -105,13 +117,13 @@ def counted_seqs(subjects: str, window: Window, span: Span, most: int | None) ->
     of the resetting row; and that of the latest row which only a window of twice the length would count.
     The selected rows are numbered for each key, so the work does not grow with the size of the windows.
     """
-    window, reach = replace(window, field=None), Span(span.since - window.length, span.until)
-    resets = _last_resets(window, reach) if window.reset else "SELECT subject_id, NULL FROM subjects"
+    twice = replace(window, function="count", field=None, length=2 * window.length)
+    resets = _last_resets(twice, span) if window.reset else "SELECT subject_id, NULL FROM subjects"
     sound = " AND ".join(f"({term.value}) IS NOT NULL" for term in (*window.selector, *window.reset))
     first = "before + 1" if most is None else f"greatest(before, last - {most}) + 1"
     return f"""
         WITH subjects AS MATERIALIZED (SELECT * FROM ({subjects}) e WHERE {sound}),
-        {_keyed(window.selector, window, reach)},
+        {_keyed(window.selector, twice, span)},
         numbered AS MATERIALIZED (
             SELECT k, seq, {position()} AS place,
                 row_number() OVER (PARTITION BY k ORDER BY time_us, seq) AS n
@@ -181,7 +193,7 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
     """The relations `probes` (the subjects) and `selected` (the rows that any of them may count).
 
     Both carry `k`, a small number for each combination of the selector's computed values. Rows with a
-    combination that no subject asks for drop out before anything is sorted.
+    combination, or at a time, that no subject asks for drop out before anything is sorted.
     """
     computed = [term for term in selector if not term.is_literal]
     names = [f"k{index}" for index in range(len(computed))]
@@ -190,30 +202,36 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
     wanted = {name: term.key for term, name in zip(computed, names, strict=True)}
     if window.field:
         wanted["value"] = window.field
+    repeats = window.function in ("exists", "distinct")
     return f"""
         asked AS NOT MATERIALIZED (SELECT subject_id, time_us, seq{asked} FROM subjects e),
         keys AS MATERIALIZED (
             SELECT (row_number() OVER ())::INTEGER AS k, *
-            FROM (SELECT DISTINCT {", ".join(names) or "true"} FROM asked)
+            FROM (SELECT {"".join(f"{name}, " for name in names)}min(time_us) AS since, max(time_us) AS until
+                  FROM asked GROUP BY ALL)
         ),
         probes AS NOT MATERIALIZED (SELECT k, subject_id, time_us, seq FROM asked r JOIN keys ON {same_key}),
         selected AS NOT MATERIALIZED (
-            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span)}) r
-            JOIN keys ON {same_key}
+            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span, repeats=repeats)}) r
+            JOIN keys ON {same_key} WHERE r.time_us BETWEEN keys.since - {window.length} AND keys.until
         )"""
 
 
 def selected_rows(
-    selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span, also: Sequence[str] = ()
+    selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span, also: Sequence[str] = (), repeats: bool = False
 ) -> str:
-    """The rows in reach that match the literal terms, once for each entry of the lists that are wanted."""
+    """The rows in reach that match the literal terms, once for each entry of the lists that are wanted.
+
+    `repeats` lets an entry that a list has twice count twice, which is quicker.
+    """
     conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}", *also]
     conditions += [_condition(term) for term in selector if term.is_literal]
     picked = "".join(f', "{ENTRY_KEYS.get(key, key)}" AS {name}' for name, key in wanted.items())
     rows = f"SELECT time_us, seq{picked} FROM journal WHERE {' AND '.join(conditions)}"
     for name, key in wanted.items():
         if key in ENTRY_KEYS:
-            rows = f"SELECT * EXCLUDE ({name}), unnest(list_distinct({name})) AS {name} FROM ({rows})"
+            entries = name if repeats else f"list_distinct({name})"
+            rows = f"SELECT * EXCLUDE ({name}), unnest({entries}) AS {name} FROM ({rows})"
     return rows
 
 

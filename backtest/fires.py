@@ -11,6 +11,7 @@ from aggregates.command_text import text_of
 from aggregates.journal import Span, rows_by_seq
 from aggregates.schema import TEXT_FIELDS, seen_by
 from backtest.results import Fire, FiredOutcomes, HoldSpan, Interruptions, Outcomes
+from backtest.totals import SpanTotals
 from harness_policy.store.sql import Database, run
 from harness_policy.times import SECOND, format_time, to_datetime, to_micros
 from policy_engine.evaluation.holds import Hold, advance_holds
@@ -20,13 +21,21 @@ from policy_engine.rules.message import EVENT_FIELDS, PLACEHOLDER, TICK_FIELDS, 
 from policy_engine.rules.rule import Rule, fire_id
 
 _EVENTS_AT_ONCE = 10_000
+_FIELDS_OF_FIRE = ("harness", "run", "repo", "branch", "path", "machine")
 
 
-def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> list[Fire]:
+def describe_fires(
+    db: Database, rule: Rule, level: Level, tally: RuleTally, sessions: set[str] | None = None
+) -> list[Fire]:
+    """Adds the sessions of their events to `sessions`."""
     is_tick = rule.on == "tick"
     named = set(PLACEHOLDER.findall(rule.message))
+    read = sorted({"id", "session", *_FIELDS_OF_FIRE, *TEXT_FIELDS, *named.intersection(EVENT_FIELDS)})
     fires = []
-    for ((time, seq, *aggregates), key), event in zip(tally.fires, _events(db, tally, is_tick), strict=True):
+    events = _events(db, tally, is_tick, read)
+    for ((time, seq, *aggregates), key), event in zip(tally.fires, events, strict=True):
+        if sessions is not None and event.get("session"):
+            sessions.add(event["session"])
         fires.append(
             Fire(
                 id=fire_id(rule.name, rule.hash, event["id"]),
@@ -37,22 +46,22 @@ def describe_fires(db: Database, rule: Rule, level: Level, tally: RuleTally) -> 
                 level=level,
                 aggregates=aggregates,
                 message=fill_message(rule.message, rule.name, level, time, event, aggregates),
-                **{name: event[name] for name in ("harness", "run", "repo", "branch", "path", "machine")},
+                **{name: event[name] for name in _FIELDS_OF_FIRE},
                 **text_of(event),
-                quoted=[event["tool"]] * ("tool" in named) + event["programs"] * ("programs" in named),
+                quoted=[*([event["tool"]] if "tool" in named else ()), *event.get("programs", ())],
             )
         )
     return fires
 
 
-def _events(db: Database, tally: RuleTally, is_tick: bool) -> Iterator[dict[str, Any]]:
+def _events(db: Database, tally: RuleTally, is_tick: bool, names: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The event of each fire."""
     for first in range(0, len(tally.fires), _EVENTS_AT_ONCE):
         matches = [match for match, _ in tally.fires[first : first + _EVENTS_AT_ONCE]]
         if is_tick:
             yield from (TICK_FIELDS | {"id": f"tick:{format_time(match[0])}"} for match in matches)
         else:
-            rows = rows_by_seq(db, [match[1] for match in matches], ("id", *EVENT_FIELDS, *TEXT_FIELDS))
+            rows = rows_by_seq(db, [match[1] for match in matches], names)
             yield from (rows[match[1]] for match in matches)
 
 
@@ -66,25 +75,26 @@ def add_holds(db: Database, rule: Rule, tally: RuleTally, fires: list[Fire], sli
         fire.hold = HoldSpan(since=fire.at, until=None if hold.ended is None else to_datetime(hold.ended))
 
 
-def count_interruptions(db: Database, rule: Rule, fires: Sequence[Fire], span: Span) -> Interruptions:
+def count_interruptions(
+    db: Database, rule: Rule, fires: Sequence[Fire], sessions: Collection[str], totals: SpanTotals
+) -> Interruptions:
     """The mark `<adapter>:refusal:<call>` says that the person refused `attempt:<adapter>:<call>`."""
-    ((rows, all_sessions, sessions, refused),) = run(
+    rows, all_sessions = totals.of(
         db,
-        f"""SELECT count(*), count(DISTINCT nullif("session", '')),
-                count(DISTINCT nullif("session", '')) FILTER (fired),
-                count(*) FILTER (fired AND id IN (
-                    SELECT 'attempt:' || regexp_replace(id, ':refusal:', ':') FROM journal
-                    WHERE mark = 'refusal' AND time_us >= $since
-                ))
-            FROM (SELECT id, "session", seq IN (SELECT unnest($fired::JSON::BIGINT[])) AS fired FROM journal
-                  WHERE {seen_by(rule.on)} AND time_us BETWEEN $since AND $until)""",
-        {**vars(span), "fired": json.dumps([fire.seq for fire in fires])},
-    ).fetchall()
+        f"""SELECT [coalesce(sum(rows), 0)::BIGINT, count(*) FILTER ("session" <> '')] FROM (
+                SELECT "session", count(*) AS rows FROM journal
+                WHERE {seen_by(rule.on)} AND time_us BETWEEN $since AND $until GROUP BY ALL)""",
+    )
+    refused = totals.of(
+        db,
+        """SELECT coalesce(list('attempt:' || regexp_replace(id, ':refusal:', ':')), []) FROM journal
+           WHERE mark = 'refusal' AND time_us >= $since""",
+    )
     return Interruptions(
         per_thousand=1000 * len(fires) / max(rows, 1),
-        sessions=sessions,
+        sessions=len(sessions),
         all_sessions=all_sessions,
-        refused_by_person=refused,
+        refused_by_person=len({fire.event_id for fire in fires}.intersection(refused)),
     )
 
 

@@ -12,6 +12,7 @@ from backtest.explain.evidence import row_at
 from backtest.fires import add_holds, count_interruptions, describe_fires, read_run_ends
 from backtest.results import Backtest, Baseline, ErrorExample, Missing, RuleBacktest
 from backtest.sweep import describe_sweep, variants_to_try
+from backtest.totals import SpanTotals
 from backtest.unseen import unseen_calls
 from fleet_memory.agents.table import agent_titles
 from fleet_memory.derive.lookups import unpriced_models
@@ -19,6 +20,7 @@ from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, run, scalar
 from harness_policy.times import format_duration, to_datetime
 from policy_engine.cel.program import Program, fields_named
+from policy_engine.evaluation.candidates import ROWS_TO_NARROW
 from policy_engine.evaluation.matches import Match, Scope, cooldown_scope
 from policy_engine.evaluation.plan import rows_of
 from policy_engine.evaluation.replay import replay
@@ -58,15 +60,15 @@ def run_backtest(
     scope: Scope | None = None,
 ) -> Backtest:
     """`baselines` gives, by a rule's name, the rule to compare it against. `scope` is for all cooldowns."""
-    slices, allowance = cut(db, span), _Allowance()
+    slices, allowance, totals = cut(db, span, ROWS_TO_NARROW), _Allowance(), SpanTotals(span)
 
     def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
         with db.cursor() as cursor:
-            result = _backtest_rule(cursor, entry, rule, slices, enforce, allowance, sweep, scope)
+            result = _backtest_rule(cursor, entry, rule, slices, totals, enforce, allowance, sweep, scope)
             if (other := (baselines or {}).get(rule.name)) and other.file.rule:
                 _compare(
                     result,
-                    _backtest_rule(cursor, other, other.file.rule, slices, enforce, allowance, sweep=False),
+                    _backtest_rule(cursor, other, other.file.rule, slices, totals, enforce, allowance, sweep=False),
                 )
             return result
 
@@ -97,17 +99,19 @@ def _backtest_rule(
     entry: Entry,
     rule: Rule,
     slices: Sequence[Span],
+    totals: SpanTotals,
     enforce: Collection[str],
     allowance: _Allowance,
     sweep: bool,
     scope: Scope | None = None,
 ) -> RuleBacktest:
-    span, program = Span(slices[0].since, slices[-1].until), rule.program
+    span, program = totals.span, rule.program
     level = effective_level(rule.name, rule.hash, rule.level, enforce)
     variants = variants_to_try(program) if sweep else []
     tally = replay(db, rule, slices, variants, scope or cooldown_scope(rule.target, level))
     allowance.spend(rule, len(tally.fires))
-    fires = describe_fires(db, rule, level, tally)
+    sessions: set[str] = set()
+    fires = describe_fires(db, rule, level, tally, sessions)
     if rule.level.holds:
         add_holds(db, rule, tally, fires, slices)
     reads_cost = "cost_cents" in fields_named(program)
@@ -125,18 +129,18 @@ def _backtest_rule(
         declared_level=rule.level,
         level=level,
         enforced=is_enforced(rule.name, rule.hash, enforce),
-        rows=scalar(db, f"SELECT count(*) FROM ({rows_of(rule.on, span)})"),
+        rows=totals.of(db, f"SELECT count(*) FROM ({rows_of(rule.on, span)})"),
         suppressed=tally.suppressed,
         eval_errors=tally.errors,
         error_example=error_example(db, program, tally.first_error) if tally.first_error else None,
         missing=None if fires else missing_events(db, program, span),
-        unseen=unseen_calls(db, program, span),
+        unseen=unseen_calls(db, program, totals),
         warnings=[warning.message for warning in entry.file.warnings],
         unpriced_models=unpriced_models(db, span.since, span.until) if reads_cost else [],
         fires=fires,
         sweep=describe_sweep(program, variants, tally) if sweep else None,
         instruction=rule.message if rule.level.answers else "",
-        interruptions=count_interruptions(db, rule, fires, span) if rule.level.answers else None,
+        interruptions=count_interruptions(db, rule, fires, sessions, totals) if rule.level.answers else None,
     )
 
 

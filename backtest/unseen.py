@@ -1,10 +1,10 @@
 """The calls of a span that a rule could not judge, since the history lacks their text or their start."""
 
 from aggregates.command_text import text_access
-from aggregates.journal import Span
 from aggregates.schema import seen_by
 from backtest.results import Unseen
-from harness_policy.store.sql import Database, scalar
+from backtest.totals import SpanTotals
+from harness_policy.store.sql import Database
 from policy_engine.cel.program import Program
 
 _IN_SPAN = "time_us BETWEEN $since AND $until"
@@ -32,8 +32,8 @@ _WITHOUT_TEXT = f"""
         ) GROUP BY run)"""
 
 
-def unseen_calls(db: Database, program: Program, span: Span) -> Unseen | None:
-    without_start = scalar(db, _WITHOUT_START, vars(span)) if program.kind == "call" else 0
+def unseen_calls(db: Database, program: Program, totals: SpanTotals) -> Unseen | None:
+    without_start = totals.of(db, _WITHOUT_START) if program.kind == "call" else 0
     without_text = 0
     if program.text_fields:
         types = program.needs[0].get("type", {"tool"})
@@ -42,7 +42,7 @@ def unseen_calls(db: Database, program: Program, span: Span) -> Unseen | None:
             calls=seen_by("call") if program.kind == "call" else of_runs,
             could_have="true" if "args" in program.text_fields else "action IN ('', 'exec', 'verify')",
         )
-        without_text = scalar(db, query, vars(span))
+        without_text = totals.of(db, query)
     if not without_start and not without_text:
         return None
     withheld = bool(without_text) and text_access(db) == "hidden"

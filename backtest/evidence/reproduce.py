@@ -10,6 +10,7 @@ from backtest.evidence.packet import BacktestMeasurement, FireRecord, JournalSpa
 from backtest.privacy.labels import Labeller
 from backtest.privacy.redact import redact
 from backtest.run import run_backtest
+from backtest.totals import SpanTotals
 from backtest.unseen import unseen_calls
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -35,7 +36,8 @@ def reproduce(
 ) -> Replay:
     """`labeller` is this machine's, which need not be the one that made the packet."""
     if obstacle := obstacle_to_replay(packet.journal, digest_span(db, span_of(packet.journal), file.rule)):
-        unseen = unseen_calls(db, file.rule.program, span_of(packet.journal)) if file.rule else None
+        totals = SpanTotals(span_of(packet.journal))
+        unseen = unseen_calls(db, file.rule.program, totals) if file.rule else None
         if unseen and unseen.without_text:
             obstacle = (
                 f"the rule reads command text, which this journal lacks for "

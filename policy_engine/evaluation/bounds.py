@@ -36,7 +36,7 @@ def counting_bounds(conjuncts: Iterable[tree.Node]) -> list[Bound]:
 
 
 def loosest(conjunct: tree.Node, variants: Sequence[Variant]) -> int:
-    """The count below which `conjunct` is true neither in the rule nor in any variant; 0 if there is none."""
+    """The value below which `conjunct` is true neither in the rule nor in any variant; 0 if there is none."""
     forms = [conjunct, *(variant.of(conjunct) for variant in variants)]
-    bounds = counting_bounds(forms)
+    bounds = list(filter(None, map(bound_of, forms)))
     return min(bound.least for bound in bounds) if len(bounds) == len(forms) else 0

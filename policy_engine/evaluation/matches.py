@@ -112,6 +112,12 @@ def find_matches(
         source = f"""SELECT seq AS subject_id, *
                      FROM (SELECT unnest(from_json($among, '{json.dumps([shape])}'), recursive := true))"""
         values = values | {"among": json.dumps([{name: row[name] for name in shape} for row in among])}
+    return decide(db, plan, target, plan.candidates(span, keyed_by, few, source), values)
+
+
+def decide(db: Database, plan: Plan, target: Scope, candidates: str, values: Mapping[str, object]) -> Matches:
+    """The matches among the rows of a query like `Plan.candidates`."""
+    keyed_by = key_fields(target, plan.program.kind)
     # A row that only a variant matches crosses into Python as its time alone.
     lists = "".join(
         f", list({name}) FILTER (verdict IS NOT FALSE)"
@@ -124,8 +130,7 @@ def find_matches(
     groups = run(
         db,
         f"""SELECT {columns(("verdict", *variants, *keyed_by))}, list(time_us){lists}
-            FROM (SELECT *, {plan.verdict} AS verdict{verdicts}
-                  FROM ({plan.candidates(span, keyed_by, few, source)}) e)
+            FROM (SELECT *, {plan.verdict} AS verdict{verdicts} FROM ({candidates}) e)
             WHERE {" OR ".join(["verdict IS NOT FALSE", *variants])} GROUP BY ALL""",
         values,
     ).fetchall()

@@ -1,25 +1,22 @@
 """A rule's expression, split into the SQL that picks candidate rows and the SQL that decides them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from aggregates.journal import Span
 from aggregates.schema import Kind, seen_by
-from aggregates.windows import AFTER_EVENTS, Term, Window, may_reach, with_aggregates, with_aggregates_at
+from aggregates.windows import AFTER_EVENTS, Term, Window, with_aggregates, with_aggregates_at
 from harness_policy.store.sql import columns
 from harness_policy.times import MINUTE
 from policy_engine.cel import tree
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import Program
-from policy_engine.evaluation.bounds import bound_of, loosest
 from policy_engine.evaluation.thresholds import Variant
 
 _NEVER_FAIL = frozenset(
     {"&&", "||", "!", "==", "!=", "<", "<=", ">", ">=", "in", "list", "startsWith", "endsWith", "contains"}
 )
-_WORTH_RULING_OUT = 5
-"""Below this many rows, a threshold rules out too few keys to pay for a pass of its own."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,6 @@ class Plan:
     reads: frozenset[str]
     """The columns of the row that `verdict` and `windows` read."""
     windows: tuple[Window, ...]
-    floors: tuple[tuple[int, int], ...]
-    """An aggregate's index, and the number of rows without which the rule and its variants are false."""
     values: dict[str, object]
 
     @classmethod
@@ -45,7 +40,7 @@ class Plan:
         values: dict[str, object] = {}
         guards, undecided = [], []
         for conjunct in program.conjuncts:
-            if _is_plain(conjunct):
+            if is_plain(conjunct):
                 guards.append(lower(conjunct, values))
                 continue
             undecided.append(conjunct)
@@ -70,7 +65,6 @@ class Plan:
                 )
                 for call in program.aggregates
             ),
-            floors=tuple(_floors(undecided, variants)),
             values=values,
         )
 
@@ -85,8 +79,7 @@ class Plan:
         subjects = f"SELECT subject_id, {picked} FROM ({source}) e WHERE {self.guard}"
         if few:
             return with_aggregates_at(subjects, self.windows, span.until)
-        floors = _all(may_reach(self.windows[index], rows, span) for index, rows in self.floors)
-        return with_aggregates(f"{subjects} AND {floors}", self.windows, span)
+        return with_aggregates(subjects, self.windows, span)
 
 
 def rows_of(kind: Kind, span: Span) -> str:
@@ -105,23 +98,13 @@ def next_tick(time: int) -> int:
     return -(-time // MINUTE) * MINUTE
 
 
-def _is_plain(node: tree.Node) -> bool:
+def is_plain(node: tree.Node) -> bool:
     """Whether `node` reads only the row and can give no error."""
     return all(
         isinstance(part, tree.Literal | tree.Field | tree.Now)
         or (isinstance(part, tree.Call) and part.function in _NEVER_FAIL)
         for part in tree.walk(node)
     )
-
-
-def _floors(conjuncts: Iterable[tree.Node], variants: Sequence[Variant]) -> Iterator[tuple[int, int]]:
-    for conjunct in conjuncts:
-        bound = bound_of(conjunct)
-        # An aggregate that may give an error has to be computed, since errors are counted.
-        if not bound or bound.least < _WORTH_RULING_OUT or not all(map(_is_plain, tree.children(bound.call))):
-            continue
-        if (rows := loosest(conjunct, variants)) > 0:
-            yield bound.call.index, rows
 
 
 def _all(conditions: Iterable[str]) -> str:

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from aggregates.journal import Span
 from harness_policy.store.sql import Database
-from policy_engine.evaluation.matches import Match, Matches, Scope, find_matches, target_of
+from policy_engine.evaluation.candidates import Narrowing
+from policy_engine.evaluation.matches import Match, Matches, Scope, decide, key_fields, target_of
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.thresholds import Variant
 from policy_engine.rules.rule import Rule
@@ -88,6 +89,8 @@ def replay(
     tally = RuleTally(
         rule.fire_cooldown, scope=scope or rule.target, variants=[VariantTally() for _ in variants]
     )
+    narrowing, keyed_by = Narrowing(plan, variants), key_fields(tally.scope, rule.on)
     for span in slices:
-        tally.add(find_matches(db, plan, tally.scope, span))
+        for candidates in narrowing.candidates(db, span, keyed_by):
+            tally.add(decide(db, plan, tally.scope, candidates, plan.values))
     return tally

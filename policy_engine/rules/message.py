@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 300
 def fill_message(
     message: str, rule: str, level: str, time: int, event: Mapping[str, Any], aggregates: Sequence[object]
 ) -> str:
-    """`event` holds EVENT_FIELDS. Replaced text is not searched again."""
+    """`event` holds those of EVENT_FIELDS that `message` names. Replaced text is not searched again."""
 
     def replacement(found: re.Match[str]) -> str:
         match found[1]:
