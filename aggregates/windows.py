@@ -72,19 +72,22 @@ def may_reach(window: Window, least: int, span: Span) -> str:
     also = [f'"{window.field}" <> 0'] if window.function == "sum" else []
     rows = selected_rows(window.selector, wanted, window.length, span, also, repeats=True)
     # Finer buckets overshoot the window less, which matters more the higher the threshold is.
-    steps = min(least // 4 + 1, _MOST_BUCKETS)
+    steps = 1 if window.function == "distinct" else min(least // 4 + 1, _MOST_BUCKETS)
     bucket = f"(time_us - {span.since - window.length}) // {window.length // steps + 1}"
-    kept, total = {
-        "distinct": ("value", "count(DISTINCT value)"),
-        "sum": ("sum(abs(value::HUGEINT)) AS amount", "sum(amount)"),
-    }.get(window.function, ("count(*) AS amount", "sum(amount)"))
-    return f"""hash(hash({", ".join(term.value for term in computed) or "0"}), {bucket}) IN (
+    own = f"hash(hash({', '.join(term.value for term in computed) or '0'}), {bucket})"
+    totals = f"SELECT hash({', '.join(keys) or '0'}) AS k, {bucket} AS bucket, {{}} FROM ({{}}) GROUP BY ALL"
+    if window.function == "distinct":
+        return f"""{own} IN (
+            SELECT hash(k, bucket + step) FROM ({totals.format("value", rows)}),
+                range({steps + 1}) steps(step)
+            GROUP BY ALL HAVING count(DISTINCT value) >= {least})"""
+    amount = "sum(abs(value::HUGEINT))" if window.function == "sum" else "count(*)"
+    return f"""{own} IN (
         SELECT hash(k, unnest(generate_series(bucket, last))) FROM (
-            SELECT k, bucket, least(lead(bucket) OVER line - 1, bucket + {steps}) AS last FROM (
-                SELECT hash({", ".join(keys) or "0"}) AS k, {bucket} AS bucket, {kept} FROM ({rows})
-                GROUP BY ALL
-            ) WINDOW line AS (PARTITION BY k ORDER BY bucket)
-            QUALIFY {total} OVER (line RANGE {steps} PRECEDING) >= {least}))"""
+            SELECT k, bucket, least(lead(bucket) OVER line - 1, bucket + {steps}) AS last
+            FROM ({totals.format(f"{amount} AS amount", rows)})
+            WINDOW line AS (PARTITION BY k ORDER BY bucket)
+            QUALIFY sum(amount) OVER (line RANGE {steps} PRECEDING) >= {least}))"""
 
 
 def upper_bounds_query(window: Window, now: int) -> str:
@@ -218,7 +221,12 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
 
 
 def selected_rows(
-    selector: Sequence[Term], wanted: dict[str, str], length: int, span: Span, also: Sequence[str] = (), repeats: bool = False
+    selector: Sequence[Term],
+    wanted: dict[str, str],
+    length: int,
+    span: Span,
+    also: Sequence[str] = (),
+    repeats: bool = False,
 ) -> str:
     """The rows in reach that match the literal terms, once for each entry of the lists that are wanted.
 

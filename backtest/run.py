@@ -1,9 +1,11 @@
 """Replaying rules over a span of the journal, and why one was silent. Nothing is written, or acted on."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Lock
+from typing import TypeVar
 
 from aggregates.journal import Span, count_rows, cut
 from aggregates.schema import TYPES, seen_by
@@ -28,6 +30,8 @@ from policy_engine.levels import effective_level, is_enforced
 from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleCheck
 from policy_engine.rules.rule import Rule
+
+_Result = TypeVar("_Result")
 
 MAX_FIRES = 500_000
 """Of all the rules together. Each takes some kilobytes, in the service's own memory when that runs."""
@@ -62,24 +66,14 @@ def run_backtest(
     """`baselines` gives, by a rule's name, the rule to compare it against. `scope` is for all cooldowns."""
     slices, allowance, totals = cut(db, span, ROWS_TO_NARROW), _Allowance(), SpanTotals(span)
 
-    def backtest(entry: Entry, rule: Rule) -> RuleBacktest:
-        with db.cursor() as cursor:
-            result = _backtest_rule(cursor, entry, rule, slices, totals, enforce, allowance, sweep, scope)
-            if (other := (baselines or {}).get(rule.name)) and other.file.rule:
-                _compare(
-                    result,
-                    _backtest_rule(cursor, other, other.file.rule, slices, totals, enforce, allowance, sweep=False),
-                )
-            return result
+    def backtest(entry: Entry, rule: Rule, cursor: Database) -> RuleBacktest:
+        shared = slices, totals, enforce, allowance
+        result = _backtest_rule(cursor, entry, rule, *shared, sweep, scope)
+        if (other := (baselines or {}).get(rule.name)) and other.file.rule:
+            _compare(result, _backtest_rule(cursor, other, other.file.rule, *shared, sweep=False))
+        return result
 
-    # Planning a query and reading its result use one core; a second rule keeps the others busy meanwhile.
-    # The service keeps a core for live events by lowering `threads`, and that holds here too.
-    with ThreadPoolExecutor(min(scalar(db, "SELECT current_setting('threads')"), 2)) as pool:
-        running = [pool.submit(backtest, entry, entry.file.rule) for entry in entries if entry.file.rule]
-        try:
-            rules = [future.result() for future in running]
-        finally:
-            pool.shutdown(cancel_futures=True)
+    rules = side_by_side(db, [partial(backtest, each, each.file.rule) for each in entries if each.file.rule])
     ends = read_run_ends(db, span, {fire.run for rule in rules for fire in rule.fires})
     for rule in rules:
         rule.outcomes = ends.fired_on(rule.fires)
@@ -92,6 +86,22 @@ def run_backtest(
         rules=rules,
         disabled=[RuleCheck.of(entry.file) for entry in entries if not entry.file.rule],
     )
+
+
+def side_by_side(db: Database, jobs: Sequence[Callable[[Database], _Result]]) -> list[_Result]:
+    """The results of `jobs`, each of which gets a cursor of its own."""
+
+    def with_cursor(job: Callable[[Database], _Result]) -> _Result:
+        with db.cursor() as cursor:
+            return job(cursor)
+
+    # Planning a query and reading its result use one core; a second job keeps the others busy meanwhile.
+    # The service keeps a core for live events by lowering `threads`, and that holds here too.
+    with ThreadPoolExecutor(min(scalar(db, "SELECT current_setting('threads')"), 2)) as pool:
+        try:
+            return list(pool.map(with_cursor, jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _backtest_rule(

@@ -37,12 +37,12 @@ def describe(
     """For each fire, `counted` has the rows of each aggregate of failures. The first with any tells."""
     places = locations_of(db, [row.event["id"] for row in calls]) if shows_transcripts(db) else {}
     failures = [next(filter(None, map(_still_failing, groups)), []) for groups in counted]
-    names = call_names(db, {row.seq for rows in failures for row in rows})
+    names = call_names(db, {row.seq for rows in failures for row in rows if "check" not in row.event})
     details = []
     for event, failed in zip((row.event for row in calls), failures, strict=True):
         commands, place = event.get("commands", []), places.get(event["id"])
         bearing = bearing_on(program, commands, event.get("flags", ())) if program else commands
-        checks = {_name_of(row.event, names[row.seq]): row for row in failed}
+        checks = {_name_of(row.event, names.get(row.seq, "")): row for row in failed}
         latest = sorted(checks.items(), key=lambda each: (each[1].at, each[1].seq), reverse=True)
         # The inputs of an edit or a read only repeat its path.
         tells = "paths" not in event or not program or "args" in program.text_fields

@@ -16,6 +16,7 @@ from backtest.explain.evidence import Evidence, details_by_id, gather, row_at
 from backtest.explain.results import Cooldown, Explanation, JournalRow, Place, Verdict
 from backtest.fires import describe_fires
 from backtest.results import Fire
+from backtest.wording import moment
 from harness_policy.errors import RefusedError
 from harness_policy.store.sql import Database, scalar
 from harness_policy.text import clipped
@@ -186,11 +187,11 @@ def notes_on_text(db: Database, rule: Rule, row: JournalRow) -> list[str]:
 def _allowance_notes(db: Database, fire: LiveFire) -> list[str]:
     notes = []
     for each in allowances_at(db, fire.seq) if fire.action.refuses or fire.action is Action.ALLOWED else ():
-        given = f"The operator allowed this call at {format_time(each.given_us)}"
+        given = f"The operator allowed this call at {moment(to_datetime(each.given_us))}"
         if each.seq != fire.seq:
             notes.append(f"{given}, after the fire {each.fire_id}.")
         elif each.used_us:
-            notes.append(f"{given}. It was let through at {format_time(each.used_us)}.")
+            notes.append(f"{given}. It was let through at {moment(to_datetime(each.used_us))}.")
         else:
             notes.append(f"{given}, for an hour. The agent has not used that.")
     return notes

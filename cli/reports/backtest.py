@@ -89,8 +89,8 @@ def _print_all(out: Console, result: Backtest, commands: Commands | None) -> Non
     if result.moments is not None and len(result.rules) > 1:
         _print_overview(out, result, commands)
         return
-    if all_runs := wording.all_outcomes(result):
-        out.print(printable(all_runs))
+    if result.outcomes.known:
+        out.print(printable(wording.all_outcomes(result)))
     alone = len(result.rules) == 1
     ranked = sorted(result.rules, key=wording.prominence, reverse=True)
     for rule in ranked:

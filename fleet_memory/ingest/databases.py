@@ -8,12 +8,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from fleet_memory.agents.database import DatabaseReader
 from fleet_memory.agents.table import AGENTS
 from fleet_memory.ingest.discover import Source, file_mark
 from fleet_memory.ingest.lines import Chunk, Position, UnreadableError
+
+if TYPE_CHECKING:  # It brings the whole classifier, which a backtest would load for nothing.
+    from fleet_memory.agents.database import DatabaseReader
 
 _BUSY_SECONDS = 0.25
 _LATER = "nothing is lost, and it is read the next time"

@@ -4,10 +4,11 @@
 computed one at a time, and a row leaves as soon as the rule is false whatever the remaining ones are. An
 aggregate that is not yet known is NULL, as an error is, and CEL gives false despite an error only where any
 value would. So no row leaves that matches or gives an error, and `matches` decides the rest as ever.
+
+Where the guard leaves many rows, a rough count first rules out those at which a threshold is out of reach.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from aggregates.journal import Span, cut
 from aggregates.windows import may_reach, with_aggregates
@@ -26,17 +27,13 @@ MOST_AT_ONCE = 1_000_000
 """Bounds the memory that a sort takes, and the matches in Python."""
 
 
-@dataclass
 class Narrowing:
     """The steps for one plan. `variants` are those that it was made with."""
 
-    plan: Plan
-    variants: Sequence[Variant]
-    floors: dict[int, int] = field(init=False)
-    """For the leading aggregates, by index, the value below which their condition is false."""
-
-    def __post_init__(self) -> None:
-        self.floors = dict(self._floors(self.plan.program.root))
+    def __init__(self, plan: Plan, variants: Sequence[Variant]) -> None:
+        self.plan, self.variants = plan, variants
+        self.floors = dict(self._floors(plan.program.root))
+        """For the leading aggregates, by index, the value below which their condition is false."""
 
     def candidates(self, db: Database, span: Span, also: Sequence[str]) -> Iterator[str]:
         """Queries like `Plan.candidates`, for parts of `span` in order. Each holds until the next is made."""
@@ -52,16 +49,14 @@ class Narrowing:
             return f"""SELECT subject_id, {picked}{unknown} FROM ({rows_of(plan.program.kind, span)}) e
                        WHERE {plan.guard} AND {possible}"""
 
-        try:
-            limit = f" LIMIT {WORTH_RULING_OUT}" if self.floors else ""
-            rows = _store(db, "candidates", first_step(None) + limit, values)
-            if self.floors and rows == WORTH_RULING_OUT:
-                rows = _store(db, "candidates", first_step(span), values)
-            if rows:
-                for part in cut(db, span) if rows > MOST_AT_ONCE else [span]:
-                    yield from self._with_aggregates(db, part)
-        finally:
-            db.execute("DROP TABLE IF EXISTS temp.main.candidates; DROP TABLE IF EXISTS temp.main.narrowed")
+        limit = f" LIMIT {WORTH_RULING_OUT}" if self.floors else ""
+        rows = _store(db, "candidates", first_step(None) + limit, values)
+        if self.floors and rows == WORTH_RULING_OUT:
+            rows = _store(db, "candidates", first_step(span), values)
+        if rows:
+            for part in cut(db, span, MOST_AT_ONCE) if rows > MOST_AT_ONCE else [span]:
+                yield from self._with_aggregates(db, part)
+        db.execute("DROP TABLE temp.main.candidates; DROP TABLE IF EXISTS temp.main.narrowed")
 
     def _with_aggregates(self, db: Database, span: Span) -> Iterator[str]:
         plan = self.plan

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from backtest.explain.fires import add_details, explain_fires
 from backtest.explain.results import Explanation
 from backtest.moments import choose_moments, moments_of
 from backtest.results import Backtest
-from backtest.run import run_backtest
+from backtest.run import run_backtest, side_by_side
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
 from harness_policy.store.sql import Database
@@ -159,9 +160,12 @@ def backtest_entries(
     result.moments = choose_moments(result.rules) if request.moments else None
     moments = moments_of(result)
     rules = [entry.file.rule for entry in entries if entry.file.rule]
+    jobs = []
     for rule, replayed in zip(rules, result.rules, strict=True):
         latest = (replayed.gained or replayed.fires)[-request.details :] if request.details else []
-        add_details(db, rule, [*latest, *(fire for its, fire in moments if its is replayed)])
+        if fires := [*latest, *(fire for its, fire in moments if its is replayed)]:
+            jobs.append(partial(add_details, rule=rule, fires=fires))
+    side_by_side(db, jobs)
     return result
 
 

@@ -1,6 +1,10 @@
+import pytest
+
 from aggregates.journal import Span
 from backtest import wording
+from backtest.reports.markdown import render_markdown
 from backtest.run import run_backtest
+from cli.reports.backtest import print_backtest
 from harness_policy.times import HOUR, MINUTE
 from policy_engine.rules.catalog import Entry, load_together
 from policy_engine.rules.source import RuleText
@@ -60,3 +64,14 @@ def test_without_any_outcome_that_is_said_once(db):
 
     assert wording.all_outcomes(result).startswith("No run has a known outcome")
     assert wording.fired_outcomes(result, rule) == ""
+
+
+@pytest.mark.parametrize("outcome", ["", "failed"])
+def test_a_report_opens_with_outcomes_only_if_some_are_known(db, capsys, outcome):
+    store_run(db, "a", [0], (30, outcome))
+    result, _ = backtest(db, 'event.type == "tool"')
+
+    print_backtest(result)
+
+    for text in (capsys.readouterr().out, render_markdown(result)):
+        assert ("All runs: " in text, "No run has" in text) == (bool(outcome), False)

@@ -5,7 +5,6 @@ A random expression is a pair: its CEL text, and a Python function that gives it
 
 import json
 import operator
-import shlex
 from dataclasses import dataclass
 
 from harness_policy.nodes import file_node, run_node
@@ -97,24 +96,6 @@ class Aggregate:
             case "distinct":
                 return len({value for each in rows for value in _entries(each, self.field)} - {""})
         return len(rows)
-
-
-def invokes(wanted, commands):
-    """For a `wanted` whose options come last and have no values."""
-    program, *words = shlex.split(wanted)
-
-    def has(word, given, rest):
-        if word.startswith("--"):
-            return any(each.partition("=")[0] == word for each in given)
-        if word.startswith("-"):
-            return set(word) <= set("".join(each for each in given if each[:1] == "-" and each[:2] != "--"))
-        return word in rest  # It uses up the words that it passes.
-
-    def runs(first, *given):
-        rest = iter(given)
-        return first.split("/")[-1] == program and all(has(word, given, rest) for word in words)
-
-    return any(runs(*shlex.split(command)) for command in commands)
 
 
 def _entries(each, key):

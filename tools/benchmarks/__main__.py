@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from harness_policy.errors import did_you_mean
-from tools.benchmarks.bench import ROOT, Bench, BenchmarkError, Row
+from tools.benchmarks.bench import ROOT, SAMPLES, Bench, BenchmarkError, Row
 from tools.benchmarks.targets import backtests, hook, hub, ingest, kills, large, live, memory, soak, start_up
 
 # `native` comes first: it reads the month's file before its timed ingest, which the later ones reuse.
@@ -18,6 +18,8 @@ _BENCHMARKS = {
     "native": ingest.native,
     "starter-pack": backtests.starter_pack,
     "every-row": backtests.every_row,
+    "small": backtests.small,
+    "samples": backtests.samples,
     "sweep": backtests.sweep,
     "mining": backtests.mining,
     "volume": backtests.volume,
@@ -45,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=choice)
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the size of the data; default: 1")
     parser.add_argument("--cache", type=Path, default=ROOT / ".bench_cache", help="keep generated data here")
+    parser.add_argument("--samples", type=Path, default=SAMPLES, help="a folder of real transcripts")
     arguments = parser.parse_args(argv)
     for name in arguments.names:
         if name not in _BENCHMARKS:
@@ -54,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     rows: list[Row] = []
     arguments.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.cache) as scratch:
-        bench = Bench(arguments.scale, arguments.cache, Path(scratch))
+        bench = Bench(arguments.scale, arguments.cache, Path(scratch), arguments.samples)
         for name in _BENCHMARKS:
             if name in (arguments.names or _BENCHMARKS.keys() - _ONLY_BY_NAME):
                 rows += _measure(name, bench)
@@ -84,7 +87,8 @@ def _print_table(rows: list[Row], scale: float) -> None:
     for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
         print(f"| {' | '.join(map(str.ljust, line, widths))} |")
     print(
-        f"\nSynthetic data. {os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
+        f"\nSynthetic data, unless a row says otherwise. {os.cpu_count()} cores, "
+        f"{platform.system()} {platform.machine()}, "
         f"Python {platform.python_version()}, DuckDB {version('duckdb')}, "
         f"cel-expr-python {version('cel-expr-python')}."
     )

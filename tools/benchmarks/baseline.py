@@ -1,10 +1,11 @@
 """The baseline: replaying a whole journal row by row, with a covering SQLite index for each aggregate.
 
-It takes rules on events, not on ticks, that do not use `now`.
+It shares no evaluation code with the product: only the schema, and how durations and nodes are spelt. It
+takes rules on events, not on ticks, that do not use `now`. Its `invokes` knows no options with values.
 """
 
-import json
 import re
+import shlex
 import sqlite3
 import tomllib
 from bisect import bisect_right
@@ -12,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any, cast
@@ -22,7 +24,6 @@ from aggregates.schema import ENTRY_KEYS, SHOWN_AS, Kind, seen_by
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns
 from harness_policy.times import parse_duration
-from policy_engine.cel.invokes import patterns_of
 
 Selector = Mapping[str, object]
 
@@ -149,15 +150,38 @@ def replay(journal: Database, rule_files: Sequence[Path]) -> BaselineReplay:
     return BaselineReplay(seconds - windows.loading_seconds, {rule.name: rule.verdict for rule in rules})
 
 
+def invokes(wanted: str, commands: Sequence[str]) -> bool:
+    """Word by word, for a `wanted` whose options come last and have no values."""
+    program, *words = _words(wanted)
+
+    def runs(first: str = "", *given: str) -> bool:
+        rest = iter(given)
+        letters = "".join(each for each in given if each[:1] == "-" and each[:2] != "--")
+
+        def has(word: str) -> bool:
+            if word.startswith("--"):
+                return any(each.partition("=")[0] == word for each in given)
+            if word.startswith("-"):
+                return set(word) <= set(letters)
+            return word in rest  # It uses up the words that it passes.
+
+        return first.split("/")[-1] == program and all(map(has, words))
+
+    return any(runs(*_words(command)) for command in commands)
+
+
+@cache
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # A long command is stored clipped, perhaps inside quotes.
+        return command.split()
+
+
 def _in_plain_cel(when: str) -> str:
-    """With each `invokes` written out as the patterns that it stands for, and days as hours."""
+    """With days as hours, and `invokes` given the commands."""
     when = re.sub(r'(?<=duration\(")(\d+)d(?=")', lambda days: f"{24 * int(days[1])}h", when)
-
-    def written_out(call: re.Match[str]) -> str:
-        tests = (f"c.matches({json.dumps(pattern)})" for pattern in patterns_of(call[2]))
-        return f"event.commands.exists(c, {' && '.join(tests)})"
-
-    return re.sub(r"""\binvokes\((["'])(.*?)\1\)""", written_out, when)
+    return re.sub(r"""\binvokes\((["']).*?\1""", r"\g<0>, event.commands", when)
 
 
 class _Rule:
@@ -224,7 +248,9 @@ def _host_functions(windows: Windows) -> list[cel.FunctionDecl]:
         overload = cel.Overload(function.__name__, result, [*parameters, types.DURATION], impl=function)
         return cel.FunctionDecl(function.__name__, [overload])
 
+    invoking = cel.Overload("invokes", types.BOOL, [types.STRING, types.List(types.STRING)], impl=invokes)
     return [
+        cel.FunctionDecl("invokes", [invoking]),
         declare(windows.count, types.INT, selector),
         declare(windows.exists, types.BOOL, selector),
         declare(windows.count_since, types.INT, selector, selector),

@@ -16,6 +16,7 @@ from policy_service.config.home import Home
 from tools.benchmarks.month import USUAL_EVENTS, write_month
 
 ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT.parent / "shared" / "samples"
 HARNESS = Path(sys.executable).with_name("harness")
 
 _GENERATORS = ("cli/demo/synthetic/*.py", "tools/benchmarks/corpus/*.py", "tools/benchmarks/month.py")
@@ -62,6 +63,8 @@ class Bench:
     """Generated inputs, which are kept for the next run."""
     scratch: Path
     """Stores, which are not: the code that writes them is under test."""
+    samples: Path = SAMPLES
+    """A folder of real transcripts, which may be absent."""
     _ingested: dict[int, tuple[Home, Timing]] = field(default_factory=dict)
 
     @property

@@ -10,7 +10,7 @@ from policy_engine.cel.errors import CelError
 from policy_engine.cel.lower import lower
 from policy_engine.cel.program import compile_expression
 from policy_engine.live.prefilter import Prefilter
-from tests.policy_engine.reference import invokes
+from tools.benchmarks.baseline import invokes
 
 DB = duckdb.connect()
 

@@ -10,6 +10,7 @@ import pytest
 from aggregates.journal import Span
 from aggregates.schema import seen_by
 from harness_policy.times import DAY, MINUTE, SECOND
+from policy_engine.evaluation import candidates
 from policy_engine.evaluation.holds import Hold, advance_holds
 from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
@@ -31,7 +32,9 @@ def random_slices(random, minutes=24):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed):
+def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed, monkeypatch):
+    if seed % 2:  # As in a large journal.
+        monkeypatch.setattr(candidates, "WORTH_RULING_OUT", 1)
     random = Random(seed)
     history, fired = random_history(db, random), 0
     for _ in range(RULES_PER_HISTORY):

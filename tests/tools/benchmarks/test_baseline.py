@@ -12,13 +12,14 @@ from tools.benchmarks.baseline import Verdict, replay, verdicts_of
 from tools.benchmarks.bench import BenchmarkError
 from tools.benchmarks.targets.backtests import EVERY_ROW_RULE, STARTER_RULES, count_agreed_fires
 
-# What the starter pack leaves out: sums, list keys, another kind's rows, evaluation errors, calls and turns.
+# What the starter pack leaves out: sums, list keys, another kind's rows, evaluation errors, and commands.
 MORE_RULES = {
     "spend": 'event.type == "mark" && sum("tokens", {"harness": event.harness}, duration("1h")) > 300000',
     "lists": 'event.is_error && distinct("program", {"flag": "push", "run": event.run}, duration("1h")) > 1',
     "graph": 'event.is_error && exists({"kind": "graph_event", "path": event.path}, duration("5m"))',
     "errors": 'event.type == "closed" && 100 / event.exit_code > 1',
     "pushes": 'event.type == "attempt" && event.commands.exists(c, c.startsWith("git push"))',
+    "deletes": 'invokes("rm -fr") || invokes("git diff --cached")',
     "bursts": 'count({"kind": "call", "run": event.run, "action": "read"}, duration("1m")) > 3',
     "dear": 'sum("cost_cents", {"repo": event.repo}, duration("1h")) > 300',
 }

@@ -1,6 +1,7 @@
 """Backtests of a usual month: against the row-by-row baseline, and against one another."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -8,21 +9,49 @@ from pathlib import Path
 
 from harness_policy.store.database import open_store
 from harness_policy.text import counted
+from policy_service.config.home import Home
 from tools.benchmarks.baseline import BaselineReplay, Verdict, replay, verdicts_of
 from tools.benchmarks.bench import HARNESS, ROOT, Bench, BenchmarkError, Row, Timing
 
 STARTER_RULES = sorted((ROOT / "starter_pack" / "rules").glob("*.toml"))
 EVERY_ROW_RULE = Path(__file__).with_name("every-row.toml")
+_FEW_EVENTS = 2_000
 
 
 def starter_pack(bench: Bench) -> Iterator[Row]:
     """The starter pack over a usual month, against the baseline."""
-    yield against_baseline(bench, "Starter pack", 20)
+    yield against_baseline(bench, "Starter pack", 100)
 
 
 def every_row(bench: Bench) -> Iterator[Row]:
     """A rule with no cheap condition to narrow its candidates, against the baseline."""
-    yield against_baseline(bench, "Every row a candidate", 5, EVERY_ROW_RULE)
+    yield against_baseline(bench, "Every row a candidate", 40, EVERY_ROW_RULE)
+
+
+def small(bench: Bench) -> Iterator[Row]:
+    """The starter pack over so few events that start-up and planning are all of its time."""
+    backtest = time_backtest(bench, _FEW_EVENTS)
+    yield Row(
+        f"Starter pack, {_FEW_EVENTS:,} events",
+        f"{backtest.seconds:.2f} s",
+        f"harness --help {bench.time(HARNESS, '--help', repeats=3).seconds:.2f} s",
+        "",
+        "under 0.5 s",
+        backtest.seconds < 0.5,
+    )
+
+
+def samples(bench: Bench) -> Iterator[Row]:
+    """The starter pack over real transcripts, which must give the baseline's fires."""
+    if not bench.samples.is_dir():
+        print(f"  skipped: {bench.samples} is absent; give real transcripts with --samples", file=sys.stderr)
+        return
+    home = bench.new_home()
+    bench.time(HARNESS, "ingest", bench.samples, home=home)
+    product = bench.time(HARNESS, "rules", "backtest", "--since", "all", "--json", home=home, repeats=3)
+    agreed, baseline = compare_with_baseline(product, home, STARTER_RULES)
+    times = f"{product.seconds:.2f} s", f"baseline {baseline:.2f} s, without its start-up"
+    yield Row(f"Starter pack, real transcripts: {agreed}", *times, "the same fires", "the same fires", True)
 
 
 def sweep(bench: Bench) -> Iterator[Row]:
@@ -59,7 +88,7 @@ def volume(bench: Bench) -> Iterator[Row]:
     usual = time_backtest(bench, bench.usual_events)
     tenfold = time_backtest(bench, events)
     what = f"Starter pack, {events:,} events"
-    yield Row.of_ratio(what, tenfold.seconds, "a tenth of them", usual.seconds, most=12)
+    yield Row.of_ratio(what, tenfold.seconds, "a tenth of them", usual.seconds, most=11)
     _, ingest = bench.ingested(events)
     for what, timing in (("backtest", tenfold), ("ingest", ingest)):
         peak = timing.peak_bytes / 1e9
@@ -82,19 +111,25 @@ def time_backtest(bench: Bench, events: int, *rules: Path) -> Timing:
 def against_baseline(bench: Bench, what: str, factor: int, *rules: Path) -> Row:
     product = time_backtest(bench, bench.usual_events, *rules)
     home, _ = bench.ingested(bench.usual_events)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        baseline = pool.submit(_replay_store, home.store, rules or STARTER_RULES).result()
-    backtest = json.loads(product.output)
-    fires = count_agreed_fires(verdicts_of(backtest), baseline.verdicts)
-    ratio = baseline.seconds / product.seconds
+    agreed, baseline = compare_with_baseline(product, home, rules or STARTER_RULES)
+    ratio = baseline / product.seconds
     return Row(
-        f"{what}: {backtest['rows']:,} rows, the same {fires:,} fires",
+        f"{what}: {agreed}",
         f"{product.seconds:.2f} s",
-        f"baseline {baseline.seconds:.2f} s",
+        f"baseline {baseline:.2f} s",
         f"{ratio:.1f} times faster",
         f"at least {factor}",
         ratio >= factor,
     )
+
+
+def compare_with_baseline(product: Timing, home: Home, rules: Sequence[Path]) -> tuple[str, float]:
+    """What both found, in words, and the baseline's seconds. Raises if they differ."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        baseline = pool.submit(_replay_store, home.store, rules).result()
+    backtest = json.loads(product.output)
+    fires = count_agreed_fires(verdicts_of(backtest), baseline.verdicts)
+    return f"{backtest['rows']:,} rows, the same {fires:,} fires", baseline.seconds
 
 
 def count_agreed_fires(product: dict[str, Verdict], baseline: dict[str, Verdict]) -> int:

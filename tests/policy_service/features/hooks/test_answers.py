@@ -1,5 +1,6 @@
 """What a hook is told about a call, and `rules allow`."""
 
+import re
 import shlex
 
 import pytest
@@ -130,7 +131,9 @@ def test_an_allowance_lets_that_very_call_through_once(home, tmp_path, agent):
 
         [(passed,)] = live.rows("SELECT id FROM fires WHERE rule = 'r' AND action = 'allowed'")
         for fire, note in ((request.fire_id, "It was let through at"), (passed, request.fire_id)):
-            assert note in " ".join(live.api.rules.explain(ExplainRequest(fire_id=fire)).notes)
+            notes = " ".join(live.api.rules.explain(ExplainRequest(fire_id=fire)).notes)
+            assert note in notes
+            assert re.search(r"allowed this call at \d{4}-\d\d-\d\d \d\d:\d\d:\d\d[.,] ", notes)
 
 
 def test_an_allowance_lasts_an_hour_and_can_be_given_with_the_service_down(home, tmp_path):
