@@ -1,5 +1,6 @@
-"""The cookbook's first rules, as the page has them, enforced in a real service behind the real hook."""
+"""The cookbook's rules that refuse, enforced in a real service behind the real hook."""
 
+import shutil
 import subprocess
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -7,8 +8,7 @@ from itertools import count
 import pytest
 
 from tests.cli.test_hook import answer, denial
-from tests.docs.examples import save, toml_files
-from tests.docs.pages import ROOT
+from tests.docs.pages import COOKBOOK
 from tests.fleet_memory.agents.builders import ClaudeCode, Codex, ordered_id
 from tests.policy_service.features.hooks.calls import configure, hook_input
 
@@ -58,9 +58,9 @@ def checkout(folder, name):
 
 
 def test_each_refuses_its_act_and_the_session_goes_on(served, home, tmp_path):
-    for block, path in toml_files(ROOT / "docs/rules/cookbook.md").items():
-        if path in [f"rules/{name}.toml" for name in RULES]:
-            save(block, home / path)
+    (home / "rules").mkdir(exist_ok=True)
+    for name in RULES:
+        shutil.copy(COOKBOOK / f"rules/{name}.toml", home / "rules")
     configure(home, *RULES)
     web, api = checkout(tmp_path, "web"), checkout(tmp_path, "api")
     served.start()

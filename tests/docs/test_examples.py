@@ -14,7 +14,7 @@ from policy_engine.rules.load import load_rule
 from policy_engine.rules.source import RuleText
 from policy_service.config.loading import load_config
 from tests.docs.examples import commands, run, save, toml_files
-from tests.docs.pages import PAGES, ROOT, blocks
+from tests.docs.pages import COOKBOOK, PAGES, ROOT, blocks, links
 from tests.support import write_rule
 
 
@@ -42,14 +42,24 @@ def test_a_toml_block_is_a_clean_rule_a_passing_test_or_a_valid_policy(block, ho
         assert result["status"] in ("passed", "failed"), result
 
 
-def test_each_cookbook_rule_has_a_case_that_fires_and_one_that_does_not():
-    files = toml_files(ROOT / "docs/rules/cookbook.md")
-    texts = {path: block.text for block, path in files.items()}
-    rules = [path for path in files.values() if path.startswith("rules/")]
-    assert len(set(rules)) == len(rules) >= 12
-    for rule in rules:
-        cases = texts[rule.replace("rules/", "tests/")].split("[[case]]")[1:]
-        assert {"fires = true" in case for case in cases} == {True, False}, rule
+def test_the_cookbook_s_rules_are_clean_and_pass_their_tests():
+    code, printed = run("rules", "lint", str(COOKBOOK / "rules"))
+    assert code == 0 and "0 with errors, 0 warnings" in printed, printed
+    results = json.loads(run("rules", "test", str(COOKBOOK / "rules"), "--json")[1])["rules"]
+    assert {(each["status"], len(each["test_warnings"])) for each in results} == {("passed", 0)}
+    for each in results:
+        cases = (COOKBOOK / f"tests/{each['rule']}.toml").read_text(encoding="utf-8").split("[[case]]")[1:]
+        assert {"fires = true" in case for case in cases} == {True, False}, each["rule"]
+
+
+def test_the_cookbook_s_page_names_every_rule_and_quotes_them_as_they_are():
+    page = ROOT / "docs/rules/cookbook.md"
+    assert {*COOKBOOK.glob("rules/*")} <= {(page.parent / link).resolve() for link in links(page)}
+    for block, path in toml_files(page).items():
+        assert (COOKBOOK / path).read_text(encoding="utf-8").endswith(block.text)
+    starters = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", page.read_text(encoding="utf-8"), re.MULTILINE)
+    loaded = json.loads(run("rules", "list", "--json")[1])
+    assert dict(starters) == {each["rule"]: each["declared_level"] for each in loaded}
 
 
 @pytest.mark.parametrize("block", blocks("cel"), ids=str)

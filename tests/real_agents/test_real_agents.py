@@ -216,7 +216,7 @@ def test_in_a_checkout_it_reads_only_there_and_runs_none_of_its_hooks(model, app
 
 
 def test_the_documented_codex_one_shot_has_its_role(model, home, harness):
-    page = (Path(__file__).parents[2] / "docs/rules/mining.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
     documented = re.search(r"\[one_shot\.codex\][^`]*", page)[0]
     (home / "policy.toml").write_text(f'[memory]\nrule_miners = ["codex"]\n{documented}')
     rule = {"name": "trial", "description": "A trial.", "when": "true", "rationale": "None.", "dry_run": True}
