@@ -13,7 +13,9 @@ def broken_links(page):
     return [link for link in links(page) if not urlsplit(link).scheme and not resolves(urlsplit(link))]
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_relative_links_and_anchors_resolve(page):
     assert broken_links(page) == []
 
