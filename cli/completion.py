@@ -46,13 +46,10 @@ def one_shot_names() -> list[str]:
 
 
 def _synced_files() -> list[Path]:
-    from policy_engine.rules.repo import SyncedRepo
     from policy_service.config.home import Home
+    from policy_service.runtime.rule_sources import policy_repos
 
-    repos = [
-        SyncedRepo(name, Home.of_user().clone_folder(name), each.remote, each.branch).load()
-        for name, each in _config().policy_repo.items()
-    ]
+    repos = policy_repos(Home.of_user(), _config())
     return [Path(file.path) for repo in repos for file in repo.rules]
 
 

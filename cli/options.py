@@ -1,6 +1,7 @@
 """Options that mean the same in every command."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
 import typer
 
 from cli.completion import policy_repo_names
-from harness_policy.errors import UsageError
+from cli.output import complain
+from harness_policy.errors import RefusedError, UsageError
+from harness_policy.text import shell_word
 
 if TYPE_CHECKING:
     from policy_service.api.groups import Api
@@ -100,6 +103,15 @@ def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
+
+
+def note_hub(api: "Api", server: Server) -> None:
+    """On a member, a report of this machine's history may be taken for the team's."""
+    if server.url is None and not api.workspace.snapshot:
+        with suppress(RefusedError):  # A running service answers despite a faulty policy.toml.
+            if hub := api.workspace.config.hub:
+                there = f"--server {shell_word(hub.url)} and a read token"
+                complain("note", f"this is only this machine's history; for the team's, add {there}")
 
 
 def showing(asked: bool, is_text_report: bool = False) -> "Showing":

@@ -1,6 +1,7 @@
 """Printing. Results go to standard output; progress, warnings and errors to standard error."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -104,3 +105,8 @@ def print_result(
 def complain(label: str, message: str) -> None:
     """Print `error: …` or `warning: …`."""
     print(f"{label}: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def wait_aloud(seconds: float) -> None:
+    complain("note", f"the forge is busy or limiting requests; trying again in {seconds:.0f}s")
+    time.sleep(seconds)

@@ -57,12 +57,9 @@ def own_path(argument: str) -> Path | None:
 
 
 def names_and_files(
-    arguments: Sequence[str] | None, read: Callable[[Path], list[_File]], *, creating: str | None = None
+    arguments: Sequence[str] | None, read: Callable[[Path], list[_File]]
 ) -> tuple[list[str], list[_File]]:
-    """Names of loaded rules, and what `read` gives for each path and draft. No argument means all drafts.
-
-    `creating` names a rule that is about to be written, so that its absence needs no note.
-    """
+    """Names of loaded rules, and what `read` gives for each path and draft. No argument means all drafts."""
     here = {file.stem: Path(file.path) for file in drafts()}
     if not arguments:
         if here:
@@ -77,7 +74,7 @@ def names_and_files(
         elif is_path(argument):
             files += read(Path(argument))
         else:
-            if here and argument != creating:
+            if here:
                 complain("note", f"./rules has no {argument}.toml, so looking among the loaded rules")
             names.append(argument)
     return names, files

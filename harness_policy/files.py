@@ -1,5 +1,6 @@
 """Reading the text files that users write, and writing small or private files."""
 
+import fcntl
 import io
 import os
 import stat
@@ -8,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from harness_policy.errors import RefusedError
 
@@ -53,6 +55,15 @@ def replace_file(path: Path, content: bytes, *, mode: int = 0o600, durable: bool
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def try_lock(file: io.IOBase | BinaryIO, kind: int = fcntl.LOCK_EX) -> bool:
+    """Take a lock on it, unless that would mean waiting."""
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 _OTHERS = 0o077

@@ -1,6 +1,5 @@
 """`harness serve`: the service as a process, with its lock, jobs, sockets and signals."""
 
-import fcntl
 import gc
 import logging
 import os
@@ -16,7 +15,7 @@ from pathlib import Path
 from threading import Event, Thread
 
 from harness_policy.errors import RefusedError
-from harness_policy.files import make_private
+from harness_policy.files import make_private, try_lock
 from harness_policy.models import Model
 from harness_policy.store.database import open_store
 from harness_policy.times import clock
@@ -34,7 +33,7 @@ from policy_service.features.facts import FactUpkeep
 from policy_service.features.hooks.holds_file import note_holds_changed, write_holds_file
 from policy_service.features.schedules.scheduler import Scheduler
 from policy_service.processes.background import announce_ready
-from policy_service.processes.registry import note_service
+from policy_service.processes.registry import note_installation, note_service
 from policy_service.rpc.server.listen import serving
 from policy_service.runtime import logs
 from policy_service.runtime.actions import Outbox
@@ -268,8 +267,7 @@ def _only_service(home: Home) -> Iterator[None]:
     home.state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with os.fdopen(os.open(home.service_lock, os.O_RDWR | os.O_CREAT, 0o600), "r+") as lock:
         for _ in range(_LOCK_TRIES):
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if try_lock(lock):
                 break
             time.sleep(0.02)
         else:
@@ -279,6 +277,8 @@ def _only_service(home: Home) -> Iterator[None]:
             )
         print(f"{os.getpid():<10}", file=lock, flush=True)
         _tidy(home)
+        with suppress(OSError):
+            note_installation(home)
         yield
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -36,8 +36,8 @@ app.add_typer(settings_commands, name="hooks")
 app.add_typer(hook_commands, name="hook")
 
 _Agent = Annotated[
-    Literal[*_HOOKABLE],  # type: ignore[valid-type]
-    typer.Argument(metavar="AGENT", help=f"{' or '.join(_HOOKABLE)}."),
+    str,
+    typer.Argument(metavar="AGENT", help=f"{' or '.join(_HOOKABLE)}.", autocompletion=lambda: [*_HOOKABLE]),
 ]
 one_shot_app = CommandGroup(help="List and fire scheduled agents, such as rule miners.", no_args_is_help=True)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server, WithCommands, showing
-from cli.output import complain, print_json, print_result
+from cli.output import complain, print_json, print_result, wait_aloud
 from harness_policy.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -199,5 +199,5 @@ def refresh(
     given = {"swe-bench-verified": swe_bench, "aider-polyglot": aider_polyglot}
     if not (sources := {name: source for name, source in given.items() if source}):
         raise UsageError("give a ranking's URL or file with --swe-bench, --aider-polyglot or both")
-    result = refresh_weights(LOCAL.connect(), sources, policy_repo, dry_run=dry_run)
+    result = refresh_weights(LOCAL.connect(), sources, policy_repo, dry_run=dry_run, sleep=wait_aloud)
     print_result(result, as_json, print_refresh)

@@ -1,13 +1,12 @@
 """`harness graph`."""
 
-import time
 from typing import Annotated
 
 import typer
 
 from cli.completion import graph_repo_names
 from cli.options import LOCAL, CommandGroup, Json, Server
-from cli.output import complain, print_result
+from cli.output import print_result, wait_aloud
 
 app = CommandGroup()
 
@@ -100,12 +99,7 @@ def sync(
     from cli.reports.graph import print_graph_sync
     from policy_service.workflows.graph_sync.run import sync_graph
 
-    result = sync_graph(LOCAL.connect(), name, sleep=_wait_aloud)
+    result = sync_graph(LOCAL.connect(), name, sleep=wait_aloud)
     print_result(result, as_json, print_graph_sync)
     if not result.ok:
         raise typer.Exit(1)
-
-
-def _wait_aloud(seconds: float) -> None:
-    complain("note", f"the forge is busy or limiting requests; trying again in {seconds:.0f}s")
-    time.sleep(seconds)

@@ -9,7 +9,17 @@ import typer
 
 from cli.completion import rule_names
 from cli.failures import reporting_failures
-from cli.options import LOCAL, CommandGroup, FiresPerDay, Json, Server, WithCommands, chosen_format, showing
+from cli.options import (
+    LOCAL,
+    CommandGroup,
+    FiresPerDay,
+    Json,
+    Server,
+    WithCommands,
+    chosen_format,
+    note_hub,
+    showing,
+)
 from cli.output import print_json, print_result
 from harness_policy.text import printable
 
@@ -51,7 +61,8 @@ def fires(
         limit=limit or (None if as_json else _LATEST_FIRES),
         commands=showing(commands, not as_json),
     )
-    result = server.connect().live.fires(request)
+    api = server.connect()
+    result = api.live.fires(request)
     if as_json:
         print_json(result.fires)
     elif result.fires:
@@ -60,6 +71,7 @@ def fires(
         print("No logged fire matches.")
     else:
         print("No fire is logged. The service logs live fires; for history, run `harness rules backtest`.")
+    note_hub(api, server)
 
 
 @app.command()

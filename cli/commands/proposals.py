@@ -1,13 +1,12 @@
 """`harness rules mine`, `propose` and `proposals`."""
 
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cli.completion import own_rule_names
 from cli.options import LOCAL, CommandGroup, Json, PolicyRepo, Server, Since, Snapshot, Until
-from cli.output import complain, print_json
+from cli.output import complain, print_json, wait_aloud
 from harness_policy.errors import UsageError
 from harness_policy.text import clipped, printable
 
@@ -78,7 +77,7 @@ def propose(
         else:
             proposals.append(stored_proposal(api, argument))
     if proposals:
-        result = run.propose(api, proposals, policy_repo, dry_run=dry_run, sleep=_wait_aloud)
+        result = run.propose(api, proposals, policy_repo, dry_run=dry_run, sleep=wait_aloud)
     else:
         result = Proposed()
         complain("note", "no stored proposal is waiting; to propose a rule of your own, give its file")
@@ -92,11 +91,6 @@ def propose(
             complain(label, message)
     if not result.ok:
         raise typer.Exit(1)
-
-
-def _wait_aloud(seconds: float) -> None:
-    complain("note", f"the forge is not ready; trying again in {seconds:.0f}s")
-    time.sleep(seconds)
 
 
 def _print_outcome(outcome: "ProposalOutcome", dry_run: bool) -> None:

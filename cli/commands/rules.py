@@ -22,6 +22,7 @@ from cli.options import (
     Until,
     WithCommands,
     chosen_format,
+    note_hub,
     showing,
 )
 from cli.output import complain, print_json, print_result
@@ -136,6 +137,7 @@ def backtest(
             from cli.reports.backtest import print_backtest
 
             print_backtest(result, commands)
+    note_hub(api, server)
     if rules and result.disabled:
         raise typer.Exit(1)
 

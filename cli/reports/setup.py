@@ -43,7 +43,9 @@ def print_setup(result: "Setup") -> None:
     if not (result.hooks or result.errors):
         titles = agent_titles("or", hooked=True)
         _say(f"Found no folder of {titles}. Run this again once you have used one.")
-    if result.service.running:
+    if result.restarted:
+        _say(f"{'Would restart' if would else 'Restarted'} the service, which ran another release.")
+    elif result.service.running:
         _say(f"{'Started the service' if result.service.changed else 'The service is running'}.")
     elif would:
         _say("Would start the service.")

@@ -1,6 +1,5 @@
 """Marking a method as an operation of the API, and deciding who may call it."""
 
-import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from aggregates.admission import despite_failing_rules
 from harness_policy.errors import RefusedError
-from policy_service.config.access import Caller, Tier
+from policy_service.config.access import Tier
 from policy_service.config.home import Home
 from policy_service.runtime.workspace import Workspace
 
@@ -106,8 +105,7 @@ def check_operator(home: Home) -> None:
 
 
 def _authorize(called: Operation, workspace: Workspace) -> None:
-    # Inside the service, a call with no caller is the service's own.
-    caller = workspace.caller or Caller(pid=None if workspace.service else os.getpid())
+    caller = workspace.asker
     if caller.tier:
         check_tier(caller.tier, called.access, called.name)
     if caller.pid is None or called.open_to_agents:

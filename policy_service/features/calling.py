@@ -59,9 +59,7 @@ def calling_agent(workspace: Workspace, token: str) -> CallingAgent:
     if token:
         file = run_of_token(workspace.home, token)
         return _of_run(workspace, file) if file else CallingAgent()
-    # Inside the service, a call with no caller is the service's own.
-    pid = workspace.caller.pid if workspace.caller else None if workspace.service else os.getpid()
-    processes = list(lineage(pid or 0))
+    processes = list(lineage(workspace.asker.pid or 0))
     with suppress(psutil.Error):
         if file := _supervised(workspace, processes):
             # A one-shot must not shed what its roles forbid by leaving out its token.

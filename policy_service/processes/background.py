@@ -21,7 +21,7 @@ from typing import BinaryIO
 
 from fleet_memory.agents.table import AGENTS
 from harness_policy.errors import STORE_IS_BUSY, RefusedError
-from harness_policy.files import privately, replace_file
+from harness_policy.files import privately, replace_file, try_lock
 from harness_policy.launcher import python_command
 from policy_service.config.home import Home
 from policy_service.config.managed import is_managed
@@ -113,7 +113,7 @@ def start(home: Home, *, is_patient: bool = True) -> None:
     while not service_answers(home):
         with _start_file(home) as file:
             age = time.time() - os.fstat(file.fileno()).st_mtime
-            if not _lock(file):
+            if not try_lock(file):
                 if not is_patient and age > _SLOW_SECONDS and file.read(1):
                     raise RefusedError("the service is still starting")
             elif not is_served(home):  # Else one that was started otherwise is on its way up, or down.
@@ -189,7 +189,7 @@ def is_served(home: Home) -> bool:
     """Whether a service has the folder, be it ready or not."""
     try:
         with home.service_lock.open("rb") as file:
-            return not _lock(file, fcntl.LOCK_SH)
+            return not try_lock(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
 
@@ -207,11 +207,3 @@ def _start_file(home: Home) -> Iterator[BinaryIO]:
     with open(home.state_folder / _START_FILE, "a+b", buffering=0, opener=privately) as file:
         file.seek(0)
         yield file
-
-
-def _lock(file: BinaryIO, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

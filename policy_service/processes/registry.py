@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -43,7 +44,7 @@ class ProcessNotes:
             file.write(note)
 
 
-_AGENTS, _SERVICE = "agents", "service"
+_AGENTS, _SERVICE, _INSTALLATION = "agents", "service", "installation"
 _looking_up = threading.Lock()
 """Without it, all the calls that meet the start of a second would each do the look-up."""
 
@@ -78,6 +79,20 @@ def agent_above(home: Home, pid: int) -> str | None:
 def note_service(home: Home) -> None:
     """`harness exec` adopts orphans, so a service that a hook starts may become its child, but no agent's."""
     ProcessNotes(home, _SERVICE).write(os.getpid(), b"")
+
+
+def note_installation(home: Home) -> None:
+    """For the service, which goes on running the code that it loaded, whatever is installed later."""
+    ProcessNotes(home, _INSTALLATION).write(os.getpid(), _installation())
+
+
+def runs_this_installation(home: Home, pid: int) -> bool:
+    return ProcessNotes(home, _INSTALLATION).read(pid) == _installation()
+
+
+def _installation() -> bytes:
+    """Installing writes each file anew, also where the version's number stays."""
+    return os.fsencode(f"{os.path.realpath(__file__)} {Path(__file__).stat().st_mtime_ns}")
 
 
 def is_service(home: Home, pid: int) -> bool:

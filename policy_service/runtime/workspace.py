@@ -64,6 +64,11 @@ class Workspace:
     def config(self) -> Config:
         return self.service.config if self.service else load_config(self.home.config_file)
 
+    @property
+    def asker(self) -> Caller:
+        """The `caller`, or else this process. Inside the service, a call with none is the service's own."""
+        return self.caller or Caller(pid=None if self.service else os.getpid())
+
     def journal_time(self) -> int:
         """What fires, holds and ticks are dated by. It is ahead of `now` after the clock was set back."""
         return self.service.writer.time() if self.service else self.now()
@@ -106,8 +111,7 @@ class Workspace:
         """The caller, as `share_commands` names it, or "" for the owner."""
         from policy_service.processes.registry import agent_above
 
-        # Inside the service, a call with no caller is the service's own.
-        caller = self.caller or Caller(pid=None if self.service else os.getpid())
+        caller = self.asker
         if caller.tier:
             return "tcp"
         return "agents" if self.for_agent or (caller.pid and agent_above(self.home, caller.pid)) else ""

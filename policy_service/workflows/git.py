@@ -93,7 +93,6 @@ class Clone:
         files: Mapping[str, str | bytes | None],
         parents: Sequence[str],
         message: str,
-        author: tuple[str, str] = PRODUCT_AUTHOR,
         base: str | None = None,
     ) -> str:
         """A commit with the tree of `base` (by default the first parent) and `files`; None removes one."""
@@ -108,7 +107,7 @@ class Clone:
                     index.add(pygit2.IndexEntry(path, self.repository.create_blob(data), FileMode.BLOB))
                 elif path in index:
                     index.remove(path)
-            signature, tree = pygit2.Signature(*author), index.write_tree(self.repository)
+            signature, tree = pygit2.Signature(*PRODUCT_AUTHOR), index.write_tree(self.repository)
             return str(self.repository.create_commit(None, signature, signature, message, tree, [*parents]))
         except (pygit2.GitError, ValueError) as error:
             raise RefusedError(f"cannot commit to {self._config.remote}: {error}") from None

@@ -18,7 +18,7 @@ from policy_service.config.managed import is_managed
 from policy_service.features.hooks.install import installed_program
 from policy_service.processes import background
 from policy_service.processes.probe import PATIENCE_SECONDS, service_answers, wait_until
-from policy_service.processes.registry import agent_above
+from policy_service.processes.registry import agent_above, runs_this_installation
 from policy_service.processes.tree import identify
 from policy_service.workflows.units import Unit, tell_manager, users_unit
 
@@ -128,6 +128,21 @@ def uninstall(home: Home) -> ServiceStatus:
         tell_manager(unit.unload)
     unit.file.unlink()
     return status(home, changed=True)
+
+
+def is_outdated(home: Home) -> bool:
+    """Whether the service runs other code than this command does, as after an upgrade."""
+    return bool((process := _process(home)) and not runs_this_installation(home, process.pid))
+
+
+def restart(home: Home) -> None:
+    stop(home)
+    start(home)
+    if is_outdated(home):
+        raise RefusedError(
+            "the service came back from another installation; run `harness service install` again, or "
+            "correct the unit of your own that starts it"
+        )
 
 
 def has_unit(home: Home) -> bool:

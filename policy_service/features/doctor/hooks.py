@@ -73,7 +73,7 @@ def try_hooks(home: Home, here: Path) -> Iterator[DoctorFinding]:
             if NOT_RUNNING in fault:
                 yield warning("hook", problem, "run `harness service start`")
             elif fault == _LET_THROUGH:
-                yield failure("hook", problem, "run `harness service stop`, then `harness setup`")
+                yield failure("hook", problem, "run `harness setup`")
             elif fault.startswith(("the service", "no answer")):
                 yield failure("hook", problem, "mend that, then run `harness service start`")
             else:

@@ -20,13 +20,12 @@ from harness_policy.errors import RefusedError, UsageError, did_you_mean
 from harness_policy.files import read_text_file, replace_file
 from harness_policy.launcher import is_found_by_pythonpath
 from harness_policy.models import Model
+from harness_policy.text import clipped
 from policy_service.config.home import Home
 
 TIMEOUT_SECONDS = 15
 
 _PROGRAM = "harness-policy"
-_WITHOUT_PYTHONPATH = ["/usr/bin/env", "PYTHONPATH="]
-"""How earlier installs began."""
 _BY_PYTHON = ["-EPc", "from harness_policy.launcher import main; main()"]
 """Quicker than the installed script, which may import `re`. It takes no module from the user's folders."""
 _REFUSABLE = ("UserPromptSubmit", "PreToolUse")
@@ -106,8 +105,15 @@ def _stamp(agent: str, home: Home) -> Path:
 
 
 def _named(agent: str) -> Agent:
-    if agent not in (known := hookable()):
-        raise UsageError(f'"{agent}" is neither {" nor ".join(known)}{did_you_mean(agent, known)}')
+    if agent not in AGENTS:
+        hint = did_you_mean(agent, AGENTS) or f"; choose from {', '.join(hookable())}"
+        raise UsageError(f'"{clipped(agent, 60)}" is no agent{hint}')
+    if agent not in hookable():
+        raise UsageError(
+            f"{AGENTS[agent].title} has no hook, so no rule can answer its calls. Rules still see its "
+            "sessions, which `harness setup` has the service follow, and can notify you. To let them hold "
+            f"or stop it, start it as `harness exec NAME -- {agent}`"
+        )
     return AGENTS[agent]
 
 
@@ -190,8 +196,6 @@ def _is_ours(handler: object, agent: str) -> bool:
         return False
     if words[1:5] == [*_BY_PYTHON, "hook", agent]:
         return True
-    if words[: len(_WITHOUT_PYTHONPATH)] == _WITHOUT_PYTHONPATH:
-        del words[: len(_WITHOUT_PYTHONPATH)]
     return words[1:3] == ["hook", agent] and Path(words[0]).name in (_PROGRAM, "harness")
 
 

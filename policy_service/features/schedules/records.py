@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from harness_policy.files import replace_file
+from harness_policy.files import replace_file, try_lock
 from harness_policy.models import Model
 from harness_policy.times import to_datetime
 from policy_service.config.home import Home
@@ -56,7 +56,7 @@ class JobRecord:
         for folder in (self.home.state_folder, self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock, deadline = self._lock.open("ab"), time.monotonic() + patience
-        while not _takes(lock, fcntl.LOCK_EX):
+        while not try_lock(lock):
             if time.monotonic() >= deadline:
                 lock.close()
                 return None
@@ -74,7 +74,7 @@ class JobRecord:
         firing = self.written()
         if firing and not firing.ended:
             with self._lock.open("ab") as lock:
-                if _takes(lock, fcntl.LOCK_SH) and (firing := self.written()) and not firing.ended:
+                if try_lock(lock, fcntl.LOCK_SH) and (firing := self.written()) and not firing.ended:
                     return _ended(firing, None, "lost", LOST)
         return firing
 
@@ -119,11 +119,3 @@ def _ended(firing: JobFiring, at: datetime | None, outcome: str, detail: str) ->
 
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-
-
-def _takes(lock: BinaryIO, how: int) -> bool:
-    try:
-        fcntl.flock(lock, how | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -15,9 +15,9 @@ PACKAGE = "harness_policy.v1"
 
 MAX_REQUEST_BYTES = 4 * 2**20
 MAX_HEAVY_REQUEST_BYTES = 32 * 2**20
+"""A review carries a whole policy repo, with its evidence."""
 _MAX_HOOK_REQUEST_BYTES = 200 * 2**20
 """The hook's largest input, escaped once more. Only the socket takes this call."""
-"""A review carries a whole policy repo, with its evidence."""
 
 
 class Empty(Model):

@@ -44,6 +44,8 @@ class Setup(Model):
     """The lines and files that could not be imported."""
     hooks: list[HookStep] = []
     service: ServiceStatus
+    restarted: bool = False
+    """Whether a service of another release or installation was running."""
     calls: int = 0
     """In the history that the rules were tried on."""
     rules: list[TriedRule] = []
@@ -76,6 +78,7 @@ def set_up(
         wrote_config=not home.config_file.exists(),
         sources=[folder for folder in config.sources.follow or standard_folders() if folder.exists()],
         service=service.status(home),
+        restarted=service.is_outdated(home),
     )
     agents = [agent for agent in hookable().values() if agent.folder().is_dir()]
     if dry_run:
@@ -85,8 +88,10 @@ def set_up(
     service.remember_operator(home)
     if result.wrote_config:
         write_first_config(home)
-        if result.service.running:
-            connect(home=home).admin.reload()
+    if result.restarted:
+        service.restart(home)  # At once, so that the listed rules go on answering during the import.
+    elif result.wrote_config and result.service.running:
+        connect(home=home).admin.reload()
     # Before the hooks, whose first call would start a service and find the store in use.
     _try_rules(home, result, on_progress)
     for agent in agents:

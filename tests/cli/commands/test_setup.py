@@ -160,7 +160,15 @@ def test_from_a_wheel_and_an_empty_home_to_a_refused_force_push(installed, sampl
     assert "Reloaded" in run(installed, "reload")
     assert "destructive-command" in push("first")
 
+    [old] = started_services(user)
+    assert "The service is running" in run(installed, "setup") and started_services(user) == [old]
+    for file in installed.parents[1].glob("lib/*/site-packages/policy_service/*/*.py"):
+        file.touch()  # as an upgrade does
+    assert "Would restart" in run(installed, "setup", "--dry-run") and started_services(user) == [old]
+    assert "Restarted the service" in run(installed, "setup")
+
     [first] = started_services(user)
+    assert first != old
     first.kill()
     assert "destructive-command" in push("second")
     assert "Stopped the service" in run(installed, "setup", "--undo")

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 import tomlkit
 
+from cli.completion import rule_names
 from harness_policy.errors import RefusedError
 from harness_policy.times import MINUTE, SECOND
 from policy_service.api.agents import HookRequest
@@ -177,6 +178,7 @@ def test_init_test_review_and_sync_work_on_the_folder_of_the_default_branch(home
     assert sync_only(home).added == from_repos(home) == ["checks-keep-failing"]
     assert "only local/api" in inside("rules", "list").stdout
     inside("rules", "test", "checks-keep-failing")
+    assert "checks-keep-failing" in rule_names()
 
 
 @pytest.mark.parametrize(

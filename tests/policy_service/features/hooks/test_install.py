@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness_policy.errors import RefusedError, UsageError
+from harness_policy.errors import RefusedError
 from policy_service.config.home import Home
 from policy_service.features.hooks.install import install_hook, uninstall_hook
 
@@ -68,7 +68,6 @@ def test_installing_again_replaces_the_hook_where_it_stands(settings):
 
 def test_a_handler_that_shares_our_group_survives(settings):
     group = {"hooks": [{"command": "/old/harness-policy hook claude-code"}, {"command": "theirs"}]}
-    group["hooks"].append({"command": "/usr/bin/env PYTHONPATH= /old/harness-policy hook claude-code"})
     settings.write_text(json.dumps({"hooks": {"PreToolUse": [group]}}))
     uninstall_hook("claude-code")
     assert commands(settings, "PreToolUse") == ["theirs"]
@@ -113,9 +112,11 @@ def test_codex_gets_its_own_file_and_the_socket_of_this_home(tmp_path, monkeypat
     assert arguments == ["hook", "codex", "--socket", str(Home.of_user().socket)]
 
 
-def test_an_unknown_agent_is_a_usage_error():
-    with pytest.raises(UsageError, match="neither claude-code nor codex"):
-        install("claude")
+@pytest.mark.parametrize("command", ["install", "install --managed", "uninstall"])
+def test_an_agent_with_no_hook_is_told_what_works(command, inside):
+    said = inside("hooks", *command.split(), "crush", code=2).stderr
+    assert "Crush has no hook" in said and "`harness exec NAME -- crush`" in said
+    assert "choose from claude-code, codex" in inside("hooks", *command.split(), "vim", code=2).stderr
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])

@@ -75,7 +75,7 @@ def test_a_repo_whose_forge_fails_keeps_its_cursor_and_spoils_no_other(project, 
 
 def test_a_rate_limit_is_waited_for_aloud_and_loses_only_the_part_that_it_cut(site, monkeypatch):
     monkeypatch.setattr("policy_service.workflows.graph_sync.run.BATCH", 1)
-    monkeypatch.setattr("cli.commands.graph.time", SimpleNamespace(sleep=(waits := []).append))
+    monkeypatch.setattr("cli.output.time", SimpleNamespace(sleep=(waits := []).append))
     for branch in ("one", "two"):
         squash(site, branch, {f"{branch}.py": "x\n"})
     answer, limits = site.server.answer, [(403, {"message": "API rate limit exceeded"})] * 5
