@@ -262,8 +262,9 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     if any_beaten:
         db.execute(_KEEP_PLACES)
     unseen = "(FROM offered ANTI JOIN contested USING (id))"
-    db.execute(f"""INSERT INTO stand_ins
-                   SELECT id FROM journal SEMI JOIN {unseen} USING (id) WHERE origin = 'native'""")
+    if scalar(db, f"SELECT count(*) FROM journal WHERE id_hash IN (SELECT {ID_HASH} FROM {unseen})"):
+        db.execute(f"""INSERT INTO stand_ins
+                       SELECT id FROM journal SEMI JOIN {unseen} USING (id) WHERE origin = 'native'""")
     new = scalar(
         db, f"SELECT count(*) FROM {unseen} ANTI JOIN stand_ins USING (id) WHERE NOT {IS_PLAIN_START}"
     )

@@ -31,6 +31,7 @@ from policy_engine.rules.message import EVENT_FIELDS, TICK_FIELDS
 
 _MOST_PREFILTERED = 2000
 """Past this many new rows, a query for each rule is quicker than its prefilter."""
+_MOST_BEHIND = 100
 
 
 class RuleFailedError(SpoiltWriteError):
@@ -178,6 +179,11 @@ class Engine:
             self._take_in(db, now)
             with _blaming(running):
                 oldest.count(db, now)
+
+    def keep_up(self, db: Database, now: int) -> None:
+        """Take in history now, if there is much. The next live row would else wait for that."""
+        if last_seq(db) - self._seen_seq > _MOST_BEHIND:
+            self._take_in(db, now)
 
     def _take_in(self, db: Database, now: int) -> list[Row] | None:
         """Bring the upper bounds up to date. Gives the rows that were new to them, unless those were many."""

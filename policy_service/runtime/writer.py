@@ -152,6 +152,11 @@ class Writer:
             self._catch_up(db)
             with self._transaction(db):
                 yield self.moment
+            if not urgent and self.is_in_demand():
+                assert self._engine
+                with suppress(RuleFailedError), self._transaction(db):  # The rule is then suspended.
+                    self._has_evaluated = True
+                    self._engine.keep_up(db, self.now)
 
     def evaluate(self, db: Database, after_seq: int) -> None:
         assert self._engine

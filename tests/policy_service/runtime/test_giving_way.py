@@ -1,5 +1,7 @@
 """Bulk work and upkeep of the store, while hooks and senders wait for writes."""
 
+import json
+
 import pytest
 
 from aggregates.admission import admitting
@@ -11,10 +13,11 @@ from harness_policy.store.checkpoints import Checkpoints
 from harness_policy.store.database import open_store
 from harness_policy.store.sql import scalar, transaction
 from harness_policy.times import HOUR
-from policy_service.api.events import IngestRequest
+from policy_engine.live import engine
+from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.runtime.writer import DEMAND_SECONDS, WriteQueue
 from tests.policy_service.runtime.running import Clock, running
-from tests.support import START, event, write_events
+from tests.support import START, event, write_events, write_rule
 
 
 def ingest(live, folder, name, count):
@@ -37,16 +40,14 @@ def test_the_writer_is_in_demand_for_a_while_after_an_urgent_write():
 def test_an_ingest_goes_in_slices_only_while_others_wait(home, tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_BYTES", 1000)
     monkeypatch.setattr(batch, "_SLICE_BYTES", 1)
+    batches = []
+    monkeypatch.setattr(batch, "admit_native", lambda *given: batches.append(1) or admit.admit_native(*given))
     with running(home, Clock(START + HOUR)) as live:
-        writer, commits = live.service.writer, []
-        ingest(live, tmp_path, "first", 1)
-        for name in ("alone", "beside"):
-            before = writer.commits
-            assert ingest(live, tmp_path, name, 40) == 40
-            commits.append(writer.commits - before)
-            with live.service.writing() as db, admitting(db, urgent=True):
-                pass
-        assert commits[1] >= commits[0] + 2
+        assert (ingest(live, tmp_path, "alone", 40), len(batches)) == (40, 1)
+        with live.service.writing() as db, admitting(db, urgent=True):
+            pass
+        assert ingest(live, tmp_path, "beside", 40) == 40
+        assert len(batches) > 3
 
 
 def test_an_id_filter_that_is_far_behind_rules_out_no_stored_id(home, tmp_path, monkeypatch):
@@ -102,3 +103,18 @@ def test_a_checkpoint_that_a_reader_prevents_is_put_off(stored):
         assert policy.is_due(in_demand=True)
     policy.write(db, in_demand=True)
     assert not policy.is_due(in_demand=True)
+
+
+def test_the_live_event_after_much_history_is_still_prefiltered(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "_MOST_PREFILTERED", 10)
+    monkeypatch.setattr(engine, "_MOST_BEHIND", 5)
+    write_rule(home / "rules", 'event.tool == "bad"')
+    with running(home, Clock(START + HOUR)) as live:
+        live.api.events.send(SendRequest(lines=json.dumps(event(3600, id="first"))))
+        ingest(live, tmp_path, "history", 40)
+        queries, find_matches = [], engine.find_matches
+        monkeypatch.setattr(engine, "find_matches", lambda *given: queries.append(1) or find_matches(*given))
+        live.api.events.send(SendRequest(lines=json.dumps(event(3600, id="next"))))
+        assert not queries
+        live.api.events.send(SendRequest(lines=json.dumps(event(3600, id="last", tool="bad"))))
+        assert queries
