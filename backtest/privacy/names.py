@@ -106,6 +106,9 @@ _CANDIDATES = """
     files AS MATERIALIZED (
         SELECT name FROM (
             SELECT path AS name FROM journal UNION SELECT unnest(paths) FROM journal WHERE len(paths) > 1
+            UNION SELECT unnest(changed_paths) FROM journal WHERE len(changed_paths) > 0
+            UNION SELECT unnest(written_tests) FROM journal WHERE len(written_tests) > 0
+            UNION SELECT weakened_test FROM journal UNION SELECT check_folder FROM journal
             UNION SELECT own FROM named WHERE sort = 'file'
         ) WHERE NOT regexp_matches(name, $policy_file)
     ),

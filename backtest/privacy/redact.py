@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
-from aggregates.details import FailingCheck, FireDetails, TranscriptLine
 from aggregates.schema import OUTCOMES, TEXT_FIELDS
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import (
@@ -23,7 +22,6 @@ from backtest.results import (
     Baseline,
     ErrorExample,
     Fire,
-    FiredOutcomes,
     Missing,
     Outcomes,
     RuleBacktest,
@@ -61,21 +59,6 @@ AUTHORED: _Fields = {
     ErrorExample: {"expression"},
 }
 """Quoted from a rule. Names that the fires show are replaced; `names_of_fleet_in` finds the others."""
-
-REPLACED: _Fields = {
-    Backtest: {"moments"},
-    FireDetails: set(FireDetails.model_fields) - {"failing_checks", "transcript"},
-    FailingCheck: {"name", "sorts", "event_id"},
-    TranscriptLine: {"path"},
-    RuleBacktest: {"unpriced_models"},
-    Fire: {"id", "event_id", "target", "message", "quoted", *_NAMES_OF_A_FIRE, *TEXT_FIELDS},
-    ErrorExample: {"event_id"},
-    Outcomes: {"known"},
-    FiredOutcomes: {"known"},
-    RuleCheck: {"path"},
-    Problem: {"message", "excerpt"},
-}
-"""From the fleet or the operator's machine."""
 
 
 def redact(backtest: Backtest, labeller: Labeller) -> Backtest:

@@ -29,10 +29,10 @@ _ROW_FIELDS = ("type", "run", "tool", "result", "mark", "outcome", "edge", "path
 _FOLDER = Path(__file__).parent / "templates" / "html"
 
 
-def listed_fires(result: Backtest, most: int = MAX_LISTED_FIRES) -> list[tuple[RuleBacktest, Fire]]:
+def listed_fires(result: Backtest) -> list[tuple[RuleBacktest, Fire]]:
     """The rules take turns, each with its latest fire, so that a noisy one crowds out no other."""
-    queues = [[(rule, fire) for fire in reversed(rule.fires[-most:])] for rule in result.rules]
-    return list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), most))
+    queues = [[(rule, fire) for fire in reversed(rule.fires[-MAX_LISTED_FIRES:])] for rule in result.rules]
+    return list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), MAX_LISTED_FIRES))
 
 
 def render_html(

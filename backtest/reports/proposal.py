@@ -8,7 +8,7 @@ from backtest.evidence.build import PacketFiles
 from backtest.reports.markdown import render_within
 from backtest.results import Backtest, RuleBacktest
 from harness_policy.times import format_duration
-from policy_engine.levels import ENFORCE_ENTRY, Level
+from policy_engine.levels import Level, enforced_name
 
 BY_A_MINER = "**A miner wrote this rule,**"
 """How the weekly limit knows a mined rule's pull request."""
@@ -85,8 +85,8 @@ def _alerts(rule: RuleBacktest, surroundings: MergeSettings) -> list[str]:
         )
     if surroundings.has_local_twin:
         alerts.append(
-            "**The operator has a local rule of this name.** Once this one is synced, both are disabled "
-            "until the local file is removed."
+            "**The operator has a local rule of this name.** It goes on running beside any other version "
+            "from this repo, until its file is removed."
         )
     if surroundings.silenced:
         alerts.append(
@@ -96,8 +96,7 @@ def _alerts(rule: RuleBacktest, surroundings: MergeSettings) -> list[str]:
 
 
 def _of_enforcement(rule: RuleBacktest, surroundings: MergeSettings) -> str:
-    entries = filter(None, map(ENFORCE_ENTRY.fullmatch, surroundings.enforce))
-    if not any(entry["name"] == rule.rule for entry in entries):
+    if rule.rule not in map(enforced_name, surroundings.enforce):
         return ""
     lead = f"**`{rule.rule}` is on the operator's enforce list"
     if not rule.enforced:

@@ -62,13 +62,12 @@ _MARKS = {
 _MOST_LISTED = 50
 
 
-def render_review(review: Review, max_characters: int = MAX_CHARACTERS) -> str:
-    """Findings get up to half of `max_characters`, the shadow report an eighth, backtests the rest."""
+def render_review(review: Review) -> str:
+    """Findings get up to half of `MAX_CHARACTERS`, the shadow report an eighth, backtests the rest."""
     most = _MOST_LISTED
-    while len(text := _head(review, most)) > max_characters // 2 and most:
+    while len(text := _head(review, most)) > MAX_CHARACTERS // 2 and most:
         most //= 2
-    shadow = f"\n---\n\n{render_shadow(review.shadow, max_characters // 8)}" if review.shadow else ""
-    max_characters -= len(shadow)
+    shadow = f"\n---\n\n{render_shadow(review.shadow, MAX_CHARACTERS // 8)}" if review.shadow else ""
     sections = [
         (lead, result)
         for lead, result in (("\n", review.backtest), (f"\n---\n\n**{REMOVED_NOTE}**\n\n", review.removed))
@@ -76,7 +75,7 @@ def render_review(review: Review, max_characters: int = MAX_CHARACTERS) -> str:
     ]
     for done, (lead, result) in enumerate(sections):
         text += lead
-        text += render_markdown(result, (max_characters - len(text)) // (len(sections) - done))
+        text += render_markdown(result, (MAX_CHARACTERS - len(shadow) - len(text)) // (len(sections) - done))
     return text + shadow
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from fleet_memory.calls.call import NO_ONE_FOLDER
 from policy_engine.cel import tree
 from policy_engine.cel.program import Program
 
@@ -22,6 +23,7 @@ SORTS = {
     "changed_paths": "path",
     "written_tests": "path",
     "weakened_test": "path",
+    "check_folder": "path",
     "checkout": "checkout",
     "digest": "digest",
     "failures": "digest",
@@ -63,7 +65,7 @@ def values_of(events: Iterable[Event], sorts: Collection[str]) -> set[str]:
 
 def with_aliases(events: Iterable[Event], kept: Collection[str]) -> list[dict[str, Any]]:
     """Equal values get one alias, also across fields, and different values never share one."""
-    aliases = {value: value for value in ("", *_COLLISION_SCOPES, *kept)}
+    aliases = {value: value for value in ("", NO_ONE_FOLDER, *_COLLISION_SCOPES, *kept)}
     used: Counter[str] = Counter()
 
     def alias(sort: str, value: Any) -> Any:

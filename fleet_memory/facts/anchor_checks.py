@@ -1,12 +1,11 @@
 """Tying anchors to the synced branch, and following them through its commits. Write inside `admitting`."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from fleet_memory.agents.table import AGENTS
-from fleet_memory.facts.anchor import Anchor, set_anchors
+from fleet_memory.facts.anchor import Anchor, anchors_of, set_anchors
 from fleet_memory.facts.fact import NOT_ENDED
 from fleet_memory.facts.store import count_commits, end_fact, make_suspect
 from fleet_memory.graph.synced.records import Advance, FileChange, Hunk, LineSpan, SyncedStep, dependency_name
@@ -254,14 +253,6 @@ class _Branch:
 
 def _anchors_by_fact(db: Database, condition: str, value: str) -> dict[str, list[Anchor]]:
     """All the anchors of each fact, unless ended, that has one which meets `condition`."""
-    rows = db.execute(
-        f"""SELECT * EXCLUDE ("position") FROM fact_anchors
-            WHERE fact IN (SELECT id FROM facts WHERE {NOT_ENDED})
-                AND fact IN (SELECT fact FROM fact_anchors WHERE {condition})
-            ORDER BY fact, "position" """,
-        [value],
-    ).fetchall()
-    anchors = defaultdict(list)
-    for fact, *row in rows:
-        anchors[fact].append(Anchor(*row))
-    return anchors
+    query = f"""SELECT id FROM facts
+                WHERE {NOT_ENDED} AND id IN (SELECT fact FROM fact_anchors WHERE {condition}) ORDER BY id"""
+    return anchors_of(db, [fact for (fact,) in db.execute(query, [value]).fetchall()])

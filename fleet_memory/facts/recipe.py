@@ -35,7 +35,6 @@ class Recipe:
     wrappers: tuple[str, ...]
     """All those of its call."""
     name: str
-    program: str
     sorts: tuple[str, ...]
     is_partial: bool
     """It names some files or tests."""
@@ -70,7 +69,6 @@ def recipes_in(commands: Sequence[str], programs: Sequence[str], checks: Checks)
                 line="" if len(line) > _LONGEST or _NOT_AS_RUN.search(line) else line,
                 wrappers=wrappers,
                 name=name_of(check),
-                program=check.program,
                 sorts=sorts_of(check),
                 is_partial=_is_partial(check),
                 mends=bool(_MENDS.search(command)),

@@ -260,20 +260,20 @@ def note_reverts(db: Database, repo: str, now: int) -> None:
             value = f"Pull request {each.pull} was reverted by {each.commit[:12]}"
             statement = Statement.of(node_id("pull_request", repo, each.pull), "deprecated", value)
             holding.add(statement.claim)
-            _note(db, "synced", statement, repo, each.at_us, now)
+            _note(db, statement, repo, each.at_us, now)
     for fact in select_facts(db, f"kind = 'synced' AND repo = $repo AND {NOT_ENDED}", {"repo": repo}):
         if fact.claim not in holding:
             end_fact(db, fact.id, "reverted", now, "the revert no longer stands")
 
 
-def _note(db: Database, kind: Kind, statement: Statement, repo: str, seen: int, now: int) -> None:
+def _note(db: Database, statement: Statement, repo: str, seen: int, now: int) -> None:
     """It lives as long as any trusted fact without anchors, counted from when it was `seen`."""
     expires = min(seen, now) + _TRUSTED_LIFE
     if expires <= now:
         return
-    values = {"claim": statement.claim, "kind": kind, "blocked": now - _RETRACTION_BLOCKS}
-    known = f"claim = $claim AND (retracted_us > $blocked OR (kind = $kind AND {NOT_ENDED}))"
+    values = {"claim": statement.claim, "blocked": now - _RETRACTION_BLOCKS}
+    known = f"claim = $claim AND (retracted_us > $blocked OR (kind = 'synced' AND {NOT_ENDED}))"
     if not select_facts(db, known, values):
-        fact = _new_fact(kind, statement, project_scope(repo), repo, now)
+        fact = _new_fact("synced", statement, project_scope(repo), repo, now)
         fact.expires_us = expires
         insert(db, fact, None)

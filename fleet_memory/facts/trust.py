@@ -17,7 +17,7 @@ MAX_EVIDENCE = 16
 
 _WORK = "type = 'tool' AND action IN ('edit', 'verify') AND result <> 'denied'"
 
-# Arguments are not stored, so `gh pr create` and a `curl` to this machine count too.
+# Arguments need not be stored, so `gh pr create` and a `curl` to this machine count too.
 _OUTSIDE_PROGRAMS = (
     "curl|wget|https?|xhs?|lynx|w3m|e?links|glab|tea|hub|gh (issue|pr|api|search|gist|release)"
 )

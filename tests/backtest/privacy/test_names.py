@@ -17,6 +17,10 @@ def fleet():
     with scratch_store() as db:
         named = [
             failure(0, paths=["src/ocelot/pay roll.py", "lib/größe.rs", "文档/工资"], session="3fa2c19b-77"),
+            failure(
+                0, changed_paths=["lynx.py"], written_tests=["test_ibis.py"], weakened_test="test_emu.py"
+            ),
+            failure(0, check_folder="services/dugong"),
             row(START, "edge_added", to="branch:example.org/tapir/gecko@old%40yak"),
             row(START, "recorded", subject="file:local/api:deep/okapi%20notes.md"),
         ]
@@ -41,6 +45,7 @@ def fleet():
         ("lib/GRÖßE.rs", "lib/größe.rs"),
         ("见文档/工资。", "文档/工资"),
         ("gecko", "gecko"),
+        *((name, name) for name in ("lynx.py", "test_ibis.py", "test_emu.py", "services/dugong")),
         ("# for the Zebra team", "zebra"),
         ("old@yak", "old@yak"),
         ("deep/okapi notes.md", "deep/okapi notes.md"),

@@ -4,19 +4,46 @@ from typing import get_args, get_origin
 
 import pytest
 
+from aggregates.details import FailingCheck, FireDetails, TranscriptLine
+from aggregates.schema import TEXT_FIELDS
 from backtest.privacy import redact as module
 from backtest.privacy.labels import Labeller
 from backtest.privacy.names import names_of_fleet_in
-from backtest.privacy.redact import AUTHORED, KEPT, REPLACED, redact
+from backtest.privacy.redact import AUTHORED, KEPT, redact
 from backtest.reports.markdown import render_markdown
-from backtest.results import Backtest, Missing
+from backtest.results import (
+    Backtest,
+    ErrorExample,
+    Fire,
+    FiredOutcomes,
+    Missing,
+    Outcomes,
+    RuleBacktest,
+)
 from backtest.run import run_backtest
 from harness_policy.models import Model
 from harness_policy.times import MINUTE
+from policy_engine.rules.load import Problem, RuleCheck
 from tests.backtest.evidence.fleet import MESSAGE, ROWS, RULE, SECRETS, SPAN, entry, failure
 from tests.support import START, row, rule_text, store_rows
 
 KEY = Labeller(b"one")
+
+
+REPLACED = {
+    Backtest: {"moments"},
+    FireDetails: set(FireDetails.model_fields) - {"failing_checks", "transcript"},
+    FailingCheck: {"name", "sorts", "event_id"},
+    TranscriptLine: {"path"},
+    RuleBacktest: {"unpriced_models"},
+    Fire: {"id", "event_id", "target", "message", "quoted", *module._NAMES_OF_A_FIRE, *TEXT_FIELDS},
+    ErrorExample: {"event_id"},
+    Outcomes: {"known"},
+    FiredOutcomes: {"known"},
+    RuleCheck: {"path"},
+    Problem: {"message", "excerpt"},
+}
+"""From the fleet or the operator's machine."""
 
 
 def text_fields(model):

@@ -137,7 +137,7 @@ def test_the_body_opens_with_what_the_operators_lists_would_do(home, settings, l
 def test_it_warns_of_a_local_rule_that_would_clash(home):
     write_rule(home / "rules", WHEN)
 
-    assert "both are disabled" in prepare(home, RULE).body
+    assert "goes on running beside" in prepare(home, RULE).body
 
 
 def test_ten_thousand_fires_fit_and_are_all_in_the_evidence(home):
