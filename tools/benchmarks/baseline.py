@@ -98,8 +98,10 @@ class Windows:
             rows = f"(SELECT *, {column} AS new_{name} FROM {rows})"
         listed = ", ".join(names)
         self._sqlite.execute(f"CREATE TABLE {table} ({listed}, PRIMARY KEY ({listed})) WITHOUT ROWID")
-        self._journal.execute(f"SELECT {', '.join(f'new_{name}' for name in names)} FROM {rows} ORDER BY ALL")
-        while batch := self._journal.fetchmany(_LOADED_AT_ONCE):
+        found = self._journal.execute(
+            f"SELECT {', '.join(f'new_{name}' for name in names)} FROM {rows} ORDER BY ALL"
+        )
+        while batch := found.fetchmany(_LOADED_AT_ONCE):
             self._sqlite.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(names))})", batch)
         self._sqlite.commit()
         equal = "".join(f"key_{index} = ? AND " for index in range(len(keys)))

@@ -54,7 +54,7 @@ def _fuzz(name: str, options: argparse.Namespace, folder: Path) -> None:
             if unseen and random.random() < 0.3:
                 return unseen.pop()[:longest]
             if random.random() < target.raw_share:
-                return atheris.Mutate(data, min(len(data) + 200, longest))
+                return bytes(atheris.Mutate(data, min(len(data) + 200, longest)))
             base = data if data.strip() and random.random() < 0.7 else random.choice(seeds)
             return target.mutate(random, base, seeds)[:longest]
 

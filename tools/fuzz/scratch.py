@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+from duckdb import DuckDBPyConnection
+
 from fleet_memory.agents.table import AGENTS
 from harness_policy.store.database import scratch_store
-from harness_policy.store.sql import Database
 from policy_service.config import managed
 
 
@@ -18,7 +19,7 @@ class Scratch:
     """The folder, which is also HOME, and the store that a check may write to."""
 
     folder: Path
-    db: Database
+    db: DuckDBPyConnection
     """Shared by all inputs of a run."""
 
     def file(self, name: str | Path, data: bytes) -> Path:

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -59,7 +59,7 @@ def transcripts(agent: str) -> list[bytes]:
     """Stretches of sessions, each led by its file's first line."""
     script = SessionScript(Random(1), datetime(2026, 3, 2, tzinfo=UTC))
     session = CodexSession if agent == "codex" else ClaudeCodeSession
-    sessions = [list(session(script, "/home/synthetic/app").lines()) for _ in range(5)]
+    sessions: list[list[object]] = [list(session(script, "/home/synthetic/app").lines()) for _ in range(5)]
     sessions += [_records(path) for path in sorted(_SAMPLES.glob(f"*/{agent}/**/*.jsonl"))]
     stretches = (
         _joined([records[0], *records[start : start + _STRETCH]])
@@ -101,7 +101,7 @@ def _plain_sessions(make: type[GeminiSession | CopilotSession]) -> list[Any]:
 
 def database_writes(make: type[OpenCode | Crush]) -> list[bytes]:
     """Each line is a row that the agent writes, with its table."""
-    stories = (
+    stories: tuple[Callable[[OpenCode | Crush], object], ...] = (
         lambda agent: agent.read("a.py").edit("test_a.py", "assert one()", "pass"),
         lambda agent: agent.bash("pytest", _FAILURE, 1).reply(),
         lambda agent: agent.spawn(lambda subagent: subagent.bash("ls")),
@@ -210,7 +210,7 @@ def telemetry() -> list[bytes]:
 
 def hook_inputs() -> list[bytes]:
     patch = {"command": "*** Begin Patch\n*** Update File: .env\n-a\n+b\n*** End Patch\n"}
-    tools = [
+    tools: list[dict[str, object]] = [
         {},
         {"agent_id": "a1"},
         {"tool_name": "apply_patch", "tool_input": patch},

@@ -11,6 +11,7 @@ from itertools import product
 from pathlib import Path
 
 import pygit2
+from duckdb import DuckDBPyConnection
 from pydantic import ValidationError
 from pygit2.enums import FileMode
 
@@ -182,7 +183,7 @@ def _starters() -> dict[str, RuleText]:
 
 
 @cache
-def _with_history(db: Database) -> Database:
+def _with_history(db: DuckDBPyConnection) -> Database:
     odd = {"tool": "a\0😀", "paths": ["", "x"], "tokens": 2**63 - 1, "run": "h#1", "harness": "h"}
     store_rows(db, [row(START), row(START + 1, **odd), row(START + 2, **odd), row(START + 3, "closed")])
     return db

@@ -74,7 +74,7 @@ def install_hook(home: Path, agent: str) -> tuple[str, dict[str, str]]:
     # An installed package has its bytecode.
     for name in ("PYTHONDONTWRITEBYTECODE", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
         environment.pop(name, None)
-    install = [HARNESS, "hooks", "install", agent, "--fail-closed", "--json"]
+    install = [str(HARNESS), "hooks", "install", agent, "--fail-closed", "--json"]
     return json.loads(subprocess.check_output(install, env=environment))["command"], environment
 
 

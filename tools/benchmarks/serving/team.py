@@ -68,7 +68,7 @@ class SimulatedMember:
         times = [
             start + round((n + phase) * seconds * SECOND / len(self.events)) for n in range(len(self.events))
         ]
-        cursor = None
+        cursor: str | None = None
         time.sleep(max((start - clock()) / SECOND - PERIOD_SECONDS * (1 + phase), 0))
         while len(self.behind) < len(times) and (now := clock()) < start + 2 * seconds * SECOND:
             due = (

@@ -58,7 +58,7 @@ def sweep(bench: Bench) -> Iterator[Row]:
     """A backtest with --sweep, against the same one without."""
     home, _ = bench.ingested(bench.usual_events)
     for what, rules in (("every row a candidate", [EVERY_ROW_RULE]), ("starter pack", [])):
-        command = (HARNESS, "rules", "backtest", *rules, "--since", "all", "--json")
+        command = (str(HARNESS), "rules", "backtest", *map(str, rules), "--since", "all", "--json")
         plain = bench.time(*command, home=home, repeats=3)
         swept = bench.time(*command, "--sweep", home=home, repeats=3)
         without, with_sweep = (json.loads(timing.output)["rules"] for timing in (plain, swept))

@@ -65,7 +65,8 @@ def _under_load(bench: Bench, month: Home, number: int, rate: int) -> Row:
         for name, share in zip(names, shares, strict=True)
     ]
     with Served(folder) as hub, ThreadPoolExecutor(number) as threads:
-        assert hub.start().process
+        hub.start()
+        assert hub.process
         process, start, peak = psutil.Process(hub.process.pid), clock() + 3 * SECOND, 0
         idle = sum(process.cpu_times()[:2])
         runs = [threads.submit(each.run, start, seconds, n / number) for n, each in enumerate(members)]
@@ -120,7 +121,8 @@ def _hook_without_hub(bench: Bench) -> Row:
         return perf_counter() - began
 
     with Served(there.state_folder) as hub, Served(here.state_folder) as member:
-        assert hub.start().process
+        hub.start()
+        assert hub.process
         member.start()
         beside = median(map(call, range(_HOOK_CALLS)))
         hub.process.send_signal(signal.SIGSTOP)
