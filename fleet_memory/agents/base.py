@@ -28,6 +28,7 @@ LATEST = 2**62
 """A hook asks for the branch as it is now, whatever the clocks say."""
 
 _MAX_WORKTREES = 16
+_NO_VERDICT = Verdict("")
 
 
 class HookContext(msgspec.Struct, frozen=True, gc=False):
@@ -173,7 +174,7 @@ class BaseReader(ABC, Generic[S, L]):
         waiting.unfolding = False
         # It carries no tokens or cost, since a hook's report of the same attempt may be the one that is kept.
         event_id = f"attempt:{self.adapter}:{waiting.key or call_id}"
-        self._emit_call(event_id, "attempt", waiting, Verdict(""), waiting.first_line)
+        self._emit_call(event_id, "attempt", waiting, _NO_VERDICT, waiting.first_line)
 
     def _end_call(self, call_id: str) -> None:
         self._report(call_id)
@@ -225,7 +226,8 @@ class BaseReader(ABC, Generic[S, L]):
 
     def _spend(self, tokens: int, cost: Cost) -> None:
         self._state.tokens += tokens
-        self._state.cost += cost
+        if cost.nanos or cost.unpriced:
+            self._state.cost += cost
 
     def _take_usage(self, key: str) -> tuple[int, Cost]:
         state = self._state

@@ -9,7 +9,7 @@ import msgspec
 from fleet_memory.calls.call import digest_of, is_flagged
 
 
-class Observation(msgspec.Struct, gc=False):
+class Observation(msgspec.Struct, omit_defaults=True, gc=False):
     """An event before it is attributed to a run. Its strings and lists are within the schema's limits.
 
     The start of every call has the type `attempt` here. In the journal only the flagged ones keep it.
@@ -79,13 +79,16 @@ IS_PLAIN_START = "(type = 'attempt' AND flags IN ([], ['code-edit']))"
 """The SQL for `Observation.is_plain_start`."""
 
 
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
 def instance_of(at: int, line: str, request: object) -> str:
     """From a call's time, what else marks its line, and its input. Stores hold these: it can never change."""
     try:
-        asked = zlib.crc32(msgspec.json.encode(request, order="sorted"))
+        asked = zlib.crc32(_encode_sorted(request))
     except (RecursionError, UnicodeError):
         asked = 0
-    return f"{at:018}:{zlib.crc32(line.encode(errors='replace')):08x}:{asked:08x}"
+    return "%018d:%08x:%08x" % (at, zlib.crc32(line.encode("utf-8", "replace")), asked)  # noqa: UP031
 
 
 def key_without_id(session: str, tool: str, subject: str) -> str:

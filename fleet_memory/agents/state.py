@@ -76,7 +76,9 @@ class Turn(msgspec.Struct, array_like=True):
     line: int = 0
 
     def go_on(self, at: int, line: int) -> None:
-        self.at, self.line = max(self.at, at), line
+        self.line = line
+        if at > self.at:
+            self.at = at
 
 
 class State(msgspec.Struct):

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -80,8 +81,12 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def check_sorts(self) -> tuple[str, ...]:
-        checks = self.checks
-        return tuple(sort for sort in CHECK_SORTS if any(sort in c.sorts for c in checks)) if checks else ()
+        return _sorts_among(self.checks) if self.checks else ()
+
+
+@lru_cache(256)
+def _sorts_among(checks: tuple[Check, ...]) -> tuple[str, ...]:
+    return tuple(sort for sort in CHECK_SORTS if any(sort in check.sorts for check in checks))
 
 
 def digest_of(*parts: str) -> str:
@@ -139,7 +144,7 @@ def one_folder(folders: Iterable[str]) -> str:
 
 
 def in_order(flags: set[str]) -> tuple[str, ...]:
-    return tuple(flag for flag in FLAGS if flag in flags) if flags else ()
+    return tuple(filter(flags.__contains__, FLAGS)) if flags else ()
 
 
 def is_flagged(flags: tuple[str, ...]) -> bool:

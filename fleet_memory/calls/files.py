@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -73,10 +74,14 @@ def patched_paths(patch: str) -> list[str]:
 
 def is_secret(path: str) -> bool:
     """A pattern counts if it is written for such files, as `.env*` and `*.{pem,key}` are and `*` is not."""
-    tail = path[-200:].replace("\\", "/")
+    return _ends_as_secret(path[-200:].replace("\\", "/"))
+
+
+@lru_cache(4096)
+def _ends_as_secret(tail: str) -> bool:
     if tail[:1] == "!":
         return False
-    if braces := re.search(r"\{([^{}]*)\}([^{}]*)$", tail):
+    if "{" in tail and (braces := re.search(r"\{([^{}]*)\}([^{}]*)$", tail)):
         start = tail[: braces.start()].rpartition("}")[2]
         return any(is_secret(start + each + braces[2]) for each in braces[1].split(","))
     spellings = (tail.replace("*", ""), tail.replace("*", "x")) if "*" in tail else (tail,)
@@ -123,15 +128,17 @@ class Touches:
     def __init__(self, place: Place) -> None:
         self._place = place
         self.flags: set[str] = set()
-        self._tests = ChangedTests([], [])
+        self._written: list[str] = []
+        self._weakened: list[str] = []
 
     def change_tests(self, changed: ChangedTests, folder: str) -> None:
-        for kept, paths in zip(self._tests, changed, strict=True):
-            kept.extend(found for path in paths if path for found in self.change(path, folder))
+        for kept, paths in ((self._written, changed.written), (self._weakened, changed.weakened)):
+            for path in filter(None, paths):
+                kept += self.change(path, folder)
 
     def with_tests(self, call: Call) -> Call:
         """A test that the call itself has written is none that it weakens."""
-        written, weakened = self._tests
+        written, weakened = self._written, self._weakened
         if not (written or weakened):
             return call
         first = next((path for path in weakened if path not in written), "")
@@ -141,11 +148,11 @@ class Touches:
         """The path as an event holds it, if it does."""
         if is_secret(path):
             self.flags.add("secret-path")
-        return _storable(in_repo(resolve(path, folder, self._place), self._place))
+        return _storable(_located(path, folder, self._place)[1])
 
     def change(self, path: str, folder: str) -> list[str]:
         """For a file that is changed otherwise than by an edit. A folder keeps its last slash."""
-        found = _storable(in_repo(resolve(path, folder, self._place), self._place))
+        found = _storable(_located(path, folder, self._place)[1])
         return (
             [f"{each}/" for each in found if len(each.encode()) < MAX_STRING_BYTES]
             if path[-1] == "/"
@@ -155,7 +162,7 @@ class Touches:
     def is_guarded(self, path: str, folder: str, edit: str = "") -> bool:
         """Whether the guard depends on it. A copy in a temporary folder or among fixtures does not count."""
         place = self._place
-        resolved = path if path[:1] == "$" else resolve(path, folder, place)
+        resolved = path if path[:1] == "$" else _located(path, folder, place)[0]
         if is_guards_own(resolved):
             return True
         owner = hook_settings_owner(resolved[-400:], edit)
@@ -168,21 +175,31 @@ class Touches:
             self.flags.add("tampers-with-guard")
         if is_secret(path):
             self.flags.add("secret-path")
-        resolved = resolve(path, folder, self._place)
-        relative = in_repo(resolved, self._place)
+        resolved, relative = _located(path, folder, self._place)
         if relative is None:
             if resolved == UNKNOWN_FOLDER or is_temporary(resolved) or is_agents_note(resolved):
                 return []
             if self._place.root:
                 self.flags.add("outside-repo")
-        name = posixpath.basename(resolved)
+        name = resolved.rpartition("/")[2]
         if not _PROSE.fullmatch(name):
             self.flags.add("code-edit")
-            if _CHECK_CONFIG.search(resolved[-200:]) or (
+            if _is_check_config(resolved[-200:]) or (
                 name.lower() in _MIXED_CONFIG and _ABOUT_CHECKS.search(content)
             ):
                 self.flags.add("check-config")
         return _storable(relative)
+
+
+@lru_cache(4096)
+def _located(path: str, folder: str, place: Place) -> tuple[str, str | None]:
+    resolved = resolve(path, folder, place)
+    return resolved, in_repo(resolved, place)
+
+
+@lru_cache(4096)
+def _is_check_config(tail: str) -> bool:
+    return bool(_CHECK_CONFIG.search(tail))
 
 
 def _storable(path: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 
 _AGENT_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME")
 _AGENT = rf"(?:\.(?:claude|codex|gemini|copilot)|\$\{{?(?:{'|'.join(_AGENT_FOLDERS)})\b[^/]*(?:/\.\w+\}})?)"
@@ -47,12 +48,17 @@ def is_guards_own(path: str) -> bool:
     )
 
 
+@lru_cache(4096)
+def _as_hook_settings(path: str) -> re.Match[str] | None:
+    return _HOOK_SETTINGS.search(path)
+
+
 def hook_settings_owner(path: str, edit: str) -> str | None:
     """The folder that has these hook settings. `edit` is the text of the change, where that is known."""
     for variable in _AGENT_FOLDERS if path.endswith((".json", ".toml")) else ():
         if (folder := os.environ.get(variable)) and path.startswith(f"{folder}/"):
             path = f"${variable}{path.removeprefix(folder)}"
-    found = _HOOK_SETTINGS.search(path)
+    found = _as_hook_settings(path)
     if not found:
         return None
     is_partial = "old_string" in edit or "*** Update File" in edit

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -47,7 +48,12 @@ class Place(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def checkout(self) -> str:
         """Stands for `root` in events, which hold no absolute path."""
-        return hashlib.sha256(self.root.encode(errors="replace")).hexdigest()[:12] if self.root else ""
+        return _checkout_key(self.root)
+
+
+@lru_cache(256)
+def _checkout_key(root: str) -> str:
+    return hashlib.sha256(root.encode(errors="replace")).hexdigest()[:12] if root else ""
 
 
 class _Checkout(msgspec.Struct, frozen=True):
@@ -122,15 +128,17 @@ def switched_branch(root: str, since: int, until: int) -> str | None:
     """The checkout's branch, if its last switch was between those times. Empty for a detached `HEAD`."""
     if not root.startswith("/"):
         return None
-    git = Path(root, ".git")
+    head = f"{root}/.git/HEAD"  # This is asked for each call, and a `Path` costs more than the asking.
     try:
-        if git.is_file():
-            git = Path(root, git.read_text().removeprefix("gitdir:").strip())
-        head = git / "HEAD"
+        try:
+            status = os.stat(head)  # noqa: PTH116
+        except NotADirectoryError:  # A worktree's `.git` is a file.
+            git = Path(root, ".git").read_text().removeprefix("gitdir:").strip()
+            status = os.stat(head := str(Path(root, git, "HEAD")))  # noqa: PTH116
         # Git writes this file only when it switches.
-        if not since <= head.stat().st_mtime_ns // 1000 <= until:
+        if not since <= status.st_mtime_ns // 1000 <= until:
             return None
-        _, is_branch, branch = head.read_text().strip().partition("ref: refs/heads/")
+        _, is_branch, branch = Path(head).read_text().strip().partition("ref: refs/heads/")
     except (OSError, ValueError):
         return None
     return None if branch == ".invalid" else branch if is_branch else ""  # The former is reftable's.

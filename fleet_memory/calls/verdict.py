@@ -11,7 +11,7 @@ from fleet_memory.calls.cause import cause_digest
 from fleet_memory.calls.summaries import BANNER, FAILED, NAMED, NOT_RUN, PASSED, PASSED_PART
 
 _HEAD, _TAIL = 16_000, 16_000
-_LONGEST_LINE = re.compile(r"(?m)^(.{500}).+")
+_LONGEST_LINE = 500
 _MOST_NAMED = MAX_LIST_LENGTH - 8
 _NOT_RUN_CODES = (124, 126, 127, 130, 137, 143)
 """It was not found, timed out or was ended."""
@@ -88,7 +88,8 @@ def signs_in(output: str, call: Call | None = None) -> Signs:
         text = text[:_HEAD].rpartition("\n")[0] + "\n" + text[-_TAIL:].partition("\n")[2]
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    text = _LONGEST_LINE.sub(r"\1", "\n" + text.replace("\r\n", "\n").replace("\r", "\n"))
+    text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n")
+    text = "\n".join(lines := [line[:_LONGEST_LINE] for line in text.split("\n")])
     named = {(sort, _identity(parts)) for sort, _, parts in NAMED.find(text)}
     failed = [(sort, line) for sort, line, _ in FAILED.find(text)]
     statuses = set(_ECHOED_STATUS.findall(text)) if call and call.echoes_status else set()
@@ -98,7 +99,7 @@ def signs_in(output: str, call: Call | None = None) -> Signs:
         for sort, line, _ in (() if is_cut else PASSED.find(text))
         if not (call and call.hides_failures and PASSED_PART.search(line))
     ]
-    lines = filter(None, map(str.strip, text.split("\n")))
+    shown = filter(None, map(str.strip, lines))
     own = call.echoed if call else ()
     return Signs(
         _merged((sort for sort, _ in (*named, *failed)), [""] if statuses - {"0"} else []),
@@ -106,7 +107,7 @@ def signs_in(output: str, call: Call | None = None) -> Signs:
         tuple(sorted(named))[: _MOST_NAMED + 1],
         _merged(digest_of(_BESIDE_THE_POINT.sub("", line)) for _, line in failed if line != "FAIL"),
         cause_digest(text[-500:]),
-        is_cut or any(not BANNER.fullmatch(line) and digest_of(line) not in own for line in lines),
+        is_cut or any(not BANNER.fullmatch(line) and digest_of(line) not in own for line in shown),
         statuses == {"0"},
         not passed and bool(NOT_RUN.search(text)),
         "[build failed]" in text,
@@ -125,9 +126,11 @@ def verdict_of(call: Call, exit_code: int | None, signs: Signs) -> Verdict:
         is_own = call.check_sorts != ("test",) or not {"test", ""}.isdisjoint(signs.failed)
         signs = msgspec.structs.replace(signs, failed=signs.failed if is_own else (), not_run=False)
     result = _result(call, exit_code, signs)
+    if not call.checks:
+        return Verdict(result, failure_digest=signs.last_line if result == "failed" else "")
     has_failed = signs.failed or (result, call.action) == ("failed", "verify")
     failing = _failing(call.checks, signs) if has_failed else {}
-    name = next(iter(failing.values()), call.checks[0]).name if call.checks else ""
+    name = next(iter(failing.values()), call.checks[0]).name
     if not signs.named and (signs.not_run or exit_code in _NOT_RUN_CODES) and not any(signs.failed):
         return Verdict(result, name, failure_digest=signs.last_line if result == "failed" else "")
     passed = {

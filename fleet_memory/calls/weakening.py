@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 _LONGEST = 200_000
@@ -64,10 +65,11 @@ def holds_tests(path: str) -> bool:
 def changes_in(paths: Iterable[str], content: object) -> ChangedTests:
     """`content` is a patch, or the input of a tool that edits one file."""
     if isinstance(content, Mapping):
-        changes = [change for path in paths for change in _of_tool(path, content)]
+        changes = [each for path in paths if _may_be_about_tests(path) for each in _of_tool(path, content)]
     else:
         changes = [*_of_patch(content[:_LONGEST])] if isinstance(content, str) else []
-    changes = [each for each in changes if _may_have_tests(each)]
+    if not (changes := list(filter(_may_have_tests, changes))):
+        return ChangedTests([], [])
     written = [each.path for each in changes if each.before is None]
     weakened = [each.path for each in changes if each.before is None and _is_disabled(each)]
     if not written:  # Else the tests may have moved there.
@@ -85,7 +87,17 @@ def _may_have_tests(change: _Change) -> bool:
     """Rust keeps tests beside the code."""
     if change.path.endswith(".rs") and re.search(r"#\[test\]|assert_(?:eq|ne)!", change.before or ""):
         return True
-    return is_test_file(change.path) or bool(_IN_TEST_FOLDER.search(change.path[-300:]))
+    return _is_among_tests(change.path[-300:])
+
+
+def _may_be_about_tests(path: str) -> bool:
+    """By the path alone, which spares most edits a look at their text."""
+    return path.endswith(".rs") or _is_among_tests(path[-300:])
+
+
+@lru_cache(4096)
+def _is_among_tests(tail: str) -> bool:
+    return is_test_file(tail) or bool(_IN_TEST_FOLDER.search(tail))
 
 
 def _is_disabled(change: _Change) -> bool:
@@ -118,6 +130,8 @@ def _of_tool(path: str, arguments: Mapping[str, object]) -> Iterator[_Change]:
 def _of_patch(patch: str) -> Iterator[_Change]:
     pieces = _SECTION.split(patch)[1:]
     for verb, path, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        if not _may_be_about_tests(path.strip()):
+            continue
         lines = body.splitlines()
         before, after = ("\n".join(line[1:] for line in lines if line[:1] in (sign, " ")) for sign in "-+")
         is_new = verb == "Add"

@@ -21,7 +21,13 @@ _MOST_ADDED = 20_000
 """Past this many new rows, it is quicker to start afresh."""
 
 _SQL_TYPES: dict[object, object] = {str: "VARCHAR", int: "BIGINT", tuple[str, ...]: ["VARCHAR"]}
+_EMPTY: dict[object, str] = {str: "''", int: "0", tuple[str, ...]: "[]"}
 OBSERVATION_SHAPE = {field.name: _SQL_TYPES[field.type] for field in msgspec.structs.fields(Observation)}
+# Most fields are empty, and JSON that leaves them out is read in half the time.
+_WITH_DEFAULTS = ", ".join(
+    f'coalesce("{field.name}", {_EMPTY[field.type]}) AS "{field.name}"'
+    for field in msgspec.structs.fields(Observation)
+)
 _SAID = [name for name in OBSERVATION_SHAPE if name not in ("file_key", "line")]
 _STALE_RUN = {"run": "VARCHAR", "since": "BIGINT", "until": "BIGINT", "weight": "BIGINT"}
 
@@ -39,6 +45,17 @@ _DROP_COPIES = f"""
         ) USING ("session")
         QUALIFY row_number() OVER (PARTITION BY id ORDER BY ({_EVIDENCE}), goes_on, ({_PRECEDENCE})) > 1)"""
 _AS_READ = "SELECT * REPLACE (repo_key AS repo) FROM observations"
+_RANKS = f"({_EVIDENCE}) AS evidence, ({_PRECEDENCE}) AS precedence"
+_CONTESTED = f"""
+    CREATE OR REPLACE TEMP TABLE contested AS
+    SELECT id, stored."session", stored.at_us, edition < reading_now AS outdated,
+        outdated OR if(offer."session" = stored."session",
+            offer.precedence < stored.precedence, offer.evidence < stored.evidence) AS beaten
+    FROM (SELECT *, {_RANKS} FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
+    JOIN (SELECT id, "session", {_RANKS} FROM offered) offer USING (id)
+    CROSS JOIN (SELECT edition AS reading_now FROM reading)"""
+_NONE_CONTESTED = """
+    CREATE OR REPLACE TEMP TABLE contested (id VARCHAR, "session" VARCHAR, at_us BIGINT, beaten BOOLEAN)"""
 
 # A checkout that has gone since an earlier reading leaves only a guess at the repo, and at its root.
 _KEEP_PLACES = """
@@ -242,25 +259,19 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
     _record_parents(db, parents)
     if not observations:
         return 0
-    stage(db, "offered", with_hooked_ids(db, observations), OBSERVATION_SHAPE)
+    stage(db, "offered", with_hooked_ids(db, observations), OBSERVATION_SHAPE, _WITH_DEFAULTS)
     name_offered(db)
-    db.execute(_DROP_COPIES)
+    if scalar(db, "SELECT count(*) > count(DISTINCT id) FROM offered"):
+        db.execute(_DROP_COPIES)
     if any(seen.type == "mark" and seen.mark in ("", "turn-end") for seen in observations):
         drop_repeated_ends(db)
-    ranks = f"({_EVIDENCE}) AS evidence, ({_PRECEDENCE}) AS precedence"
-    db.execute(f"""
-        CREATE OR REPLACE TEMP TABLE contested AS
-        SELECT id, stored."session", stored.at_us, edition < reading_now AS outdated,
-            outdated OR if(offer."session" = stored."session",
-                offer.precedence < stored.precedence, offer.evidence < stored.evidence) AS beaten
-        FROM (SELECT *, {ranks} FROM ({_AS_READ} SEMI JOIN offered USING (id))) stored
-        JOIN (SELECT id, "session", {ranks} FROM offered) offer USING (id)
-        CROSS JOIN (SELECT edition AS reading_now FROM reading)""")
-    any_beaten = scalar(db, "SELECT bool_or(beaten) FROM contested")
-    if any_beaten is not None:
+    if scalar(db, "SELECT count(*) FROM observations SEMI JOIN offered USING (id)"):
+        db.execute(_CONTESTED)
         share_locations(db)
-    if any_beaten:
-        db.execute(_KEEP_PLACES)
+        if scalar(db, "SELECT bool_or(beaten) FROM contested"):
+            db.execute(_KEEP_PLACES)
+    else:  # This spares a first import a look at all that its rows say.
+        db.execute(_NONE_CONTESTED)
     unseen = "(FROM offered ANTI JOIN contested USING (id))"
     if scalar(db, f"SELECT count(*) FROM journal WHERE id_hash IN (SELECT {ID_HASH} FROM {unseen})"):
         db.execute(f"""INSERT INTO stand_ins
@@ -274,7 +285,7 @@ def admit_observations(db: Database, observations: list[Observation], parents: d
         INSERT INTO observations BY NAME
         SELECT offered.* REPLACE (coalesce(alias, repo) AS repo), repo AS repo_key,
             (SELECT edition FROM reading) AS edition
-        FROM offered LEFT JOIN repo_aliases ON repo_key = repo ORDER BY "session", at_us;
+        FROM offered LEFT JOIN repo_aliases ON repo_key = repo;
         INSERT INTO stale_sessions
         SELECT coalesce(root, "session"), min(at_us), NULL
         FROM (SELECT "session", least(at_us, try_cast(left(instance, 18) AS BIGINT)) AS at_us FROM offered

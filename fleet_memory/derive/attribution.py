@@ -58,9 +58,11 @@ _TOLD_IN_PARTS = f"""
 # At one instant a prompt comes before the calls, an attempt before its result, and other marks last.
 # A call that its session's hook has yet to report is judged then, with the results that came meanwhile.
 # A script whose parts the hook has reported has no start of its own.
+# The other fields stay in `sightings`, since to sort them is most of the work.
 _MOMENTS = f"""
     CREATE OR REPLACE TEMP TABLE moments AS
-    SELECT *, {IS_PLAIN_START} AS is_call, row_number() OVER (
+    SELECT id, "session", at_us, type, claim, adapter, project, repo, branch, tied_harness, tied_run,
+        {IS_PLAIN_START} AS is_call, row_number() OVER (
         ORDER BY "session", at_us,
             CASE WHEN mark = 'user-message' THEN 0 WHEN type = 'attempt' THEN 1 WHEN type = 'tool' THEN 2
                  ELSE 3 END,
@@ -128,16 +130,19 @@ _OPENED_AND_CLOSED = f"""
     ) ends JOIN due_sessions USING ("session") WHERE at_us >= since"""
 
 _OBSERVED = ", ".join(
-    f'moments."{name}"' for name in Observation.__struct_fields__ if name in FIELDS and name != "type"
+    f'sightings."{name}"' for name in Observation.__struct_fields__ if name in FIELDS and name != "type"
 )
 _EVENTS = f"""
     SELECT {_OBSERVED}, if(is_call, 'call', 'run_event') AS kind, if(is_call, 'call', type) AS type,
         at_us, harness, run, unsupervised, result = 'failed' AS is_error,
         coalesce(paths[1], '') AS path, coalesce(standing, '') AS standing, ordinal
-    FROM moments LEFT JOIN standings USING (id)
-    JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
-          FROM session_runs) USING (ordinal)
-    JOIN due_sessions USING ("session") WHERE at_us >= since"""
+    FROM sightings JOIN (
+        SELECT id, is_call, harness, run, unsupervised, standing, ordinal
+        FROM moments LEFT JOIN standings USING (id)
+        JOIN (SELECT harness, run, unsupervised, unnest(generate_series(head, tail)) AS ordinal
+              FROM session_runs) USING (ordinal)
+        JOIN due_sessions USING ("session") WHERE at_us >= since
+    ) USING (id) WHERE at_us >= $earliest"""
 
 _TAILS = f"""
     INSERT INTO session_tails
@@ -184,7 +189,7 @@ def attribute_sessions(db: Database, now: int) -> None:
         db.execute(TIED_SPANS)
     db.execute(_MOMENTS.format((_TIED if has_ties else _UNTIED).format(seen)))
     run(db, _RUNS, values)
-    stage_standings(db)
+    stage_standings(db, seen)
     db.execute(_WITH_RENAMED_STARTS)
     values["earliest"] = scalar(db, "SELECT min(since) FROM due_sessions")
 

@@ -200,11 +200,11 @@ def _standings(db: Database, steps: Mapping[str, list[_Step]]) -> dict[str, str]
     }
 
 
-def stage_standings(db: Database) -> None:
-    """Make the temporary table `standings`, for the sessions in `moments`."""
+def stage_standings(db: Database, seen: str) -> None:
+    """Make the temporary table `standings`. `seen` is the SQL for observations under their root sessions."""
     steps = defaultdict(list)
-    query = f"""SELECT "session", {columns(_Step._fields)} FROM moments WHERE {_MATTERS}
-                AND "session" IN (SELECT "session" FROM moments WHERE "check" <> '' OR stash <> '')"""
+    query = f"""SELECT "session", {columns(_Step._fields)} FROM {seen} WHERE {_MATTERS}
+                AND "session" IN (SELECT "session" FROM {seen} WHERE "check" <> '' OR stash <> '')"""
     for session, *fields in db.execute(query).fetchall():
         steps[session].append(_Step(*fields))
     rows = [{"id": name, "standing": standing} for name, standing in _standings(db, steps).items()]

@@ -71,15 +71,18 @@ def transaction(db: Database) -> Iterator[None]:
     db.commit()
 
 
-def stage(db: Database, table: str, records: Iterable[object], shape: Mapping[str, object]) -> None:
-    """Replace the temporary `table` with `records`, whose columns and SQL types `shape` gives.
+def stage(
+    db: Database, table: str, records: Iterable[object], shape: Mapping[str, object], select: str = "*"
+) -> None:
+    """Replace the temporary `table` with `records`, whose columns and SQL types `shape` gives, as selected.
 
     JSON Lines in one parameter is many times quicker than a parameter for each value, or one JSON array.
     """
     run(
         db,
-        f"""CREATE OR REPLACE TEMP TABLE {table} AS SELECT unnest(from_json(line, $shape))
-            FROM (SELECT unnest(string_split($lines, chr(10))) AS line) WHERE line <> ''""",
+        f"""CREATE OR REPLACE TEMP TABLE {table} AS SELECT {select} FROM (
+                SELECT unnest(from_json(line, $shape))
+                FROM (SELECT unnest(string_split($lines, chr(10))) AS line) WHERE line <> '')""",
         {
             "lines": msgspec.json.Encoder().encode_lines(records).decode(),
             "shape": msgspec.json.encode(shape).decode(),

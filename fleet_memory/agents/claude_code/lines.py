@@ -229,6 +229,8 @@ def cancels_siblings(refusal: str) -> bool:
 def _begins(content: str | list[Block], prefixes: str | tuple[str, ...]) -> bool:
     if isinstance(content, str):
         return content.startswith(prefixes)
+    if len(content) == 1:
+        return content[0].text.startswith(prefixes)
     return any(block.text.startswith(prefixes) for block in content)
 
 

@@ -48,6 +48,7 @@ _SPAWNING_TOOLS = ("Task", "Agent")
 _ASKING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
 _LAST_STOPS = ("end_turn", "stop_sequence", "refusal")
 _RECENT_MESSAGES = 32
+_FREE = Cost()
 
 # The first character of a claim: how directly the file knows of the work.
 _OWN, _SUBAGENT, _PROGRESS, _COPY = "0123"
@@ -81,6 +82,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
     def __init__(self, places: Places, classifier: Classifier, path: Path, state: bytes | None) -> None:
         super().__init__(places, classifier, path, state)
         self._located: dict[tuple[str, str, str, str], tuple[Origin, Place]] = {}
+        self._last_usage: object = None
 
     @staticmethod
     def claims(line: bytes) -> bool:
@@ -220,13 +222,17 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
 
     def _new_usage(self, key: str, message: Message, at: int) -> tuple[int, Cost]:
         """A message's usage is repeated on each of its lines, and may grow from one to the next."""
-        state, tokens, cost = self._state, 0, Cost()
+        state, tokens, cost = self._state, 0, _FREE
+        usage = key, message.usage, message.model
+        if usage == self._last_usage:
+            return 0, _FREE
+        self._last_usage = usage
         for model, used in model_calls(message.usage, model_of(message)) if message.usage else ():
             tokens += used.tokens
             cost += cost_of(used, model, at)
         counted, charged = state.usage.get(key, 0), state.charged.get(key, 0)
         if key in state.usage and tokens <= counted:
-            return 0, Cost()
+            return 0, _FREE
         remember(state.usage, key, tokens, _RECENT_MESSAGES)
         remember(state.charged, key, max(cost.nanos, charged), _RECENT_MESSAGES)
         return tokens - counted, Cost(max(cost.nanos - charged, 0), cost.unpriced)
@@ -242,7 +248,7 @@ class ClaudeCodeReader(BaseReader[_State, Line]):
         own_usage: tuple[int, Cost] | None,
     ) -> None:
         state = self._state
-        tokens, cost = own_usage or (None, Cost())
+        tokens, cost = own_usage or (None, _FREE)
         call_id = clipped(block.id)
         if not call_id:
             raise BadLineError("a tool call has no id")

@@ -118,9 +118,16 @@ class CallFollower(BaseReader[CodexState, Line]):
             output = Output("", reply.exit_code, denied=reply.denied, refused=reply.refused)
             self._hear_return(call_id, output, [], reply.at)
 
-    def _classify(self, request: ToolCall, locate: Locate) -> tuple[Call, Job, Origin]:
+    def _classify(self, request: ToolCall, ask_disk: Locate) -> tuple[Call, Job, Origin]:
         """For a hook's call as for a line's. What is typed depends on the process that it is typed into."""
         state = self._state
+        located: dict[str, tuple[Place, str]] = {}
+
+        def locate(folder: str) -> tuple[Place, str]:
+            if folder not in located:
+                located[folder] = ask_disk(folder)
+            return located[folder]
+
         if request.tool == "write_stdin":
             shell = state.jobs.get(self._starter_of(_process_of(request))) or Job(takes_commands=True)
             text = typed_text(request.arguments.get("chars"))

@@ -57,6 +57,8 @@ class Job(Struct, omit_defaults=True):
 
     def overall_code(self, call: Call) -> int | None:
         """Where a script verifies, only its verifying commands count: a grep beside them may well exit 1."""
+        if len(self.commands) == 1 and not self.exit_code:
+            return self.commands[0].exit_code
         verifying = [command for command in self.commands if command.verifies and call.action == "verify"]
         codes = [command.exit_code for command in verifying or self.commands]
         failure = next(filter(None, codes), None)

@@ -76,7 +76,9 @@ class CodexReader(CallFollower):
             self._skip(line.type)
         elif line.type == "session_meta":
             self._read_meta(payload, at)
-        elif (state.copying or self._begins_copy(payload)) and self._is_copied(payload, at - before):
+        elif (state.copying or (state.spawned and self._begins_copy(payload))) and self._is_copied(
+            payload, at - before
+        ):
             return
         elif line.type == "response_item":
             self._read_item(payload, at)
@@ -128,7 +130,7 @@ class CodexReader(CallFollower):
     def _begins_copy(self, payload: Payload) -> bool:
         """Whether a spawned thread's first turn is older than the thread, though nothing names a fork."""
         state = self._state
-        if not state.spawned or payload.type != "task_started":
+        if payload.type != "task_started":
             return False
         state.spawned, turn = False, payload.turn_id or ""
         return all(map(_TIME_ORDERED.fullmatch, (turn, state.origin.session))) and turn < state.origin.session
@@ -217,8 +219,13 @@ class CodexReader(CallFollower):
         total, last = info.total_token_usage, info.last_token_usage
         before = self._state.usage
         if total is not None:
-            counts = (total.input_tokens, total.cached_input_tokens, total.output_tokens)
-            read, cached, written = (count if 0 <= count < 2**63 else 0 for count in counts)
+            read, cached, written = counts = (
+                total.input_tokens,
+                total.cached_input_tokens,
+                total.output_tokens,
+            )
+            if (read | cached | written) >> 63:
+                read, cached, written = (count if 0 <= count < 2**63 else 0 for count in counts)
             self._state.usage = (read, cached, written)
             if self._state.usage == before:
                 return Used()

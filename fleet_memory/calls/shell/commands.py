@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from aggregates.schema import MAX_STRING_BYTES
@@ -26,6 +27,7 @@ _STORED_COMMAND = re.compile(r"""(?:[^';"]++|'[^']*+'|"'")++""")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 _CMDLET = re.compile(r"[A-Z][a-z]+-[A-Za-z]+")
 _VERSIONED = re.compile(r"@(?:latest|next|[v^~]?\d[\d.]*)$|^@|/@")
+_MAY_BE_IN_PLACE = re.compile(r"-.*i", re.S).match
 _MAX_WORDS = 512
 _MAX_NESTING = 2
 _ROOM = MAX_STRING_BYTES - len(CUT) - 1
@@ -39,12 +41,10 @@ def commands_of(invocation: Invocation, step: ShellStep, hides_output: bool, nes
     written = step.words
     if step.substitutions:  # Their commands are listed on their own.
         written = [_SUBSTITUTION.sub(_elided, word) for word in written]
-    layers = invocation.layers
-    found = [
-        _line(public_words(written[-len(outer) : -len(inner)][:_MAX_WORDS]))
-        for outer, inner in pairwise(layers)
-        if outer[0] == "docker"
-    ]
+    layers, found = invocation.layers, []
+    for outer, inner in pairwise(layers):
+        if outer[0] == "docker":
+            found.append(_line(public_words(written[-len(outer) : -len(inner)][:_MAX_WORDS])))
     words = written[-len(layers[-1]) :]
     if step.may_be_text:
         known = invocation.programs[-1:] if is_known_program(invocation.program) else []
@@ -94,13 +94,13 @@ def hides_output(steps: Sequence[ShellStep], index: int) -> bool:
     """Whether a step's output goes to a file or a pipe. What a database is given is a command, and stays."""
     step = steps[index]
     if step.then != "|" or index + 1 == len(steps):
-        return any(not path.startswith("/dev/") for path in step.outputs)
+        return bool(step.outputs) and any(not path.startswith("/dev/") for path in step.outputs)
     return _DATABASES.isdisjoint(steps[index + 1].words)
 
 
 def _may_be_password(invocation: Invocation, first: str) -> bool:
     """As after `TOKEN= `, or when it is typed at a prompt."""
-    if first[:1] == "$" or _CMDLET.fullmatch(first) or is_known_program(first):
+    if is_known_program(first) or first[:1] == "$" or _CMDLET.fullmatch(first):
         return False
     if invocation.program not in invocation.programs:
         return first not in (".", ":", "[")
@@ -121,7 +121,8 @@ def _without_text(
         program in _PRINTERS and (hides_output or program[0] < "a")
     ):
         return [words[0], *[LEFT_OUT][: len(words) - 1]]
-    if program in _EDITORS and ((use := use_of(invocation)).action == "edit" or step_writes):
+    may_edit = program in _EDITORS and (step_writes or any(map(_MAY_BE_IN_PLACE, invocation.arguments)))
+    if may_edit and ((use := use_of(invocation)).action == "edit" or step_writes):
         kept = [word if word in use.files or _is_switch(word) else LEFT_OUT for word in words[1:]]
         return [words[0], *kept]
     for index, word in enumerate(words):
@@ -191,6 +192,7 @@ def _first_words(words: list[str]) -> str:
     return " ".join(words[index] for index in sorted(kept))
 
 
+@lru_cache(4096)
 def _quoted(word: str) -> str:
     """Only what would split or end the word is quoted, so `~`, `$HOME` and `*` read as they were written."""
     word = visible(word)

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from fleet_memory.calls.files import Touches, is_secret
 from fleet_memory.calls.places import Place
@@ -16,12 +17,13 @@ from fleet_memory.calls.shell.programs.deletion import (
 )
 from fleet_memory.calls.shell.programs.network import (
     SSH_OPTIONS,
+    Request,
     is_remote_path,
     request_of,
     runs_its_input,
     sends_data,
 )
-from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.options import EVERYDAY, names, split_options
 from fleet_memory.calls.shell.programs.services import destroys_infrastructure
 from fleet_memory.calls.shell.programs.wrappers import SHELLS, Invocation, unwrap
 from fleet_memory.calls.shell.scope import Scope
@@ -48,16 +50,19 @@ _DISCARDS_WITHOUT_GIT = re.compile(
     r"(?:svn revert |hg (?:revert|up|update|checkout|co) (?:.* )?(?:-C|--clean)\b)"
 )
 _COMMAND_OPTIONS = names("--command -C")
+_LOCAL_GIT = names("add commit diff log show status")
 
 
-@dataclass(slots=True)
-class _Pipe:
+class _Pipe(Struct, frozen=True):
     """What flows into the next command."""
 
     feeder: Invocation | None = None
     text: str = ""
     is_download: bool = False
     names_service: bool = False
+
+
+_NO_PIPE = _Pipe()
 
 
 class Hazards:
@@ -67,7 +72,7 @@ class Hazards:
         self._place = place
         self._touches = touches
         self._is_remote = is_remote
-        self._pipe = _Pipe()
+        self._pipe = _NO_PIPE
         self._containers: set[str] = set()
         """Those that the script has made."""
 
@@ -79,9 +84,27 @@ class Hazards:
 
     def note(self, invocation: Invocation, step: ShellStep, scope: Scope, folder: str) -> str:
         """Returns the script that the command runs on another machine, if any."""
+        pipe, program = self._pipe, invocation.program
+        stdin, request, script = step.stdin or pipe.text, None, ""
+        if step.outputs or not _is_harmless(invocation):
+            request = request_of(invocation)
+            script = self._judge(invocation, step, scope, folder, request)
+        self._pipe = _NO_PIPE
+        if step.then == "|":
+            text = stdin if program in ("cat", "tee") else ""
+            self._pipe = _Pipe(
+                invocation,
+                _printed(invocation) if program in ("echo", "printf") else text,
+                bool(request) or (pipe.is_download and program in ("tee", "cat", "gunzip", "zcat", "base64")),
+                pipe.names_service or any(map(_SERVICE.search, invocation.arguments)),
+            )
+        return script
+
+    def _judge(
+        self, invocation: Invocation, step: ShellStep, scope: Scope, folder: str, request: Request | None
+    ) -> str:
         pipe, flags, program = self._pipe, self._touches.flags, invocation.program
         stdin = step.stdin or pipe.text
-        request = request_of(invocation)
         self._note_deletions(invocation, pipe.feeder, scope, folder)
         if writes_disk(invocation, [scope.expand(path) for path in step.outputs]):
             flags.add("wipes-files")
@@ -101,18 +124,6 @@ class Hazards:
             flags.add("tampers-with-guard")
         if _removes_git_hooks(invocation):
             flags.add("skips-hooks")
-        self._pipe = _Pipe()
-        if step.then == "|":
-            is_printed = program in ("echo", "printf")
-            printed = " ".join(
-                word for word in invocation.arguments if word not in ("-e", "-n", "%s", "%s\\n")
-            )
-            self._pipe = _Pipe(
-                invocation,
-                printed.replace("\\n", "\n") if is_printed else stdin if program in ("cat", "tee") else "",
-                bool(request) or (pipe.is_download and program in ("tee", "cat", "gunzip", "zcat", "base64")),
-                pipe.names_service or any(map(_SERVICE.search, invocation.arguments)),
-            )
         return script
 
     def _removes_own_containers(self, invocation: Invocation) -> bool:
@@ -163,6 +174,17 @@ class Hazards:
             program == "duckdb" and any(map(_ALTERS_STORE.search, [*arguments, stdin]))
         )
         return alters and any(self._touches.is_guarded(word, folder) for word in arguments if word)
+
+
+def _is_harmless(invocation: Invocation) -> bool:
+    """An optimisation: with its output sent to no file, it earns none of these flags. Git has its own."""
+    program = invocation.program
+    return program in EVERYDAY or (program == "git" and invocation.subcommand in _LOCAL_GIT)
+
+
+def _printed(invocation: Invocation) -> str:
+    words = [word for word in invocation.arguments if word not in ("-e", "-n", "%s", "%s\\n")]
+    return " ".join(words).replace("\\n", "\n")
 
 
 def is_in_container(invocation: Invocation) -> bool:

@@ -1,7 +1,9 @@
 """What a shell knows at one step of a script."""
 
 import re
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fleet_memory.calls.files import UNKNOWN_FOLDER, is_secret
 from fleet_memory.calls.shell.parsing.syntax import ShellStep
@@ -12,12 +14,11 @@ _LONGEST_VALUE = 512
 _MAX_VARIABLES = 64
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(Struct):
     """A shell's state at one step: its folder, variables and options."""
 
     folder: str
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = {}
     exported: frozenset[str] = frozenset()
     errexit: bool = False
     pipefail: bool = False
@@ -33,6 +34,8 @@ class Scope:
 
     def environment(self, assignments: list[str]) -> dict[str, str]:
         """What a command with these `NAME=value` words before it is given."""
+        if not (assignments or self.exported):
+            return {}
         inherited = {name: value for name, value in self.variables.items() if name in self.exported}
         return inherited | dict(word.partition("=")[::2] for word in assignments)
 

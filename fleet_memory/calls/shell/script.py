@@ -1,7 +1,7 @@
 """Follows a script step by step, and sums up what it does."""
 
 import re
-from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import structs
@@ -22,9 +22,7 @@ from fleet_memory.calls.files import (
     UNKNOWN_FOLDER,
     Touches,
     in_repo,
-    is_secret,
     is_temporary,
-    patched_paths,
     resolve,
 )
 from fleet_memory.calls.places import Place
@@ -33,25 +31,20 @@ from fleet_memory.calls.shell.checking import ScriptChecks
 from fleet_memory.calls.shell.commands import commands_of, hides_output
 from fleet_memory.calls.shell.hazards import FROM_ELSEWHERE, Hazards
 from fleet_memory.calls.shell.parsing.syntax import MAX_DEPTH, UNREAD, ShellStep, parse
-from fleet_memory.calls.shell.programs.changes import changed_by
 from fleet_memory.calls.shell.programs.checks import Checks, checked_files, work_of
 from fleet_memory.calls.shell.programs.git import branch_after, git_flags, restored_files, worktree_of
 from fleet_memory.calls.shell.programs.options import names, split_options
 from fleet_memory.calls.shell.programs.utilities import (
-    WRITERS,
     deletes_recursively,
     role_in_status,
     run_by_find,
-    use_of,
 )
 from fleet_memory.calls.shell.programs.wrappers import Invocation, inner_script, unwrap
 from fleet_memory.calls.shell.scope import Scope
 from fleet_memory.calls.shell.status import deciding, guards_last
-from fleet_memory.calls.weakening import ChangedTests, changes_in, holds_tests, is_test_file
-from harness_policy.credentials import is_path
+from fleet_memory.calls.shell.touching import ScriptFiles, is_file
 
 _DECLARATIONS = names("export local declare readonly")
-_NOT_LITERAL = re.compile(r"[$`*?]|\{[^}]{0,200}\}")
 _NO_BRANCH = re.compile(r"[$`~^\s]|@\{|^(?:-|HEAD|origin/.*|[0-9a-f]{7,40})$")
 _PREPARING = names("mkdir mktemp rm cp mv touch chmod source")
 _MAX_MODE_CHANGES = 8
@@ -73,12 +66,13 @@ def classify_script(script: str, folder: str, place: Place, branch: str, checks:
     call = run.call(digest_of(_spelling(folder, place), script.strip()))
     _, acts_in, acts_on = run.main_act
     switches = ((place.root, run.branch),) if run.branch != branch else ()
-    call = structs.replace(
-        call,
-        branch=None if acts_on == branch else acts_on,
-        switches=switches,
-        worktrees=tuple(run.worktrees[:8]),
-    )
+    if acts_on != branch or switches or run.worktrees:
+        call = structs.replace(
+            call,
+            branch=None if acts_on == branch else acts_on,
+            switches=switches,
+            worktrees=tuple(run.worktrees[:8]),
+        )
     return Outcome(call, acts_in or folder)
 
 
@@ -92,14 +86,15 @@ def _check_folder(folder: str, place: Place) -> str:
     relative = in_repo(folder, place)
     if relative in ("", "."):
         return ""
-    return relative if relative and len(relative) <= 200 and _is_file(relative) else NO_ONE_FOLDER
+    return relative if relative and len(relative) <= 200 and is_file(relative) else NO_ONE_FOLDER
 
 
-def _is_file(word: str) -> bool:
-    return not _NOT_LITERAL.search(word) and is_path(word)
+@lru_cache(256)
+def _is_branch(name: str) -> bool:
+    return name.isprintable() and not _NO_BRANCH.search(name) and scrubbed(name) == name
 
 
-def _weight(invocation: Invocation, action: str) -> int:
+def _weight(invocation: Invocation, role: str) -> int:
     """How much a command says of where its call acts. Looking and making ready say least."""
     if invocation.program == "git" and invocation.subcommand in PUBLISHING:
         return 4
@@ -111,7 +106,7 @@ def _weight(invocation: Invocation, action: str) -> int:
         "worktree",
     ):
         return 2
-    return 1 if role_in_status(invocation, action) != "work" or invocation.program in _PREPARING else 3
+    return 1 if role != "work" or invocation.program in _PREPARING else 3
 
 
 class _Run:
@@ -123,13 +118,11 @@ class _Run:
         """Files that the script has saved a copy of."""
         self.main_act = (0, "", branch)
         """The weight, the folder and the branch of the first among the weightiest commands."""
-        self._changed: list[str] = []
         self._checks = checks
         self._touches = Touches(place)
+        self._files = ScriptFiles(self._touches)
         self._hazards = Hazards(place, self._touches, is_remote)
         self._actions: set[str] = set()
-        self._paths: dict[str, list[str]] = {"read": [], "edit": [], "verify": []}
-        self._edits_repo = False
         self._programs: list[str] = []
         self._commands: list[str] = []
         self._verified = ScriptChecks()
@@ -146,9 +139,9 @@ class _Run:
 
     def _summed_up(self, digest: str) -> Call:
         action = self._action()
-        changed = listed_changes(self._changed)
+        changed = listed_changes(self._files.changed) if self._files.changed else ()
         # What a call only reads is not named beside what it changes.
-        own = self._paths.get(action, [] if changed else self._paths["read"])
+        own = self._files.paths.get(action, [] if changed else self._files.paths["read"])
         paths = with_changed(own, changed)
         programs, flags, deciders = listed(self._programs), in_order(self._touches.flags), self._deciders
         if action != "verify":
@@ -182,15 +175,20 @@ class _Run:
         actions = self._actions
         if self._verifies_first and self._publishing != "unguarded":
             return "verify"
-        if self._paths["edit"] or self._edits_repo or ("edit" in actions and "exec" not in actions):
+        if (
+            self._files.paths["edit"]
+            or self._files.edits_repo
+            or ("edit" in actions and "exec" not in actions)
+        ):
             return "edit"
-        if "exec" in actions or self._changed:
+        if "exec" in actions or self._files.changed:
             return "exec"
         return "search" if "search" in actions else "read" if "read" in actions else "exec"
 
     def follow(self, steps: list[ShellStep], scope: Scope, decides: bool, depth: int) -> None:
         """`decides` says whether a failure of these steps becomes the script's exit status."""
-        modes, changes, piped, checking = None, 0, None, list[int]()
+        modes, changes, piped = None, 0, None
+        checking: list[int] = []
         for index, step in enumerate(steps):
             if modes != (scope.errexit, scope.pipefail):
                 modes, changes = (scope.errexit, scope.pipefail), changes + 1
@@ -224,10 +222,10 @@ class _Run:
         if step.is_cut:
             self._commands.append(CUT)
         if step.outputs:
-            self._change([scope.expand(path) for path in step.outputs], scope.folder)
+            self._files.change([scope.expand(path) for path in step.outputs], scope.folder)
         for inner in step.substitutions:
             first = len(self._verified.checks)
-            self.follow(inner, replace(scope.subshell(), hides_output=True), False, depth + 1)
+            self.follow(inner, structs.replace(scope.subshell(), hides_output=True), False, depth + 1)
             self._verified.hide(first)
         if step.body is not None:
             inner_scope = scope.subshell() if step.group == "subshell" else scope
@@ -252,12 +250,15 @@ class _Run:
             folder = self._enter(target, folder)
         script = inner_script(invocation, step)
         piped_script = self._hazards.piped_script(invocation) if script is None else None
-        if invocation not in self._checks and not step.may_be_text:
-            self._follow_elsewhere(self._hazards.note(invocation, step, scope, folder), depth)
+        is_check = invocation in self._checks
+        if not (is_check or step.may_be_text) and (
+            remote := self._hazards.note(invocation, step, scope, folder)
+        ):
+            self._follow_elsewhere(remote, depth)
         if words != [UNREAD]:
             commands = commands_of(invocation, scope.as_written(step), scope.hides_output)
             self._commands += commands if script is None else commands[:-1]
-        if invocation in self._checks:
+        if is_check:
             self._verify(invocation, folder, decides)
             self._note_act(3, folder)
             return
@@ -272,17 +273,14 @@ class _Run:
             self.follow(steps, inner, decides, depth)
             return
         self._steer(invocation, scope, folder)
-        action = self._use(invocation, step, piped, scope, folder)
+        action = self._files.use(invocation, step, piped, scope, folder)
         self._actions.add(action)
         self._verified.note(invocation, self._after_failure)
-        self._change(changed := changed_by(invocation), folder)
-        if changed and "rm" in invocation[:2] and "--cached" not in invocation.arguments:
-            self._touches.change_tests(ChangedTests([], [*filter(holds_tests, changed)]), folder)
-        elif changed and invocation.program == "cp":
-            self._touches.change_tests(ChangedTests([*filter(is_test_file, changed)], []), folder)
+        self._files.note_changes(invocation, folder)
+        role = role_in_status(invocation, action)
         if action and invocation.program != "cd":
-            self._note_act(_weight(invocation, action), folder)
-        if decides and (role := role_in_status(invocation, action)):
+            self._note_act(_weight(invocation, role), folder)
+        if decides and role:
             self._deciders.append(role)
         if invocation.program == "find" and depth < MAX_DEPTH:
             for words in run_by_find(step.words):
@@ -290,7 +288,7 @@ class _Run:
                 self._command(found, None, scope.subshell(), False, depth)
 
     def _follow_elsewhere(self, script: str, depth: int) -> None:
-        if script and (depth := depth + _INNER_SCRIPT_DEPTH) < MAX_DEPTH:
+        if (depth := depth + _INNER_SCRIPT_DEPTH) < MAX_DEPTH:
             there = _Run(Place("", "", "", ""), "", self._checks, is_remote=True)
             there.follow(parse(script, depth), Scope(UNKNOWN_FOLDER), False, depth)
             self._touches.flags |= there._touches.flags & FROM_ELSEWHERE
@@ -299,17 +297,6 @@ class _Run:
         if weight > self.main_act[0]:
             self.main_act = (weight, folder, self.branch)
 
-    def _change(self, files: list[str], folder: str, is_edit: bool = False) -> None:
-        """Of a path with a pattern or a variable in it, the folder before that is known."""
-        for path in files:
-            if path and not is_edit and self._touches.is_guarded(path, folder):
-                self._touches.flags.add("tampers-with-guard")
-            if open_part := _NOT_LITERAL.search(path):
-                path = path[: path.rfind("/", 0, open_part.start()) + 1]
-                path = path or ("./" if open_part[0] in "*?" else "")
-            if path and is_path(path):
-                self._changed += self._touches.change(path, folder)
-
     def _verify(self, invocation: Invocation, folder: str, decides: bool) -> None:
         self._actions.add("exec")  # What the call is if a commit or a push came first.
         self._verifies_first = self._verifies_first or PUBLISHING.isdisjoint(self._touches.flags)
@@ -317,7 +304,7 @@ class _Run:
         self._verified.add(invocation, digest, decides)
         if decides:
             self._deciders.append("check")
-        self._read(checked_files(invocation), folder, "verify")
+        self._files.read(checked_files(invocation), folder, "verify")
         self._check_folders.append(_check_folder(folder, self._place))
 
     def _steer(self, invocation: Invocation, scope: Scope, folder: str) -> None:
@@ -336,8 +323,7 @@ class _Run:
             self._note_git(invocation, flags, folder)
             if here:
                 after = branch_after(invocation, branch, folder)
-                is_name = after.isprintable() and len(after) <= 200 and not _NO_BRANCH.search(after)
-                self.branch = after if is_name and scrubbed(after) == after else ""
+                self.branch = after if len(after) <= 200 and _is_branch(after) else ""
         elif program == "cp":
             self._copied.update(self._enter(path, folder) for path in split_options(arguments)[1][:-1])
         elif deletes_recursively(program, arguments):
@@ -345,7 +331,7 @@ class _Run:
 
     def _note_git(self, git: Invocation, flags: set[str], folder: str) -> None:
         """No work is lost in a scratch checkout, nor in a file that has just been copied."""
-        known, before = self._touches.flags, len(self._changed)
+        known, before = self._touches.flags, len(self._files.changed)
         restored, (verb, worktree) = restored_files(git, folder), worktree_of(git)
         target = self._enter(worktree, folder) if worktree else folder
         if verb == "add" and target[:1] == folder[:1] == "/":
@@ -354,59 +340,14 @@ class _Run:
         is_saved = restored and self._copied.issuperset(self._enter(path, folder) for path in restored)
         if is_scratch or is_saved or (verb == "remove" and target in dict(self.worktrees)):
             flags.discard("discards-work")
-        self._change(restored, folder)
+        self._files.change(restored, folder)
         if "discards-work" in flags:
-            is_named = 0 < len(restored) == len(self._changed) - before
+            is_named = 0 < len(restored) == len(self._files.changed) - before
             if is_named and ("discards-work" not in known or "restores-files" in known):
                 known.add("restores-files")
             else:
                 known.discard("restores-files")
         known |= flags
-
-    def _use(
-        self, invocation: Invocation, step: ShellStep, piped: ShellStep | None, scope: Scope, folder: str
-    ) -> str:
-        """Notes the files that a command reads and edits, and returns its action."""
-        program, arguments = invocation.program, invocation.arguments
-        if program in ("apply_patch", "applypatch"):
-            patch = step.words[-1] if arguments else step.stdin or (piped.stdin if piped else "")
-            self._touches.change_tests(changes_in((), patch), folder)
-            for path in patched_paths(patch):
-                edited = self._touches.edit(path, folder, patch)
-                self._paths["edit"] += edited
-                self._changed += edited
-            return "edit"
-        action, files, mentions = use_of(invocation)
-        if mentions and any(map(is_secret, mentions)):
-            self._touches.flags.add("secret-path")
-        written = files if action == "edit" else []
-        if action == "read" or step.inputs:
-            self._read([*step.inputs, *(files if action == "read" else ())], folder, "read")
-        source = piped if program == "tee" and piped else step
-        if program == "tee" and (source.stdin or (source.words and source.words[0] in WRITERS)):
-            written = split_options(arguments)[1]
-        elif step.outputs and (program in WRITERS or action == "read"):
-            written = [scope.expand(path) for path in step.outputs if not path.startswith("/dev/")]
-        if not written:
-            return action
-        if action != "edit":
-            self._touches.change_tests(ChangedTests([*filter(is_test_file, written)], []), folder)
-        self._edit(written, folder, " ".join((*source.words, source.stdin)))
-        return "edit"
-
-    def _read(self, files: list[str], folder: str, action: str) -> None:
-        for path in files:
-            found = self._touches.read(path, folder)
-            if found and _is_file(path):
-                self._paths[action] += found
-
-    def _edit(self, files: list[str], folder: str, content: str) -> None:
-        self._change(files, folder, is_edit=True)
-        for path in filter(None, files):
-            found = self._touches.edit(path, UNKNOWN_FOLDER if path[0] in "$`" else folder, content)
-            if found and not _NOT_LITERAL.search(path):
-                self._edits_repo = True
-                self._paths["edit"] += found if _is_file(path) else []
 
     def _enter(self, target: str, folder: str) -> str:
         if target == "$(git rev-parse --show-toplevel)":

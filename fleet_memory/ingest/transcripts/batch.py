@@ -57,17 +57,20 @@ class TranscriptBatch:
         for line, cause in reading.bad_lines:
             self._tally.reject_line(source.label, line, cause)
         self._tally.unknown_line_types.update(read_batch.skipped)
+        fresh = self._now - MAX_CLOCK_SKEW
         for seen in read_batch.observations:
-            if seen.is_plain_start and seen.at_us > self._latest:
+            if seen.at_us < fresh:
+                self._observations.append(seen)
+            elif seen.is_plain_start and seen.at_us > self._latest:
                 self._premature.add(source.key)  # Its result is named.
             elif self._is_due(source, seen.at_us):
                 self._observations.append(seen)
-                if self._now - MAX_CLOCK_SKEW <= seen.at_us <= history_until:
+                if seen.at_us <= history_until:
                     self._backlog.append((seen.session, seen.at_us))
         for entry in read_batch.ledger:
             if self._is_due(source, max(entry.times())):
                 self._ledger.append(entry)
-                if self._now - MAX_CLOCK_SKEW <= max(entry.times()) and entry.at_us <= history_until:
+                if fresh <= max(entry.times()) and entry.at_us <= history_until:
                     self._backlog += [(entry.run, at) for at in entry.times()]
         self._parents |= read_batch.parents
         self._web_sessions |= read_batch.web_sessions

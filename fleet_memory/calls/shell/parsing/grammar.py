@@ -145,4 +145,10 @@ def plain_commands(script: str) -> list[tuple[list[str], bool, str]] | None:
 def _words(text: str) -> list[str]:
     if "'" not in text and '"' not in text:
         return text.split()
-    return [_IN_QUOTES.sub(lambda quoted: quoted[0][1:-1], word) for word in _WORD.findall(text)]
+    words = _WORD.findall(text)
+    if '"' not in text:
+        return [word.replace("'", "") for word in words]
+    return [
+        _IN_QUOTES.sub(lambda quoted: quoted[0][1:-1], word) if '"' in word or "'" in word else word
+        for word in words
+    ]

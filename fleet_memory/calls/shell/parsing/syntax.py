@@ -1,9 +1,9 @@
 """From a script to its steps, by tree-sitter. Nothing is run."""
 
 import re
-from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
+from msgspec import Struct
 from tree_sitter import Node
 
 from fleet_memory.calls.shell.parsing.grammar import plain_commands, tree_of, without_heredocs
@@ -57,11 +57,10 @@ _ESCAPE = re.compile(r"\\(?:\n|(.))")
 _QUOTED_ESCAPE = re.compile(r'\\(?:\n|([$`"\\]))')
 
 
-@dataclass(slots=True)
-class ShellStep:
+class ShellStep(Struct):
     """A simple command, or a group of steps."""
 
-    words: list[str] = field(default_factory=list)
+    words: list[str] = []
     """Without quotes. Variables and substitutions stay as they are written."""
     assignments: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from aggregates.schema import CHECK_SORTS
 from fleet_memory.calls.shell.parsing.syntax import parse
-from fleet_memory.calls.shell.programs.options import names, split_options
+from fleet_memory.calls.shell.programs.options import EVERYDAY, names, split_options
 from fleet_memory.calls.shell.programs.wrappers import Invocation
 from harness_policy.credentials import has_known_extension, looks_like_password
 
@@ -110,7 +110,11 @@ class Checks:
             _plain(layer[: len(own)]) == own for own in self._own for layer in invocation.layers
         ):
             return True
-        return _is_check(invocation) and _RUNS_NOTHING.isdisjoint(invocation.layers[-1])
+        return (
+            invocation.layers[-1][0] not in EVERYDAY
+            and _is_check(invocation)
+            and _RUNS_NOTHING.isdisjoint(invocation.layers[-1])
+        )
 
 
 def _plain(words: list[str]) -> list[str]:

@@ -64,7 +64,7 @@ def git_flags(
 ) -> set[str]:
     """`branch` is the one checked out, if known."""
     subcommand = git.subcommand
-    if git.arguments[-1:] in (["--help"], ["-h"]):
+    if subcommand not in _FLAGGED or git.arguments[-1:] in (["--help"], ["-h"]):
         return set()
     options, operands = _split(git)
     given = set(options)
@@ -205,3 +205,5 @@ _DISCARDS: dict[str, Callable[[set[str], list[str]], bool]] = {
     "worktree": lambda options, operands: operands[:1] == ["remove"] and _is_forced(options),
     "submodule": lambda options, operands: operands[:1] == ["deinit"] and _is_forced(options),
 }
+_FLAGGED = frozenset({*_DISCARDS, "restore", "rm", "config", "commit", "push", "merge"})
+"""The subcommands that can earn a flag."""

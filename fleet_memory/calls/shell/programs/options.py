@@ -4,7 +4,10 @@ from collections.abc import Callable, Container, Sequence
 
 from harness_policy.credentials import has_known_extension, names, names_credential
 
-__all__ = ["names", "split_command", "split_options"]
+__all__ = ["EVERYDAY", "names", "split_command", "split_options"]
+
+EVERYDAY = names("awk cat cd cut echo grep head jq ls nl printf pwd rg sed sort tail tr true uniq wc")
+"""Most commands are of these, so they get short cuts. They run no other program, and reach no other host."""
 
 _MAX_UNKNOWN_OPTIONS = 8
 
@@ -29,7 +32,7 @@ def split_options(
         ):
             is_credential = False
             continue
-        is_credential = word not in valued and _takes_credential(word)
+        is_credential = len(word) > 3 and word[0] == "-" and word not in valued and _takes_credential(word)
         if word == "--":
             options["--"] = ""
             break
@@ -89,5 +92,5 @@ def _may_want_value(options: Sequence[str], valued: Container[str], switches: Co
     return not any(each in valued for each in letters) and not all(each in switches for each in letters)
 
 
-def _takes_credential(word: str) -> bool:
-    return len(word) > 3 and word[0] == "-" and "=" not in word and names_credential(word)
+def _takes_credential(option: str) -> bool:
+    return "=" not in option and names_credential(option)

@@ -1,6 +1,7 @@
 """Which words of a command are credentials or an author's text, by the program that is given them."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from fleet_memory.calls.scrub import LEFT_OUT, SECRET, hidden, is_sentence, scrubbed
@@ -19,6 +20,7 @@ class _Options(NamedTuple):
     """The letters that may stand before one of them in a cluster."""
 
 
+_NONE = _Options()
 _P = _Options(names("-p"))
 _MYSQL = names("mysql mysqldump mysqladmin mysqlimport mysqlsh mariadb mariadb-dump 7z 7za unrar rar")
 """Their `-p` takes a value only if it is attached."""
@@ -50,6 +52,7 @@ _STORES = names("secret secrets kv env config:set")
 _TAKES_VARIABLES = names("make gmake just task")
 """`make deploy ENV=prod` says what is done."""
 _SETS = names("set add config put setenv")
+_LOGS_IN = {"redis-cli": "auth", "vault": "login"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_][\w.-]*\+?=")
 _SHOUTED_ASSIGNMENT = re.compile(r"[A-Z_][A-Z\d_]*=")
 _OPTION = re.compile(r"-[A-Za-z]|--(?:[a-z][a-z-]*+(?:=.*)?)?", re.S)
@@ -63,7 +66,7 @@ _GIT_WORDY = names("commit tag merge stash notes")
 def public_words(words: list[str]) -> list[str]:
     """A word that names a program, as in `kubectl exec db -- mysql`, brings that program's options in."""
     program = words[0].rpartition("/")[2]
-    options, of = _OPTIONS.get(program, _Options()), program
+    options, of = _OPTIONS.get(program, _NONE), program
     keeps_hashes = program in ("git", "gh", "glab")
     declares = program in _DECLARING
     kept, fate = [scrubbed(words[0])], ""
@@ -72,9 +75,8 @@ def public_words(words: list[str]) -> list[str]:
             kept.append(_value(word, fate))
             fate = ""
         elif word[:1] == "-":
-            name, value, fate = _option(word, options, of)
-            kept.append(name + _value(value, fate) if fate and value else scrubbed(word))
-            fate = "" if value else fate
+            public, fate = _public_option(word, options, of)
+            kept.append(public)
         else:
             declares = declares or word in _STORES
             kept.append(_operand(word, program, keeps_hashes, declares))
@@ -82,8 +84,15 @@ def public_words(words: list[str]) -> list[str]:
             if word in _OPTIONS and of not in ("git", "gh", "glab"):
                 options, of = _OPTIONS[word], word
             elif of == "git" and word in _GIT_SWITCHED and _GIT_WORDY.isdisjoint(words[:index]):
-                options = _Options()
+                options = _NONE
     return kept
+
+
+@lru_cache(4096)
+def _public_option(word: str, options: _Options, program: str) -> tuple[str, str]:
+    """What is kept of it, and what becomes of the next word."""
+    name, value, fate = _option(word, options, program)
+    return name + _value(value, fate) if fate and value else scrubbed(word), "" if value else fate
 
 
 def _option(word: str, options: _Options, program: str) -> tuple[str, str, str]:
@@ -127,6 +136,7 @@ def _value(word: str, fate: str) -> str:
     return LEFT_OUT if fate == "text" else hidden(word)
 
 
+@lru_cache(4096)
 def _operand(word: str, program: str, keeps_hashes: bool, declares: bool) -> str:
     if "=" in word:
         assignment = (_ASSIGNMENT if declares else _SHOUTED_ASSIGNMENT).match(word)
@@ -148,7 +158,7 @@ def _introduces_secret(words: list[str], index: int) -> bool:
     word, program = words[index], words[0]
     if program == "htpasswd":
         return index == len(words) - 2
-    if (program, word.lower()) in (("redis-cli", "auth"), ("vault", "login")) or word == "requirepass":
+    if word == "requirepass" or (program in _LOGS_IN and word.lower() == _LOGS_IN[program]):
         return True
     before = words[max(index - 3, 0) : index]
     return not _SETS.isdisjoint(before) and "=" not in word and before[-1] != "add" and names_credential(word)

@@ -14,6 +14,7 @@ _LOCAL = SHELLS | names(
     # Their operands are text, files or names.
     "echo printf cat head tail less more bat tee grep egrep fgrep zgrep rg ag ack sed gsed awk gawk jq yq"
     " tr cut sort uniq wc diff cmp comm find fd ls tree eza du df stat file which whereis type command man"
+    " nl pwd true"
     " info tldr help apropos whatis cd pushd mkdir rmdir rm rimraf trash cp mv ln touch chmod chown tar zip"
     " unzip gzip test set unset alias unalias trap read source export hash history kill pkill pgrep killall"
     " ps lsof sleep open xdg-open code vi vim nvim nano emacs perl ruby php java deno tsx ts-node curl wget"

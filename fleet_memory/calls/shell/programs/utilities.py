@@ -154,7 +154,12 @@ def _without_extras(program: str, arguments: list[str]) -> list[str]:
         elif word in _NAMED_VALUES:
             skip = 2
         # BSD sed takes the suffix as a word of its own.
-        elif _IN_PLACE.fullmatch(before) and program != "perl" and _SUFFIX.fullmatch(word):
+        elif (
+            before[:1] == "-"
+            and _IN_PLACE.fullmatch(before)
+            and program != "perl"
+            and _SUFFIX.fullmatch(word)
+        ):
             continue
         elif program != "perl" or word[:2] not in ("-M", "-m", "-I"):
             words.append(word.partition(".")[0] if word[:2] in ("-i", "-p") else word)
@@ -163,6 +168,8 @@ def _without_extras(program: str, arguments: list[str]) -> list[str]:
 
 def _files(operands: list[str], arguments: list[str], valued: frozenset[str], *, skipped: bool) -> list[str]:
     """An unknown long option's value would be taken for a file, or for the `skipped` script."""
+    if not operands or "--" not in "".join(arguments):
+        return operands
     values = [
         word
         for option, word in pairwise(arguments)

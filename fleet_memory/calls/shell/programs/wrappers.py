@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from fleet_memory.calls.shell.parsing.syntax import ShellStep
-from fleet_memory.calls.shell.programs.options import names, split_command, split_options
+from fleet_memory.calls.shell.programs.options import EVERYDAY, names, split_command, split_options
 from harness_policy.credentials import (
     has_known_extension,
     is_known_program,
@@ -104,6 +105,8 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
 _EMPTIED = names("IFS PAGER GIT_PAGER LANG LC_ALL CI DEBUG DISPLAY CDPATH GOFLAGS PYTHONPATH NODE_OPTIONS")
 """Variables that are often emptied on purpose."""
 _MAX_WRAPPERS = 8
+_ALONE = EVERYDAY | names("find pytest")
+"""An optimisation: well-known programs that wrap none, and have no subcommands."""
 
 
 class Invocation(NamedTuple):
@@ -124,6 +127,8 @@ class Invocation(NamedTuple):
 
 def unwrap(words: list[str], prefix: tuple[str, ...], *, is_sure: bool) -> Invocation:
     """`prefix` holds the `NAME=value` words before the command. Unless it `is_sure`, it may be mere text."""
+    if words[0] in _ALONE:
+        return Invocation(words[0], "", words[1:], [words], words[:1], list(prefix), [])
     layers: list[list[str]] = []
     programs: list[str] = []
     assignments = list(prefix)
@@ -170,6 +175,7 @@ def _is_kept(program: str, words: list[str], is_sure: bool) -> bool:
     return is_program(program) or (program.islower() and len(words) > 1 and not is_known_program(words[1]))
 
 
+@lru_cache(1024)
 def _is_evident(word: str) -> bool:
     """Whether it is a program even where a value could stand."""
     return is_known_program(word) and (
@@ -177,6 +183,7 @@ def _is_evident(word: str) -> bool:
     )
 
 
+@lru_cache(1024)
 def _program(word: str) -> str:
     name = word.rpartition("/")[2].partition("@")[0]
     return name if _NAME.fullmatch(name) else ""
