@@ -31,6 +31,10 @@ _READABLE = re.compile(r"(?<![^/])[A-Z\d]+(?![^/])|[A-Z]?(?=[a-z]*[aeiouy])[a-z]
 _HEX = re.compile(r"[0-9a-f-]+|[0-9A-F-]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]{7}|q[^u]\w*q[^u]", re.I)
+_SPEAKABLE = re.compile(
+    r"(?=...)(?!.*q[^u])(?:[^aeiouy]|[bcfgp][lr]|[cstw]h|[dt]r|s[cklmnptw]r?|thr)?"
+    r"(?:[aeiouy]{1,3}+[^aeiouy]{0,3}+)++"
+)
 _NAME = re.compile(
     r"(?:pass(?:word|wd|phrase|code)|secret|token|credentials?|(?:api|access|private|secret)key|authorization"
     r"|(?<![a-z])(?:pass|pwd?|key|auth|bearer|cookie|creds?|otp|pin|pat|dsn))(?:[_-]?(?:id|value|\d+))?$"
@@ -80,7 +84,16 @@ def _has_random_run(word: str) -> bool:
         _is_random(run) and not run.isalpha() and not _HEX.fullmatch(run)
         for run in _RUN.findall(word)
         if len(run) >= 20
-    ) or bool(_RUN.fullmatch(word) and (_is_random(word) or _CONSONANTS.search(word)))
+    ) or bool(
+        _RUN.fullmatch(word) and (_is_random(word) or (_CONSONANTS.search(word) and not _reads_as_name(word)))
+    )
+
+
+def _reads_as_name(run: str) -> bool:
+    """Whether it is mostly words. Between them, an acronym gives many consonants too: `WithHTTPClient`."""
+    pieces = _PIECE.findall(run)
+    words = [piece for piece in pieces if _SPEAKABLE.fullmatch(piece.lower()) and not piece.isupper()]
+    return len(words) >= 3 and words[0] == pieces[0] and sum(map(len, words)) * 3 >= len(run) * 2
 
 
 def looks_like_password(word: str) -> bool:
@@ -209,6 +222,7 @@ _CODE = re.compile(r"""["|;\\<>]|:/| ==? """)
 _ODD = re.compile(r"[\s=:'!^&%#{}]|[^/]@(?!v?\d)\w[^/]*$")
 
 
+@lru_cache(1024)
 def is_known_program(word: str) -> bool:
     """Whether a word is a program wherever it stands: a well-known one, a script, or one with its folder."""
     name = word.rpartition("/")[2].partition("@")[0]

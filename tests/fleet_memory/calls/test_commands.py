@@ -196,6 +196,18 @@ def test_changed_paths(script, changed):
     assert set(call.changed_paths) <= set(call.paths)
 
 
+@pytest.mark.parametrize(
+    "name", ["TestPHPClosureBodyResolvesToClass", "newSmartHTTPServerV2", "NewConnWithHTTPClient"]
+)
+def test_a_name_with_an_acronym_is_no_secret(name):
+    assert shell(f"go test -run {name}").commands == (f"go test -run {name}",)
+
+
+@pytest.mark.parametrize("key", ["gdQNBaqWuzilxSuu", "vFyebuGuebdFNgwNEozzkexzVuvyQANV", "xkcdqwrtzplmnbvd"])
+def test_random_letters_still_are(key):
+    assert shell(f"go test -run {key}").commands == ("go test -run <secret>",)
+
+
 def test_a_format_that_only_the_list_knows():
     assert looks_like_credential("xoxb-123456789012-1234567890123-abcdef")
 
