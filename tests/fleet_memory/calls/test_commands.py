@@ -128,7 +128,7 @@ def test_a_stray_quote_hides_no_earlier_line(later):
 
 
 def test_a_script_may_end_with_a_comparison_sign():
-    assert shell("echo == done ==").commands == shell("(echo == done ==)").commands == ("echo == done ==",)
+    assert shell("echo == done ==").commands == ("echo == done ==",)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 _MAX_REPAIRS = 3
-_COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*(?:[\n;&|)]|\Z))")
+_COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*(?:[\n;&|]|\Z))")
 _OPEN_REDIRECTION = re.compile(rb"[<>][ \t]*+\n")
 
 _START = re.compile(
