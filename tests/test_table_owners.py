@@ -89,7 +89,8 @@ def test_every_table_of_a_new_store_has_one_owner(tmp_path):
 
 
 def test_a_table_is_named_only_by_its_owner():
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["root_packages"]
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    packages = build["targets"]["wheel"]["packages"]
     files = [file.relative_to(ROOT) for package in packages for file in (ROOT / package).rglob("*.py")]
     assert files
     assert not [

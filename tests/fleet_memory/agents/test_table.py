@@ -36,7 +36,8 @@ def names_an_agent(path):
 
 
 def test_only_its_folder_and_the_table_name_an_agent():
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["root_packages"]
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    packages = build["targets"]["wheel"]["packages"]
     own = [f"fleet_memory/agents/{name.replace('-', '_')}/" for name in AGENTS]
     found = {
         path.relative_to(ROOT).as_posix()
