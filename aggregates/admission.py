@@ -163,6 +163,20 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     return int(total)
 
 
+def append_native(db: Database, rows: str) -> int:
+    """As `append`, for native rows with distinct ordinals, whose query is cheap enough to run twice.
+
+    An optimisation: numbering them as they are inserted would keep the insert to one core.
+    """
+    if isinstance(db, LiveCursor):
+        return append(db, rows, "native")
+    seqs = (
+        f"SELECT ordinal, {last_seq(db)} + row_number() OVER (ORDER BY at_us, ordinal) AS seq FROM ({rows})"
+    )
+    joined = f"SELECT * EXCLUDE (ordinal), at_us AS time_us FROM ({rows}) JOIN ({seqs}) USING (ordinal)"
+    return _insert_numbered(db, f"{joined} ORDER BY seq", "native", {}, live=False)
+
+
 def _time_it_had(db: Database, origin: Origin, otherwise: str) -> str:
     """SQL for a row's time. One that arrived live keeps that of its arrival when it is read again."""
     moved = "FROM superseded old WHERE old.time_us <> old.at_us"
@@ -309,12 +323,19 @@ def _insert(
     db: Database, rows: str, origin: Origin, values: Mapping[str, object], time: int | str, *, live: bool
 ) -> int:
     """`time` is the rows' journal time, or the SQL for it."""
+    numbered = f"""
+        SELECT {last_seq(db)} + row_number() OVER () AS seq, *
+        FROM (SELECT * EXCLUDE (ordinal), {time} AS time_us FROM ({rows}) new ORDER BY at_us, ordinal)"""
+    return _insert_numbered(db, numbered, origin, values, live=live)
+
+
+def _insert_numbered(
+    db: Database, rows: str, origin: Origin, values: Mapping[str, object], *, live: bool
+) -> int:
     added: int = scalar(
         db,
         f"""INSERT INTO journal BY NAME
-            SELECT {last_seq(db)} + row_number() OVER () AS seq,
-                {live} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, *
-            FROM (SELECT * EXCLUDE (ordinal), {time} AS time_us FROM ({rows}) new ORDER BY at_us, ordinal)""",
+            SELECT {live} AS live, '{origin}' AS origin, {ID_HASH} AS id_hash, * FROM ({rows})""",
         values,
     )
     db.execute(f"UPDATE admission SET last_seq = last_seq + {added}")

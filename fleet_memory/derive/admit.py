@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from aggregates.admission import ID_HASH, append, append_events, id_hash, last_seq
+from aggregates.admission import ID_HASH, append_events, append_native, id_hash, last_seq
 from fleet_memory.agents.observation import IS_PLAIN_START, Observation
 from fleet_memory.derive.locations import share_locations
 from fleet_memory.derive.namesakes import name_offered
@@ -186,10 +186,10 @@ def _roots(links: dict[str, str]) -> dict[str, str]:
 def admit_native(db: Database, table: str) -> int:
     """Append the rows of `table` whose ids are new, and return how many that was.
 
-    `table` has the journal's fields, `at_us` and `ordinal`. Its rows are valid and its ids unique.
+    `table` has the journal's fields, `at_us` and a unique `ordinal`. Its rows are valid and its ids unique.
     """
     before = last_seq(db)
-    admitted = append(db, f"FROM {table} ANTI JOIN ({_taken_ids(db, table)}) USING (id)", "native")
+    admitted = append_native(db, f"FROM {table} ANTI JOIN ({_taken_ids(db, table)}) USING (id)")
     if admitted:
         _note_stale_runs(db, before)
         _note_stand_ins(db, before)

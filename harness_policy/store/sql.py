@@ -1,14 +1,15 @@
 """Running SQL whose values are bound, never spliced."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import msgspec
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, FatalException
 
 
 class Database(Protocol):
@@ -69,6 +70,18 @@ def transaction(db: Database) -> Iterator[None]:
         db.rollback()
         raise
     db.commit()
+
+
+@contextmanager
+def attached_memory(db: Database) -> Iterator[str]:
+    """The name of an empty database in memory, whose tables every cursor sees during the block."""
+    name = f"memory_{os.urandom(8).hex()}"
+    db.execute(f"ATTACH ':memory:' AS {name}")
+    try:
+        yield name
+    finally:
+        with suppress(FatalException):  # What failed in the block names the cause.
+            db.execute(f"DETACH {name}")
 
 
 def stage(

@@ -1,13 +1,15 @@
 """Gathering native lines from any number of files, and admitting them a batch at a time."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import msgspec
 
-from aggregates.admission import admit, admitting, is_in_demand, note_backlog
+from aggregates.admission import LiveCursor, admit, admitting, is_in_demand, note_backlog
 from aggregates.journal import MAX_CLOCK_SKEW
 from aggregates.schema import TEXT_FIELDS
 from fleet_memory.calls.given import cleaned
@@ -18,10 +20,12 @@ from fleet_memory.ingest.native import check, queries
 from fleet_memory.ingest.native.check import Checked, NativeLines, find_oddities
 from fleet_memory.ingest.opening import NATIVE, Cursor, Opened, save_cursors
 from fleet_memory.ingest.tally import MAX_NAMED_PROBLEMS, IngestTally, Problem
-from harness_policy.store.sql import Database, run, scalar, stage
+from harness_policy.store.sql import Database, attached_memory, run, scalar, stage
+from harness_policy.zstd import ZstdError
 
 # Each admission scans the journal's ids, so batches are as large as the memory limit comfortably allows.
-_BATCH_LINES = 480_000
+# DuckDB gives each core a row group, so a batch ends just short of filling its second.
+_BATCH_LINES = 2 * 122_880
 _BATCH_BYTES = 128 * 2**20
 _SLICE_BYTES = 2 * 2**20
 """A batch while hooks wait for the writer."""
@@ -45,17 +49,46 @@ class NativeBatch:
         self._files: list[str] = []
         self._lines = NativeLines(db)
         self._bytes = 0
+        self._unreadable: list[Problem] = []
+        """Lines of this batch that were rejected unchecked. The tally is for the thread that admits."""
 
     def add_file(self, label: str, chunks: Iterable[Chunk]) -> None:
         """Take one file's lines, admitting whenever the batch is full."""
         if not self._files:
             self._db.execute("CREATE OR REPLACE TEMP TABLE native_anonymous (file INT, id VARCHAR)")
         self._files.append(label)
+        chunks = iter(chunks)
+        while self._fill(chunks):
+            if isinstance(self._db, LiveCursor):
+                self.admit()
+            else:
+                self._admit_while_reading(chunks)
+
+    def _fill(self, chunks: Iterator[Chunk]) -> bool:
+        """Take chunks until the batch is full. False if they end first."""
         for chunk in chunks:
             self.add_chunk(chunk)
-            is_full = self._lines.count >= _BATCH_LINES or self._bytes >= _BATCH_BYTES
-            if is_full or (self._bytes >= _SLICE_BYTES and is_in_demand(self._db)):
-                self.admit()
+            # Another chunk like this one would not fit.
+            is_full = self._lines.count + chunk.end.line - chunk.first_line >= _BATCH_LINES
+            if is_full or self._bytes >= (_SLICE_BYTES if is_in_demand(self._db) else _BATCH_BYTES):
+                return True
+        return False
+
+    def _admit_while_reading(self, chunks: Iterator[Chunk]) -> None:
+        """Admit the batch and the rest of the file. An optimisation: reading alone would use one core."""
+        db, is_full, fault = self._db, True, None
+        with db.cursor() as loader, attached_memory(loader) as shared, ThreadPoolExecutor(1) as thread:
+            tables = cycle((f"{shared}.even", f"{shared}.odd"))
+            while is_full:
+                admitted = thread.submit(self._admit, self._take(NativeLines(db, loader, next(tables))))
+                try:
+                    is_full = self._fill(chunks)
+                except (OSError, ZstdError) as error:  # The lines before the damage count.
+                    is_full, fault = False, error
+                admitted.result()
+            self.admit()
+        if fault:
+            raise fault
 
     def resume_file(self, label: str, anonymous: list[str]) -> None:
         """Begin a file whose earlier lines without an id of their own were given those in `anonymous`."""
@@ -66,17 +99,25 @@ class NativeBatch:
     def add_chunk(self, chunk: Chunk) -> None:
         """Take more of the latest file."""
         if chunk.too_long:
-            self._tally.reject_line(self._files[-1], chunk.first_line, queries.TOO_LONG)
+            self._unreadable.append(Problem(self._files[-1], chunk.first_line, queries.TOO_LONG))
         self._lines.add(self._decoded(chunk), len(self._files) - 1, chunk.first_line)
         self._bytes += len(chunk.data)
 
     def admit(self, first: Callable[[], None] = lambda: None) -> None:
         """Check the gathered lines, and commit the good ones together with whatever `first` writes."""
-        if not self._lines.count:
-            return
+        if (lines := self._take(NativeLines(self._db))).count:
+            self._admit(lines, first)
+
+    def _take(self, following: NativeLines) -> NativeLines:
+        """End the batch, and give its lines."""
+        for problem in self._unreadable:
+            self._tally.reject_line(*problem)
+        taken, self._lines, self._bytes, self._unreadable = self._lines, following, 0, []
+        return taken
+
+    def _admit(self, lines: NativeLines, first: Callable[[], None] = lambda: None) -> None:
         db, tally = self._db, self._tally
-        checked = self._lines.check(self._now + MAX_CLOCK_SKEW, MAX_NAMED_PROBLEMS)
-        self._bytes = 0
+        checked = lines.check(self._now + MAX_CLOCK_SKEW, MAX_NAMED_PROBLEMS)
         tally.name([Problem(self._files[file], line, cause) for file, line, cause in checked.problems])
         tally.rejected += checked.rejected
         tally.events += scalar(db, "SELECT count(*) FROM native_checked")
@@ -104,9 +145,8 @@ class NativeBatch:
                     lines.append(line.decode())
                 except UnicodeDecodeError:
                     lines.append("")
-                    self._tally.reject_line(
-                        self._files[-1], number, "the line is not UTF-8; save it as UTF-8"
-                    )
+                    cause = "the line is not UTF-8; save it as UTF-8"
+                    self._unreadable.append(Problem(self._files[-1], number, cause))
             return "\n".join(lines)
 
     def _number_identical_lines(self) -> None:

@@ -108,7 +108,8 @@ class Checked:
     rejected: int
     problems: list[tuple[int, int, str]]
     """The file, line and cause of rejected lines, in order."""
-    shapes: dict[str, Shape]
+    shapes: dict[int, Shape]
+    """By the hash that `native_checked` has as `shape`."""
     fields: list[str]
     """Those that `native_checked` has as columns."""
 
@@ -116,22 +117,26 @@ class Checked:
 class NativeLines:
     """Lines that wait to be checked. They lie in temporary tables, so a connection has one set at a time."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(
+        self, db: Database, loader: Database | None = None, table: str = "temp.native_lines"
+    ) -> None:
+        """With another cursor as the `loader`, and a `table` that both see, `add` leaves `db` free."""
+        self._db, self._loader, self._table = db, loader or db, table
         self.count = 0
 
     def add(self, text: str, file: int = 0, first_line: int = 1) -> None:
         """Take whole lines. Blank ones are left out, but keep their numbers."""
         if not self.count:
-            self._db.execute(
-                "CREATE OR REPLACE TEMP TABLE native_lines (ordinal INT, file INT, line BIGINT, text VARCHAR)"
+            kind = "TEMP TABLE" if self._loader is self._db else "TABLE"
+            self._loader.execute(
+                f"CREATE OR REPLACE {kind} {self._table} (ordinal INT, file INT, line BIGINT, text VARCHAR)"
             )
         run(
-            self._db,
-            r"""INSERT INTO native_lines
+            self._loader,
+            rf"""INSERT INTO {self._table}
                 SELECT $before + n, $file, $first + n - 1, text
                 FROM unnest(string_split($text, chr(10))) WITH ORDINALITY AS lines (text, n)
-                WHERE starts_with(text, '{') OR NOT regexp_full_match(text, '\s*')""",
+                WHERE starts_with(text, '{{') OR NOT regexp_full_match(text, '\s*')""",
             {"before": self.count, "file": file, "first": first_line, "text": text},
         )
         self.count += text.count("\n") + 1
@@ -146,8 +151,8 @@ class NativeLines:
         db = self._db
         db.execute(f"""
             CREATE OR REPLACE TEMP TABLE native_shaped AS
-            SELECT *, {queries.SHAPE} AS shape FROM native_lines;
-            DROP TABLE native_lines""")
+            SELECT *, {queries.SHAPE} AS shape FROM {self._table};
+            DROP TABLE {self._table}""")
         self.count = 0
         known = self._judge_shapes()
         fields = queries.fields_in_use({key for shape in known.values() for key in shape})
@@ -163,14 +168,12 @@ class NativeLines:
         problems = run(db, naming, {"most": most_problems}).fetchall()
         return Checked(scalar(db, f"DELETE {bad}"), problems, known, fields)
 
-    def _judge_shapes(self) -> dict[str, Shape]:
+    def _judge_shapes(self) -> dict[int, Shape]:
         """Fill `native_type_errors`, and return the shape of every line that is an object."""
-        known: dict[str, Shape] = dict(
-            self._db.execute("""
-                SELECT shape, json_transform(shape, '"MAP(VARCHAR, JSON)"')
-                FROM (SELECT DISTINCT shape FROM native_shaped WHERE starts_with(shape, '{'))""").fetchall()
-        )
-        errors = [(text, *error) for text, shape in known.items() for error in _type_errors(shape)]
+        found = self._db.execute("""
+            SELECT hash(shape), shape, json_transform(shape, '"MAP(VARCHAR, JSON)"')
+            FROM (SELECT DISTINCT shape FROM native_shaped WHERE starts_with(shape, '{'))""").fetchall()
+        errors = [(text, *error) for _, text, shape in found for error in _type_errors(shape)]
         run(
             self._db,
             """CREATE OR REPLACE TEMP TABLE native_type_errors AS
@@ -178,4 +181,4 @@ class NativeLines:
                FROM unnest(json_transform($errors, '[["VARCHAR"]]')) AS errors (error)""",
             {"errors": msgspec.json.encode(errors).decode()},
         )
-        return known
+        return {hashed: shape for hashed, _, shape in found}

@@ -28,6 +28,8 @@ _EMPTY: dict[FieldType, str] = {"string": "''", "int": "0::BIGINT", "bool": "fal
 _LOCAL_TIME = r"\d{4}-\d\d-\d\d[Tt ]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?"
 _OFFSET = r"([Zz]|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
 _EVENT_TYPES = [name for name in KIND_OF_TYPE if name != "tick"]
+_TYPE_BITS = {name: 1 << place for place, name in enumerate(KIND_OF_TYPE)}
+"""DuckDB makes a join of each `IN` with a long list, which costs far more than testing a bit."""
 
 SHAPE = f"""CASE WHEN strlen(text) <= {MAX_EVENT_BYTES} AND json_valid(text) THEN json_structure(text) END"""
 
@@ -45,17 +47,21 @@ def checked_lines(fields: list[str]) -> str:
     given = ", ".join(_only_where_set(name, f'event."{name}"') + f' AS "{name}"' for name in fields)
     normal = ", ".join(f'{_normalised(name)} AS "{name}"' for name in fields)
     problem = " ".join(f"WHEN {condition} THEN {message}" for condition, message in _checks(fields))
+    type_bits = " ".join(f"WHEN '{name}' THEN {bit}" for name, bit in _TYPE_BITS.items())
     return f"""
         WITH parsed AS (
-            SELECT *, CASE WHEN starts_with(shape, '{{') THEN json_transform(text, '{structure}') END AS event
+            SELECT *, json_transform(if(starts_with(shape, '{{'), text, NULL), '{structure}') AS event
             FROM native_shaped
+        ), typed AS (
+            SELECT *, CASE event.type {type_bits} END AS type_bit FROM parsed
         ), given AS (
-            SELECT ordinal, file, line, text, shape, event, event."at" AS "at", {given},
+            SELECT ordinal, file, line, text, shape, type_bit, event."at" AS "at", {given},
+                strlen(text) > {MAX_STRING_BYTES} OR contains(text, 'null') AS suspect,
                 CASE WHEN regexp_full_match(event."at", '{_LOCAL_TIME}{_OFFSET}')
                     THEN epoch_us(try_cast(upper(event."at") AS TIMESTAMPTZ)) END AS at_us
-            FROM parsed
+            FROM typed
         ), normal AS (
-            SELECT ordinal, file, line, shape, at_us, CASE {problem} END AS problem, {normal}
+            SELECT ordinal, file, line, hash(shape) AS shape, at_us, CASE {problem} END AS problem, {normal}
             FROM given LEFT JOIN native_type_errors USING (shape, type)
         )
         SELECT * REPLACE (CASE WHEN id = '' THEN 'native:' || md5({_content(fields)}) ELSE id END AS id),
@@ -118,7 +124,7 @@ def _size_checks(name: str) -> Iterator[tuple[str, str]]:
                 f"list_filter({column}, lambda entry: entry IS NULL OR strlen(entry) > {MAX_STRING_BYTES})"
             )
             yield (
-                f"len({faulty}) > 0",
+                f"CASE WHEN suspect THEN len({faulty}) > 0 END",
                 f"'an entry of {column} is ' || if({faulty}[1] IS NULL, 'null, not a string', '{too_long}')",
             )
 
@@ -160,8 +166,8 @@ def _content(fields: list[str]) -> str:
 def _only_where_set(name: str, value: str) -> str:
     if name in COMMON_FIELDS:
         return value
-    types = [event_type for event_type in KIND_OF_TYPE if name in fields_of_type(event_type)]
-    return f"CASE WHEN event.type IN ({_quoted(types)}) THEN {value} END"
+    types = sum(bit for event_type, bit in _TYPE_BITS.items() if name in fields_of_type(event_type))
+    return f"CASE WHEN type_bit & {types} > 0 THEN {value} END"
 
 
 def _kind() -> str:

@@ -167,3 +167,30 @@ def test_unexpected_values_are_kept_and_counted(take, tmp_path, fields, complain
     result = take(write(tmp_path / "e", usual, event(**fields), event(path="C:\\a.py")))
     assert (result.admitted, result.odd_events, result.first_oddity.line) == (4, 2, 3)
     assert complaint in result.first_oddity.cause
+
+
+def test_batches_that_overlap_with_reading_lose_no_line_before_damage(take, db, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(batch, "_BATCH_LINES", 8)
+    given = [b"{oops\n", b"\xe9\n", *(event(id=f"e{number:02}") for number in range(20))]
+    path = write(tmp_path / "a", *given[2:12], *given[:2], *given[12:])
+    read = lines.Lines._read
+
+    def damaged(self):
+        yield from read(self)
+        raise OSError("damaged")
+
+    monkeypatch.setattr(lines.Lines, "_read", damaged)
+    result = take(path)
+    assert stored(db) == [f"e{number:02}" for number in range(20)]
+    assert (result.rejected, [line for _, line, _ in result.problems]) == (2, [0, 11, 12])
+    assert db.execute("SELECT count(*) FROM duckdb_databases() WHERE NOT internal").fetchall() == [(1,)]
+
+
+def test_rows_are_numbered_by_time_and_then_by_line(take, db, tmp_path):
+    take(write(tmp_path / "a", event(id="known")))
+    seconds = {"c": 2, "known": 0, "b": 1, "d": 2, "a": 0}
+    later = (event(id=name, at=f"2026-01-01T00:00:0{second}Z") for name, second in seconds.items())
+    take(write(tmp_path / "b", *later))
+    numbered = db.execute("SELECT seq, id FROM journal").fetchall()
+    assert numbered == [*enumerate(["known", "a", "b", "c", "d"], 1)]

@@ -12,7 +12,8 @@ from tools.benchmarks.corpus.folders import read_summary, write_corpus
 _READ_JSON = """
 import sys, duckdb
 with duckdb.connect(sys.argv[2]) as db:
-    db.execute("CREATE OR REPLACE TABLE events AS FROM read_json(?)", [sys.argv[1]])
+    # It would refuse a key that the first lines lack. This way it drops the key, and so does less.
+    db.execute("CREATE OR REPLACE TABLE events AS FROM read_json(?, ignore_errors = true)", [sys.argv[1]])
 """
 
 
@@ -23,7 +24,7 @@ def native(bench: Bench) -> Iterator[Row]:
     bare = bench.time(sys.executable, "-c", _READ_JSON, file, bench.new_home().store, repeats=3)
     _, ingest = bench.ingested(events)
     what = f"Ingest of {events:,} native events, {file.stat().st_size / 1e6:,.0f} MB"
-    yield Row.of_ratio(what, ingest.seconds, "read_json", bare.seconds, most=10)
+    yield Row.of_ratio(what, ingest.seconds, "read_json", bare.seconds, most=5)
 
 
 _BYTES = 500_000_000
