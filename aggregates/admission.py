@@ -54,8 +54,11 @@ class LiveWriter(Protocol):
     def write_transaction(self, db: Database, urgent: bool = False) -> AbstractContextManager[Moment]:
         """A transaction on `db` with no other writer. It gives the moment of its live rows."""
 
-    def evaluate(self, db: Database, after_seq: int) -> None:
-        """The rows after `after_seq` are live, and have just been appended in this transaction."""
+    def evaluate(self, db: Database, after_seq: int, rows: Sequence[Mapping[str, Any]] = ()) -> None:
+        """The rows after `after_seq` are live, and have just been appended in this transaction.
+
+        A caller that has them in memory, just as the journal would give them, passes them as `rows`.
+        """
 
     def is_in_demand(self) -> bool:
         """Whether a hook or a sender has lately waited for a write."""
@@ -208,7 +211,7 @@ def append_events(db: Database, events: Sequence[Mapping[str, Any]], origin: Ori
         rows = _live_rows(sorted(events, key=itemgetter("at_us")), origin, db.moment.time, before)
         insert_few(db, "journal", _ROW_SHAPE, rows)
         db.execute(f"UPDATE admission SET last_seq = {before + len(rows)}")
-        db.writer.evaluate(db, before)
+        db.writer.evaluate(db, before, rows)
         return before
     names = sorted({name for event in events for name in event} - {"at_us"})
     shape = {name: _ROW_SHAPE[name] for name in names} | {"at_us": "BIGINT", "ordinal": "BIGINT"}
@@ -224,7 +227,9 @@ def _live_rows(
 ) -> list[dict[str, Any]]:
     live = _EMPTY | {"time_us": time, "live": True, "origin": origin}
     return [
-        {**live, **event, "seq": seq, "id_hash": id_hash(event["id"])}
+        live
+        | {name: [*value] if type(value) is tuple else value for name, value in event.items()}
+        | {"seq": seq, "id_hash": id_hash(event["id"])}
         for seq, event in enumerate(events, after_seq + 1)
     ]
 

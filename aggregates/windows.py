@@ -233,7 +233,7 @@ def selected_rows(
     `repeats` lets an entry that a list has twice count twice, which is quicker.
     """
     conditions = [f"time_us > {span.since - length}", f"time_us <= {span.until}", *also]
-    conditions += [_condition(term) for term in selector if term.is_literal]
+    conditions += [condition(term) for term in selector if term.is_literal]
     picked = "".join(f', "{ENTRY_KEYS.get(key, key)}" AS {name}' for name, key in wanted.items())
     rows = f"SELECT time_us, seq{picked} FROM journal WHERE {' AND '.join(conditions)}"
     for name, key in wanted.items():
@@ -243,7 +243,8 @@ def selected_rows(
     return rows
 
 
-def _condition(term: Term) -> str:
+def condition(term: Term) -> str:
+    """SQL for whether a journal row matches a term that has one value for all subjects."""
     if term.key == REPO_PATTERN:
         return f"regexp_matches(repo, {term.value})"
     if term.key in ENTRY_KEYS:

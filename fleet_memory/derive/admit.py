@@ -77,17 +77,18 @@ _KEEP_PLACES = """
 
 
 class _Bits:
-    """The journal's `id_hash` up to a seq, whose two halves each set a bit. It takes 6 bytes a row."""
+    """The journal's `id_hash` up to a seq, in 6 bytes a row. Its halves and their sum each set a bit."""
 
     def __init__(self, db: Database) -> None:
         self.seen_seq = last_seq(db)
         self.room: int = min(max(scalar(db, "SELECT count(*) FROM journal"), _FEWEST_ROWS), _MOST_ROWS)
         size = self.room * _BITS_A_ROW
-        low, high = (
-            f"bitstring_agg((({half}) % {size})::BIGINT, 0, {size - 1})"
-            for half in ("id_hash & 4294967295", "id_hash >> 32")
+        low, high = "(id_hash & 4294967295)", "(id_hash >> 32)"
+        bits = " | ".join(
+            f"bitstring_agg(({place} % {size})::BIGINT, 0, {size - 1})"
+            for place in (low, high, f"({low} + {high})")
         )
-        self._bytes = bytearray(scalar(db, f"SELECT ({low} | {high})::BLOB FROM journal") or size // 8)
+        self._bytes = bytearray(scalar(db, f"SELECT ({bits})::BLOB FROM journal") or size // 8)
 
     def __contains__(self, hashed: int) -> bool:
         return all(self._bytes[byte] & bit for byte, bit in self._places(hashed))
@@ -101,8 +102,8 @@ class _Bits:
                 self._bytes[byte] |= bit
 
     def _places(self, hashed: int) -> list[tuple[int, int]]:
-        size = 8 * len(self._bytes)
-        return [(half % size >> 3, 0x80 >> half % 8) for half in divmod(hashed, 2**32)]
+        size, halves = 8 * len(self._bytes), divmod(hashed, 2**32)
+        return [(place % size >> 3, 0x80 >> place % 8) for place in (*halves, sum(halves))]
 
 
 class IdBloomFilter:

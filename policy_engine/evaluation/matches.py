@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any, Literal
 
 from aggregates.journal import Span
+from aggregates.one_subject import with_aggregates_of
 from aggregates.schema import FIELDS, Kind
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns, run
@@ -105,6 +106,9 @@ def find_matches(
     source, values = "", plan.values
     if among:
         names = fields_read(plan.program.root).union(keyed_by) & FIELDS.keys()
+        if len(among) == 1:
+            candidate, own = with_aggregates_of(among[0], names, plan.guard, plan.windows)
+            return decide(db, plan, target, candidate, values | own)
         shape = {name: FIELDS[name].sql_type for name in sorted(names)} | {
             "time_us": "BIGINT",
             "seq": "BIGINT",

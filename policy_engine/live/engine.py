@@ -113,31 +113,33 @@ class Engine:
         self._seen_seq = last_seq(db)
 
     def evaluate_rows(
-        self, db: Database, after_seq: int, now: int, questions: Mapping[str, Question]
+        self, db: Database, after_seq: int, now: int, questions: Mapping[str, Question], known: Sequence[Row]
     ) -> Outcome:
-        """The rows after `after_seq` are the journal's last, and live at the time `now`."""
-        rows = self._take_in(db, now)
+        """The rows after `after_seq` are the journal's last, and live at the time `now`.
+
+        `known` is all of them or none. It spares reading them back.
+        """
+        rows = self._take_in(db, now, known if after_seq == self._seen_seq else ())
         if rows is not None:
             rows = [row for row in rows if row["seq"] > after_seq]
-        kinds = {
-            kind: _count_after(db, kind, after_seq)
-            if rows is None
-            else sum(is_seen_by(kind, r) for r in rows)
-            for kind in {state.running.rule.on for state in self._states}
+        kinds = {state.running.rule.on for state in self._states}
+        seen = {kind: [row for row in rows or () if is_seen_by(kind, row)] for kind in kinds}
+        counts = {
+            kind: _count_after(db, kind, after_seq) if rows is None else len(seen[kind]) for kind in kinds
         }
         outcome, found = Outcome(), []
         for state in self._states:
-            if evaluated := kinds[state.running.rule.on]:
+            rule = state.running.rule
+            if not (unmatched := counts[rule.on]):
+                continue
+            passing = None if rows is None else [*filter(state.prefilter.passes, seen[rule.on])]
+            if passing is None or passing:
                 results = Counter[str]()
-                if rows is None:
-                    state.read_cooldowns(db, now)
-                if rows is None or self._may_fire(db, state, rows, now, results):
-                    results.clear()
-                    found += [
-                        (state, *fire) for fire in self._fires(db, state, after_seq, now, rows, results)
-                    ]
-                results["no_match"] = evaluated - results.total()
-                outcome.results.update({(state.running.rule.name, name): n for name, n in results.items()})
+                state.read_cooldowns(db, now)
+                found += [(state, *fire) for fire in self._fires(db, state, after_seq, now, passing, results)]
+                outcome.results.update({(rule.name, name): n for name, n in results.items()})
+                unmatched -= results.total()
+            outcome.results[rule.name, "no_match"] += unmatched
         events = {row["seq"]: row for row in rows or ()}
         if rows is None and found:
             events = {**rows_by_seq(db, {match[1] for _, match, _ in found}, ("id", *EVENT_FIELDS))}
@@ -185,14 +187,14 @@ class Engine:
         if last_seq(db) - self._seen_seq > _MOST_BEHIND:
             self._take_in(db, now)
 
-    def _take_in(self, db: Database, now: int) -> list[Row] | None:
+    def _take_in(self, db: Database, now: int, known: Sequence[Row] = ()) -> Sequence[Row] | None:
         """Bring the upper bounds up to date. Gives the rows that were new to them, unless those were many."""
-        seen, self._seen_seq = self._seen_seq, last_seq(db)
+        seen, self._seen_seq = self._seen_seq, known[-1]["seq"] if known else last_seq(db)
         if self._seen_seq - seen > _MOST_PREFILTERED:
             for state in self._states:
                 state.recount(db, now)
             return None
-        rows = _rows(db, f"journal WHERE seq > {seen}")
+        rows = known or _rows(db, f"journal WHERE seq > {seen}")
         # A removal takes a seq, so there was none if the new rows have them all.
         gone = _rows(db, removed_since(seen)) if len(rows) < self._seen_seq - seen else []
         for state in self._states:
@@ -204,18 +206,6 @@ class Engine:
                     bound.add(rows)
         return rows
 
-    def _may_fire(
-        self, db: Database, state: _RuleState, rows: Sequence[Row], now: int, results: Counter[str]
-    ) -> bool:
-        passing = [
-            row for row in rows if is_seen_by(state.running.rule.on, row) and state.prefilter.passes(row)
-        ]
-        if not passing:
-            return False
-        state.read_cooldowns(db, now)
-        results["cooldown"] = len(passing)
-        return not all(state.is_cooling(row, now) for row in passing)
-
     def _fires(
         self,
         db: Database,
@@ -225,11 +215,15 @@ class Engine:
         rows: Sequence[Row] | None,
         results: Counter[str],
     ) -> list[tuple[Match, str]]:
-        """`rows` are those after `after_seq`, or None if they are many."""
-        rule, few = state.running.rule, rows is not None and len(rows) <= MOST_SUBJECTS
-        among = [row for row in rows if is_seen_by(rule.on, row)] if rows and few else []
+        """`rows` are those after `after_seq` that passed the prefilter, or None if they are many."""
+        rule = state.running.rule
+        among = [row for row in rows or () if not state.is_cooling(row, now)]
+        if few := rows is not None and len(among) <= MOST_SUBJECTS:
+            results["cooldown"] = len(rows or ()) - len(among)
+            if rows and not among:
+                return []
         with _blaming(state.running):
-            found = find_matches(db, state.plan, state.scope, Span(now, now), few, among)
+            found = find_matches(db, state.plan, state.scope, Span(now, now), few, among if few else ())
         if found.first_error:
             seq = found.first_error[1]
             event_id = (

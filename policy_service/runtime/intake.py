@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Writing = Callable[[], AbstractContextManager[Database]]
 
-_CROWDED_SECONDS = 0.05
+_CROWDED_SECONDS = 0.02
 
 
 class SharedWrites(Generic[_Item, _Result]):

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from policy_engine.live.clock import following, last_time, put_off_holds, quiet_
 from policy_engine.live.engine import Engine, Outcome, RuleFailedError
 from policy_engine.live.fire_log import LiveFire
 from policy_engine.live.holds import StandingHold, end_withdrawn_holds, standing_holds
+from policy_engine.live.prefilter import Row
 from policy_engine.live.questions import Question
 from policy_engine.live.running import (
     Policy,
@@ -158,10 +159,10 @@ class Writer:
                     self._has_evaluated = True
                     self._engine.keep_up(db, self.now)
 
-    def evaluate(self, db: Database, after_seq: int) -> None:
+    def evaluate(self, db: Database, after_seq: int, rows: Sequence[Row] = ()) -> None:
         assert self._engine
         self._has_evaluated = True
-        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now, self.questions))
+        self._outcomes.append(self._engine.evaluate_rows(db, after_seq, self.now, self.questions, rows))
 
     def catch_up(self, db: Database) -> None:
         """Pass the ticks that are due, and do a little upkeep. Call this every second or so."""

@@ -53,6 +53,10 @@ def test_fires_are_those_of_the_reference_however_the_span_is_sliced(db, seed, m
     assert fired
 
 
+def keyed(*found):
+    return {(key, match) for each in found for key, matches in each.by_key.items() for match in matches}
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
     random = Random(seed)
@@ -70,7 +74,12 @@ def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
                 dict(zip([name for name, *_ in found.description], each, strict=True))
                 for each in found.fetchall()
             ]
-            assert find_matches(*arguments, True, rows) == find_matches(*arguments), rule.program.source
+            assert find_matches(*arguments, True, rows) == (swept := find_matches(*arguments)), (
+                rule.program.source
+            )
+            alone = [find_matches(*arguments, True, [own]) for own in rows]  # Each gets yet another query.
+            assert keyed(*alone) == keyed(swept), rule.program.source
+            assert sum(each.errors for each in alone) == swept.errors, rule.program.source
 
 
 @pytest.mark.parametrize("few", [False, True])
