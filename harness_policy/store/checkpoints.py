@@ -15,6 +15,8 @@ LONGEST_LOG = "64MB"
 """A service's `checkpoint_threshold`, at which DuckDB steps in."""
 
 _DUE_BYTES = 2 * 2**20
+_BYTES_A_COMMIT, _MOST_DUE_BYTES = 2**15, 16 * 2**20
+"""A few journal rows take this much of the log, nearly all of it padding, which costs a checkpoint nothing."""
 _MOST_UNMERGED = 32
 """Each checkpoint leaves a row group in every table that grew, and each row group slows queries a little."""
 
@@ -26,10 +28,11 @@ class Checkpoints:
         self._log = Path(f"{store}.wal")
         self._unmerged = 0
 
-    def is_due(self, *, in_demand: bool) -> bool:
-        """`in_demand` says whether someone is likely to wait for a write soon."""
+    def is_due(self, *, in_demand: bool, commits: int = 0) -> bool:
+        """`in_demand` says whether someone may wait for a write soon. `commits` came since the last one."""
+        due = min(_DUE_BYTES + commits * _BYTES_A_COMMIT, _MOST_DUE_BYTES)
         with suppress(FileNotFoundError):
-            return self._log.stat().st_size >= (_DUE_BYTES if in_demand or not self._unmerged else 1)
+            return self._log.stat().st_size >= (due if in_demand or not self._unmerged else 1)
         return False
 
     def write(self, db: Database, *, in_demand: bool) -> None:

@@ -106,9 +106,9 @@ def find_matches(
     source, values = "", plan.values
     if among:
         names = fields_read(plan.program.root).union(keyed_by) & FIELDS.keys()
-        if len(among) == 1:
-            candidate, own = with_aggregates_of(among[0], names, plan.guard, plan.windows)
-            return decide(db, plan, target, candidate, values | own)
+        if len(among) == 1 and not plan.variants:
+            key = target_key(target, {name: among[0][name] for name in keyed_by})
+            return _decide_one(db, plan, key, *with_aggregates_of(among[0], names, plan.guard, plan.windows))
         shape = {name: FIELDS[name].sql_type for name in sorted(names)} | {
             "time_us": "BIGINT",
             "seq": "BIGINT",
@@ -117,6 +117,18 @@ def find_matches(
                      FROM (SELECT unnest(from_json($among, '{json.dumps([shape])}'), recursive := true))"""
         values = values | {"among": json.dumps([{name: row[name] for name in shape} for row in among])}
     return decide(db, plan, target, plan.candidates(span, keyed_by, few, source), values)
+
+
+def _decide_one(db: Database, plan: Plan, key: str, candidate: str, own: dict[str, object]) -> Matches:
+    """As `decide`, for at most one row, which needs no grouping."""
+    found, aggregates = Matches(), "".join(f", a{index}" for index in range(len(plan.windows)))
+    query = f"SELECT {plan.verdict}, time_us, seq{aggregates} FROM ({candidate}) e"
+    for row in run(db, query, plan.values | own).fetchall():
+        if row[0] is None:
+            found.errors, found.first_error = 1, row[1:]
+        elif row[0]:
+            found.by_key[key].append(row[1:])
+    return found
 
 
 def decide(db: Database, plan: Plan, target: Scope, candidates: str, values: Mapping[str, object]) -> Matches:

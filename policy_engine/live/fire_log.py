@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aggregates.journal import as_dated_at, log_as_it_was
 from aggregates.schema import is_seen_by
 from harness_policy.models import Model
-from harness_policy.store.sql import Database, columns, run, scalar
+from harness_policy.store.sql import Database, columns, insert_few, run, scalar
 from harness_policy.times import NEVER, to_datetime
 from policy_engine.evaluation.matches import Scope, target_key
 from policy_engine.levels import HOLDING_ACTIONS, LISTED_LEVELS, Action, Level, sql_list
@@ -62,7 +62,8 @@ class Firing(NamedTuple):
 
 
 _COLUMNS = [name for name in LiveFire.model_fields if name not in ("at", "aggregates")]
-_SHAPE = json.dumps([dict.fromkeys([*_COLUMNS, "aggregates", "asked_by", "request"], "VARCHAR")])
+_SHAPE = dict.fromkeys([*_COLUMNS, "time_us", "aggregates", "asked_by", "request"], "VARCHAR")
+_ACTION = {"fire_id": "VARCHAR", "kind": "VARCHAR", "due_us": "BIGINT", "created_us": "BIGINT"}
 
 
 def log_fires(
@@ -80,13 +81,8 @@ def log_fires(
         _answer(db, of_event, waiting[event_id], now)
         if not any(fire.action.holds for fire in fires):
             waiting[event_id].hear(of_event)
-    rows = [_row_of(fire, waiting.get(fire.event_id)) for fire in fires]
-    run(
-        db,
-        f"""INSERT INTO fires BY NAME
-            SELECT $now AS time_us, unnest(from_json($rows, '{_SHAPE}'), recursive := true)""",
-        {"now": now, "rows": json.dumps(rows)},
-    )
+    rows = [_row_of(fire, waiting.get(fire.event_id)) | {"time_us": now} for fire in fires]
+    insert_few(db, "fires", _SHAPE, rows)
     derived = {
         each.seq for each in firings if each.running.rule.on == "graph_event" and each.event["machine"]
     }
@@ -96,12 +92,8 @@ def log_fires(
     ]
     pending += [[fire.id, "stop", 0] for fire in fires if fire.action.stops]
     if pending:
-        run(
-            db,
-            """INSERT INTO actions (fire_id, kind, created_us, due_us)
-               SELECT item[1], item[2], $now, item[3]::BIGINT
-               FROM (SELECT unnest($pending::JSON::VARCHAR[][]) AS item)""",
-            {"now": now, "pending": json.dumps(pending)},
+        insert_few(
+            db, "actions", _ACTION, [dict(zip(_ACTION, (*each, now), strict=True)) for each in pending]
         )
     for firing, fire in zip(firings, fires, strict=True):
         if fire.action.holds:

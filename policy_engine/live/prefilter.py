@@ -66,21 +66,23 @@ class UpperBound:
 
     def add(self, rows: Iterable[Row]) -> None:
         """Take in new rows, in the order of their seqs. It then holds at each of them that is live."""
-        self._totals.subtract(self._wiped)
-        self._wiped.clear()
+        while self._wiped:
+            key, amount = self._wiped.popitem()
+            self._totals[key] -= amount
         for row in rows:
             for key in self._selector.keys_of(row):
                 self._totals[key] += self._amount(row, key)
                 self._latest = max(self._latest, row["time_us"])
             if self._reset and row["live"] and row["time_us"] >= self._latest:
-                self._wiped.update({key: self._totals[key] for key in self._reset.keys_of(row)})
+                for key in self._reset.keys_of(row):
+                    self._wiped[key] = self._totals[key]
 
     def rests_on(self, row: Row) -> bool:
         """Whether it must be counted again when `row` is taken out of the journal."""
         return self._reset is not None and any(True for _ in self._reset.keys_of(row))
 
     def at(self, row: Row) -> int:
-        return self._totals[tuple(row[name] for _, name in self._selector.keys)]
+        return self._totals[tuple([row[name] for _, name in self._selector.keys])]
 
     def _amount(self, row: Row, key: Key) -> int:
         field = self._call.field
@@ -103,16 +105,23 @@ class _Selector:
         self.is_plain = len(self._literals) + len(self.keys) == len(terms)
         pattern = dict(self._literals).get(REPO_PATTERN)
         self._is_in_scope = _matcher("matches", pattern) if pattern else None
-        self._literals = [term for term in self._literals if term[0] != REPO_PATTERN]
+        self._kind = dict(self._literals).get("kind")
+        self._entries = [(ENTRY_KEYS[key], value) for key, value in self._literals if key in ENTRY_KEYS]
+        self._equal = [term for term in self._literals if term[0] not in (REPO_PATTERN, "kind", *ENTRY_KEYS)]
 
     def keys_of(self, row: Row) -> Iterable[Key]:
         """The keys for which `row` is selected."""
-        for key, value in self._literals:
-            if not (is_seen_by(value, row) if key == "kind" else value in _entries(row, key)):
+        for name, value in self._equal:
+            if row[name] != value:
                 return ()
+        for name, value in self._entries:
+            if value not in row[name]:
+                return ()
+        if self._kind and not is_seen_by(self._kind, row):
+            return ()
         if self._is_in_scope and not self._is_in_scope(row["repo"]):
             return ()
-        return product(*(_entries(row, key) for key, _ in self.keys))
+        return product(*[_entries(row, key) for key, _ in self.keys])
 
 
 def _entries(row: Row, key: str) -> list[object]:

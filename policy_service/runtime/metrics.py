@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -26,6 +27,7 @@ class Metrics(Collector):
             ["rule", "result"],
             registry=self._registry,
         )
+        self._evaluations_of = cache(self._evaluations.labels)  # Each write counts for every rule.
         self._fires = Counter(
             "harness_policy_fires",
             "Live fires, by effective level.",
@@ -60,7 +62,7 @@ class Metrics(Collector):
 
     def _count(self, outcome: Outcome) -> None:
         for labels, number in outcome.results.items():
-            self._evaluations.labels(*labels).inc(number)
+            self._evaluations_of(*labels).inc(number)
         for fire in outcome.fires:
             self._fires.labels(fire.rule, fire.mode, fire.level).inc()
 

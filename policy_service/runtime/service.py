@@ -71,6 +71,7 @@ class Service:
         self.flush_hooks: Callable[[], None] = lambda: None
         """Waits a little until the calls that hooks were answered for are in the store."""
         self._opened, self._checkpoints = ExitStack(), Checkpoints(home.store)
+        self._checkpointed_commits = 0
         self.episode_provider: ExternalEpisodes | None = None
         self.erase_unwanted_text()
 
@@ -194,9 +195,11 @@ class Service:
 
     def checkpoint(self) -> None:
         """Move the store's log into its file if that is due, so that no commit has to."""
-        if self._checkpoints.is_due(in_demand=self.writer.is_in_demand()):
+        commits = self.writer.commits - self._checkpointed_commits
+        if self._checkpoints.is_due(in_demand=self.writer.is_in_demand(), commits=commits):
             with self.reading() as db, self.writer.between_writes():
                 self._checkpoints.write(db, in_demand=self.writer.is_in_demand())
+                self._checkpointed_commits = self.writer.commits
 
     def refill_id_filter(self) -> None:
         with self.reading() as db:
