@@ -16,7 +16,7 @@ LONGEST_LOG = "64MB"
 
 _DUE_BYTES = 2 * 2**20
 _BYTES_A_COMMIT, _MOST_DUE_BYTES = 2**15, 16 * 2**20
-"""A few journal rows take this much of the log, nearly all of it padding, which costs a checkpoint nothing."""
+"""A commit of one journal row takes about this much of the log, and adds next to nothing to a checkpoint."""
 _MOST_UNMERGED = 32
 """Each checkpoint leaves a row group in every table that grew, and each row group slows queries a little."""
 

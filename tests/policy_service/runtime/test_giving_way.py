@@ -81,7 +81,7 @@ def test_row_groups_are_merged_when_nobody_waits_or_there_are_many(stored, unmer
         db.execute("INSERT INTO numbers VALUES (1)")
         assert not policy.is_due(in_demand=True)
         db.execute("INSERT INTO numbers FROM range(500)")
-        assert policy.is_due(in_demand=True)
+        assert policy.is_due(in_demand=True) and not policy.is_due(in_demand=True, commits=2)
         policy.write(db, in_demand=True)
     assert scalar(db, groups) == unmerged
 

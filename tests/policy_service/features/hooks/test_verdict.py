@@ -13,15 +13,16 @@ from aggregates.admission import admitting
 from fleet_memory.ingest.transcripts import latest
 from harness_policy.times import SECOND
 from policy_service.api.agents import HookRequest
-from policy_service.api.events import IngestRequest
+from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.features.allow import AllowRequest
 from policy_service.features.hooks import verdict
 from policy_service.runtime import hook_queue as queueing
 from policy_service.runtime.hook_queue import hook_queue
+from policy_service.runtime.writer import Writer
 from tests.policy_service.features.hooks.calls import AGENTS, configure, tool_call
 from tests.policy_service.features.hooks.sessions import Session, actions, assert_verifies
 from tests.policy_service.runtime.running import running
-from tests.support import write_rule
+from tests.support import START, event, write_rule
 
 RULES = {
     "deny": ('invokes("terraform apply")', "deny"),
@@ -170,6 +171,28 @@ def test_answers_that_a_killed_service_gave_are_logged_once(home, tmp_path, monk
         assert session.run("pwd").rule == "stop"
         assert_verifies(session.live)
     assert not [*left.glob("unlogged-*")]
+
+
+def test_the_rows_that_rules_are_handed_are_those_of_the_journal(home, tmp_path, monkeypatch):
+    pairs, evaluate = [], Writer.evaluate
+
+    def compare(writer, db, after_seq, rows=()):
+        found = db.execute(f"FROM journal WHERE seq > {after_seq} ORDER BY seq")
+        names = [name for name, *_ in found.description]
+        stored = [dict(zip(names, each, strict=True)) for each in found.fetchall()]
+        pairs.extend(zip(rows, stored, strict=True) if rows else ())
+        evaluate(writer, db, after_seq, rows)
+
+    monkeypatch.setattr(Writer, "evaluate", compare)
+    with running(home) as live:
+        session = Session(live, "claude-code", tmp_path)
+        session.prompt()
+        session.run("git commit -m x")
+        session.run("ls")
+        sent = event((live.clock.now - START) / SECOND, "tool", path="a.py", action="edit")
+        live.api.events.send(SendRequest(lines=json.dumps(sent)))
+    assert {stored["origin"] for _, stored in pairs} >= {"native", "transcript"}
+    assert all(handed == stored for handed, stored in pairs)
 
 
 def test_a_long_transcript_keeps_only_windowed_rules_waiting(home, tmp_path, monkeypatch, caplog):
