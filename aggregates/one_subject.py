@@ -13,27 +13,24 @@ from typing import Any
 from aggregates.schema import ENTRY_KEYS, FIELDS
 from aggregates.windows import Term, Window, condition, position
 
-_COLUMN = re.compile(r'\be\.(?:"(\w+)"|(time_us))')
+_COLUMN = re.compile(r'e\."(\w+)"')
+
+
+def has_plain_keys(windows: Iterable[Window]) -> bool:
+    """Whether each term is a literal or a field. A function of a constant may fail as its query is bound."""
+    terms = (term for window in windows for term in (*window.selector, *window.reset))
+    return all(term.is_literal or (term.key != "kind" and _COLUMN.fullmatch(term.value)) for term in terms)
 
 
 def with_aggregates_of(
-    row: Mapping[str, Any], fields: Iterable[str], guard: str, windows: Sequence[Window]
+    subject: str, row: Mapping[str, Any], windows: Sequence[Window]
 ) -> tuple[str, dict[str, object]]:
-    """A query for the journal's `row` with its aggregates, unless `guard` is false, and what it binds.
-
-    `fields` are all that the guard, the windows' terms and the caller read.
-    """
-    names, now = sorted({*fields, "time_us", "seq"}), row["time_us"]
-    scans, values = defaultdict[int, dict[int, Window]](dict), ""
+    """As `with_aggregates_at`, with what it binds. `subject` gives `row` or nothing, and keys are plain."""
+    scans, now = defaultdict[int, dict[int, Window]](dict), row["time_us"]
     for index, window in enumerate(windows):
         scans[window.length][index] = window
-        computed = [term.value for term in (*window.selector, *window.reset) if not term.is_literal]
-        sound = " AND ".join(f"({value}) IS NOT NULL" for value in computed) or "true"
-        values += f", if({sound}, total{index}, NULL) AS a{index}"
-    subject = ", ".join(f'{_own(name)} AS "{name}"' for name in names)
     totals = "".join(f", ({_totals(own, now - length, now)})" for length, own in scans.items())
-    query = f"SELECT e.*{values} FROM (SELECT {subject}) e{totals} WHERE {guard}"
-    return query, {f"own_{name}": row[name] for name in names}
+    return f"FROM ({subject}){totals}", {f"own_{name}": value for name, value in row.items()}
 
 
 def _own(name: str) -> str:
@@ -41,7 +38,7 @@ def _own(name: str) -> str:
 
 
 def _totals(windows: Mapping[int, Window], after: int, now: int) -> str:
-    totals = ", ".join(f"{_total(window)} AS total{index}" for index, window in windows.items())
+    totals = ", ".join(f"{_total(window)} AS a{index}" for index, window in windows.items())
     selectors = [each.selector for each in windows.values()]
     selectors += [each.reset for each in windows.values() if each.reset]
     return f"""SELECT {totals} FROM journal
@@ -68,5 +65,5 @@ def _total(window: Window) -> str:
 
 
 def _selects(selector: Sequence[Term]) -> str:
-    terms = (replace(term, value=_COLUMN.sub(lambda m: _own(m[1] or m[2]), term.value)) for term in selector)
+    terms = (replace(term, value=_COLUMN.sub(lambda m: _own(m[1]), term.value)) for term in selector)
     return f"({' AND '.join(map(condition, terms)) or 'true'})"

@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any, Literal
 
 from aggregates.journal import Span
-from aggregates.one_subject import with_aggregates_of
+from aggregates.one_subject import has_plain_keys, with_aggregates_of
 from aggregates.schema import FIELDS, Kind
 from harness_policy.nodes import file_node, run_node
 from harness_policy.store.sql import Database, columns, run
@@ -106,9 +106,6 @@ def find_matches(
     source, values = "", plan.values
     if among:
         names = fields_read(plan.program.root).union(keyed_by) & FIELDS.keys()
-        if len(among) == 1 and not plan.variants:
-            key = target_key(target, {name: among[0][name] for name in keyed_by})
-            return _decide_one(db, plan, key, *with_aggregates_of(among[0], names, plan.guard, plan.windows))
         shape = {name: FIELDS[name].sql_type for name in sorted(names)} | {
             "time_us": "BIGINT",
             "seq": "BIGINT",
@@ -116,14 +113,19 @@ def find_matches(
         source = f"""SELECT seq AS subject_id, *
                      FROM (SELECT unnest(from_json($among, '{json.dumps([shape])}'), recursive := true))"""
         values = values | {"among": json.dumps([{name: row[name] for name in shape} for row in among])}
+        if len(among) == 1 and not plan.variants and has_plain_keys(plan.windows):
+            subject = f"FROM ({source}) e WHERE {plan.guard}"
+            candidate, own = with_aggregates_of(subject, among[0], plan.windows)
+            key = target_key(target, {name: among[0][name] for name in keyed_by})
+            return _decide_one(db, plan, key, candidate, values | own)
     return decide(db, plan, target, plan.candidates(span, keyed_by, few, source), values)
 
 
-def _decide_one(db: Database, plan: Plan, key: str, candidate: str, own: dict[str, object]) -> Matches:
+def _decide_one(db: Database, plan: Plan, key: str, candidate: str, values: Mapping[str, object]) -> Matches:
     """As `decide`, for at most one row, which needs no grouping."""
     found, aggregates = Matches(), "".join(f", a{index}" for index in range(len(plan.windows)))
     query = f"SELECT {plan.verdict}, time_us, seq{aggregates} FROM ({candidate}) e"
-    for row in run(db, query, plan.values | own).fetchall():
+    for row in run(db, query, values).fetchall():
         if row[0] is None:
             found.errors, found.first_error = 1, row[1:]
         elif row[0]:
