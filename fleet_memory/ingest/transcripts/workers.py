@@ -91,7 +91,7 @@ def _serve() -> None:
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         answer = pickle.load(sys.stdin.buffer)
         gc.freeze()  # What the imports made need not be scanned again.
-        gc.set_threshold(20_000)
+        gc.set_threshold(200_000)  # Reading makes next to no cycles.
         while True:
             sys.stdout.buffer.write(pickle.dumps(answer(pickle.load(sys.stdin.buffer))))
             sys.stdout.buffer.flush()
