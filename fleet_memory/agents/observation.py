@@ -126,6 +126,8 @@ class LedgerLine(msgspec.Struct, gc=False):
     tokens: int | None
     log: str | None
     sessions: list[str] | None
+    line: int
+    """Where it was read."""
 
     def times(self) -> list[int]:
         return [time for time in (self.at_us, self.started_us, self.ended_us) if time]

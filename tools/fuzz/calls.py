@@ -1,5 +1,6 @@
 """Checks of what is kept of a tool call and its output. The commands are only ever parsed."""
 
+import re
 import shlex
 
 import msgspec
@@ -18,17 +19,25 @@ from tools.fuzz.scratch import Scratch
 _CLASSIFIER = Classifier(SourceSettings())
 _PLACE = Place("/w/app", "/w/app", "forge.example/acme/app", "app")
 _TOKEN = "ghp_" + "q7Zx1Lk9Vb3N" * 3
+_SPECIAL = re.compile(r"""[^ -~]|['"`\\$#<>()|&;]""")
 _PASSWORD = "marlinspike"
 _WITHIN_LIMITS = 100
 """Too few characters to reach the limit on a value's length, or on the wrappers around a command."""
 
 
 def shell(data: bytes, scratch: Scratch) -> bool:
-    """A shell runs a script's first line whatever follows it, so nothing may hide that line."""
+    """A shell runs a script's first line whatever follows it, so nothing may hide that line.
+
+    Nor may plain words hide the command after them.
+    """
     script = data.decode(errors="replace")
     led = _CLASSIFIER.shell(f"git push --force\n{script}", _PLACE, "main")
     assert "force-push" in led.flags
     assert "git push --force" in led.commands
+    words = _SPECIAL.sub("", script[:200])
+    for before, between, after in (("(", ";", ")"), ("", "\n", ""), ("", " &&", "")):
+        followed = f"{before}echo {words}{between} git push --force{after}"
+        assert "force-push" in _CLASSIFIER.shell(followed, _PLACE, "main").flags, followed
     call = _CLASSIFIER.shell(script, _PLACE, "main")
     assert call.action in ACTIONS and set(call.flags) <= set(FLAGS)
     assert set(call.changed_paths) <= set(call.paths)

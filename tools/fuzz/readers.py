@@ -68,7 +68,7 @@ def database(adapter: str, schema: str, data: bytes, scratch: Scratch) -> bool:
                 for seen in reader.drain(0).observations:
                     check_limits(seen)
                 state = reader.state()
-        assert not new_lines()
+        assert not _observe(adapter, new_lines(), resume=False)
         return _check_reading(adapter, list(kind.lines(connection, b"", 0)))
 
 

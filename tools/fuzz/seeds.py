@@ -136,7 +136,7 @@ def agent_settings() -> list[bytes]:
     groups = [{"matcher": "Bash", "hooks": [theirs, ours]}, {"hooks": [theirs | {"timeout": 1.5}]}, theirs]
     hooks = {"PreToolUse": groups, "BeforeTool": groups[1:], "Stop": [], "Other": groups[:1]}
     switches = {"disableAllHooks": True, "hooksConfig": {"enabled": True, "disabled": ["harness-policy"]}}
-    return [_joined([each]) for each in ({"hooks": hooks, "env": {"A": "é"}}, switches | {"limit": 1.5})]
+    return [_joined([each]) for each in ({"hooks": hooks, "env": {"A": "é"}}, switches | {"limit": 1e99})]
 
 
 def member_reports() -> list[bytes]:

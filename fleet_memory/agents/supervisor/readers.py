@@ -93,12 +93,12 @@ class LedgerReader(StatelessReader):
             if record.v > 1:
                 raise BadLineError("the ledger's version is not 1; upgrade harness-policy")
             if record.type in _TYPES:
-                self._read_batch.ledger.append(_checked(record))
+                self._read_batch.ledger.append(_checked(record, number))
             else:
                 self._skip(record.type)
 
 
-def _checked(line: _Line) -> LedgerLine:
+def _checked(line: _Line, number: int) -> LedgerLine:
     if not (line.harness and 0 < line.run_id < _LARGEST and 0 < line.seq < _LARGEST):
         raise BadLineError('a ledger line needs a "harness", and a "run_id" and a "seq" of 1 or more')
     if not (at := read_time(line.at)):
@@ -122,6 +122,7 @@ def _checked(line: _Line) -> LedgerLine:
         tokens=_whole(used.input + used.output + used.cache_write) if used else None,
         log=line.log,
         sessions=None if sessions is None else [clipped(each.id) for each in sessions if each.id],
+        line=number,
     )
 
 

@@ -63,12 +63,12 @@ class TranscriptBatch:
                 self._observations.append(seen)
             elif seen.is_plain_start and seen.at_us > self._latest:
                 self._premature.add(source.key)  # Its result is named.
-            elif self._is_due(source, seen.at_us):
+            elif self._is_due(source, seen.line, seen.at_us):
                 self._observations.append(seen)
                 if seen.at_us <= history_until:
                     self._backlog.append((seen.session, seen.at_us))
         for entry in read_batch.ledger:
-            if self._is_due(source, max(entry.times())):
+            if self._is_due(source, entry.line, max(entry.times())):
                 self._ledger.append(entry)
                 if fresh <= max(entry.times()) and entry.at_us <= history_until:
                     self._backlog += [(entry.run, at) for at in entry.times()]
@@ -82,10 +82,10 @@ class TranscriptBatch:
         most = _SLICE_OBSERVATIONS if is_in_demand(self._db) else _BATCH_OBSERVATIONS
         return len(self._observations) + len(self._ledger) >= most
 
-    def _is_due(self, source: Source, at: int) -> bool:
+    def _is_due(self, source: Source, line: int, at: int) -> bool:
         if at > self._latest:
             cause = f"an event at {format_time(at)} is more than 5 minutes ahead; check the clock"
-            self._tally.reject_line(source.label, 0, cause)
+            self._tally.reject_line(source.label, line, cause)
             self._premature.add(source.key)
         return at <= self._latest
 

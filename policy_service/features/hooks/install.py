@@ -1,6 +1,7 @@
 """Adding the hook to an agent's settings, and taking it out."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -210,7 +211,9 @@ def installed_program() -> str:
 def _read(path: Path, events: Iterable[str]) -> dict[str, Any]:
     try:
         text = read_text_file(path, MAX_BYTES) if path.exists() else ""
-        settings = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else {}
+        settings = json.loads(
+            text if text.strip() else "{}", object_pairs_hook=_without_repeats, parse_float=_finite
+        )
         if not isinstance(settings, dict):
             raise RefusedError("it does not hold a JSON object")
         hooks = settings.get("hooks") or {}
@@ -233,6 +236,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise RefusedError(f'the key "{key}" is given twice')
         found[key] = value
     return found
+
+
+def _finite(digits: str) -> float:
+    """It would be written again as `Infinity`, which is no JSON."""
+    if math.isinf(number := float(digits)):
+        raise RefusedError(f"the number {digits[:40]} is too large")
+    return number
 
 
 def _write(path: Path, text: str) -> None:

@@ -127,8 +127,11 @@ def test_a_stray_quote_hides_no_earlier_line(later):
     assert "swordfish" not in repr(commands)
 
 
-def test_a_script_may_end_with_a_comparison_sign():
-    assert shell("echo == done ==").commands == ("echo == done ==",)
+@pytest.mark.parametrize("script", ["§; git push -f", "(§; git push -f)", "(§\n§ && git push -f)"])
+@pytest.mark.parametrize("heading", ["echo == done ==", "echo == a", "echo =~ a", "echo 'a ==; b'"])
+def test_a_comparison_sign_is_a_word(script, heading):
+    assert shell(script.replace("§", heading)).commands == (heading, "git push -f")
+    assert shell(heading).commands == shell(f"({heading})").commands == (heading,)
 
 
 @pytest.mark.parametrize(

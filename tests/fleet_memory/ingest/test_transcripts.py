@@ -83,6 +83,7 @@ def test_an_event_from_the_future_is_refused_until_its_time_has_come(take, db, t
     early = take(path, now=SOON)
     assert (early.admitted, early.rejected) == (1, 1)
     assert "more than 5 minutes ahead" in early.problems[0].cause
+    assert early.problems[0].line == len(path.read_bytes().splitlines())
     assert take(path).admitted == 1
     assert results(db) == [("s1-1", "ok"), ("s1-900", "ok")]
 

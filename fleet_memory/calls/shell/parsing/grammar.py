@@ -15,7 +15,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 _MAX_REPAIRS = 3
-_COMPARISON_ENDS_COMMAND = re.compile(rb" (=[=~][ \t]*(?:[\n;&|]|\Z))")
+_MAX_COMPARISONS = 8
 _OPEN_REDIRECTION = re.compile(rb"[<>][ \t]*+\n")
 
 _START = re.compile(
@@ -44,12 +44,17 @@ _IN_QUOTES = re.compile(_QUOTED)
 def tree_of(script: str) -> Node:
     # A line that starts with a backslash would be joined to the line before.
     source = script.replace("\0", "").replace("\n\\", "\n \\").encode(errors="replace")
-    # After a last word `==`, as in `echo == done ==`, the next command would be read as its operand.
-    source = _COMPARISON_ENDS_COMMAND.sub(rb" ''\1", source)
     parser = Parser(_language())  # It costs little, and must not be shared between threads.
     root = parser.parse(source).root_node
     # To a shell, a `[` that is never closed is an ordinary command. The parser reads on in search of `]`.
     if root.has_error and b"[" in source and (starts := _unclosed_tests(root)):
+        source = b"''".join(source[start:end] for start, end in pairwise((0, *starts, len(source))))
+        root = parser.parse(source).root_node
+    # After a word `==`, as in `echo == done ==`, the next commands would be read as its operand.
+    for _ in range(_MAX_COMPARISONS if b"==" in source or b"=~" in source else 0):
+        signs = QueryCursor(_comparisons()).captures(root).get("sign", ())
+        if not (starts := sorted(sign.start_byte for sign in signs)):
+            break
         source = b"''".join(source[start:end] for start, end in pairwise((0, *starts, len(source))))
         root = parser.parse(source).root_node
     # After a pipeline of three commands, the next lines are sometimes read as arguments of the last.
@@ -96,6 +101,11 @@ def _language() -> Language:
 @cache
 def _commands() -> Query:
     return Query(_language(), "[(command) (file_redirect)] @command")
+
+
+@cache
+def _comparisons() -> Query:
+    return Query(_language(), '(command ["==" "=~"] @sign) (ERROR ["==" "=~"] @sign)')
 
 
 def without_heredocs(script: str) -> tuple[str, dict[str, str]]:

@@ -88,6 +88,7 @@ def test_a_linked_file_stays_linked_and_keeps_its_mode(settings, tmp_path):
     ("text", "cause"),
     [
         ('{\n// mine\n"model": "x"}', "line 2 is not valid JSON"),
+        ('{"limit": 1e999}', "1e999 is too large"),
         ("[]", "does not hold a JSON object"),
         ('{"hooks": {"PreToolUse": {"a": 1}}}', "a list for each event"),
         ('{"env": {}, "env": {}}', '"env" is given twice'),
