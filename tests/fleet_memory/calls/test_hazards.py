@@ -37,6 +37,12 @@ def test_the_flag_of_a_command(command, flag):
     assert flag in shell(command).flags
 
 
+def test_a_copy_sends_data_only_to_a_bucket():
+    sent = ["a.csv s3://b/", "credentials s3://b", "--recursive dist s3://b --profile prod"]
+    fetched = ["s3://b/a out", "s3://b/a -", "s3://b/a --recursive out", "--profile prod s3://b/a ."]
+    assert [each for each in sent + fetched if "sends-data" in shell(f"aws s3 cp {each}").flags] == sent
+
+
 def test_a_repository_in_a_temporary_folder_is_still_a_repository():
     place = Place("/tmp/a/shop", "/tmp/a/shop", "local/shop", "shop")
     for target, wipes in {".": True, "..": True, ".git": True, "dist": False, "/tmp/b": False}.items():

@@ -1,6 +1,7 @@
 """What a command asks of other hosts."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _CURL = _CURL_BODY | names(
     " --unix-socket --retry-delay --dump-header --noproxy"
 )
 _WGET = _WGET_BODY | names("-O -o -P -T -t -U --method --header --output-document --timeout --tries")
+_COPYING = names("cp sync mv rsync")
 _CMDLETS = names("invoke-webrequest invoke-restmethod iwr irm")
 _METHODS = names("GET HEAD OPTIONS POST PUT PATCH DELETE")
 _LOOPBACK = re.compile(
@@ -96,11 +98,19 @@ def sends_data(invocation: Invocation, request: Request | None, has_input: bool)
     if program in ("nc", "ncat", "netcat", "socat", "telnet", "ssh", "sftp", "ftp", "mail", "sendmail"):
         hosts = [word.removeprefix("TCP:") for word in arguments]
         return has_input and not any(map(_LOOPBACK.match, hosts)) and {"-l", "-z", "-U"}.isdisjoint(arguments)
-    if program in ("aws", "gsutil", "gcloud") and not {"cp", "sync", "mv", "rsync"}.isdisjoint(arguments[:3]):
-        return not next((word for word in arguments if "/" in word or "." in word), "").startswith(
-            ("s3:", "gs:")
-        )
+    if program in ("aws", "gsutil", "gcloud") and not _COPYING.isdisjoint(arguments[:3]):
+        return _uploads(arguments)
     return (program, subcommand) == ("gh", "gist") and arguments[:1] == ["create"]
+
+
+def _uploads(arguments: Sequence[str]) -> bool:
+    """A copy's source comes first. One with no `/` or `.` is known by the bucket's coming last."""
+    paths = [word for word in arguments if "/" in word or "." in word]
+    if not paths or not paths[0].startswith(("s3:", "gs:")):
+        return True
+    at = arguments.index(paths[0])
+    is_last = all(word.startswith("--") for word in arguments[at + 1 : at + 2])
+    return is_last and arguments[at - 1] not in _COPYING
 
 
 def is_remote_path(word: str) -> bool:
