@@ -88,6 +88,8 @@ def unknown_words(words):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_and_their_options_exist(page):
     lines = [each.words for block in blocks("sh", "console", pages=[page]) for each in commands(block)]
+    spans = re.findall(r"`(harness [a-z][^`\n]*)`", page.read_text(encoding="utf-8"))
+    lines += [span.split() for span in spans]
     assert [word for words in lines for word in unknown_words(words)] == []
 
 
