@@ -96,10 +96,10 @@ class _Bits:
     def add(self, rows: Sequence[tuple[int, int]]) -> None:
         """Each is a seq and a hash."""
         self.room -= len(rows)
-        for seq, hashed in rows:
-            self.seen_seq = max(self.seen_seq, seq)
+        for _, hashed in rows:
             for byte, bit in self._places(hashed):
                 self._bytes[byte] |= bit
+        self.seen_seq = max((seq for seq, _ in rows), default=self.seen_seq)  # Last, for other threads.
 
     def _places(self, hashed: int) -> list[tuple[int, int]]:
         size, halves = 8 * len(self._bytes), divmod(hashed, 2**32)
@@ -116,6 +116,12 @@ class IdBloomFilter:
     def __contains__(self, event_id: str) -> bool:
         """False only if no row had the id at the last `refresh`."""
         return self._is_behind or id_hash(event_id) in self._bits
+
+    def absent_until(self, hashes: Iterable[int]) -> int:
+        """A seq up to which no row has one of them. Any thread may ask, without a `refresh`."""
+        bits = self._newest
+        seen = bits.seen_seq
+        return 0 if any(each in bits for each in hashes) else seen
 
     def may_hold(self, db: Database, ids: Iterable[str]) -> bool:
         """False only if no row and no observation has one of the ids. It begins with a `refresh`."""

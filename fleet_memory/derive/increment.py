@@ -63,9 +63,9 @@ class Increment:
         self._stored: dict[str, Observation] = {}
         self._roots: dict[str, str] = {}
 
-    def plan(self, db: Database, id_filter: IdBloomFilter | None) -> None:
-        """It only reads. Without the filter, as on a snapshot, the plan is good for its `events` alone."""
-        self._db, self._id_filter = db, id_filter
+    def plan(self, db: Database, id_filter: IdBloomFilter, *, on_snapshot: bool = False) -> None:
+        """It only reads. On a snapshot, outside any turn, the plan is good for its `events` alone."""
+        self._db, self._id_filter, self._on_snapshot = db, id_filter, on_snapshot
         if not (self.left or self._reports) or len(self.left) > _MOST_OBSERVATIONS:
             return
         try:
@@ -147,7 +147,7 @@ class Increment:
         wanted = Counter(name for names in calls.values() for name in names)
         self._aliases = repo_aliases(self._db)
         taken = self._find_stored(offered, [*wanted])
-        if self._id_filter:
+        if not self._on_snapshot:
             self._id_filter.refresh(self._db)
         repeated = {call_of(name) for name in self._stored if "~" in name}
         unseen = [name for name in wanted if name not in self._stored and call_of(name) not in repeated]
@@ -204,7 +204,7 @@ class Increment:
         ).fetchall()[0]
         began = min(min(each.at_us, began_at(each.instance or str(each.at_us))) for each in offered)
         # What attribution has yet to reach may be of any age.
-        since = 0 if is_behind and self._id_filter else began - _RECENT
+        since = 0 if is_behind and not self._on_snapshot else began - _RECENT
         select = f"SELECT edition, {columns(OBSERVATION_SHAPE)} FROM (SELECT * REPLACE (repo_key AS repo)"
         rows = run(db, f"{select} FROM observations WHERE at_us >= {since} AND {PLAIN_ID} IN {_IDS})", values)
         found = rows.fetchall()
@@ -223,10 +223,12 @@ class Increment:
 
     def _journalled(self, ids: list[str], since: int = 0) -> dict[str, bool]:
         """Those of the ids that the journal has, and whether each is live."""
-        hashes = [id_hash(each) for each in ids if self._id_filter is None or each in self._id_filter]
+        hashes = [id_hash(each) for each in ids if self._on_snapshot or each in self._id_filter]
         if not hashes:
             return {}
         listed = ", ".join(map(str, hashes))
-        query = f"SELECT id_hash, live FROM journal WHERE at_us >= {since} AND id_hash IN ({listed})"
+        after = self._id_filter.absent_until(hashes)
+        query = f"""SELECT id_hash, live FROM journal
+                    WHERE seq > {after} AND at_us >= {since} AND id_hash IN ({listed})"""
         found = dict(self._db.execute(query).fetchall())
         return {each: found[id_hash(each)] for each in ids if id_hash(each) in found}

@@ -121,8 +121,8 @@ class Verdict:
             if is_simple or Action.DENY in told.values():
                 return told, skipped
         # It looks only a few times: in a crowd, threads that poll take Python's lock from the write.
-        for seconds in (WRITE_SECONDS, _CROWDED_SECONDS):
-            if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and not self._is_crowded()):
+        for seconds in (WRITE_SECONDS * 2 / 3, WRITE_SECONDS, _CROWDED_SECONDS):
+            if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and self._waiting() < _CROWD):
                 break
             if report.judged.wait(began + seconds - time.monotonic()):
                 break
@@ -139,6 +139,10 @@ class Verdict:
 
     def _is_crowded(self) -> bool:
         return len(self._queue.unstored()) >= _CROWD
+
+    def _waiting(self) -> int:
+        """Hooks that have no answer yet. Answered ones also pile up behind an ingest, and need no windows."""
+        return sum(each.told is None for each in self._queue.unstored())
 
     def _has_verdict(self, seconds: float) -> bool:
         return self._report.judged.wait(max(seconds, 0)) and self._report.has_verdict
@@ -174,7 +178,7 @@ class Verdict:
             batches = [each.read_batch for each in latest.readings]
             parents = {child: parent for each in batches for child, parent in each.parents.items()}
             increment = Increment([seen for each in batches for seen in each.observations], parents, starts)
-            increment.plan(db, None)
+            increment.plan(db, self._service.intake.id_filter, on_snapshot=True)
             events = increment.events
             own = [n for n, event in enumerate(events) if event["id"] == increment.named.get(len(starts) - 1)]
             if latest.long or not own:

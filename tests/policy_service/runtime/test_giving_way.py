@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from aggregates.admission import admitting
+from aggregates.admission import admitting, id_hash, last_seq
 from fleet_memory.derive import admit
 from fleet_memory.ingest import lines
 from fleet_memory.ingest.native import batch
@@ -62,6 +62,10 @@ def test_an_id_filter_that_is_far_behind_rules_out_no_stored_id(home, tmp_path, 
         ingest(live, tmp_path, "few", 1)
         ids.refresh(db)
         assert ("many-8" in ids, "few-0" in ids, "unknown" in ids) == (True, True, False)
+
+        seen = last_seq(db)
+        ingest(live, tmp_path, "unseen", 1)
+        assert [ids.absent_until([id_hash(each)]) for each in ("few-0", "unseen-0")] == [0, seen]
 
 
 @pytest.fixture
