@@ -1,7 +1,6 @@
 """Synthetic Claude Code and Codex sessions that write a line at a time, and call their installed hooks."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -85,7 +84,7 @@ class Agents:
             "transcript_path": str(session.file),
             "cwd": session.cwd,
         }
-        seconds, output = time_process(shlex.split(hook), json.dumps(own | given), environment)
+        seconds, output = time_process(["sh", "-c", hook], json.dumps(own | given), environment)
         self.hook_seconds.append(seconds)
         is_forbidden = given.get("tool_input", {}).get("command") == _FORBIDDEN
         if "tool_use_id" in given:

@@ -76,7 +76,7 @@ def _line(bench: Bench) -> Iterator[Row]:
 
 def _rules(bench: Bench) -> Iterator[Row]:
     number = max(round(_RULES * bench.scale), len([*RULES_FOLDER.glob("*.toml")]) + 5)
-    events = bench.usual_events // 10
+    events = max(bench.usual_events // 10, 1000)
     home = bench.new_home()
     bench.time(HARNESS, "ingest", bench.month_file(events), home=home)
     copies = _copy_starters(home, number)
