@@ -166,18 +166,17 @@ def append(db: Database, rows: str, origin: Origin, values: Mapping[str, object]
     return int(total)
 
 
-def append_native(db: Database, rows: str) -> int:
-    """As `append`, for native rows with distinct ordinals, whose query is cheap enough to run twice.
+def append_bulk(db: Database, rows: str, origin: Origin, key: str = "id") -> int:
+    """As `append`, for many rows whose query is cheap enough to run twice. `key` tells them apart.
 
     An optimisation: numbering them as they are inserted would keep the insert to one core.
     """
     if isinstance(db, LiveCursor):
-        return append(db, rows, "native")
-    seqs = (
-        f"SELECT ordinal, {last_seq(db)} + row_number() OVER (ORDER BY at_us, ordinal) AS seq FROM ({rows})"
-    )
-    joined = f"SELECT * EXCLUDE (ordinal), at_us AS time_us FROM ({rows}) JOIN ({seqs}) USING (ordinal)"
-    return _insert_numbered(db, f"{joined} ORDER BY seq", "native", {}, live=False)
+        return append(db, rows, origin)
+    seqs = f"SELECT {key}, {last_seq(db)} + row_number() OVER (ORDER BY at_us, ordinal) AS seq FROM ({rows})"
+    joined = f"""SELECT * EXCLUDE (ordinal), {_time_it_had(db, origin, "at_us")} AS time_us
+                 FROM ({rows}) new JOIN ({seqs}) USING ({key})"""
+    return _insert_numbered(db, f"{joined} ORDER BY seq", origin, {}, live=False)
 
 
 def _time_it_had(db: Database, origin: Origin, otherwise: str) -> str:

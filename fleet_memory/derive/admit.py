@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from aggregates.admission import ID_HASH, append_events, append_native, id_hash, last_seq
+from aggregates.admission import ID_HASH, append_bulk, append_events, id_hash, last_seq
 from fleet_memory.agents.observation import IS_PLAIN_START, Observation
 from fleet_memory.derive.locations import share_locations
 from fleet_memory.derive.namesakes import name_offered
@@ -196,7 +196,8 @@ def admit_native(db: Database, table: str) -> int:
     `table` has the journal's fields, `at_us` and a unique `ordinal`. Its rows are valid and its ids unique.
     """
     before = last_seq(db)
-    admitted = append_native(db, f"FROM {table} ANTI JOIN ({_taken_ids(db, table)}) USING (id)")
+    new = f"FROM {table} ANTI JOIN ({_taken_ids(db, table)}) USING (id)"
+    admitted = append_bulk(db, new, "native", key="ordinal")
     if admitted:
         _note_stale_runs(db, before)
         _note_stand_ins(db, before)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from aggregates.admission import Origin, append, remove
+from aggregates.admission import Origin, append, append_bulk, remove
 from harness_policy.nodes import RESERVED
 from harness_policy.store.sql import Database, columns, scalar
 
@@ -13,6 +13,9 @@ DERIVED_ID = re.compile(f"({'|'.join(_DERIVED_TYPES)}):[0-9a-f]{{24}}")
 IS_DERIVED_ID = f"regexp_full_match(id, '{DERIVED_ID.pattern}')"
 
 _RESERVED_CLASS = "".join(f"\\x{{{ord(char):x}}}" for char in RESERVED)
+
+_BULK_ROWS = 150_000
+"""DuckDB gives a table of fewer rows to one thread."""
 
 _NONE_DROPPED = "CREATE OR REPLACE TEMP TABLE dropped (seq BIGINT, run VARCHAR, at_us BIGINT)"
 
@@ -85,7 +88,8 @@ def compare(
             remove(db, "seq IN (SELECT seq FROM dropped)")
         if missing:
             # A native row may have come to stand for one since the comparison.
-            append(db, _without_stand_ins("FROM wanted"), origin)
+            add = append_bulk if missing >= _BULK_ROWS else append
+            add(db, _without_stand_ins("FROM wanted"), origin)
         db.execute("DROP TABLE wanted")
 
     return store

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from fleet_memory.derive import update
+from fleet_memory.derive import reconcile, update
 from harness_policy.store.database import open_store, scratch_store
 from harness_policy.times import MINUTE
 from tests.fleet_memory.derive.histories import at, edit, event, ingest, journal, minute_of, seen
@@ -85,6 +85,7 @@ def check_against_reference(db, seed, monkeypatch):
         items.sort(key=lambda item: item["at_us"] if isinstance(item, dict) else item.at_us)
     if seed % 4 == 2:
         monkeypatch.setattr(update, "_BATCH_WEIGHT", 250)
+        monkeypatch.setattr(reconcile, "_BULK_ROWS", 1)
     window = rng.choice([5, 10, 30])
     for step, now in enumerate([20, 40, 60, 100, 2000], start=1):
         if rng.random() < 0.15:
