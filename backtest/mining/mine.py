@@ -18,6 +18,7 @@ from harness_policy.models import Model
 from harness_policy.store.sql import Database
 from harness_policy.text import counted
 from harness_policy.times import SECOND, format_duration, to_datetime
+from policy_engine.evaluation.candidates import ROWS_TO_NARROW
 from policy_engine.rules.load import load_rule
 from policy_engine.rules.rule import Rule
 from policy_engine.rules.source import RuleText
@@ -118,7 +119,7 @@ def mine(db: Database, span: Span, loaded: Sequence[Rule]) -> Mined:
         endings=_count_endings(earlier, later),
     )
     searched = {each.ending for each in result.endings if each.searched}
-    slices = cache(lambda: cut(db, span))
+    slices = cache(lambda: cut(db, span, ROWS_TO_NARROW))
     fires_of = cache(lambda rule: first_fires(db, rule, slices()))
     taken = {rule.name for rule in loaded}
     if searched:
