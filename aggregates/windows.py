@@ -1,7 +1,7 @@
 """The five windowed aggregates, as SQL over a set of *subjects*: the rows at which they are read.
 
 Every aggregate is one range sum. The selected rows become *entries*, each an amount at a position in
-journal order; a subject reads the total of its key's entries from a lower bound up to its own position.
+journal order; a subject reads its key's running total at its own position, less that before its window.
 Sorting entries and subjects together answers all subjects at once.
 
 `with_aggregates_at` gives the same values by joining instead of sorting. That would be quadratic for
@@ -69,8 +69,7 @@ def may_reach(window: Window, least: int, span: Span) -> str:
     computed = [term for term in window.selector if not term.is_literal]
     keys = {f"k{index}": term.key for index, term in enumerate(computed)}
     wanted = keys | ({"value": window.field} if window.field else {})
-    also = [f'"{window.field}" <> 0'] if window.function == "sum" else []
-    rows = selected_rows(window.selector, wanted, window.length, span, also, repeats=True)
+    rows = selected_rows(window.selector, wanted, window.length, span, _adding(window), repeats=True)
     # Finer buckets overshoot the window less, which matters more the higher the threshold is.
     steps = 1 if window.function == "distinct" else min(least // 4 + 1, _MOST_BUCKETS)
     bucket = f"(time_us - {span.since - window.length}) // {window.length // steps + 1}"
@@ -166,30 +165,25 @@ def position(time: str = "time_us", seq: str = "seq") -> str:
 
 def _values(window: Window, span: Span) -> str:
     """(subject_id, value) for each subject whose selector has no error."""
-    lower = _window_start(window.length)
-    probes, frame = "probes", "reach PRECEDING"
+    before, probes = f"{_window_start(window.length)} - 1", "probes"
     if window.function == "count_since":
         probes = f"probes JOIN ({_last_resets(window, span)}) USING (subject_id)"
-        lower = f"greatest({lower}, last_reset + 1)"
-    elif window.function == "distinct":
-        frame = "UNBOUNDED PRECEDING"
-    entries = _distinct_entries(window, span) if window.function == "distinct" else _amounts(window, span)
-    value = "total > 0" if window.function == "exists" else "TRY_CAST(total AS BIGINT)"
-    # A subject that is itself the reset has its lower bound after it: an empty range, whose total is 0.
+        before = f"greatest({before}, last_reset)"
+    if window.function == "distinct":
+        entries, ends = _distinct_entries(window, span), f"{position()}, true"
+    else:
+        entries, ends = _amounts(window, span), f"unnest([{position()}, {before}]), unnest([true, false])"
+    total = "sum(if(is_own, total, -total))"
+    value = f"{total} > 0" if window.function == "exists" else f"TRY_CAST({total} AS BIGINT)"
     return f"""
-        WITH {_keyed(window.selector, window, span)},
-        line AS (
-            SELECT k, place, amount, NULL AS subject_id, 0 AS reach FROM ({entries})
-            UNION ALL
-            SELECT k, {position()}, 0, subject_id, {position()} - {lower} FROM {probes}
-        ),
-        totals AS (
-            SELECT subject_id, if(reach < 0, 0, sum(amount) OVER (
-                PARTITION BY k ORDER BY place
-                RANGE BETWEEN {frame.replace("reach", "greatest(reach, 0)")} AND CURRENT ROW
-            )) AS total FROM line
-        )
-        SELECT subject_id, {value} AS value FROM totals WHERE subject_id IS NOT NULL"""
+        WITH {_keyed(window.selector, window, span)}
+        SELECT subject_id, {value} AS value FROM (
+            SELECT subject_id, is_own, sum(amount) OVER (PARTITION BY k ORDER BY place) AS total FROM (
+                SELECT k, amount, NULL AS subject_id, place, NULL AS is_own FROM ({entries})
+                UNION ALL
+                SELECT k, 0, subject_id, {ends} FROM {probes}
+            )
+        ) WHERE subject_id IS NOT NULL GROUP BY subject_id"""
 
 
 def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
@@ -206,6 +200,7 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
     if window.field:
         wanted["value"] = window.field
     repeats = window.function in ("exists", "distinct")
+    rows = selected_rows(selector, wanted, window.length, span, _adding(window), repeats)
     return f"""
         asked AS NOT MATERIALIZED (SELECT subject_id, time_us, seq{asked} FROM subjects e),
         keys AS MATERIALIZED (
@@ -215,9 +210,14 @@ def _keyed(selector: Sequence[Term], window: Window, span: Span) -> str:
         ),
         probes AS NOT MATERIALIZED (SELECT k, subject_id, time_us, seq FROM asked r JOIN keys ON {same_key}),
         selected AS NOT MATERIALIZED (
-            SELECT k, r.* FROM ({selected_rows(selector, wanted, window.length, span, repeats=repeats)}) r
-            JOIN keys ON {same_key} WHERE r.time_us BETWEEN keys.since - {window.length} AND keys.until
+            SELECT k, r.* FROM ({rows}) r JOIN keys ON {same_key}
+            WHERE r.time_us BETWEEN keys.since - {window.length} AND keys.until
         )"""
+
+
+def _adding(window: Window) -> list[str]:
+    """Conditions that drop the rows which add nothing to a sum."""
+    return [f'"{window.field}" <> 0'] if window.function == "sum" else []
 
 
 def selected_rows(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
+from sys import intern
 from typing import Any
 
 from aggregates.command_text import text_of
@@ -22,6 +23,8 @@ from policy_engine.rules.rule import Rule, fire_id
 
 _EVENTS_AT_ONCE = 10_000
 _FIELDS_OF_FIRE = ("harness", "run", "repo", "branch", "path", "machine")
+_EVERY_FIELD = set(Fire.model_fields)
+"""Fires share this, and their repeated strings, which halves the memory that they take."""
 
 
 def describe_fires(
@@ -36,8 +39,11 @@ def describe_fires(
     for ((time, seq, *aggregates), key), event in zip(tally.fires, events, strict=True):
         if sessions is not None and event.get("session"):
             sessions.add(event["session"])
+        copied: dict[str, Any] = {name: intern(event[name]) for name in _FIELDS_OF_FIRE}
+        copied |= text_of(event)
         fires.append(
-            Fire(
+            Fire.model_construct(
+                _EVERY_FIELD,
                 id=fire_id(rule.name, rule.hash, event["id"]),
                 at=to_datetime(time),
                 seq=0 if is_tick else seq,
@@ -46,8 +52,7 @@ def describe_fires(
                 level=level,
                 aggregates=aggregates,
                 message=fill_message(rule.message, rule.name, level, time, event, aggregates),
-                **{name: event[name] for name in _FIELDS_OF_FIRE},
-                **text_of(event),
+                **copied,
                 quoted=[*([event["tool"]] if "tool" in named else ()), *event.get("programs", ())],
             )
         )

@@ -89,7 +89,10 @@ def progress_bar() -> Iterator[Callable[["IngestProgress"], None] | None]:
 def print_json(result: "BaseModel | Sequence[BaseModel]") -> None:
     from pydantic_core import to_json
 
-    print(to_json(result, indent=2, ensure_ascii=True, by_alias=False, inf_nan_mode="null").decode())
+    text = to_json(result, indent=2, ensure_ascii=True, by_alias=False, inf_nan_mode="null")
+    for start in range(0, len(text), 2**20):  # In pieces, so that a large result is in memory only once.
+        print(text[start : start + 2**20].decode(), end="")
+    print()
 
 
 def print_result(
