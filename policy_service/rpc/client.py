@@ -10,7 +10,7 @@ from typing import Any
 
 from connectrpc.client import ConnectClientSync
 from connectrpc.errors import ConnectError
-from pyqwest import ReadError, SyncClient, SyncHTTPTransport, WriteError
+from pyqwest import ReadError, RemoteProtocolError, SyncClient, SyncHTTPTransport, WriteError
 
 from harness_policy.errors import RefusedError, UsageError
 from harness_policy.models import Model
@@ -103,12 +103,12 @@ class Client:
                 raise probe.SilentServiceError(self._where)
 
     def _shows_life(self, seconds: float) -> bool:
-        """Any reply will do. So will a refused connection, since the call then ends by itself."""
+        """Any reply will do. So will a refused or closed connection, since the call then ends by itself."""
         try:
             self._http.get(self._url, self._headers, timeout=seconds)
         except TimeoutError:
             return False
-        except (OSError, ReadError, WriteError):
+        except (OSError, ReadError, RemoteProtocolError, WriteError):
             pass
         return True
 

@@ -106,7 +106,7 @@ def _copy_starters(home: Home, number: int) -> list[Path]:
     copies = ((file, f"{file.stem}-copy{copy}") for copy in count() for file in starters)
     for file, name in islice(copies, number - len(starters)):
         (home.rules_folder / f"{name}.toml").write_text(
-            file.read_text().replace(f'"{file.stem}"', f'"{name}"')
+            file.read_text().replace(f'name = "{file.stem}"', f'name = "{name}"')
         )
         (tests / f"{name}.toml").write_text((RULES_FOLDER.with_name("tests") / file.name).read_text())
     return sorted(home.rules_folder.iterdir())
