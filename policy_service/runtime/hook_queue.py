@@ -101,11 +101,13 @@ class HookQueue:
             return list(self._queued)
 
     def is_held_up(self, report: Report) -> bool:
-        """Whether its write waits for a long transcript or a long transaction."""
+        """Whether its write waits for a long transcript or a long transaction, or is likely to."""
         with self._lock:
             if any(report.session in sessions for sessions in self._long.values()):
                 return True
-        return not self._is_writing_quickly and self._service.writer.busy_seconds() > _LONG_WRITE_SECONDS
+        writer = self._service.writer
+        is_long = not self._is_writing_quickly and writer.busy_seconds() > _LONG_WRITE_SECONDS
+        return is_long or writer.expects_bulk()
 
     def flush(self) -> None:
         """Wait a little until all reports are stored, but for those with long transcripts."""

@@ -31,6 +31,8 @@ from policy_engine.live.running import (
 PATIENCE_SECONDS = 0.5
 DEMAND_SECONDS = 120
 """For so long after an urgent write, another is expected."""
+BULK_SECONDS, BULK_PAUSE_SECONDS = 0.1, 1.0
+"""A write that is not urgent and takes so long is bulk work, whose next write is expected this soon."""
 
 
 @dataclass(eq=False)
@@ -46,7 +48,7 @@ class WriteQueue:
         self._line: list[_Ticket] = []
         """The first holds the lock."""
         self._taken_at = 0.0
-        self._in_demand_until = seconds()
+        self._in_demand_until = self._bulk_until = seconds()
 
     def __len__(self) -> int:
         return len(self._line)
@@ -57,6 +59,9 @@ class WriteQueue:
 
     def is_in_demand(self) -> bool:
         return self._seconds() < self._in_demand_until
+
+    def expects_bulk(self) -> bool:
+        return self._seconds() < self._bulk_until
 
     @contextmanager
     def wait(self, urgent: bool = False) -> Iterator[None]:
@@ -73,6 +78,8 @@ class WriteQueue:
                 self._changed.wait_for(lambda: self._line[0] is ticket)
                 self._taken_at = self._seconds()
             yield
+            if not urgent and self.held_seconds() >= BULK_SECONDS:
+                self._bulk_until = self._seconds() + BULK_PAUSE_SECONDS
         finally:
             with self._changed:
                 self._line.remove(ticket)
@@ -138,6 +145,10 @@ class Writer:
 
     def is_in_demand(self) -> bool:
         return self._queue.is_in_demand()
+
+    def expects_bulk(self) -> bool:
+        """Whether a long write may get in at any moment."""
+        return self._queue.expects_bulk()
 
     def between_writes(self) -> AbstractContextManager[None]:
         """Nothing is written during the block."""

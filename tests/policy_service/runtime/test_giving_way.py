@@ -15,7 +15,7 @@ from harness_policy.store.sql import scalar, transaction
 from harness_policy.times import HOUR
 from policy_engine.live import engine
 from policy_service.api.events import IngestRequest, SendRequest
-from policy_service.runtime.writer import DEMAND_SECONDS, WriteQueue
+from policy_service.runtime.writer import BULK_PAUSE_SECONDS, DEMAND_SECONDS, WriteQueue
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, event, write_events, write_rule
 
@@ -35,6 +35,19 @@ def test_the_writer_is_in_demand_for_a_while_after_an_urgent_write():
         assert queue.is_in_demand()
     now[0] = DEMAND_SECONDS
     assert not queue.is_in_demand()
+
+
+@pytest.mark.parametrize(
+    ("urgent", "seconds", "is_bulk"), [(False, 1, True), (True, 1, False), (False, 0, False)]
+)
+def test_more_bulk_work_is_expected_just_after_a_long_write(urgent, seconds, is_bulk):
+    now = [0]
+    queue = WriteQueue(lambda: now[0])
+    with queue.wait(urgent):
+        now[0] += seconds
+    assert queue.expects_bulk() == is_bulk
+    now[0] += BULK_PAUSE_SECONDS
+    assert not queue.expects_bulk()
 
 
 def test_an_ingest_goes_in_slices_only_while_others_wait(home, tmp_path, monkeypatch):
