@@ -62,7 +62,6 @@ def _forced_green(open_run: _Open) -> None:
     for _ in range(3):
         run.edit("src/checkout/tax.py")
         run.verify("tests/test_tax.py", "failed")
-        run.amend(failed_sorts=("test",))
     run.mark("turn-end")
     run.edit("tests/test_tax.py")
     run.amend(weakened_test="tests/test_tax.py")

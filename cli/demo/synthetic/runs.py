@@ -10,7 +10,7 @@ from random import Random
 import msgspec
 from msgspec.structs import replace
 
-from cli.demo.synthetic.commands import commands_of
+from cli.demo.synthetic.commands import args_of, commands_of
 from fleet_memory.settings import IDLE_CLOSE
 from harness_policy.times import HOUR, MINUTE, SECOND, to_datetime, to_micros
 
@@ -18,9 +18,14 @@ _TOOLS = {
     "claude-code": {"search": "Grep", "read": "Read", "edit": "Edit", "other": "TodoWrite", "shell": "Bash"},
     "codex": {"edit": "apply_patch", "other": "update_plan", "shell": "exec_command"},
 }
+_LOOKING = {"read": ("sed",), "search": ("grep", "head")}
 _MODELS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-5-codex"}
 _TOKENS_PER_CENT = 900
 _CALL_LENGTH = timedelta(milliseconds=400)
+_NOT_YET_KNOWN = {
+    "result": "", "failed_sorts": (), "passed_sorts": (), "failure_digest": "", "standing": "", "tokens": 0,
+    "cost_cents": 0,
+}  # fmt: skip
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -45,7 +50,15 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     programs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    changed_paths: tuple[str, ...] = ()
+    checkout: str = ""
+    check: str = ""
+    check_sorts: tuple[str, ...] = ()
     failed_sorts: tuple[str, ...] = ()
+    passed_sorts: tuple[str, ...] = ()
+    failure_digest: str = ""
+    standing: str = ""
     weakened_test: str = ""
     model: str = ""
     mark: str = ""
@@ -78,8 +91,7 @@ def with_call_starts(events: Sequence[Event]) -> Iterator[Event]:
     for before, event in pairwise(events):
         if event.type == "tool" and before.type != "attempt":
             at = max(before.at, event.at - _CALL_LENGTH)
-            start = replace(event, id=f"attempt:{event.id}", at=at, type="call")
-            yield replace(start, result="", failed_sorts=(), tokens=0, cost_cents=0)
+            yield replace(event, id=f"attempt:{event.id}", at=at, type="call", **_NOT_YET_KNOWN)
         yield event
 
 
@@ -108,6 +120,7 @@ class Run:
             session=session,
             unsupervised=agent.unsupervised,
             model=_MODELS[agent.adapter],
+            checkout=digest_of(agent.harness),
         )
         self.events: list[Event] = []
         self._add("opened", trigger="" if agent.unsupervised else random.choice(("schedule", "webhook")))
@@ -136,8 +149,13 @@ class Run:
         """Calls with the same `work` get the same digest; without it, each gets its own."""
         random = self.random
         digest = digest_of(work) if work else f"{random.getrandbits(64):016x}"
-        tool = self._tools.get("shell" if programs else action) or self._tools["shell"]
+        # Codex reads and searches with the shell, and Claude Code does half its searches so.
+        if action in _LOOKING and (action not in self._tools or (action == "search" and digest < "8")):
+            programs = _LOOKING[action]
+        tool = self._tools["shell" if programs else action]
         commands = commands_of(programs, flags, work, digest) if programs else ()
+        args = () if programs else args_of(action, paths, digest)
+        changed_paths = paths if action == "edit" else ()
         tokens = 0
         # Agents send some reads together: those end in one instant, and the first bears the tokens.
         if action != "read" or random.random() > 0.15:
@@ -154,6 +172,8 @@ class Run:
                 programs=programs,
                 flags=flags,
                 commands=commands,
+                args=args,
+                changed_paths=changed_paths,
             )
             self.wait(0.4 * SECOND)
         if action == "verify":
@@ -177,6 +197,8 @@ class Run:
                 programs=programs,
                 flags=flags,
                 commands=commands,
+                args=args,
+                changed_paths=changed_paths,
                 # A supervisor gives the whole cost at the close.
                 cost_cents=cents if self.agent.unsupervised else 0,
             )
@@ -190,6 +212,11 @@ class Run:
 
     def verify(self, tests: str, result: str) -> None:
         self.call("verify", result=result, work=f"pytest {tests}", programs=("pytest", "tail"))
+        self.amend(check="pytest", check_sorts=("test",))
+        if result == "failed":
+            self.amend(failed_sorts=("test",), failure_digest=digest_of(f"{tests} fails"), standing="red")
+        elif result == "ok":
+            self.amend(passed_sorts=("test",), standing="clear")
 
     def amend(self, **fields: object) -> None:
         """Sets fields of the latest event."""
