@@ -11,7 +11,7 @@ from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.given import cleaned
 from fleet_memory.calls.missing import program_not_found
 from fleet_memory.calls.places import Place
-from fleet_memory.calls.scrub import CUT
+from fleet_memory.calls.scrub import CUT, SECRET
 from fleet_memory.calls.verdict import Signs, signs_in, verdict_of
 from fleet_memory.settings import SourceSettings
 from tools.fuzz.scratch import Scratch
@@ -73,6 +73,8 @@ def cleaned_again(data: bytes, scratch: Scratch) -> bool:
     args = _tool("mcp__a", {"command": text, "url": text, "name": text}).args
     if len(commands) > 1 and "docker" in text:
         return False  # Without the command that it runs, an unknown option's value may read as one.
+    if re.search(rf"{SECRET}[\w@]", repr((commands, args))):
+        return False  # What clings to a mark may be more of the secret, so it goes the second time.
     for field, once in (("commands", commands), ("args", args)):
         twice = tuple(cleaned(field, once))
         assert twice == once or CUT in repr((once, twice)), (once, twice)

@@ -93,8 +93,10 @@ def test_what_rules_need_stays(command):
         f"echo '{'x ' * 40_000}'; ",
         "true | true\n" * 1500,
         "echo ${a[\n",
+        "go test |  | .. |." + " | ..\n a" * 100 + " | grep -E 'a'\n",
+        "go test |  | .. |." + " | .." * 100 + " | grep -E 'a'\n",
     ],
-    ids=["commands", "one word", "pipes", "malformed"],
+    ids=["commands", "one word", "pipes", "malformed", "malformed lines", "malformed pipeline"],
 )
 def test_padding_hides_no_command_and_is_marked(padding):
     call = shell(f"{padding}git push -f")
@@ -151,6 +153,10 @@ def test_cleaning_again_as_a_hub_does_changes_nothing(script, kept):
 
 def test_our_marks_in_a_given_command_keep_no_assignment():
     assert "swordfish" not in repr(cleaned("commands", ["DB=swordfish run '$(...)'"]))
+
+
+def test_a_sound_script_may_have_many_pipes():
+    assert shell("cat $f" + " | sort" * 50 + " | wc").commands == ("cat $f", "sort", "wc")
 
 
 def test_args():

@@ -14,6 +14,10 @@ _MAX_CHARACTERS = 32_000
 # The parser's time grows with the square of the number of pipes and unmatched brackets.
 _MAX_PUNCTUATION = 1_000
 _UP_TO_MAX_PUNCTUATION = re.compile(rf"(?:[^|(){{}}]*+[|(){{}}]){{{_MAX_PUNCTUATION}}}")
+# After a fault, its time may double with each pipe up to the next `;`, and nothing can interrupt it.
+_MAX_PIPES = 11
+_PIPE = re.compile(r"(?<![|\\>])\|(?!\|)&?")
+_MANY_PIPES = re.compile(rf"((?:{_PIPE.pattern}(?:\|\|++|[\\>][|;]|[^|;])*+){{{_MAX_PIPES}}}){_PIPE.pattern}")
 _MASK = {ord(char): 0xFDD0 + number for number, char in enumerate("|(){}")}  # Unicode's noncharacters
 _UNMASK = {masked: plain for plain, masked in _MASK.items()}
 UNREAD = "$unread"
@@ -120,6 +124,9 @@ def _piece(head: str, depth: int, *, is_cut: bool) -> list[ShellStep]:
         head += UNREAD
     if depth < MAX_DEPTH and (commands := plain_commands(head)):
         steps = [ShellStep(words, hides_errors=hides, then=then) for words, hides, then in commands]
+    elif broken_up := _with_fewer_pipes(head):
+        steps = _parsed(broken_up, depth)
+        steps += [] if is_cut else [ShellStep([UNREAD], is_cut=True)]
     else:
         steps = _parsed(head, depth)
     if is_cut:
@@ -128,6 +135,15 @@ def _piece(head: str, depth: int, *, is_cut: bool) -> list[ShellStep]:
             steps.pop()
         steps.append(ShellStep([UNREAD], is_cut=True))
     return steps
+
+
+def _with_fewer_pipes(script: str) -> str:
+    """With `;` for some, if it has many and is malformed. Else empty. A list in their place parses safely."""
+    if script.count("|") <= _MAX_PIPES:
+        return ""
+    masked = _LEXEME.sub(_masked, script)
+    fewer, changes = _MANY_PIPES.subn(r"\1;", masked)
+    return fewer if changes and tree_of(_PIPE.sub("||", masked)).has_error else ""
 
 
 def _masked(lexeme: re.Match[str]) -> str:
