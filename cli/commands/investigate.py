@@ -59,7 +59,10 @@ def why(
 ) -> None:
     """Tell what a run did, what fired, and how it ended."""
     if (name is None) == (branch is None):
-        raise UsageError("give a run, a harness or a session, or else --branch REPO@BRANCH")
+        raise UsageError(
+            "give a run, a harness or a session, or else --branch REPO@BRANCH; "
+            "for why a call was refused, see `harness rules fires`"
+        )
     from cli.reports.why import branch_lines, story_lines
     from policy_service.api.graph import WhyBranchRequest, WhyRequest
 

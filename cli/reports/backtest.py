@@ -83,7 +83,9 @@ def print_backtest(result: Backtest, commands: Commands | None = None) -> None:
 def _print_all(out: Console, result: Backtest, commands: Commands | None) -> None:
     if not result.rows and not any(rule.fires for rule in result.rules):
         out.print(f"No events from {wording.period(result)}, so no rule fired.")
-        out.print("Run `harness ingest` to import history, or widen the span with `--since all`.")
+        if not result.earlier_rows:
+            out.print("Run `harness ingest` to import history, or widen the span with `--since all`.")
+        _print_earlier(out, result)
         return
     out.print(Text.assemble(("Backtest ", "bold"), wording.period(result)))
     if result.moments is not None and len(result.rules) > 1:

@@ -83,6 +83,6 @@ def parse_fire_id(text: str) -> FireRef:
         return fire
     raise UsageError(
         f'"{text}" is not a fire id, which looks like commit-on-red@3f2a9c1e/e17; '
-        "`harness rules backtest --json` lists them. "
+        "`harness rules fires` and backtests list them. "
         "For a rule's name or an event's id, give both: --rule NAME --event ID"
     )

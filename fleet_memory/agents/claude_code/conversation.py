@@ -36,7 +36,8 @@ def remarks_in(data: bytes) -> Iterator[Remark]:
         elif line.attachment and line.attachment.command_mode == "prompt" and not line.is_sidechain:
             if queued := _ATTACHED.decode(data)[0].attachment:
                 yield from (Remark("person", block.text) for block in _blocks(queued.prompt))
-        elif not line.is_compact_summary:
+        elif line.type in ("user", "assistant") and not line.is_compact_summary:
+            # Lines of other types may have a `message` too, as the copies of requests to the model do.
             yield from _remarks(line, line, "task" if line.is_sidechain else "person")
 
 

@@ -157,6 +157,21 @@ def test_context_from_codex(inside, tmp_path):
     )
 
 
+def test_context_leaves_out_the_copies_of_requests_to_the_model(inside, tmp_path):
+    first, *rest = claude().write(path := tmp_path / "s.jsonl").read_text().splitlines()
+    message = {"role": "system", "content": [{"type": "text", "text": "Your environment is this."}]}
+    copy = json.dumps({"type": "api-request-blob", "sessionId": "5e551011-aaaa", "message": message})
+    path.write_text("".join([f"{first}\n", *(f"{copy}\n{line}\n" for line in rest)]))
+    inside("ingest", path)
+    said = flat(inside("rules", "explain", fire_id(), "--context"))
+    assert "Person Mend the" in said and "Your environment" not in said
+
+
+def test_an_empty_span_points_to_older_events_and_not_to_an_import(transcript, inside):
+    said = inside("rules", "backtest", "--since", "1d", "--until", "now").stdout
+    assert "older events can be replayed" in said and "harness ingest" not in said
+
+
 def test_context_after_the_file_has_grown_been_compressed_changed_or_gone(transcript, inside):
     def context():
         return flat(inside("rules", "explain", fire_id(), "--context"))
