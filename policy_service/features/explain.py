@@ -124,11 +124,22 @@ def explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
     return explained
 
 
+def _refuse_hubs_fire(workspace: Workspace, event_id: str) -> None:
+    """A member shows the id of the hub's fire with a hold. Event ids there end with `@<machine>`."""
+    if "@" in event_id and (hub := workspace.config.hub):
+        with workspace.reading() as db:
+            if not run(db, _PLACE, {"id": storable(event_id), "start": "attempt:"}).fetchall():
+                raise RefusedError(
+                    f"that fire is in the hub's history; add --server {shell_word(hub.url)} and a read token"
+                )
+
+
 def _explain(workspace: Workspace, request: ExplainRequest) -> Explanation:
     if request.fire_id is not None and request.event_id is None:
         fire = parse_fire_id(request.fire_id)
         if logged := _explain_logged(workspace, request):
             return logged
+        _refuse_hubs_fire(workspace, fire.event_id)
         entry, event_id = _entry_of_fire(workspace, fire, request), fire.event_id
     elif request.fire_id is None and request.rule and request.event_id is not None:
         entry, event_id = only_entry(workspace, request.rule), request.event_id

@@ -13,7 +13,9 @@ from connectrpc.errors import ConnectError
 from pyqwest import ReadError, RemoteProtocolError, SyncClient, SyncHTTPTransport, WriteError
 
 from harness_policy.errors import RefusedError, UsageError
+from harness_policy.files import read_named_file
 from harness_policy.models import Model
+from policy_service.config.tables import HubConfig
 from policy_service.processes import probe
 from policy_service.rpc.errors import from_wire
 from policy_service.rpc.schema.convert import from_message, method_of, to_message
@@ -25,6 +27,7 @@ _IDLE_SECONDS = 2
 _AWAITED = {"Gate", "OpenRun", "SettleRuns", "Brief", "Doctor"}
 """An agent waits for these, or they look for a fault. Others may last while the service shows life."""
 _END = object()
+_MAX_CA_BYTES = 2**20
 
 
 class Client:
@@ -137,3 +140,13 @@ class Client:
             yield
         except ConnectError as error:
             raise from_wire(error, self._where) from None
+
+
+def hub_client(hub: HubConfig, token: str | None, timeout: float | None = None) -> Client:
+    trusted = read_named_file(hub.ca_file, _MAX_CA_BYTES).encode() if hub.ca_file else None
+    try:
+        return Client(hub.url, token, trusted, timeout)
+    except (RuntimeError, ValueError):
+        raise RefusedError(
+            f"{hub.ca_file} holds no usable certificate; give hub.ca_file one as PEM"
+        ) from None

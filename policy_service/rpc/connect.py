@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
-from harness_policy.errors import UsageError
+from harness_policy.errors import RefusedError, UsageError
 from policy_service.api.groups import Api
 from policy_service.config.access import client_token
 from policy_service.config.home import Home
@@ -34,8 +34,14 @@ class RemoteApi:
 
     @cached_property
     def _client(self) -> "Client":
-        from policy_service.rpc.client import Client
+        from policy_service.rpc.client import Client, hub_client
 
+        hub = None
+        if isinstance(self._address, str):
+            with suppress(RefusedError):  # Another machine's service answers despite a faulty policy.toml.
+                hub = self.workspace.config.hub
+        if hub and hub.url.rstrip("/") == self._address:
+            return hub_client(hub, self._token)
         return Client(self._address, self._token)
 
     def _method(self, group: str, name: str) -> Callable[..., Any]:

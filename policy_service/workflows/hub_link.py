@@ -6,7 +6,6 @@ from functools import partial
 from threading import Event
 
 from harness_policy.errors import RefusedError
-from harness_policy.files import read_named_file
 from policy_service.api.team import TeamService
 from policy_service.config.access import read_token
 from policy_service.config.settings import Config
@@ -23,22 +22,14 @@ PERIOD_SECONDS = 1.0
 REST_SECONDS = 0.05
 """Between exchanges, even with more to send."""
 
-_MAX_CA_BYTES = 2**20
-
 Exchange = Callable[[MemberReport], HubReply]
 
 
 def reach(hub: HubConfig, token: str) -> Exchange:
     # Only a member pays for loading the HTTP client.
-    from policy_service.rpc.client import Client
+    from policy_service.rpc.client import hub_client
 
-    trusted = read_named_file(hub.ca_file, _MAX_CA_BYTES).encode() if hub.ca_file else None
-    try:
-        client = Client(hub.url, token, trusted, timeout=SILENCE_SECONDS)
-    except (RuntimeError, ValueError):
-        raise RefusedError(
-            f"{hub.ca_file} holds no usable certificate; give hub.ca_file one as PEM"
-        ) from None
+    client = hub_client(hub, token, SILENCE_SECONDS)
     return partial(client.call, procedure_of("team", TeamService.exchange))
 
 

@@ -120,7 +120,7 @@ def test_a_rule_goes_from_the_teams_history_to_every_laptop(site, tmp_path_facto
             (root / "draft" / folder).mkdir(parents=True)
             (root / "draft" / folder / f"{RULE}.toml").write_text(text)
         shutil.copy(hub.folder / "read.token", root / "draft")
-        printed = ada.run(propose, cwd=root / "draft", **trusting)
+        printed = ada.run(propose, cwd=root / "draft")
         assert "from ada" in printed and "from bob" in printed
 
         ada.call(*git, "clone", "-q", "-b", f"harness-rules/{RULE}", site.remote, "ci", cwd=root)

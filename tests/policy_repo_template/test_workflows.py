@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import tomlkit
 import yaml
 
 import policy_repo_template
@@ -17,6 +18,7 @@ from tests.gitea import find_tool
 from tests.github import WORKFLOW_USER, running_github, serving
 from tests.policy_service.shadowing import serve_shadow
 from tests.review import NOISY, QUIET, SECRETS, Checkout, cases, pull_request_job, snapshot_bytes
+from tools.benchmarks.serving.team import free_port, server_table
 
 pytestmark = pytest.mark.system
 
@@ -82,6 +84,7 @@ def test_the_shadow_workflow_only_reads_and_installs_as_the_review_does():
     *setup, report = shadow["jobs"]["shadow"]["steps"]
     python, install = review["jobs"]["review"]["steps"][:2]
     assert setup[0] == python and setup[1]["run"].endswith(install["run"]) and "${{" not in report["run"]
+    assert setup[2] == review["jobs"]["review"]["steps"][-2]
 
 
 @pytest.mark.parametrize("forge", ["github", "gitea"])
@@ -142,6 +145,27 @@ def test_a_service_with_a_read_token_feeds_the_shadow_gate_and_the_review(
     assert run("rules", "verify", *server)[0] == 0
     code, printed = run("rules", "clear", "quokka", *server)
     assert (code, "a token of the tier read may not" in printed) == (1, True), printed
+
+
+def test_a_runner_trusts_the_certificate_in_the_secret_beside_its_own(served, home, tmp_path):
+    server = server_table(home, port := free_port(), ["ci"])
+    server["tokens"]["ci"]["tier"] = "read"
+    (home / "policy.toml").write_text(tomlkit.dumps({"server": server}))
+    served.start()
+    (work := tmp_path / "work").mkdir()
+    server_table(work, port, [])
+    context = SOURCE | {
+        "secrets.HARNESS_POLICY_SERVER": f"https://127.0.0.1:{port}",
+        "secrets.HARNESS_POLICY_TOKEN": (home / "ci.token").read_text(),
+    }
+
+    def job(own, secret):
+        given = context | {"secrets.HARNESS_POLICY_CERTIFICATE": secret.read_text().strip()}
+        return run_job("github", work, given, {"SSL_CERT_FILE": str(own)}, workflow="shadow")
+
+    right, other = home / "cert.pem", work / "cert.pem"
+    assert (job(other, right)[0], job(right, other)[0]) == (0, 0)
+    assert "invalid peer certificate" in job(other, other)[1]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@
 #   secret    HARNESS_POLICY_LABEL_KEY          the content of your label.key, so that labels match your own
 #   secret    HARNESS_POLICY_SERVER             in place of a snapshot: the URL of a running `harness serve`
 #   secret    HARNESS_POLICY_TOKEN              a token of the tier "read" for that service
+#   secret    HARNESS_POLICY_CERTIFICATE        its certificate as PEM, if the runner does not trust it already
 #
 # A changed rule fails without a snapshot or a server to replay it on, unless you allow that.
 name: Review rules
@@ -78,6 +79,16 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+
+      - name: Trust the server's certificate
+        env:
+          CERTIFICATE: ${{ secrets.HARNESS_POLICY_CERTIFICATE }}
+        run: |
+          if [ -z "$CERTIFICATE" ]; then exit 0; fi
+          # The file replaces the runner's own certificates, which the forge still needs.
+          trusted="$(mktemp)"
+          printf '%s\n' "$CERTIFICATE" | cat - "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" > "$trusted"
+          echo "SSL_CERT_FILE=$trusted" >> "$GITHUB_ENV"
 
       - name: Review
         env:

@@ -6,6 +6,7 @@
 #   variable  HARNESS_POLICY_PRIVATE            "true" shows the fleet's repos, branches and paths
 #   secret    HARNESS_POLICY_SERVER             the URL of a running `harness serve`; without it nothing is checked
 #   secret    HARNESS_POLICY_TOKEN              a token of the tier "read" for that service
+#   secret    HARNESS_POLICY_CERTIFICATE        its certificate as PEM, if the runner does not trust it already
 name: Watch rules in shadow
 
 on:
@@ -51,6 +52,16 @@ jobs:
           tested="$(mktemp)"
           python -c 'from importlib.metadata import distribution; print(distribution("harness-policy").read_text("extra_metadata/constraints.txt") or "")' > "$tested"
           python -m pip install --quiet --constraint "$tested" -- "$SOURCE"
+
+      - name: Trust the server's certificate
+        env:
+          CERTIFICATE: ${{ secrets.HARNESS_POLICY_CERTIFICATE }}
+        run: |
+          if [ -z "$CERTIFICATE" ]; then exit 0; fi
+          # The file replaces the runner's own certificates, which the forge still needs.
+          trusted="$(mktemp)"
+          printf '%s\n' "$CERTIFICATE" | cat - "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" > "$trusted"
+          echo "SSL_CERT_FILE=$trusted" >> "$GITHUB_ENV"
 
       - name: Report
         env:

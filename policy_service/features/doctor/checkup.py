@@ -53,6 +53,7 @@ def check_installation(workspace: Workspace) -> Iterator[DoctorFinding]:
             yield from activity.check_clock(db, journal_time, workspace.now())
             yield from activity.check_actions(db, journal_time)
             yield from team.check_members(db, service, config, workspace.now())
+            yield from team.check_shared_repos(db, config)
         yield from team.check_hub(service, config)
         if service:
             yield from setup.check_unfollowed(config, home.config_file)

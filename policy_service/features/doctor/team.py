@@ -54,6 +54,17 @@ def without_hubs_entries(service: Service | None, policy: Policy, running: Seque
     return replace(policy, enforce=tuple(kept))
 
 
+def check_shared_repos(db: Database, config: Config) -> Iterator[DoctorFinding]:
+    """With a slip in `hub.repos`, a member is in touch with its hub and never behind, yet sends nothing."""
+    if not config.hub:
+        return
+    query = "SELECT repo FROM journal WHERE repo <> '' GROUP BY repo ORDER BY max(at_us) DESC, repo"
+    repos = [repo for (repo,) in db.execute(query).fetchall()]
+    if repos and not any(map(config.hub.lists, repos)):
+        problem = "hub.repos matches no repo of this machine's history, so the hub gets none of it"
+        yield warning("hub", problem, f"list repos as events name them, such as {printable(repos[0])}")
+
+
 def check_hub(service: Service | None, config: Config) -> Iterator[DoctorFinding]:
     if not config.hub:
         return

@@ -271,6 +271,19 @@ def test_doctor_tells_who_is_behind_silent_or_running_other_rules(team, monkeypa
     assert silent.startswith("the hub has been silent since") and "behind" in behind and "runs mine" in other
 
 
+def test_doctor_tells_a_member_whose_list_matches_none_of_its_repos(team):
+    _, ada = team.start_hub(), team.join("ada")
+    ada.sync()
+    assert ada.findings() == []
+    ada.does("a", repo="forge.example/other/app")
+    ada.sync()
+    [found] = [each for each in ada.api.admin.doctor().findings if each.check == "hub"]
+    assert "matches no repo" in found.problem and found.remedy.endswith("forge.example/other/app")
+    ada.does("b")
+    ada.sync()
+    assert ada.findings() == []
+
+
 def test_every_event_of_real_transcripts_is_taken(team, samples):
     hub, ada = team.start_hub(), team.join("ada")
     team.pass_time(3650 * DAY)

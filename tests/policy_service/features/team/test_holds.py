@@ -7,6 +7,7 @@ from harness_policy.times import MINUTE
 from policy_service.api.groups import Api
 from policy_service.api.live import ClearRequest
 from policy_service.api.runs import GateRequest
+from policy_service.features.explain import ExplainRequest
 from policy_service.features.team.messages import MemberReport
 from policy_service.runtime.actions import Outbox
 from policy_service.runtime.workspace import Workspace
@@ -125,3 +126,12 @@ def test_a_version_that_has_served_on_the_hub_has_served_for_a_member(team, tmp_
         for machine in (hub, ada):
             machine.wait(11 * MINUTE)
     assert [fire.mode for fire in ada.fires()] == ["shadow", "active"]
+
+
+@pytest.mark.parametrize("rules", [None, {"r": HOLD}])
+def test_a_member_points_to_the_hub_for_a_fire_of_the_hubs(team, rules):
+    hub, ada = held_by_the_hub(team, rules)
+    request = ExplainRequest(fire_id=hub.holds()[0].fire_id)
+    with pytest.raises(RefusedError, match=r"hub's history; add --server https://hub\.invalid "):
+        ada.api.rules.explain(request)
+    assert hub.api.rules.explain(request).rule == "r"
