@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -47,6 +48,8 @@ class HookQueue:
         self._served = ref(service)
         self._lock, self._storing = threading.Condition(), threading.Lock()
         self._queued: list[Report] = []
+        self._last_stored = deque[str](maxlen=2 * _MOST_AT_ONCE)
+        """The ids of the latest starts. The id filter learns of a write only in a later one."""
         self._is_awaited = self._is_working = self._is_stopping = False
         self._long: dict[Path, set[str]] = {}
         """Transcripts that are being read in the background, with their sessions, whose reports wait."""
@@ -99,6 +102,14 @@ class HookQueue:
         """In order. The first may have been stored a moment ago."""
         with self._lock:
             return list(self._queued)
+
+    def may_know(self, event_id: str) -> bool:
+        """False only if no start has had the id, but perhaps in a transcript's last lines."""
+        with self._lock:
+            is_recent = event_id in self._last_stored or any(
+                each.attempt and each.attempt.id == event_id for each in self._queued
+            )
+        return is_recent or event_id in self._service.intake.id_filter
 
     def is_held_up(self, report: Report) -> bool:
         """Whether its write waits for a long transcript or a long transaction, or is likely to."""
@@ -182,6 +193,7 @@ class HookQueue:
             group, fault = group or self._ready()[:1], error
         with self._lock:
             self._queued = [each for each in self._queued if each not in group]
+            self._last_stored.extend(each.attempt.id for each in group if each.attempt)
         for report in group:
             report.forget()
             report.settle(fault)

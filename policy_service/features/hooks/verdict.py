@@ -95,9 +95,14 @@ class Verdict:
             report.told = {}
             self._queue.submit(report)
             return []
+        is_simple = self._is_simple(rules)
+        if is_simple and (told := self._plain_denial(rules)):
+            report.told = told
+            self._queue.submit(report)
+            return self._early(told, []) if report.answer_early(told) else [*map(Objection.of, report.fires)]
         began = time.monotonic()
         self._queue.submit(report)
-        told, skipped = self._await_write(rules, began)
+        told, skipped = self._await_write(rules, began, is_simple)
         if not self._has_verdict(began + _patience(told, skipped) - time.monotonic()) and (
             report.answer_early(told)
             or (not self._has_verdict(WINDOW_SECONDS) and report.answer_early(told, force=True))
@@ -105,13 +110,23 @@ class Verdict:
             return self._early(told, skipped)
         return [Objection.of(fire) for fire in report.fires]
 
-    def _await_write(self, rules: list[RunningRule], began: float) -> tuple[Told, list[RunningRule]]:
+    def _is_simple(self, rules: list[RunningRule]) -> bool:
+        """Cooldowns and holds go by the very run. A script's part or a namesake may take another id."""
+        is_plain = all(each.level.interrupts and not each.rule.program.aggregates for each in rules)
+        return is_plain and not is_part(self._attempt) and not self._queue.may_know(self._attempt.id)
+
+    def _plain_denial(self, rules: list[RunningRule]) -> Told:
+        """An optimisation: a simple denial that the write could not word otherwise does not wait for it."""
+        if all(each.level is not Level.DENY for each in rules) or any(map(_needs_run, rules)):
+            return {}
+        told, _ = self._without_windows(rules)
+        return told if Action.DENY in told.values() else {}
+
+    def _await_write(
+        self, rules: list[RunningRule], began: float, is_simple: bool
+    ) -> tuple[Told, list[RunningRule]]:
         """Returns once the write has a verdict, or else with one from beside it."""
         report, queue = self._report, self._queue
-        # Cooldowns and holds go by the very run, and a script's part may take another id.
-        is_simple = not is_part(self._attempt) and all(
-            each.level.interrupts and not each.rule.program.aggregates for each in rules
-        )
         if not self._is_crowded() and not queue.is_held_up(report):
             report.judged.wait(WRITE_SECONDS / 3)
         if report.has_verdict:

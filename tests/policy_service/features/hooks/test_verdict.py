@@ -15,6 +15,7 @@ from harness_policy.times import SECOND
 from policy_service.api.agents import HookRequest
 from policy_service.api.events import IngestRequest, SendRequest
 from policy_service.features.allow import AllowRequest
+from policy_service.features.fires import allow_command
 from policy_service.features.hooks import verdict
 from policy_service.runtime import hook_queue as queueing
 from policy_service.runtime.hook_queue import hook_queue
@@ -171,6 +172,24 @@ def test_answers_that_a_killed_service_gave_are_logged_once(home, tmp_path, monk
         assert session.run("pwd").rule == "stop"
         assert_verifies(session.live)
     assert not [*left.glob("unlogged-*")]
+
+
+@pytest.mark.parametrize("write_seconds", [0, 180])
+def test_a_plain_denial_waits_for_no_write_and_names_its_own_fire(home, monkeypatch, write_seconds):
+    monkeypatch.setattr(verdict, "WRITE_SECONDS", write_seconds)
+    monkeypatch.setattr(queueing, "_LINGER_SECONDS", 60)
+    with running(home) as live, (queue := hook_queue(live.service)).working():
+        answers = [ask(live, tool_call("codex", "terraform apply a", call="same"))]
+        assert len(queue.unstored()) == len([*home.glob("unlogged-*")]) == 1
+        for folder in "bc":  # The first meets its namesake in the queue, and the second in the store.
+            live.clock.now += SECOND
+            answers.append(ask(live, tool_call("codex", f"terraform apply {folder}", call="same")))
+            queue.flush()
+        fires = live.rows("SELECT id FROM fires WHERE action = 'deny' ORDER BY seq")
+        assert len(set(fires)) == 3
+        advised = [each.for_user.rpartition("again: ")[2] for each in answers]
+        assert advised == [allow_command(fire) for (fire,) in fires]
+        assert_verifies(live)
 
 
 def test_the_rows_that_rules_are_handed_are_those_of_the_journal(home, tmp_path, monkeypatch):
