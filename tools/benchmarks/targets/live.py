@@ -34,7 +34,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         alone = _phase(api, f"Live, {_RULES} rules, {load.RATE} events a second", events[:half], _TARGET_MS)
         with backtesting(api):
             beside = _phase(api, "The same during backtests", events[half:], _TARGET_DURING_BACKTESTS_MS)
-        if not (check := api.live.verify()).ok or check.unverified or check.rows < len(events):
+        counted = sum(event["type"] != "call" for event in events)  # A replay counts no plain starts.
+        if not (check := api.live.verify()).ok or check.unverified or check.rows < counted:
             raise BenchmarkError(
                 f"the live fires are not those of a replay: {check.model_dump_json()[:2000]}"
             )
