@@ -24,7 +24,7 @@ _PRODUCT = (
     "policy_service",
 )
 _LONGEST_INPUT = 2**16
-_STUCK_SECONDS = 300
+_STUCK_SECONDS = 120
 """Compiled code takes no signal. After this long libFuzzer saves the input, and ends the target's process."""
 
 # A replay is not instrumented, so it also shows that a finding is the product's own.

@@ -16,8 +16,14 @@ def _rules() -> list[bytes]:
 
 
 def _rule_tests() -> list[bytes]:
+    """One case each, since a case takes a replay."""
     paths = sorted(seeds.ROOT.glob("starter_pack/tests/*.toml"))
-    named = [f"# {path.stem}\n".encode() + path.read_bytes() for path in paths]
+    parts = {path.stem: path.read_bytes().split(b"[[case]]\n") for path in paths}
+    named = [
+        b"# %s\n%s[[case]]\n%s" % (name.encode(), head, case)
+        for name, (head, *cases) in parts.items()
+        for case in cases
+    ]
     clocked = [text.replace(b"[[case]]\n", b"[[case]]\nstart = 2026-03-02T00:00:00Z\n") for text in named]
     return named + clocked + seeds.toml_in_docs(rb"\[\[case")
 
