@@ -22,7 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-_SYSTEM_FIXTURES = {"gitea", "empty_site", "browser", "samples"}
+_SYSTEM_FIXTURES = {"gitea", "empty_site", "browser", "samples", "served"}
 
 
 @pytest.hookimpl(tryfirst=True)

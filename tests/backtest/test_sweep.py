@@ -1,4 +1,3 @@
-import os
 from random import Random
 
 import pytest
@@ -10,6 +9,7 @@ from policy_engine.evaluation.replay import replay
 from policy_engine.evaluation.thresholds import find_thresholds
 from tests.policy_engine.evaluation.test_against_reference import random_slices
 from tests.policy_engine.reference import RandomRule, random_history
+from tests.seeds import seeds
 from tests.support import START, make_rule, row, store_rows
 
 COUNT = 'count({"run": event.run}, duration("1h"))'
@@ -58,7 +58,7 @@ def check_against_rewritten_rules(db, when, slices, **keys):
     return sweeps
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REFERENCE_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_each_point_is_a_backtest_of_the_rule_with_that_value(db, seed):
     random, sweeps = Random(seed), []
     random_history(db, random)

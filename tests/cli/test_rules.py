@@ -17,13 +17,13 @@ def history(home):
     return home / "journal.duckdb"
 
 
-def test_a_backtest_gives_the_effective_level_and_writes_nothing(harness, home, history):
+def test_a_backtest_gives_the_effective_level_and_writes_nothing(inside, home, history):
     before = history.read_bytes()
     (home / "policy.toml").write_text(
         '[memory.rules]\nenforce = ["restart-into-same-failure"]\ndisable = ["edit-conflict"]'
     )
 
-    result = json.loads(harness("rules", "backtest", "--json").stdout)
+    result = json.loads(inside("rules", "backtest", "--json").stdout)
 
     rules = {rule["rule"]: rule for rule in result["rules"]}
     assert (result["since"], result["until"], result["rows"]) == (

@@ -7,6 +7,7 @@ from backtest.testing.play import run_tests
 from harness_policy.times import SECOND, parse_duration
 from policy_engine.rules.load import load_rule
 from starter_pack import RULES_FOLDER
+from tests.seeds import some
 
 STARTERS = read_with_tests(RULES_FOLDER)
 THRESHOLD = re.compile(r"(?:(?<=>= )|(?<=< ))\d+")
@@ -36,5 +37,6 @@ def test_a_threshold_off_by_one_or_a_window_or_cooldown_off_by_a_second_fails():
             text = re.sub(r"cooldown = .*", "", text)  # At these levels it changes no fire.
         rules = [pair.rule.model_copy(update={"text": each}) for each in mutants(text)]
         changed += [RuleAndTests(rule=rule, tests=pair.tests) for rule in rules]
+    changed = some(changed, 8)
     results = zip(changed, run_tests(changed).rules, strict=True)
     assert not [pair.rule.text for pair, result in results if result.status != "failed"]

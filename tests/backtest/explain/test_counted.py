@@ -1,6 +1,5 @@
 """The rows that are listed for an aggregate are exactly those that the reference evaluator counts."""
 
-import os
 from dataclasses import replace
 from random import Random
 
@@ -11,9 +10,10 @@ from backtest.explain.conditions import evaluate_at, evaluate_at_each
 from backtest.explain.evidence import CountedRows, counted_at_each
 from harness_policy.times import MINUTE
 from tests.policy_engine.reference import ERROR, RandomRule, _selects, random_history, sees
+from tests.seeds import seeds
 from tests.support import START
 
-SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "2")))
+SEEDS = seeds(2)
 RULES_PER_HISTORY = 8
 
 

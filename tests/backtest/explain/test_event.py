@@ -11,11 +11,12 @@ from policy_engine.rules.catalog import Entry
 from policy_engine.rules.load import RuleFile
 from policy_engine.rules.source import RuleText
 from tests.policy_engine.reference import RandomRule, random_history, sees
+from tests.seeds import some
 from tests.support import START, make_rule, row, store_rows
 
 
 @pytest.mark.parametrize(
-    ("seed", "on"), [(0, "run_event"), (2, "graph_event"), (3, "tick"), (4, "call"), (5, "turn_end")]
+    ("seed", "on"), some([(0, "run_event"), (2, "graph_event"), (3, "tick"), (4, "call"), (5, "turn_end")], 2)
 )
 def test_explanations_agree_with_the_backtest_from_the_same_start(db, seed, on, monkeypatch):
     monkeypatch.setattr("backtest.explain.fires._ROWS_PER_SLICE", 25)

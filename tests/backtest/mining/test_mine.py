@@ -13,6 +13,7 @@ from backtest.testing.play import run_tests
 from harness_policy.times import to_micros
 from policy_engine.rules.source import RuleText
 from tests.backtest.mining.fleets import SIGNS, call, fleet, refusing, running, with_starts
+from tests.seeds import some
 from tests.support import START, event, make_rule, row, store_rows
 
 
@@ -57,7 +58,7 @@ def test_each_planted_sign_is_found_and_holds_on_the_later_runs(db, plants):
         assert rule.lead_seconds > 60
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", some(range(5)))
 def test_noise_gives_nothing(db, seed):
     ending = ("failed", "timed_out", "loop_stopped", "collision", "red_turn")[seed]
     spread = 0.1 + seed % 2

@@ -37,8 +37,8 @@ def worked(make):
     return session
 
 
-def events(harness):
-    return [json.loads(line) for line in harness("events", "--json").stdout.splitlines()]
+def events(inside):
+    return [json.loads(line) for line in inside("events", "--json").stdout.splitlines()]
 
 
 @both
@@ -71,20 +71,20 @@ def test_a_hooked_call_has_the_id_and_digest_of_its_stored_copy(make):
 
 
 @both
-def test_a_bare_ingest_finds_each_call_and_no_other_file_and_explains_it(make, home, harness):
+def test_a_bare_ingest_finds_each_call_and_no_other_file_and_explains_it(make, home, inside):
     session = worked(make)
     session.shell("git push --force")
     path = session.write(home.parent)
     decoy = path.parents[make is GeminiSession] / "files/copy.jsonl"
     decoy.parent.mkdir()
     decoy.write_text('{"type": "tool", "at": "2026-03-01T00:00:00Z", "run": "r", "harness": "h"}\n')
-    assert "passed over" not in harness("ingest").stdout
-    assert [each["type"] for each in events(harness)].count("tool") == 5
+    assert "passed over" not in inside("ingest").stdout
+    assert [each["type"] for each in events(inside)].count("tool") == 5
     write_rule(home / "rules", 'event.action == "edit"')
-    [fire] = json.loads(harness("rules", "backtest", "r", "--since", "all", "--json").stdout)["rules"][0][
+    [fire] = json.loads(inside("rules", "backtest", "r", "--since", "all", "--json").stdout)["rules"][0][
         "fires"
     ]
-    lines = json.loads(harness("rules", "explain", fire["id"], "--context", "--json").stdout)["context"][
+    lines = json.loads(inside("rules", "explain", fire["id"], "--context", "--json").stdout)["context"][
         "lines"
     ]
     calls = [each["text"] for each in lines if each["speaker"] == "call"]
@@ -103,18 +103,18 @@ def test_gemini_takes_nothing_twice_or_back_and_names_what_it_does_not_know():
     assert results(session)[-1] == "unknown"
 
 
-def test_geminis_older_document_gives_the_same_events_as_the_lines_that_it_becomes(home, harness):
+def test_geminis_older_document_gives_the_same_events_as_the_lines_that_it_becomes(home, inside):
     session = worked(GeminiSession)
     path = session.write(home.parent)
     path.unlink()
     path.with_suffix(".json").write_text(session.document())
-    harness("ingest")
-    of_document = events(harness)
+    inside("ingest")
+    of_document = events(inside)
     assert [each["result"] for each in of_document if each["type"] == "tool"] == results(session)
     assert {each["harness"] for each in of_document} == {"gemini-cli/app"}
     session.write(home.parent)
-    harness("ingest")
-    assert events(harness) == of_document
+    inside("ingest")
+    assert events(inside) == of_document
 
 
 ADVISED = (

@@ -17,6 +17,7 @@ from harness_policy.store.database import scratch_store
 from harness_policy.store.sql import scalar, transaction
 from harness_policy.times import MINUTE, SECOND
 from tests.fleet_memory.derive.histories import REPO, START
+from tests.seeds import THOROUGH, some
 
 STATE = (
     "SELECT * EXCLUDE (seq) FROM journal ORDER BY id",
@@ -100,17 +101,17 @@ def state(db):
     return [db.execute(query).fetchall() for query in STATE]
 
 
-@pytest.mark.parametrize("seed", (1, 3))
+@pytest.mark.parametrize("seed", some((1, 3)))
 def test_the_increment_equals_the_full_path(seed):
-    story, taken = Story(seed), 0
+    story, taken, steps = Story(seed), 0, 24 if THOROUGH else 8
     with scratch_store() as quick, scratch_store() as full:
         id_filter = IdBloomFilter(quick)
-        for number in range(24):
+        for number in range(steps):
             step = story.step()
             for db in (quick, full):
                 if number == 0:
                     tie_session(db, "tied", "job", "job#1", story.now)
-                if number == 18:
+                if number == steps * 3 // 4:
                     closed = {"id": "end", "kind": "run_event", "type": "closed", "run": "job#1"}
                     admit_events(db, [closed | {"at_us": story.now}])
                 if scalar(db, f"SELECT count(*) FROM stale_sessions WHERE due <= {story.now}"):
@@ -123,7 +124,7 @@ def test_the_increment_equals_the_full_path(seed):
             mark_stale(db, 'SELECT "session" FROM observations')
             attribute_sessions(db, story.now)
         assert state(quick) == state(full)
-    assert taken >= 8
+    assert taken >= steps // 3
 
 
 def repeated_calls(seed, steps):
@@ -144,9 +145,10 @@ def repeated_calls(seed, steps):
     yield unread, {}, []
 
 
-@pytest.mark.parametrize("seed", (1, 2))
+@pytest.mark.parametrize("seed", some((1, 2)))
 def test_repeated_calls_count_once_each_and_mostly_take_the_increment(seed):
-    steps, taken = [*repeated_calls(seed, 12)], 0
+    calls = 12 if THOROUGH else 5
+    steps, taken = [*repeated_calls(seed, calls)], 0
     with scratch_store() as quick, scratch_store() as full:
         id_filter, now = IdBloomFilter(quick), START + MINUTE
         for number, step in enumerate(steps):
@@ -155,5 +157,5 @@ def test_repeated_calls_count_once_each_and_mostly_take_the_increment(seed):
             assert state(quick) == state(full), number
             taken += was_quick
         counts = "SELECT type, count(*) FROM journal WHERE type <> 'opened' GROUP BY ALL ORDER BY ALL"
-        assert quick.execute(counts).fetchall() == [("call", 12), ("tool", 12)]
+        assert quick.execute(counts).fetchall() == [("call", calls), ("tool", calls)]
     assert taken > len(steps) / 2

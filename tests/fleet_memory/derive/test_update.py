@@ -7,6 +7,7 @@ from harness_policy.store.database import open_store, scratch_store
 from harness_policy.times import MINUTE
 from tests.fleet_memory.derive.histories import at, edit, event, ingest, journal, minute_of, seen
 from tests.fleet_memory.derive.reference import expected_journal
+from tests.seeds import seeds
 
 PARENTS = {"s1": "s0", "s2": "s1"}
 
@@ -111,7 +112,7 @@ def world_of(item):
     return item["harness"][2:] if isinstance(item, dict) else item.id.partition(":")[0]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_any_order_and_batching_gives_the_rows_of_the_reference(db, seed, monkeypatch):
     check_against_reference(db, seed, monkeypatch)
 

@@ -21,6 +21,7 @@ from policy_engine.cel.lower import failure_causes, lower
 from policy_engine.cel.program import compile_expression
 from policy_engine.cel.tree import BOOL
 from tests.policy_engine.cel import generator
+from tests.seeds import seeds
 
 EXPRESSIONS_PER_SEED = 250
 EVENTS = 16
@@ -130,7 +131,7 @@ def random_differences(seed, tally):
     return differences(sources, [generator.event(rng) for _ in range(EVENTS)], tally)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_random_expressions(seed):
     tally = Counter()
     assert list(random_differences(seed, tally)) == []

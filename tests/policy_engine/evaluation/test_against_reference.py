@@ -1,6 +1,5 @@
-"""The engine equals a naive row-by-row evaluator. REFERENCE_SEEDS=2000 runs a longer search."""
+"""The engine equals a naive row-by-row evaluator."""
 
-import os
 from dataclasses import replace
 from itertools import pairwise
 from random import Random
@@ -16,9 +15,10 @@ from policy_engine.evaluation.matches import find_matches
 from policy_engine.evaluation.plan import Plan
 from policy_engine.evaluation.replay import replay
 from tests.policy_engine.reference import RandomRule, random_history
+from tests.seeds import seeds
 from tests.support import START, make_rule, row, store_rows
 
-SEEDS = range(int(os.environ.get("REFERENCE_SEEDS", "8")))
+SEEDS = seeds(8)
 RULES_PER_HISTORY = 10
 
 

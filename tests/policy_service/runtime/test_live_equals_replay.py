@@ -1,11 +1,9 @@
 """The two promises, over random events, batches, late imports, removals, reloads, restarts and enforce lists.
 
 The live fires are held equal to `verify`'s replay, and to a naive evaluator fed the journal of each moment.
-LIVE_SEEDS=200 runs a longer search.
 """
 
 import json
-import os
 from contextlib import suppress
 from random import Random
 
@@ -32,6 +30,7 @@ from tests.policy_engine.reference import (
     random_streak,
     sees,
 )
+from tests.seeds import seeds
 from tests.support import START, rows_query, rule_text
 
 SHADOW_PERIOD = 4 * MINUTE
@@ -222,7 +221,7 @@ class Fleet:
         assert set(standing) <= self._entitled()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIVE_SEEDS", "5"))))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_live_equals_replay_and_only_listed_rules_restrain(db, seed):
     fleet = Fleet(db, random := Random(seed))
     steps = {

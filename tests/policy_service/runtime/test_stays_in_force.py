@@ -1,10 +1,6 @@
-"""What the operator listed stays in force: through cooldowns, edits, faults, clock steps and restarts.
-
-LIVE_SEEDS=200 runs a longer search.
-"""
+"""What the operator listed stays in force: through cooldowns, edits, faults, clock steps and restarts."""
 
 import json
-import os
 import shutil
 from contextlib import ExitStack
 from itertools import count
@@ -25,6 +21,7 @@ from policy_service.workflows.sync import sync
 from tests.policy_service.features.hooks.calls import tool_call
 from tests.policy_service.runtime.running import Clock, running
 from tests.policy_service.workflows.remotes import Checkout, configure, workspace
+from tests.seeds import seeds
 from tests.support import make_rule, rule_text, write_rule
 
 CALLS = {"commit": "git commit -m x", "push": "git push origin work", "discards-work": "git reset --hard"}
@@ -281,7 +278,7 @@ def test_doctor_names_a_rule_that_errs_on_live_events(guard):
     assert "harness rules explain --rule r --event e2" in finding.remedy
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIVE_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", seeds(2))
 @pytest.mark.parametrize("level", ["stop", "deny", "ask"])
 def test_no_call_that_matches_a_rule_in_force_is_let_through(guard, level, seed):
     """Every version refuses pushes, and the rule is always listed. So a push runs only if it was allowed."""

@@ -1,6 +1,5 @@
-"""Random hooked sessions under random rules. LIVE_SEEDS=200 runs a longer search."""
+"""Random hooked sessions under random rules."""
 
-import os
 import re
 import shutil
 from random import Random
@@ -21,9 +20,10 @@ from tests.policy_service.features.hooks.calls import AGENTS, configure
 from tests.policy_service.features.hooks.sessions import Session, assert_verifies
 from tests.policy_service.runtime.running import running
 from tests.policy_service.runtime.test_stays_in_force import Guard
+from tests.seeds import seeds
 from tests.support import write_rule
 
-SEEDS = range(int(os.environ.get("LIVE_SEEDS", "2")))
+SEEDS = seeds(2)
 COMMANDS = ("ls", "terraform apply", "git commit -m x", "pytest -q")
 ANSWERING = [(on, level) for level in Level for on in level.answers_on]
 REACHING = [*ANSWERING, *((on, level) for level in Level if level.holds for on in ("call", "turn_end"))]
