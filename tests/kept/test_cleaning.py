@@ -67,9 +67,24 @@ def secrets_in(text):
     return [secret for secret in [*SECRETS, "Pruned4Ever"] if secret.lower() in text.lower()]
 
 
+@pytest.fixture(scope="module")
+def old_homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("old")
+
+
 @pytest.fixture
-def clock(home, tmp_path, monkeypatch, request):
+def clock(home, old_homes, monkeypatch, request):
     """Leaves a store of format 1, in which two sessions made those calls live."""
+    own_rule = getattr(request, "param", None)
+    folder = old_homes / ("own" if own_rule else "usual")
+    if not (folder / "now").exists():
+        (folder / "now").write_text(str(make_old_home(folder, monkeypatch, own_rule).now))
+    shutil.copytree(folder / "home", home, dirs_exist_ok=True)
+    return Clock(int((folder / "now").read_text()))
+
+
+def make_old_home(folder, monkeypatch, own_rule):
+    home = folder / "home"
     place, clock, real = Home.at(home), Clock(), Classifier._script
 
     def leaky(self, script, *rest):
@@ -79,17 +94,17 @@ def clock(home, tmp_path, monkeypatch, request):
     said = {"message": "at {{path}}", "target": "node"}
     write_rule(place.rules_folder, 'event.path != ""', "files", on="graph_event", **said)
     write_rule(place.rules_folder, 'event.action == "verify"', "held", level="hold", message="at {{path}}")
-    if hasattr(request, "param"):
-        write_rule(place.rules_folder, request.param, "own")
+    if own_rule:
+        write_rule(place.rules_folder, own_rule, "own")
     policy = '[memory.rules]\nenforce = ["held"]\nshadow_period = "0s"\n'
-    place.config_file.write_text(policy + follow(tmp_path / "transcripts"))
-    (tmp_path / "transcripts").mkdir()
+    place.config_file.write_text(policy + follow(folder / "transcripts"))
+    (folder / "transcripts").mkdir()
     with monkeypatch.context() as patch:
         patch.setattr(Classifier, "_script", leaky)
         patch.setattr(editions, "READERS_VERSION", 1)
-        make_history(home, clock, tmp_path / "transcripts")
-    place.store.rename(tmp_path / "new.duckdb")
-    as_format_1(tmp_path / "new.duckdb", place.store)
+        make_history(home, clock, folder / "transcripts")
+    place.store.rename(folder / "new.duckdb")
+    as_format_1(folder / "new.duckdb", place.store)
     return clock
 
 
@@ -140,9 +155,10 @@ def test_no_table_and_no_block_keeps_one_and_the_rest_stays(home, clock):
 
 
 @pytest.mark.parametrize("transcripts", ["gone", "there"])
-def test_the_service_goes_on_from_it(home, clock, tmp_path, transcripts):
+def test_the_service_goes_on_from_it(home, clock, old_homes, tmp_path, transcripts, request):
     if transcripts == "gone":
-        shutil.rmtree(tmp_path / "transcripts")
+        moved = (old_homes / "usual/transcripts").rename(tmp_path / "moved")
+        request.addfinalizer(lambda: moved.rename(old_homes / "usual/transcripts"))
     with following(home, clock) as live:
         live.step()
         live.wait(MINUTE)

@@ -15,6 +15,7 @@ from policy_service.api.runs import Gate
 from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.fleet_memory.ingest.material import write
 from tests.fleet_memory.supervisor.lines import at, ledger, telemetry
+from tests.seeds import some
 from tests.support import START, event, write_events
 
 
@@ -92,7 +93,7 @@ def test_telemetry_gives_calls_and_marks_once_each(db, tmp_path):
     assert set(rows(db, "harness, adapter, repo")) == {("nightly", "crush", "local/app")}
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 0, 1)])
+@pytest.mark.parametrize("order", some([(0, 1, 2), (1, 2, 0), (2, 0, 1)]))
 def test_sessions_join_their_run_and_the_transcript_wins_in_any_order(db, tmp_path, order):
     closed = ledger(60, "closed", outcome="success", sessions=[{"id": "s1"}], tokens={"output": 100})
     files = [
