@@ -96,8 +96,7 @@ def open_store(
         if not path.exists():
             _create(path)
         with _connect(path, write, wait_seconds) as db:
-            _check_format(db, path)
-            if stored_version(db) == FORMAT_VERSION:
+            if _readable_version(db, path) == FORMAT_VERSION:
                 yield db
                 return
         with _connect(path, True, wait_seconds) as db:
@@ -184,7 +183,7 @@ def _configured(db: DuckDBPyConnection) -> DuckDBPyConnection:
     return db
 
 
-def _check_format(db: Database, path: Path) -> None:
+def _readable_version(db: Database, path: Path) -> int:
     version = stored_version(db)
     if version == 0:
         raise RefusedError(f"{path} is not a harness-policy store; move it away to start a new one")
@@ -193,3 +192,4 @@ def _check_format(db: Database, path: Path) -> None:
             f"the store {path} has format {version}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade harness-policy"
         )
+    return version
