@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from cli.main import main
 from fleet_memory.agents.table import AGENTS
+from tests.seeds import THOROUGH
 from tests.started import end_started_services, started_services
 
 pytest_plugins = ["tests.process", "tests.gitea", "tests.served", "tests.stores"]
@@ -60,6 +61,16 @@ def _no_service_is_left(tmp_path_factory):
     yield
     for service in started_services(tmp_path_factory.getbasetemp()):
         service.kill()
+
+
+@pytest.fixture
+def no_starters(monkeypatch, home):
+    """For tests of their own rules. A service in this process would arm, judge and verify the pack too.
+
+    A thorough run keeps the pack, so such a test must pass both ways.
+    """
+    if not THOROUGH:
+        monkeypatch.setattr("policy_engine.rules.catalog.RULES_FOLDER", home / "no-starters")
 
 
 @pytest.fixture

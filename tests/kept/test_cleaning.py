@@ -24,6 +24,8 @@ from tests.policy_service.runtime.following import follow, following
 from tests.policy_service.runtime.running import Clock
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 TOKEN = "ghp_" + "u8Jq2LmZx0Vb7Nc4Rt6Yw1Ks9Pd3Hf5Ga2Ee"
 SECRETS = [TOKEN, "Hunter2", "Tr0ub4dor", "swordfish", "hunter22", "Waiting9"]
 # What format 1 kept of each command: its programs and its paths.

@@ -29,6 +29,8 @@ from tests.policy_service.runtime.running import Clock, running
 from tests.policy_service.runtime.test_actions import notifying
 from tests.support import START, write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 YEAR = 365 * DAY
 BACK = -10 * MINUTE
 

@@ -1,10 +1,14 @@
 import json
 
+import pytest
+
 from harness_policy.times import HOUR, MINUTE, SECOND
 from policy_service.runtime.actions import PAUSES, Outbox
 from tests.policy_service.runtime.enforcing import actions, drain, enforce
 from tests.policy_service.runtime.running import running
 from tests.served import eventually
+
+pytestmark = pytest.mark.usefixtures("no_starters")
 
 
 def notifying(home, script, level="notify"):

@@ -8,6 +8,8 @@ from policy_service.processes.run_files import Ending, RunFile, RunFiles
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 
 def ingest(live):
     live.send("opened", harness="a", run="a#1")

@@ -13,6 +13,8 @@ from tests.policy_service.runtime.following import add, follow, following
 from tests.policy_service.runtime.running import Clock
 from tests.support import START
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 
 @pytest.fixture
 def logs(tmp_path):

@@ -19,6 +19,8 @@ from policy_service.runtime.writer import BULK_PAUSE_SECONDS, DEMAND_SECONDS, Wr
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, event, write_events, write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 
 def ingest(live, folder, name, count):
     events = [event(second, id=f"{name}-{second}", run=f"{name}#{second % 3}") for second in range(count)]

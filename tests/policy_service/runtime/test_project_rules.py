@@ -21,6 +21,8 @@ from tests.policy_service.runtime.running import running
 from tests.policy_service.workflows.remotes import Checkout, from_repos, sync_only, workspace
 from tests.support import rule_text
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 API, WEB, OTHER = "github.com/acme/api", "github.com/acme/web", "githubXcom/acme/api"
 HOLD = {"when": 'event.type == "tool"', "level": "hold"}
 

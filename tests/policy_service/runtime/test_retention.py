@@ -13,6 +13,8 @@ from tests.fleet_memory.agents.builders import ClaudeCode
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import START, event, write_events, write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 KEPT = 45 * DAY
 ALL_SET = "graph.retention = '45d'\n[memory]\nrules.journal_retention = '45d'\nepisodes.retention = '45d'"
 

@@ -24,6 +24,8 @@ from tests.policy_service.workflows.remotes import Checkout, configure, workspac
 from tests.seeds import seeds
 from tests.support import make_rule, rule_text, write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 CALLS = {"commit": "git commit -m x", "push": "git push origin work", "discards-work": "git reset --hard"}
 SHADOW_MINUTES = 8
 

@@ -16,6 +16,8 @@ from tests.policy_service.runtime.enforcing import actions, drain, enforce
 from tests.policy_service.runtime.running import running
 from tests.served import eventually
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 
 @pytest.fixture
 def live(home):

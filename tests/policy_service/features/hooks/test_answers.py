@@ -24,6 +24,8 @@ from tests.policy_service.features.hooks.sessions import Session, actions, asser
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 APPLY = "terraform apply -var a=1"
 
 

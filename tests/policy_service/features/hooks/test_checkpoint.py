@@ -20,6 +20,8 @@ from tests.policy_service.features.hooks.calls import (
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 RULE = STOPPER
 
 

@@ -22,6 +22,8 @@ from tests.policy_service.features.hooks.test_checkpoint import RULE, asking, as
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 BUILDERS = {"claude-code": ClaudeCode, "codex": Codex}
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from itertools import product
 from random import Random
 
 import pytest
@@ -20,8 +21,10 @@ from tests.policy_service.features.hooks.calls import AGENTS, configure
 from tests.policy_service.features.hooks.sessions import Session, assert_verifies
 from tests.policy_service.runtime.running import running
 from tests.policy_service.runtime.test_stays_in_force import Guard
-from tests.seeds import seeds
+from tests.seeds import seeds, some
 from tests.support import write_rule
+
+pytestmark = pytest.mark.usefixtures("no_starters")
 
 SEEDS = seeds(2)
 COMMANDS = ("ls", "terraform apply", "git commit -m x", "pytest -q")
@@ -88,8 +91,7 @@ def test_no_unlisted_or_shadow_rule_says_or_does_anything_to_an_agent(home, tmp_
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("written", ["before", "followed"])
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize(("agent", "written"), some(product(AGENTS, ["before", "followed"]), 2))
 def test_a_hooked_session_and_the_import_of_its_transcript_give_the_same_fires(
     home, tmp_path, agent, written, seed
 ):

@@ -10,6 +10,8 @@ from tests.policy_service.features.hooks.sessions import Session, actions, asser
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 UNTESTED = '!exists({"session": event.session, "action": "verify", "result": "ok"}, duration("1h"))'
 
 

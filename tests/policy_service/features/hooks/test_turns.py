@@ -9,6 +9,8 @@ from tests.policy_service.features.hooks.sessions import Session, actions, asser
 from tests.policy_service.runtime.running import Clock, running
 from tests.support import write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 MARKS = "SELECT count(*), sum(tokens) FROM journal WHERE mark = 'turn-end'"
 
 

@@ -25,6 +25,8 @@ from tests.policy_service.features.hooks.sessions import Session, actions, asser
 from tests.policy_service.runtime.running import running
 from tests.support import START, event, write_rule
 
+pytestmark = pytest.mark.usefixtures("no_starters")
+
 RULES = {
     "deny": ('invokes("terraform apply")', "deny"),
     "ask": ('invokes("gh pr merge")', "ask"),
