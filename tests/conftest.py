@@ -64,12 +64,12 @@ def _no_service_is_left(tmp_path_factory):
 
 
 @pytest.fixture
-def no_starters(monkeypatch, home):
+def no_starters(monkeypatch, home, request):
     """For tests of their own rules. A service in this process would arm, judge and verify the pack too.
 
     A thorough run keeps the pack, so such a test must pass both ways.
     """
-    if not THOROUGH:
+    if not THOROUGH and not request.node.get_closest_marker("starters"):
         monkeypatch.setattr("policy_engine.rules.catalog.RULES_FOLDER", home / "no-starters")
 
 

@@ -217,6 +217,7 @@ def test_a_notification_is_tried_again_on_time_after_a_step_back(home):
         assert len(told()) == 2
 
 
+@pytest.mark.starters
 def test_a_shadow_clock_counts_no_step(home):
     with running(home) as live:
         live.send(run="a#1")

@@ -148,6 +148,7 @@ def test_it_never_succeeds_another_sources_rule(project):
     assert project.held_in() == {API, WEB, OTHER, ""}
 
 
+@pytest.mark.starters
 def test_it_never_replaces_a_starter(project):
     name = "destructive-command"
     project.configure(["*"], name)

@@ -90,6 +90,7 @@ def test_a_hooked_call_whose_copy_is_read_first_ends_as_one_event(home, tmp_path
         assert_replays(live)
 
 
+@pytest.mark.starters
 def test_a_workflow_subagent_is_judged_with_its_own_transcript(home, tmp_path):
     with running(home) as live:
         start = to_datetime(live.clock.now - MINUTE)
