@@ -182,6 +182,8 @@ class NativeBatch:
             return
         given = db.execute(f"SELECT DISTINCT {name} FROM native_checked").fetchall()
         changes = [{"old": old, "new": new} for (old,) in given if (new := cleaned(name, old)) != old]
+        if not changes:
+            return
         stage(db, "native_cleaned", changes, {"old": ["VARCHAR"], "new": ["VARCHAR"]})
         db.execute(f"""UPDATE native_checked SET {name} = new FROM native_cleaned WHERE {name} = old;
                        DROP TABLE native_cleaned""")

@@ -128,13 +128,12 @@ class NativeLines:
         """Take whole lines. Blank ones are left out, but keep their numbers."""
         if not self.count:
             kind = "TEMP TABLE" if self._loader is self._db else "TABLE"
-            self._loader.execute(
-                f"CREATE OR REPLACE {kind} {self._table} (ordinal INT, file INT, line BIGINT, text VARCHAR)"
-            )
+            names = "ordinal INT, file INT, line BIGINT, text VARCHAR, shape VARCHAR"
+            self._loader.execute(f"CREATE OR REPLACE {kind} {self._table} ({names})")
         run(
             self._loader,
             rf"""INSERT INTO {self._table}
-                SELECT $before + n, $file, $first + n - 1, text
+                SELECT $before + n, $file, $first + n - 1, text, {queries.SHAPE}
                 FROM unnest(string_split($text, chr(10))) WITH ORDINALITY AS lines (text, n)
                 WHERE starts_with(text, '{{') OR NOT regexp_full_match(text, '\s*')""",
             {"before": self.count, "file": file, "first": first_line, "text": text},
@@ -149,17 +148,15 @@ class NativeLines:
         Ids may repeat.
         """
         db = self._db
-        db.execute(f"""
-            CREATE OR REPLACE TEMP TABLE native_shaped AS
-            SELECT *, {queries.SHAPE} AS shape FROM {self._table};
-            DROP TABLE {self._table}""")
         self.count = 0
         known = self._judge_shapes()
         fields = queries.fields_in_use({key for shape in known.values() for key in shape})
-        checking = f"CREATE OR REPLACE TEMP TABLE native_checked AS {queries.checked_lines(fields)}"
+        checking = (
+            f"CREATE OR REPLACE TEMP TABLE native_checked AS {queries.checked_lines(self._table, fields)}"
+        )
         run(db, checking, {"latest": latest})
         db.execute(f"""
-            DROP TABLE native_shaped;
+            DROP TABLE {self._table};
             DROP TABLE native_type_errors;
             CREATE OR REPLACE TEMP VIEW native_events AS
             SELECT {queries.all_fields(fields)}, at_us, ordinal, file, line, anonymous FROM native_checked""")
@@ -170,9 +167,9 @@ class NativeLines:
 
     def _judge_shapes(self) -> dict[int, Shape]:
         """Fill `native_type_errors`, and return the shape of every line that is an object."""
-        found = self._db.execute("""
+        found = self._db.execute(f"""
             SELECT hash(shape), shape, json_transform(shape, '"MAP(VARCHAR, JSON)"')
-            FROM (SELECT DISTINCT shape FROM native_shaped WHERE starts_with(shape, '{'))""").fetchall()
+            FROM (SELECT DISTINCT shape FROM {self._table} WHERE starts_with(shape, '{{'))""").fetchall()
         errors = [(text, *error) for _, text, shape in found for error in _type_errors(shape)]
         run(
             self._db,

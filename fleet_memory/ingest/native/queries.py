@@ -38,8 +38,8 @@ def fields_in_use(keys: Iterable[str]) -> list[str]:
     return sorted(_INTERDEPENDENT | FIELDS.keys() & keys)
 
 
-def checked_lines(fields: list[str]) -> str:
-    """Each row of `native_shaped` as an event, with its `problem`, which is null for a good line.
+def checked_lines(table: str, fields: list[str]) -> str:
+    """Each line of `table` as an event, with its `problem`, which is null for a good line.
 
     It reads `native_type_errors`, and takes `$latest`. A line without an id gets its content's hash.
     """
@@ -51,7 +51,7 @@ def checked_lines(fields: list[str]) -> str:
     return f"""
         WITH parsed AS (
             SELECT *, json_transform(if(starts_with(shape, '{{'), text, NULL), '{structure}') AS event
-            FROM native_shaped
+            FROM {table}
         ), typed AS (
             SELECT *, CASE event.type {type_bits} END AS type_bit FROM parsed
         ), given AS (
