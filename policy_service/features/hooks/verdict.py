@@ -33,8 +33,8 @@ from policy_service.runtime.service import Service
 
 _log = logging.getLogger(__name__)
 
-WRITE_SECONDS = 0.15
-"""How long a call waits for its write before it is judged beside it. If that is cheap, a third of this."""
+WRITE_SECONDS = 0.1
+"""How long a call waits for its write before it is judged beside it. If that is cheap, half of this."""
 _CROWD, _CROWDED_SECONDS = 16, 2.0
 """One write reads the windows of so many calls far sooner than they could be read one by one."""
 WINDOW_SECONDS = 3.0
@@ -128,7 +128,7 @@ class Verdict:
         """Returns once the write has a verdict, or else with one from beside it."""
         report, queue = self._report, self._queue
         if not self._is_crowded() and not queue.is_held_up(report):
-            report.judged.wait(WRITE_SECONDS / 3)
+            report.judged.wait(WRITE_SECONDS / 2)
         if report.has_verdict:
             return {}, []
         if is_simple or self._is_crowded():
@@ -136,7 +136,7 @@ class Verdict:
             if is_simple or Action.DENY in told.values():
                 return told, skipped
         # It looks only a few times: in a crowd, threads that poll take Python's lock from the write.
-        for seconds in (WRITE_SECONDS * 2 / 3, WRITE_SECONDS, _CROWDED_SECONDS):
+        for seconds in (WRITE_SECONDS, _CROWDED_SECONDS):
             if queue.is_held_up(report) or (seconds == _CROWDED_SECONDS and self._waiting() < _CROWD):
                 break
             if report.judged.wait(began + seconds - time.monotonic()):
