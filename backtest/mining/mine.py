@@ -1,4 +1,9 @@
-"""Mining: pick on the earlier runs, then measure each pick with the evaluator on the later ones."""
+"""Mining: pick on the earlier runs, then measure each pick with the evaluator on the later ones.
+
+The earlier runs are the first two thirds. `peaks` and `search` pick among the `shapes`, and `score` judges.
+A pick must hold on both parts, and is dropped if a loaded rule catches its runs already. `refusals` is a
+search of its own, over all runs.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

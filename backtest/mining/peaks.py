@@ -25,6 +25,7 @@ _SAMPLED_ROWS = 60_000
 _SAMPLED_ROWS_PER_ENDING = 15_000
 _FEWEST_SAMPLED_RUNS = 60
 _MOST_SELECTORS = 300
+"""Those that most often precede bad endings are kept."""
 LONGEST_VALUE = 150
 """Twice this many characters fit in an expression, however they are escaped."""
 

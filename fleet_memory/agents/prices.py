@@ -1,4 +1,7 @@
-"""What a model call costs, by the list prices that genai-prices ships. Its updater is never started."""
+"""What a model call costs, by the list prices that genai-prices ships. Its updater is never started.
+
+Long contexts and Codex's service tier have rates of their own. Claude Code's fast mode has the standard rate.
+"""
 
 import hashlib
 from decimal import Decimal

@@ -1,4 +1,7 @@
-"""Turns the lines of one Claude Code transcript into observations: its prompts and turns."""
+"""Turns the lines of one Claude Code transcript into observations: its prompts and turns.
+
+A turn ends at its final reply, a stop hook's summary or `turn_duration`, whichever comes first.
+"""
 
 from fleet_memory.agents.claude_code.calls import CallFollower, ClaudeCodeState
 from fleet_memory.agents.claude_code.lines import (
