@@ -137,20 +137,20 @@ def test_windows_cooldowns_and_holds_run_on_after_a_step_back(home):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize("served", [0, 2 * MINUTE])
-def test_a_jump_ahead_leaves_a_hold_the_time_that_it_had_left(home, restarts, served):
+@pytest.mark.parametrize("elapsed", [0, 2 * MINUTE])
+def test_a_jump_ahead_leaves_a_hold_the_time_that_it_had_left(home, restarts, elapsed):
     enforce(home, "hold")
     with ExitStack() as stack:
         live = stack.enter_context(running(home))
         live.send(harness="a", run="a#1", tool="bad")
-        live.wait(served + MINUTE)
+        live.wait(elapsed + MINUTE)
         if restarts:
             stack.close()
         live.clock.now += YEAR
         if restarts:
             live = stack.enter_context(running(home, live.clock))
         live.service.tick_and_derive()
-        live.wait(2 * MINUTE - served + 50 * SECOND)
+        live.wait(2 * MINUTE - elapsed + 50 * SECOND)
         assert held(live) == ["a"]
         live.wait(80 * SECOND)  # A gap is rounded up to whole minutes.
         assert held(live) == []
