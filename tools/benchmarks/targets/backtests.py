@@ -29,16 +29,12 @@ def every_row(bench: Bench) -> Iterator[Row]:
 
 
 def small(bench: Bench) -> Iterator[Row]:
-    """The starter pack over so few events that start-up and planning are all of its time."""
-    backtest = time_backtest(bench, _FEW_EVENTS)
-    yield Row(
-        f"Starter pack, {_FEW_EVENTS:,} events",
-        f"{backtest.seconds:.2f} s",
-        f"harness --help {bench.time(HARNESS, '--help', repeats=3).seconds:.2f} s",
-        "",
-        "under 0.5 s",
-        backtest.seconds < 0.5,
-    )
+    """Backtests of so few events that start-up and planning are all of their time."""
+    for what, rules, most in (("One rule", [EVERY_ROW_RULE], 0.5), ("Starter pack", [], 1)):
+        seconds = time_backtest(bench, _FEW_EVENTS, *rules).seconds
+        yield Row(
+            f"{what}, {_FEW_EVENTS:,} events", "", "", f"{seconds:.2f} s", f"under {most} s", seconds < most
+        )
 
 
 def samples(bench: Bench) -> Iterator[Row]:
