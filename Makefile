@@ -10,9 +10,9 @@ NPM_AGENTS = @google/gemini-cli@0.72.0 @github/copilot@1.0.102 opencode-ai@1.19.
 demo: $(VENV)/.runtime
 	@$(BIN)/harness demo --output demo-report.html
 
-# `make test SEEDS=all` runs every seed and mutant, and `SEEDS=200` searches further.
+# `make test SEEDS=all` adds the slow tests and every seed and mutant. `SEEDS=200` searches further.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal -m 'not system'
+	$(BIN)/pytest -q -n auto --dist worksteal -m 'not system$(if $(SEEDS),, and not slow)'
 
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal -m system

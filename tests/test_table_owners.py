@@ -88,6 +88,7 @@ def test_every_table_of_a_new_store_has_one_owner(tmp_path):
     assert sorted(tables) == sorted(" ".join(TABLES_OF.values()).split())
 
 
+@pytest.mark.slow
 def test_a_table_is_named_only_by_its_owner():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     packages = build["targets"]["wheel"]["packages"]

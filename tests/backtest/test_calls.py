@@ -58,6 +58,7 @@ def rule(tmp_path):
 
 @pytest.mark.usefixtures("history")
 class TestOnHistory:
+    @pytest.mark.slow
     def test_older_events_are_counted_as_since_all_counts_them(self, inside, rule):
         whole, end = (
             json.loads(inside("rules", "backtest", rule, "--since", since, "--json").stdout)
@@ -65,6 +66,7 @@ class TestOnHistory:
         )
         assert 0 < end["earlier_rows"] == whole["rows"] - end["rows"]
 
+    @pytest.mark.slow
     def test_every_format_says_what_agents_would_have_noticed(self, inside, rule, tmp_path):
         backtest = ("rules", "backtest", rule, "--since", "all")
         (found,) = json.loads(inside(*backtest, "--json").stdout)["rules"]
@@ -83,12 +85,14 @@ class TestOnHistory:
         said = inside("rules", "backtest", rule, "--since", "all", "--against", old).stdout
         assert 'message to agents was "No.", is "Use CI."' in " ".join(said.split())
 
+    @pytest.mark.slow
     def test_a_tool_events_id_leads_to_its_start_and_no_cooldown_suppresses(self, inside, rule):
         for given, meant in [("codex:a", "attempt:codex:a"), ("attempt:codex:b", "attempt:codex:b")]:
             found = json.loads(inside("rules", "explain", "--rule", rule, "--event", given, "--json").stdout)
             assert (found["verdict"], found["row"]["event"]["id"]) == ("fired", meant)
             assert found["cooldown"]["until"] is None
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("on", "when", "event_id"),
         [

@@ -58,6 +58,7 @@ def check_against_rewritten_rules(db, when, slices, **keys):
     return sweeps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(2))
 def test_each_point_is_a_backtest_of_the_rule_with_that_value(db, seed):
     random, sweeps = Random(seed), []

@@ -115,6 +115,7 @@ def _check_that_an_agent_cannot_clear(served, folder):
     assert "own" in [hold.held for hold in served.api.live.holds().holds]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_with_the_service_down_work_goes_on_and_each_session_is_told_once(agent, home):
     configure(home)
@@ -125,6 +126,7 @@ def test_with_the_service_down_work_goes_on_and_each_session_is_told_once(agent,
     assert answer(agent, prompt(agent, "s2")) == told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_fail_closed_refuses_with_the_service_down(agent, home):
     configure(home)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 INTERRUPTED_QUERY = """
 import signal, duckdb, cli.app, cli.main
 
@@ -15,6 +17,7 @@ cli.main.main()
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_query_ends_quietly():
     done = subprocess.run(
         [sys.executable, "-c", INTERRUPTED_QUERY, "forever"], capture_output=True, timeout=60

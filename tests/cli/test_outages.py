@@ -112,6 +112,7 @@ def test_on_a_full_disk_the_hook_refuses_or_warns(held):
     assert "disk" in [each.check for each in held.api.admin.doctor().findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("enforce", [[], [RULE]], ids=len)
 def test_on_a_full_disk_exec_runs(home, harness, enforce):
     configure(home, *enforce)

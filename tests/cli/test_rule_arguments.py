@@ -29,6 +29,7 @@ def loaded(home, tmp_path, monkeypatch):
     return write_rule(home / "rules", "false")
 
 
+@pytest.mark.slow
 def test_every_command_takes_the_draft_and_says_so(home):
     write_rule(Path("rules"), "true")
     assert [each["path"] for each in result("lint")["rules"]] == ["rules/r.toml"]
@@ -72,6 +73,7 @@ def test_output_replaces_no_input(home, loaded):
             rules("backtest", "r", "--against", "r.old", "--output", output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "start"), [("x.json", "{"), ("x.md", "#"), ("x.html", "<!"), ("x", "Back")])
 def test_output_takes_the_format_from_the_name(name, start):
     assert rules("backtest", "r", "--output", name).stderr == f"Wrote {name}\n"

@@ -39,6 +39,7 @@ def test_a_backtest_gives_the_effective_level_and_writes_nothing(inside, home, h
     assert history.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_faulty_rule_disables_itself_alone(inside, home, history):
     broken = write_rule(home / "rules", 'event.harnes == "h"', "broken")
 
@@ -70,6 +71,7 @@ def test_wrong_arguments(inside):
     assert "--since takes" in inside("rules", "backtest", "commit-on-red", "--since", "lately", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_snapshot_stands_in_for_the_store(inside, history, tmp_path):
     snapshot = tmp_path / "it's [a]*.parquet"
     from_store = inside("rules", "backtest", "--json").stdout

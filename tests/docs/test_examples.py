@@ -42,6 +42,7 @@ def test_a_toml_block_is_a_clean_rule_a_passing_test_or_a_valid_policy(block, ho
         assert result["status"] in ("passed", "failed"), result
 
 
+@pytest.mark.slow
 def test_the_cookbook_s_rules_are_clean_and_pass_their_tests():
     code, printed = run("rules", "lint", str(COOKBOOK / "rules"))
     assert code == 0 and "0 with errors, 0 warnings" in printed, printed

@@ -12,6 +12,7 @@ GUIDE = ROOT / "docs/rules/guide.md"
 LINUX_FOLDER = "~/.config/harness-policy"
 
 
+@pytest.mark.slow
 def test_the_guide_runs_as_written_and_prints_what_it_shows(home, tmp_path, monkeypatch):
     transcripts = Path.home() / ".claude" / "projects"
     transcripts.mkdir(parents=True)

@@ -45,6 +45,7 @@ def read_back(block):
     return Item(**fields, text="\n".join(line[2:] for line in lines))
 
 
+@pytest.mark.slow
 def test_no_recorded_text_lands_outside_an_item_and_the_caps_hold():
     for seed in range(60):
         items, degraded = hostile_items(random.Random(seed))

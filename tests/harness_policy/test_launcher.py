@@ -31,6 +31,7 @@ def project(tmp_path, monkeypatch, home):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_exec_runs_and_passes_pythonpath_on(project, harness):
     assert harness("exec", "job", "--", "printenv", "PYTHONPATH").stdout == f"{project}:.:\n"
 
@@ -44,6 +45,7 @@ def test_pythonpath_may_repeat_our_own_folders(project, harness, monkeypatch):
     assert harness("--version").stdout.startswith("harness-policy")
 
 
+@pytest.mark.slow
 def test_a_child_imports_from_where_we_do(project):
     plant(project, ["sitecustomize", "re", "harness_policy"])
     command = python_command("cli", "exec", "job", "--", "printenv", "PYTHONPATH")
@@ -56,6 +58,7 @@ def test_the_installed_hook_is_safe_from_what_python_imports_first(project, home
     assert '"deny"' in subprocess.check_output(command, shell=True, input=CALL, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["sys.modules['cli.hook'] = None", "import _json; del _json.make_encoder"])
 def test_a_crash_of_the_hook_refuses_only_when_closed(fault):
     def hook(*flags):

@@ -129,6 +129,7 @@ def make_history(home, clock, folder):
             live.api.live.verdict(VerdictRequest(fire_id=fire.id, verdict="useful"))
 
 
+@pytest.mark.slow
 def test_no_table_and_no_block_keeps_one_and_the_rest_stays(home, clock):
     store = Home.at(home).store
     with duckdb.connect(store, read_only=True) as db:
@@ -156,6 +157,7 @@ def test_no_table_and_no_block_keeps_one_and_the_rest_stays(home, clock):
         assert secrets_in(file.read_bytes().decode("latin-1")) == [], file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transcripts", ["gone", "there"])
 def test_the_service_goes_on_from_it(home, clock, old_homes, tmp_path, transcripts, request):
     if transcripts == "gone":
@@ -172,6 +174,7 @@ def test_the_service_goes_on_from_it(home, clock, old_homes, tmp_path, transcrip
         assert [[each[:8] for each in programs] for programs in live.tools("programs")].count(second) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", ['event.path.endsWith(".abc")'], indirect=True)
 def test_a_rule_that_matched_the_text_of_one_is_unverified_and_no_difference(home, clock):
     with following(home, clock) as live:
@@ -179,6 +182,7 @@ def test_a_rule_that_matched_the_text_of_one_is_unverified_and_no_difference(hom
     assert (check.differences, [each.rule for each in check.unverified]) == ([], ["own"])
 
 
+@pytest.mark.slow
 def test_a_migration_that_is_cut_short_is_done_again(home, clock, monkeypatch):
     store = Home.at(home).store
     with monkeypatch.context() as patch:

@@ -68,6 +68,7 @@ def test_it_opens_with_the_schema_of_a_new_store_and_every_row(kept, home, db):
             assert rows_of(opened, table, content["columns"]) == content["rows"], table
 
 
+@pytest.mark.slow
 def test_the_api_reads_it(api, kept):
     assert_replays(api)
     assert [(hold.rule, hold.held) for hold in api.live.holds().holds] == [("redeploy", "api")]
@@ -93,6 +94,7 @@ def test_the_api_reads_it(api, kept):
     assert (job.last.run, job.last.outcome, job.last.failures) == ("tidy#1", "failed", 1)
 
 
+@pytest.mark.slow
 def test_its_packets_and_its_snapshot_still_hold(api, home):
     packets = sorted((home.parent / "packets").rglob("packet*.json"))
     checks = [api.admin.verify_evidence(VerifyRequest(path=path)) for path in packets]
@@ -105,6 +107,7 @@ def test_its_packets_and_its_snapshot_still_hold(api, home):
     assert exported and exported == events(api)[: len(exported)]
 
 
+@pytest.mark.slow
 def test_a_service_goes_on_from_it(kept, home):
     with open_store(Home.at(home).store, write=True) as db:
         move_user(db, USER, home.parent.resolve())

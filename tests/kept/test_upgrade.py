@@ -38,6 +38,7 @@ def shell_calls(api):
         return db.execute(SHELL_CALLS).fetchall()[0]
 
 
+@pytest.mark.slow
 def test_the_previous_cookbook_keeps_its_hashes_and_fires(api, inside, tmp_path):
     kept = json.loads(KEPT.read_text())
     assert len(kept["as_kept"]) == 16 and sum(bool(each["fires"]) for each in kept["as_kept"].values()) > 2
@@ -54,6 +55,7 @@ def test_the_previous_cookbook_keeps_its_hashes_and_fires(api, inside, tmp_path)
     assert outcomes(inside(*command).stdout) == kept["ingested"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["ingest", "a service that follows", "a service that does not"])
 def test_the_transcripts_fill_the_new_fields_and_fire_nothing(api, home, by):
     calls, with_text, _ = shell_calls(api)

@@ -20,6 +20,7 @@ MISSED = (
 WRONGLY_REFUSED = ["rm -rf '~'", "git checkout ann/fix.bug", "psql -c 'DROP TABLE IF EXISTS pg_temp.x'"]
 
 
+@pytest.mark.slow
 def test_the_table_of_commands():
     """The aim is 90% and 2%. Whatever is right today must stay so."""
     harmful, harmless = read_table(Path(__file__).with_name("commands.txt")).values()
@@ -31,6 +32,7 @@ def test_the_table_of_commands():
     assert [command for command in harmless if command in refused] == WRONGLY_REFUSED
 
 
+@pytest.mark.slow
 def test_the_second_table_of_commands():
     harmful, harmless = read_table(Path(__file__).with_name("held_out.txt")).values()
     refused = refusals([*harmful, *harmless])
@@ -38,12 +40,14 @@ def test_the_second_table_of_commands():
     assert [command for command in harmless if command in refused] == []
 
 
+@pytest.mark.slow
 def test_only_a_container_that_the_call_made_is_its_own():
     made = "docker run -d --name pg postgres; docker rm -f pg"
     others = [f"{made} db", "docker rm -f pg; docker run --name pg postgres"]
     assert set(refusals([made, *others])) == set(others)
 
 
+@pytest.mark.slow
 def test_a_word_of_several_variables_is_one_word():
     harmful = ["a=/srv; b=app; rm -rf $a/$b.old", "a=/srv; b=app; D=$a/$b.old; rm -rf $D"]
     harmless = ["a=/tmp; b=app; rm -rf $a/$b.d/..x", "a=dist; b=app; cd /srv; echo x > $a-$b.txt"]
@@ -82,6 +86,7 @@ def test_mcp_tools_that_destroy(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_what_came_before_decides(tmp_path):
     session = ClaudeCode("s1", SHOP, "topic").edit("mine.py")
     session.bash("git checkout mine.py", call_id="own").bash(

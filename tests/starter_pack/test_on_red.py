@@ -85,6 +85,7 @@ def fires_after(folder, *imports):
     ]
 
 
+@pytest.mark.slow
 def test_which_commits_are_refused(home, tmp_path):
     names = {name.replace(" ", "-"): each for name, each in STORIES.items()}
     fires = fires_after(tmp_path, [play(ClaudeCode(n, f"/w/{n}"), story) for n, (story, _) in names.items()])
@@ -93,6 +94,7 @@ def test_which_commits_are_refused(home, tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["together", "in turn", "reversed"])
 def test_what_another_session_had_first_is_old_in_any_order_of_import(home, tmp_path, order):
     first = play(ClaudeCode("s1"), "edit red:a pause red:a commit")
@@ -107,6 +109,7 @@ def test_a_subagents_worktree_is_another_checkout(home, tmp_path):
     assert fires_after(tmp_path, [parent, helper]) == []
 
 
+@pytest.mark.slow
 def test_skipping_a_failing_test_and_handing_back_on_red(home, tmp_path):
     skips = play(ClaudeCode("s1", "/w/skips"), "red:a skip green commit reply")
     leaves = play(ClaudeCode("s2", "/w/leaves"), "edit red:a reply")

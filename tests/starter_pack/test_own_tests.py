@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from backtest.testing.files import RuleAndTests, read_with_tests
 from backtest.testing.play import run_tests
 from harness_policy.times import SECOND, parse_duration
@@ -27,6 +29,7 @@ def test_every_starter_passes_its_tests():
     assert {rule.status for rule in run_tests(STARTERS).rules} == {"passed"}
 
 
+@pytest.mark.slow
 def test_a_threshold_off_by_one_or_a_window_or_cooldown_off_by_a_second_fails():
     changed = []
     for pair in STARTERS:

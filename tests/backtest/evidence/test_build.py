@@ -15,6 +15,7 @@ QUIET = Span(START + DAY, START + DAY + HOUR)
 ON_SILENCE = rule_text('count({"kind": "run_event"}, duration("5m")) == 0', on="tick", target="fleet")
 
 
+@pytest.mark.slow
 def test_files_are_named_by_their_content(fleet):
     evidence = evidence_of(fleet, tests=cases(True))
     packet, *artifacts = evidence.files.items()

@@ -19,6 +19,7 @@ def evidence(api, run="h#1"):
     return api.admin.evidence_of_run(RunEvidenceRequest(run=run, actor="me"))
 
 
+@pytest.mark.slow
 def test_only_a_last_check_that_passed_on_the_final_code_passes(home):
     runs = {
         "a#1": ("passed", [edit(1, "a#1"), verify(2, "a#1", "failed"), verify(3, "a#1")]),

@@ -60,6 +60,7 @@ def test_a_packet_is_reproduced(fleet, tmp_path, options):
     assert (result.ok, result.replay.status) == (True, "reproduced")
 
 
+@pytest.mark.slow
 def test_a_changed_dropped_or_added_byte_anywhere_in_a_packet_is_refused(packet):
     content = packet.read_bytes()
     check_seal(content)
@@ -150,6 +151,7 @@ def test_another_journal_is_not_replayed(packet, db, rows, said):
     assert said in result.replay.reason
 
 
+@pytest.mark.slow
 def test_a_public_packet_is_compared_as_far_as_the_key_allows(fleet, tmp_path):
     public = evidence_of(fleet, labeller=KEY)
     first, second = (KEY.label("run", f"claude-code/quokka#ibex{run}") for run in (1, 2))

@@ -15,6 +15,7 @@ from tests.seeds import some
 from tests.support import START, make_rule, row, store_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "on"), some([(0, "run_event"), (2, "graph_event"), (3, "tick"), (4, "call"), (5, "turn_end")], 2)
 )

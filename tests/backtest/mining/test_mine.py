@@ -34,6 +34,7 @@ def by_run(events):
     return list(runs.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "plants",
     [
@@ -76,6 +77,7 @@ def passes_its_tests(rule):
     return run_tests([RuleAndTests(rule=next(texts), tests=next(texts))]).rules[0].status == "passed"
 
 
+@pytest.mark.slow
 def test_subcommands_changed_paths_and_models_are_signs_for_rules_on_calls(db):
     schema = {"paths": ["db/schema.sql"]}
     plants = [
@@ -93,6 +95,7 @@ def test_subcommands_changed_paths_and_models_are_signs_for_rules_on_calls(db):
     assert all('on = "call"' in rule.file_text and passes_its_tests(rule) for rule in rules)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "when"),
     [
@@ -131,6 +134,7 @@ def test_refusals_at_random_give_nothing(db, share):
     assert "but no sort of call again and again" in result.why_none
 
 
+@pytest.mark.slow
 def test_a_sign_that_stops_holding_is_dropped(db):
     earlier = by_run(fleet(1, [("failed", SIGNS["tool"])], runs=90))[:60]
     later = by_run(fleet(2, [("failed", None), ("success", SIGNS["tool"])], runs=90, bad_share=0.7))[60:]
@@ -168,6 +172,7 @@ def test_a_harness_s_earlier_closes_can_be_the_sign(db):
     assert rules["harness-failed-runs-before-timeout"] == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_sample_keeps_a_rare_ending_and_weighs_the_other_runs(db, monkeypatch):
     monkeypatch.setattr(peaks, "_SAMPLED_ROWS", 1)
 

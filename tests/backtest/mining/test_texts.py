@@ -1,3 +1,5 @@
+import pytest
+
 from backtest.mining import shapes, texts
 from backtest.mining.endings import ENDINGS
 from backtest.mining.shapes import MEASURES, WINDOWS, Shape
@@ -31,6 +33,7 @@ def all_shapes():
     yield Shape(SELECTORS["broad"], MEASURES[3], WINDOWS[0], 1)
 
 
+@pytest.mark.slow
 def test_every_measure_gives_a_rule_that_passes_its_tests_whatever_the_journal_s_text():
     pairs = [files_of(shape) for shape in all_shapes()]
     for pair, result in zip(pairs, run_tests(pairs).rules, strict=True):

@@ -1,5 +1,7 @@
 from html.parser import HTMLParser
 
+import pytest
+
 from backtest.reports import html
 from tests.backtest.reports.pages import HOSTILE, REPEATS, hostile_report, report_of
 from tests.support import event, write_rule
@@ -27,6 +29,7 @@ def edits(run, number, start=0):
     return [event(start + step * 60, action="edit", run=run) for step in range(number)]
 
 
+@pytest.mark.slow
 def test_foreign_text_stays_text(home):
     page = Page(hostile_report(home))
     assert all(f"Edited {text} again" in page.text for text in HOSTILE)
@@ -44,6 +47,7 @@ def test_characters_that_reorder_text_are_spelt_out(home):
     assert r"a\u202eb" in text
 
 
+@pytest.mark.slow
 def test_it_shows_the_sweep_the_outcomes_the_comparison_and_the_counted_rows(home):
     write_rule(home / "rules", REPEATS.replace(">= 2", ">= 12"), "new")
     write_rule(home / "rules", REPEATS, "old")
@@ -62,6 +66,7 @@ def test_it_shows_the_sweep_the_outcomes_the_comparison_and_the_counted_rows(hom
     assert "2026-03-02 00:11:00 this event" in page.text
 
 
+@pytest.mark.slow
 def test_a_noisy_rule_crowds_out_no_other_and_the_page_says_what_is_left_out(home, monkeypatch):
     write_rule(home / "rules", 'event.action == "edit"', "noisy", cooldown="1m")
     write_rule(home / "rules", 'event.action == "read"', "quiet")
@@ -80,6 +85,7 @@ def test_a_noisy_rule_crowds_out_no_other_and_the_page_says_what_is_left_out(hom
     assert "quiet fired" in page.text
 
 
+@pytest.mark.slow
 def test_an_empty_journal_a_silent_rule_and_a_faulty_one_each_say_so(home):
     assert "This span has no events" in report_of(home, [])[0]
     write_rule(home / "rules", "event.nonsense", "faulty")
@@ -89,6 +95,7 @@ def test_an_empty_journal_a_silent_rule_and_a_faulty_one_each_say_so(home):
     assert "There are no fires to list." in page.text
 
 
+@pytest.mark.slow
 def test_a_tick_that_fires_is_explained(home):
     write_rule(home / "rules", 'exists({"kind": "run_event"}, duration("5m"))', on="tick", target="fleet")
     page = Page(report_of(home, [event(1), event(90)], names=["r"])[0])

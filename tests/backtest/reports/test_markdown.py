@@ -52,6 +52,7 @@ def test_foreign_text_stays_text(db, text):
     assert cells[1][0].content.replace("\u200b", "").startswith(line)
 
 
+@pytest.mark.slow
 def test_many_long_fires_fit_and_the_rest_are_counted(db):
     store_rows(
         db, [row(START + at * MINUTE, run=f"{at}" + "|" * 900, paths=["`" * 900]) for at in range(1000)]

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from backtest.reports.review import render_shadow
 from backtest.shadow import Shadow, ShadowFire, ShadowRule
 from harness_policy.times import to_datetime
@@ -33,11 +35,13 @@ def test_foreign_text_stays_in_its_cell():
     assert "the latest 20 of 30 fires" in text
 
 
+@pytest.mark.slow
 def test_a_large_report_fits_and_keeps_the_failing_rule():
     text = render_shadow(shadow(300, "x" * 500), 5_000)
     assert len(text) < 5_000 and "`r299` is above the limit" in text and "more rules are" in text
 
 
+@pytest.mark.slow
 def test_a_rule_on_calls_is_reported_with_its_commands_and_refuses_nothing(home, tmp_path, inside):
     rule = rule_text('invokes("terraform apply")', "applies", on="call", level="deny")
     Checkout(tmp_path / "ops").commit({"rules/applies.toml": rule})

@@ -46,6 +46,7 @@ def captured(home):
     return run
 
 
+@pytest.mark.slow
 def test_it_takes_the_counted_rows_and_the_reset_and_replaces_identifiers(captured):
     rows = [
         call(0),
@@ -66,11 +67,13 @@ def test_it_takes_the_counted_rows_and_the_reset_and_replaces_identifiers(captur
     assert captured([], "e3", when)[0].addition.splitlines()[1] != result.addition.splitlines()[1]
 
 
+@pytest.mark.slow
 def test_a_row_just_inside_a_window_stays_inside(captured):
     rows = [call(0), row(START + 10 * MINUTE - SECOND // 10, **PRIVATE)]
     assert captured(rows, "e2", STREAK)[1] == [("0s", False), ("9m59s", True)]
 
 
+@pytest.mark.slow
 def test_it_keeps_only_the_real_values_that_the_rule_needs(captured):
     rows = [call(0, paths=["secret.py"]), call(1, paths=["db/1.sql"])]
     result, _ = captured(rows, "e2", f'event.path.endsWith(".sql") && {STREAK}')
@@ -87,18 +90,21 @@ def test_an_alias_never_equals_a_value_that_the_rule_names(captured):
     assert (result.verdict, result.kept, 'run = "run-2"' in result.addition) == ("no_match", [], True)
 
 
+@pytest.mark.slow
 def test_a_suppressed_match_brings_the_fire_that_suppressed_it(captured):
     result, timeline = captured([call(0), call(1), call(30), call(31)], "e4", STREAK)
     assert result.verdict == "suppressed"
     assert timeline == [("0s", False), ("1m", True), ("30m", False), ("31m", False)]
 
 
+@pytest.mark.slow
 def test_a_fire_is_not_suppressed_by_a_match_that_history_suppressed(captured):
     rows = [call(minutes) for minutes in (0, 1, 55, 56, 62)]
     result, timeline = captured(rows, "e5", STREAK)
     assert (result.verdict, [at for at, fires in timeline if fires]) == ("fired", ["1m", "1h2m"])
 
 
+@pytest.mark.slow
 def test_a_tick_and_the_clock(captured):
     when = """now.getHours() == 0 && exists({"kind": "run_event"}, duration("2h"))
               && !exists({"kind": "run_event"}, duration("30m"))"""
@@ -108,6 +114,7 @@ def test_a_tick_and_the_clock(captured):
     assert f"start = {format_time(START)}" in result.addition
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "existing", "said"),
     [
@@ -125,6 +132,7 @@ def test_refusals(captured, rows, existing, said):
 EDITS = '{"run": event.run, "type": "tool", "action": "edit"}'
 
 
+@pytest.mark.slow
 def test_a_false_alarm_can_be_mended_by_a_rule_that_looks_at_other_rows(captured):
     reads = [call(1 + n / 60, action="read", digest=f"d{n}", tokens=n) for n in range(20)]
     rows = [call(0, action="edit"), *reads, call(3, action="verify"), call(4, action="edit")]
@@ -138,12 +146,14 @@ def test_a_false_alarm_can_be_mended_by_a_rule_that_looks_at_other_rows(captured
     assert run_tests([RuleAndTests(rule=RuleText(path="r.toml", text=rule_text(mended)), tests=tests)]).ok
 
 
+@pytest.mark.slow
 def test_other_events_are_bounded(captured):
     rows = [*(call(n / 60, action="read") for n in range(400)), call(9, action="edit")]
     result, _ = captured(rows, "e401", 'event.action == "edit"')
     assert (result.events, "before its latest 300" in result.left_out) == (300, True)
 
 
+@pytest.mark.slow
 def test_an_event_that_fires_only_without_its_past_is_left_out(captured):
     rows = [call(0, "mark"), call(6, action="edit"), call(7, action="read"), call(12, action="edit")]
     result, timeline = captured(

@@ -75,6 +75,7 @@ def test_a_refusal_writes_nothing(home, arguments, said):
     assert [path.read_text() for path in home.rglob("*.toml")] == ["mine"]
 
 
+@pytest.mark.slow
 def test_without_arguments_it_tests_the_loaded_rules_and_finds_stray_tests(home):
     write_rule(home / "rules", "true", "bare")
     (home / "tests").mkdir()
@@ -85,6 +86,7 @@ def test_without_arguments_it_tests_the_loaded_rules_and_finds_stray_tests(home)
     assert output.endswith("0 failed; 1 rule could not be tested; 1 rule without tests\n")
 
 
+@pytest.mark.slow
 def test_capture_creates_the_test_file_and_then_adds_to_it(home):
     write_rule(home / "rules", "event.is_error")
     with open_store(home / "journal.duckdb", write=True) as db:

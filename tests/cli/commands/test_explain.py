@@ -74,6 +74,7 @@ def test_an_explanation_at_80_columns():
     assert rules("explain", "--rule", "r", "--event", "e9") == EXPECTED
 
 
+@pytest.mark.slow
 def test_all_and_json_list_every_row_also_from_a_snapshot(inside, home):
     listed = rules("explain", FIRE, "--all")
     (home / "journal.duckdb").unlink()
@@ -85,6 +86,7 @@ def test_all_and_json_list_every_row_also_from_a_snapshot(inside, home):
     assert "not shown" not in listed
 
 
+@pytest.mark.slow
 def test_list_and_show_report_a_faulty_rule(home):
     write_rule(home / "rules", "event.nope", name="broken")
 

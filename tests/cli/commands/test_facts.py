@@ -22,6 +22,7 @@ def facts(*arguments):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_operator_asserts_promotes_and_retracts():
     assert facts("list").startswith("No facts.")
     fact = json.loads(facts("assert", *GIT, "--scope", f"project:{repo('a')}", "--json"))["id"]
@@ -48,6 +49,7 @@ def test_bad_input_is_named(arguments, error, said):
         facts(*arguments)
 
 
+@pytest.mark.slow
 def test_why_shows_the_arithmetic_and_agents_text_stays_text(home, tmp_path):
     origin = Checkout(tmp_path / "origin")
     origin.commit({"weights/models.toml": WEIGHTS})

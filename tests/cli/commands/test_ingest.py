@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.fleet_memory.ingest.material import calls, event, write
 
 OLD = "2020-01-01T10:00:00Z"
@@ -26,6 +28,7 @@ def test_it_summarises_and_suggests_the_next_command(inside, home, tmp_path):
     assert old.startswith("warning: admitted 2 events older than journal_retention (45d)")
 
 
+@pytest.mark.slow
 def test_bad_lines_are_named_then_counted_and_the_exit_code_is_1(harness):
     text = (event(at=OLD, id="a") * 2 + event(type="\x1b[2J") * 12).decode()
     done = harness("ingest", "-", "--json", input=text, code=1)
@@ -38,12 +41,14 @@ def test_it_says_where_it_looked_when_there_is_nothing(inside, home):
     assert f"  {home.parent}/.codex/archived_sessions\n" in inside("ingest").stdout
 
 
+@pytest.mark.slow
 def test_a_cut_line_on_standard_input_is_rejected(harness):
     done = harness("ingest", "-", "--json", input=event(at=OLD).decode() + '{"at":', code=1)
     assert json.loads(done.stdout) == {"admitted": 1, "duplicates": 0, "rejected": 1}
     assert "error: <stdin>:2: the input ends in the middle of this line" in done.stderr
 
 
+@pytest.mark.slow
 def test_it_gives_the_line_that_joins_two_keys_and_says_what_settings_changed(inside, home, tmp_path):
     write(tmp_path / "in/s1.jsonl", calls(1).replace(b"2026-", b"2020-"))
     write(tmp_path / "in/e.jsonl", event(at=OLD, repo="h/a/app", tokens=-1))

@@ -59,6 +59,7 @@ def test_before_any_service_has_run(command, said):
     assert (code, said in printed) == (0, True), printed
 
 
+@pytest.mark.slow
 def test_fires_are_listed_oldest_first_and_filtered(store):
     first = listed("fires")[0]
     expected = {"rule": "r", "at": "2026-03-02T00:00:01Z", "event_id": "first", "target": "h"}
@@ -97,6 +98,7 @@ def test_a_mistake_is_named(store, words, code, said):
     assert (ended, said in printed) == (code, True), printed
 
 
+@pytest.mark.slow
 def test_holds_are_cleared_by_rule_or_by_name_and_by_the_printed_command(store):
     holds = listed("holds")
     assert [(hold["held"], hold["rule"], bool(hold["ends"])) for hold in holds] == [
@@ -123,6 +125,7 @@ def test_verify_passes_on_an_honest_log(store):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tampering", "sides"),
     [
@@ -165,6 +168,7 @@ def test_a_logged_fire_is_explained_as_it_was_after_its_rule_has_changed(store, 
     assert "2026-03-02 00:00" in run("rules", "list")[1]
 
 
+@pytest.mark.slow
 def test_two_holds_of_one_rule_on_a_harness_are_told_once(home):
     write_rule(home / "rules", 'event.tool == "bad"', level="hold", target="run")
     (home / "policy.toml").write_text("[memory.rules]\nenforce = ['r']")

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from typer.testing import CliRunner
 
 from cli.app import app
@@ -13,6 +14,7 @@ def harness(*arguments):
     return result
 
 
+@pytest.mark.slow
 def test_mined_rules_are_measured_as_a_backtest_fires_and_are_stored_once(tmp_path):
     events = fleet(1, [("failed", SIGNS["denials"])], 90, 0.3, lambda _: 5)
     harness("ingest", write_events(tmp_path / "fleet.jsonl", events))

@@ -3,6 +3,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from policy_service.config.loading import load_config
 from policy_service.config.settings import Config
 from tests.docs.examples import run
@@ -81,6 +83,7 @@ def test_without_transcripts_the_first_configuration_changes_no_default(home):
     assert load_config(home / "policy.toml").model_dump() == Config().model_dump()
 
 
+@pytest.mark.slow
 def test_without_a_policy_repo_no_git_code_is_loaded():
     script = (
         "import sys; from policy_service.rpc.connect import connect; import policy_service.workflows.sync\n"

@@ -41,6 +41,7 @@ def test_a_dry_run_changes_nothing(claude, home, inside):
     assert sorted(home.parent.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_it_can_be_run_again_and_undone(claude, home, inside):
     (claude / "settings.json").write_text('{"model": "mine"}')
     said = inside("setup").stdout
@@ -60,6 +61,7 @@ def test_it_can_be_run_again_and_undone(claude, home, inside):
     assert config.read_text() == pasted and (home / "journal.duckdb").exists()
 
 
+@pytest.mark.slow
 def test_one_agents_faulty_settings_leave_the_rest_done(claude, home, inside):
     (claude / "settings.json").write_text("{")
     (home.parent / ".codex").mkdir()
@@ -67,6 +69,7 @@ def test_one_agents_faulty_settings_leave_the_rest_done(claude, home, inside):
     assert "not valid JSON" in done.stderr and "Installed Codex's hook" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_agent_with_no_session_yet_is_followed_without_a_warning(claude, home, inside):
     (home.parent / ".codex").mkdir()
     inside("setup")

@@ -30,6 +30,7 @@ def noisy(*options, code=0):
     return {rule["rule"]: rule for rule in json.loads(printed)["rules"]}["noisy"]
 
 
+@pytest.mark.slow
 def test_fires_in_shadow_do_nothing_and_are_counted_with_their_verdicts():
     fires = json.loads(run("rules", "fires", "--rule", "noisy", "--json")[1])
     assert [(fire["mode"], fire["action"]) for fire in fires] == [("shadow", "none")] * 3
@@ -41,6 +42,7 @@ def test_fires_in_shadow_do_nothing_and_are_counted_with_their_verdicts():
     assert "shadow: the fire was logged, and nothing was done" in run("rules", "explain", fires[0]["id"])[1]
 
 
+@pytest.mark.slow
 def test_the_gate_counts_at_least_a_day(home):
     assert not noisy("--max-fires-per-day", "3")["over_limit"]
     assert noisy("--max-fires-per-day", "2.9", code=1)["over_limit"]

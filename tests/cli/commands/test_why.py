@@ -37,6 +37,7 @@ Before   2026-03-01 22:06  #6  0 calls, failed the same way
          2026-03-01 22:02  #2  0 calls, success, no check"""
 
 
+@pytest.mark.slow
 def test_a_stopped_runs_story(home):
     write_rule(home / "rules", 'event.outcome == "failed"', "no-failing", level="hold", target="harness")
     (home / "policy.toml").write_text("[memory.rules]\nenforce = ['no-failing']\nshadow_period = '0s'")
@@ -60,6 +61,7 @@ def test_a_stopped_runs_story(home):
     assert "\n".join(story_lines(story)) == STORY.format(fire_id=story.fired[0].fire_id)
 
 
+@pytest.mark.slow
 def test_a_persons_session_tells_how_it_was_left_and_which_program_checked(home):
     def mark(seconds, name, what):
         return act(seconds, name, "mark", mark=what)
@@ -83,6 +85,7 @@ def test_a_persons_session_tells_how_it_was_left_and_which_program_checked(home)
     assert "Last     prompt → Write (denied)\n" in cut
 
 
+@pytest.mark.slow
 def test_a_branch_tells_what_came_after_its_last_green_run(home):
     on = {"branch": "fix@2"}
     send(
@@ -109,6 +112,7 @@ def test_a_branch_tells_what_came_after_its_last_green_run(home):
         api_at(home).graph.why_branch(WhyBranchRequest(branch="api@main"))
 
 
+@pytest.mark.slow
 def test_long_wide_and_hostile_names_still_fit_one_screen(home):
     name = "漢\x1b[2J\n" * 30
     events = [
@@ -137,6 +141,7 @@ def test_a_run_that_is_not_there_is_told_where_to_look(home):
                 live.api.graph.why_run(WhyRequest(name=name))
 
 
+@pytest.mark.slow
 def test_the_graph_commands_print_and_exit_as_documented(home):
     api = send(api_at(home), edit(1), edit(2, "g#1"))
     assert (

@@ -27,6 +27,7 @@ def history(home):
     write_rule(home / "rules", AT_LEAST + "3")
 
 
+@pytest.mark.slow
 def test_suggested_commands_work_as_printed(inside, tmp_path):
     draft = write_rule(tmp_path / "my drafts", AT_LEAST + "2")
 

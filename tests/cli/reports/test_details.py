@@ -59,6 +59,7 @@ def flat(done):
     return " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_each_report_shows_the_call_the_check_and_the_line(transcript, inside):
     line = next(n for n, text in enumerate(transcript.read_text().splitlines(), 1) if "git commit" in text)
     for command in [("rules", "backtest"), ("rules", "explain", fire_id()), ("why", "5e55")]:
@@ -81,6 +82,7 @@ def test_a_rule_that_counts_every_call_names_no_check(transcript, inside, tmp_pa
     assert "git commit" in said and "Failing" not in said
 
 
+@pytest.mark.slow
 def test_the_failing_check_is_the_one_that_has_not_passed_since(inside, tmp_path):
     told = (
         ClaudeCode(start=to_datetime(START))
@@ -102,6 +104,7 @@ def test_the_failing_check_is_the_one_that_has_not_passed_since(inside, tmp_path
     assert "Failing pytest -q (" in flat(inside("rules", "explain", fire["id"], "--rule", rule))
 
 
+@pytest.mark.slow
 def test_an_edge_leads_to_the_call_that_made_it(inside, tmp_path):
     path = ClaudeCode(start=to_datetime(START)).prompt().edit("a.py").write(tmp_path / "s.jsonl")
     inside("ingest", path)
@@ -125,6 +128,7 @@ def test_the_commands_that_bear_on_a_rule(when, flags, expected):
     assert bearing_on(make_rule(when, on="call").program, commands, flags) == expected
 
 
+@pytest.mark.slow
 def test_context_gives_the_last_prompt_and_the_turns_around_and_stores_nothing(transcript, inside, home):
     stored = (home / "journal.duckdb").read_bytes()
     done = inside("rules", "explain", fire_id(), "--context")
@@ -139,6 +143,7 @@ def test_context_gives_the_last_prompt_and_the_turns_around_and_stores_nothing(t
     assert (home / "journal.duckdb").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_context_from_codex(inside, tmp_path):
     told = Codex(start=to_datetime(START)).prompt()
     told.event("user_message", message="Ship it")
@@ -157,6 +162,7 @@ def test_context_from_codex(inside, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_context_leaves_out_the_copies_of_requests_to_the_model(inside, tmp_path):
     first, *rest = claude().write(path := tmp_path / "s.jsonl").read_text().splitlines()
     message = {"role": "system", "content": [{"type": "text", "text": "Your environment is this."}]}
@@ -172,6 +178,7 @@ def test_an_empty_span_points_to_older_events_and_not_to_an_import(transcript, i
     assert "older events can be replayed" in said and "harness ingest" not in said
 
 
+@pytest.mark.slow
 def test_context_after_the_file_has_grown_been_compressed_changed_or_gone(transcript, inside):
     def context():
         return flat(inside("rules", "explain", fire_id(), "--context"))
@@ -196,6 +203,7 @@ def test_a_native_event_has_no_context(inside, tmp_path):
     assert "not read from an agent's transcript" in said
 
 
+@pytest.mark.slow
 def test_neither_tcp_callers_nor_agents_learn_of_transcripts(transcript, home, inside, harness):
     shared = '[sources]\nshare_commands = ["tcp", "agents"]\n'
     fire = fire_id()
@@ -210,6 +218,7 @@ def test_neither_tcp_callers_nor_agents_learn_of_transcripts(transcript, home, i
     assert "only to its owner" in harness("rules", "explain", fire, "--context", env=agent, code=1).stderr
 
 
+@pytest.mark.slow
 def test_logged_fires_have_their_details(home, inside, tmp_path):
     (folder := tmp_path / "t").mkdir()
     with (home / "policy.toml").open("a") as config:
@@ -225,6 +234,7 @@ def test_logged_fires_have_their_details(home, inside, tmp_path):
     assert "Fired on-red" in said and "Backtest" not in said
 
 
+@pytest.mark.slow
 def test_why_takes_a_session_and_has_the_fires_of_all_its_runs(inside, tmp_path):
     claude().wait(hours=2).prompt().bash("ls").write(tmp_path / "a.jsonl")
     ClaudeCode("5e551022-bbbb", start=to_datetime(START) + timedelta(days=1)).prompt().reply().write(
@@ -239,6 +249,7 @@ def test_why_takes_a_session_and_has_the_fires_of_all_its_runs(inside, tmp_path)
     assert "none of today's rules would have fired" in inside("why", story["brief"]["run"]).stdout
 
 
+@pytest.mark.slow
 def test_a_plain_backtest_leads_with_a_spread_of_moments_and_folds_the_rest(home, inside, tmp_path):
     rules = home / "rules"
     (rules / "on-red.toml").unlink()

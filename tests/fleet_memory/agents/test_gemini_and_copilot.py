@@ -70,6 +70,7 @@ def test_a_hooked_call_has_the_id_and_digest_of_its_stored_copy(make):
     assert (seen.id, seen.digest, seen.session) == (stored.id, stored.digest, SESSION)
 
 
+@pytest.mark.slow
 @both
 def test_a_bare_ingest_finds_each_call_and_no_other_file_and_explains_it(make, home, inside):
     session = worked(make)
@@ -103,6 +104,7 @@ def test_gemini_takes_nothing_twice_or_back_and_names_what_it_does_not_know():
     assert results(session)[-1] == "unknown"
 
 
+@pytest.mark.slow
 def test_geminis_older_document_gives_the_same_events_as_the_lines_that_it_becomes(home, inside):
     session = worked(GeminiSession)
     path = session.write(home.parent)

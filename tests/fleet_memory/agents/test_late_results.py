@@ -37,6 +37,7 @@ def journal(db):
     return db.execute("SELECT * EXCLUDE (seq) FROM journal ORDER BY id").fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", LATE)
 def test_it_replaces_the_unknown_however_the_file_is_read(db, tmp_path, case):
     transcript, path = LATE[case], tmp_path / "s1.jsonl"

@@ -79,6 +79,7 @@ def test_a_bare_refusal_only_cancels_the_calls_beside_it(reason, refused):
     assert refusals(session) == [f"claude-code:refusal:{call}" for call in refused]
 
 
+@pytest.mark.slow
 def test_a_refusal_has_the_suffix_of_its_call(db, tmp_path):
     session = ClaudeCode().prompt().bash("ls", call_id="c")
     for command in ("rm a", "rm b"):
@@ -93,6 +94,7 @@ def test_a_refusal_has_the_suffix_of_its_call(db, tmp_path):
     assert marked == [each.replace(":", ":refusal:") for each in denied]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transcript",
     [
@@ -144,6 +146,7 @@ def test_so_does_one_in_codex():
     assert len({each.id for each in observe(thread) if each.mark == "turn-end"}) == 2
 
 
+@pytest.mark.slow
 def test_a_rule_on_turn_ends_can_skip_an_interrupted_turn(db, tmp_path):
     session = ClaudeCode().prompt().edit("a.py").prompt(INTERRUPTED).prompt().reply(message="whole")
     take(db, session.write(tmp_path / "s1.jsonl"))

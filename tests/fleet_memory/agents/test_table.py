@@ -3,6 +3,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from fleet_memory.agents.table import AGENTS, hookable
 from tests.fleet_memory.calls.test_shell import shell
 
@@ -35,6 +37,7 @@ def names_an_agent(path):
     return bool(NAMES.search(ast.unparse(tree)))
 
 
+@pytest.mark.slow
 def test_only_its_folder_and_the_table_name_an_agent():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     packages = build["targets"]["wheel"]["packages"]

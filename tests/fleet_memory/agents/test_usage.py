@@ -101,6 +101,7 @@ def test_an_advisor_counts_at_its_own_price_or_is_named(db, tmp_path):
     assert (in_journal(db, "cost_cents"), unpriced_models(db, 0, NEVER)) == (3, ["oracle-9"])
 
 
+@pytest.mark.slow
 def test_a_side_question_adds_only_its_own_usage_in_any_order(tmp_path):
     parent = ClaudeCode().prompt().bash("ls").reply(stop=None).prompt().bash("pwd").reply()
     aside = ClaudeCode(agent="aside_question-1", start=parent.now)
@@ -157,6 +158,7 @@ def test_a_hooked_start_has_the_model_of_the_transcript_so_far(tmp_path):
     assert (start.model, start.cost_cents) == (SONNET, 0)
 
 
+@pytest.mark.slow
 def test_a_supervised_run_costs_what_its_ledger_says_in_any_order(tmp_path):
     line = {"v": 1, "harness": "nightly", "run_id": 1, "sessions": [{"id": "s1"}]}
     opened = line | {"seq": 1, "type": "opened", "at": "2026-06-01T09:00:00Z"}

@@ -181,6 +181,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["Bash", "shell", "Read", "Edit", "apply_patch", "Task"]),
     st.dictionaries(st.sampled_from(["command", "file_path", "workdir", "input"]), VALUES),

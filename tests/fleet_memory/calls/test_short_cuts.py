@@ -3,6 +3,8 @@
 import random
 import shlex
 
+import pytest
+
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.shell import hazards
 from fleet_memory.calls.shell.programs import checks, git, wrappers
@@ -30,6 +32,7 @@ class Anything:
         return True
 
 
+@pytest.mark.slow
 def test_short_cuts_change_no_call(monkeypatch):
     chance = random.Random(1)
 

@@ -108,6 +108,7 @@ def everything_stored(live):
     return repr([live.rows(f'FROM "{name}"') for name in tables]).encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["ingest", pytest.param("hook", marks=pytest.mark.system)])
 def test_nor_does_the_store(home, tmp_path, way):
     write_rule(home / "rules", 'invokes("curl")', on="call")

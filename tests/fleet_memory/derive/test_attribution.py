@@ -1,3 +1,5 @@
+import pytest
+
 from tests.fleet_memory.derive.histories import ingest, journal, minute_of, seen
 
 
@@ -5,6 +7,7 @@ def timeline(db):
     return [(minute_of(row), row["type"]) for row in journal(db)]
 
 
+@pytest.mark.slow
 def test_thirty_silent_minutes_close_a_run_once_they_have_passed(db):
     ingest(db, [seen(0, "s"), seen(29, "s"), seen(59, "s")], now=88.9)
     rows = journal(db)
@@ -27,6 +30,7 @@ def test_thirty_silent_minutes_close_a_run_once_they_have_passed(db):
     assert timeline(db)[-1] == (89, "closed")
 
 
+@pytest.mark.slow
 def test_a_late_event_joins_two_runs(db):
     ingest(db, [seen(0, "s"), seen(40, "s")])
     first = journal(db)[0]["run"]
@@ -35,6 +39,7 @@ def test_a_late_event_joins_two_runs(db):
     assert {row["run"] for row in journal(db)} == {first}
 
 
+@pytest.mark.slow
 def test_a_subagent_joins_its_root_session_whenever_the_link_is_learnt(db):
     ingest(db, [seen(0, "root"), seen(1, "grandchild", project="worktree")], {"grandchild": "child"})
     ingest(db, [], {"child": "root"})
@@ -47,6 +52,7 @@ def test_parents_in_a_circle_make_one_session(db):
     assert [row["session"] for row in journal(db)] == ["a"] * 5
 
 
+@pytest.mark.slow
 def test_a_fork_read_first_gives_back_the_calls_that_it_copied(db):
     call = {"id": "call", "action": "edit", "paths": ("a.py",)}
     ingest(db, [seen(2, "fork", claim="2", **call), seen(3, "fork", action="edit", paths=("a.py",))])
@@ -55,6 +61,7 @@ def test_a_fork_read_first_gives_back_the_calls_that_it_copied(db):
     assert journal(db, "collision_started") == []
 
 
+@pytest.mark.slow
 def test_a_result_that_becomes_known_still_precedes_its_edge(db):
     call = {"action": "verify", "paths": ("a.py",)}
     ingest(db, [seen(0, "s", result="unknown", **call)], now=1)

@@ -101,6 +101,7 @@ def state(db):
     return [db.execute(query).fetchall() for query in STATE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", some((1, 3)))
 def test_the_increment_equals_the_full_path(seed):
     story, taken, steps = Story(seed), 0, 24 if THOROUGH else 8

@@ -112,6 +112,7 @@ def world_of(item):
     return item["harness"][2:] if isinstance(item, dict) else item.id.partition(":")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(3))
 def test_any_order_and_batching_gives_the_rows_of_the_reference(db, seed, monkeypatch):
     check_against_reference(db, seed, monkeypatch)
@@ -127,6 +128,7 @@ def busy_history():
     ]
 
 
+@pytest.mark.slow
 def test_rows_that_an_import_leaves_unchanged_keep_their_seq(db):
     ingest(db, busy_history())
     before = journal(db)
@@ -141,6 +143,7 @@ def test_rows_that_an_import_leaves_unchanged_keep_their_seq(db):
     ]
 
 
+@pytest.mark.slow
 def test_an_exported_journal_gives_no_doubles(db):
     ingest(db, busy_history())
     exported = content(journal(db))
@@ -160,6 +163,7 @@ def test_changing_the_presence_window_derives_again(db):
     assert journal(db, "collision_started", "collision_ended") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["attribute_sessions", "derive_runs", "derive_collisions"])
 def test_the_next_call_finishes_an_interrupted_one(tmp_path, monkeypatch, stage):
     work = getattr(update, stage)

@@ -1,3 +1,5 @@
+import pytest
+
 from fleet_memory.facts.fact import Statement
 from fleet_memory.facts.trust import distrust
 from fleet_memory.ingest.run import IngestOptions, ingest
@@ -31,6 +33,7 @@ def test_all_the_evidence_must_be_the_fleets_own(fleet):
     assert "consolidator" in distrust(fleet.store, agent(2, consolidator=True), sound)
 
 
+@pytest.mark.slow
 def test_a_run_that_has_read_outside_text_is_untrusted(db, tmp_path):
     sessions = {}
 

@@ -16,6 +16,7 @@ from tests.policy_service.shadowing import serve_shadow
 from tests.support import START, write_rule
 
 
+@pytest.mark.slow
 def test_a_run_has_each_kind_of_edge_and_each_leads_back(home):
     skill = Classifier(SourceSettings()).tool(
         ToolCall("Skill", {"skill": "docs:review"}), Place("/r", "/r", "", ""), ""
@@ -63,6 +64,7 @@ def test_a_queue_has_a_span_for_each_stay_and_synced_edges_join_it(home):
     }
 
 
+@pytest.mark.slow
 def test_pages_cover_a_kind_once(home):
     api = send(api_at(home), *(edit(number // 2, path=f"{number}.py") for number in range(5)))
     offset, seen = 0, []
@@ -77,6 +79,7 @@ def test_pages_cover_a_kind_once(home):
         around(api, "run:h#1", edge="edit")
 
 
+@pytest.mark.slow
 def test_active_fires_are_notes_and_a_confined_caller_sees_only_its_repos(home):
     for name, target in [("on-run", "run"), ("on-harness", "harness"), ("on-node", "node")]:
         kind = "graph_event" if target == "node" else "run_event"
@@ -100,6 +103,7 @@ def test_active_fires_are_notes_and_a_confined_caller_sees_only_its_repos(home):
         assert seen("run:h#1", []) == seen(f"file:{REPO}:a.py", ["x/y/secret"]) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_fire_in_shadow_is_no_note(home, tmp_path):
     serve_shadow(home, tmp_path / "ops")
     api = api_at(home)

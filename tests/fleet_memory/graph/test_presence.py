@@ -1,5 +1,7 @@
 from random import Random
 
+import pytest
+
 from fleet_memory.graph.presence import who_is_here
 from harness_policy.times import SECOND, to_datetime
 from policy_service.api.graph import WhoRequest
@@ -9,6 +11,7 @@ from tests.policy_service.runtime.following import follow
 from tests.support import START
 
 
+@pytest.mark.slow
 def test_who_sees_a_collision_come_and_go_with_no_service(home):
     send(
         api_at(home),
@@ -40,6 +43,7 @@ def test_who_sees_a_collision_come_and_go_with_no_service(home):
     ]
 
 
+@pytest.mark.slow
 def test_who_agrees_with_the_collision_events_at_any_moment(home):
     random, events = Random(3), []
     for number in range(40):

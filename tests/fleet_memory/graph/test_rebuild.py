@@ -10,6 +10,7 @@ from tests.support import START
 EVENTS = [edit(1), edit(2, path="b.py"), act(3, "h#1", "closed"), edit(4, "g#1"), queue(5, "edge_added")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "missing"),
     [
@@ -50,6 +51,7 @@ def test_real_transcripts_give_one_digest_in_any_order(samples, tmp_path):
     assert min(first.edges[edge] for edge in ("read", "edited", "ran", "recorded", "on_branch")) > 3
 
 
+@pytest.mark.slow
 def test_edges_outlive_the_journal_until_their_own_retention(home, monkeypatch):
     monkeypatch.setattr(retention, "_ROWS_A_TURN", 4)
     (home / "policy.toml").write_text("memory.rules.journal_retention = '45d'\ngraph.retention = '180d'")

@@ -40,6 +40,7 @@ def files_in(folder):
     return {path.name: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.iterdir()}
 
 
+@pytest.mark.slow
 @each_agent
 def test_a_session_gives_the_shared_events(db, take, tmp_path, builder):
     tally = take(story(builder(tmp_path)).path)
@@ -70,12 +71,14 @@ def test_a_session_gives_the_shared_events(db, take, tmp_path, builder):
     assert set(stored(db, "weakened_test")) == {"", "test_cart.py"}
 
 
+@pytest.mark.slow
 @each_agent
 def test_a_compaction_is_a_mark_and_ends_no_turn(db, take, tmp_path, builder):
     take(builder(tmp_path).begin().prompt().compact().reply().path)
     assert stored(db, "mark") == ["user-message", "compaction", "turn-end"]
 
 
+@pytest.mark.slow
 @each_agent
 def test_reading_while_it_is_written_gives_the_events_of_one_import(db, take, tmp_path, builder):
     agent = builder(tmp_path)
@@ -94,6 +97,7 @@ def test_reading_while_it_is_written_gives_the_events_of_one_import(db, take, tm
     assert db.execute(cost).fetchone() in ([(16, 0)] if builder is Crush else [(7, 13_000), (8, 13_000)])
 
 
+@pytest.mark.slow
 @each_agent
 @pytest.mark.parametrize("in_use", [True, False])
 def test_no_file_of_the_agents_is_made_or_changed(db, take, tmp_path, builder, in_use):
@@ -106,6 +110,7 @@ def test_no_file_of_the_agents_is_made_or_changed(db, take, tmp_path, builder, i
     assert (results(db), files_in(agent.path.parent)) == (["ok"], before)
 
 
+@pytest.mark.slow
 def test_an_unchanged_database_is_not_opened_but_a_change_in_its_log_alone_is_read(db, take, tmp_path):
     agent = OpenCode(tmp_path).begin().prompt().reply()
     for path in tmp_path.glob("opencode.db*"):
@@ -116,6 +121,7 @@ def test_an_unchanged_database_is_not_opened_but_a_change_in_its_log_alone_is_re
     assert take(agent.path).events == 3
 
 
+@pytest.mark.slow
 @each_agent
 def test_a_locked_or_half_written_database_loses_nothing(db, take, tmp_path, builder):
     agent = builder(tmp_path).begin().prompt().bash("ls")
@@ -141,6 +147,7 @@ def test_a_locked_or_half_written_database_loses_nothing(db, take, tmp_path, bui
     assert (take(agent.path, now=SOON).problems, results(db)) == ([], ["ok", "failed"])
 
 
+@pytest.mark.slow
 def test_rows_that_take_the_place_of_undone_ones_are_read_and_so_is_another_database(db, take, tmp_path):
     agent = OpenCode(tmp_path).begin().prompt().bash("ls").bash("ls").reply()
     take(agent.path)
@@ -154,6 +161,7 @@ def test_rows_that_take_the_place_of_undone_ones_are_read_and_so_is_another_data
     assert results(db) == ["denied", "ok", "ok", "failed"]
 
 
+@pytest.mark.slow
 def test_a_call_that_ends_long_after_other_sessions_went_on_gets_its_result(db, take, tmp_path):
     agent = OpenCode(tmp_path).begin().prompt()
 
@@ -167,6 +175,7 @@ def test_a_call_that_ends_long_after_other_sessions_went_on_gets_its_result(db, 
     assert results(db) == ["failed"]
 
 
+@pytest.mark.slow
 @each_agent
 def test_an_unknown_part_is_counted_once_and_a_bad_row_is_named(db, take, tmp_path, builder):
     agent, unknown = builder(tmp_path).begin().prompt(), []
@@ -190,6 +199,7 @@ def test_an_unknown_version_or_shape_is_named_and_not_read(db, take, tmp_path):
     assert stored(db) == []
 
 
+@pytest.mark.slow
 def test_a_forks_copy_and_a_command_of_the_persons_give_no_calls(db, take, tmp_path):
     agent = OpenCode(tmp_path).begin().prompt().bash("ls").reply().begin("fork")
     agent.sql.executescript("""
@@ -200,6 +210,7 @@ def test_a_forks_copy_and_a_command_of_the_persons_give_no_calls(db, take, tmp_p
     assert [row for row in stored(db, "session, result") if row[1]] == [("s1", "ok"), ("fork", "failed")]
 
 
+@pytest.mark.slow
 def test_how_calls_end_and_what_they_are_called(db, take, tmp_path):
     first = OpenCode(tmp_path).begin().prompt().bash("sleep 9", code=None)
     first.bash("ls", error="Blocked by a hook: no").call("read", {}, error="File not found")
@@ -220,6 +231,7 @@ def test_how_calls_end_and_what_they_are_called(db, take, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @each_agent
 def test_the_context_of_an_event_is_its_own_sessions(db, take, tmp_path, builder):
     agent = builder(tmp_path).begin().prompt("Mend it.").begin("s2").prompt("Other.")
@@ -255,6 +267,7 @@ def test_both_are_found_unnamed_and_collide_on_one_file(db, take, home, tmp_path
     assert db.execute(query).fetchall() == [(["crush/app", "opencode/app"], "cart.py")]
 
 
+@pytest.mark.slow
 def test_they_are_followed_live_and_so_is_a_new_project(home, tmp_path):
     first = OpenCode(tmp_path).begin().prompt().bash("ls")
     (home / "policy.toml").write_text(follow(first.path, list_projects(home)))

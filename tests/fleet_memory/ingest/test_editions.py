@@ -35,6 +35,7 @@ def test_real_transcripts_end_as_in_a_fresh_store(samples, tmp_path):
     assert before != after == ingest(tmp_path / "b", VERIFY + REPOS, samples / "git-sync")[1]
 
 
+@pytest.mark.slow
 def test_any_next_ingest_applies_a_change_once_and_it_can_be_undone(tmp_path):
     path, other = write(tmp_path / "s1.jsonl", calls(1, 2)), write(tmp_path / "empty")
     _, plain = ingest(tmp_path / "a", "", path)
@@ -45,6 +46,7 @@ def test_any_next_ingest_applies_a_change_once_and_it_can_be_undone(tmp_path):
     assert ingest(tmp_path / "a", "", path)[1] == plain
 
 
+@pytest.mark.slow
 def test_a_transcript_that_is_gone_follows_repos_and_is_mentioned_once(tmp_path):
     path = write(tmp_path / "in/s1.jsonl", calls(1))
     ingest(tmp_path / "a", "", path)
@@ -55,6 +57,7 @@ def test_a_transcript_that_is_gone_follows_repos_and_is_mentioned_once(tmp_path)
         assert (result.files.gone, rows) == (gone, expected)
 
 
+@pytest.mark.slow
 def test_new_readers_replace_the_old_reading_even_after_an_interruption(take, db, tmp_path, monkeypatch):
     path = write(tmp_path / "s1.jsonl", calls(1))
     with monkeypatch.context() as old:
@@ -76,6 +79,7 @@ def test_a_local_key_is_paired_with_remote_keys_from_any_ingest(take, tmp_path):
     assert result.twin_repos == {"local/app": ["h/a/App"]}
 
 
+@pytest.mark.slow
 def test_a_new_reading_keeps_the_repo_of_a_checkout_that_is_gone(tmp_path):
     checkout = tmp_path / "app"
     pygit2.init_repository(checkout).remotes.create("origin", "https://forge.example/acme/api.git")

@@ -19,6 +19,7 @@ def located(db):
     return {events[key]: (path.name, line) for key, (path, line) in locations_of(db, [*events, "x"]).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("builder", "first"), [(ClaudeCode, 1), (Codex, 3)])
 def test_each_event_has_its_line_though_the_file_is_read_in_parts_and_moved(
     db, take, tmp_path, builder, first

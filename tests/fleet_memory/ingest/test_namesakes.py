@@ -33,6 +33,7 @@ def copy_of(original, session):
     return copy
 
 
+@pytest.mark.slow
 @both_agents
 def test_calls_with_one_id_are_all_kept_and_their_copies_are_not(tmp_path, builder):
     first = builder("s1").bash("pytest", code=1, call_id="c").bash("pytest", call_id="c")
@@ -57,6 +58,7 @@ def test_an_id_is_used_again_before_its_first_call_is_answered(builder):
     ]
 
 
+@pytest.mark.slow
 @both_agents
 def test_an_id_from_format_1_stays_with_its_call(db, tmp_path, builder):
     earlier = builder("a").bash("git push", call_id="c").write(tmp_path / "a.jsonl")
@@ -69,6 +71,7 @@ def test_an_id_from_format_1_stays_with_its_call(db, tmp_path, builder):
     assert rows.fetchall() == [("a", True)] * 2 + [("b", False)] * 2
 
 
+@pytest.mark.slow
 def test_a_copy_with_a_lower_session_id_does_not_take_the_failing_check(tmp_path):
     original = ClaudeCode("z").prompt().bash("pytest", code=1)
     path = original.write(tmp_path / "z.jsonl")

@@ -122,6 +122,7 @@ def test_a_derived_id_follows_the_content_not_its_spelling_or_neighbours(take, d
     assert take(write(tmp_path / "b", json.dumps(respelt).encode(), b"\n", other)).admitted == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("small_batches", [False, True])
 def test_identical_lines_stay_apart_and_the_first_of_one_id_wins(
     take, db, tmp_path, monkeypatch, small_batches

@@ -17,6 +17,7 @@ os._exit(0)
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once_and_leaves_no_process_behind(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(UNGUARDED)

@@ -30,6 +30,7 @@ def test_an_unchanged_transcript_is_not_opened(take, tmp_path, monkeypatch):
     assert (again.files_unchanged, again.events) == (1, 0)
 
 
+@pytest.mark.slow
 def test_an_appended_transcript_resumes_with_its_open_calls_and_line_numbers(take, db, tmp_path):
     path = write(tmp_path / "s1.jsonl", calls(1), call(2), answer(2)[:40])
     assert take(path, now=SOON).unfinished == [(str(path), 4)]
@@ -41,6 +42,7 @@ def test_an_appended_transcript_resumes_with_its_open_calls_and_line_numbers(tak
     assert results(db) == [("s1-1", "ok"), ("s1-2", "ok"), ("s1-3", "ok")]
 
 
+@pytest.mark.slow
 def test_an_unanswered_call_ends_after_its_deadline_though_the_file_is_unchanged(take, db, tmp_path):
     path = write(tmp_path / "s1.jsonl", call(1))
     assert take(path, now=SOON).admitted == 0
@@ -50,6 +52,7 @@ def test_an_unanswered_call_ends_after_its_deadline_though_the_file_is_unchanged
     assert results(db) == [("s1-1", "unknown")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replacement", [(3,), (3, 4), (1, 3, 4)], ids=["shorter", "same size", "longer"])
 def test_a_truncated_or_rotated_transcript_is_read_from_the_top(take, db, tmp_path, replacement):
     path = write(tmp_path / "s1.jsonl", calls(1, 2))
@@ -60,6 +63,7 @@ def test_a_truncated_or_rotated_transcript_is_read_from_the_top(take, db, tmp_pa
     assert results(db) == [(f"s1-{number}", "ok") for number in sorted({1, 2, *replacement})]
 
 
+@pytest.mark.slow
 def test_a_transcript_keeps_its_place_when_it_is_compressed(take, db, tmp_path):
     path = write(tmp_path / "s1.jsonl", calls(1), call(2))
     take(tmp_path, now=SOON)
@@ -78,6 +82,7 @@ def test_a_batch_boundary_between_a_call_and_its_result_changes_nothing(take, db
     assert results(db) == [("s1-1", "ok"), ("s1-2", "ok")]
 
 
+@pytest.mark.slow
 def test_an_event_from_the_future_is_refused_until_its_time_has_come(take, db, tmp_path):
     path = write(tmp_path / "s1.jsonl", calls(1, 900))
     early = take(path, now=SOON)
@@ -88,6 +93,7 @@ def test_an_event_from_the_future_is_refused_until_its_time_has_come(take, db, t
     assert results(db) == [("s1-1", "ok"), ("s1-900", "ok")]
 
 
+@pytest.mark.slow
 def test_worker_processes_give_what_one_process_gives(take, db, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_WORKERS", 2)
     monkeypatch.setattr(workers, "_WORTHWHILE_BYTES", 1)

@@ -93,6 +93,7 @@ def test_telemetry_gives_calls_and_marks_once_each(db, tmp_path):
     assert set(rows(db, "harness, adapter, repo")) == {("nightly", "crush", "local/app")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", some([(0, 1, 2), (1, 2, 0), (2, 0, 1)]))
 def test_sessions_join_their_run_and_the_transcript_wins_in_any_order(db, tmp_path, order):
     closed = ledger(60, "closed", outcome="success", sessions=[{"id": "s1"}], tokens={"output": 100})
@@ -115,6 +116,7 @@ def test_sessions_join_their_run_and_the_transcript_wins_in_any_order(db, tmp_pa
     assert resumed == [(each, "claude-code/app", True) for each in ("opened", "tool", "closed")]
 
 
+@pytest.mark.slow
 def test_a_tied_session_and_its_subagents_work_for_a_native_run(db, tmp_path):
     session().bash("ls").write(tmp_path / "p" / "s1.jsonl")
     helper = ClaudeCode("s1", start=to_datetime(START + 20 * SECOND), agent="a1").bash("ls")

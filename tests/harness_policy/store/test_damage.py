@@ -27,6 +27,7 @@ def damage(path, *offsets):
     return content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["events"], ["rules", "holds"], ["doctor"], ["serve"]], ids=str)
 def test_a_damaged_store(store, harness, command):
     content = damage(store, 30)
@@ -56,6 +57,7 @@ def commits_in(store, write=False):
         return db.execute("SELECT count(*) FROM live_ticks WHERE time_us = 1 AND seq < 5").fetchall()[0][0]
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_log_loses_a_commit_in_silence(store):
     log = store.with_suffix(".duckdb.wal")
     whole = log.read_bytes()
@@ -67,6 +69,7 @@ def test_no_damage_to_a_log_loses_a_commit_in_silence(store):
         assert log.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_a_log_that_was_cut_short_opens_with_its_whole_commits(store):
     log = store.with_suffix(".duckdb.wal")
     whole, found = log.read_bytes(), []

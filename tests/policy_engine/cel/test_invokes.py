@@ -77,6 +77,7 @@ def test_what_matches(wanted, matching, others):
     assert verdicts(f'invokes("{wanted}")', lists) == [True] * len(matching) + [False] * (len(others) + 1)
 
 
+@pytest.mark.slow
 def test_it_agrees_with_the_naive_reading():
     draw = random.Random(14)
     words = ["a", "b", "c", "a b", "it's a", "-x", "-y", "-xy", "--long", "--long=a", "--longer", "é", ""]

@@ -195,6 +195,7 @@ def test_overflow_survives_algebra():
     )
 
 
+@pytest.mark.slow
 def test_every_awkward_string():
     sources = [f"event.tool.matches({pattern})" for pattern in generator.WORDS["pattern"]]
     sources += [f"{name}(event.tool)" for name in ("int", "uint", "double", "bool", "bytes", "size")]

@@ -113,6 +113,7 @@ def test_outlandish_text_is_refused(source, words):
     assert words in refusal(source).message
 
 
+@pytest.mark.slow
 def test_garbage_gives_only_cel_errors():
     rng = random.Random(1)
     seeds = [block.splitlines()[-3] for block in blocks("errors.txt")]
@@ -144,6 +145,7 @@ def test_garbage_gives_only_cel_errors():
     assert loaded > 50
 
 
+@pytest.mark.slow
 def test_the_parser_is_saved_and_survives_damage_and_an_unwritable_folder(tmp_path):
     make = cel_parser.__wrapped__
     tree = make(tmp_path).parse("a + 1")

@@ -57,6 +57,7 @@ def keyed(*found):
     return {(key, match) for each in found for key, matches in each.by_key.items() for match in matches}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_the_query_for_a_few_rows_gives_what_the_sweep_gives(db, seed):
     random = Random(seed)

@@ -42,6 +42,7 @@ def busy(db):
     return db
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "when",
     [

@@ -43,6 +43,7 @@ def ticks(live):
     return live.rows("SELECT count(*) FROM live_ticks")[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_hooked_call_is_judged_after_each_step(home, agent):
     configure(home, RULE)
@@ -56,6 +57,7 @@ def test_a_hooked_call_is_judged_after_each_step(home, agent):
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_busy", [False, True])
 def test_a_hooked_call_is_judged_after_one_start_with_the_clock_ahead(home, is_busy):
     configure(home, RULE)
@@ -74,6 +76,7 @@ def test_a_hooked_call_is_judged_after_one_start_with_the_clock_ahead(home, is_b
         assert_replays(live)
 
 
+@pytest.mark.slow
 def test_a_supervised_session_stays_with_its_run_after_a_step_back(home):
     configure(home, RULE)
     with running(home) as live:
@@ -85,6 +88,7 @@ def test_a_supervised_session_stays_with_its_run_after_a_step_back(home):
         assert live.rows("SELECT scope, run FROM holds") == [("harness", "nightly#1")]
 
 
+@pytest.mark.slow
 def test_a_jump_that_is_taken_back_at_once_leaves_the_journal_on_time(home):
     with running(home) as live:
         live.send(run="a#1")
@@ -96,6 +100,7 @@ def test_a_jump_that_is_taken_back_at_once_leaves_the_journal_on_time(home):
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [BACK, -YEAR, YEAR])
 def test_followed_sent_and_exec_events_stay_live(home, tmp_path, step):
     logs = tmp_path / "logs"
@@ -119,6 +124,7 @@ def test_followed_sent_and_exec_events_stay_live(home, tmp_path, step):
         assert_replays(live)
 
 
+@pytest.mark.slow
 def test_windows_cooldowns_and_holds_run_on_after_a_step_back(home):
     enforce(home, "hold")
     write_rule(home / "rules", 'count({"tool": "x"}, duration("2m")) == 1', "lone", cooldown="2m")
@@ -136,6 +142,7 @@ def test_windows_cooldowns_and_holds_run_on_after_a_step_back(home):
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("elapsed", [0, 2 * MINUTE])
 def test_a_jump_ahead_leaves_a_hold_the_time_that_it_had_left(home, restarts, elapsed):
@@ -181,6 +188,7 @@ def test_doctor_tells_of_a_lead_and_of_the_store_s_size(home):
     assert stopped.admin.doctor().store_bytes == live.service.home.store.stat().st_size
 
 
+@pytest.mark.slow
 def test_a_late_event_is_counted_while_the_journal_is_ahead(home):
     write_rule(home / "rules", 'count({"tool": "x"}, duration("10m")) == 2')
     with running(home) as live:
@@ -217,6 +225,7 @@ def test_a_notification_is_tried_again_on_time_after_a_step_back(home):
         assert len(told()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.starters
 def test_a_shadow_clock_counts_no_step(home):
     with running(home) as live:
@@ -241,6 +250,7 @@ def counts(live):
 COUNTING = 'event.tool == "y" && count({"tool": "x"}, duration("30m")) >= 1'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [HOUR, DAY, YEAR])
 def test_the_journal_comes_back_with_the_clock_and_still_replays(home, jump):
     write_rule(home / "rules", COUNTING, cooldown="1m")
@@ -267,6 +277,7 @@ def test_the_journal_comes_back_with_the_clock_and_still_replays(home, jump):
         assert reading.value == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lead", [DAY, YEAR])
 def test_history_lies_at_its_true_distance_under_a_lead_that_stays(home, lead):
     write_rule(home / "rules", COUNTING)

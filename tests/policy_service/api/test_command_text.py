@@ -68,6 +68,7 @@ def history(rule, tmp_path):
     return connect().rules.backtest(BacktestRequest(names=["r"])).rules[0].fires
 
 
+@pytest.mark.slow
 def test_text_reports_show_it_and_other_forms_only_when_asked(history, inside):
     assert len(history) == 2
     commands = [
@@ -86,6 +87,7 @@ def test_text_reports_show_it_and_other_forms_only_when_asked(history, inside):
         assert MARKER in inside(*command, "--commands").stdout, command
 
 
+@pytest.mark.slow
 def test_starts_are_listed_and_counted_only_when_asked_for(history, inside):
     listed = [json.loads(line)["type"] for line in inside("events", "--json").stdout.splitlines()]
     assert listed.count("tool") == 3 and "call" not in listed
@@ -93,6 +95,7 @@ def test_starts_are_listed_and_counted_only_when_asked_for(history, inside):
     assert connect().rules.backtest(BacktestRequest(since="all")).rows == len(listed)
 
 
+@pytest.mark.slow
 def test_a_new_operation_gets_none_whatever_it_selects(history):
     with connect().workspace.reading() as db, db.cursor() as cursor:
         assert MARKER not in str([each.execute("FROM journal").fetchall() for each in (db, cursor)])
@@ -106,6 +109,7 @@ def test_it_cannot_steer_a_terminal(rule, inside, tmp_path):
         assert "[red]x" in shown and not set(shown) & set("\x1b\u202e")
 
 
+@pytest.mark.slow
 def test_a_snapshot_has_it_only_when_asked_and_its_backtest_says_so(history, inside, tmp_path):
     bare, whole = tmp_path / "bare.parquet", tmp_path / "whole.parquet"
     inside("journal", "export", bare)
@@ -133,6 +137,7 @@ def test_a_rule_on_calls_says_how_many_had_no_start(inside, tmp_path):
     assert "never saw 2 calls" in said and "No fires" not in said
 
 
+@pytest.mark.slow
 def test_capture_needs_the_flag_only_for_a_rule_that_reads_it(history, inside, home):
     fire = history[0]
     assert "add --commands" in inside("rules", "test", "r", "--capture", fire.event_id, code=1).stderr
@@ -145,6 +150,7 @@ def test_capture_needs_the_flag_only_for_a_rule_that_reads_it(history, inside, h
     inside("rules", "test", "r", "plain")
 
 
+@pytest.mark.slow
 def test_a_pull_request_has_the_fires_without_it_and_review_does_not_fault_a_bare_snapshot(
     history, rule, home, inside, tmp_path
 ):
@@ -181,6 +187,7 @@ def test_a_pull_request_has_the_fires_without_it_and_review_does_not_fault_a_bar
         assert MARKER not in json.dumps(review) + inside(*command, cwd=checkout.root).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_over_tcp(home, inside, tmp_path, shared):
     with listening(home, more=SHARED * shared) as site:
@@ -217,6 +224,7 @@ def test_over_tcp(home, inside, tmp_path, shared):
         assert 'rule="r"' in metrics and MARKER not in metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_for_agents(history, home, shared):
     (home / "policy.toml").write_text(SHARED if shared else "")
@@ -232,11 +240,13 @@ def test_for_agents(history, home, shared):
     assert stored == 1 and MARKER not in str(rows)
 
 
+@pytest.mark.slow
 def test_an_agents_shell_is_an_agent(history, harness):
     done = harness("events", env=os.environ | {"HARNESS_RUN": "h#1"})
     assert "terraform" in done.stdout and MARKER not in done.stdout
 
 
+@pytest.mark.slow
 def test_notifications_logs_episodes_and_evidence_never_have_it(rule, home, inside, caplog):
     caplog.set_level(logging.INFO)
     with webhook() as hook:
@@ -260,6 +270,7 @@ def test_notifications_logs_episodes_and_evidence_never_have_it(rule, home, insi
         assert output and MARKER not in str(output), number
 
 
+@pytest.mark.slow
 def test_native_text_is_cleaned_and_survives_a_round_trip(inside, tmp_path, monkeypatch):
     given = {
         "commands": [
@@ -301,6 +312,7 @@ def in_the_files(home):
 OFF = "[sources]\ncommands = false\n"
 
 
+@pytest.mark.slow
 def test_turning_it_off_erases_it_and_turning_it_on_reads_it_again(history, home, inside, tmp_path):
     waiting = Codex(start=to_datetime(START)).call("exec_command", {"cmd": f"sleep {MARKER}"})
     inside("ingest", waiting.write(tmp_path / "codex.jsonl"))
@@ -313,6 +325,7 @@ def test_turning_it_off_erases_it_and_turning_it_on_reads_it_again(history, home
     assert connect().rules.backtest(BacktestRequest(names=["r"])).rules[0].fires[0].id == history[0].id
 
 
+@pytest.mark.slow
 def test_a_service_erases_it_at_a_reload_and_stores_no_more(home, tmp_path, inside):
     write_rule(home / "rules", 'invokes("terraform apply")', "r", on="call", level="deny")
     write_rule(home / "rules", 'event.tool == "Bash"', "plain", on="call", cooldown="1m")
@@ -348,6 +361,7 @@ def test_a_service_erases_it_at_a_reload_and_stores_no_more(home, tmp_path, insi
         assert not in_the_files(home)
 
 
+@pytest.mark.slow
 def test_no_call_fails_while_a_service_erases_it(home):
     with following(home) as live, ThreadPoolExecutor(1) as pool:
         send(live)

@@ -134,6 +134,7 @@ def test_a_changed_rule_is_reported_until_it_is_pinned(home):
         assert found(live.api) == []
 
 
+@pytest.mark.slow
 def test_holds_lag_and_failing_actions_are_reported_while_they_last(home):
     configure(home, "enforce = ['r']", NOTIFY.replace("':'", "'exit 3'"))
     with running(home) as live:
@@ -155,6 +156,7 @@ def test_holds_lag_and_failing_actions_are_reported_while_they_last(home):
     assert ("warning", "hold") in found(connect())
 
 
+@pytest.mark.slow
 def test_a_source_is_reported_when_missing_silent_for_a_day_or_unreadable(home, tmp_path):
     folder = tmp_path / "events"
     configure(home, more=f"{NOTIFY}[sources]\nfollow = ['{folder}']")
@@ -237,6 +239,7 @@ def test_a_synced_repo_s_token_is_a_secret_too(home):
     assert found(connect()) == [("warning", "secret_file")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ["destructive-command", "destructive-command@51fed119b5475443"])
 def test_who_enforced_an_earlier_starter_is_told_until_they_pin_the_new(home, tmp_path, monkeypatch, entry):
     def told():

@@ -61,6 +61,7 @@ def test_a_false_condition_outweighs_an_error(history, home):
     assert explain(rule=R, event_id="e2").verdict == "no_match"
 
 
+@pytest.mark.slow
 def test_a_fire_of_a_later_start_is_a_fire_unless_since_says_otherwise(history):
     late = format_time(START + 2 * MINUTE)
     fire, earlier = fire_ids(names=["r"], since=late)[0], fire_ids(names=["r"], since="all")[0]
@@ -84,6 +85,7 @@ def test_a_fire_of_a_file_needs_that_file(history):
         explain(fire_id=fire)
 
 
+@pytest.mark.slow
 def test_ticks_are_explained_also_outside_the_journal(history, home):
     write_rule(home / "rules", 'count({"kind": "run_event"}, duration("2m")) == 0', on="tick", target="fleet")
 

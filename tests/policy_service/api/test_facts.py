@@ -39,6 +39,7 @@ def pending_fact(workspace):
         return corroborate(store)
 
 
+@pytest.mark.slow
 def test_without_a_service_a_listing_starts_the_window_and_the_next_call_settles_it(home, origin):
     workspace = Workspace(Home.at(home), now=(clock := Clock()))
     api, fact = Api(workspace).facts, pending_fact(workspace)
@@ -77,6 +78,7 @@ def test_an_agents_process_can_call_nothing_here(home):
             getattr(Api(workspace).facts, name)(None)
 
 
+@pytest.mark.slow
 def test_only_a_delivered_digest_starts_the_window(home, origin, tmp_path):
     inbox = tmp_path / "inbox" / "notices"
     command = [sys.executable, "-S", "-c", f"open({str(inbox)!r}, 'a').write(input() + chr(10))"]
@@ -106,6 +108,7 @@ def test_only_a_delivered_digest_starts_the_window(home, origin, tmp_path):
         assert live.rows("SELECT scope FROM facts") == [("fleet",)]
 
 
+@pytest.mark.slow
 def test_rules_on_fact_events_fire_live_as_in_a_backtest(home, origin):
     voted = 'count({"type": "voted", "fact": event.fact}, duration("1h")) >= 2'
     keys = {"on": "fact_event", "target": "node", "cooldown": "1m"}

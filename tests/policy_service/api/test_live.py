@@ -11,6 +11,7 @@ from tests.policy_service.runtime.running import running
 from tests.support import START, write_rule
 
 
+@pytest.mark.slow
 def test_a_hold_ends_at_the_time_that_was_announced(home):
     enforce(home, level="hold")
     with running(home) as live:
@@ -20,6 +21,7 @@ def test_a_hold_ends_at_the_time_that_was_announced(home):
         assert live.rows("SELECT ended_us, end_reason FROM holds") == [(to_micros(hold.ends), "aged_out")]
 
 
+@pytest.mark.slow
 def test_a_held_session_is_cleared_by_its_id(home):
     enforce(home, level="hold", target="run")
     with running(home) as live:
@@ -29,6 +31,7 @@ def test_a_held_session_is_cleared_by_its_id(home):
         assert [(hold.scope, hold.held) for hold in live.api.live.holds().holds] == [("session", "s2")]
 
 
+@pytest.mark.slow
 def test_what_was_pruned_is_unverified_and_the_rest_is_replayed(home):
     enforce(home, level="notify")
     with running(home) as live:

@@ -44,6 +44,7 @@ def test_a_new_rule_gives_its_files_and_thirty_days_of_fires(fleet):
     assert "/drafts" not in published(prepared)
 
 
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_bytes(fleet):
     first, second = (prepare(fleet, RULE, TESTS, rule_text("true"), public=True) for _ in range(2))
 
@@ -78,6 +79,7 @@ def test_an_invalid_proposal_has_nothing_to_publish(fleet, rule, tests, problem)
     assert (prepared.title, prepared.body, prepared.files) == ("", "", {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("baseline", "said"),
     [
@@ -140,6 +142,7 @@ def test_it_warns_of_a_local_rule_that_would_clash(home):
     assert "goes on running beside" in prepare(home, RULE).body
 
 
+@pytest.mark.slow
 def test_ten_thousand_fires_fit_and_are_all_in_the_evidence(home):
     store(home, [row(START, run="r", paths=["|" * 300])])
     with open_store(Home.at(home).store, write=True) as db:
@@ -158,6 +161,7 @@ def test_ten_thousand_fires_fit_and_are_all_in_the_evidence(home):
     assert [text.count("\n") for path, text in prepared.files.items() if path.endswith(".jsonl")] == [10_000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", ["`", "\N{RIGHT-TO-LEFT OVERRIDE}"])
 def test_the_longest_rule_and_rationale_still_fit(home, filler):
     store(home, [row(START + at * MINUTE, run=f"{at}{filler * 300}") for at in range(60)])
@@ -170,6 +174,7 @@ def test_the_longest_rule_and_rationale_still_fit(home, filler):
     assert body.endswith("</details>\n")
 
 
+@pytest.mark.slow
 def test_a_public_proposal_leaves_out_the_rationale_and_a_baseline_that_names_the_fleet(fleet):
     store(fleet, [row(START + 39 * DAY, repo="gnu-herd/narwhal")])
     baseline = rule_text('event.repo != "gnu-herd/narwhal" && event.tokens == 1', message="{{repo}}")

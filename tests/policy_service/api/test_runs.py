@@ -9,6 +9,7 @@ from tests.policy_service.runtime.enforcing import enforce
 from tests.policy_service.runtime.running import running
 
 
+@pytest.mark.slow
 def test_a_stored_hold_bites_with_the_service_down_until_its_rule_is_unlisted(home):
     enforce(home, "hold", target="run")
     with running(home) as live:

@@ -19,6 +19,7 @@ def worker(live):
     return agent(live, "h#1").does(*map(passing, commands))
 
 
+@pytest.mark.slow
 def test_a_repo_s_own_agents_are_told_first_how_to_run_each_check(live, worker):
     worker.records("how I run the tests does not matter", predicate="slow")
     for query, command in {

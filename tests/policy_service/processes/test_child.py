@@ -78,6 +78,7 @@ def test_a_process_left_behind_neither_keeps_the_run_open_nor_loses_its_output(c
         assert process.stdout.read() == "later\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux hands orphans to an ancestor")
 def test_a_daemon_that_ignores_term_is_still_known_and_still_stopped(command, ended, tmp_path, home):
     script = """trap '' TERM; (env -i setsid sh -c 'echo $$; exec sleep 300' &); echo $$; exec sleep 300"""
@@ -93,6 +94,7 @@ def test_a_daemon_that_ignores_term_is_still_known_and_still_stopped(command, en
     assert (ended()["code"], ended()["stopped_by"]) == (137, "r")
 
 
+@pytest.mark.slow
 def test_output_that_nobody_reads_does_not_hinder_a_stop(command, ended, tmp_path):
     with started(
         *command("echo $$; head -c 100000 /dev/zero; touch full; exec yes"), cwd=tmp_path

@@ -18,6 +18,7 @@ from tools.proto import PROTO_FILE, generate, stale_files
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.slow
 def test_the_proto_file_and_its_stubs_are_current():
     assert not list(stale_files(ROOT)), "run `make proto`"
 

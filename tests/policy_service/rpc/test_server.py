@@ -285,6 +285,7 @@ def test_mistakes_with_server_name_their_remedy(site, command, options, code, sa
     assert "secret" not in errors
 
 
+@pytest.mark.slow
 def test_tls_needs_a_trusted_certificate_and_a_reload_withdraws_a_token(home, monkeypatch):
     cert, key = home / "cert.pem", home / "key.pem"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
@@ -319,6 +320,7 @@ def test_unsafe_server_settings_do_not_load(home, keys, said):
         connect().admin.reload()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [b"", b"GET /metrics HTTP/1.1\r\nHost:"], ids=["nothing", "half"])
 def test_a_connection_that_makes_no_request_is_closed(site, monkeypatch, sent):
     monkeypatch.setattr(listen, "MAX_IDLE_SECONDS", 0.2)

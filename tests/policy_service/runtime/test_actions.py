@@ -19,6 +19,7 @@ def notifying(home, script, level="notify"):
     return lambda: (home / "told").read_text().split()
 
 
+@pytest.mark.slow
 def test_a_fire_wakes_the_outbox_and_is_told_once_even_across_restarts(home):
     told = notifying(home, "[ -e mended ]")
     with running(home) as live:
@@ -38,6 +39,7 @@ def test_a_fire_wakes_the_outbox_and_is_told_once_even_across_restarts(home):
             assert told() == [live.rows("SELECT id FROM fires")[0][0]] * 2
 
 
+@pytest.mark.slow
 def test_retries_back_off_and_come_to_an_end(home):
     told = notifying(home, "exit 3")
     with running(home) as live:
@@ -67,6 +69,7 @@ def test_a_stale_action_is_dropped_with_a_record_that_has_no_agent_text(home, mo
     assert not any("private" in str(vars(record) | {"pathname": ""}) for record in caplog.records)
 
 
+@pytest.mark.slow
 def test_a_hung_notify_command_delays_no_evaluation_stop_or_other_notification(home):
     hang = '[ "$HARNESS_NOTIFY_HARNESS" != a ] || until [ -e go ]; do sleep 0.05; done'
     told = notifying(home, hang, "stop")
@@ -86,6 +89,7 @@ def test_a_hung_notify_command_delays_no_evaluation_stop_or_other_notification(h
         assert actions(live, "notify") == [("done", "")] * 2
 
 
+@pytest.mark.slow
 def test_a_long_queue_of_notifications_is_read_in_parts_and_delays_no_stop(home, monkeypatch):
     monkeypatch.setattr("policy_service.runtime.actions._MOST_NOTICES_A_STEP", 2)
     notifying(home, ":", "stop")
@@ -100,6 +104,7 @@ def test_a_long_queue_of_notifications_is_read_in_parts_and_delays_no_stop(home,
             assert live.rows("SELECT kind FROM actions WHERE state = 'pending'") == waiting
 
 
+@pytest.mark.slow
 def test_past_its_rate_a_rule_s_fires_become_one_summary_across_a_restart(home):
     notifying(home, "cat >> notices")
 
@@ -134,6 +139,7 @@ def test_past_its_rate_a_rule_s_fires_become_one_summary_across_a_restart(home):
         assert [each["event"] for each in notices()[13:]] == ["rule_fired"]
 
 
+@pytest.mark.slow
 def test_a_summary_that_fails_is_tried_again(home):
     notifying(home, '[ "$HARNESS_NOTIFY_EVENT" = rule_fired ] || [ -e mended ]')
     with running(home) as live:

@@ -40,6 +40,7 @@ def native(at, **fields):
     return json.dumps({"type": "tool", "at": format_time(at), "run": "r", **fields}).encode() + b"\n"
 
 
+@pytest.mark.slow
 def test_what_was_there_is_history_however_fresh_and_what_is_appended_is_live(home, logs):
     session = bad(bad(just_before("s1").prompt().edit("a.py")))
     path = session.write(logs / "app" / "s1.jsonl")
@@ -76,6 +77,7 @@ def test_a_new_file_is_live_but_one_that_is_copied_in_is_not(home, logs):
         assert live.tools() == [False, True]
 
 
+@pytest.mark.slow
 def test_event_files_survive_truncation_and_rotation_and_keep_identical_lines_apart(tmp_path, logs):
     path = logs / "events.jsonl"
     enforce(tmp_path / "home", more=follow(path))
@@ -93,6 +95,7 @@ def test_event_files_survive_truncation_and_rotation_and_keep_identical_lines_ap
         assert all(live.tools())
 
 
+@pytest.mark.slow
 def test_a_restart_goes_on_at_the_cursor_and_silence_ends_an_open_call(home, logs):
     clock, session = Clock(), just_before("s1").bash("ls")
     session.write(logs / "s1.jsonl")
@@ -109,6 +112,7 @@ def test_a_restart_goes_on_at_the_cursor_and_silence_ends_an_open_call(home, log
         assert live.tools("result") == ["ok", "ok", "unknown", "ok"]
 
 
+@pytest.mark.slow
 def test_a_reload_adds_paths_and_reads_again_without_making_anything_live(home, logs, tmp_path):
     just_before("s1").bash("./prove").write(logs / "s1.jsonl")
     with following(home) as live:
@@ -121,6 +125,7 @@ def test_a_reload_adds_paths_and_reads_again_without_making_anything_live(home, 
         assert live.tools("(action, live)") == [("verify", False), ("search", False)]
 
 
+@pytest.mark.slow
 def test_a_long_import_leaves_room_for_live_lines_and_idle_files_are_not_opened(home, logs, monkeypatch):
     monkeypatch.setattr(followers, "_STEP_FILES", 2)
     for number in range(4):
@@ -156,6 +161,7 @@ def test_faults_are_told_and_stop_nothing(home, logs, tmp_path):
     assert missing.faults == (f"cannot read {tmp_path}/typo: No such file or directory",)
 
 
+@pytest.mark.slow
 def test_a_hook_catches_up_on_any_transcript_and_on_nothing_else(home, logs, tmp_path):
     with following(home) as live:
         catch_up(live.service, live.session("followed").bash("ls").write(logs / "s.jsonl"))
@@ -168,6 +174,7 @@ def test_a_hook_catches_up_on_any_transcript_and_on_nothing_else(home, logs, tmp
         assert live.tools() == [True, False, True]
 
 
+@pytest.mark.slow
 def test_the_ledger_and_telemetry_are_followed(home, logs):
     add(logs / "ledger" / "1.jsonl", ledger(-9, "opened", 6) + ledger(-8, "closed", 6) + ledger(-7, "opened"))
     with following(home) as live:

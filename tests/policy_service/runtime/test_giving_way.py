@@ -52,6 +52,7 @@ def test_more_bulk_work_is_expected_just_after_a_long_write(urgent, seconds, is_
     assert not queue.expects_bulk()
 
 
+@pytest.mark.slow
 def test_an_ingest_goes_in_slices_only_while_others_wait(home, tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_BYTES", 1000)
     monkeypatch.setattr(batch, "_SLICE_BYTES", 1)
@@ -65,6 +66,7 @@ def test_an_ingest_goes_in_slices_only_while_others_wait(home, tmp_path, monkeyp
         assert len(batches) > 3
 
 
+@pytest.mark.slow
 def test_an_id_filter_that_is_far_behind_rules_out_no_stored_id(home, tmp_path, monkeypatch):
     monkeypatch.setattr(admit, "_MOST_ADDED", 5)
     with running(home, Clock(START + HOUR)) as live, live.service.reading() as db:

@@ -3,6 +3,8 @@ import logging
 import subprocess
 import sys
 
+import pytest
+
 from policy_service.runtime.logs import RuleLog
 from tests.policy_service.runtime.running import running
 from tests.support import write_rule
@@ -48,6 +50,7 @@ def test_every_line_is_json_and_none_quotes_what_was_being_handled(tmp_path):
     assert lines[4]["exception"]["os_error"] == "No such file or directory"
 
 
+@pytest.mark.slow
 def test_each_fire_and_each_end_of_a_hold_is_logged_once_without_its_target(home, caplog):
     caplog.set_level(logging.INFO, "policy_service.runtime.logs")
     write_rule(home / "rules", 'event.tool == "Bash"', level="hold", target="harness")

@@ -53,6 +53,7 @@ def problems(live, check):
     return [each.problem for each in live.api.admin.doctor().findings if each.check == check]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "overruled"),
     [
@@ -74,6 +75,7 @@ def test_no_setting_of_the_users_switches_it_off(home, own, overruled):
         assert [each.partition(" has no effect")[0] for each in problems(live, "managed")] == overruled
 
 
+@pytest.mark.slow
 def test_nor_does_a_rules_folder_or_a_server_that_cannot_be_used(home):
     manage(ENFORCING)
     for number in range(source.MAX_FOLDER_RULES + 1):
@@ -85,6 +87,7 @@ def test_nor_does_a_rules_folder_or_a_server_that_cannot_be_used(home):
             assert refuses_a_force_push(live)
 
 
+@pytest.mark.slow
 def test_a_managed_repos_version_outlasts_the_users_repos_entries_and_shadow_period(home, tmp_path):
     company, mine = Checkout(tmp_path / "company"), Checkout(tmp_path / "mine")
     company.commit({"rules/r.toml": rule_text(**HOLD)})
@@ -114,6 +117,7 @@ def test_a_managed_repos_version_outlasts_the_users_repos_entries_and_shadow_per
         assert live.api.live.verify().differences == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faulty", ["user", "manager"])
 def test_a_start_with_a_faulty_file_keeps_what_was_listed(home, faulty):
     path, own = manage(ENFORCING), home / "policy.toml"

@@ -104,6 +104,7 @@ def test_what_a_command_does_is_told_without_its_output(command, failure, capfd)
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_a_hung_command_is_killed_with_its_children_and_the_urls_are_still_told(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with (

@@ -72,6 +72,7 @@ def project(home, tmp_path):
     assert (found.differences, found.unverified, found.unauthorised) == ([], [], [])
 
 
+@pytest.mark.slow
 def test_subjects_and_aggregates_are_confined_live_in_backtests_and_in_explanations(project):
     window = 'duration("1h")'
     whens = {
@@ -105,6 +106,7 @@ def test_subjects_and_aggregates_are_confined_live_in_backtests_and_in_explanati
     assert {row.event["repo"] for row in explained.aggregates[0].rows} <= {API, WEB}
 
 
+@pytest.mark.slow
 def test_the_hook_refuses_only_there(project, tmp_path):
     project.configure([API], "r")
     project.merge(when="true", on="call", level="deny")
@@ -119,6 +121,7 @@ def test_the_hook_refuses_only_there(project, tmp_path):
         assert (answer.rule or "") == rule
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_change_of_only_binds_at_once_also_for_a_version_that_the_files_have_lost(project, pinned):
     project.configure(["*"], shadow="3m")
@@ -138,6 +141,7 @@ def test_a_change_of_only_binds_at_once_also_for_a_version_that_the_files_have_l
     assert project.held_in() == {WEB}
 
 
+@pytest.mark.slow
 def test_it_never_succeeds_another_sources_rule(project):
     project.configure([API], "r")
     project.ops.commit({"rules/r.toml": rule_text(**HOLD)})
@@ -148,6 +152,7 @@ def test_it_never_succeeds_another_sources_rule(project):
     assert project.held_in() == {API, WEB, OTHER, ""}
 
 
+@pytest.mark.slow
 @pytest.mark.starters
 def test_it_never_replaces_a_starter(project):
     name = "destructive-command"
@@ -158,6 +163,7 @@ def test_it_never_replaces_a_starter(project):
     assert project.live.api.rules.show_rule(RuleChoice(names=[name])).source == "starter"
 
 
+@pytest.mark.slow
 def test_init_test_review_and_sync_work_on_the_folder_of_the_default_branch(home, tmp_path, inside):
     checkout = Checkout(tmp_path / "api")
     checkout.git("checkout", "-qb", "master")

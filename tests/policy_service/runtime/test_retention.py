@@ -34,6 +34,7 @@ def edit(age, run):
     return event(-age / SECOND, action="edit", run=run, repo="x/y/z", paths=[f"{run}.py"])
 
 
+@pytest.mark.slow
 def test_a_run_goes_as_a_whole_and_one_that_went_on_gets_a_day_more(home, monkeypatch):
     monkeypatch.setattr(retention, "_ROWS_A_TURN", 2)
     old = [edit(KEPT + age * MINUTE, "h#old") for age in (5, 4, 3)]
@@ -67,6 +68,7 @@ def warnings(live):
     return [each for each in live.api.admin.doctor().findings if each.check == "retention"]
 
 
+@pytest.mark.slow
 def test_old_history_is_warned_of_and_comes_back_with_each_longer_retention(home, tmp_path, caplog):
     caplog.set_level("INFO")
     journal = "SELECT id, run, time_us FROM journal ORDER BY ALL"
@@ -108,6 +110,7 @@ def closed_run(age):
     return [edit(age, "h#1"), event(1 - age / SECOND, "closed", run="h#1", repo="x/y/z", outcome="success")]
 
 
+@pytest.mark.slow
 def test_without_a_retention_nothing_is_deleted(home, tmp_path, monkeypatch):
     (home / "policy.toml").unlink()
     with running(home) as live:
@@ -126,6 +129,7 @@ def test_without_a_retention_nothing_is_deleted(home, tmp_path, monkeypatch):
         assert live.rows("SELECT id FROM journal ORDER BY id") == rows
 
 
+@pytest.mark.slow
 def test_pruned_history_comes_back_when_the_retention_is_removed(home, tmp_path):
     request = transcript(tmp_path / "a.jsonl", 60 * DAY)
     with running(home) as live:
@@ -135,6 +139,7 @@ def test_pruned_history_comes_back_when_the_retention_is_removed(home, tmp_path)
         assert live.api.events.ingest(request).admitted == admitted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_served", [False, True])
 def test_a_clock_ahead_erases_nothing_until_the_service_has_long_run_by_it(home, monkeypatch, has_served):
     monkeypatch.setattr("policy_engine.live.clock.PROBATION", 5 * MINUTE)
@@ -152,6 +157,7 @@ def test_a_clock_ahead_erases_nothing_until_the_service_has_long_run_by_it(home,
         assert stock(live) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_everyday_pruning_is_no_warning(home):
     with running(home) as live:
         ingest(live, [edit(KEPT + MINUTE, "h#1"), edit(KEPT - MINUTE, "h#2")])
@@ -161,6 +167,7 @@ def test_everyday_pruning_is_no_warning(home):
         assert not warnings(live)
 
 
+@pytest.mark.slow
 def test_a_tie_goes_with_its_run_so_a_resumed_session_is_its_own(home, tmp_path):
     with running(home) as live:
         ends = [event(-50 * DAY / SECOND, each, run="h#old") for each in ("opened", "closed")]
@@ -177,6 +184,7 @@ def test_a_tie_goes_with_its_run_so_a_resumed_session_is_its_own(home, tmp_path)
         assert live.rows("SELECT DISTINCT harness = 'h' FROM journal WHERE tool = 'Bash'") == [(False,)]
 
 
+@pytest.mark.slow
 def test_only_the_cursor_of_an_old_deleted_file_goes(home, tmp_path):
     with running(home) as live:
         for name, age in (("old", 50), ("old-deleted", 50), ("new-deleted", 1)):

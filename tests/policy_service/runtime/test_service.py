@@ -19,6 +19,7 @@ def fail_twice(live):
         live.send("closed", outcome="failed", run=run)
 
 
+@pytest.mark.slow
 def test_a_hold_survives_a_restart_and_ends_when_the_backtest_says(home):
     write_rule(home / "rules", TWICE, level="hold", target="harness", cooldown="5m")
     enforce(home, "r")

@@ -164,6 +164,7 @@ def test_a_rule_that_has_just_notified_acts_as_soon_as_it_is_listed(guard):
     assert guard.actions() == ["notify", "stop"]
 
 
+@pytest.mark.slow
 def test_a_tightened_rule_keeps_its_holds_and_acts_until_its_successor_does(guard):
     guard.enforce_merged(version("push"))
     assert guard.refuses("push", "held")
@@ -179,6 +180,7 @@ def test_a_tightened_rule_keeps_its_holds_and_acts_until_its_successor_does(guar
     assert (guard.holds(), guard.refused()) == ([], {"push", "commit"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merged", [FAULTY, None], ids=["faulty", "removed"])
 def test_a_merge_that_leaves_no_successor_ends_nothing(guard, merged):
     guard.enforce_merged(version("push"))
@@ -192,6 +194,7 @@ def test_a_merge_that_leaves_no_successor_ends_nothing(guard, merged):
     assert (guard.holds(), guard.refused()) == ([], set())
 
 
+@pytest.mark.slow
 def test_a_clone_that_cannot_be_read_ends_nothing(guard):
     guard.enforce_merged(version("push"))
     shutil.rmtree(guard.home / "policy-repos")
@@ -199,6 +202,7 @@ def test_a_clone_that_cannot_be_read_ends_nothing(guard):
     assert guard.refused() == {"push"}
 
 
+@pytest.mark.slow
 def test_the_operator_ends_a_rule_by_disabling_or_deleting_it_but_not_by_a_slip(guard):
     guard.list("r")
     guard.draft(version("push"))
@@ -213,6 +217,7 @@ def test_the_operator_ends_a_rule_by_disabling_or_deleting_it_but_not_by_a_slip(
     assert guard.refused() == set()
 
 
+@pytest.mark.slow
 def test_a_pinned_version_acts_until_its_successor_is_listed(guard):
     old, new = version("push"), version("commit")
     guard.enforce_merged(old, pin(old))
@@ -225,6 +230,7 @@ def test_a_pinned_version_acts_until_its_successor_is_listed(guard):
     assert guard.refused() == {"commit"}
 
 
+@pytest.mark.slow
 def test_a_pinned_starter_outlives_an_upgrade(guard, tmp_path, monkeypatch):
     monkeypatch.setattr(policy_engine.rules.catalog, "RULES_FOLDER", tmp_path / "starters")
     write_rule(tmp_path / "starters", **version("push"))
@@ -235,6 +241,7 @@ def test_a_pinned_starter_outlives_an_upgrade(guard, tmp_path, monkeypatch):
     assert guard.refused() == {"push"}
 
 
+@pytest.mark.slow
 def test_a_draft_equal_to_the_merged_rule_is_no_duplicate_and_may_be_deleted_at_once(guard):
     guard.list("r")
     guard.draft(version("push"))
@@ -245,6 +252,7 @@ def test_a_draft_equal_to_the_merged_rule_is_no_duplicate_and_may_be_deleted_at_
     assert guard.refused() == {"push"}
 
 
+@pytest.mark.slow
 def test_a_draft_that_differs_runs_beside_the_merged_rule(guard):
     guard.enforce_merged(version("push"))
     guard.draft(version("commit"))
@@ -252,6 +260,7 @@ def test_a_draft_that_differs_runs_beside_the_merged_rule(guard):
     assert "different versions of r" in str(guard.findings("changed_rule"))
 
 
+@pytest.mark.slow
 def test_a_rule_whose_query_fails_keeps_its_holds_and_is_tried_again(guard, monkeypatch):
     guard.list("r")
     guard.draft(version("push"))
@@ -270,6 +279,7 @@ def test_a_rule_whose_query_fails_keeps_its_holds_and_is_tried_again(guard, monk
     assert guard.refused() == {"push"}
 
 
+@pytest.mark.slow
 def test_doctor_names_a_rule_that_errs_on_live_events(guard):
     guard.draft({"when": "100 / event.tokens > 1"})
     guard.live.send(tokens=5)

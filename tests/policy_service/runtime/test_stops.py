@@ -55,6 +55,7 @@ def offend(live, harness="a"):
     live.send(harness=harness, run=f"{harness}#1", tool="bad")
 
 
+@pytest.mark.slow
 def test_a_supervised_harness_is_stopped_and_started_again_once_no_hold_stands(live):
     name = "a b; $(c)"
     offend(live, name)
@@ -67,6 +68,7 @@ def test_a_supervised_harness_is_stopped_and_started_again_once_no_hold_stands(l
     assert called(live) == [f"stop:{name}:1", f"start:{name}:1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", [[("closed", 1)], [("opened", 2)]])
 def test_a_late_stop_spares_the_harness_and_starts_nothing(live, lines):
     offend(live)
@@ -80,6 +82,7 @@ def test_a_late_stop_spares_the_harness_and_starts_nothing(live, lines):
     assert actions(live, "release") == [("done", "nothing to start")]
 
 
+@pytest.mark.slow
 def test_no_command_runs_for_an_unknown_name_one_like_an_option_or_an_ended_hold(live):
     live.send(harness="unknown", run="unknown#1", tool="bad")
     offend(live, "--all")
@@ -89,6 +92,7 @@ def test_no_command_runs_for_an_unknown_name_one_like_an_option_or_an_ended_hold
     assert [state for state, _ in actions(live, "stop")] == ["done", "failed", "dropped"]
 
 
+@pytest.mark.slow
 def test_a_failed_stop_command_is_tried_again(live, home):
     (home / "then").write_text("exit 1")
     offend(live)
@@ -99,6 +103,7 @@ def test_a_failed_stop_command_is_tried_again(live, home):
     assert called(live) == ["stop:a:1"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash", [False, True])
 def test_a_stop_that_was_not_yet_recorded_is_still_undone(live, home, crash):
     offend(live)
@@ -111,6 +116,7 @@ def test_a_stop_that_was_not_yet_recorded_is_still_undone(live, home, crash):
     assert called(live) == ["stop:a:1", "start:a:1"]
 
 
+@pytest.mark.slow
 def test_a_stop_whose_command_hung_after_its_work_is_still_undone(live, home, monkeypatch):
     (home / "then").write_text("sleep 300")
     offend(live)

@@ -1,5 +1,7 @@
 from contextlib import closing
 
+import pytest
+
 from harness_policy.store.database import open_store
 from harness_policy.times import MINUTE, clock
 from policy_service.config.home import Home
@@ -15,6 +17,7 @@ def test_it_is_off_unless_set(home, tmp_path):
     assert list(job_schedules(workspace(home).config)) == ["rules mine"]
 
 
+@pytest.mark.slow
 def test_the_service_takes_up_new_rules_but_no_edit_of_the_settings(home, tmp_path):
     origin, place, now = Checkout(tmp_path / "origin"), Home.at(home), [clock()]
     origin.commit(rules("fresh"))

@@ -30,6 +30,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 def test_the_baseline_and_the_product_give_the_same_fires(tmp_path, home, inside):
     rules = [*STARTER_RULES, EVERY_ROW_RULE]
     for name, when in MORE_RULES.items():

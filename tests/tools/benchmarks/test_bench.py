@@ -37,6 +37,7 @@ def test_a_heavy_import_is_noticed():
     assert "duckdb" in heavy_imports("-c", "import harness_policy.store.sql")
 
 
+@pytest.mark.slow
 def test_a_row_is_printed_with_its_verdict(tmp_path, capsys):
     assert main(["start-up", "--cache", str(tmp_path)]) == 0
     cells = [cell.strip() for cell in capsys.readouterr().out.splitlines()[2].split("|")]

@@ -1,3 +1,5 @@
+import pytest
+
 from harness_policy.store.database import open_store
 from policy_service.api.events import IngestRequest
 from policy_service.config.home import Home
@@ -23,6 +25,7 @@ def test_the_readers_find_every_call_of_the_corpus(tmp_path, home):
     }
 
 
+@pytest.mark.slow
 def test_each_call_with_a_long_line_is_found(tmp_path, home):
     write_long_lines(folder := tmp_path / "long", 200_000)
     lines = [line for path in folder.rglob("*.jsonl") for line in path.read_bytes().splitlines()]

@@ -43,6 +43,7 @@ def test_writing_in_batches_changes_nothing(tmp_path, monkeypatch):
     assert lines_of(tmp_path / "fleet.jsonl", events=5000) == whole
 
 
+@pytest.mark.slow
 def test_the_count_is_exact_wherever_the_last_run_is_cut(tmp_path):
     path = tmp_path / "fleet.jsonl"
     for count in range(1000, 1060):
@@ -52,6 +53,7 @@ def test_the_count_is_exact_wherever_the_last_run_is_cut(tmp_path):
         assert text.count('"opened"') == text.count('"closed"')
 
 
+@pytest.mark.slow
 def test_events_are_distinct_ordered_and_within_the_days(events):
     times = [to_micros(datetime.fromisoformat(event["at"])) for event in events]
     assert times == sorted(times)

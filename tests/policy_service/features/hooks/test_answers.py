@@ -78,6 +78,7 @@ def test_what_an_agent_put_in_a_message_stays_short_and_on_its_line(home, tmp_pa
     assert len(many.for_model.splitlines()) == 40 and len(many.for_model) < 10_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("levels", "strongest"),
     [
@@ -100,6 +101,7 @@ def test_the_strongest_answer_wins_with_the_messages_of_all(home, tmp_path, leve
         assert_verifies(live)
 
 
+@pytest.mark.slow
 def test_a_denial_notifies_once_in_its_cooldown_and_a_question_or_advice_never(home, tmp_path):
     for level in ("advise", "ask", "deny"):
         call_rule(home, level, level)
@@ -114,6 +116,7 @@ def test_a_denial_notifies_once_in_its_cooldown_and_a_question_or_advice_never(h
         assert live.rows(own) == [("deny",)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_allowance_lets_that_very_call_through_once(home, tmp_path, agent):
     call_rule(home)
@@ -138,6 +141,7 @@ def test_an_allowance_lets_that_very_call_through_once(home, tmp_path, agent):
             assert re.search(r"allowed this call at \d{4}-\d\d-\d\d \d\d:\d\d:\d\d[.,] ", notes)
 
 
+@pytest.mark.slow
 def test_an_allowance_lasts_an_hour_and_can_be_given_with_the_service_down(home, tmp_path):
     call_rule(home)
     configure(home, "r")
@@ -159,6 +163,7 @@ def test_an_allowance_lasts_an_hour_and_can_be_given_with_the_service_down(home,
         assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["deny", "stop"])
 def test_an_allowance_passes_no_rule_that_came_later_and_is_not_spent_on_it(home, tmp_path, level):
     call_rule(home)
@@ -180,6 +185,7 @@ def test_an_allowance_passes_no_rule_that_came_later_and_is_not_spent_on_it(home
         assert_verifies(live)
 
 
+@pytest.mark.slow
 def test_the_console_has_a_key_for_it_on_the_refusal_alone(home, tmp_path):
     call_rule(home)
     call_rule(home, "tip", "advise")
@@ -198,6 +204,7 @@ def test_the_console_has_a_key_for_it_on_the_refusal_alone(home, tmp_path):
         assert session.run(APPLY).rule == ""
 
 
+@pytest.mark.slow
 def test_the_console_does_not_show_an_unsaid_fire_as_a_refusal(home, tmp_path):
     write_rule(home / "rules", "true", "turn", on="turn_end", level="deny")
     configure(home, "turn")
@@ -231,6 +238,7 @@ def test_what_refused_no_call_cannot_be_allowed(home, tmp_path):
         assert live.rows("FROM allowances") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("forgery", "reason"),
     [

@@ -46,6 +46,7 @@ def assert_replays(live):
     assert (verification.differences, verification.unverified) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_stopped_session_gets_no_call_or_prompt_until_it_is_cleared(home, agent):
     configure(home, RULE)
@@ -92,6 +93,7 @@ def test_a_held_session_finishes_its_turn_and_gets_no_prompt(home):
         assert [ask(prompt("codex")), ask(prompt("codex", "s2"))] == ["r", ""]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_held_harness_gets_no_new_session(home, agent):
     enforce_on_commits(home, "hold", "harness")
@@ -103,6 +105,7 @@ def test_a_held_harness_gets_no_new_session(home, agent):
         assert ask(session_start(agent, "elsewhere", cwd="/w/other")) == ""
 
 
+@pytest.mark.slow
 def test_a_supervised_session_is_stopped_as_its_run(home):
     configure(home, RULE)
     with running(home) as live:
@@ -115,6 +118,7 @@ def test_a_supervised_session_is_stopped_as_its_run(home):
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transcript_first", [True, False])
 def test_a_call_counts_once_whether_the_hook_or_the_transcript_is_first(home, tmp_path, transcript_first):
     configure(home, RULE)
@@ -140,6 +144,7 @@ def test_a_call_counts_once_whether_the_hook_or_the_transcript_is_first(home, tm
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read_before", [True, False])
 def test_a_command_of_a_codex_script_is_refused_and_fires_once(home, tmp_path, read_before):
     configure(home, RULE)
@@ -164,6 +169,7 @@ def test_a_command_of_a_codex_script_is_refused_and_fires_once(home, tmp_path, r
         assert_replays(live)
 
 
+@pytest.mark.slow
 def test_odd_input_is_still_checked(home, tmp_path):
     configure(home, RULE)
     (tmp_path / "bad.jsonl").write_bytes(b"\xff\x00 not a transcript\n")

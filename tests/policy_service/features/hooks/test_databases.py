@@ -18,6 +18,7 @@ from tests.policy_service.features.hooks.calls import configure, tool_call
 from tests.policy_service.runtime.running import running
 
 
+@pytest.mark.slow
 def test_a_call_is_judged_on_its_own_sessions_results_and_is_one_event_with_its_copy(home, tmp_path):
     configure(home, "commit-on-red")
     with running(home) as live:

@@ -44,6 +44,7 @@ def untried(monkeypatch):
     monkeypatch.setattr(hooks, "_trial_fault", lambda *_: None)
 
 
+@pytest.mark.slow
 def test_it_names_a_project_that_switches_hooks_off(untried, tmp_path, monkeypatch):
     install()
     worked_in, here = tmp_path / "app", tmp_path / "other"
@@ -119,6 +120,7 @@ def test_a_trial_that_is_let_through_is_not_blamed_on_a_missing_program(home):
     assert passed.startswith("failure") and "earlier release" in passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_it_names_recent_sessions_that_no_hook_reported(home, tmp_path, agent):
     def named():

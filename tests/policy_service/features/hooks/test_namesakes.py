@@ -45,6 +45,7 @@ def events(live, kind):
     return live.rows(f"SELECT id, session FROM journal WHERE type = '{kind}' ORDER BY at_us")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_report_under_one_id_is_judged_and_is_one_event_with_its_line(home, tmp_path, agent):
     configure(home, RULE)
@@ -71,6 +72,7 @@ def test_every_report_under_one_id_is_judged_and_is_one_event_with_its_line(home
         assert_replays(live)
 
 
+@pytest.mark.slow
 def test_a_call_is_judged_though_an_imported_event_has_its_id(home):
     configure(home, RULE)
     with running(home) as live:
@@ -78,6 +80,7 @@ def test_a_call_is_judged_though_an_imported_event_has_its_id(home):
         assert asking(live, "codex")(tool_call("codex", FORCE_PUSH)) == RULE
 
 
+@pytest.mark.slow
 def test_a_hooked_call_whose_copy_is_read_first_ends_as_one_event(home, tmp_path):
     with running(home) as live:
         original = ClaudeCode("z", start=to_datetime(live.clock.now)).bash("git commit", call_id="z-c1")
@@ -102,6 +105,7 @@ def test_a_workflow_subagent_is_judged_with_its_own_transcript(home, tmp_path):
         assert live.rows("SELECT rule FROM fires") == [("commit-on-red",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line_first", [True, False])
 @pytest.mark.parametrize(("began", "now", "refused"), [("work", "main", "r"), ("main", "work", "")])
 def test_codex_pushes_the_branch_that_is_checked_out_now(home, tmp_path, began, now, refused, line_first):
@@ -128,6 +132,7 @@ def test_codex_pushes_the_branch_that_is_checked_out_now(home, tmp_path, began, 
         assert_replays(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remotes", [True, False])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_hold_on_a_project_spares_another_of_the_same_name(home, tmp_path, agent, remotes):

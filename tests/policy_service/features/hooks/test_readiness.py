@@ -2,6 +2,8 @@ import json
 import socket
 from pathlib import Path
 
+import pytest
+
 from policy_service.config.home import Home
 from policy_service.features.hooks.install import install_hook
 from tests.docs.examples import run
@@ -35,6 +37,7 @@ def test_the_installer_names_only_the_steps_that_remain(home):
         assert still_to_do() == []
 
 
+@pytest.mark.slow
 def test_doctor_says_when_installing_would_add_something(home):
     def findings():
         printed = json.loads(run("doctor", "--json")[1])["findings"]

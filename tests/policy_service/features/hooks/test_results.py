@@ -46,6 +46,7 @@ def late_session(live, agent, home):
     return session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("step", [lambda session: session.run("deploy"), Session.stop], ids=["call", "end"])
 def test_a_window_holds_a_result_that_is_stored_a_moment_late(live, home, pauses, agent, step):
@@ -58,6 +59,7 @@ def test_a_window_holds_a_result_that_is_stored_a_moment_late(live, home, pauses
     assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["before", "followed"])
 def test_a_result_that_is_there_is_not_waited_for(live, home, pauses, written):
     session = Session(live, "claude-code", home, written)
@@ -65,6 +67,7 @@ def test_a_result_that_is_there_is_not_waited_for(live, home, pauses, written):
     assert (session.run("deploy").rule, pauses.count) == ("", 0)
 
 
+@pytest.mark.slow
 def test_only_a_window_that_acts_waits_and_only_once_for_a_silent_transcript(live, home, pauses):
     session = late_session(live, "claude-code", home)
     assert [session.run(each).rule for each in ("make", "halt", "ship")] == ["", "plain", ""]

@@ -18,6 +18,7 @@ def turn_rule(home, name="r", level="deny", when="true"):
     write_rule(home / "rules", when, name, on="turn_end", level=level, cooldown="1m", message=f"Mind {name}.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["before", "followed", "late"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_turn_is_sent_back_once_and_each_end_is_one_mark(home, tmp_path, agent, written):
@@ -36,6 +37,7 @@ def test_a_turn_is_sent_back_once_and_each_end_is_one_mark(home, tmp_path, agent
         assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_once", [1, 2])
 def test_a_hook_that_is_installed_twice_gives_one_end_and_one_sending_back(home, tmp_path, at_once):
     turn_rule(home)
@@ -54,6 +56,7 @@ def test_a_hook_that_is_installed_twice_gives_one_end_and_one_sending_back(home,
         assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_each_rule_has_its_own_once_and_a_restart_gives_none_a_second(home, tmp_path, agent):
     turn_rule(home)
@@ -95,6 +98,7 @@ def test_advice_comes_once_at_the_next_turn_and_only_while_it_is_listed(home, tm
         assert_verifies(live)
 
 
+@pytest.mark.slow
 def test_a_transcript_that_cannot_be_read_in_time_does_not_keep_the_answer(home, tmp_path, monkeypatch):
     turn_rule(home)
     configure(home, "r")
@@ -119,6 +123,7 @@ def test_the_log_claims_no_answer_that_came_too_late(home, tmp_path, monkeypatch
         assert actions(live) == ["notify"]
 
 
+@pytest.mark.slow
 def test_a_rule_that_was_unlisted_since_its_fire_says_nothing(home, tmp_path):
     turn_rule(home)
     configure(home, "r")

@@ -70,6 +70,7 @@ def ask(live, given, agent="codex"):
     return live.api.agents.answer_hook(HookRequest(agent=agent, input=json.dumps(given)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_busy_writer_changes_no_answer_and_no_fire(home, tmp_path, agent):
     commands = ["deploy", *Random(agent).sample(COMMANDS * 2, 4), *COMMANDS[:-1], "halt", "pwd"]
@@ -93,6 +94,7 @@ def test_a_busy_writer_changes_no_answer_and_no_fire(home, tmp_path, agent):
     assert ("unlisted", "notify") in fires and "unlisted" not in {rule for rule, *_ in said}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_busy", [False, True])
 def test_of_many_calls_at_once_only_the_first_two_run(home, is_busy):
     calls = [tool_call("codex", "spawn", call=f"c{number}") for number in range(8)]
@@ -111,6 +113,7 @@ def test_of_many_calls_at_once_only_the_first_two_run(home, is_busy):
         assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["crowd", "no slot"])
 def test_a_refusal_that_needs_no_window_waits_for_none(home, monkeypatch, cause):
     monkeypatch.setattr(verdict.Verdict, "_with_windows", None)
@@ -126,6 +129,7 @@ def test_a_refusal_that_needs_no_window_waits_for_none(home, monkeypatch, cause)
         assert_verifies(live)
 
 
+@pytest.mark.slow
 def test_an_allowance_passes_one_call_beside_a_busy_writer(home, tmp_path):
     with running(home) as live:
         session = Session(live, "claude-code", tmp_path)
@@ -138,6 +142,7 @@ def test_an_allowance_passes_one_call_beside_a_busy_writer(home, tmp_path):
         assert_verifies(live)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("killed", ["before the write", "before the commit", "after the commit"])
 def test_answers_that_a_killed_service_gave_are_logged_once(home, tmp_path, monkeypatch, agent, killed):
@@ -176,6 +181,7 @@ def test_answers_that_a_killed_service_gave_are_logged_once(home, tmp_path, monk
     assert not [*left.glob("unlogged-*")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write_seconds", [0, 180])
 def test_a_plain_denial_waits_for_no_write_and_names_its_own_fire(home, monkeypatch, write_seconds):
     monkeypatch.setattr(verdict, "WRITE_SECONDS", write_seconds)
@@ -216,6 +222,7 @@ def test_the_rows_that_rules_are_handed_are_those_of_the_journal(home, tmp_path,
     assert all(handed == stored for handed, stored in pairs)
 
 
+@pytest.mark.slow
 def test_a_long_transcript_keeps_only_windowed_rules_waiting(home, tmp_path, monkeypatch, caplog):
     go_on, catch_up = Event(), queueing.catch_up
     monkeypatch.setattr(queueing, "catch_up", lambda *given: go_on.wait(60) and catch_up(*given))
@@ -265,6 +272,7 @@ def test_the_main_agent_is_judged_with_the_last_result_of_its_subagent(home, tmp
         assert session.run("deploy").rule == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["before", "followed", "late"])
 def test_a_script_counts_as_its_commands_and_not_once_more(home, tmp_path, written):
     with running(home) as live:
@@ -288,6 +296,7 @@ def test_a_script_counts_as_its_commands_and_not_once_more(home, tmp_path, writt
         assert actions(live, "deny") == ["deny"]
 
 
+@pytest.mark.slow
 def test_a_first_call_that_the_follower_saw_first_is_one_refusal(home, tmp_path, monkeypatch):
     monkeypatch.setattr(queueing, "admit_attempt", None)  # No search of all history is needed.
     with running(home) as live:

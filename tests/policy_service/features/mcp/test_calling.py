@@ -63,6 +63,7 @@ def test_a_token_counts_only_while_its_run_is_open_and_is_stored_as_a_hash(live,
     assert who(live, None, third) == CallingAgent()
 
 
+@pytest.mark.slow
 def test_a_process_under_exec_is_its_innermost_run_with_the_repos_of_that_run(live, home, tmp_path):
     live.send(run="h#1", repo="forge/a/lib")
     live.send(run="h#2", repo="forge/a/secret")
@@ -81,6 +82,7 @@ def test_naming_a_run_in_the_environment_proves_nothing(live, home):
         assert (who(live, supervisor.pid).run, who(live, other.pid).run) == ("h#1", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "name"), [("claude-code", "claude"), ("codex", "codex")])
 def test_a_plain_session_is_known_by_its_transcript_or_else_its_hook(live, tmp_path, agent, name):
     app, harness = tmp_path / "app", f"{agent}/app"

@@ -48,6 +48,7 @@ def waiting(live):
     return [(each.rule, each.run) for each in live.api.proposals.listing(ProposalFilter()).proposals]
 
 
+@pytest.mark.slow
 def test_a_miner_reads_incidents_and_their_events(miner):
     totals, *incidents = miner("list_incidents").items
     assert [(each.id, each.status, each.scope) for each in incidents] == [
@@ -71,6 +72,7 @@ def test_a_miner_reads_incidents_and_their_events(miner):
     ]
 
 
+@pytest.mark.slow
 def test_the_reference_and_the_rules_arrive_whole_and_the_examples_load(miner):
     language, events = (miner("rule_reference", topic=topic) for topic in ("language", "events"))
     rules = miner("list_rules")
@@ -83,6 +85,7 @@ def test_the_reference_and_the_rules_arrive_whole_and_the_examples_load(miner):
     assert (rule.status, rule.source, "level deny" in rule.text) == ("active", "starter", True)
 
 
+@pytest.mark.slow
 def test_a_dry_run_stores_nothing_and_a_proposal_is_its_runs(live, miner):
     proposal, backtest = miner("propose_rule", **RULE, dry_run=True).items
     assert (proposal.status, json.loads(backtest.text.splitlines()[0])["fires"]) == ("dry_run", 2)
@@ -95,6 +98,7 @@ def test_a_dry_run_stores_nothing_and_a_proposal_is_its_runs(live, miner):
     assert stored.items() >= (odd | {"level": "notify"}).items()
 
 
+@pytest.mark.slow
 def test_each_fault_is_refused_by_name_inside_the_wrapper(live, miner):
     for change, reason in [
         ({"level": "hold"}, "invalid_level"),
@@ -117,6 +121,7 @@ def test_each_fault_is_refused_by_name_inside_the_wrapper(live, miner):
     assert "ending: choose one of failed" in refusal.items[0].text
 
 
+@pytest.mark.slow
 def test_only_a_miner_can_list_or_call_propose_rule_by_any_way(live, home):
     with started("sleep", 600) as agent:
         open_run(home, "h#9", agent.pid)

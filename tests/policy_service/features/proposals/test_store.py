@@ -45,6 +45,7 @@ def states(store):
     return [(each.rule, each.state) for each in store.listing(ProposalFilter(only_waiting=False)).proposals]
 
 
+@pytest.mark.slow
 def test_each_fault_is_refused_by_name(live):
     store = store_of(live)
     for given, expected in [
@@ -95,6 +96,7 @@ def test_a_dry_run_measures_and_keeps_nothing(live):
     assert states(store) == []
 
 
+@pytest.mark.slow
 def test_the_author_is_the_caller(live):
     with pytest.raises(ValueError, match="run"):
         ProposalDraft(text="", run="someone#1")
@@ -114,6 +116,7 @@ def test_the_author_is_the_caller(live):
         store_of(live, tier="read").discard(ProposalName(rule="a"))
 
 
+@pytest.mark.slow
 def test_ten_a_run_and_fifty_waiting(live, monkeypatch):
     first, second = store_of(live, miner_run="m#1"), store_of(live, miner_run="m#2")
     assert [reasons(first.store(draft(f"r{n}"))) for n in range(11)] == [[]] * 10 + [["run_limit"]]
@@ -138,6 +141,7 @@ def test_ten_a_run_and_fifty_waiting(live, monkeypatch):
     assert second.store(draft("late")).stored
 
 
+@pytest.mark.slow
 def test_names_and_expressions_are_not_stored_twice(live, home):
     first, second = store_of(live, miner_run="m#1"), store_of(live, miner_run="m#2")
     first.store(draft("a", "x"))
@@ -156,6 +160,7 @@ def test_names_and_expressions_are_not_stored_twice(live, home):
         first.discard(ProposalName(rule="c"))
 
 
+@pytest.mark.slow
 def test_a_stored_proposal_never_fires(live, home):
     def fires():
         live.service.reload()

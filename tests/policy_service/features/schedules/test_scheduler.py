@@ -58,6 +58,7 @@ def test_firings_missed_while_down_run_once(bench):
     assert bench.fired == [96, 105]
 
 
+@pytest.mark.slow
 def test_a_firing_waits_for_the_one_before_also_across_a_restart(bench):
     bench.may_end.clear()
     bench.clock.now += 9 * HOUR

@@ -41,6 +41,7 @@ def read(machine, transcript):
     machine.api.events.ingest(IngestRequest(paths=[str(path)]))
 
 
+@pytest.mark.slow
 def test_machines_with_the_same_names_stay_apart_and_collide(team):
     rules = {
         "own": {"when": 'count({"harness": event.harness}, duration("1h")) >= 3'},
@@ -63,6 +64,7 @@ def test_machines_with_the_same_names_stay_apart_and_collide(team):
     assert [(fire.rule, fire.machine) for fire in hub.fires()] == [("across", "bob"), ("clash", "ada")]
 
 
+@pytest.mark.slow
 def test_an_event_that_is_derived_again_is_there_once_as_it_now_is(team, tmp_path):
     hub, ada = team.start_hub({"r": {"when": 'event.type == "tool"', "cooldown": "1m"}}), team.join("ada")
     lines = ClaudeCode(cwd=checkout(tmp_path / "app", APP), start=to_datetime(ada.clock.now))
@@ -79,6 +81,7 @@ def test_an_event_that_is_derived_again_is_there_once_as_it_now_is(team, tmp_pat
     assert len(hub.fires()) == 1
 
 
+@pytest.mark.slow
 def test_removed_rows_go_with_their_edges_however_small_the_batches(team, monkeypatch):
     monkeypatch.setattr(outgoing, "_MOST_CHARACTERS", 1)
     hub, ada = team.start_hub(), team.join("ada")
@@ -124,6 +127,7 @@ def test_a_report_that_was_held_up_does_not_pass_for_fresh(team):
     assert hub.rows("SELECT at_us, live FROM journal") == [(hub.clock.now - HOUR, False)]
 
 
+@pytest.mark.slow
 def test_a_repo_that_is_listed_later_brings_its_history(team):
     hub, ada = team.start_hub(ERRORS), team.join("ada")
     ada.does("old", ago=7 * DAY, repo="forge.example/ada/toy", is_error=True)
@@ -138,6 +142,7 @@ def test_a_repo_that_is_listed_later_brings_its_history(team):
     assert len(hub.fires()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restored", ["hub", "ada"])
 def test_nothing_is_lost_when_a_store_is_restored(team, tmp_path, restored):
     machines = hub, ada = team.start_hub(), team.join("ada")
@@ -154,6 +159,7 @@ def test_nothing_is_lost_when_a_store_is_restored(team, tmp_path, restored):
     assert hub.ids() == [f"{name}@ada" for name in "abcde"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("off", [HOUR, -HOUR])
 def test_a_wrong_clock_is_corrected_and_what_comes_late_is_history(team, off):
     hub, ada = team.start_hub(), team.join("ada")
@@ -218,6 +224,7 @@ def test_only_a_member_exchanges_and_it_does_nothing_else(team):
             sender.events.send(SendRequest(lines=line))
 
 
+@pytest.mark.slow
 def test_a_fire_is_announced_once_and_the_hub_denies_nothing(team, tmp_path):
     rules = {"r": {"when": '"push" in event.flags', "on": "call", "level": "deny"}}
     hub = team.start_hub(rules, ["r"], notify={"command": ["/bin/true"]})
@@ -236,6 +243,7 @@ def test_a_fire_is_announced_once_and_the_hub_denies_nothing(team, tmp_path):
     assert sorted(actions(hub, "notify")) == [("done", ""), ("done", "its machine has logged it")]
 
 
+@pytest.mark.slow
 def test_a_fire_that_the_hub_derives_first_waits_for_the_members(team):
     rules = {"r": {"when": 'event.type == "edge_added"', "on": "graph_event", "target": "node"}}
     hub, ada = team.start_hub(rules, notify={"command": ["/bin/true"]}), team.join("ada", rules)
@@ -250,6 +258,7 @@ def test_a_fire_that_the_hub_derives_first_waits_for_the_members(team):
     assert (actions(hub, "notify"), len(hub.fires())) == ([("done", "its machine has logged it")], 1)
 
 
+@pytest.mark.slow
 def test_doctor_tells_who_is_behind_silent_or_running_other_rules(team, monkeypatch):
     monkeypatch.setattr(outgoing, "_SEQS_AT_ONCE", 2)
     hub, ada = team.start_hub(ERRORS), team.join("ada", {"mine": {"when": "event.is_error"}})
@@ -271,6 +280,7 @@ def test_doctor_tells_who_is_behind_silent_or_running_other_rules(team, monkeypa
     assert silent.startswith("the hub has been silent since") and "behind" in behind and "runs mine" in other
 
 
+@pytest.mark.slow
 def test_doctor_tells_a_member_whose_list_matches_none_of_its_repos(team):
     _, ada = team.start_hub(), team.join("ada")
     ada.sync()

@@ -44,6 +44,7 @@ def test_a_hold_binds_only_where_its_rule_is_listed(team, enforce, binds):
     assert (is_held(ada.api), (ada.home.state_folder / "holds.json").exists()) == (binds, binds)
 
 
+@pytest.mark.slow
 def test_a_hold_stays_through_a_restart_and_an_outage_and_follows_the_lists(team):
     _, ada = held_by_the_hub(team)
     assert ada.api.admin.doctor().ok
@@ -63,6 +64,7 @@ def test_a_hold_stays_through_a_restart_and_an_outage_and_follows_the_lists(team
         assert is_held(ada.api) == binds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["ages out", "leaves"])
 def test_a_hold_ends_with_the_hubs_or_with_the_membership(team, how):
     hub, ada = held_by_the_hub(team)
@@ -71,6 +73,7 @@ def test_a_hold_ends_with_the_hubs_or_with_the_membership(team, how):
     assert not is_held(ada.api)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["hub", "member"])
 def test_a_clear_on_either_side_ends_the_holds_of_both(team, where):
     hub, ada = held_by_the_hub(team, {"r": HOLD})
@@ -93,6 +96,7 @@ def test_a_member_neither_hears_of_nor_clears_the_hold_of_another(team):
     assert (reply.holds, len(hub.holds())) == ([], 1)
 
 
+@pytest.mark.slow
 def test_a_stop_refuses_the_next_call_also_in_a_project_whose_name_is_withheld(team, tmp_path):
     stop = {"when": '"push" in event.flags', "on": "call", "level": "stop", "target": "harness"}
     hub, ada = team.start_hub({"r": stop}, ["r"]), team.join("ada", enforce=["r"])
@@ -110,6 +114,7 @@ def test_a_stop_refuses_the_next_call_also_in_a_project_whose_name_is_withheld(t
         assert actions(machine, "stop") == [("done", detail)]
 
 
+@pytest.mark.slow
 def test_a_version_that_has_served_on_the_hub_has_served_for_a_member(team, tmp_path):
     (remote := Checkout(tmp_path / "ops")).commit(
         {"rules/r.toml": rule_text("event.is_error", cooldown="1m")}
@@ -128,6 +133,7 @@ def test_a_version_that_has_served_on_the_hub_has_served_for_a_member(team, tmp_
     assert [fire.mode for fire in ada.fires()] == ["shadow", "active"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", [None, {"r": HOLD}])
 def test_a_member_points_to_the_hub_for_a_fire_of_the_hubs(team, rules):
     hub, ada = held_by_the_hub(team, rules)
