@@ -100,14 +100,15 @@ def test_reading_while_it_is_written_gives_the_events_of_one_import(db, take, tm
 @pytest.mark.slow
 @each_agent
 @pytest.mark.parametrize("in_use", [True, False])
-def test_no_file_of_the_agents_is_made_or_changed(db, take, tmp_path, builder, in_use):
+def test_no_file_of_the_agents_is_made_or_changed(harness, tmp_path, builder, in_use):
+    """In a child, since within one process SQLite shares the agent's writable mapping of the index."""
     agent = builder(tmp_path / "agent").begin().prompt().bash("ls")
     if not in_use:
         agent.close()
     before = files_in(agent.path.parent)
     assert len(before) == (3 if in_use else 1)
-    assert take(agent.path.parent).problems == []
-    assert (results(db), files_in(agent.path.parent)) == (["ok"], before)
+    assert json.loads(harness("ingest", "--json", agent.path.parent).stdout)["admitted"] == 3
+    assert files_in(agent.path.parent) == before
 
 
 @pytest.mark.slow
