@@ -3,17 +3,20 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 import re2
 
 from fleet_memory.calls.call import Call
-from fleet_memory.calls.classify import Classifier
 from fleet_memory.calls.places import Place
 from fleet_memory.calls.scrub import CUT, LEFT_OUT, SECRET
 from fleet_memory.settings import SourceSettings
 from policy_engine.cel import tree
 from policy_engine.cel.invokes import patterns_of
 from policy_engine.cel.program import Program
+
+if TYPE_CHECKING:
+    from fleet_memory.calls.classify import Classifier
 
 _ANY_CHECKOUT = Place("/checkout", "/checkout", "", "")
 _STAND_IN = re.compile("|".join((CUT, LEFT_OUT, SECRET)))
@@ -46,7 +49,10 @@ def commands_of_check(commands: Sequence[str], name: str) -> list[str]:
 
 
 @cache
-def _classifier() -> Classifier:
+def _classifier() -> "Classifier":
+    # It is slow to load, and most reports have no script to order.
+    from fleet_memory.calls.classify import Classifier
+
     return Classifier(SourceSettings())
 
 
