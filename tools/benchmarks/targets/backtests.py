@@ -57,10 +57,12 @@ def sweep(bench: Bench) -> Iterator[Row]:
         command = (str(HARNESS), "rules", "backtest", *map(str, rules), "--since", "all", "--json")
         plain = bench.time(*command, home=home, repeats=3)
         swept = bench.time(*command, "--sweep", home=home, repeats=3)
-        without, with_sweep = (json.loads(timing.output) for timing in (plain, swept))
-        if verdicts_of(without) != verdicts_of(with_sweep):
+        without, with_sweep = (json.loads(timing.output)["rules"] for timing in (plain, swept))
+        for fire in (fire for rule in without + with_sweep for fire in rule["fires"]):
+            del fire["details"]  # Each report has them for the fires that it shows.
+        if [rule["fires"] for rule in without] != [rule["fires"] for rule in with_sweep]:
             raise BenchmarkError("--sweep changed the fires")
-        thresholds = sum(len(rule["sweep"]) for rule in with_sweep["rules"])
+        thresholds = sum(len(rule["sweep"]) for rule in with_sweep)
         title = f"Sweep, {what}: five values for each of {thresholds} thresholds"
         yield Row.of_ratio(title, swept.seconds, "one backtest", plain.seconds, most=2)
 
