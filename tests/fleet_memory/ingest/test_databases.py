@@ -108,7 +108,8 @@ def test_no_file_of_the_agents_is_made_or_changed(harness, tmp_path, builder, in
     before = files_in(agent.path.parent)
     assert len(before) == (3 if in_use else 1)
     assert json.loads(harness("ingest", "--json", agent.path.parent).stdout)["admitted"] == 3
-    assert files_in(agent.path.parent) == before
+    calls = harness("events", "--since", "all", "--type", "tool", "--json").stdout.splitlines()
+    assert ([json.loads(call)["result"] for call in calls], files_in(agent.path.parent)) == (["ok"], before)
 
 
 @pytest.mark.slow
